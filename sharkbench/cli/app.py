@@ -1,0 +1,37 @@
+"""Gathers the commands. Each imports its work only when it runs, so that --help is quick."""
+
+from typing import Annotated
+
+import typer
+
+from sharkbench.cli.bench import bench
+from sharkbench.cli.compile import compile_model
+from sharkbench.cli.compile_and_bench import compile_and_bench
+from sharkbench.cli.doctor import doctor
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("compile-and-bench")(compile_and_bench)
+app.command("compile")(compile_model)
+app.command("bench")(bench)
+app.command("doctor")(doctor)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from sharkbench.core.versions import installed_version
+
+        print(f"sharkbench {installed_version('sharkbench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def sharkbench(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Compile a model ahead of time with IREE, prove it right, and time it beside PyTorch and ONNX Runtime."""

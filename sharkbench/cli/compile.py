@@ -1,0 +1,29 @@
+"""`sharkbench compile`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sharkbench.cli import options
+from sharkbench.cli.console import command, conclude
+from sharkbench.report.text import printable
+
+
+@options.takes(options.BUILDING, options.COMMON)
+def compile_model(
+    model: options.Model,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new folder, or an earlier output.")],
+    engine: Annotated[str, typer.Option(metavar="iree|ort", help="Whose files to write.")] = "iree",
+    **given: Any,
+) -> None:
+    """Write a checked Artifact, or ONNX Runtime's timed graph."""
+    with command(given.pop("verbose")):
+        from sharkbench.pipeline import jobs
+        from sharkbench.pipeline.settings import parse_options
+        from sharkbench.report.files import ReportFiles
+
+        reports = ReportFiles(given)
+        result = jobs.compile_to(output.expanduser(), *parse_options(model, {**given, "engines": [engine]}))
+        conclude([result], reports)
+        print(printable(f"Wrote {output}"))

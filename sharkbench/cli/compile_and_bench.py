@@ -1,0 +1,18 @@
+"""`sharkbench compile-and-bench`."""
+
+from typing import Any
+
+from sharkbench.cli import options
+from sharkbench.cli.console import command, conclude
+
+
+@options.takes(options.BUILDING, options.TIMING, options.COMMON)
+def compile_and_bench(model: options.Model, engines: options.Engines = None, **given: Any) -> None:
+    """Build, check and time a model on every engine."""
+    with command(given.pop("verbose")):
+        from sharkbench.pipeline import jobs
+        from sharkbench.pipeline.settings import parse_options
+        from sharkbench.report.files import ReportFiles
+
+        reports = ReportFiles(given)
+        conclude(jobs.compile_and_bench(*parse_options(model, {**given, "engines": engines})), reports)

@@ -1,0 +1,75 @@
+"""What every command does around its work: progress on stderr, Results on stdout, and the exit status."""
+
+import logging
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import typer
+
+from sharkbench.core.errors import RequestError, missing_package, summarise
+from sharkbench.report.text import printable
+
+if TYPE_CHECKING:
+    from sharkbench.core.result import Result
+    from sharkbench.report.files import ReportFiles
+
+VERDICT, BAD_REQUEST, INTERRUPTED = 1, 2, 130
+
+
+class _Progress(logging.Formatter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._started = time.monotonic()
+
+    def format(self, record: logging.LogRecord) -> str:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        return f"[{time.monotonic() - self._started:5.1f}s] {prefix}{printable(record.getMessage())}"
+
+
+@contextmanager
+def command(verbose: bool) -> Iterator[None]:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Progress())
+    logger = logging.getLogger("sharkbench")
+    logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    except typer.Exit:
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        if verbose:
+            traceback.print_exc()
+        message, status = _explain(error)
+        print(printable(message), file=sys.stderr)
+        raise typer.Exit(status) from None
+    finally:
+        logger.removeHandler(handler)
+
+
+def conclude(results: "list[Result]", reports: "ReportFiles") -> None:
+    from sharkbench.report.terminal import print_results
+
+    try:
+        reports.write(results)
+    finally:
+        print_results(results)
+    if any(result.is_failure for result in results):
+        raise typer.Exit(VERDICT)
+
+
+def _explain(error: BaseException) -> tuple[str, int]:
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted.", INTERRUPTED
+    if isinstance(error, ModuleNotFoundError):
+        error = missing_package(str(error.name), "This command")
+    if isinstance(error, (RequestError, OSError)):
+        return f"error: {error}", BAD_REQUEST
+    return (
+        f"error: {summarise(error)}\nThis is a fault in sharkbench. Run again with --verbose to see where.",
+        VERDICT,
+    )

@@ -1,0 +1,37 @@
+"""`sharkbench doctor`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sharkbench.cli.console import BAD_REQUEST, command
+from sharkbench.report.text import printable
+
+
+def doctor(
+    json_file: Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also writes this as JSON.")] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Shows tracebacks.")] = False,
+) -> None:
+    """Show versions and devices, and what to install for whatever is missing."""
+    with command(verbose):
+        from sharkbench.pipeline.diagnosis import diagnose
+        from sharkbench.pipeline.environment import environment
+        from sharkbench.report.files import SCHEMA
+
+        findings = diagnose()
+        width = max(len(finding.subject) for finding in findings)
+        for finding in findings:
+            fix = f". {finding.fix}" if finding.fix else ""
+            print(printable(f"{'PROBLEM' if finding.fix else 'ok':7}  {finding.subject:{width}}  {finding.state}{fix}"))
+        if json_file:
+            document = {
+                "schema": SCHEMA,
+                "environment": environment(),
+                "findings": list(map(asdict, findings)),
+            }
+            json_file.write_text(json.dumps(document, indent=1) + "\n")
+        if any(finding.fix for finding in findings):
+            raise typer.Exit(BAD_REQUEST)

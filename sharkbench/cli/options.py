@@ -1,0 +1,92 @@
+"""The options that commands share. Their defaults and limits live with Case and Settings."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+Command = Callable[..., None]
+
+
+def _option(help: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A Hub id, a model's folder, an Artifact, or FILE.py:FUNCTION.")
+]
+Engines = Annotated[list[str] | None, _option("[default: iree,torch,ort]", "NAME[,NAME...]")]
+
+BUILDING = {
+    "task": Annotated[
+        str | None,
+        _option("Overrides the task that the model suggests, such as text-classification.", "TASK", "--task"),
+    ],
+    "num_labels": Annotated[int | None, _option("Gives the model a new, seeded head with this many labels.", "N")],
+    "revision": Annotated[str | None, _option("A branch, tag or commit on the Hub.", "REV")],
+    "weights": Annotated[
+        str | None, _option("Random weights need only the config. [default: pretrained]", "pretrained|random")
+    ],
+    "trust_remote_code": Annotated[
+        bool, _option("Lets a checkpoint run its own Python code.", None, "--trust-remote-code")
+    ],
+    "batch_size": Annotated[list[str] | None, _option("A list makes a sweep. [default: 1]", "N[,N...]")],
+    "seq_len": Annotated[
+        list[str] | None,
+        _option("Tokens. A list makes a sweep. [default: 128, or the model's limit]", "N[,N...]"),
+    ],
+    "inputs": Annotated[str | None, _option("Your own inputs, keyed by name. They set the shapes.", "FILE.npz")],
+    "target": Annotated[str | None, _option("What to compile for. [default: cpu]", "cpu")],
+    "precision": Annotated[str | None, _option("The same for every engine. [default: fp32]", "fp32")],
+    "capture": Annotated[str | None, _option("How the graph is captured. [default: fx]", "fx")],
+    "recipe": Annotated[
+        str | None, _option("Our rewrites and kernels, or IREE alone. [default: tuned]", "tuned|stock")
+    ],
+    "iree_flags": Annotated[
+        list[str] | None, _option("Passed on to iree-compile. May be repeated.", "FLAG", "--iree-flag")
+    ],
+    "rebuild": Annotated[bool, _option("Builds again what the cache holds.", None, "--rebuild")],
+    "offline": Annotated[bool, _option("Never connects to the Hub.", None, "--offline")],
+}
+TIMING = {
+    "processes": Annotated[int | None, _option("Sets of fresh processes. [default: 5]", "N")],
+    "iterations": Annotated[int | None, _option("Timed calls a process. [default: about 3 s for a set]", "N")],
+}
+COMMON = {
+    "threads": Annotated[int | None, _option("For every engine. [default: the usable physical cores]", "N")],
+    "timeout": Annotated[float | None, _option("For each step of a worker. [default: 1800]", "SECONDS")],
+    "memory_limit": Annotated[
+        float | None, _option("For each worker, and for the engines together. [default: what is free]", "GB")
+    ],
+    "json": Annotated[str | None, _option("Also writes the Results, with raw samples, as JSON.", "FILE")],
+    "csv": Annotated[str | None, _option("Also writes the Results as CSV.", "FILE")],
+    "markdown": Annotated[str | None, _option("Also writes the table as Markdown.", "FILE")],
+    "verbose": Annotated[bool, _option("Shows tracebacks, and what workers print.", None, "--verbose", "-v")],
+}
+
+
+def _parameters(annotations: dict[str, Any]) -> list[inspect.Parameter]:
+    return [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            annotation=kind,
+            default=False if kind.__origin__ is bool else None,
+        )
+        for name, kind in annotations.items()
+    ]
+
+
+def takes(*groups: dict[str, Any]) -> Callable[[Command], Command]:
+    """Shows Typer these groups of options in place of a command's `**given`."""
+
+    def decorate(function: Command) -> Command:
+        signature = inspect.signature(function)
+        own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        shared = {name: kind for group in groups for name, kind in group.items()}
+        function.__signature__ = signature.replace(parameters=own + _parameters(shared))  # type: ignore[attr-defined]
+        function.__annotations__.update(shared)
+        return function
+
+    return decorate

@@ -1,0 +1,1 @@
+"""From a Program to an Artifact, without PyTorch."""

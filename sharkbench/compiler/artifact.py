@@ -1,0 +1,81 @@
+"""Compiles a Program to an Artifact, and recovers the Program from one."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+from sharkbench.compiler.binding import bind_kernels
+from sharkbench.compiler.instructions import README_FILE, instructions
+from sharkbench.compiler.kernels.tiles import tile_for
+from sharkbench.compiler.packing import Packing
+from sharkbench.compiler.target import Target, compile_flags
+from sharkbench.compiler.toolchain import Toolchain
+from sharkbench.compiler.unsupported import refuse_unsupported_ops
+from sharkbench.core.archive import WEIGHTS_FILE, read_archive, write_archive
+from sharkbench.core.case import Case
+from sharkbench.core.errors import StageError
+from sharkbench.core.files import files_under, hash_file
+from sharkbench.core.golden import Golden
+from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, PROCESSOR_FOLDER, Manifest
+from sharkbench.core.program import MLIR_FILE, Program
+
+
+def compile_program(
+    folder: Path,
+    program: Program,
+    golden: Golden,
+    case: Case,
+    toolchain: Toolchain,
+    target: Target,
+    processor_files: Mapping[str, Path],
+) -> None:
+    flags = compile_flags(program.recipe, case.iree_flags)
+    bound = bind_kernels(program.mlir, tile_for(target.features))
+    try:
+        toolchain.run([*flags, "-o", str(folder / MODULE_FILE)], bound.mlir)
+    except StageError as error:
+        if "torch" in error.message or "legalize" in error.message:
+            refuse_unsupported_ops(program.mlir, toolchain, flags)
+        raise
+    if not (folder / MODULE_FILE).is_file() or not (folder / MODULE_FILE).stat().st_size:
+        raise StageError("compile", "iree-compile reported success and wrote no module.")
+
+    weights = {name: program.weights[name] for name in bound.plain}
+    weights |= {name: packing.pack(program.weights[plain]) for name, (plain, packing) in bound.packed.items()}
+    write_archive(folder / WEIGHTS_FILE, weights)
+    (folder / MLIR_FILE).write_text(program.mlir, encoding="utf-8")
+    shutil.copytree(golden.folder, folder / GOLDEN_FOLDER, copy_function=shutil.copyfile)
+    for name, path in processor_files.items():
+        (folder / PROCESSOR_FOLDER).mkdir(exist_ok=True)
+        shutil.copyfile(path, folder / PROCESSOR_FOLDER / name)
+
+    manifest = Manifest(
+        case=case,
+        signature=program.signature,
+        recipe=program.recipe,
+        rewrites=program.rewrites,
+        toolchain=toolchain.describe(),
+        runtime_version=toolchain.version,
+        architecture=target.architecture,
+        cpu=target.cpu,
+        cpu_features=target.required_features,
+        flags=flags,
+        packed={name: {"plain": plain, **asdict(packing)} for name, (plain, packing) in bound.packed.items()},
+        files={
+            name: {"size": path.stat().st_size, "sha256": hash_file(path)} for name, path in files_under(folder).items()
+        },
+    )
+    manifest.save(folder)
+    (folder / README_FILE).write_text(instructions(manifest, golden), encoding="utf-8")
+
+
+def program_of(folder: Path) -> Program:
+    """Packing loses nothing, so an Artifact can be built again for another CPU or IREE release."""
+    manifest = Manifest.open(folder)
+    weights = read_archive(folder / WEIGHTS_FILE)
+    for name, record in manifest.packed.items():
+        packing = Packing(tuple(record["shape"]), record["columns"], record["groups"])
+        weights[record["plain"]] = packing.unpack(weights.pop(name))
+    mlir = (folder / MLIR_FILE).read_text(encoding="utf-8")
+    return Program(mlir, weights, manifest.signature, manifest.recipe, manifest.rewrites)

@@ -1,0 +1,1 @@
+"""Kernels, generated as MLIR, so that users need no C compiler."""

@@ -1,0 +1,50 @@
+"""Reading a Program's MLIR."""
+
+from collections.abc import Iterator
+from typing import Any
+
+NAMED_OP_PREFIX = "torch.sharkbench."
+
+
+def walk(parent: Any) -> Iterator[Any]:
+    """Every op below `parent`, in program order."""
+    for region in parent.regions:
+        for block in region.blocks:
+            for op in list(block.operations):
+                yield op.operation
+                yield from walk(op.operation)
+
+
+def op_name(op: Any) -> str:
+    """An op's name. Those that the torch dialect does not know carry theirs as an attribute."""
+    return op.attributes["name"].value if op.name == "torch.operator" else op.name
+
+
+def producer(value: Any) -> Any:
+    """The op that defines a value, or None for a block's argument."""
+    return getattr(value.owner, "operation", None)
+
+
+def constant(value: Any) -> Any:
+    """The Python value of a constant or of a list of constants."""
+    op = producer(value)
+    if op.name == "torch.prim.ListConstruct":
+        return tuple(map(constant, op.operands))
+    return op.attributes["value"].value
+
+
+def is_none(value: Any) -> bool:
+    return str(value.type) == "!torch.none"
+
+
+def tensor_parts(value: Any) -> tuple[tuple[int, ...], str]:
+    """The shape and signless element type of a `!torch.vtensor<[2,3],f32>` with fixed sizes."""
+    sizes, element = str(value.type).removeprefix("!torch.vtensor<[").removesuffix(">").split("],")
+    return tuple(int(size) for size in sizes.split(",") if size), element.replace("si", "i").replace("ui", "i")
+
+
+def weight_name(value: Any) -> str | None:
+    """The name in the archive of the weight that a torch value is loaded from, if it is one."""
+    cast = producer(value)
+    load = producer(cast.operands[0]) if cast is not None and cast.name == "torch_c.from_builtin_tensor" else None
+    return load.attributes["global"].value if load is not None and load.name == "util.global.load" else None

@@ -1,0 +1,90 @@
+"""Lists every op of a Program that IREE cannot take. The compiler itself stops at the first."""
+
+from collections import defaultdict
+from typing import Any
+
+from iree.compiler import ir
+
+from sharkbench.compiler import mlir
+from sharkbench.compiler.toolchain import Toolchain
+from sharkbench.core.errors import StageError
+
+MAX_LAYERS_NAMED = 6
+
+
+def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str]) -> None:
+    """Tries each distinct op alone, and raises if any fails."""
+    layers: dict[str, dict[str, None]] = defaultdict(dict)
+    verdicts: dict[str, bool] = {}
+    with ir.Context(), ir.Location.unknown():
+        module = ir.Module.parse(text)
+        for function in module.body.operations:
+            for op in mlir.walk(function.operation):
+                name = mlir.op_name(op)
+                if op.name == "torch.operator":
+                    supported = name.startswith(mlir.NAMED_OP_PREFIX)
+                elif name.startswith(("torch.aten.", "torch.prims.")) and all(map(_is_tensor, op.results)):
+                    probe = _alone(op)
+                    if probe not in verdicts:
+                        verdicts[probe] = _converts(probe, toolchain, flags)
+                    supported = verdicts[probe]
+                else:
+                    continue
+                if not supported:
+                    layers[name.removeprefix("torch.")][_layer(op.location)] = None
+    if layers:
+        lines = [f"  {name}, in {_listed(list(places))}" for name, places in layers.items()]
+        heading = f"IREE does not support {len(layers)} of this model's ops:"
+        advice = "Express them with other ops, or leave out the iree engine with --engines."
+        raise StageError("lower", "\n".join([heading, *lines, advice]), lasting=True)
+
+
+def _is_tensor(value: Any) -> bool:
+    return str(value.type).startswith("!torch.vtensor")
+
+
+def _alone(op: Any) -> str:
+    """A function of the op and its constants. Whatever else it reads becomes an argument."""
+    module = ir.Module.create()
+    function = ir.Operation.create("func.func", regions=1, ip=ir.InsertionPoint(module.body))
+    block = function.regions[0].blocks.append()
+
+    def copy(original: Any) -> Any:
+        operands = [operand_for(value) for value in original.operands]
+        attributes = {name: original.attributes[name] for name in original.attributes}
+        types = [result.type for result in original.results]
+        return ir.Operation.create(original.name, types, operands, attributes, ip=ir.InsertionPoint(block))
+
+    def operand_for(value: Any) -> Any:
+        source = mlir.producer(value)
+        if source is not None and source.name.startswith(("torch.constant.", "torch.prim.ListConstruct")):
+            return copy(source).result
+        return block.add_argument(value.type, ir.Location.unknown())
+
+    results = list(copy(op).results)
+    ir.Operation.create("func.return", operands=results, ip=ir.InsertionPoint(block))
+    type_ = ir.FunctionType.get([value.type for value in block.arguments], [value.type for value in results])
+    function.attributes["function_type"] = ir.TypeAttr.get(type_)
+    function.attributes["sym_name"] = ir.StringAttr.get("probe")
+    function.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get()
+    return str(module)
+
+
+def _converts(probe: str, toolchain: Toolchain, flags: list[str]) -> bool:
+    try:
+        toolchain.run([*flags, "--compile-to=input"], probe)
+    except StageError:
+        return False
+    return True
+
+
+def _layer(location: Any) -> str:
+    if not isinstance(location, ir.NameLoc):
+        return "the model"
+    line = location.child_loc
+    return location.name_str + (f" at {line.filename}:{line.start_line}" if isinstance(line, ir.FileLineColLoc) else "")
+
+
+def _listed(places: list[str]) -> str:
+    more = f" and {len(places) - MAX_LAYERS_NAMED} more" if len(places) > MAX_LAYERS_NAMED else ""
+    return "; ".join(places[:MAX_LAYERS_NAMED]) + more

@@ -1,0 +1,45 @@
+"""Weights on disk, as an IREE parameter archive."""
+
+import mmap
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+SCOPE = "model"
+WEIGHTS_FILE = "weights.irpa"
+
+
+def write_archive(path: Path, weights: Mapping[str, np.ndarray]) -> None:
+    import iree.runtime
+
+    index = iree.runtime.ParameterIndex()
+    for name, array in weights.items():
+        index.add_buffer(name, np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+    index.create_archive_file(str(path))
+
+
+def read_archive(path: Path) -> dict[str, np.ndarray]:
+    """Each weight's bytes, mapped rather than read. Their types are in the MLIR."""
+    import iree.runtime
+
+    index = iree.runtime.ParameterIndex()
+    index.load(str(path))
+    content = np.memmap(path, np.uint8, "r")
+    return {name: content[entry.file_storage[1] :][: entry.length] for name, entry in index.items()}
+
+
+def load_archive(path: Path) -> Any:
+    """An index over a private copy in memory, which a running module reads in place."""
+    import iree.runtime
+
+    memory = mmap.mmap(-1, path.stat().st_size, flags=mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # Huge pages are faster, where the system has them.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    with path.open("rb") as file:
+        file.readinto(memory)
+    index = iree.runtime.ParameterIndex()
+    index.load_from_file_handle(iree.runtime.FileHandle.wrap_memory(memory), "irpa")
+    return index

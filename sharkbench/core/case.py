@@ -1,0 +1,78 @@
+"""The request, as one frozen value."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from sharkbench.core.errors import RequestError
+from sharkbench.core.files import hash_value
+
+CHOICES = {
+    "weights": ("pretrained", "random"),
+    "precision": ("fp32",),
+    "capture": ("fx",),
+    "target": ("cpu",),
+    "recipe": ("tuned", "stock"),
+}
+MAXIMA = {"batch_size": 65_536, "seq_len": 1_048_576, "num_labels": 1_048_576}
+
+
+def flag_for(field_name: str) -> str:
+    return "--" + field_name.replace("_", "-")
+
+
+def require_count(name: str, value: object, maximum: int) -> None:
+    if value is not None and (type(value) is not int or not 1 <= value <= maximum):
+        raise RequestError(f"{flag_for(name)} must be a whole number from 1 to {maximum}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Case:
+    """What to build. A task or a shape left as None is filled in from the model."""
+
+    model: str
+    task: str | None = None
+    num_labels: int | None = None
+    revision: str | None = None
+    weights: str = "pretrained"
+    trust_remote_code: bool = False
+    batch_size: int | None = None
+    seq_len: int | None = None
+    inputs: str | None = None
+    precision: str = "fp32"
+    capture: str = "fx"
+    target: str = "cpu"
+    recipe: str = "tuned"
+    iree_flags: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise RequestError(
+                    f"{flag_for(name)} {getattr(self, name)} is not supported. Use {' or '.join(choices)}."
+                )
+        for name, maximum in MAXIMA.items():
+            require_count(name, getattr(self, name), maximum)
+        for flag in self.iree_flags:
+            if not flag.startswith("--"):
+                raise RequestError(f"{flag!r} is not a flag. Write it as --iree-flag=--NAME=VALUE.")
+
+    @property
+    def id(self) -> str:
+        """Hashes only what is not at its default, so that a new field keeps old ids."""
+        return hash_value(self.changed_fields())[:12]
+
+    @property
+    def shape_label(self) -> str:
+        sizes = {"batch": self.batch_size, "length": self.seq_len}
+        return ", ".join(f"{name} {size}" for name, size in sizes.items() if size)
+
+    def changed_fields(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "iree_flags": list(self.iree_flags)}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Case":
+        known = {f.name: data[f.name] for f in fields(cls) if f.name in data}
+        return cls(**{**known, "iree_flags": tuple(data.get("iree_flags", ()))})

@@ -1,0 +1,32 @@
+"""The errors that callers can tell apart."""
+
+
+class SharkbenchError(Exception):
+    """Base of every error that sharkbench raises on purpose."""
+
+
+class RequestError(SharkbenchError, ValueError):
+    """The request cannot be served as given. The message names the cause and the fix."""
+
+
+class StageError(SharkbenchError):
+    """A stage failed. `lasting` marks a failure that the same inputs would meet again."""
+
+    def __init__(self, stage: str, message: str, lasting: bool = False) -> None:
+        super().__init__(stage, message, lasting)
+        self.stage = stage
+        self.message = message
+        self.lasting = lasting
+
+    def __str__(self) -> str:
+        return f"{self.stage} failed: {self.message}"
+
+
+def summarise(error: BaseException, max_lines: int = 6) -> str:
+    """The type and opening lines of a library's exception, whose full text can run to pages."""
+    lines = [line.rstrip()[:400] for line in str(error).splitlines() if line.strip()]
+    return "\n".join([f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__, *lines[1:max_lines]])
+
+
+def missing_package(name: str, purpose: str) -> RequestError:
+    return RequestError(f"{purpose} needs the package {name}, which is not installed. Run: pip install {name}")

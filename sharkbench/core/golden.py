@@ -1,0 +1,78 @@
+"""A Golden: sets of inputs, the reference's outputs for them, and each output's error bound."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sharkbench.core.files import inside, read_document, write_document
+from sharkbench.core.signature import Arrays, Signature
+
+FORMAT_VERSION = 1
+DOCUMENT_FILE = "golden.json"
+
+
+@dataclass(frozen=True)
+class Bound:
+    """The largest relative errors that pass: of the whole tensor, and of its worst element."""
+
+    whole: float
+    element: float
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One output. `exact` is the float64 run's, kept only where it could change a verdict."""
+
+    file: str
+    bound: Bound
+    exact: str | None = None
+    exact_bound: Bound | None = None
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Expected":
+        exact_bound = Bound(**data["exact_bound"]) if data["exact_bound"] else None
+        return cls(data["file"], Bound(**data["bound"]), data["exact"], exact_bound)
+
+
+@dataclass(frozen=True)
+class GoldenSet:
+    entry_point: str
+    inputs: dict[str, str]
+    outputs: dict[str, Expected]
+
+
+@dataclass(frozen=True)
+class Golden:
+    """The first set is the one that is timed."""
+
+    folder: Path
+    reference: str
+    signature: Signature
+    sets: list[GoldenSet]
+
+    def array(self, file: str) -> np.ndarray:
+        return np.load(inside(self.folder, file), mmap_mode="r", allow_pickle=False)
+
+    def inputs(self, golden_set: GoldenSet) -> Arrays:
+        return {name: np.array(self.array(file)) for name, file in golden_set.inputs.items()}
+
+    def save(self) -> None:
+        content = {key: value for key, value in asdict(self).items() if key != "folder"}
+        write_document(self.folder / DOCUMENT_FILE, FORMAT_VERSION, content)
+
+    @classmethod
+    def open(cls, folder: Path) -> "Golden":
+        def parse(data: dict[str, Any]) -> "Golden":
+            sets = [
+                GoldenSet(
+                    each["entry_point"],
+                    each["inputs"],
+                    {name: Expected.from_json(output) for name, output in each["outputs"].items()},
+                )
+                for each in data["sets"]
+            ]
+            return cls(folder, data["reference"], Signature.from_json(data["signature"]), sets)
+
+        return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, parse)

@@ -1,0 +1,65 @@
+"""What an Artifact says about itself. It opens on any machine, also where the module cannot run."""
+
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from sharkbench.core.case import Case
+from sharkbench.core.errors import RequestError
+from sharkbench.core.files import hash_file, inside, read_document, write_document
+from sharkbench.core.signature import Signature
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "manifest.json"
+MODULE_FILE = "module.vmfb"
+GOLDEN_FOLDER = "golden"
+PROCESSOR_FOLDER = "processor"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """docs/artifacts.md describes each field."""
+
+    case: Case
+    signature: Signature
+    recipe: str
+    rewrites: dict[str, int]
+    toolchain: dict[str, str]
+    runtime_version: str
+    architecture: str
+    cpu: str
+    cpu_features: list[str]
+    flags: list[str]
+    packed: dict[str, dict[str, Any]]
+    files: dict[str, dict[str, Any]]
+
+    def save(self, folder: Path) -> None:
+        write_document(folder / MANIFEST_FILE, FORMAT_VERSION, asdict(self))
+
+    @classmethod
+    def open(cls, folder: Path) -> "Manifest":
+        if not (folder / MANIFEST_FILE).is_file():
+            raise RequestError(
+                f"{folder} is not an Artifact: it has no {MANIFEST_FILE}. "
+                "Make one with: sharkbench compile MODEL -o DIR"
+            )
+        return read_document(folder / MANIFEST_FILE, FORMAT_VERSION, cls._from_json)
+
+    @classmethod
+    def _from_json(cls, data: dict[str, Any]) -> "Manifest":
+        known = {field.name: data[field.name] for field in fields(cls)}
+        known.update(case=Case.from_json(data["case"]), signature=Signature.from_json(data["signature"]))
+        return cls(**known)
+
+    def require_files(self, folder: Path, names: list[str], compare_hashes: bool = False) -> None:
+        for name in names:
+            path, expected = inside(folder, name), self.files[name]
+            if not path.is_file():
+                fault = "is missing"
+            elif path.stat().st_size != expected["size"]:
+                fault = f"has {path.stat().st_size} bytes instead of {expected['size']}"
+            elif compare_hashes and hash_file(path) != expected["sha256"]:
+                fault = "has changed since it was built"
+            else:
+                continue
+            raise RequestError(f"{path} {fault}. Copy the whole Artifact again, or compile the model again.")

@@ -1,0 +1,46 @@
+"""A Program: MLIR as text, its plain weights apart from it, and the Signature."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sharkbench.core.archive import WEIGHTS_FILE, read_archive, write_archive
+from sharkbench.core.files import read_document, write_document
+from sharkbench.core.signature import Signature
+
+FORMAT_VERSION = 1
+MLIR_FILE = "program.mlir"
+DOCUMENT_FILE = "program.json"
+
+
+@dataclass(frozen=True)
+class Program:
+    """The same for every target. `rewrites` counts how often each rewrite applied."""
+
+    mlir: str
+    weights: Mapping[str, np.ndarray]
+    signature: Signature
+    recipe: str
+    rewrites: dict[str, int]
+
+    def save(self, folder: Path) -> None:
+        (folder / MLIR_FILE).write_text(self.mlir, encoding="utf-8")
+        write_archive(folder / WEIGHTS_FILE, self.weights)
+        content = {"signature": self.signature.to_json(), "recipe": self.recipe, "rewrites": self.rewrites}
+        write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, content)
+
+    @classmethod
+    def open(cls, folder: Path) -> "Program":
+        return read_document(
+            folder / DOCUMENT_FILE,
+            FORMAT_VERSION,
+            lambda data: cls(
+                (folder / MLIR_FILE).read_text(encoding="utf-8"),
+                read_archive(folder / WEIGHTS_FILE),
+                Signature.from_json(data["signature"]),
+                data["recipe"],
+                data["rewrites"],
+            ),
+        )

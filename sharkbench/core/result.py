@@ -1,0 +1,95 @@
+"""What happened to one Case on one Engine. Every report is a view of Results."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from sharkbench.core.case import Case
+
+Status = Literal["ok", "wrong", "failed", "compiled", "skipped"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """The worst errors over all outputs and sets. They are None where the outputs cannot be compared."""
+
+    relative_error: float | None
+    worst_element_error: float | None
+    reference: str
+    input_sets: int
+    needed_float64: bool
+
+
+@dataclass(frozen=True)
+class Latency:
+    """`samples` has one list a process; `calls_per_round` cuts each of them into its rounds."""
+
+    median: float
+    p90: float
+    samples: list[list[float]]
+    calls_per_round: list[int]
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """The other engine's time over this one's, with a 95% interval. One process gives no interval."""
+
+    ratio: float
+    low: float | None
+    high: float | None
+
+    @property
+    def is_shown(self) -> bool:
+        return self.low is not None and self.high is not None and not self.low <= 1 <= self.high
+
+
+@dataclass
+class Result:
+    """docs/results.md describes each field. Parts that do not apply are None."""
+
+    case: Case
+    engine: str
+    status: Status
+    threads: int
+    device: str
+    recipe: str | None = None
+    toolchain: dict[str, str] | None = None
+    stage: str | None = None
+    error: str | None = None
+    check: Check | None = None
+    latency_ms: Latency | None = None
+    speedup: dict[str, Speedup] | None = None
+    items_per_s: float | None = None
+    cpu_over_wall: float | None = None
+    peak_memory_mb: float | None = None
+    compile_s: float | None = None
+    cached: bool | None = None
+    load_s: float | None = None
+    first_call_ms: float | None = None
+    size_mb: float | None = None
+    schedule: str | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def case_id(self) -> str:
+        return self.case.id
+
+    @property
+    def model(self) -> str:
+        return self.case.model
+
+    @property
+    def target(self) -> str:
+        return self.case.target
+
+    @property
+    def precision(self) -> str:
+        return self.case.precision
+
+    @property
+    def is_failure(self) -> bool:
+        return self.status in ("wrong", "failed")
+
+    def to_json(self) -> dict[str, Any]:
+        derived = {name: getattr(self, name) for name in ("case_id", "model", "target", "precision")}
+        return {**derived, **asdict(self), "case": self.case.to_json(), "generation": None}

@@ -1,0 +1,100 @@
+"""The entry points of a model: all that the stages after capture know about it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from sharkbench.core.errors import RequestError
+
+Arrays = dict[str, np.ndarray]
+FORWARD = "forward"
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """One input or output. `value_range` includes both ends; `default` fills an input that is left out."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    value_range: tuple[int, int] | None = None
+    default: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.dtype}{list(self.shape)}"
+
+    def conform(self, value: Any) -> np.ndarray:
+        """`value` as a contiguous array of exactly this type, or a refusal that says what was expected."""
+        try:
+            array = np.asarray(value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise RequestError(f"Input {self.name} is not an array ({error}). Expected {self}.") from error
+        if array.shape != self.shape:
+            raise RequestError(f"Input {self.name} has shape {list(array.shape)}. Expected {self}.")
+        if array.dtype != self.dtype:
+            array = self._convert(array)
+        if self.value_range and array.size:
+            low, high = self.value_range
+            for extreme in (array.min(), array.max()):
+                if not low <= extreme <= high:
+                    raise RequestError(f"Input {self.name} holds {extreme}. Expected values from {low} to {high}.")
+        return np.asarray(array, order="C")
+
+    def _convert(self, array: np.ndarray) -> np.ndarray:
+        if np.can_cast(array.dtype, np.float64):  # Any real type, bfloat16 included.
+            with np.errstate(invalid="ignore"):
+                converted = array.astype(self.dtype)
+            if converted.dtype.kind == "f" or np.array_equal(converted, array):
+                return converted
+        raise RequestError(f"Input {self.name} holds {array.dtype} values that do not fit. Expected {self}.")
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "TensorSpec":
+        value_range = tuple(data["value_range"]) if data.get("value_range") else None
+        return cls(data["name"], data["dtype"], tuple(data["shape"]), value_range, data.get("default"))
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+    def bind(self, given: Mapping[str, Any]) -> Arrays:
+        """Matches arrays to inputs by name, and returns them in the entry point's order."""
+        unknown = given.keys() - {spec.name for spec in self.inputs}
+        if unknown:
+            raise RequestError(f"There is no input named {', '.join(sorted(unknown))}. {self._expected()}")
+        bound = {}
+        for spec in self.inputs:
+            if spec.name in given:
+                bound[spec.name] = spec.conform(given[spec.name])
+            elif spec.default is not None:
+                bound[spec.name] = np.full(spec.shape, spec.default, spec.dtype)
+            else:
+                raise RequestError(f"Input {spec.name} is missing. {self._expected()}")
+        return bound
+
+    def _expected(self) -> str:
+        return f"Expected {'; '.join(map(str, self.inputs))}."
+
+
+@dataclass(frozen=True)
+class Signature:
+    entry_points: dict[str, EntryPoint]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Signature":
+        return cls(
+            {
+                name: EntryPoint(
+                    tuple(map(TensorSpec.from_json, entry["inputs"])),
+                    tuple(map(TensorSpec.from_json, entry["outputs"])),
+                )
+                for name, entry in data["entry_points"].items()
+            }
+        )

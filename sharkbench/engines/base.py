@@ -1,0 +1,87 @@
+"""What an engine is, and what the pipeline lends it. Importing an engine imports no framework."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from sharkbench.core.case import Case
+from sharkbench.core.stages import stage
+from sharkbench.measure.check import Call
+from sharkbench.models.sources.base import Source
+from sharkbench.store.cache import Entry
+
+if TYPE_CHECKING:
+    from sharkbench.models.workload import Workload
+
+
+@dataclass(frozen=True)
+class Model:
+    """A source with the Case that it serves. `key` changes whenever the Workload could."""
+
+    source: Source
+    case: Case
+    key: dict[str, Any]
+    imports: tuple[str, ...]
+
+    def load(self) -> "Workload":
+        with stage("load"):
+            return self.source.load(self.case)
+
+
+class Step(Protocol):
+    def __call__(
+        self,
+        kind: str,
+        key: dict[str, Any],
+        function: Callable[..., Any],
+        *arguments: Any,
+        first_stage: str,
+        imports: tuple[str, ...] = (),
+    ) -> Entry:
+        """The cache's entry for `key`. On a miss, a worker runs `function(empty_folder, *arguments)`."""
+
+
+@dataclass(frozen=True)
+class Build:
+    """One Case on its way. It comes from a `model`, or else from an `artifact` that is built again."""
+
+    case: Case
+    golden: Path
+    golden_digest: str
+    step: Step
+    model: Model | None = None
+    artifact: Path | None = None
+    weight_bytes: int | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """An engine's files, ready to load. `obstacle` says why they cannot run on this machine."""
+
+    toolchain: dict[str, str]
+    imports: tuple[str, ...]
+    folder: Path | None = None
+    model: Model | None = None
+    size: int | None = None
+    entries: tuple[Entry, ...] = ()
+    recipe: str | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    obstacle: str | None = None
+
+
+class Engine(Protocol):
+    """It prepares its files, loads them and calls them. It never times or judges itself."""
+
+    packages: tuple[str, ...]
+    needs_model: bool
+    writes_files: bool
+
+    def variants(self, case: Case) -> list[list[str]]:
+        """Tiers of ways to run the Case. The first tier with a correct one wins, and in it the fastest."""
+
+    def prepare(self, build: Build, variant: str) -> Prepared: ...
+
+    def load(self, prepared: Prepared, threads: int) -> Call:
+        """In the engine's own process."""

@@ -1,0 +1,101 @@
+"""ONNX Runtime, on the best graph that its own tools can make. None of our rewrites reach it."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from sharkbench.core.case import Case
+from sharkbench.core.files import read_document, write_document
+from sharkbench.core.signature import FORWARD, Arrays, Signature
+from sharkbench.core.stages import stage
+from sharkbench.core.versions import installed_version
+from sharkbench.engines.base import Build, Model, Prepared
+from sharkbench.measure.check import Call
+from sharkbench.store.keys import versions
+
+FORMAT_VERSION = 1
+GRAPH_FILE, DATA_FILE, DOCUMENT_FILE = "model.onnx", "model.onnx.data", "graph.json"
+# From opset 23, attention is one standard op. The transformer fusions start from the older, spelt-out form.
+OPSETS = {"plain": 23, "fused": 20, "portable": 20}
+STANDARD_FUSED_OPS = ("Attention", "Gelu", "LayerNormalization", "RMSNormalization", "RotaryEmbedding")
+
+
+class OrtEngine:
+    packages: tuple[str, ...] = ("onnxruntime", "onnx", "onnxscript")
+    needs_model = True
+    writes_files = True
+
+    def variants(self, case: Case) -> list[list[str]]:
+        return [["plain", "fused"], ["portable"]]
+
+    def prepare(self, build: Build, variant: str) -> Prepared:
+        assert build.model
+        key = {"model": build.model.key, "variant": variant, "exporter": versions(*self.packages, "onnx-ir")}
+        imports = (*build.model.imports, "onnxscript")
+        graph = build.step("onnx", key, _export, build.model, variant, first_stage="load", imports=imports)
+        return Prepared(
+            {"name": "onnxruntime", "version": str(installed_version("onnxruntime"))},
+            imports=("onnxruntime",),
+            folder=graph.folder,
+            size=graph.size(),
+            entries=(graph,),
+            details={"graph": variant, "opset": OPSETS[variant], **graph.facts},
+        )
+
+    def load(self, prepared: Prepared, threads: int) -> Call:
+        import onnxruntime
+
+        assert prepared.folder
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+        session = onnxruntime.InferenceSession(prepared.folder / GRAPH_FILE, options, ["CPUExecutionProvider"])
+        signature = read_document(prepared.folder / DOCUMENT_FILE, FORMAT_VERSION, Signature.from_json)
+        output_names = [spec.name for spec in signature.entry_points[FORWARD].outputs]
+        input_names = [each.name for each in session.get_inputs()]
+
+        def call(entry_point: str, inputs: Arrays) -> Arrays:
+            return dict(
+                zip(
+                    output_names,
+                    session.run(None, {name: inputs[name] for name in input_names}),
+                    strict=False,
+                )
+            )
+
+        return call
+
+
+def _export(folder: Path, model: Model, variant: str) -> dict[str, Any]:
+    import onnx_ir
+    import torch
+
+    workload = model.load()
+    entry = workload.entries[FORWARD]
+    with stage("capture"):
+        exported = entry.export()
+    with stage("lower"):
+        inputs = entry.boundary.input_names
+        outputs = [spec.name + ("_output" if spec.name in inputs else "") for spec in entry.entry_point.outputs]
+        program = torch.onnx.export(
+            exported, input_names=inputs, output_names=outputs, opset_version=OPSETS[variant], verbose=False
+        )
+        assert program
+        rules = _fuse(program.model) if variant == "fused" else {}
+        onnx_ir.passes.common.ClearMetadataAndDocStringPass()(program.model)  # It holds this machine's paths.
+        # With the weights outside, no model meets protobuf's limit of 2 GB.
+        onnx_ir.save(program.model, folder / GRAPH_FILE, external_data=DATA_FILE)
+    write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
+    fused = Counter(node.op_type for node in program.model.graph if node.domain or node.op_type in STANDARD_FUSED_OPS)
+    return {"fusions": dict(fused), "fusion_rules": {name: count for name, count in rules.items() if count}}
+
+
+def _fuse(model: Any) -> dict[str, int]:
+    # `optimize_for_ort` wraps this in a Gemm rewrite that makes an invalid graph of GPT-2's kind of layer.
+    from onnx_ir.passes import common
+    from onnxscript.rewriter.ort_fusions._core import fuse_xformers
+
+    _, counts = fuse_xformers(model)
+    common.LiftConstantsToInitializersPass(lift_all_constants=False, size_limit=1)(model)
+    common.RemoveInitializersFromInputsPass()(model)
+    return counts

@@ -1,0 +1,1 @@
+"""From a Workload to a Program: capture, rewrites and import to MLIR."""

@@ -1,0 +1,146 @@
+"""A captured graph with its weights, and the few edits that rewrites are made of."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import GraphModule, Node, map_arg
+from torch.utils._pytree import tree_map_only
+
+
+class Graph:
+    """Core ATen ops over user inputs (placeholders) and weights (attributes)."""
+
+    def __init__(self, exported: ExportedProgram) -> None:
+        self.module: GraphModule = exported.graph_module
+        self.fx = self.module.graph
+        self.weight_names: dict[int, str] = {}
+        self._weights: dict[tuple[Any, ...], Node] = {}
+        fakes = (node.meta.get("val") for node in self.fx.nodes)
+        self._fake_mode: FakeTensorMode = next(fake.fake_mode for fake in fakes if hasattr(fake, "fake_mode"))
+        self._unlift_weights(exported)
+        self._keep_user_outputs(exported)
+
+    def nodes(self, *targets: Any) -> list[Node]:
+        return [node for node in self.fx.nodes if node.op == "call_function" and node.target in targets]
+
+    def call(self, before: Node, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
+        """Adds an op in front of `before`, and credits it to the same layer of the model."""
+        with self.fx.inserting_before(before):
+            node = self.fx.call_function(target, args, kwargs)
+        node.meta = {key: before.meta[key] for key in ("nn_module_stack", "stack_trace") if key in before.meta}
+        fake_args, fake_kwargs = map_arg((args, kwargs), lambda argument: argument.meta["val"])
+        with self._fake_mode:
+            # A Program has values and no strides, so any reshape of any tensor is valid.
+            fake_args = tree_map_only(torch.Tensor, torch.Tensor.contiguous, fake_args)
+            node.meta["val"] = target(*fake_args, **fake_kwargs)
+        return node
+
+    def replace(self, old: Node, new: Node) -> None:
+        old.replace_all_uses_with(new)
+        self.fx.erase_node(old)
+
+    def erase_unused(self, node: Node) -> None:
+        """Erases `node` with the leftovers that still read it, so that counts of users stay true."""
+        for user in list(node.users):
+            self.erase_unused(user)
+        self.fx.erase_node(node)
+
+    def weight(self, name: str, tensor: torch.Tensor) -> Node:
+        """The node that holds `tensor`. Tied weights share one."""
+        identity = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        if identity not in self._weights:
+            tensor = tensor.detach()
+            attribute = f"weight_{len(self._weights)}"
+            self.module.register_buffer(attribute, tensor)
+            with self.fx.inserting_before(next(iter(self.fx.nodes))):
+                node = self.fx.get_attr(attribute)
+            with self._fake_mode:
+                node.meta["val"] = torch.empty(tensor.shape, dtype=tensor.dtype)
+            self.weight_names[id(tensor)] = name
+            self._weights[identity] = node
+        return self._weights[identity]
+
+    def constant(self, node: Node) -> torch.Tensor | None:
+        """The value of a node that depends on weights alone, such as a transposed or normalised one."""
+        steps = self._constant_steps(node)
+        if steps is None:
+            return None
+        values: dict[Node, Any] = {}
+        for step in steps:
+            if callable(step.target):
+                args, kwargs = map_arg((step.args, step.kwargs), values.__getitem__)
+                op: Any = torch.reshape if step.target is torch.ops.aten.view.default else step.target
+                values[step] = op(*args, **kwargs)
+            else:
+                values[step] = getattr(self.module, step.target)
+        return values[node]
+
+    def constant_name(self, node: Node) -> str:
+        """The name of the largest weight behind a constant."""
+        sources = [step for step in self._constant_steps(node) or () if step.op == "get_attr"]
+        tensors = [getattr(self.module, str(source.target)) for source in sources]
+        return self.weight_names[id(max(tensors, key=torch.numel))] if tensors else node.name
+
+    def tidy(self) -> None:
+        self.fx.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
+        for identity, node in list(self._weights.items()):
+            if not node.users:
+                self._weights[(node.name,)] = self._weights.pop(identity)  # Its address may be reused.
+                setattr(self.module, str(node.target), None)
+
+    def _constant_steps(self, node: Node) -> list[Node] | None:
+        seen, pending = {node}, [node]
+        while pending:
+            step = pending.pop()
+            if step.op == "placeholder" or isinstance(step.target, torch._ops.HigherOrderOperator):
+                return None
+            fresh = [source for source in step.all_input_nodes if source not in seen]
+            seen.update(fresh)
+            pending += fresh
+        return sorted(seen)
+
+    def _unlift_weights(self, exported: ExportedProgram) -> None:
+        tensors = {**exported.constants, **exported.state_dict}
+        placeholders = list(self.fx.find_nodes(op="placeholder"))
+        for spec, node in zip(exported.graph_signature.input_specs, placeholders, strict=True):
+            if spec.kind != InputKind.USER_INPUT:
+                name = str(spec.target)
+                self.replace(node, self.weight(name.removeprefix("model."), tensors[name]))
+
+    def _keep_user_outputs(self, exported: ExportedProgram) -> None:
+        """Drops write-backs to inputs and buffers. The Golden refuses a model whose answers need them."""
+        output = self.fx.output_node()
+        values: Any = output.args[0]
+        specs = exported.graph_signature.output_specs
+        output.args = (
+            tuple(value for value, spec in zip(values, specs, strict=True) if spec.kind == OutputKind.USER_OUTPUT),
+        )
+
+
+def shape_of(node: Node) -> list[int]:
+    return list(node.meta["val"].shape)
+
+
+def is_plain_float(value: Any) -> bool:
+    """Whether this is a non-empty fp32 tensor of a fixed shape, which is what our kernels take."""
+    fake = value.meta.get("val") if isinstance(value, Node) else None
+    return (
+        isinstance(fake, torch.Tensor)
+        and fake.dtype == torch.float32
+        and all(type(size) is int and size > 0 for size in fake.shape)
+    )
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """An op's arguments by the names in its schema, defaults included."""
+    schema = node.target._schema.arguments  # type: ignore[union-attr]
+    defaults = {argument.name: argument.default_value for argument in schema}
+    return {**defaults, **dict(zip(defaults, node.args, strict=False)), **node.kwargs}
+
+
+def sole_user(node: Node) -> Node | None:
+    return next(iter(node.users)) if len(node.users) == 1 else None

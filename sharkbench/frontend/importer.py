@@ -1,0 +1,111 @@
+"""Imports graphs to MLIR in the torch dialect, with the weights left out as named parameters."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from iree.compiler import ir
+from iree.compiler.extras import fx_importer
+from torch.fx import Node
+
+from sharkbench.core.archive import SCOPE
+from sharkbench.frontend.graph import Graph
+
+# Up to this size a constant is written into the MLIR, where the compiler can fold it.
+MAX_INLINE_ELEMENTS = 16
+
+
+def import_graphs(graphs: dict[str, Graph]) -> tuple[str, dict[str, np.ndarray]]:
+    """One function for each entry point, and the weights that they name."""
+    weights = _Weights()
+    importer = fx_importer.FxImporter(hooks=weights, graph_node_importer_cls=_TolerantNodeImporter)
+    importer._cc = _LayerLocations(importer.module.context)
+    for name, graph in graphs.items():
+        weights.names = graph.weight_names
+        importer.import_graph_module(graph.module, func_name=name)
+    for function in importer.module.body.operations:
+        if function.operation.name == "func.func":
+            function.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get(importer.module.context)
+    return importer.module.operation.get_asm(enable_debug_info=True), weights.arrays
+
+
+class _Weights(fx_importer.FxImporterHooks):
+    def __init__(self) -> None:
+        self.names: dict[int, str] = {}
+        self.arrays: dict[str, np.ndarray] = {}
+        self._declared: dict[int, str] = {}
+
+    def resolve_literal(self, gni: Any, literal: Any, info: Any = None) -> Any:
+        if id(literal) not in self.names or literal.numel() == 0:
+            return None
+        # Matrices always stay outside, since the compiler packs them.
+        if literal.numel() <= MAX_INLINE_ELEMENTS and not (literal.is_floating_point() and literal.ndim > 1):
+            return None
+        torch_type = gni._cc.tensor_to_vtensor_type(literal)
+        element = re.sub(r"^[su]i", "i", str(gni._cc.dtype_to_type(literal.dtype)))
+        builtin_type = ir.RankedTensorType.get(list(literal.shape), ir.Type.parse(element))
+        if id(literal) not in self._declared:
+            self._declared[id(literal)] = self._declare(gni.fx_importer.module, literal, builtin_type)
+        attributes = {"global": ir.FlatSymbolRefAttr.get(self._declared[id(literal)])}
+        loaded = ir.Operation.create("util.global.load", [builtin_type], attributes=attributes)
+        return ir.Operation.create("torch_c.from_builtin_tensor", [torch_type], [loaded.result]).result
+
+    def _declare(self, module: Any, tensor: torch.Tensor, builtin_type: Any) -> str:
+        # The prefix keeps weights apart from the functions, whose namespace they share.
+        name = "w." + re.sub(r"[^\w.]", "_", self.names[id(tensor)], flags=re.ASCII)
+        if name in self.arrays:
+            name = f"{name}.{len(self.arrays)}"
+        self.arrays[name] = (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+        attributes = {
+            "sym_name": ir.StringAttr.get(name),
+            "sym_visibility": ir.StringAttr.get("private"),
+            "type": ir.TypeAttr.get(builtin_type),
+            "initial_value": ir.Attribute.parse(f'#flow.parameter.named<"{SCOPE}"::"{name}"> : {builtin_type}'),
+        }
+        ir.Operation.create("util.global", attributes=attributes, ip=ir.InsertionPoint.at_block_begin(module.body))
+        return name
+
+
+class _LayerLocations(fx_importer.ContextCache):
+    """Locates each op by the module that it came from and its source line, with no path of this machine."""
+
+    def get_node_location(self, node: Node) -> Any:
+        stack = list(node.meta.get("nn_module_stack", {}).values())
+        path, class_name = stack[-1] if stack else ("", "")
+        layer = f"{path.removeprefix('model').lstrip('.') or 'the model'} ({class_name.rpartition('.')[2]})"
+        frames = re.findall(r'File "([^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
+        frames = [frame for frame in frames if "/torch/" not in frame[0]] or frames
+        if not stack or not frames:
+            return ir.Location.name(layer if stack else "the model", context=self._c)
+        line = ir.Location.file(Path(frames[-1][0]).name, int(frames[-1][1]), 0, context=self._c)
+        return ir.Location.name(layer, line, context=self._c)
+
+
+class _TolerantNodeImporter(fx_importer.GraphNodeImporter):
+    """Leaves an opaque op where the importer gives up, so that all unsupported ops can be listed at once."""
+
+    def _import_torch_op_overload(self, loc: Any, node: Node, concrete_target: Any = None) -> None:
+        try:
+            super()._import_torch_op_overload(loc, node, concrete_target)
+        except (NotImplementedError, TypeError):
+            self._import_opaque(loc, node)
+
+    def _import_hop(self, loc: Any, node: Node, hop: Any) -> None:
+        try:
+            super()._import_hop(loc, node, hop)
+        except NotImplementedError:
+            self._import_opaque(loc, node)
+
+    def _import_opaque(self, loc: Any, node: Node) -> None:
+        values = node.meta["val"]
+        if isinstance(values, (list, tuple)):
+            self._multi_result_nodes.add(node)
+        else:
+            values = [values]
+        types = [self._cc.value_info_to_type(value) for value in values]
+        name = ir.StringAttr.get(f"torch.{node.target}".removesuffix(".default"), self._c)
+        op = ir.Operation.create("torch.operator", types, attributes={"name": name}, loc=loc)
+        for index, result in enumerate(op.results):
+            self.bind_node_value(node, result, index)

@@ -1,0 +1,45 @@
+"""Spells out the core ATen ops that IREE does not take. Both recipes need this; it adds no speed."""
+
+import operator
+
+import torch
+
+from sharkbench.frontend.graph import Graph, arguments, shape_of
+
+aten = torch.ops.aten
+BATCH_NORM = aten._native_batch_norm_legit_no_training.default
+
+
+def legalise(graph: Graph) -> None:
+    _expand_batch_norms(graph)
+    _squeeze_one_dimension_at_a_time(graph)
+    graph.tidy()
+
+
+def _expand_batch_norms(graph: Graph) -> None:
+    for node in graph.nodes(BATCH_NORM):
+        given = arguments(node)
+        per_channel = [-1] + [1] * (len(shape_of(given["input"])) - 2)
+        variance = graph.call(node, aten.add.Scalar, given["running_var"], given["eps"])
+        steps = [
+            (aten.sub.Tensor, given["running_mean"]),
+            (aten.mul.Tensor, graph.call(node, aten.rsqrt.default, variance)),
+            (aten.mul.Tensor, given["weight"]),
+            (aten.add.Tensor, given["bias"]),
+        ]
+        result = given["input"]
+        for op, operand in steps:
+            if operand is not None:
+                result = graph.call(node, op, result, graph.call(node, aten.view.default, operand, per_channel))
+        for user in list(node.users):
+            if user.target is operator.getitem and user.args[1] == 0:
+                graph.replace(user, result)
+
+
+def _squeeze_one_dimension_at_a_time(graph: Graph) -> None:
+    for node in graph.nodes(aten.squeeze.dims):
+        source, dims = arguments(node).values()
+        rank = len(shape_of(source))
+        for dim in sorted({dim % rank for dim in dims} if rank else (), reverse=True):
+            source = graph.call(node, aten.squeeze.dim, source, dim)
+        graph.replace(node, source)

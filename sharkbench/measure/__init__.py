@@ -1,0 +1,1 @@
+"""The numerical check, timing and statistics."""

@@ -1,0 +1,77 @@
+"""Judges an engine's outputs against a Golden."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from sharkbench.core.golden import Expected, Golden
+from sharkbench.core.result import Check
+from sharkbench.core.signature import Arrays
+from sharkbench.measure.distance import Distance, distance
+
+Call = Callable[[str, Arrays], Arrays]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`fault` names the first wrong output and the place; None if all passed."""
+
+    check: Check
+    fault: str | None
+
+
+@dataclass(frozen=True)
+class _Finding:
+    distance: Distance | None
+    fault: str | None = None
+    needed_float64: bool = False
+
+
+def check(call: Call, golden: Golden) -> Verdict:
+    findings, faults = [], []
+    for number, golden_set in enumerate(golden.sets, 1):
+        outputs = call(golden_set.entry_point, golden.inputs(golden_set))
+        for name, expected in golden_set.outputs.items():
+            findings.append(_judge(outputs.get(name), expected, golden))
+            if findings[-1].fault:
+                faults.append(f"Output {name} {findings[-1].fault} (input set {number} of {len(golden.sets)}).")
+
+    def worst(measure: str) -> float | None:
+        error = max(getattr(finding.distance, measure, math.inf) for finding in findings)
+        return error if math.isfinite(error) else None
+
+    needed_float64 = any(finding.needed_float64 for finding in findings)
+    summary = Check(worst("whole"), worst("element"), golden.reference, len(golden.sets), needed_float64)
+    return Verdict(summary, faults[0] if faults else None)
+
+
+def _judge(actual: np.ndarray | None, expected: Expected, golden: Golden) -> _Finding:
+    reference = golden.array(expected.file)
+    if actual is None:
+        return _Finding(None, "is missing")
+    if actual.shape != reference.shape:
+        return _Finding(None, f"has shape {list(actual.shape)}, and the reference has {list(reference.shape)}")
+    if actual.dtype != reference.dtype:
+        return _Finding(None, f"has type {actual.dtype}, and the reference has {reference.dtype}")
+    found = distance(actual, reference)
+    place = found.place
+    if reference.dtype.kind in "biu":  # Large integers would pass for equal in float64.
+        if np.array_equal(actual, reference):
+            return _Finding(found)
+        place = tuple(np.argwhere(actual != reference)[0].tolist())
+    elif found.within(expected.bound):
+        return _Finding(found)
+    if (
+        expected.exact
+        and expected.exact_bound
+        and distance(actual, golden.array(expected.exact)).within(expected.exact_bound)
+    ):
+        return _Finding(found, needed_float64=True)
+    return _Finding(
+        found,
+        f"is {actual[place]!s} at {list(place)}, where the reference is {reference[place]!s}; its relative error is "
+        f"{found.whole:.1e} as a whole and {found.element:.1e} at worst, and the bounds are "
+        f"{expected.bound.whole:.0e} and {expected.bound.element:.0e}",
+    )

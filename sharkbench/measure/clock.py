@@ -1,0 +1,40 @@
+"""The one clock, used inside each engine's process. Host arrays go in and host arrays come out."""
+
+import gc
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Round:
+    seconds: list[float]
+    cpu_seconds: float
+    wall_seconds: float
+
+
+def time_call(call: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    started = clock()
+    outputs = call()
+    seconds = clock() - started
+    del outputs  # Freeing them is the caller's business, so it is not timed.
+    return seconds
+
+
+def time_round(call: Callable[[], object], calls: int, clock: Callable[[], float] = time.perf_counter) -> Round:
+    """Makes one call more than it times: the first after waking finds cold caches and sleeping threads."""
+    gc.disable()
+    try:
+        call()
+        cpu_started, started = time.process_time(), clock()
+        seconds = [time_call(call, clock) for _ in range(calls)]
+        return Round(seconds, time.process_time() - cpu_started, clock() - started)
+    finally:
+        gc.enable()
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has had resident."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024

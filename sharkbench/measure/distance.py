@@ -1,0 +1,59 @@
+"""How far one array is from another, relative to the other's scale."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from sharkbench.core.golden import Bound
+
+CHUNK = 1 << 20
+# Models mask logits with huge negative numbers. These must not set the scale for the rest.
+MASKED = -1e9
+
+
+@dataclass(frozen=True)
+class Distance:
+    """`whole` is a ratio of L2 norms. `element` is the worst difference over (that element + the RMS)."""
+
+    whole: float
+    element: float
+    place: tuple[int, ...]
+
+    def within(self, bound: Bound) -> bool:
+        return self.whole <= bound.whole and self.element <= bound.element
+
+
+def distance(actual: np.ndarray, expected: np.ndarray) -> Distance:
+    """For arrays of one shape. A NaN, or an infinity on one side only, is infinitely far."""
+    peak = max((np.abs(chunk[_ordinary(chunk)]).max(initial=0) for chunk in _chunks(expected)), default=0) or 1
+    energy = count = 0.0
+    for chunk in _chunks(expected):
+        ordinary = chunk[_ordinary(chunk)]
+        energy += np.square(np.abs(ordinary) / peak).sum()
+        count += ordinary.size
+    # An output that is all zeros has no scale, so errors count as they are.
+    rms = peak * np.sqrt(energy / count) if energy else 1.0
+
+    squares, worst, worst_index = 0.0, 0.0, 0
+    for index, (got, wanted) in enumerate(zip(_chunks(actual), _chunks(expected), strict=True)):
+        with np.errstate(invalid="ignore", over="ignore"):
+            difference = np.where(got == wanted, 0, np.abs(got - wanted))
+            difference[np.isnan(difference)] = np.inf
+            relative = difference / (np.where(np.isfinite(wanted), np.abs(wanted), 0) + rms)
+            squares += np.square(np.where(_ordinary(wanted), difference / rms, relative)).sum()
+        if relative.max() > worst:
+            worst, worst_index = relative.max(), index * CHUNK + int(relative.argmax())
+    place = np.unravel_index(worst_index, expected.shape) if expected.size else ()
+    return Distance(float(np.sqrt(squares / max(count, 1))), float(worst), tuple(map(int, place)))
+
+
+def _ordinary(chunk: np.ndarray) -> np.ndarray:
+    return np.isfinite(chunk) & (chunk.real > MASKED)
+
+
+def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
+    """In float64, a piece at a time, since logits can be larger than the model."""
+    flat = array.reshape(-1)
+    for start in range(0, flat.size, CHUNK):
+        yield flat[start : start + CHUNK].astype(np.result_type(flat.dtype, np.float64))

@@ -1,0 +1,119 @@
+"""Times contestants against each other: fresh processes, short rounds, rotating order."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from sharkbench.core.errors import StageError
+from sharkbench.measure.clock import Round
+from sharkbench.measure.statistics import Samples
+
+# The timed calls of one set, over all contestants, take about this long unless --iterations says otherwise.
+SET_SECONDS = 3.0
+ROUND_SECONDS = 0.05
+MIN_ITERATIONS, MAX_ITERATIONS = 10, 2000
+MIN_ROUNDS = 6
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Startup:
+    load_seconds: float
+    first_call_seconds: float
+
+
+class Contestant(Protocol):
+    """It is suspended whenever none of these is running."""
+
+    def start(self) -> Startup:
+        """Loads and warms up in a fresh process."""
+
+    def time(self, calls: int) -> Round: ...
+
+    def peak_memory(self) -> int: ...
+
+    def stop(self) -> None:
+        """Ends the process, if there is one."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """With `in_blocks`, one contestant at a time is in memory."""
+
+    sets: int
+    calls_per_round: list[int]
+    in_blocks: bool = False
+
+
+@dataclass
+class Timing:
+    rounds: list[list[Round]] = field(default_factory=list)
+    startups: list[Startup] = field(default_factory=list)
+    peak_memory: int = 0
+    error: StageError | None = None
+
+    @property
+    def samples(self) -> Samples:
+        return [[each.seconds for each in rounds] for rounds in self.rounds]
+
+    @property
+    def cpu_over_wall(self) -> float:
+        rounds = [each for rounds in self.rounds for each in rounds]
+        return sum(each.cpu_seconds for each in rounds) / sum(each.wall_seconds for each in rounds)
+
+
+def plan_rounds(call_seconds: Sequence[float], iterations: int | None, set_seconds: float = SET_SECONDS) -> list[int]:
+    """Cuts a process's timed calls into rounds. Every contestant gets the same ones."""
+    iterations = iterations or min(max(round(set_seconds / sum(call_seconds)), MIN_ITERATIONS), MAX_ITERATIONS)
+    calls = max(2, round(ROUND_SECONDS * len(call_seconds) / sum(call_seconds)))
+    rounds = min(iterations, max(MIN_ROUNDS, iterations // calls))
+    return [iterations // rounds + (index < iterations % rounds) for index in range(rounds)]
+
+
+def race(contestants: Mapping[str, Contestant], plan: Plan) -> dict[str, Timing]:
+    """A contestant that fails drops out, and the others go on."""
+    timings = {name: Timing() for name in contestants}
+    for number in range(plan.sets):
+        log.info("  set %d of %d", number + 1, plan.sets)
+        order = _rotated(list(contestants), number)
+        for group in [[name] for name in order] if plan.in_blocks else [order]:
+            _run_set([(contestants[name], timings[name]) for name in group], plan)
+    return timings
+
+
+def _run_set(group: list[tuple[Contestant, Timing]], plan: Plan) -> None:
+    def each(order: list[tuple[Contestant, Timing]], step: Callable[..., None], *arguments: int) -> None:
+        for contestant, timing in order:
+            if timing.error is None:
+                try:
+                    step(contestant, timing, *arguments)
+                except StageError as error:
+                    timing.error = error
+                    contestant.stop()
+
+    try:
+        each(group, _start)
+        for number, calls in enumerate(plan.calls_per_round):
+            each(_rotated(group, number), _time, calls)
+        each(group, _note_memory)
+    finally:
+        for contestant, _ in group:
+            contestant.stop()
+
+
+def _start(contestant: Contestant, timing: Timing) -> None:
+    timing.startups.append(contestant.start())
+    timing.rounds.append([])
+
+
+def _time(contestant: Contestant, timing: Timing, calls: int) -> None:
+    timing.rounds[-1].append(contestant.time(calls))
+
+
+def _note_memory(contestant: Contestant, timing: Timing) -> None:
+    timing.peak_memory = max(timing.peak_memory, contestant.peak_memory())
+
+
+def _rotated(items: list, steps: int) -> list:
+    return items[steps % len(items) :] + items[: steps % len(items)]

@@ -1,0 +1,1 @@
+"""From a source and a task to a Workload."""

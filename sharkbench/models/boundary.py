@@ -1,0 +1,79 @@
+"""Gives any module one boundary, the same in every engine: named flat tensors in and out."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from sharkbench.core.errors import RequestError
+from sharkbench.core.signature import Arrays
+
+
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    """Marks where a named input goes among the model's arguments."""
+
+    name: str
+
+
+class Boundary(torch.nn.Module):
+    """Calls `model` untouched. `arguments` is its (args, kwargs), with a Slot in place of each tensor."""
+
+    def __init__(self, model: torch.nn.Module, arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> None:
+        super().__init__()
+        self.model = model
+        self._leaves, self._structure = pytree.tree_flatten(arguments)
+        self.input_names = [leaf.name for leaf in self._leaves if isinstance(leaf, Slot)]
+        self.eval()
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(map(_widened, self.named_outputs(*inputs).values()))
+
+    def named_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
+        remaining = iter(inputs)
+        leaves = [next(remaining) if isinstance(leaf, Slot) else leaf for leaf in self._leaves]
+        args, kwargs = pytree.tree_unflatten(leaves, self._structure)
+        returned = self.model(*args, **kwargs)
+        outputs = dict(_tensors_in(returned, ""))
+        if not outputs:
+            raise RequestError(
+                f"The model returned no tensors, but a {type(returned).__name__}. "
+                "Return a tensor, or a tuple, dict or dataclass of tensors."
+            )
+        return outputs
+
+    def tensors(self, arrays: Arrays, copy: bool = True) -> tuple[Tensor, ...]:
+        """Copies by default, since a model may write to its inputs."""
+        return tuple(torch.from_numpy(arrays[name].copy() if copy else arrays[name]) for name in self.input_names)
+
+
+def to_arrays(outputs: Mapping[str, Tensor]) -> Arrays:
+    return {name: _widened(tensor).numpy(force=True) for name, tensor in outputs.items()}
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    """Floats cross the boundary as fp32, which numpy and every engine can hold."""
+    return tensor.float() if tensor.is_floating_point() and tensor.dtype != torch.float32 else tensor
+
+
+def _tensors_in(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, Tensor):
+        yield name or "output", value
+        return
+    if isinstance(value, Mapping):
+        children = dict(value)
+    elif hasattr(value, "_asdict"):
+        children = value._asdict()
+    elif dataclasses.is_dataclass(value):
+        children = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif isinstance(value, (tuple, list)):
+        for index, child in enumerate(value):
+            yield from _tensors_in(child, f"{name or 'output'}_{index}")
+        return
+    else:
+        return
+    for key, child in children.items():
+        yield from _tensors_in(child, f"{name}.{key}" if name else str(key))

@@ -1,0 +1,45 @@
+"""What the pipeline asks of a source. Importing a source imports no framework."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from sharkbench.core.case import Case
+
+if TYPE_CHECKING:
+    from sharkbench.models.workload import Workload
+
+SEED = 0
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """The Case with its task and shapes filled in, and the heavy modules that loading will import."""
+
+    case: Case
+    imports: list[str] = field(default_factory=list)
+    fingerprint: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"case": self.case.to_json(), "imports": self.imports, "fingerprint": self.fingerprint}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Inspection":
+        return cls(Case.from_json(data["case"]), data["imports"], data["fingerprint"])
+
+
+class Source(Protocol):
+    packages: tuple[str, ...]
+
+    def identity(self) -> dict[str, Any] | None:
+        """Hashes of what has been fetched so far; None if only running the source can tell."""
+
+    def inspect(self, case: Case) -> Inspection:
+        """In a worker. Refuses what cannot be served, before any weights are fetched."""
+
+    def fetch_weights(self, case: Case) -> None: ...
+
+    def load(self, case: Case) -> "Workload":
+        """In a worker. Gives the same weights in every process."""
+
+    def processor_files(self) -> dict[str, Path]: ...

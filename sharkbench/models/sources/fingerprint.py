@@ -1,0 +1,53 @@
+"""Identifies a module that Python code built, by everything that could change its answers."""
+
+import hashlib
+import site
+import sys
+import sysconfig
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sharkbench.core.files import hash_file, hash_value
+from sharkbench.models.workload import Workload
+from sharkbench.store.keys import PACKAGE_FOLDER
+
+
+def fingerprint(workload: Workload) -> str:
+    parts: list[Any] = [workload.signature.to_json(), list(_user_code())]
+    parts.append({name: _hash_tensor(tensor) for name, tensor in workload.tensors().items()})
+    for entry in workload.entries.values():
+        parts.append([_hash_tensor(tensor) for tensor in entry.boundary.tensors(entry.example)])
+        # The graph shows what files and weights cannot: attributes, closures, the environment, library code.
+        try:
+            exported = entry.export()
+        except Exception:
+            return uuid.uuid4().hex  # Capture will say why. Nothing cached may stand in for this module.
+        parts.append([module.code for module in exported.graph_module.modules() if hasattr(module, "code")])
+        parts.append([_hash_tensor(each) for each in exported.constants.values() if isinstance(each, torch.Tensor)])
+    return hash_value(parts)
+
+
+def _hash_tensor(tensor: torch.Tensor) -> str:
+    content = tensor.detach().to_dense().contiguous().reshape(-1).view(torch.uint8).numpy()
+    return f"{tensor.dtype}{list(tensor.shape)}{hashlib.sha256(content.data).hexdigest()}"
+
+
+def _user_code() -> Iterator[str]:
+    """Hashes of the imported files that are not part of Python, an installed package or sharkbench."""
+    installed: list[str | Path] = [
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        PACKAGE_FOLDER,
+    ]
+    files = {vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")}
+    paths = [Path(file) for file in files if isinstance(file, str) and file.endswith(".py")]
+    yield from sorted(
+        hash_file(path)
+        for path in paths
+        if not any(map(path.is_relative_to, installed)) and path.is_absolute() and path.is_file()
+    )

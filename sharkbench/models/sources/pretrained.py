@@ -1,0 +1,180 @@
+"""Loads a checkpoint with Transformers, in a worker."""
+
+import inspect
+import json
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+
+from sharkbench.core.case import Case
+from sharkbench.core.errors import RequestError, SharkbenchError, summarise
+from sharkbench.core.signature import FORWARD, EntryPoint
+from sharkbench.models.boundary import Boundary, Slot
+from sharkbench.models.generators import Padding, Request, generate, specs_for
+from sharkbench.models.inputs_file import read_inputs
+from sharkbench.models.sources.adapter import Adapter
+from sharkbench.models.sources.base import SEED, Inspection
+from sharkbench.models.sources.checkpoint import CONFIG, PROCESSOR_CONFIG, Checkpoint
+from sharkbench.models.tasks import Task, shapes, task_named
+from sharkbench.models.tasks.selection import accepted_inputs, infer_task, model_class
+from sharkbench.models.variations import vary
+from sharkbench.models.workload import Entry, Samples, Workload
+
+CHECKED_PADDINGS: tuple[Padding, ...] = ("longest", "light", "heavy")
+
+
+@dataclass(frozen=True)
+class _Plan:
+    config: Any
+    task: Task
+    cls: Any
+    adapter: Adapter | None
+
+
+def inspect_checkpoint(checkpoint: Checkpoint, case: Case) -> Inspection:
+    with _refusing(case):
+        plan = _plan(checkpoint, case)
+        with torch.device("meta"):
+            limit = shapes.length_limit(plan.cls._from_config(plan.config), plan.config)
+    given = read_inputs(case.inputs) if case.inputs else None
+    case = shapes.fill_shapes(replace(case, task=plan.task.name), plan.task, limit, given)
+    if given:
+        shapes.conform_given(given, plan.cls, _request(checkpoint, plan, case))
+    imports = [plan.cls.__module__] if plan.cls.__module__.startswith("transformers.") else []
+    return Inspection(case, imports + (["peft"] if plan.adapter else []))
+
+
+def load_checkpoint(checkpoint: Checkpoint, case: Case) -> Workload:
+    notes: list[str] = []
+    with _refusing(case):
+        plan = _plan(checkpoint, case)
+        torch.manual_seed(SEED)  # For a new head, or for all weights.
+        if case.weights == "random":
+            model = plan.cls._from_config(plan.config, dtype=torch.float32)
+            notes.append("The weights are random.")
+        else:
+            model = _with_saved_weights(checkpoint, plan, case, notes)
+        if plan.adapter:
+            model = plan.adapter.merge_into(model)
+            notes.append("The adapter is merged into its base model.")
+    return Workload({FORWARD: _entry(model, plan, case, _request(checkpoint, plan, case))}, notes)
+
+
+def _plan(checkpoint: Checkpoint, case: Case) -> _Plan:
+    saved = json.loads((checkpoint.folder / CONFIG).read_text())
+    if saved.get("model_type") not in transformers.CONFIG_MAPPING and not (
+        saved.get("auto_map") and case.trust_remote_code
+    ):
+        if saved.get("auto_map"):
+            raise RequestError(f"{case.model} needs code of its own to run. Read it, then pass --trust-remote-code.")
+        raise RequestError(
+            f"Transformers {transformers.__version__} knows no model_type {saved.get('model_type')!r}, which {CONFIG} "
+            f"of {case.model} gives. Upgrade Transformers, or build the model in FILE.py:FUNCTION."
+        )
+    config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=case.trust_remote_code)
+    adapter = Adapter(checkpoint.adapter_folder) if checkpoint.has_adapter else None
+    name = case.task or (adapter and adapter.task())
+    task = task_named(name) if name else infer_task(config, case.trust_remote_code, checkpoint.is_sentence_encoder)
+    if case.num_labels and not task.has_labels:
+        raise RequestError(
+            f"--num-labels needs a task with labels, and this is {task.name}. Add --task, such as text-classification."
+        )
+    if case.num_labels not in (None, 2) and task.name == "question-answering":
+        raise RequestError("A question-answering head has two outputs, start and end. Use --num-labels 2.")
+    if labels := case.num_labels or (adapter and task.has_labels and adapter.head_size()):
+        config.num_labels = labels
+    text = config.get_text_config()
+    if task.name == "text-classification" and getattr(text, "pad_token_id", 0) is None:
+        # A decoder's head must know where padding starts. Its tokenizer pads with the end token.
+        end = getattr(text, "eos_token_id", None) or 0
+        text.pad_token_id = end[0] if isinstance(end, list) else end
+    return _Plan(config, task, model_class(config, task, case.trust_remote_code), adapter)
+
+
+def _with_saved_weights(checkpoint: Checkpoint, plan: _Plan, case: Case, notes: list[str]) -> Any:
+    def load(**options: Any) -> tuple[Any, list[str]]:
+        model, report = plan.cls.from_pretrained(
+            checkpoint.folder,
+            config=plan.config,
+            dtype=torch.float32,
+            weights_only=True,
+            ignore_mismatched_sizes=True,  # They are reported below, with the missing ones.
+            output_loading_info=True,
+            **options,
+        )
+        absent = {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
+        return model, sorted(key for key in absent if not (plan.adapter and plan.adapter.supplies(key)))
+
+    model, missing = load()
+    has_optional_pooler = "add_pooling_layer" in inspect.signature(plan.cls.__init__).parameters
+    if missing and has_optional_pooler and all(key.startswith("pooler.") for key in missing):
+        notes.append("The checkpoint has no pooler, so there is no pooler_output.")
+        model, missing = load(add_pooling_layer=False)
+    if not missing:
+        return model
+    body = f"{model.base_model_prefix}."
+    only_head = bool(plan.task.head) and all(not key.startswith(body) or ".pooler." in key for key in missing)
+    if only_head and case.num_labels:
+        notes.append(f"The head is new, seeded and untrained: {', '.join(missing)}.")
+        return model
+    listed = ", ".join(missing[:5]) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
+    if only_head and plan.task.has_labels:
+        fix = "For a new, seeded head add --num-labels 2 (or as many as you need)."
+    else:
+        fix = "Check --task and that the files belong together, or use --weights random."
+    raise RequestError(
+        f"{case.model} has no weights of the right shape for {listed}, which {plan.task.name} needs. {fix}"
+    )
+
+
+def _request(checkpoint: Checkpoint, plan: _Plan, case: Case) -> Request:
+    path = checkpoint.folder / PROCESSOR_CONFIG
+    size = shapes.image_size(plan.config, json.loads(path.read_text()) if path.exists() else {})
+    return Request(plan.config, case.batch_size or 1, case.seq_len or 0, size)
+
+
+def _entry(model: Any, plan: _Plan, case: Case, request: Request) -> Entry:
+    if case.inputs:
+        example, specs = shapes.conform_given(read_inputs(case.inputs), plan.cls, request)
+    else:
+        specs = specs_for(shapes.input_names(plan.cls, plan.config, plan.task), request)
+        example = generate(specs, request, "light", SEED)
+
+    def generated(_: EntryPoint) -> Samples:
+        return [[generate(specs, request, padding, seed)] for seed, padding in enumerate(CHECKED_PADDINGS, SEED + 1)]
+
+    keywords: dict[str, Any] = {name: Slot(name) for name in example}
+    model.config.return_dict = True
+    model.config.get_text_config().use_cache = False
+    if "use_cache" in accepted_inputs(plan.cls):
+        keywords["use_cache"] = False
+    return Entry(Boundary(model, ((), keywords)), example, partial(vary, example) if case.inputs else generated, specs)
+
+
+@contextmanager
+def _refusing(case: Case) -> Iterator[None]:
+    """A checkpoint that does not load is the request's fault, not an engine's."""
+    try:
+        yield
+    except (SharkbenchError, MemoryError):
+        raise
+    except pickle.UnpicklingError as error:
+        raise RequestError(
+            f"The .bin weights of {case.model} are damaged or hold more than tensors, and loading that could run "
+            "code. Save the model again with save_pretrained."
+        ) from error
+    except ImportError as error:
+        raise RequestError(f"{case.model} needs a missing package. Install it with pip.\n{summarise(error)}") from error
+    except Exception as error:
+        if "allocate memory" in str(error):
+            raise
+        raise RequestError(
+            f"Transformers cannot load {case.model}. Check that its files are whole and belong together.\n"
+            + summarise(error)
+        ) from error

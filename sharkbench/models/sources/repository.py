@@ -1,0 +1,130 @@
+"""The files of a model, in a local folder or on the Hugging Face Hub."""
+
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Any, Protocol
+
+from sharkbench.core.errors import RequestError, summarise
+from sharkbench.core.versions import require
+
+HUB_TIMEOUT_S = 30
+MAX_JSON_BYTES = 256 << 20
+log = logging.getLogger(__name__)
+
+
+class Repository(Protocol):
+    name: str
+    commit: str | None
+    files: list[str]
+
+    def get(self, file: str) -> Path: ...
+
+
+class Folder:
+    def __init__(self, path: Path, name: str, commit: str | None = None) -> None:
+        self.path, self.name, self.commit = path.resolve(), name, commit
+        self.files = sorted(child.name for child in path.iterdir() if child.exists())
+
+    def get(self, file: str) -> Path:
+        return self.path / file
+
+
+class Hub:
+    """Pinned to the commit that the revision named when it was opened."""
+
+    def __init__(self, name: str, revision: str | None) -> None:
+        import huggingface_hub
+
+        info = huggingface_hub.model_info(name, revision=revision, timeout=HUB_TIMEOUT_S)
+        self.name, self.commit = name, info.sha
+        self.files = sorted(sibling.rfilename for sibling in info.siblings or () if "/" not in sibling.rfilename)
+        # A download by the revision's own name lets --offline resolve that name later.
+        for file in {"config.json", "adapter_config.json"}.intersection(self.files):
+            huggingface_hub.hf_hub_download(name, file, revision=revision, etag_timeout=HUB_TIMEOUT_S)
+
+    def get(self, file: str) -> Path:
+        import huggingface_hub
+
+        try:
+            return Path(huggingface_hub.hf_hub_download(self.name, file, revision=self.commit))
+        except Exception as error:
+            raise _explain(error, self.name, self.commit) from error
+
+
+def open_repository(name: str, revision: str | None, offline: bool) -> Repository:
+    path = Path(name).expanduser()
+    if name and path.is_dir():
+        if revision:
+            raise RequestError(f"--revision is for Hub models, and {name} is a local folder. Leave it out.")
+        return Folder(path, name)
+    if not name.strip() or name.startswith(("/", ".", "~")) or name.count("/") > 1 or name.endswith("/"):
+        raise RequestError(f"There is no folder {name!r}. Give a model's folder, or a Hub id such as owner/name.")
+    require(("huggingface-hub",), "A model from the Hub")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        if not offline:
+            return Hub(name, revision)
+        if downloaded := _downloaded(name, revision):
+            return downloaded
+    except Exception as error:
+        if _status(error) in (None, 429, 500, 502, 503, 504) and (downloaded := _downloaded(name, revision)):
+            log.warning("the Hub cannot be reached, so this is the copy of %s that was downloaded before", name)
+            return downloaded
+        raise _explain(error, name, revision) from error
+    raise RequestError(f"{name} is not a folder here, and has not been downloaded. Run once without --offline.")
+
+
+def read_json(repository: Repository, file: str) -> Any:
+    path = repository.get(file)
+    try:
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
+        content = json.loads(path.read_bytes())  # From bytes, a byte-order mark and UTF-16 are understood.
+        if not isinstance(content, dict):
+            raise ValueError("it holds no JSON object")
+    except (OSError, ValueError, RecursionError) as error:
+        raise RequestError(
+            f"{file} of {repository.name} cannot be read: {error}. Mend it, or save the model again."
+        ) from error
+    return content
+
+
+def _downloaded(name: str, revision: str | None) -> Folder | None:
+    import huggingface_hub
+
+    for file in ("config.json", "adapter_config.json"):
+        try:
+            found = huggingface_hub.try_to_load_from_cache(name, file, revision=revision)
+        except ValueError:
+            return None
+        if isinstance(found, str):
+            return Folder(Path(found).parent, name, commit=Path(found).parent.name)
+    return None
+
+
+def _status(error: BaseException) -> int | None:
+    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    return getattr(response, "status_code", None)
+
+
+def _explain(error: Exception, name: str, revision: str | None) -> RequestError:
+    from huggingface_hub import errors
+
+    login = "log in with `hf auth login` or set HF_TOKEN"
+    if isinstance(error, errors.GatedRepoError):
+        return RequestError(f"{name} is gated. Ask for access at https://huggingface.co/{name}, then {login}.")
+    if isinstance(error, errors.HFValidationError):
+        return RequestError(f"{name!r} is neither a folder nor a Hub id such as owner/name. Check the spelling.")
+    if revision and _status(error) == 404 and not isinstance(error, errors.RepositoryNotFoundError):
+        return RequestError(f"The Hub has no revision {revision!r} of {name}. Check --revision.")
+    if _status(error) in (401, 403, 404):
+        return RequestError(
+            f"{name} is not a folder here, and the Hub does not serve it (HTTP {_status(error)}). "
+            f"Check the spelling. If it is private or gated, {login}."
+        )
+    return RequestError(
+        f"Cannot download {name} from the Hub ({summarise(error, 1)}). "
+        "Check the network, the proxy and the free disk space, or pass a local folder."
+    )

@@ -1,0 +1,120 @@
+"""Makes a Workload from the user's (module, inputs), in a worker."""
+
+import inspect
+import random
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from sharkbench.core.case import Case, flag_for
+from sharkbench.core.errors import RequestError
+from sharkbench.core.signature import FORWARD, Arrays, TensorSpec
+from sharkbench.models.boundary import Boundary, Slot, to_arrays
+from sharkbench.models.inputs_file import read_inputs, require_known
+from sharkbench.models.sources.base import SEED, Inspection
+from sharkbench.models.sources.fingerprint import fingerprint
+from sharkbench.models.sources.python import PythonSource
+from sharkbench.models.variations import vary
+from sharkbench.models.workload import Entry, Workload
+
+# Slow to import, and safe to import before a fork.
+HEAVY_PACKAGES = ("transformers.modeling_utils", "torchvision", "timm")
+EXPECTED = "Give (module, inputs): a torch.nn.Module, and a dict or a tuple of the tensors that it is called with."
+
+
+def inspect_module(source: PythonSource, case: Case) -> Inspection:
+    workload = _build(source, case)
+    entry = workload.entries[FORWARD]
+    first = next(iter(entry.example.values())).shape
+    for name, size in (("batch_size", first[:1]), ("seq_len", first[1:2])):
+        if getattr(case, name) not in (None, *size):
+            raise RequestError(
+                f"The module's own inputs set the shapes, so {flag_for(name)} {getattr(case, name)} cannot apply. "
+                "Change those inputs, or give others with --inputs FILE.npz."
+            )
+    # Code may draw its weights from a generator that we cannot seed. Every later load gets these ones.
+    example = {name: torch.from_numpy(array) for name, array in entry.example.items()}
+    torch.save(
+        {"tensors": {name: each.data for name, each in workload.tensors().items()}, "example": example},
+        source.state_file,
+    )
+    imports = [name for name in HEAVY_PACKAGES if name in sys.modules]
+    return Inspection(replace(case, batch_size=max(first[0], 1) if first else 1), imports, fingerprint(workload))
+
+
+def load_module(source: PythonSource, case: Case) -> Workload:
+    workload = _build(source, case)
+    state = torch.load(source.state_file, weights_only=True, mmap=True)
+    for name, tensor in workload.tensors().items():
+        tensor.data = state["tensors"][name]
+    workload.entries[FORWARD].example.update({name: tensor.numpy() for name, tensor in state["example"].items()})
+    return workload
+
+
+def _build(source: PythonSource, case: Case) -> Workload:
+    random.seed(SEED)
+    np.random.seed(SEED)
+    torch.manual_seed(SEED)
+    return workload_of(source.build(), case)
+
+
+def workload_of(built: Any, case: Case) -> Workload:
+    if not (isinstance(built, (tuple, list)) and len(built) == 2 and isinstance(built[0], torch.nn.Module)):
+        raise RequestError(f"{case.model} gave a {type(built).__name__}. {EXPECTED}")
+    module, inputs = built
+    notes = []
+    if any(each.is_floating_point() and each.dtype != torch.float32 for each in module.parameters()):
+        notes.append("The module's weights were converted to fp32.")
+    arguments, example = _bind(module, inputs)
+    if case.inputs:
+        given = read_inputs(case.inputs)
+        require_known(given, list(example))
+        example |= {
+            name: TensorSpec(name, str(example[name].dtype), each.shape).conform(each) for name, each in given.items()
+        }
+    return Workload({FORWARD: Entry(Boundary(module.cpu().float(), arguments), example, partial(vary, example))}, notes)
+
+
+def _bind(module: torch.nn.Module, inputs: Any) -> tuple[tuple[tuple[Any, ...], dict[str, Any]], Arrays]:
+    """Names each tensor after its parameter of `forward`. Other values stay as constants."""
+    if isinstance(inputs, (torch.Tensor, np.ndarray)):
+        inputs = (inputs,)
+    if not isinstance(inputs, (Mapping, tuple, list)):
+        raise RequestError(f"The inputs are a {type(inputs).__name__}. {EXPECTED}")
+    signature = inspect.signature(module.forward)
+    try:
+        bound = signature.bind(**inputs) if isinstance(inputs, Mapping) else signature.bind(*inputs)
+    except TypeError as error:
+        raise RequestError(
+            f"The inputs do not fit forward({', '.join(signature.parameters)}): {error}. {EXPECTED}"
+        ) from error
+    example: Arrays = {}
+
+    def with_slots(name: str, value: Any) -> Any:
+        def slot(path: tuple[Any, ...], leaf: Any) -> Any:
+            if not isinstance(leaf, (torch.Tensor, np.ndarray)):
+                return leaf
+            keys = [str(getattr(key, "key", getattr(key, "name", getattr(key, "idx", key)))) for key in path]
+            leaf_name = "_".join(filter(None, [name, *keys]))
+            example[leaf_name] = _as_array(leaf)
+            return Slot(leaf_name)
+
+        return pytree.tree_map_with_path(slot, value)
+
+    for name, value in bound.arguments.items():
+        is_keywords = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+        bound.arguments[name] = with_slots("" if is_keywords else name, value)
+    if not example:
+        raise RequestError(f"The inputs hold no tensor. {EXPECTED}")
+    return (bound.args, bound.kwargs), example
+
+
+def _as_array(value: torch.Tensor | np.ndarray) -> np.ndarray:
+    array = to_arrays({"": value})[""] if isinstance(value, torch.Tensor) else value
+    return np.array(array, np.float32 if array.dtype.kind in "fV" else None, order="C")

@@ -1,0 +1,1 @@
+"""Takes Cases through the stages, in workers, through the store."""

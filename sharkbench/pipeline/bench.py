@@ -1,0 +1,46 @@
+"""Races the engines that passed the check, and completes their Results."""
+
+import logging
+from statistics import median
+
+from sharkbench.core.machine import default_threads
+from sharkbench.core.result import Result
+from sharkbench.measure import statistics
+from sharkbench.measure.race import Timing
+from sharkbench.pipeline.qualify import Entrant, race_entrants
+from sharkbench.pipeline.run import Run
+
+log = logging.getLogger(__name__)
+
+
+def bench(run: Run, entrants: dict[str, Entrant]) -> list[Result]:
+    passed = {name: entrant for name, entrant in entrants.items() if entrant.process}
+    if passed:
+        log.info("bench: %s", ", ".join(passed))
+        plan, timings = race_entrants(run, passed, run.settings.processes, iterations=run.settings.iterations)
+        finished = {name: timing for name, timing in timings.items() if not timing.error}
+        for name, timing in timings.items():
+            result = passed[name].result
+            if timing.error:
+                result.status, result.stage, result.error = "failed", timing.error.stage, timing.error.message
+                continue
+            _record(result, timing)
+            others = {other: theirs for other, theirs in finished.items() if other != name}
+            result.speedup = {
+                other: statistics.speedup(timing.samples, theirs.samples) for other, theirs in others.items()
+            } or None
+            result.schedule = "blocks" if plan.in_blocks else "alternating"
+            if plan.in_blocks:
+                result.notes.append("The engines do not fit in memory together, so they took turns in blocks.")
+            if run.threads > default_threads():
+                result.notes.append(f"{run.threads} threads shared {default_threads()} physical cores.")
+    return [entrant.result for entrant in entrants.values()]
+
+
+def _record(result: Result, timing: Timing) -> None:
+    result.latency_ms = statistics.latency(timing.samples)
+    result.items_per_s = (result.case.batch_size or 1) * 1e3 / result.latency_ms.median
+    result.cpu_over_wall = timing.cpu_over_wall
+    result.peak_memory_mb = timing.peak_memory / 1e6
+    result.load_s = median(startup.load_seconds for startup in timing.startups)
+    result.first_call_ms = median(startup.first_call_seconds for startup in timing.startups) * 1e3

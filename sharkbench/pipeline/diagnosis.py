@@ -1,0 +1,96 @@
+"""Finds out what works on this machine, and what would mend the rest."""
+
+import importlib
+import platform
+import shutil
+from dataclasses import dataclass
+
+from sharkbench.compiler.target import compile_flags, resolve_target
+from sharkbench.compiler.toolchain import COMPILER_PACKAGE, installed_toolchain
+from sharkbench.core import cpu
+from sharkbench.core.errors import SharkbenchError
+from sharkbench.core.versions import installed_version
+from sharkbench.pipeline.run import Run, open_run
+from sharkbench.pipeline.settings import Settings
+from sharkbench.runtime.compatibility import RUNTIME_PACKAGE
+from sharkbench.runtime.device import create_device
+
+# Each package's module, and what needs it.
+PACKAGES = {
+    RUNTIME_PACKAGE: ("iree.runtime", "running Artifacts"),
+    COMPILER_PACKAGE: ("iree.compiler.ir", "compiling"),
+    "torch": ("torch", "loading models"),
+    "transformers": ("transformers.modeling_utils", "loading checkpoints"),
+    "huggingface-hub": ("huggingface_hub", "models from the Hub"),
+    "peft": ("peft", "adapters"),
+    "onnxruntime": ("onnxruntime", "the ort engine"),
+    "onnx": ("onnx", "the ort engine"),
+    "onnxscript": ("onnxscript", "the ort engine"),
+    "scipy": ("scipy.special", "intervals"),
+    "cloudpickle": ("cloudpickle", "modules passed from Python"),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """There is a problem if there is a `fix`."""
+
+    subject: str
+    state: str
+    fix: str | None = None
+
+
+def diagnose() -> list[Finding]:
+    with open_run(Settings(timeout=300)) as run:
+        free = shutil.disk_usage(run.cache.root).free
+        return [
+            Finding("sharkbench", f"{installed_version('sharkbench')}, on Python {platform.python_version()}"),
+            *_packages(run),
+            *_iree(run),
+            Finding("cpu", f"{cpu.cpu_name()}, {run.threads} usable cores, with {' '.join(cpu.host_features())}"),
+            Finding("memory", f"{run.memory_bytes / 1e9:.1f} GB free"),
+            Finding("cache", f"{run.cache.root}, {free / 1e9:.0f} GB free"),
+        ]
+
+
+def _packages(run: Run) -> list[Finding]:
+    """Really imports each, since an installed package can still be broken."""
+    findings = []
+    worker = run.pool.worker((), "load")
+    for package, (module, purpose) in PACKAGES.items():
+        version = installed_version(package)
+        if version is None:
+            findings.append(Finding(package, f"missing, and needed for {purpose}", f"Run: pip install {package}"))
+            continue
+        try:
+            worker.call("load", importlib.import_module, module, keep=True)
+            findings.append(Finding(package, version))
+        except SharkbenchError as error:
+            fix = f"Run: pip install --force-reinstall {package}=={version}"
+            findings.append(Finding(package, f"{version} does not import ({error})", fix))
+            worker.close()
+            worker = run.pool.worker((), "load")
+    worker.close()
+    return findings
+
+
+def _iree(run: Run) -> list[Finding]:
+    compiler, runtime = installed_version(COMPILER_PACKAGE), installed_version(RUNTIME_PACKAGE)
+    if not (compiler and runtime):
+        return []
+    if compiler != runtime:
+        state = f"the compiler is {compiler} and the runtime is {runtime}"
+        return [Finding("target cpu", state, f"Run: pip install {RUNTIME_PACKAGE}=={compiler}")]
+    try:
+        target = resolve_target(installed_toolchain(), compile_flags("tuned", ()))
+        with run.pool.worker((), "run") as worker:
+            worker.call("run", create_device, run.threads, keep=True)
+    except SharkbenchError as error:
+        return [
+            Finding(
+                "target cpu",
+                str(error),
+                f"Run: pip install --force-reinstall {COMPILER_PACKAGE} {RUNTIME_PACKAGE}",
+            )
+        ]
+    return [Finding("target cpu", f"compiles for {target.cpu} ({target.architecture}), and the device opens")]

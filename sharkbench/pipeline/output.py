@@ -1,0 +1,56 @@
+"""Copies an engine's files out of the cache, without touching any of the user's."""
+
+import os
+import shutil
+from pathlib import Path
+
+from sharkbench.compiler.instructions import README_FILE
+from sharkbench.core.errors import RequestError
+from sharkbench.core.files import files_under, inside
+from sharkbench.core.manifest import MANIFEST_FILE, Manifest
+from sharkbench.engines import ort
+
+STAGING = ".sharkbench-partial"
+
+
+def require_writable(folder: Path) -> None:
+    """Refuses, before anything is built, a place that holds other things or cannot be written."""
+    nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise RequestError(f"Cannot write to {folder}: {nearest} is not a writable folder. Choose another with -o.")
+    if nearest == folder and not _earlier_output(folder) and any(child.name != STAGING for child in folder.iterdir()):
+        raise RequestError(
+            f"{folder} holds files that sharkbench did not write. Choose an empty or a new folder with -o."
+        )
+
+
+def write_output(source: Path, folder: Path) -> None:
+    """An earlier output is replaced only once the new one is whole, and files added to it stay."""
+    staging, names = folder / STAGING, list(files_under(source))
+    earlier = _earlier_output(folder)
+    if clashes := [name for name in names if (folder / name).exists() and name not in earlier]:
+        raise RequestError(f"{folder / clashes[0]} would be overwritten. Move it, or choose another folder with -o.")
+    try:
+        shutil.copytree(source, staging, copy_function=shutil.copyfile, dirs_exist_ok=True)
+        for name in set(earlier) - set(names):
+            inside(folder, name).unlink(missing_ok=True)
+        # With the document first, an interrupted move leaves a folder that is refused to run and safe to rewrite.
+        for name in sorted(names, key=lambda name: name not in (MANIFEST_FILE, ort.DOCUMENT_FILE)):
+            (folder / name).parent.mkdir(exist_ok=True)
+            (staging / name).replace(folder / name)
+    except OSError as error:
+        raise RequestError(
+            f"Cannot write to {folder}: {error}. Make room, or choose another folder with -o."
+        ) from error
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _earlier_output(folder: Path) -> list[str]:
+    graph = [ort.DOCUMENT_FILE, ort.GRAPH_FILE, ort.DATA_FILE]
+    if all((folder / name).is_file() for name in graph[:2]):
+        return graph
+    try:
+        return [*Manifest.open(folder).files, MANIFEST_FILE, README_FILE]
+    except RequestError:
+        return []

@@ -1,0 +1,135 @@
+"""Gets one engine ready for a Case: prepares its variants, checks them, and picks the best."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sharkbench.core import cpu
+from sharkbench.core.case import Case
+from sharkbench.core.errors import StageError
+from sharkbench.core.result import Result, Status
+from sharkbench.engines.base import Build, Engine, Prepared
+from sharkbench.measure import statistics
+from sharkbench.measure.race import Plan, Timing, plan_rounds, race
+from sharkbench.pipeline.contestant import EngineProcess, Trial
+from sharkbench.pipeline.run import Run
+
+CHOICE_SETS, CHOICE_SET_SECONDS = 4, 1.5
+# The share of free memory that contestants may fill together.
+MEMORY_SHARE = 0.9
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Entrant:
+    """An engine's Result so far. It has a `process` and a `trial` if it passed the check."""
+
+    result: Result
+    folder: Path | None = None
+    process: EngineProcess | None = None
+    trial: Trial | None = None
+
+
+def new_result(
+    run: Run, case: Case, engine: str, status: Status, stage: str | None = None, error: str | None = None
+) -> Result:
+    return Result(case, engine, status, run.threads, cpu.cpu_name(), stage=stage, error=error)
+
+
+def qualify(run: Run, build: Build, name: str, engine: Engine) -> Entrant:
+    if engine.needs_model and not build.model:
+        reason = "An Artifact does not hold the PyTorch model. Give the model itself to compare engines."
+        return Entrant(new_result(run, build.case, name, "skipped", "load", reason))
+    tried: dict[str, Entrant] = {}
+    for tier in engine.variants(build.case)[: None if build.model else 1]:
+        tried |= {variant: _try(run, build, name, engine, variant) for variant in tier}
+        if usable := {variant: each for variant, each in tried.items() if not each.result.is_failure}:
+            variant = _fastest(run, usable) if len(usable) > 1 else next(iter(usable))
+            chosen = usable[variant]
+            chosen.result.notes += [
+                f"Uses {variant}, because {_why_not(*item)}" for item in tried.items() if item[0] not in usable
+            ]
+            break
+    else:
+        chosen, *_ = tried.values()
+        others = [item for item in tried.items() if item[1].result.error != chosen.result.error]
+        chosen.result.notes += [f"Also, {_why_not(*item)}" for item in others]
+    chosen.result.notes[:0] = build.notes
+    return chosen
+
+
+def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared, golden: Path) -> Entrant:
+    """Checks prepared files against the Golden, where this machine can run them."""
+    result = replace(
+        new_result(run, case, name, "ok"),
+        recipe=prepared.recipe,
+        toolchain=prepared.toolchain,
+        details=dict(prepared.details),
+        size_mb=prepared.size / 1e6 if prepared.size is not None else None,
+        compile_s=sum(entry.seconds for entry in prepared.entries) if prepared.entries else None,
+        cached=all(entry.cached for entry in prepared.entries) if prepared.entries else None,
+    )
+    if prepared.obstacle:
+        return Entrant(replace(result, status="compiled", stage="run", error=prepared.obstacle), prepared.folder)
+    process = EngineProcess(run.pool, engine, prepared, run.threads, golden)
+    log.info("  check")
+    try:
+        trial = process.trial()
+    except StageError as error:
+        return Entrant(replace(result, status="failed", stage=error.stage, error=error.message))
+    result.check = trial.verdict.check
+    if trial.verdict.fault:
+        return Entrant(replace(result, status="wrong", stage="check", error=trial.verdict.fault))
+    return Entrant(result, prepared.folder, process, trial)
+
+
+def race_entrants(run: Run, entrants: dict[str, Entrant], sets: int, **budget: Any) -> tuple[Plan, dict[str, Timing]]:
+    trials = [each.trial for each in entrants.values() if each.trial]
+    in_blocks = len(trials) > 1 and sum(trial.peak_memory for trial in trials) > run.memory_bytes * MEMORY_SHARE
+    plan = Plan(sets, plan_rounds([trial.call_seconds for trial in trials], **budget), in_blocks)
+    with run.cache.lock("timing", "timing engines"):
+        return plan, race({name: each.process for name, each in entrants.items() if each.process}, plan)
+
+
+def _try(run: Run, build: Build, name: str, engine: Engine, variant: str) -> Entrant:
+    log.info("%s (%s)", name, variant)
+    try:
+        prepared = engine.prepare(build, variant)
+    except StageError as error:
+        result = new_result(run, build.case, name, "failed", error.stage, error.message)
+        return Entrant(replace(result, recipe=variant if variant == build.case.recipe else None))
+    return examine(run, build.case, name, engine, prepared, build.golden)
+
+
+def _fastest(run: Run, usable: dict[str, Entrant]) -> str:
+    """Chosen on samples of its own, so that luck here cannot flatter the race. The choice is kept."""
+
+    def choose(_: Path) -> dict[str, Any]:
+        log.info("  choosing between %s", " and ".join(usable))
+        _plan, timings = race_entrants(run, usable, CHOICE_SETS, iterations=None, set_seconds=CHOICE_SET_SECONDS)
+        samples = {variant: timing.samples for variant, timing in timings.items() if not timing.error}
+        if not samples:
+            raise StageError("bench", "No variant finished.")
+        first = next(iter(samples.values()))
+        return {variant: statistics.speedup(own, first).ratio for variant, own in samples.items()}
+
+    digests = {
+        variant: [entry.digest for entry in each.process.prepared.entries]
+        for variant, each in usable.items()
+        if each.process
+    }
+    key = {"variants": digests, "threads": run.threads, "cpu": [cpu.cpu_name(), cpu.host_features()]}
+    try:
+        speeds = run.cache.get("choice", key, choose).facts
+    except StageError:
+        return next(iter(usable))  # The race will meet the same failure, and report it.
+    for each in usable.values():
+        each.result.details["relative_speeds"] = speeds
+    return max(speeds, key=speeds.__getitem__)
+
+
+def _why_not(variant: str, entrant: Entrant) -> str:
+    result = entrant.result
+    how = "gave wrong numbers" if result.status == "wrong" else f"failed at {result.stage}"
+    return f"{variant} {how}: {result.error}"

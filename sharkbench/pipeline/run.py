@@ -1,0 +1,80 @@
+"""What one command shares between its Cases: the cache, the workers and the settings."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from sharkbench.core.errors import RequestError, StageError
+from sharkbench.core.machine import default_threads, memory_headroom
+from sharkbench.pipeline.settings import Settings
+from sharkbench.pipeline.workers.pool import Pool
+from sharkbench.pipeline.workers.worker import Limits
+from sharkbench.store.cache import Cache, Entry, cache_root
+from sharkbench.store.keys import code_hash
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Run:
+    settings: Settings
+    cache: Cache
+    pool: Pool
+    threads: int
+    memory_bytes: float
+
+    def step(
+        self,
+        kind: str,
+        key: dict[str, Any],
+        function: Callable[..., Any],
+        *arguments: Any,
+        first_stage: str,
+        imports: tuple[str, ...] = (),
+    ) -> Entry:
+        """The cache's entry for `key`, built in a worker on a miss."""
+
+        def build(folder: Path) -> dict[str, Any] | None:
+            with self.pool.worker(imports, first_stage) as worker:
+                try:
+                    return worker.call(
+                        first_stage,
+                        function,
+                        folder,
+                        *arguments,
+                        on_stage=lambda stage: log.info("  %s: %s", kind, stage),
+                    )
+                except StageError as error:
+                    if not error.lasting:
+                        raise
+                    # Kept like a success, so that a repeat run does not fail slowly again.
+                    return {"failure": [error.stage, error.message]}
+
+        entry = self.cache.get(kind, {**key, "code": code_hash()}, build)
+        if entry.cached:
+            log.info("  %s: cached", kind)
+        if "failure" in entry.facts:
+            raise StageError(*entry.facts["failure"])
+        return entry
+
+
+@contextmanager
+def open_run(settings: Settings) -> Iterator[Run]:
+    if sys.platform != "linux":
+        raise RequestError("Building and timing need Linux, whose process controls they use. On Windows, use WSL.")
+    memory = (
+        settings.memory_limit * 1e9
+        if settings.memory_limit
+        else min(psutil.virtual_memory().available, memory_headroom())
+    )
+    with (
+        Cache(cache_root(), settings.rebuild) as cache,
+        Pool(cache.scratch, Limits(settings.timeout, memory), settings.offline) as pool,
+    ):
+        yield Run(settings, cache, pool, settings.threads or default_threads(), memory)

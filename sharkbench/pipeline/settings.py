@@ -1,0 +1,82 @@
+"""How to run, as opposed to what to build: none of this is part of a Case."""
+
+import itertools
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from difflib import get_close_matches
+from typing import Any
+
+from sharkbench.core.case import Case, flag_for, require_count
+from sharkbench.core.errors import RequestError
+from sharkbench.core.machine import MAX_THREADS
+
+MAXIMA = {"threads": MAX_THREADS, "processes": 1000, "iterations": 1_000_000}
+MAX_CASES = 256
+
+
+@dataclass(frozen=True)
+class Settings:
+    engines: tuple[str, ...] = ("iree", "torch", "ort")
+    threads: int | None = None
+    processes: int = 5
+    iterations: int | None = None
+    rebuild: bool = False
+    offline: bool = False
+    timeout: float = 1800
+    memory_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, maximum in MAXIMA.items():
+            require_count(name, getattr(self, name), maximum)
+        for name in ("timeout", "memory_limit"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, (int, float)) and 0 < value <= 1e6):
+                raise RequestError(f"{flag_for(name)} must be a number above 0 and up to a million, not {value!r}.")
+        if not self.engines:
+            raise RequestError("--engines names no engine. Use, for example, --engines iree,torch,ort.")
+
+
+def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Settings]:
+    """Options as the command line or Python gives them. Lists of batch sizes and lengths make a sweep."""
+    case_names, setting_names = ({each.name for each in fields(cls)} for cls in (Case, Settings))
+    known = sorted((case_names | setting_names) - {"model"})
+    if unknown := sorted(options.keys() - set(known)):
+        hint = get_close_matches(unknown[0], known, 1) or known
+        raise RequestError(f"There is no option {unknown[0]}. Use: {', '.join(hint)}.")
+    given = {name: value for name, value in options.items() if value is not None}
+    if "engines" in given:
+        given["engines"] = tuple(dict.fromkeys(_items(given["engines"])))
+    if "iree_flags" in given:
+        flags = given["iree_flags"]
+        given["iree_flags"] = (flags,) if isinstance(flags, str) else tuple(flags)
+    if "inputs" in given:
+        if not isinstance(given["inputs"], (str, os.PathLike)):
+            raise RequestError("inputs is the path of an .npz file. Pass tensors as model=(module, inputs).")
+        given["inputs"] = os.fspath(given["inputs"])
+    batch_sizes, seq_lens = (_sizes(name, given.pop(name, None)) for name in ("batch_size", "seq_len"))
+    if len(batch_sizes) * len(seq_lens) > MAX_CASES:
+        raise RequestError(f"This sweep has more than {MAX_CASES} shapes. Shorten --batch-size or --seq-len.")
+    shared = {name: value for name, value in given.items() if name in case_names}
+    cases = [
+        Case(model, batch_size=batch, seq_len=length, **shared)
+        for batch, length in itertools.product(batch_sizes, seq_lens)
+    ]
+    return cases, Settings(**{name: value for name, value in given.items() if name in setting_names})
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return value.replace(",", " ").split()
+    return [item for part in value for item in _items(part)] if isinstance(value, Iterable) else [value]
+
+
+def _sizes(name: str, value: Any) -> list[int | None]:
+    if value is None:
+        return [None]
+    texts = [str(item) for item in _items(value)]
+    if not texts or not all(text.isdecimal() and len(text) < 19 for text in texts):
+        raise RequestError(
+            f"{flag_for(name)} takes whole numbers from 1, such as 8 or 1,8,32. It got {','.join(texts)!r}."
+        )
+    return list(dict.fromkeys(map(int, texts)))

@@ -1,0 +1,41 @@
+"""Results as CSV: one row each."""
+
+import csv
+import io
+from operator import attrgetter
+from typing import Any
+
+from sharkbench.core.result import Result
+from sharkbench.report.text import spreadsheet_text
+
+_SAME_NAME = "case_id model engine target device recipe precision threads status stage error"
+_FIGURES = "items_per_s peak_memory_mb compile_s load_s first_call_ms size_mb cpu_over_wall"
+COLUMNS = {
+    **{name: name for name in _SAME_NAME.split()},
+    **{name: f"case.{name}" for name in ("task", "batch_size", "seq_len")},
+    "relative_error": "check.relative_error",
+    "median_ms": "latency_ms.median",
+    "p90_ms": "latency_ms.p90",
+    **{name: name for name in _FIGURES.split()},
+}
+
+
+def to_csv(results: list[Result]) -> str:
+    rows = [_row(result) for result in results]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _row(result: Result) -> dict[str, Any]:
+    row = {
+        name: attrgetter(path)(result) if getattr(result, path.partition(".")[0]) is not None else None
+        for name, path in COLUMNS.items()
+    }
+    row["notes"] = " ".join(result.notes)
+    for other, speedup in (result.speedup or {}).items():
+        name = f"speedup_vs_{other}"
+        row |= {name: speedup.ratio, f"{name}_low": speedup.low, f"{name}_high": speedup.high}
+    return {name: spreadsheet_text(value) if isinstance(value, str) else value for name, value in row.items()}

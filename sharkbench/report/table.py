@@ -1,0 +1,99 @@
+"""The table of one Case, as cells of text. The terminal and Markdown both show this."""
+
+from dataclasses import dataclass
+
+from sharkbench.core.result import Result, Speedup
+from sharkbench.report.verdict import verdict, winners_command
+
+BASELINES = ("ort", "torch")
+NOTHING = "-"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    remarks: list[str]
+    verdict: str | None
+    command: tuple[str, str] | None
+
+
+def tables(results: list[Result]) -> list[Table]:
+    by_case: dict[str, list[Result]] = {}
+    for result in results:
+        by_case.setdefault(result.case_id, []).append(result)
+    return [_table(group) for group in by_case.values()]
+
+
+def _table(results: list[Result]) -> Table:
+    case, threads = results[0].case, results[0].threads
+    facts = [
+        case.task,
+        case.shape_label,
+        case.precision,
+        f"{threads} thread{'s' * (threads > 1)} of {results[0].device}",
+    ]
+    timed = [result.engine for result in results if result.latency_ms]
+    baseline = next((name for name in (*BASELINES, *timed[::-1]) if name in timed), None)
+    cells = [_cells(result, baseline) for result in results]
+    header = [name for name in cells[0] if any(row[name] != NOTHING for row in cells)]
+    return Table(
+        f"{case.model}: {', '.join(filter(None, facts))}",
+        header,
+        [[row[name] for name in header] for row in cells],
+        _remarks(results),
+        verdict(results),
+        winners_command(results),
+    )
+
+
+def _cells(result: Result, baseline: str | None) -> dict[str, str]:
+    variant = result.recipe or result.details.get("graph")
+    if result.recipe not in (None, result.case.recipe):
+        variant = f"{variant}, fallback"
+    error = result.check and result.check.relative_error
+    latency = result.latency_ms
+    speedup = (result.speedup or {}).get(baseline or "")
+    return {
+        "engine": f"{result.engine} ({variant})" if variant else result.engine,
+        "check": result.status + (f" {error:.1e}" if isinstance(error, float) and result.status != "failed" else ""),
+        "median ms": _number(latency.median if latency else None),
+        "p90 ms": _number(latency.p90 if latency else None),
+        "items/s": _number(result.items_per_s),
+        f"speed-up vs {baseline}": "baseline" if result.engine == baseline and result.speedup else _speedup(speedup),
+        "peak MB": _number(result.peak_memory_mb),
+        "compile s": _number(result.compile_s) + (" (cached)" if result.cached else ""),
+        "load s": _number(result.load_s),
+        "first ms": _number(result.first_call_ms),
+        "size MB": _number(result.size_mb),
+    }
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return NOTHING
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.001 else f"{value:.4f}"
+
+
+def _speedup(speedup: Speedup | None) -> str:
+    if speedup is None:
+        return NOTHING
+    if speedup.low is None:
+        return f"{speedup.ratio:.2f}x (no interval)"
+    return f"{speedup.ratio:.2f}x ({speedup.low:.2f}-{speedup.high:.2f})" + (
+        "" if speedup.is_shown else " no difference shown"
+    )
+
+
+def _remarks(results: list[Result]) -> list[str]:
+    """Errors and notes, each said once for all the engines that it is true of."""
+    engines: dict[str, list[str]] = {}
+    for result in results:
+        error = [f"{result.status} at {result.stage}: {result.error}"] if result.error else []
+        excused = ["passed by being about as near to a float64 run as PyTorch is."] * bool(
+            result.status == "ok" and result.check and result.check.needed_float64
+        )
+        for remark in (*error, *excused, *result.notes):
+            engines.setdefault(remark, []).append(result.engine)
+    return [f"{', '.join(names)}: {remark}" for remark, names in engines.items()]

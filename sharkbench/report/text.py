@@ -1,0 +1,26 @@
+"""Keeps a model's name or a compiler's message plain text, wherever it is shown."""
+
+import re
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spells out the characters that would steer a terminal, or that cannot be encoded."""
+    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def markdown_text(text: str) -> str:
+    escaped = re.sub(r"([\\`*_\[\]|~!#$@])", r"\\\1", printable(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\n", " ")
+
+
+def markdown_block(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{printable(text)}\n{fence}"
+
+
+def spreadsheet_text(text: str) -> str:
+    """A leading apostrophe stops a spreadsheet from reading a formula."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

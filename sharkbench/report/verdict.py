@@ -1,0 +1,78 @@
+"""Who won, and the command that writes the winner's files."""
+
+import shlex
+from statistics import geometric_mean
+
+from sharkbench.core.case import Case, flag_for
+from sharkbench.core.machine import default_threads
+from sharkbench.core.result import Result
+
+LIVE_MODULE_PREFIX = "<module "
+
+
+def ranking(results: list[Result]) -> list[Result]:
+    """The timed engines, fastest first, by the same paired ratios that the table shows."""
+    timed = [result for result in results if result.latency_ms]
+    return sorted(
+        timed,
+        key=lambda result: -geometric_mean([1, *(each.ratio for each in (result.speedup or {}).values())]),
+    )
+
+
+def verdict(results: list[Result]) -> str | None:
+    ranked = ranking(results)
+    if not ranked:
+        return "No engine was timed." if len(results) > 1 else None
+    first, *rest = ranked
+    if not rest:
+        return f"Only {first.engine} was timed, so there is no comparison." if len(results) > 1 else None
+    speedups = {other.engine: (first.speedup or {})[other.engine] for other in rest}
+    if any(speedup.low is None for speedup in speedups.values()):
+        return f"{first.engine} was quickest, but one process gives no interval, so no difference was shown."
+    beaten = " and ".join(
+        f"{each.ratio:.2f} times as fast as {name}" for name, each in speedups.items() if each.is_shown
+    )
+    if tied := " or ".join(name for name, speedup in speedups.items() if not speedup.is_shown):
+        return f"No difference was shown between {first.engine} and {tied}" + (
+            f"; {first.engine} is {beaten}." if beaten else "."
+        )
+    return f"{first.engine} wins: it is {beaten}."
+
+
+def winners_command(results: list[Result]) -> tuple[str, str] | None:
+    """A sentence and its command, for the fastest engine that builds files."""
+    ranked = ranking(results)
+    best = next((result for result in ranked if result.compile_s is not None), None)
+    if best is None:
+        return None
+    lead = "" if best is ranked[0] else f"{ranked[0].engine} runs the model as it is, with no files to write. "
+    options = _options(best)
+    if best.model.startswith(LIVE_MODULE_PREFIX):
+        keywords = "".join(f", {name}={value!r}" for name, value in options.items())
+        return (
+            f"{lead}Write {best.engine}'s files with:",
+            f'sharkbench.compile(model, output="artifact"{keywords})',
+        )
+    model = f"./{best.model}" if best.model.startswith("-") else best.model
+    words = ["sharkbench", "compile", model]
+    for name, value in options.items():
+        if name == "iree_flags":
+            words += [f"--iree-flag={flag}" for flag in value]
+        else:
+            words += [flag_for(name)] if value is True else [flag_for(name), str(value)]
+    return f"{lead}Write {best.engine}'s files with:", shlex.join([*words, "-o", "artifact"])
+
+
+def _options(result: Result) -> dict:
+    case: Case = result.case
+    options = {name: value for name, value in case.changed_fields().items() if name != "model"}
+    if result.details.get("from_artifact"):
+        options = {name: value for name, value in options.items() if name == "iree_flags"}
+    elif case.inputs or not case.task:  # The inputs set the shapes.
+        options = {name: value for name, value in options.items() if name not in ("batch_size", "seq_len")}
+    if result.engine != "iree":
+        options = {name: value for name, value in options.items() if name not in ("recipe", "iree_flags")}
+        options["engine"] = result.engine
+        if result.threads != default_threads():  # The best graph depends on it.
+            options["threads"] = result.threads
+    return options

@@ -1,0 +1,1 @@
+"""Loads and calls an Artifact. Needs only numpy and IREE's runtime."""

@@ -1,0 +1,85 @@
+"""A loaded Artifact: numpy in, numpy out."""
+
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sharkbench.core.archive import SCOPE, WEIGHTS_FILE, load_archive
+from sharkbench.core.case import require_count
+from sharkbench.core.errors import RequestError
+from sharkbench.core.machine import MAX_THREADS, default_threads
+from sharkbench.core.manifest import MODULE_FILE, Manifest
+from sharkbench.core.signature import FORWARD, Arrays
+from sharkbench.runtime.compatibility import obstacle
+from sharkbench.runtime.device import create_device
+
+
+def load(path: str | os.PathLike[str], threads: int | None = None) -> "Module":
+    """Loads an Artifact. `threads` defaults to the physical cores that this process may use."""
+    require_count("threads", threads, MAX_THREADS)
+    folder = Path(path).expanduser()
+    manifest = Manifest.open(folder)
+    if reason := obstacle(manifest, folder):
+        raise RequestError(reason)
+    manifest.require_files(folder, [MODULE_FILE], compare_hashes=True)
+    manifest.require_files(folder, [WEIGHTS_FILE])
+    return Module(folder, manifest, threads or default_threads())
+
+
+class Module:
+    """Call it with inputs by name. It may be called from several threads; their calls take turns."""
+
+    def __init__(self, folder: Path, manifest: Manifest, threads: int) -> None:
+        import iree.runtime
+
+        self.signature = manifest.signature
+        self._iree = iree.runtime
+        self._lock = threading.Lock()
+        self._device = create_device(threads)
+        instance = iree.runtime.VmInstance()
+        weights = load_archive(folder / WEIGHTS_FILE)
+        compiled = iree.runtime.VmModule.copy_buffer(instance, (folder / MODULE_FILE).read_bytes())
+        modules = [
+            iree.runtime.create_io_parameters_module(instance, weights.create_provider(scope=SCOPE)),
+            iree.runtime.create_hal_module(instance, self._device),
+            compiled,
+        ]
+        self._context = iree.runtime.VmContext(instance, modules)
+        self._functions = {name: compiled.lookup_function(name) for name in self.signature.entry_points}
+
+    def __call__(self, /, *unnamed: Any, **inputs: Any) -> Arrays:
+        if unnamed:
+            names = ", ".join(f"{spec.name}=..." for spec in self.signature.entry_points[FORWARD].inputs)
+            raise RequestError(f"Pass the inputs by name: module({names})")
+        return self._call(FORWARD, inputs)
+
+    def _call(self, entry_point: str, inputs: Mapping[str, Any]) -> Arrays:
+        entry = self.signature.entry_points[entry_point]
+        arrays = entry.bind(inputs)
+        arguments = self._iree.VmVariantList(len(arrays))
+        results = self._iree.VmVariantList(len(entry.outputs))
+        with self._lock:
+            for array in arrays.values():
+                arguments.push_ref(self._to_device(array))
+            self._context.invoke(self._functions[entry_point], arguments, results)
+            return {
+                spec.name: self._to_host(results.get_as_object(index, self._iree.HalBufferView), spec.dtype)
+                for index, spec in enumerate(entry.outputs)
+            }
+
+    def _to_device(self, array: np.ndarray) -> Any:
+        return self._device.allocator.allocate_buffer_copy(
+            memory_type=self._iree.MemoryType.DEVICE_LOCAL,
+            allowed_usage=self._iree.BufferUsage.DEFAULT | self._iree.BufferUsage.MAPPING,
+            device=self._device,
+            buffer=array,
+            element_type=self._iree.dtypes.map_dtype_to_hal_element_type(array.dtype),
+        )
+
+    def _to_host(self, view: Any, dtype: str) -> np.ndarray:
+        # The mapping is memory that a later call may reuse.
+        return view.map().asarray(view.shape, np.dtype(dtype)).copy()
