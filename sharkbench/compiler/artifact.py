@@ -11,7 +11,7 @@ from sharkbench.compiler.kernels.tiles import tile_for
 from sharkbench.compiler.packing import Packing
 from sharkbench.compiler.target import Target, compile_flags
 from sharkbench.compiler.toolchain import Toolchain
-from sharkbench.compiler.unsupported import refuse_unsupported_ops
+from sharkbench.compiler.unsupported import converts, refuse_unsupported_ops
 from sharkbench.core.archive import WEIGHTS_FILE, read_archive, write_archive
 from sharkbench.core.case import Case
 from sharkbench.core.errors import StageError
@@ -34,8 +34,8 @@ def compile_program(
     bound = bind_kernels(program.mlir, tile_for(target.features))
     try:
         toolchain.run([*flags, "-o", str(folder / MODULE_FILE)], bound.mlir)
-    except StageError as error:
-        if "torch" in error.message or "legalize" in error.message:
+    except StageError:
+        if not converts(bound.mlir, toolchain, flags):
             refuse_unsupported_ops(program.mlir, toolchain, flags)
         raise
     if not (folder / MODULE_FILE).is_file() or not (folder / MODULE_FILE).stat().st_size:

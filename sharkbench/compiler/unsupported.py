@@ -14,6 +14,8 @@ MAX_LAYERS_NAMED = 6
 
 def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str]) -> None:
     """Tries each distinct op alone, and raises if any fails."""
+    if not converts("module {}", toolchain, flags):
+        return  # The compiler is at fault, not the ops.
     layers: dict[str, dict[str, None]] = defaultdict(dict)
     verdicts: dict[str, bool] = {}
     with ir.Context(), ir.Location.unknown():
@@ -26,7 +28,7 @@ def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str]) ->
                 elif name.startswith(("torch.aten.", "torch.prims.")) and all(map(_is_tensor, op.results)):
                     probe = _alone(op)
                     if probe not in verdicts:
-                        verdicts[probe] = _converts(probe, toolchain, flags)
+                        verdicts[probe] = converts(probe, toolchain, flags)
                     supported = verdicts[probe]
                 else:
                     continue
@@ -70,9 +72,10 @@ def _alone(op: Any) -> str:
     return str(module)
 
 
-def _converts(probe: str, toolchain: Toolchain, flags: list[str]) -> bool:
+def converts(text: str, toolchain: Toolchain, flags: list[str]) -> bool:
+    """Whether IREE can turn these torch ops into its own."""
     try:
-        toolchain.run([*flags, "--compile-to=input"], probe)
+        toolchain.run([*flags, "--compile-to=input"], text)
     except StageError:
         return False
     return True

@@ -32,7 +32,7 @@ def read_archive(path: Path) -> dict[str, np.ndarray]:
 
 
 def load_archive(path: Path) -> Any:
-    """An index over a private copy in memory, which a running module reads in place."""
+    """A file handle over a private copy in memory, which a running module reads in place."""
     import iree.runtime
 
     memory = mmap.mmap(-1, path.stat().st_size, flags=mmap.MAP_PRIVATE)
@@ -40,6 +40,4 @@ def load_archive(path: Path) -> Any:
         memory.madvise(mmap.MADV_HUGEPAGE)
     with path.open("rb") as file:
         file.readinto(memory)
-    index = iree.runtime.ParameterIndex()
-    index.load_from_file_handle(iree.runtime.FileHandle.wrap_memory(memory), "irpa")
-    return index
+    return iree.runtime.FileHandle.wrap_memory(memory)

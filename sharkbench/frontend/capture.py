@@ -6,6 +6,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
 
+from sharkbench.frontend.decompositions import OWN_DECOMPOSITIONS
 from sharkbench.frontend.graph import Graph
 
 aten = torch.ops.aten
@@ -13,13 +14,20 @@ aten = torch.ops.aten
 # Core ATen keeps these, and IREE cannot legalise them.
 EXTRA_DECOMPOSITIONS: list[Any] = [
     aten._native_batch_norm_legit.no_stats,
+    aten.grid_sampler_2d,
     aten.native_group_norm,
+    aten.upsample_bilinear2d,
 ]
 
 
 def decompose(exported: ExportedProgram) -> Graph:
+    # Decomposing can change strides, and a view that was valid before would then be refused.
+    for node in exported.graph.find_nodes(op="call_function", target=aten.view.default):
+        node.target = aten.reshape.default
+    exported.graph_module.recompile()
     table = torch.export.default_decompositions()
     table.update(get_decompositions(EXTRA_DECOMPOSITIONS))
+    table.update(OWN_DECOMPOSITIONS)
     graph = Graph(exported.run_decompositions(table))
     graph.tidy()
     return graph

@@ -8,6 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node, map_arg
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_map_only
 
 
@@ -38,6 +39,18 @@ class Graph:
             fake_args = tree_map_only(torch.Tensor, torch.Tensor.contiguous, fake_args)
             node.meta["val"] = target(*fake_args, **fake_kwargs)
         return node
+
+    def inline(self, before: Node, function: Callable[..., torch.Tensor], *operands: Node, **settings: Any) -> Node:
+        """Adds the ops that `function` performs, in front of `before`."""
+        with self._fake_mode:
+            fakes = [operand.meta["val"].contiguous() for operand in operands]
+            traced = make_fx(lambda *tensors: function(*tensors, **settings))(*fakes).graph
+        copies = dict(zip(traced.find_nodes(op="placeholder"), operands, strict=True))
+        for node in traced.nodes:
+            if node.op == "call_function":
+                args, kwargs = map_arg((node.args, node.kwargs), copies.__getitem__)
+                copies[node] = self.call(before, node.target, *args, **kwargs)
+        return copies[traced.output_node().args[0]]
 
     def replace(self, old: Node, new: Node) -> None:
         old.replace_all_uses_with(new)
@@ -107,7 +120,9 @@ class Graph:
         tensors = {**exported.constants, **exported.state_dict}
         placeholders = list(self.fx.find_nodes(op="placeholder"))
         for spec, node in zip(exported.graph_signature.input_specs, placeholders, strict=True):
-            if spec.kind != InputKind.USER_INPUT:
+            if spec.kind == InputKind.TOKEN:  # It orders side effects, such as checks that would raise.
+                self.replace(node, self.weight(node.name, torch.empty(0)))
+            elif spec.kind != InputKind.USER_INPUT:
                 name = str(spec.target)
                 self.replace(node, self.weight(name.removeprefix("model."), tensors[name]))
 

@@ -13,6 +13,7 @@ BATCH_NORM = aten._native_batch_norm_legit_no_training.default
 def legalise(graph: Graph) -> None:
     _expand_batch_norms(graph)
     _squeeze_one_dimension_at_a_time(graph)
+    _pick_masked_rows(graph)
     graph.tidy()
 
 
@@ -43,3 +44,26 @@ def _squeeze_one_dimension_at_a_time(graph: Graph) -> None:
         for dim in sorted({dim % rank for dim in dims} if rank else (), reverse=True):
             source = graph.call(node, aten.squeeze.dim, source, dim)
         graph.replace(node, source)
+
+
+def _pick_masked_rows(graph: Graph) -> None:
+    """`x[mask].view(groups, -1, width)[:, k]` has a fixed shape, although the steps on the way do not."""
+    for node in graph.nodes(aten.select.int):
+        grouped, dim, k = arguments(node).values()
+        if dim != 1 or grouped.target is not aten.view.default or len(shape_of(grouped)) != 3:
+            continue
+        masked = arguments(grouped)["self"]
+        if masked.target is not aten.index.Tensor:
+            continue
+        x, (mask, *others) = arguments(masked).values()
+        groups, width = shape_of(node)
+        if mask and not others and mask.meta["val"].dtype == torch.bool and shape_of(x) == [*shape_of(mask), width]:
+            graph.replace(node, graph.inline(node, _kth_of_each_group, x, mask, groups=groups, k=k))
+
+
+def _kth_of_each_group(x: torch.Tensor, mask: torch.Tensor, *, groups: int, k: int) -> torch.Tensor:
+    ranks = mask.flatten().long().cumsum(0)
+    group_size = torch.div(ranks[-1:], groups, rounding_mode="floor")
+    wanted = (torch.arange(groups) + (k < 0)) * group_size + k
+    positions = (ranks <= wanted[:, None]).long().sum(1).clamp(max=len(ranks) - 1)
+    return x.flatten(0, -2).index_select(0, positions)

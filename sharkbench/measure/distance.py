@@ -10,6 +10,8 @@ from sharkbench.core.golden import Bound
 CHUNK = 1 << 20
 # Models mask logits with huge negative numbers. These must not set the scale for the rest.
 MASKED = -1e9
+# Below this, fp32 has no precision to speak of, and engines may flush to zero.
+SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ def distance(actual: np.ndarray, expected: np.ndarray) -> Distance:
         with np.errstate(invalid="ignore", over="ignore"):
             difference = np.where(got == wanted, 0, np.abs(got - wanted))
             difference[np.isnan(difference)] = np.inf
+            difference[difference < SMALLEST_NORMAL] = 0
             relative = difference / (np.where(np.isfinite(wanted), np.abs(wanted), 0) + rms)
             squares += np.square(np.where(_ordinary(wanted), difference / rms, relative)).sum()
         if relative.max() > worst:

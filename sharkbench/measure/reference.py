@@ -39,8 +39,18 @@ def build_golden(folder: Path, workload: Workload) -> list[str]:
             sets.append(
                 _write_set(folder, f"set{len(sets)}", name, inputs, outputs, bounds, _run_in_float64(entry, inputs))
             )
-    Golden(folder, f"torch {torch.__version__}", workload.signature, sets).save()
+    golden = Golden(folder, f"torch {torch.__version__}", workload.signature, sets)
+    golden.save()
+    if len(sets) > 1 and all(_same_outputs(golden, sets[0], other) for other in sets[1:]):
+        notes.append("The model gives the same outputs for all inputs tried, so the check proves little.")
     return notes
+
+
+def _same_outputs(golden: Golden, one: GoldenSet, other: GoldenSet) -> bool:
+    return one.entry_point == other.entry_point and all(
+        distance(golden.array(other.outputs[name].file), golden.array(expected.file)).within(expected.bound)
+        for name, expected in one.outputs.items()
+    )
 
 
 def _first_sound(entry: Entry, alternatives: list[Arrays]) -> tuple[Arrays, Arrays, dict[str, Bound]]:
@@ -54,6 +64,9 @@ def _first_sound(entry: Entry, alternatives: list[Arrays]) -> tuple[Arrays, Arra
 
 def _run_soundly(entry: Entry, inputs: Arrays) -> tuple[Arrays, dict[str, Bound]]:
     tensors = entry.run(inputs)
+    shapes = {spec.name: spec.shape for spec in entry.entry_point.outputs}
+    if {name: tuple(tensor.shape) for name, tensor in tensors.items()} != shapes:
+        raise StageError("check", f"The shapes of the outputs depend on the inputs' values. {MODEL_FAULT}")
     bounds = {name: _bound_for(tensor.dtype) for name, tensor in tensors.items()}
     # An output may be a buffer, which the second run would overwrite.
     outputs = {name: array.copy() for name, array in to_arrays(tensors).items()}

@@ -1,11 +1,14 @@
 """A Workload: torch modules, one for each entry point, with example inputs."""
 
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 
 from sharkbench.core.errors import RequestError, SharkbenchError, StageError, summarise
@@ -58,8 +61,17 @@ class Entry:
         )
 
     def export(self) -> torch.export.ExportedProgram:
-        with torch.no_grad():
-            return torch.export.export(self.boundary, self.boundary.tensors(self.example))
+        try:
+            with torch.no_grad():
+                return torch.export.export(self.boundary, self.boundary.tensors(self.example))
+        except GuardOnDataDependentSymNode as error:
+            frames = [each for each in traceback.extract_tb(error.__traceback__) if "/torch/" not in each.filename]
+            raise StageError(
+                "capture",
+                f"The model branches on a tensor's value, at {Path(frames[-1].filename).name}:{frames[-1].lineno} "
+                f"({frames[-1].line}). One graph cannot hold both ways. Use torch.where there.",
+                lasting=True,
+            ) from error
 
 
 @dataclass

@@ -41,15 +41,23 @@ class Module:
         self._lock = threading.Lock()
         self._device = create_device(threads)
         instance = iree.runtime.VmInstance()
-        weights = load_archive(folder / WEIGHTS_FILE)
+        archive, weights = load_archive(folder / WEIGHTS_FILE), iree.runtime.ParameterIndex()
+        weights.load_from_file_handle(archive, "irpa")
         compiled = iree.runtime.VmModule.copy_buffer(instance, (folder / MODULE_FILE).read_bytes())
         modules = [
             iree.runtime.create_io_parameters_module(instance, weights.create_provider(scope=SCOPE)),
             iree.runtime.create_hal_module(instance, self._device),
             compiled,
         ]
+        self._python_memory = (archive, compiled, instance)
         self._context = iree.runtime.VmContext(instance, modules)
         self._functions = {name: compiled.lookup_function(name) for name in self.signature.entry_points}
+
+    def __del__(self) -> None:
+        # Closing the device waits for its threads while it holds the GIL. If one of them dropped the last
+        # reference to memory that Python owns, it would wait for the GIL for ever. So that memory goes last.
+        for name in ("_functions", "_context", "_device", "_python_memory"):
+            self.__dict__.pop(name, None)
 
     def __call__(self, /, *unnamed: Any, **inputs: Any) -> Arrays:
         if unnamed:

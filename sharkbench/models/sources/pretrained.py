@@ -21,6 +21,7 @@ from sharkbench.models.inputs_file import read_inputs
 from sharkbench.models.sources.adapter import Adapter
 from sharkbench.models.sources.base import SEED, Inspection
 from sharkbench.models.sources.checkpoint import CONFIG, PROCESSOR_CONFIG, Checkpoint
+from sharkbench.models.sources.random_weights import CALIBRATION_BATCH, calibrate_batch_norms
 from sharkbench.models.tasks import Task, shapes, task_named
 from sharkbench.models.tasks.selection import accepted_inputs, infer_task, model_class
 from sharkbench.models.variations import vary
@@ -57,6 +58,9 @@ def load_checkpoint(checkpoint: Checkpoint, case: Case) -> Workload:
         torch.manual_seed(SEED)  # For a new head, or for all weights.
         if case.weights == "random":
             model = plan.cls._from_config(plan.config, dtype=torch.float32)
+            if plan.task.main_input == "pixel_values":
+                request = replace(_request(checkpoint, plan, case), batch_size=CALIBRATION_BATCH)
+                calibrate_batch_norms(model, generate(specs_for(["pixel_values"], request), request, "longest", SEED))
             notes.append("The weights are random.")
         else:
             model = _with_saved_weights(checkpoint, plan, case, notes)

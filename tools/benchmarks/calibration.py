@@ -1,0 +1,113 @@
+"""Tests the measuring instrument itself. Run it on an idle machine.
+
+    .venv/bin/python tools/benchmarks/calibration.py [MODEL] [--races 40]
+
+An engine races a copy of itself, where the interval should hold 1, and a copy that is slowed by 10%, where it
+should not. Then our time for the Artifact is compared with that of IREE's own benchmark tool.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import sharkbench
+from sharkbench.compiler.instructions import tool_arguments
+from sharkbench.core.case import Case
+from sharkbench.core.golden import Golden
+from sharkbench.core.manifest import GOLDEN_FOLDER
+from sharkbench.core.result import Speedup
+from sharkbench.core.signature import Arrays
+from sharkbench.engines.base import Engine, Prepared
+from sharkbench.engines.iree import IreeEngine, describe_artifact
+from sharkbench.measure.check import Call
+from sharkbench.pipeline.bench import bench
+from sharkbench.pipeline.qualify import Entrant, examine
+from sharkbench.pipeline.run import Run, open_run
+from sharkbench.pipeline.settings import Settings
+from sharkbench.runtime.device import runtime_flags
+
+DELAY = 0.10
+TOOL_ROUNDS = 15
+
+
+class Delayed(IreeEngine):
+    def load(self, prepared: Prepared, threads: int) -> Call:
+        call = super().load(prepared, threads)
+
+        def delayed(entry_point: str, inputs: Arrays) -> Arrays:
+            started = time.perf_counter()
+            outputs = call(entry_point, inputs)
+            until = started + (time.perf_counter() - started) * (1 + DELAY)
+            while time.perf_counter() < until:
+                pass
+            return outputs
+
+        return delayed
+
+
+def entrant(run: Run, artifact: Path, engine: Engine) -> Entrant:
+    return examine(run, Case("calibration"), "iree", engine, describe_artifact(artifact), artifact / GOLDEN_FOLDER)
+
+
+def race_against(run: Run, artifact: Path, other: Engine, swapped: bool) -> Speedup:
+    entrants = [("own", entrant(run, artifact, IreeEngine())), ("other", entrant(run, artifact, other))]
+    bench(run, dict(entrants[::-1] if swapped else entrants))
+    return entrants[0][1].result.speedup["other"]
+
+
+def ratio_to_irees_tool(run: Run, artifact: Path) -> float:
+    """Short runs of the two, in turn, each in a fresh process."""
+    ours = entrant(run, artifact, IreeEngine())
+    calls = max(5, round(0.5 / ours.trial.call_seconds))
+    command = [
+        Path(sys.executable).with_name("iree-benchmark-module"),
+        *tool_arguments(Golden.open(artifact / GOLDEN_FOLDER)),
+        *runtime_flags(run.threads),
+        *("--benchmark_min_time=1x", f"--benchmark_repetitions={calls + 2}", "--benchmark_format=json"),
+    ]
+    ratios = []
+    for _ in range(TOOL_ROUNDS):
+        ours.process.start()
+        our_seconds = median(ours.process.time(calls).seconds)
+        ours.process.stop()
+        rows = json.loads(subprocess.run(command, cwd=artifact, capture_output=True, check=True).stdout)["benchmarks"]
+        ratios.append(
+            our_seconds * 1e3 / median([row["real_time"] for row in rows if row["run_type"] == "iteration"][2:])
+        )
+    return median(ratios)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model", nargs="?", default="sentence-transformers/all-MiniLM-L6-v2")
+    parser.add_argument("--races", type=int, default=40)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        artifact = sharkbench.compile(options.model, output=folder)
+        with open_run(Settings()) as run:
+            print(f"our time over iree-benchmark-module's: {ratio_to_irees_tool(run, artifact):.3f}", flush=True)
+            same, slowed = [], []
+            for number in range(options.races):
+                same.append(race_against(run, artifact, IreeEngine(), number % 2 == 1))
+                slowed.append(race_against(run, artifact, Delayed(), number % 2 == 1))
+                print(f"race {number + 1}: copy {same[-1]}, slowed {slowed[-1]}", file=sys.stderr, flush=True)
+    if same:
+        print(f"against a copy, the interval holds 1 in {sum(not each.is_shown for each in same)} of {len(same)}")
+        print(f"  its median half-width is {median((each.high - each.low) / 2 for each in same):.1%}")
+        print(f"a {DELAY:.0%} delay is found in {sum(each.low > 1 for each in slowed)} of {len(slowed)}")
+        print(f"  its mean ratio is {geometric_mean(each.ratio for each in slowed):.3f}")
+
+
+if __name__ == "__main__":
+    # Workers find `Delayed` by its module's name, so this file must be imported rather than only run.
+    import os
+
+    os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+    import calibration
+
+    calibration.main()
