@@ -1,6 +1,11 @@
 """Takes tiny models through the real frontend, compiler and runtime, inside the test's own process."""
 
+import json
+import subprocess
+import sys
 import tempfile
+import textwrap
+import time
 from pathlib import Path
 
 import torch
@@ -70,3 +75,50 @@ def open_model(model, scratch, **options):
 def load_model(model, scratch, **options):
     source, case = open_model(model, scratch, **options)
     return source.load(case)
+
+
+def outputs_of(load):
+    entry = load.entries["forward"]
+    return entry.run(entry.example)
+
+
+def write_model(folder, forward, setup="", name="model.py"):
+    """A user's file around one linear layer, whose `forward(self, x)` has the given body."""
+    body = textwrap.indent(textwrap.dedent(forward).strip(), " " * 8)
+    (folder / name).write_text(
+        f"""import os, time, torch
+{textwrap.dedent(setup)}
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(5, 3)
+
+    def forward(self, x):
+{body}
+
+def make():
+    return Net(), (torch.randn(2, 5),)
+"""
+    )
+    return f"{folder / name}:make"
+
+
+SHARKBENCH = str(Path(sys.executable).with_name("sharkbench"))
+QUICK = ("--processes", "2", "--iterations", "6")
+
+
+def run_cli(*arguments, **options):
+    return subprocess.run([SHARKBENCH, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+
+
+def results_in(path):
+    return {result["engine"]: result for result in json.loads(path.read_text())["results"]}
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return found

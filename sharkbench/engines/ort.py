@@ -91,11 +91,16 @@ def _export(folder: Path, model: Model, variant: str) -> dict[str, Any]:
 
 
 def _fuse(model: Any) -> dict[str, int]:
-    # `optimize_for_ort` wraps this in a Gemm rewrite that makes an invalid graph of GPT-2's kind of layer.
-    from onnx_ir.passes import common
-    from onnxscript.rewriter.ort_fusions._core import fuse_xformers
+    import onnx_ir
+    from onnxscript.rewriter.ort_fusions import optimize_for_ort
 
-    _, counts = fuse_xformers(model)
-    common.LiftConstantsToInitializersPass(lift_all_constants=False, size_limit=1)(model)
-    common.RemoveInitializersFromInputsPass()(model)
+    _, counts = optimize_for_ort(model)
+    # The attention fusion swallows the reshape after it, also one that made the matrix that a Gemm needs.
+    for node in list(model.graph):
+        source = node.inputs[0].producer() if node.op_type == "Gemm" else None
+        if source is not None and source.op_type.endswith("Attention"):
+            flatten = onnx_ir.node("Flatten", [node.inputs[0]], {"axis": -1})
+            model.graph.insert_before(node, flatten)
+            node.replace_input_with(0, flatten.outputs[0])
+            flatten.inputs[0].shape = None
     return counts

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import permutations
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -54,10 +55,13 @@ def entrant(run: Run, artifact: Path, engine: Engine) -> Entrant:
     return examine(run, Case("calibration"), "iree", engine, describe_artifact(artifact), artifact / GOLDEN_FOLDER)
 
 
-def race_against(run: Run, artifact: Path, other: Engine, swapped: bool) -> Speedup:
-    entrants = [("own", entrant(run, artifact, IreeEngine())), ("other", entrant(run, artifact, other))]
-    bench(run, dict(entrants[::-1] if swapped else entrants))
-    return entrants[0][1].result.speedup["other"]
+def race(run: Run, artifact: Path, number: int) -> dict[str, Speedup]:
+    """Three engines with the default settings, as in the main job. Their order changes from race to race."""
+    engines = {"own": IreeEngine(), "copy": IreeEngine(), "slowed": Delayed()}
+    order = list(permutations(engines))[number % 6]
+    entrants = {name: entrant(run, artifact, engines[name]) for name in order}
+    bench(run, entrants)
+    return entrants["own"].result.speedup
 
 
 def ratio_to_irees_tool(run: Run, artifact: Path) -> float:
@@ -93,8 +97,9 @@ def main() -> None:
             print(f"our time over iree-benchmark-module's: {ratio_to_irees_tool(run, artifact):.3f}", flush=True)
             same, slowed = [], []
             for number in range(options.races):
-                same.append(race_against(run, artifact, IreeEngine(), number % 2 == 1))
-                slowed.append(race_against(run, artifact, Delayed(), number % 2 == 1))
+                speedups = race(run, artifact, number)
+                same.append(speedups["copy"])
+                slowed.append(speedups["slowed"])
                 print(f"race {number + 1}: copy {same[-1]}, slowed {slowed[-1]}", file=sys.stderr, flush=True)
     if same:
         print(f"against a copy, the interval holds 1 in {sum(not each.is_shown for each in same)} of {len(same)}")

@@ -1,0 +1,39 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """One cache for all tests, so that they share builds. None touches the user's."""
+    folder = tmp_path_factory.mktemp("cache")
+    os.environ["SHARKBENCH_CACHE"] = str(folder)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    import torch
+
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def bert_folder(tmp_path_factory):
+    from tests.tiny import save_bert
+
+    return save_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def bert_artifact(tmp_path_factory, bert_folder):
+    import sharkbench
+
+    return sharkbench.compile(bert_folder, output=tmp_path_factory.mktemp("artifact"), batch_size=2, seq_len=9)

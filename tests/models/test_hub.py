@@ -1,0 +1,101 @@
+"""The Hub's real client, against a small server on this machine."""
+
+import hashlib
+import json
+import os
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests import tiny
+from tests.support import run_cli
+
+COMMITS = {"main": "a" * 40, "v2": "b" * 40}
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        info = re.fullmatch(r"/api/models/(\w+/\w+)(?:/revision/(\w+))?", self.path.partition("?")[0])
+        match = info or re.fullmatch(r"/(\w+/\w+)/resolve/(\w+)/(.+)", self.path)
+        name, revision = (match[1], match[2] or "main") if match else (None, None)
+        commit = revision if revision in COMMITS.values() else COMMITS.get(revision)
+        if name != "team/tiny":
+            self.answer(401, b"", {"X-Error-Code": "GatedRepo" if name == "team/gated" else "RepoNotFound"})
+        elif commit is None:
+            self.answer(404, b"", {"X-Error-Code": "RevisionNotFound"})
+        elif info:
+            files = [{"rfilename": path.name} for path in self.server.folder.iterdir()]
+            self.answer(200, json.dumps({"id": name, "sha": commit, "siblings": files}).encode(), {})
+        else:
+            content = (self.server.folder / match[3]).read_bytes()
+            self.answer(200, content, {"X-Repo-Commit": commit, "ETag": hashlib.sha256(content).hexdigest()})
+
+    do_HEAD = do_GET
+
+    def answer(self, status, content, headers):
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": len(content)}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(content)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    server.folder, server.requests = tiny.save_bert(tmp_path / "served"), []
+    (server.folder / "pytorch_model.bin").write_text("a second copy of the weights")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hf")}
+    server.run = lambda *arguments: run_cli("compile", *arguments, "-o", tmp_path / "out", env=environment)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def test_download_revisions_and_working_offline(hub):
+    too_long = hub.run("team/tiny", "--seq-len", 41)
+    assert (too_long.returncode, "limit of 40" in too_long.stderr) == (2, True)
+    assert not any("safetensors" in path for path in hub.requests)
+
+    assert hub.run("team/tiny").returncode == 0
+    assert not any(path.endswith(".bin") for path in hub.requests)
+    assert "golden: cached" in hub.run("team/tiny", "--revision", COMMITS["main"]).stderr
+
+    hub.requests.clear()
+    offline = hub.run("team/tiny", "--offline")
+    assert (offline.returncode, hub.requests, "(cached)" in offline.stdout) == (0, [], True)
+    assert "without --offline" in hub.run("team/tiny", "--offline", "--revision", "v2").stderr
+
+    other = hub.run("team/tiny", "--revision", "v2")
+    assert (other.returncode, "golden: cached" in other.stderr) == (0, False)
+
+    hub.shutdown()
+    hub.server_close()
+    assert "downloaded before" in hub.run("team/tiny").stderr
+    unreachable = hub.run("team/other")
+    assert (unreachable.returncode, "Check the network" in unreachable.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["team/absent"], "Check the spelling"),
+        (["team/gated"], "is gated"),
+        (["team/tiny", "--revision", "v9"], "no revision 'v9'"),
+        (["not a name"], "neither a folder nor a Hub id"),
+    ],
+)
+def test_refusals(hub, arguments, message):
+    done = hub.run(*arguments)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr

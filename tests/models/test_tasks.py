@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+
+from sharkbench.core.errors import RequestError
+from tests import tiny
+from tests.support import build_artifact, load_model, open_model, verdict_on
+
+TASKS = [
+    ("BertModel", "feature-extraction", ["last_hidden_state", "pooler_output"]),
+    ("GPT2ForSequenceClassification", "text-classification", ["logits"]),
+    ("RobertaForTokenClassification", "token-classification", ["logits"]),
+    ("BertForQuestionAnswering", "question-answering", ["start_logits", "end_logits"]),
+    ("BertForMaskedLM", "fill-mask", ["logits"]),
+    ("GPT2LMHeadModel", "causal-lm", ["logits"]),
+    ("LlamaForCausalLM", "causal-lm", ["logits"]),
+    ("ResNetForImageClassification", "image-classification", ["logits"]),
+    ("ViTModel", "image-feature-extraction", ["last_hidden_state", "pooler_output"]),
+]
+
+
+@pytest.mark.parametrize(("class_name", "task", "outputs"), TASKS)
+def test_the_task_is_inferred_and_compiles_right(tmp_path, class_name, task, outputs):
+    source, case = open_model(tiny.save(class_name, tmp_path / "model"), tmp_path, batch_size=3, seq_len=11)
+    load = source.load(case)
+    assert case.task == task
+    assert [spec.name for spec in load.entries["forward"].entry_point.outputs] == outputs
+    assert verdict_on(build_artifact(load, tmp_path)).fault is None
+
+
+def test_inputs_are_seeded_in_range_and_really_padded(tmp_path):
+    folder = tiny.save("RobertaModel", tmp_path / "model")
+    entry, again = (load_model(folder, tmp_path, batch_size=3, seq_len=20).entries["forward"] for _ in range(2))
+    sets = [entry.example] + [each for (each,) in entry.samples(entry.entry_point)]
+    assert np.array_equal(entry.example["input_ids"], again.example["input_ids"])
+    assert len({each["input_ids"].tobytes() for each in sets}) == 4
+    assert sets[1]["attention_mask"][0].all()
+    for inputs in sets:
+        ids, mask = inputs["input_ids"], inputs["attention_mask"]
+        assert 0 <= ids.min() <= ids.max() < tiny.VOCABULARY
+        assert np.array_equal(ids == 1, mask == 0)
+        assert mask[:, 0].all() and not mask.all() and (np.diff(mask) <= 0).all()
+
+
+@pytest.mark.parametrize(("class_name", "limit"), [("BertModel", 40), ("RobertaModel", 38), ("GPT2Model", 40)])
+def test_the_length_limit(tmp_path, class_name, limit):
+    folder = tiny.save(class_name, tmp_path / "model")
+    assert load_model(folder, tmp_path).entries["forward"].entry_point.outputs[0].shape[1] == limit
+    (folder / "model.safetensors").unlink()  # It is known before any weights are needed.
+    with pytest.raises(RequestError, match=f"--seq-len {limit} or less"):
+        open_model(folder, tmp_path, seq_len=limit + 1)
+
+
+@pytest.mark.parametrize(
+    ("class_name", "options", "message"),
+    [
+        ("BertModel", {"task": "translation"}, "Use one of: text-classification"),
+        ("BertModel", {"task": "image-classification"}, "cannot do --task image-classification.*fill-mask"),
+        ("ViTModel", {"task": "feature-extraction"}, "image-feature-extraction"),
+        ("BertModel", {"num_labels": 3}, "needs a task with labels"),
+        ("BertForMultipleChoice", {}, "BertForMultipleChoice.*--task"),
+    ],
+)
+def test_a_task_that_does_not_fit(tmp_path, class_name, options, message):
+    with pytest.raises(RequestError, match=message):
+        open_model(tiny.save(class_name, tmp_path / "model"), tmp_path, **options)
+
+
+def test_the_users_inputs_set_the_shapes(tmp_path, bert_folder):
+    ids = np.arange(14, dtype=np.int32).reshape(2, 7)
+    np.savez_compressed(tmp_path / "in.npz", attention_mask=np.ones((2, 7), bool), input_ids=ids)
+    source, case = open_model(bert_folder, tmp_path, inputs=str(tmp_path / "in.npz"))
+    entry = source.load(case).entries["forward"]
+    timed, *others = (alternatives[0] for alternatives in entry.samples(entry.entry_point))
+    assert (case.batch_size, case.seq_len) == (2, 7)
+    assert np.array_equal(timed["input_ids"], ids)
+    assert timed["input_ids"].dtype == timed["attention_mask"].dtype == np.int64
+    assert not any(each["attention_mask"].all() for each in others)
+
+
+IDS = np.ones((1, 4), int)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"arr_0": IDS}, "must hold input_ids"),
+        ({"input_ids": IDS[0]}, r"\[batch, length\]"),
+        ({"input_ids": IDS, "mask": IDS}, "has mask, which the model does not take"),
+        ({"input_ids": IDS * 99}, "from 0 to 98"),
+        ({"input_ids": IDS * 1.5}, "do not fit"),
+        ({"input_ids": IDS, "attention_mask": IDS[:, :2]}, r"attention_mask has shape \[1, 2\]"),
+        ({"input_ids": np.ones((1, 41), int)}, "limit of 40"),
+        ({"input_ids": np.array([{}], object)}, "not a readable .npz"),
+        ({"input_ids": np.array(["text"])}, "not an array with numbers"),
+        ({}, "holds no arrays"),
+    ],
+)
+def test_bad_inputs_files(tmp_path, bert_folder, arrays, message):
+    np.savez(tmp_path / "in.npz", **arrays)
+    with pytest.raises(RequestError, match=message):
+        open_model(bert_folder, tmp_path, inputs=str(tmp_path / "in.npz"))

@@ -1,0 +1,89 @@
+"""Change one thing, and just the stages that depend on it are built again."""
+
+import shutil
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+from sharkbench.compiler.target import Target
+from sharkbench.core.case import Case
+from sharkbench.engines import iree
+from sharkbench.pipeline import intake
+from sharkbench.pipeline import run as run_module
+from sharkbench.pipeline.run import open_run
+from sharkbench.pipeline.settings import Settings
+from sharkbench.store import keys
+from tests.support import write_model
+
+EVERYTHING = ["golden", "program", "artifact"]
+
+
+@pytest.fixture(scope="module")
+def run():
+    with open_run(Settings()) as run:
+        yield run
+
+
+@pytest.fixture
+def built(run, monkeypatch):
+    """Takes a Case to its Artifact, and says which entries had to be built."""
+    misses, get = [], run.cache.get
+
+    def recording(kind, key, build):
+        entry = get(kind, key, build)
+        misses.extend([kind] * (not entry.cached and kind != "inspection"))
+        return entry
+
+    def build(model, **options):
+        misses.clear()
+        (opened,) = intake.open_models(run, [Case(str(model), **options)], None)
+        iree.IreeEngine().prepare(intake.build_from_model(run, opened), opened.case.recipe)
+        return list(misses)
+
+    monkeypatch.setattr(run.cache, "get", recording)
+    return build
+
+
+def test_a_checkpoint(built, bert_folder, tmp_path, monkeypatch):
+    folder = shutil.copytree(bert_folder, tmp_path / "model")
+    built(folder)
+    assert built(folder) == []
+    assert built(folder, batch_size=1, task="text-classification") == []
+    assert built(folder, seq_len=5) == EVERYTHING
+    assert built(folder, recipe="stock") == ["program", "artifact"]
+    assert built(folder, iree_flags=("--iree-llvmcpu-loop-unrolling",)) == ["artifact"]
+
+    weights = load_file(folder / "model.safetensors")
+    weights["classifier.bias"][0] += 1e-3
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    assert built(folder) == EVERYTHING
+    (folder / "vocab.txt").write_text("other")
+    assert built(folder) == ["artifact"]
+
+    with monkeypatch.context() as patch:
+        resolve = iree.resolve_target
+
+        def with_one_more_feature(*arguments):
+            target = resolve(*arguments)
+            return Target(target.architecture, target.cpu, (*target.features, "later"))
+
+        patch.setattr(iree, "resolve_target", with_one_more_feature)
+        assert built(folder) == ["artifact"]
+    with monkeypatch.context() as patch:
+        version = keys.installed_version
+        patch.setattr(keys, "installed_version", lambda name: "9.0" if name == "transformers" else version(name))
+        assert built(folder)[:2] == ["golden", "program"]
+    with monkeypatch.context() as patch:
+        patch.setattr(run_module, "code_hash", lambda: "edited")
+        assert built(folder) == EVERYTHING
+
+
+def test_a_users_file_and_what_it_imports(built, tmp_path):
+    (tmp_path / "helper.py").write_text("SCALE = 2")
+    model = write_model(tmp_path, "return self.layer(x) * helper.SCALE", "import helper")
+    assert built(model) == EVERYTHING
+    assert built(model) == []
+    (tmp_path / "helper.py").write_text("SCALE = 30")
+    assert built(model) == EVERYTHING
+    write_model(tmp_path, "return self.layer(x) + helper.SCALE", "import helper")
+    assert built(model) == EVERYTHING
