@@ -39,7 +39,7 @@ def test_bad_requests_raise(tmp_path):
     module = torch.nn.ReLU()
     with pytest.raises(sharkbench.RequestError, match=r"\(module, inputs\)"):
         sharkbench.compile_and_bench(module)
-    with pytest.raises(sharkbench.RequestError, match="no option batchsize. Use: batch_size"):
+    with pytest.raises(sharkbench.RequestError, match=r"no option batchsize\. Use: batch_size"):
         sharkbench.compile_and_bench("owner/name", batchsize=2)
     module.stream = (each for each in ())
     with pytest.raises(sharkbench.RequestError, match="cannot be copied"):
