@@ -1,10 +1,7 @@
 """Weights on disk, as an IREE parameter archive."""
 
-import mmap
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -29,15 +26,3 @@ def read_archive(path: Path) -> dict[str, np.ndarray]:
     index.load(str(path))
     content = np.memmap(path, np.uint8, "r")
     return {name: content[entry.file_storage[1] :][: entry.length] for name, entry in index.items()}
-
-
-def load_archive(path: Path) -> Any:
-    """A file handle over a private copy in memory, which a running module reads in place."""
-    import iree.runtime
-
-    memory = mmap.mmap(-1, path.stat().st_size, flags=mmap.MAP_PRIVATE)
-    with suppress(AttributeError, OSError):  # Huge pages are faster, where the system has them.
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    with path.open("rb") as file:
-        file.readinto(memory)
-    return iree.runtime.FileHandle.wrap_memory(memory)

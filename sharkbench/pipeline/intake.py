@@ -45,7 +45,7 @@ def open_models(run: Run, cases: list[Case], live: object | None) -> list[Model]
     inspections = {}
     for case in cases:
         if source.identity() is None:
-            with run.pool.worker(TORCH, "load") as worker:
+            with run.using_cpu(), run.pool.worker(TORCH, "load") as worker:
                 inspection = worker.call("load", source.inspect, case)
         else:
             imports = (*TORCH, "transformers.modeling_utils")

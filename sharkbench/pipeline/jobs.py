@@ -91,4 +91,9 @@ def _qualify_all(run: Run, cases: list[Case], live: object | None) -> Iterator[d
         return
     for number, model in enumerate(models, 1):
         log.info("case %d of %d: %s", number, len(models), model.case.shape_label)
-        yield entrants(model.case, partial(intake.build_from_model, run, model))
+        try:
+            yield entrants(model.case, partial(intake.build_from_model, run, model))
+        except RequestError as error:
+            if number == 1:
+                raise
+            yield all_failed(model.case, StageError("load", str(error)))  # The sweep keeps what it has measured.

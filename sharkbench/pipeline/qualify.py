@@ -18,6 +18,8 @@ from sharkbench.pipeline.run import Run
 CHOICE_SETS, CHOICE_SET_SECONDS = 4, 1.5
 # The share of free memory that contestants may fill together.
 MEMORY_SHARE = 0.9
+# An engine's variants all go through these alike, so after a failure there the others are not tried.
+SHARED_STAGES = ("load", "capture")
 log = logging.getLogger(__name__)
 
 
@@ -43,7 +45,9 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Entrant:
         return Entrant(new_result(run, build.case, name, "skipped", "load", reason))
     tried: dict[str, Entrant] = {}
     for tier in engine.variants(build.case)[: None if build.model else 1]:
-        tried |= {variant: _try(run, build, name, engine, variant) for variant in tier}
+        for variant in tier:
+            if not any(each.result.stage in SHARED_STAGES for each in tried.values()):
+                tried[variant] = _try(run, build, name, engine, variant)
         if usable := {variant: each for variant, each in tried.items() if not each.result.is_failure}:
             variant = _fastest(run, usable) if len(usable) > 1 else next(iter(usable))
             chosen = usable[variant]
@@ -75,7 +79,8 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
     process = EngineProcess(run.pool, engine, prepared, run.threads, golden)
     log.info("  check")
     try:
-        trial = process.trial()
+        with run.using_cpu():
+            trial = process.trial()
     except StageError as error:
         return Entrant(replace(result, status="failed", stage=error.stage, error=error.message))
     result.check = trial.verdict.check
@@ -88,7 +93,7 @@ def race_entrants(run: Run, entrants: dict[str, Entrant], sets: int, **budget: A
     trials = [each.trial for each in entrants.values() if each.trial]
     in_blocks = len(trials) > 1 and sum(trial.peak_memory for trial in trials) > run.memory_bytes * MEMORY_SHARE
     plan = Plan(sets, plan_rounds([trial.call_seconds for trial in trials], **budget), in_blocks)
-    with run.cache.lock("timing", "timing engines"):
+    with run.using_cpu(alone=True):
         return plan, race({name: each.process for name, each in entrants.items() if each.process}, plan)
 
 

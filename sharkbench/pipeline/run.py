@@ -29,6 +29,20 @@ class Run:
     threads: int
     memory_bytes: float
 
+    @contextmanager
+    def using_cpu(self, alone: bool = False) -> Iterator[None]:
+        """Runs that share a cache may build side by side, but one that is timing has the machine to itself."""
+        import fcntl
+
+        mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
+        with (self.cache.root / "locks" / "cpu").open("a+") as file:
+            try:
+                fcntl.flock(file, mode | fcntl.LOCK_NB)
+            except BlockingIOError:
+                log.info("waiting for another sharkbench, since timing needs the machine to itself")
+                fcntl.flock(file, mode)
+            yield
+
     def step(
         self,
         kind: str,
@@ -41,7 +55,7 @@ class Run:
         """The cache's entry for `key`, built in a worker on a miss."""
 
         def build(folder: Path) -> dict[str, Any] | None:
-            with self.pool.worker(imports, first_stage) as worker:
+            with self.using_cpu(), self.pool.worker(imports, first_stage) as worker:
                 try:
                     return worker.call(
                         first_stage,

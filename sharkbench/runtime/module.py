@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.archive import SCOPE, WEIGHTS_FILE, load_archive
+from sharkbench.core.archive import SCOPE, WEIGHTS_FILE
 from sharkbench.core.case import require_count
 from sharkbench.core.errors import RequestError
 from sharkbench.core.machine import MAX_THREADS, default_threads
@@ -16,6 +16,7 @@ from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.signature import FORWARD, Arrays
 from sharkbench.runtime.compatibility import obstacle
 from sharkbench.runtime.device import create_device
+from sharkbench.runtime.weights import weights_in_memory
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> "Module":
@@ -41,16 +42,17 @@ class Module:
         self._lock = threading.Lock()
         self._device = create_device(threads)
         instance = iree.runtime.VmInstance()
-        archive, weights = load_archive(folder / WEIGHTS_FILE), iree.runtime.ParameterIndex()
-        weights.load_from_file_handle(archive, "irpa")
         compiled = iree.runtime.VmModule.copy_buffer(instance, (folder / MODULE_FILE).read_bytes())
-        modules = [
-            iree.runtime.create_io_parameters_module(instance, weights.create_provider(scope=SCOPE)),
-            iree.runtime.create_hal_module(instance, self._device),
-            compiled,
-        ]
-        self._python_memory = (archive, compiled, instance)
-        self._context = iree.runtime.VmContext(instance, modules)
+        with weights_in_memory(folder / WEIGHTS_FILE, are_packed=bool(manifest.packed)) as memory:
+            archive, weights = iree.runtime.FileHandle.wrap_memory(memory), iree.runtime.ParameterIndex()
+            weights.load_from_file_handle(archive, "irpa")
+            self._python_memory = (archive, compiled, instance)
+            modules = [
+                iree.runtime.create_io_parameters_module(instance, weights.create_provider(scope=SCOPE)),
+                iree.runtime.create_hal_module(instance, self._device),
+                compiled,
+            ]
+            self._context = iree.runtime.VmContext(instance, modules)
         self._functions = {name: compiled.lookup_function(name) for name in self.signature.entry_points}
 
     def __del__(self) -> None:

@@ -13,6 +13,7 @@ from tests.support import Function, build_artifact, open_model, outputs_of, verd
 @pytest.fixture(autouse=True)
 def own_import_state(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", sys.dont_write_bytecode)
     monkeypatch.setattr(sys, "argv", list(sys.argv))
 
 
@@ -86,3 +87,9 @@ def test_broken_files(tmp_path, code, message):
 def test_options_that_cannot_apply_are_not_ignored(tmp_path, options):
     with pytest.raises(RequestError, match="cannot apply"):
         open_model(write_model(tmp_path, "return self.layer(x)"), tmp_path, **options)
+
+
+def test_a_lazy_layer(tmp_path):
+    (tmp_path / "lazy.py").write_text("import torch\ndef make(): return torch.nn.LazyLinear(3), torch.ones(2, 5)")
+    source, case = open_model(f"{tmp_path / 'lazy.py'}:make", tmp_path)
+    assert outputs_of(source.load(case))["output"].shape == (2, 3)

@@ -1,6 +1,7 @@
 """How engines are timed, with real processes. No speed is asserted."""
 
 import os
+import threading
 from dataclasses import replace
 
 import psutil
@@ -71,3 +72,19 @@ def test_one_thread_means_one_thread_in_every_engine():
     )
     assert [(result.engine, result.threads) for result in results] == [("ort", 1), ("torch", 1), ("iree", 1)]
     assert max(result.cpu_over_wall for result in results) < 1.25
+
+
+def test_another_run_waits_while_this_one_times():
+    def work():
+        with other.using_cpu():
+            worked.set()
+
+    worked = threading.Event()
+    with open_run(Settings()) as run, open_run(Settings()) as other:
+        with run.using_cpu():
+            work()
+        worked.clear()
+        with run.using_cpu(alone=True):
+            threading.Thread(target=work).start()
+            assert not worked.wait(0.3)
+        assert worked.wait(30)

@@ -57,6 +57,8 @@ class Checkpoint:
             if file in (CONFIG, PROCESSOR_CONFIG) or (case.trust_remote_code and file.endswith(".py")):
                 self._show(self._base, file, self.folder)
         self.is_sentence_encoder = SENTENCE_ENCODER_MARK in self._base.files
+        if self.is_sentence_encoder:
+            self._base.get(SENTENCE_ENCODER_MARK)  # Offline, only what was downloaded is listed.
 
     @property
     def has_adapter(self) -> bool:

@@ -64,7 +64,8 @@ class PythonFile(PythonSource):
 
     def build(self) -> Any:
         # As when the file is run, it can import its neighbours and sees no arguments of ours.
-        sys.path.insert(0, str(self.path.parent))
+        sys.path[:] = [str(self.path.parent), *sys.path, str(Path.cwd())]
+        sys.dont_write_bytecode = True  # Bytecode could outlive an edit that keeps the file's size and time.
         sys.argv = [str(self.path)]
         taken = self.path.stem in sys.modules or not self.path.stem.isidentifier()
         spec = importlib.util.spec_from_file_location("user_model" if taken else self.path.stem, self.path)

@@ -78,7 +78,10 @@ def workload_of(built: Any, case: Case) -> Workload:
         example |= {
             name: TensorSpec(name, str(example[name].dtype), each.shape).conform(each) for name, each in given.items()
         }
-    return Workload({FORWARD: Entry(Boundary(module.cpu().float(), arguments), example, partial(vary, example))}, notes)
+    entry = Entry(Boundary(module.cpu().float(), arguments), example, partial(vary, example))
+    if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        entry.run(example)  # A lazy layer makes its weights at the first call.
+    return Workload({FORWARD: entry}, notes)
 
 
 def _bind(module: torch.nn.Module, inputs: Any) -> tuple[tuple[tuple[Any, ...], dict[str, Any]], Arrays]:

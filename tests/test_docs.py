@@ -1,0 +1,24 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import run_cli
+
+ROOT = Path(__file__).parents[1]
+USAGE = (ROOT / "docs/usage.md").read_text()
+
+
+def test_the_python_example_runs_as_a_script(tmp_path):
+    (tmp_path / "example.py").write_text(re.search(r"```python\n(.*?)```", USAGE, re.DOTALL)[1])
+    printed = subprocess.check_output([sys.executable, "example.py"], cwd=tmp_path, text=True)
+    assert re.match(r"iree ok .*\ntorch ok .*\n\[\[", printed)
+
+
+@pytest.mark.parametrize("command", ["compile-and-bench", "compile", "bench", "doctor"])
+def test_every_option_is_documented(command):
+    options = set(re.findall(r"--[a-z-]+", run_cli(command, "--help").stdout)) - {"--help", "--output"}
+    assert options
+    assert [option for option in options if f"`{option}" not in USAGE] == []
