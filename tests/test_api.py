@@ -1,3 +1,4 @@
+import importlib
 import json
 import threading
 
@@ -33,6 +34,20 @@ def test_a_live_transformers_model_on_every_engine(tmp_path):
     assert [(result.engine, result.status) for result in results] == [("iree", "ok"), ("torch", "ok"), ("ort", "ok")]
     assert results[0].items_per_s == pytest.approx(2000 / results[0].latency_ms.median)
     assert json.loads((tmp_path / "out.json").read_text())["results"] == [result.to_json() for result in results]
+
+
+def test_a_live_module_keeps_its_globals_or_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "scaled.py").write_text(
+        "import torch\nSCALE = 1\nclass Net(torch.nn.Module):\n    def forward(self, x): return torch.relu(x) * SCALE"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    scaled = importlib.import_module("scaled")
+    scaled.SCALE = 10
+    path = sharkbench.compile((scaled.Net(), torch.ones(2)), output=tmp_path / "artifact")
+    assert sharkbench.load(path)(x=[1, 2])["output"].tolist() == [10, 20]
+    monkeypatch.setattr(torch, "relu", torch.sin)
+    with pytest.raises(sharkbench.RequestError, match="answers differently"):
+        sharkbench.compile((scaled.Net(), torch.ones(2)), output=tmp_path / "artifact")
 
 
 def test_bad_requests_raise(tmp_path):

@@ -23,7 +23,7 @@ BUILDING = {
         str | None,
         _option("Overrides the task that the model suggests, such as text-classification.", "TASK", "--task"),
     ],
-    "num_labels": Annotated[int | None, _option("Gives the model a new, seeded head with this many labels.", "N")],
+    "num_labels": Annotated[int | None, _option("Allows a new, seeded head with this many labels.", "N")],
     "revision": Annotated[str | None, _option("A branch, tag or commit on the Hub.", "REV")],
     "weights": Annotated[
         str | None, _option("Random weights need only the config. [default: pretrained]", "pretrained|random")

@@ -69,6 +69,7 @@ class OrtEngine:
 def _export(folder: Path, model: Model, variant: str) -> dict[str, Any]:
     import onnx_ir
     import torch
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     workload = model.load()
     entry = workload.entries[FORWARD]
@@ -82,7 +83,7 @@ def _export(folder: Path, model: Model, variant: str) -> dict[str, Any]:
         )
         assert program
         rules = _fuse(program.model) if variant == "fused" else {}
-        onnx_ir.passes.common.ClearMetadataAndDocStringPass()(program.model)  # It holds this machine's paths.
+        ClearMetadataAndDocStringPass()(program.model)  # It holds this machine's paths.
         # With the weights outside, no model meets protobuf's limit of 2 GB.
         onnx_ir.save(program.model, folder / GRAPH_FILE, external_data=DATA_FILE)
     write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
@@ -102,5 +103,5 @@ def _fuse(model: Any) -> dict[str, int]:
             flatten = onnx_ir.node("Flatten", [node.inputs[0]], {"axis": -1})
             model.graph.insert_before(node, flatten)
             node.replace_input_with(0, flatten.outputs[0])
-            flatten.inputs[0].shape = None
+            source.outputs[0].shape = None
     return counts

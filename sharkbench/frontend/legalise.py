@@ -14,6 +14,7 @@ def legalise(graph: Graph) -> None:
     _expand_batch_norms(graph)
     _squeeze_one_dimension_at_a_time(graph)
     _pick_masked_rows(graph)
+    _keep_ids_in_their_tables(graph)
     graph.tidy()
 
 
@@ -67,3 +68,10 @@ def _kth_of_each_group(x: torch.Tensor, mask: torch.Tensor, *, groups: int, k: i
     wanted = (torch.arange(groups) + (k < 0)) * group_size + k
     positions = (ranks <= wanted[:, None]).long().sum(1).clamp(max=len(ranks) - 1)
     return x.flatten(0, -2).index_select(0, positions)
+
+
+def _keep_ids_in_their_tables(graph: Graph) -> None:
+    """The runtime refuses a bad id where it knows the input's range. Elsewhere this stops a wild read."""
+    for node in graph.nodes(aten.embedding.default):
+        given = arguments(node)
+        node.update_arg(1, graph.call(node, aten.clamp.default, given["indices"], 0, shape_of(given["weight"])[0] - 1))

@@ -11,6 +11,8 @@ from torch.utils import _pytree as pytree
 from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
 
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
 
 @dataclasses.dataclass(frozen=True)
 class Slot:
@@ -22,7 +24,7 @@ class Slot:
 class Boundary(torch.nn.Module):
     """Calls `model` untouched. `arguments` is its (args, kwargs), with a Slot in place of each tensor."""
 
-    def __init__(self, model: torch.nn.Module, arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> None:
+    def __init__(self, model: torch.nn.Module, arguments: Arguments) -> None:
         super().__init__()
         self.model = model
         self._leaves, self._structure = pytree.tree_flatten(arguments)

@@ -104,6 +104,51 @@ def test_a_lora_adapter_is_merged_with_its_own_head(tmp_path):
         load_model(tmp_path / "adapter", tmp_path)
 
 
+def adapter_over(base_class, auto_class, tmp_path, added_tokens=0, labels=None, **config):
+    base = auto_class.from_pretrained(
+        tiny.save(base_class, tmp_path / "base"), **{"num_labels": labels} if labels else {}
+    )
+    if added_tokens:
+        base.resize_token_embeddings(tiny.VOCABULARY + added_tokens)
+    model = peft.get_peft_model(base, peft.LoraConfig(r=2, init_lora_weights=False, **config)).eval()
+    model.save_pretrained(tmp_path / "adapter")
+    return model
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"target_modules": ["c_attn", "lm_head"]},
+        {"target_modules": ["c_attn"], "added_tokens": 4},
+        {"target_modules": ["c_attn"], "added_tokens": 2, "trainable_token_indices": [99, 100]},
+    ],
+    ids=["tied output layer", "added tokens", "trainable tokens"],
+)
+def test_language_model_adapters(tmp_path, options):
+    model = adapter_over(
+        "GPT2LMHeadModel", transformers.AutoModelForCausalLM, tmp_path, task_type="CAUSAL_LM", **options
+    )
+    assert_loads_as(model, tmp_path / "adapter", tmp_path)
+    ids, _ = load_model(tmp_path / "adapter", tmp_path).entries["forward"].entry_point.inputs
+    assert ids.value_range == (0, 98 + options.get("added_tokens", 0))
+
+
+def test_an_adapters_head_may_be_wider_than_its_model(tmp_path):
+    auto_class = transformers.AutoModelForSequenceClassification
+    model = adapter_over("RobertaModel", auto_class, tmp_path, labels=30, task_type="SEQ_CLS")
+    assert_loads_as(model, tmp_path / "adapter", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("base", "task_type", "task"),
+    [("BertForMaskedLM", None, "feature-extraction"), ("ViTModel", "FEATURE_EXTRACTION", "image-feature-extraction")],
+)
+def test_an_adapter_for_features(tmp_path, base, task_type, task):
+    adapter_over(base, transformers.AutoModel, tmp_path, task_type=task_type, target_modules=r".*\.(query|q_proj)")
+    source, case = open_model(tmp_path / "adapter", tmp_path)
+    assert (case.task, "last_hidden_state" in outputs_of(source.load(case))) == (task, True)
+
+
 def test_an_adapter_saved_beside_its_base(tmp_path, folder):
     model = lora(tiny.model(CLASSIFIER), None, folder)
     assert_loads_as(model, folder, tmp_path)

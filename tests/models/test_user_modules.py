@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+import sharkbench
 from sharkbench.core.errors import RequestError
 from sharkbench.models.sources.fingerprint import fingerprint
 from tests.support import Function, build_artifact, open_model, outputs_of, verdict_on, workload, write_model
@@ -93,3 +94,57 @@ def test_a_lazy_layer(tmp_path):
     (tmp_path / "lazy.py").write_text("import torch\ndef make(): return torch.nn.LazyLinear(3), torch.ones(2, 5)")
     source, case = open_model(f"{tmp_path / 'lazy.py'}:make", tmp_path)
     assert outputs_of(source.load(case))["output"].shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("use", "expected"),
+    [
+        (lambda m, ids: m.table(ids.long().t().contiguous()), (0, 16)),
+        (lambda m, ids: m.table(ids[:, :-1]), (0, 16)),
+        (lambda m, ids: m.table(ids[:, 0]) * ids[:, 1:], None),
+        (lambda m, ids: m.table(ids % 17), None),
+        (lambda m, ids: m.table(ids.clone().clamp_(max=16)), None),
+    ],
+)
+def test_the_range_of_ids_follows_casts_and_slices_but_not_arithmetic(use, expected):
+    load = workload(Function(use, table=torch.nn.Embedding(17, 2)), (torch.ones(2, 3, dtype=torch.int32),))
+    assert load.entries["forward"].entry_point.inputs[0].value_range == expected
+
+
+def test_a_computed_id_cannot_read_outside_its_table(tmp_path):
+    table = torch.nn.Embedding(17, 2)
+    load = workload(Function(lambda m, ids: m.table(ids + 1), table=table), (torch.arange(3),))
+    found = sharkbench.load(build_artifact(load, tmp_path))(x_0=[2**40, 0, -(2**40)])["output"]
+    assert np.array_equal(found, table.weight.detach()[[16, 1, 0]])
+
+
+def test_a_transformer_encoder_with_a_padding_mask(tmp_path):
+    encoder = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 1)
+    load = workload(encoder, {"src": torch.randn(2, 6, 16), "src_key_padding_mask": torch.arange(12).view(2, 6) > 9})
+    assert "nested tensors" in load.notes[0]
+    assert verdict_on(build_artifact(load, tmp_path)).fault is None
+
+
+def test_a_file_in_a_package_with_an_unseeded_tensor_attribute(tmp_path):
+    (package := tmp_path / "users_package").mkdir()
+    (package / "__init__.py").touch()
+    (package / "noise.py").write_text("import numpy\ndraw = numpy.random.default_rng().random")
+    setup = """
+        from .noise import draw
+        class Linear(torch.nn.Linear):
+            def reset_parameters(self):
+                super().reset_parameters()
+                self.shift = torch.tensor(draw())
+    """
+    model = write_model(package, "return self.layer(x) + self.layer.shift", setup)
+    (package / "model.py").write_text((package / "model.py").read_text().replace("torch.nn.Linear(5", "Linear(5"))
+    source, case = open_model(model, tmp_path)
+    assert torch.equal(outputs_of(source.load(case))["output"], outputs_of(source.load(case))["output"])
+
+
+def test_modules_that_are_refused_with_their_own_reason():
+    with pytest.raises(RequestError, match="TorchScript"):
+        workload(torch.jit.trace(torch.nn.ReLU(), torch.ones(1)), torch.ones(1))
+    half = workload(Function(lambda m, x: m.layer(x.half()), layer=torch.nn.Linear(2, 2).half()), (torch.ones(2),))
+    with pytest.raises(RequestError, match="converted to fp32"):
+        _ = half.signature

@@ -5,7 +5,7 @@ import site
 import sys
 import sysconfig
 import uuid
-from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from sharkbench.store.keys import PACKAGE_FOLDER
 
 
 def fingerprint(workload: Workload) -> str:
-    parts: list[Any] = [workload.signature.to_json(), list(_user_code())]
+    parts: list[Any] = [workload.signature.to_json(), _hash_user_code()]
     parts.append({name: _hash_tensor(tensor) for name, tensor in workload.tensors().items()})
     for entry in workload.entries.values():
         parts.append([_hash_tensor(tensor) for tensor in entry.boundary.tensors(entry.example)])
@@ -36,18 +36,19 @@ def _hash_tensor(tensor: torch.Tensor) -> str:
     return f"{tensor.dtype}{list(tensor.shape)}{hashlib.sha256(content.data).hexdigest()}"
 
 
-def _user_code() -> Iterator[str]:
-    """Hashes of the imported files that are not part of Python, an installed package or sharkbench."""
-    installed: list[str | Path] = [
-        sysconfig.get_path("stdlib"),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        PACKAGE_FOLDER,
-    ]
-    files = {vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")}
-    paths = [Path(file) for file in files if isinstance(file, str) and file.endswith(".py")]
-    yield from sorted(
-        hash_file(path)
-        for path in paths
-        if not any(map(path.is_relative_to, installed)) and path.is_absolute() and path.is_file()
-    )
+def is_user_code(module: object) -> bool:
+    """Whether an imported module is a file that is not part of Python, an installed package or sharkbench."""
+    file = getattr(module, "__dict__", {}).get("__file__")
+    if not (isinstance(file, str) and file.endswith(".py") and Path(file).is_absolute()):
+        return False
+    return not file.startswith(_installed_folders()) and Path(file).is_file()
+
+
+@cache
+def _installed_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), PACKAGE_FOLDER]
+    return tuple(f"{folder}/" for folder in folders)
+
+
+def _hash_user_code() -> list[str]:
+    return sorted(hash_file(Path(str(each.__file__))) for each in list(sys.modules.values()) if is_user_code(each))

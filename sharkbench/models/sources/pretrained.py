@@ -45,7 +45,7 @@ def inspect_checkpoint(checkpoint: Checkpoint, case: Case) -> Inspection:
             limit = shapes.length_limit(plan.cls._from_config(plan.config), plan.config)
     given = read_inputs(case.inputs) if case.inputs else None
     case = shapes.fill_shapes(replace(case, task=plan.task.name), plan.task, limit, given)
-    if given:
+    if given and not plan.adapter:  # An adapter may add tokens, so its ids are checked when it is loaded.
         shapes.conform_given(given, plan.cls, _request(checkpoint, plan, case))
     imports = [plan.cls.__module__] if plan.cls.__module__.startswith("transformers.") else []
     return Inspection(case, imports + (["peft"] if plan.adapter else []))
@@ -65,7 +65,10 @@ def load_checkpoint(checkpoint: Checkpoint, case: Case) -> Workload:
         else:
             model = _with_saved_weights(checkpoint, plan, case, notes)
         if plan.adapter:
-            model = plan.adapter.merge_into(model)
+            request = _request(checkpoint, plan, replace(case, batch_size=1, seq_len=min(case.seq_len or 8, 8)))
+            specs = specs_for(shapes.input_names(plan.cls, plan.config, plan.task), request)
+            model = plan.adapter.merge_into(model, generate(specs, request, "longest", SEED))
+            plan = replace(plan, config=model.config)
             notes.append("The adapter is merged into its base model.")
     return Workload({FORWARD: _entry(model, plan, case, _request(checkpoint, plan, case))}, notes)
 
@@ -84,7 +87,10 @@ def _plan(checkpoint: Checkpoint, case: Case) -> _Plan:
     config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=case.trust_remote_code)
     adapter = Adapter(checkpoint.adapter_folder) if checkpoint.has_adapter else None
     name = case.task or (adapter and adapter.task())
-    task = task_named(name) if name else infer_task(config, case.trust_remote_code, checkpoint.is_sentence_encoder)
+    # Sentence encoders often keep the name of the head that they were pretrained with, and not its weights.
+    is_sentence_encoder = checkpoint.is_sentence_encoder and "Classification" not in str(config.architectures)
+    headless = is_sentence_encoder or bool(adapter and adapter.is_for_features())
+    task = task_named(name) if name else infer_task(config, case.trust_remote_code, headless)
     if case.num_labels and not task.has_labels:
         raise RequestError(
             f"--num-labels needs a task with labels, and this is {task.name}. Add --task, such as text-classification."
@@ -128,7 +134,9 @@ def _with_saved_weights(checkpoint: Checkpoint, plan: _Plan, case: Case, notes: 
         notes.append(f"The head is new, seeded and untrained: {', '.join(missing)}.")
         return model
     listed = ", ".join(missing[:5]) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
-    if only_head and plan.task.has_labels:
+    if plan.adapter and only_head and plan.adapter.head_size():
+        fix = "Training made those at random, and the adapter did not save them. Add them to its modules_to_save."
+    elif only_head and plan.task.has_labels:
         fix = "For a new, seeded head add --num-labels 2 (or as many as you need)."
     else:
         fix = "Check --task and that the files belong together, or use --weights random."

@@ -6,7 +6,9 @@ import pickle
 import sys
 import traceback
 from abc import ABC, abstractmethod
+from itertools import takewhile
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.case import Case
@@ -64,15 +66,17 @@ class PythonFile(PythonSource):
 
     def build(self) -> Any:
         # As when the file is run, it can import its neighbours and sees no arguments of ours.
-        sys.path[:] = [str(self.path.parent), *sys.path, str(Path.cwd())]
+        packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), self.path.parents))
+        roots = [self.path.parent, *(package.parent for package in packages[-1:])]
+        sys.path[:] = [*map(str, roots), *sys.path, str(Path.cwd())]
         sys.dont_write_bytecode = True  # Bytecode could outlive an edit that keeps the file's size and time.
         sys.argv = [str(self.path)]
-        taken = self.path.stem in sys.modules or not self.path.stem.isidentifier()
-        spec = importlib.util.spec_from_file_location("user_model" if taken else self.path.stem, self.path)
-        assert spec and spec.loader
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        parts = [*(package.name for package in reversed(packages)), self.path.stem]
+        holder = sys.modules.get(parts[0])
+        is_free = holder is None or str(roots[-1] / parts[0]) in getattr(holder, "__path__", ())
+        name = ".".join(parts) if is_free and all(map(str.isidentifier, parts)) else "user_model"
         try:
-            spec.loader.exec_module(module)
+            module = importlib.import_module(name) if "." in name else _run_file(name, self.path)
             function = getattr(module, self.function, None)
             if callable(function):
                 return function()
@@ -85,10 +89,18 @@ class PythonFile(PythonSource):
             place = f"{self.path.name}, line {lines[-1]}" if lines else f"{self.path.name}:{self.function}()"
             fix = "Install that package with pip." if isinstance(error, ModuleNotFoundError) else "Mend the file."
             raise RequestError(f"{place}: {summarise(error)}\n{fix}") from error
-        own = [name for name, value in vars(module).items() if getattr(value, "__module__", None) == spec.name]
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         raise RequestError(
             f"{self.path.name} has no function {self.function!r}. It defines: {', '.join(own) or 'none'}."
         )
+
+
+def _run_file(name: str, path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 class LiveModule(PythonSource):
@@ -96,13 +108,27 @@ class LiveModule(PythonSource):
 
     def __init__(self, model: object, scratch: Path) -> None:
         from sharkbench.models.sources.pickling import send_to_file
+        from sharkbench.models.sources.witness import witness
 
         super().__init__(scratch)
         self._file = scratch / "module.pickle"
         self._search_path = list(sys.path)
-        send_to_file(model, self._file)
+        expected = witness(model)
+        send_to_file((model, expected), self._file)
 
     def build(self) -> Any:
+        return self._receive()[0]
+
+    def inspect(self, case: Case) -> Inspection:
+        from sharkbench.models.sources.witness import require_same
+
+        model, expected = self._receive()
+        if expected is not None:
+            require_same(model, expected)
+        del model
+        return super().inspect(case)
+
+    def _receive(self) -> Any:
         sys.path[:] = self._search_path
         with self._file.open("rb") as file:
             return pickle.load(file)

@@ -14,8 +14,8 @@ from torch.utils import _pytree as pytree
 
 from sharkbench.core.case import Case, flag_for
 from sharkbench.core.errors import RequestError
-from sharkbench.core.signature import FORWARD, Arrays, TensorSpec
-from sharkbench.models.boundary import Boundary, Slot, to_arrays
+from sharkbench.core.signature import FORWARD, TensorSpec
+from sharkbench.models.boundary import Arguments, Boundary, Slot, to_arrays
 from sharkbench.models.inputs_file import read_inputs, require_known
 from sharkbench.models.sources.base import SEED, Inspection
 from sharkbench.models.sources.fingerprint import fingerprint
@@ -68,10 +68,12 @@ def workload_of(built: Any, case: Case) -> Workload:
     if not (isinstance(built, (tuple, list)) and len(built) == 2 and isinstance(built[0], torch.nn.Module)):
         raise RequestError(f"{case.model} gave a {type(built).__name__}. {EXPECTED}")
     module, inputs = built
-    notes = []
-    if any(each.is_floating_point() and each.dtype != torch.float32 for each in module.parameters()):
-        notes.append("The module's weights were converted to fp32.")
-    arguments, example = _bind(module, inputs)
+    if isinstance(module, torch.jit.ScriptModule):
+        raise RequestError(f"{case.model} gave a TorchScript module. Give the module that it was made from.")
+    is_converted = any(each.is_floating_point() and each.dtype != torch.float32 for each in module.parameters())
+    notes = ["The module's weights were converted to fp32."] * is_converted + _without_nested_tensors(module)
+    arguments, tensors = bind_inputs(module, inputs)
+    example = {name: np.array(array, order="C") for name, array in to_arrays(tensors).items()}
     if case.inputs:
         given = read_inputs(case.inputs)
         require_known(given, list(example))
@@ -79,12 +81,22 @@ def workload_of(built: Any, case: Case) -> Workload:
             name: TensorSpec(name, str(example[name].dtype), each.shape).conform(each) for name, each in given.items()
         }
     entry = Entry(Boundary(module.cpu().float(), arguments), example, partial(vary, example))
+    if is_converted:
+        entry.advice = "Its weights and inputs were converted to fp32. Remove its own casts to another precision."
     if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
         entry.run(example)  # A lazy layer makes its weights at the first call.
     return Workload({FORWARD: entry}, notes)
 
 
-def _bind(module: torch.nn.Module, inputs: Any) -> tuple[tuple[tuple[Any, ...], dict[str, Any]], Arrays]:
+def _without_nested_tensors(module: torch.nn.Module) -> list[str]:
+    """That shortcut zeroes padded positions. It cannot be exported, so engines would compute different things."""
+    encoders = [each for each in module.modules() if getattr(each, "use_nested_tensor", False) is True]
+    for encoder in encoders:
+        vars(encoder)["use_nested_tensor"] = False
+    return ["TransformerEncoder runs without nested tensors, so padded positions are not zeroed."] * bool(encoders)
+
+
+def bind_inputs(module: torch.nn.Module, inputs: Any) -> tuple[Arguments, dict[str, torch.Tensor]]:
     """Names each tensor after its parameter of `forward`. Other values stay as constants."""
     if isinstance(inputs, (torch.Tensor, np.ndarray)):
         inputs = (inputs,)
@@ -97,7 +109,7 @@ def _bind(module: torch.nn.Module, inputs: Any) -> tuple[tuple[tuple[Any, ...], 
         raise RequestError(
             f"The inputs do not fit forward({', '.join(signature.parameters)}): {error}. {EXPECTED}"
         ) from error
-    example: Arrays = {}
+    example: dict[str, torch.Tensor] = {}
 
     def with_slots(name: str, value: Any) -> Any:
         def slot(path: tuple[Any, ...], leaf: Any) -> Any:
@@ -105,7 +117,7 @@ def _bind(module: torch.nn.Module, inputs: Any) -> tuple[tuple[tuple[Any, ...], 
                 return leaf
             keys = [str(getattr(key, "key", getattr(key, "name", getattr(key, "idx", key)))) for key in path]
             leaf_name = "_".join(filter(None, [name, *keys]))
-            example[leaf_name] = _as_array(leaf)
+            example[leaf_name] = leaf if isinstance(leaf, torch.Tensor) else _as_tensor(leaf)
             return Slot(leaf_name)
 
         return pytree.tree_map_with_path(slot, value)
@@ -118,6 +130,5 @@ def _bind(module: torch.nn.Module, inputs: Any) -> tuple[tuple[tuple[Any, ...], 
     return (bound.args, bound.kwargs), example
 
 
-def _as_array(value: torch.Tensor | np.ndarray) -> np.ndarray:
-    array = to_arrays({"": value})[""] if isinstance(value, torch.Tensor) else value
-    return np.array(array, np.float32 if array.dtype.kind in "fV" else None, order="C")
+def _as_tensor(array: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.array(array, np.float32 if array.dtype.kind in "fV" else None, order="C"))

@@ -11,14 +11,11 @@ from sharkbench.core.errors import RequestError
 from sharkbench.models.tasks import TASKS, Task
 
 
-def infer_task(config: Any, trust_remote_code: bool, is_sentence_encoder: bool) -> Task:
-    architecture = (config.architectures or [""])[0]
+def infer_task(config: Any, trust_remote_code: bool, headless: bool) -> Task:
+    architecture = "" if headless else (config.architectures or [""])[0]
     with_head = [task for task in TASKS.values() if task.head]
     matches = [task for task in with_head if architecture.endswith(str(task.head))]
     matches += [task for task in with_head if architecture in _class_names(config, task)]
-    # Sentence encoders often keep the name of the head that they were pretrained with, and not its weights.
-    if is_sentence_encoder and not (matches and matches[0].has_labels):
-        matches, architecture = [], ""
     if not matches and (not architecture or architecture.endswith("Model")):
         matches = [task for task in TASKS.values() if not task.head]
     for task in matches:
