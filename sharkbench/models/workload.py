@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -34,10 +35,8 @@ class Entry:
 
     @cached_property
     def entry_point(self) -> EntryPoint:
-        tensors = self.boundary.tensors(self.example)
         try:
-            with torch.no_grad(), IdRanges(dict(zip(self.boundary.input_names, tensors, strict=True))) as ids:
-                outputs = to_arrays(self.boundary.named_outputs(*tensors))
+            outputs = to_arrays(self.run(self.example))
         except (SharkbenchError, MemoryError):
             raise
         except Exception as error:
@@ -47,12 +46,17 @@ class Entry:
             raise RequestError(
                 f"The model fails in PyTorch itself, on {shapes}.\n{summarise(error)}\n{self.advice}"
             ) from error
-        inputs = []
-        for name in self.boundary.input_names:
-            spec = self.known.get(name) or TensorSpec(name, str(self.example[name].dtype), self.example[name].shape)
-            inputs.append(replace(spec, value_range=spec.value_range or ids.range_of(name)))
+        specs = {name: TensorSpec(name, str(array.dtype), array.shape) for name, array in self.example.items()}
+        specs |= self.known
+        if unbounded := [name for name, spec in specs.items() if "int" in spec.dtype and not spec.value_range]:
+            tensors = dict(zip(self.boundary.input_names, self.boundary.tensors(self.example), strict=True))
+            # A model that cannot be watched may still be exported. Its ids are then clamped, not refused.
+            with suppress(Exception):
+                with torch.no_grad(), IdRanges(tensors) as ids:
+                    self.boundary(*tensors.values())
+                specs |= {name: replace(specs[name], value_range=ids.range_of(name)) for name in unbounded}
         return EntryPoint(
-            tuple(inputs),
+            tuple(specs[name] for name in self.boundary.input_names),
             tuple(TensorSpec(name, str(array.dtype), array.shape) for name, array in outputs.items()),
         )
 
