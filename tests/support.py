@@ -16,6 +16,7 @@ from sharkbench.compiler.target import compile_flags, resolve_target
 from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden
+from sharkbench.core.tuning import Tuning
 from sharkbench.frontend.lower import lower
 from sharkbench.measure.check import check
 from sharkbench.measure.reference import build_golden
@@ -50,12 +51,13 @@ def golden_of(load, scratch):
     return Golden.open(folder)
 
 
-def build_artifact(load, scratch, recipe="tuned", flags=()):
+def build_artifact(load, scratch, recipe="tuned", flags=(), tuning=None):
+    tuning = tuning or Tuning()
     folder, toolchain = new_folder(scratch), installed_toolchain()
     target = resolve_target(toolchain, compile_flags(recipe, flags))
     case = Case("test", recipe=recipe, iree_flags=flags)
     golden = golden_of(load, scratch)
-    compile_program(folder, lower(load, recipe), golden, case, toolchain, target, {})
+    compile_program(folder, lower(load, recipe, tuning.disabled_rewrites), golden, case, toolchain, target, {}, tuning)
     return folder
 
 

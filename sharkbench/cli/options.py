@@ -16,7 +16,9 @@ def _option(help: str, metavar: str | None = None, *names: str) -> Any:
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="A Hub id, a model's folder, an Artifact, or FILE.py:FUNCTION.")
 ]
-Engines = Annotated[list[str] | None, _option("[default: iree,torch,ort]", "NAME[,NAME...]")]
+Engines = Annotated[
+    list[str] | None, _option("Also torch-compile and openvino. [default: iree,torch,ort]", "NAME[,NAME...]")
+]
 
 BUILDING = {
     "task": Annotated[
@@ -46,6 +48,10 @@ BUILDING = {
     "iree_flags": Annotated[
         list[str] | None, _option("Passed on to iree-compile. May be repeated.", "FLAG", "--iree-flag")
     ],
+    "disabled_rewrites": Annotated[
+        list[str] | None, _option("Switches off rewrites of the tuned recipe.", "NAME[,NAME...]", "--disable-rewrite")
+    ],
+    "ignore_tune": Annotated[bool, _option("Uses the defaults, whatever tune has stored.", None, "--ignore-tune")],
     "rebuild": Annotated[bool, _option("Builds again what the cache holds.", None, "--rebuild")],
     "offline": Annotated[bool, _option("Never connects to the Hub.", None, "--offline")],
 }

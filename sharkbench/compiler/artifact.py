@@ -2,12 +2,12 @@
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from sharkbench.compiler.binding import bind_kernels
 from sharkbench.compiler.instructions import README_FILE, instructions
-from sharkbench.compiler.kernels.tiles import tile_for
+from sharkbench.compiler.kernels.schedule import schedule_for
 from sharkbench.compiler.packing import Packing
 from sharkbench.compiler.target import Target, compile_flags
 from sharkbench.compiler.toolchain import Toolchain
@@ -19,6 +19,7 @@ from sharkbench.core.files import files_under, hash_file
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, PROCESSOR_FOLDER, Manifest
 from sharkbench.core.program import MLIR_FILE, Program
+from sharkbench.core.tuning import Tuning
 
 
 def compile_program(
@@ -29,9 +30,11 @@ def compile_program(
     toolchain: Toolchain,
     target: Target,
     processor_files: Mapping[str, Path],
+    tuning: Tuning,
 ) -> None:
-    flags = compile_flags(program.recipe, case.iree_flags)
-    bound = bind_kernels(program.mlir, tile_for(target.features))
+    flags = compile_flags(program.recipe, case.iree_flags, tuning.flags)
+    schedule = replace(schedule_for(target.features), **tuning.schedule)
+    bound = bind_kernels(program.mlir, schedule)
     try:
         toolchain.run([*flags, "-o", str(folder / MODULE_FILE)], bound.mlir)
     except StageError:
@@ -61,6 +64,7 @@ def compile_program(
         cpu=target.cpu,
         cpu_features=target.required_features,
         flags=flags,
+        schedule=asdict(schedule),
         packed={name: {"plain": plain, **asdict(packing)} for name, (plain, packing) in bound.packed.items()},
         files={
             name: {"size": path.stat().st_size, "sha256": hash_file(path)} for name, path in files_under(folder).items()

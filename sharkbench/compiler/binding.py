@@ -6,14 +6,13 @@ from typing import Any
 from iree.compiler import ir
 
 from sharkbench.compiler import mlir
+from sharkbench.compiler.kernels import KERNELS
 from sharkbench.compiler.kernels.emitter import tensor_type
+from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.lookup import Lookup
-from sharkbench.compiler.kernels.product import Product
-from sharkbench.compiler.kernels.tiles import Tile
+from sharkbench.compiler.kernels.schedule import Schedule
 from sharkbench.compiler.packing import Packing
 from sharkbench.core.archive import SCOPE
-
-Kernel = Product | Lookup
 
 
 @dataclass(frozen=True)
@@ -23,43 +22,41 @@ class Bound:
     mlir: str
     plain: list[str]
     packed: dict[str, tuple[str, Packing]]
+    kernels: dict[str, Kernel]
 
 
-def bind_kernels(text: str, tile: Tile) -> Bound:
+def bind_kernels(text: str, schedule: Schedule) -> Bound:
     with ir.Context(), ir.Location.unknown():
-        binder = _Binder(ir.Module.parse(text), tile)
+        binder = _Binder(ir.Module.parse(text), schedule)
         ops = list(mlir.walk(binder.module.operation))
-        products = [op for op in ops if mlir.op_name(op).startswith(mlir.NAMED_OP_PREFIX)]
+        named = [op for op in ops if mlir.op_name(op).startswith(mlir.NAMED_OP_PREFIX)]
         lookups = [op for op in ops if op.name == "torch.aten.embedding"]
-        for op in products:
-            binder.bind_product(op)
+        for op in named:
+            binder.bind_named_op(op)
         for op in lookups:
             binder.bind_lookup(op)
         plain = binder.drop_unused_weights()
-        return Bound(binder.module.operation.get_asm(enable_debug_info=True), plain, binder.packed)
+        kernels = {name: kernel for kernel, name in binder.names.items()}
+        return Bound(binder.module.operation.get_asm(enable_debug_info=True), plain, binder.packed, kernels)
 
 
 class _Binder:
-    def __init__(self, module: Any, tile: Tile) -> None:
-        self.module, self.tile = module, tile
+    def __init__(self, module: Any, schedule: Schedule) -> None:
+        self.module, self.schedule = module, schedule
         self.packed: dict[str, tuple[str, Packing]] = {}
-        self._kernels: dict[Kernel, str] = {}
+        self.names: dict[Kernel, str] = {}
 
-    def bind_product(self, op: Any) -> None:
-        x, weight, bias, residual, *settings = op.operands
-        x_shape, weight_shape, shape = (mlir.tensor_parts(value)[0] for value in (x, weight, op.result))
-        has_bias, has_residual = (not mlir.is_none(value) for value in (bias, residual))
-        kernel = Product(x_shape, weight_shape, shape, has_bias, has_residual, *map(mlir.constant, settings))
-        label = "_".join([mlir.op_name(op).rpartition(".")[2], "x".join(map(str, (*shape, *weight_shape[1:])))])
-        self._call(op, kernel, label, weight, [value for value in (x, bias, residual) if not mlir.is_none(value)])
+    def bind_named_op(self, op: Any) -> None:
+        kind = mlir.op_name(op).removeprefix(mlir.NAMED_OP_PREFIX)
+        kernel = KERNELS[kind](*map(_described, (op.result, *op.operands)))
+        self._call(op, kernel, kind, [value for value in op.operands if mlir.is_tensor(value)])
 
     def bind_lookup(self, op: Any) -> None:
         table, ids, *_ = op.operands
-        if "?" in str(ids.type):
-            return
-        kernel = Lookup(mlir.tensor_parts(table)[0], *mlir.tensor_parts(ids))
-        if (mlir.weight_name(table), kernel.packing(self.tile)) in self.packed.values():
-            self._call(op, kernel, "lookup", table, [ids])
+        packings = [packing for plain, packing in self.packed.values() if plain == mlir.weight_name(table)]
+        if packings and "?" not in str(ids.type):
+            kernel = Lookup(mlir.tensor_parts(op.result)[0], mlir.tensor_parts(ids)[1], packings[0])
+            self._call(op, kernel, "lookup", [ids, table])
 
     def drop_unused_weights(self) -> list[str]:
         """Returns the plain weights that are still read."""
@@ -74,13 +71,17 @@ class _Binder:
                 op.erase()
         return sorted(loaded - self.packed.keys())
 
-    def _call(self, op: Any, kernel: Kernel, label: str, weight: Any, operands: list[Any]) -> None:
-        if kernel not in self._kernels:
-            self._kernels[kernel] = f"{label}_{len(self._kernels)}"
-            self._append(kernel.emit(self._kernels[kernel], self.tile))
+    def _call(self, op: Any, kernel: Kernel, kind: str, tensors: list[Any]) -> None:
+        if kernel not in self.names:
+            self.names[kernel] = f"{kind}_{'x'.join(map(str, kernel.result))}_{len(self.names)}"
+            self._append(kernel.emit(self.names[kernel], self.schedule))
+        packing = kernel.packing(self.schedule)
         with ir.InsertionPoint(op), op.location:
-            arguments = [self._load_packed(weight, kernel.packing(self.tile)), *map(_to_builtin, operands)]
-            callee = {"callee": ir.FlatSymbolRefAttr.get(self._kernels[kernel])}
+            arguments = [
+                self._load_packed(value, packing) if packing and position == 1 else _to_builtin(value)
+                for position, value in enumerate(tensors)
+            ]
+            callee = {"callee": ir.FlatSymbolRefAttr.get(self.names[kernel])}
             call = ir.Operation.create("util.call", [_builtin_type(op.result)], arguments, callee)
             result = ir.Operation.create("torch_c.from_builtin_tensor", [op.result.type], [call.result])
         op.result.replace_all_uses_with(result.result)
@@ -102,6 +103,10 @@ class _Binder:
         parsed = ir.Module.parse(text)
         for op in list(parsed.body.operations):
             self.module.body.append(op)
+
+
+def _described(value: Any) -> Any:
+    return mlir.tensor_parts(value)[0] if mlir.is_tensor(value) else mlir.constant(value)
 
 
 def _builtin_type(value: Any) -> Any:

@@ -30,11 +30,11 @@ def constant(value: Any) -> Any:
     op = producer(value)
     if op.name == "torch.prim.ListConstruct":
         return tuple(map(constant, op.operands))
-    return op.attributes["value"].value
+    return None if op.name == "torch.constant.none" else op.attributes["value"].value
 
 
-def is_none(value: Any) -> bool:
-    return str(value.type) == "!torch.none"
+def is_tensor(value: Any) -> bool:
+    return str(value.type).startswith("!torch.vtensor")
 
 
 def tensor_parts(value: Any) -> tuple[tuple[int, ...], str]:

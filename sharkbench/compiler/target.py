@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from sharkbench.compiler.kernels.emitter import STACK_BYTES
 from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.core import cpu
 from sharkbench.core.errors import RequestError, StageError
@@ -14,7 +15,7 @@ CPU_FLAGS = (
 )
 RECIPE_FLAGS = {
     "stock": ("--iree-opt-data-tiling",),
-    "tuned": ("--iree-opt-data-tiling",),
+    "tuned": ("--iree-opt-data-tiling", f"--iree-llvmcpu-stack-allocation-limit={STACK_BYTES}"),
 }
 
 
@@ -31,11 +32,13 @@ class Target:
         return sorted(set(self.features) & cpu.LINUX_NAMES.keys())
 
 
-def compile_flags(recipe: str, user_flags: tuple[str, ...]) -> list[str]:
-    """A flag of the user's replaces ours of the same name."""
-    given = {flag.partition("=")[0] for flag in user_flags}
-    ours = (*CPU_FLAGS, *RECIPE_FLAGS[recipe])
-    return [flag for flag in ours if flag.partition("=")[0] not in given] + list(user_flags)
+def compile_flags(recipe: str, user_flags: tuple[str, ...], tune_flags: tuple[str, ...] = ()) -> list[str]:
+    """A flag from `tune` replaces the recipe's of the same name, and one of the user's replaces either."""
+    flags = [*CPU_FLAGS, *RECIPE_FLAGS[recipe]]
+    for later in (tune_flags, user_flags):
+        names = {flag.partition("=")[0] for flag in later}
+        flags = [flag for flag in flags if flag.partition("=")[0] not in names] + list(later)
+    return flags
 
 
 def resolve_target(toolchain: Toolchain, flags: list[str]) -> Target:

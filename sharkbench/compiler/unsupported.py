@@ -25,7 +25,7 @@ def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str]) ->
                 name = mlir.op_name(op)
                 if op.name == "torch.operator":
                     supported = name.startswith(mlir.NAMED_OP_PREFIX)
-                elif name.startswith(("torch.aten.", "torch.prims.")) and all(map(_is_tensor, op.results)):
+                elif name.startswith(("torch.aten.", "torch.prims.")) and all(map(mlir.is_tensor, op.results)):
                     probe = _alone(op)
                     if probe not in verdicts:
                         verdicts[probe] = converts(probe, toolchain, flags)
@@ -39,10 +39,6 @@ def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str]) ->
         heading = f"IREE does not support {len(layers)} of this model's ops:"
         advice = "Express them with other ops, or leave out the iree engine with --engines."
         raise StageError("lower", "\n".join([heading, *lines, advice]), lasting=True)
-
-
-def _is_tensor(value: Any) -> bool:
-    return str(value.type).startswith("!torch.vtensor")
 
 
 def _alone(op: Any) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_value
+from sharkbench.core.tuning import REWRITES
 
 CHOICES = {
     "weights": ("pretrained", "random"),
@@ -14,10 +15,12 @@ CHOICES = {
     "recipe": ("tuned", "stock"),
 }
 MAXIMA = {"batch_size": 65_536, "seq_len": 1_048_576, "num_labels": 1_048_576}
+# The fields that hold several values, and the option that gives one.
+REPEATED = {"iree_flags": "--iree-flag", "disabled_rewrites": "--disable-rewrite"}
 
 
 def flag_for(field_name: str) -> str:
-    return "--" + field_name.replace("_", "-")
+    return REPEATED.get(field_name, "--" + field_name.replace("_", "-"))
 
 
 def require_count(name: str, value: object, maximum: int) -> None:
@@ -43,6 +46,7 @@ class Case:
     target: str = "cpu"
     recipe: str = "tuned"
     iree_flags: tuple[str, ...] = ()
+    disabled_rewrites: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -55,6 +59,8 @@ class Case:
         for flag in self.iree_flags:
             if not flag.startswith("--"):
                 raise RequestError(f"{flag!r} is not a flag. Write it as --iree-flag=--NAME=VALUE.")
+        if unknown := [name for name in self.disabled_rewrites if name not in REWRITES]:
+            raise RequestError(f"There is no rewrite {unknown[0]!r}. Choose from: {', '.join(REWRITES)}.")
 
     @property
     def id(self) -> str:
@@ -70,9 +76,10 @@ class Case:
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "iree_flags": list(self.iree_flags)}
+        return {**asdict(self), **{name: list(getattr(self, name)) for name in REPEATED}}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Case":
         known = {f.name: data[f.name] for f in fields(cls) if f.name in data}
-        return cls(**{**known, "iree_flags": tuple(data.get("iree_flags", ()))})
+        known.update({name: tuple(data.get(name, ())) for name in REPEATED})
+        return cls(**known)

@@ -30,6 +30,7 @@ class Manifest:
     cpu: str
     cpu_features: list[str]
     flags: list[str]
+    schedule: dict[str, int]
     packed: dict[str, dict[str, Any]]
     files: dict[str, dict[str, Any]]
 

@@ -1,12 +1,14 @@
 """What an engine is, and what the pipeline lends it. Importing an engine imports no framework."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from sharkbench.core.case import Case
+from sharkbench.core.result import Result
 from sharkbench.core.stages import stage
+from sharkbench.core.tuning import Tuning
 from sharkbench.measure.check import Call
 from sharkbench.models.sources.base import Source
 from sharkbench.store.cache import Entry
@@ -44,16 +46,22 @@ class Step(Protocol):
 
 @dataclass(frozen=True)
 class Build:
-    """One Case on its way. It comes from a `model`, or else from an `artifact` that is built again."""
+    """One Case on its way. It comes from a `model`, or else from an `artifact` that is built again.
+
+    `tuning` is what `tune` stored for it on this CPU.
+    """
 
     case: Case
     golden: Path
     golden_digest: str
     step: Step
+    threads: int
     model: Model | None = None
     artifact: Path | None = None
     weight_bytes: int | None = None
     notes: tuple[str, ...] = ()
+    tuning: Tuning | None = None
+    ignores_tuning: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,7 @@ class Prepared:
     entries: tuple[Entry, ...] = ()
     recipe: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
     obstacle: str | None = None
 
 
@@ -78,8 +87,11 @@ class Engine(Protocol):
     needs_model: bool
     writes_files: bool
 
-    def variants(self, case: Case) -> list[list[str]]:
-        """Tiers of ways to run the Case. The first tier with a correct one wins, and in it the fastest."""
+    def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
+        """Tiers of ways to run the Case. The first tier with a correct one wins, and in it the fastest.
+
+        `tried` grows with each tier, so a later one can depend on what went wrong.
+        """
 
     def prepare(self, build: Build, variant: str) -> Prepared: ...
 

@@ -1,5 +1,6 @@
 """IREE: the Case lowered to a Program, compiled to an Artifact, and run as a user would run it."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,18 @@ from sharkbench.core.files import files_under, hash_file
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import MODULE_FILE, PROCESSOR_FOLDER, Manifest
 from sharkbench.core.program import Program
+from sharkbench.core.result import Result
 from sharkbench.core.stages import stage
+from sharkbench.core.tuning import Tuning
 from sharkbench.engines.base import Build, Model, Prepared
 from sharkbench.measure.check import Call
 from sharkbench.runtime.compatibility import RUNTIME_PACKAGE, obstacle
 from sharkbench.runtime.module import load
 from sharkbench.store.keys import versions
+
+# The one rewrite that rounds more than the model does. A model that it upsets keeps all the others.
+WINOGRAD = "conv_as_winograd"
+STORED, DIRECT = "what tune stored", f"tuned without {WINOGRAD}"
 
 
 class IreeEngine:
@@ -25,16 +32,36 @@ class IreeEngine:
     needs_model = False
     writes_files = True
 
-    def variants(self, case: Case) -> list[list[str]]:
-        return [[recipe] for recipe in dict.fromkeys((case.recipe, "stock"))]
+    def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
+        if build.tuning and not build.ignores_tuning:
+            yield [STORED]
+        yield [build.case.recipe]
+        if build.model and build.case.recipe == "tuned":
+            if tried["tuned"].status == "wrong" and WINOGRAD in tried["tuned"].details["rewrites"]:
+                yield [DIRECT]
+            yield ["stock"]
 
     def prepare(self, build: Build, variant: str) -> Prepared:
+        tuning = build.tuning if variant == STORED else Tuning((WINOGRAD,) if variant == DIRECT else ())
+        assert tuning
+        prepared = self.prepare_with(build, "stock" if variant == "stock" else "tuned", tuning)
+        if variant == STORED:
+            note = f"Uses what tune found on this CPU: {tuning}. --ignore-tune gives the defaults."
+            return replace(prepared, details={**prepared.details, "tune": "used"}, notes=(note,))
+        return replace(prepared, details=prepared.details | ({"tune": "ignored"} if build.tuning else {}))
+
+    def prepare_with(self, build: Build, recipe: str, tuning: Tuning) -> Prepared:
         toolchain = installed_toolchain()
-        target = resolve_target(toolchain, compile_flags(variant, build.case.iree_flags))
+        target = resolve_target(toolchain, compile_flags(recipe, build.case.iree_flags))
         if build.model:
-            key = {"model": build.model.key, "recipe": variant, "importer": versions(*self.packages)}
+            disabled = sorted({*build.case.disabled_rewrites, *tuning.disabled_rewrites})
+            key: dict[str, Any] = {
+                "model": build.model.key,
+                "recipe": [recipe, disabled],
+                "importer": versions(*self.packages),
+            }
             program = build.step(
-                "program", key, _lower, build.model, variant, first_stage="load", imports=build.model.imports
+                "program", key, _lower, build.model, recipe, disabled, first_stage="load", imports=build.model.imports
             )
             processor_files = build.model.source.processor_files()
         else:
@@ -49,8 +76,9 @@ class IreeEngine:
             "processor": {name: hash_file(path) for name, path in processor_files.items()},
             "toolchain": toolchain.describe(),
             "target": asdict(target),
+            "tuning": replace(tuning, disabled_rewrites=()).to_json(),
         }
-        arguments = (program.folder, build.golden, build.case, toolchain, target, processor_files)
+        arguments = (program.folder, build.golden, build.case, toolchain, target, processor_files, tuning)
         artifact = build.step("artifact", key, _compile, *arguments, first_stage="compile")
         prepared = describe_artifact(artifact.folder)
         details = {**prepared.details, "from_artifact": build.artifact is not None}
@@ -69,15 +97,20 @@ def describe_artifact(folder: Path) -> Prepared:
         folder=folder,
         size=sum(manifest.files[name]["size"] for name in (MODULE_FILE, WEIGHTS_FILE)),
         recipe=manifest.recipe,
-        details={"cpu": manifest.cpu, "flags": manifest.flags, "rewrites": manifest.rewrites},
+        details={
+            "cpu": manifest.cpu,
+            "flags": manifest.flags,
+            "rewrites": manifest.rewrites,
+            "schedule": manifest.schedule,
+        },
         obstacle=obstacle(manifest, folder),
     )
 
 
-def _lower(folder: Path, model: Model, recipe: str) -> None:
+def _lower(folder: Path, model: Model, recipe: str, disabled_rewrites: list[str]) -> None:
     from sharkbench.frontend.lower import lower
 
-    lower(model.load(), recipe).save(folder)
+    lower(model.load(), recipe, disabled_rewrites).save(folder)
 
 
 def _recover(folder: Path, artifact: Path) -> None:
@@ -94,8 +127,11 @@ def _compile(
     toolchain: Toolchain,
     target: Target,
     processor_files: dict[str, Any],
+    tuning: Tuning,
 ) -> None:
     from sharkbench.compiler.artifact import compile_program
 
     with stage("compile"):
-        compile_program(folder, Program.open(program), Golden.open(golden), case, toolchain, target, processor_files)
+        compile_program(
+            folder, Program.open(program), Golden.open(golden), case, toolchain, target, processor_files, tuning
+        )

@@ -1,16 +1,18 @@
 """ONNX Runtime, on the best graph that its own tools can make. None of our rewrites reach it."""
 
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.case import Case
 from sharkbench.core.files import read_document, write_document
+from sharkbench.core.result import Result
 from sharkbench.core.signature import FORWARD, Arrays, Signature
 from sharkbench.core.stages import stage
 from sharkbench.core.versions import installed_version
 from sharkbench.engines.base import Build, Model, Prepared
 from sharkbench.measure.check import Call
+from sharkbench.store.cache import Entry
 from sharkbench.store.keys import versions
 
 FORMAT_VERSION = 1
@@ -25,14 +27,11 @@ class OrtEngine:
     needs_model = True
     writes_files = True
 
-    def variants(self, case: Case) -> list[list[str]]:
-        return [["plain", "fused"], ["portable"]]
+    def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
+        yield from (["plain", "fused"], ["portable"])
 
     def prepare(self, build: Build, variant: str) -> Prepared:
-        assert build.model
-        key = {"model": build.model.key, "variant": variant, "exporter": versions(*self.packages, "onnx-ir")}
-        imports = (*build.model.imports, "onnxscript")
-        graph = build.step("onnx", key, _export, build.model, variant, first_stage="load", imports=imports)
+        graph = exported_graph(build, variant)
         return Prepared(
             {"name": "onnxruntime", "version": str(installed_version("onnxruntime"))},
             imports=("onnxruntime",),
@@ -64,6 +63,13 @@ class OrtEngine:
             )
 
         return call
+
+
+def exported_graph(build: Build, variant: str) -> Entry:
+    assert build.model
+    key = {"model": build.model.key, "variant": variant, "exporter": versions(*OrtEngine.packages, "onnx-ir")}
+    imports = (*build.model.imports, "onnxscript")
+    return build.step("onnx", key, _export, build.model, variant, first_stage="load", imports=imports)
 
 
 def _export(folder: Path, model: Model, variant: str) -> dict[str, Any]:

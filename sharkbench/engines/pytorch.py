@@ -1,10 +1,16 @@
 """PyTorch, eager: the model as its authors wrote it, in eval and inference mode."""
 
-from sharkbench.core.case import Case
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from sharkbench.core.result import Result
 from sharkbench.core.signature import Arrays
 from sharkbench.core.versions import installed_version
 from sharkbench.engines.base import Build, Prepared
 from sharkbench.measure.check import Call
+
+if TYPE_CHECKING:
+    from sharkbench.models.workload import Workload
 
 
 class TorchEngine:
@@ -12,8 +18,8 @@ class TorchEngine:
     needs_model = True
     writes_files = False
 
-    def variants(self, case: Case) -> list[list[str]]:
-        return [["eager"]]
+    def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
+        yield ["eager"]
 
     def prepare(self, build: Build, variant: str) -> Prepared:
         assert build.model
@@ -21,23 +27,27 @@ class TorchEngine:
         return Prepared(toolchain, build.model.imports, model=build.model, size=build.weight_bytes)
 
     def load(self, prepared: Prepared, threads: int) -> Call:
-        import torch
-
-        from sharkbench.models.boundary import to_arrays
-
         assert prepared.model
-        entries = prepared.model.load().entries
-        torch.set_num_threads(threads)
-        # A model that writes to its inputs must get copies. The first call tells, and no other model pays.
-        writes_inputs: dict[str, bool] = {}
+        return caller(prepared.model.load(), threads)
 
-        def call(entry_point: str, inputs: Arrays) -> Arrays:
-            boundary = entries[entry_point].boundary
-            tensors = boundary.tensors(inputs, copy=writes_inputs.get(entry_point, True))
-            with torch.inference_mode():
-                outputs = to_arrays(boundary.named_outputs(*tensors))
-            if entry_point not in writes_inputs:
-                writes_inputs[entry_point] = any(tensor._version for tensor in tensors)
-            return outputs
 
-        return call
+def caller(workload: "Workload", threads: int, wrap: Callable[[Any], Any] = lambda function: function) -> Call:
+    import torch
+
+    from sharkbench.models.boundary import to_arrays
+
+    entries = workload.entries
+    torch.set_num_threads(threads)
+    functions = {name: wrap(entry.boundary.named_outputs) for name, entry in entries.items()}
+    # A model that writes to its inputs must get copies. The first call tells, and no other model pays.
+    writes_inputs: dict[str, bool] = {}
+
+    def call(entry_point: str, inputs: Arrays) -> Arrays:
+        tensors = entries[entry_point].boundary.tensors(inputs, copy=writes_inputs.get(entry_point, True))
+        with torch.inference_mode():
+            outputs = to_arrays(functions[entry_point](*tensors))
+        if entry_point not in writes_inputs:
+            writes_inputs[entry_point] = any(tensor._version for tensor in tensors)
+        return outputs
+
+    return call

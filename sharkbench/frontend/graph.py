@@ -1,6 +1,7 @@
 """A captured graph with its weights, and the few edits that rewrites are made of."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_map_only
+
+aten = torch.ops.aten
 
 
 class Graph:
@@ -40,6 +43,16 @@ class Graph:
             node.meta["val"] = target(*fake_args, **fake_kwargs)
         return node
 
+    def view(self, before: Node, value: Node, shape: Sequence[int]) -> Node:
+        return value if shape_of(value) == list(shape) else self.call(before, aten.view.default, value, list(shape))
+
+    def remake(self, before: Node, node: Node, /, **changes: Any) -> Node:
+        """Adds `node`'s op again with some arguments changed, still credited to its own layer."""
+        target: Any = node.target
+        remade = self.call(before, target, *{**arguments(node), **changes}.values())
+        remade.meta = {**node.meta, "val": remade.meta["val"]}
+        return remade
+
     def inline(self, before: Node, function: Callable[..., torch.Tensor], *operands: Node, **settings: Any) -> Node:
         """Adds the ops that `function` performs, in front of `before`."""
         with self._fake_mode:
@@ -58,8 +71,8 @@ class Graph:
 
     def erase_unused(self, node: Node) -> None:
         """Erases `node` with the leftovers that still read it, so that counts of users stay true."""
-        for user in list(node.users):
-            self.erase_unused(user)
+        while node.users:
+            self.erase_unused(next(iter(node.users)))
         self.fx.erase_node(node)
 
     def weight(self, name: str, tensor: torch.Tensor) -> Node:
@@ -86,11 +99,18 @@ class Graph:
         for step in steps:
             if callable(step.target):
                 args, kwargs = map_arg((step.args, step.kwargs), values.__getitem__)
-                op: Any = torch.reshape if step.target is torch.ops.aten.view.default else step.target
+                op: Any = torch.reshape if step.target is aten.view.default else step.target
                 values[step] = op(*args, **kwargs)
             else:
                 values[step] = getattr(self.module, step.target)
         return values[node]
+
+    def number(self, value: Any) -> float | None:
+        """A Python number, or a constant tensor of one element."""
+        if isinstance(value, Node):
+            is_single = is_plain_float(value) and value.meta["val"].numel() == 1
+            value = self.constant(value) if is_single else None
+        return float(value) if isinstance(value, (int, float, torch.Tensor)) else None
 
     def constant_name(self, node: Node) -> str:
         """The name of the largest weight behind a constant."""
@@ -159,3 +179,9 @@ def arguments(node: Node) -> dict[str, Any]:
 
 def sole_user(node: Node) -> Node | None:
     return next(iter(node.users)) if len(node.users) == 1 else None
+
+
+def first_result(node: Node) -> Node | None:
+    """Of an op with several results, if the others are not read."""
+    user = sole_user(node)
+    return user if user is not None and user.target is operator.getitem and user.args[1] == 0 else None

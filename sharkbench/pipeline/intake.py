@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sharkbench.compiler.toolchain import COMPILER_PACKAGE
+from sharkbench.core import cpu
 from sharkbench.core.case import Case
 from sharkbench.core.files import hash_file, hash_value
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
@@ -15,11 +17,12 @@ from sharkbench.models.sources import open_source, refuse_options
 from sharkbench.models.sources.base import Inspection, Source
 from sharkbench.pipeline.run import Run
 from sharkbench.store.keys import versions
+from sharkbench.store.tunings import TUNINGS_FOLDER, read_tuning
 
 # Exporting needs the second, and it takes seconds to import.
 TORCH = ("torch", "torch._dynamo")
 # What a Workload does not depend on. The model's name stands in the key as the hashes of its files.
-NOT_IN_MODEL_KEY = ("model", "revision", "inputs", "target", "recipe", "iree_flags")
+NOT_IN_MODEL_KEY = ("model", "revision", "inputs", "target", "recipe", "iree_flags", "disabled_rewrites")
 log = logging.getLogger(__name__)
 
 
@@ -82,14 +85,35 @@ def open_models(run: Run, cases: list[Case], live: object | None) -> list[Model]
 
 def build_from_model(run: Run, model: Model) -> Build:
     golden = run.step("golden", model.key, _golden, model, first_stage="load", imports=model.imports)
-    notes = tuple(golden.facts["notes"])
-    return Build(model.case, golden.folder, golden.digest, run.step, model, None, golden.facts["weight_bytes"], notes)
+    return Build(
+        model.case,
+        golden.folder,
+        golden.digest,
+        run.step,
+        run.threads,
+        model,
+        weight_bytes=golden.facts["weight_bytes"],
+        notes=tuple(golden.facts["notes"]),
+        tuning=read_tuning(tuning_file(run, model)) if model.case.recipe == "tuned" else None,
+        ignores_tuning=run.settings.ignore_tune,
+    )
+
+
+def tuning_file(run: Run, model: Model) -> Path:
+    """One for each model, shape, CPU and compiler. It outlasts upgrades of the other packages."""
+    key = {
+        "model": {name: value for name, value in model.key.items() if name != "versions"},
+        "given": [model.case.iree_flags, model.case.disabled_rewrites],
+        "cpu": [cpu.cpu_name(), cpu.host_features()],
+        "compiler": versions(COMPILER_PACKAGE),
+    }
+    return run.cache.root / TUNINGS_FOLDER / f"{hash_value(key)}.json"
 
 
 def build_from_artifact(run: Run, cases: list[Case]) -> Build:
     """An Artifact keeps its Program and its Golden, so only the compiler's flags are open to choice."""
     folder = Path(cases[0].model).expanduser()
-    fixed = ("task", "num_labels", "revision", "weights", "batch_size", "seq_len", "inputs")
+    fixed = ("task", "num_labels", "revision", "weights", "batch_size", "seq_len", "inputs", "disabled_rewrites")
     manifest = open_intact(folder)
     refuse_options(
         cases[0],
@@ -97,7 +121,7 @@ def build_from_artifact(run: Run, cases: list[Case]) -> Build:
         "an Artifact, whose Program is fixed",
     )
     case = replace(manifest.case, model=cases[0].model, recipe=manifest.recipe, iree_flags=cases[0].iree_flags)
-    return Build(case, folder / GOLDEN_FOLDER, hash_value(manifest.files), run.step, artifact=folder)
+    return Build(case, folder / GOLDEN_FOLDER, hash_value(manifest.files), run.step, run.threads, artifact=folder)
 
 
 def open_intact(folder: Path) -> Manifest:

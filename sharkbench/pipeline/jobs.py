@@ -37,9 +37,7 @@ def compile_to(output: Path, cases: list[Case], settings: Settings, live: object
         raise RequestError("compile writes one shape. Give one --batch-size and one --seq-len.")
     (name,) = settings.engines
     if not engine_named(name).writes_files:
-        raise RequestError(
-            f"The {name} engine runs the model as it is, and has no files to write. Use --engine iree or ort."
-        )
+        raise RequestError(f"The {name} engine has no files to write. Use --engine iree or ort.")
     require_writable(output)
     with open_run(settings) as run:
         (entrants,) = _qualify_all(run, cases, live)

@@ -44,10 +44,12 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Entrant:
         reason = "An Artifact does not hold the PyTorch model. Give the model itself to compare engines."
         return Entrant(new_result(run, build.case, name, "skipped", "load", reason))
     tried: dict[str, Entrant] = {}
-    for tier in engine.variants(build.case)[: None if build.model else 1]:
+    results: dict[str, Result] = {}
+    for tier in engine.variants(build, results):
         for variant in tier:
             if not any(each.result.stage in SHARED_STAGES for each in tried.values()):
                 tried[variant] = _try(run, build, name, engine, variant)
+                results[variant] = tried[variant].result
         if usable := {variant: each for variant, each in tried.items() if not each.result.is_failure}:
             variant = _fastest(run, usable) if len(usable) > 1 else next(iter(usable))
             chosen = usable[variant]
@@ -70,6 +72,7 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
         recipe=prepared.recipe,
         toolchain=prepared.toolchain,
         details=dict(prepared.details),
+        notes=list(prepared.notes),
         size_mb=prepared.size / 1e6 if prepared.size is not None else None,
         compile_s=sum(entry.seconds for entry in prepared.entries) if prepared.entries else None,
         cached=all(entry.cached for entry in prepared.entries) if prepared.entries else None,

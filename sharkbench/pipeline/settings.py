@@ -23,6 +23,7 @@ class Settings:
     iterations: int | None = None
     rebuild: bool = False
     offline: bool = False
+    ignore_tune: bool = False
     timeout: float = 1800
     memory_limit: float | None = None
 
@@ -50,6 +51,8 @@ def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
     if "iree_flags" in given:
         flags = given["iree_flags"]
         given["iree_flags"] = (flags,) if isinstance(flags, str) else tuple(flags)
+    if "disabled_rewrites" in given:
+        given["disabled_rewrites"] = tuple(sorted(set(map(str, _items(given["disabled_rewrites"])))))
     if "inputs" in given:
         if not isinstance(given["inputs"], (str, os.PathLike)):
             raise RequestError("inputs is the path of an .npz file. Pass tensors as model=(module, inputs).")

@@ -3,9 +3,10 @@
 import shlex
 from statistics import geometric_mean
 
-from sharkbench.core.case import Case, flag_for
+from sharkbench.core.case import REPEATED, Case, flag_for
 from sharkbench.core.machine import default_threads
 from sharkbench.core.result import Result
+from sharkbench.engines import engine_named
 
 LIVE_MODULE_PREFIX = "<module "
 
@@ -42,10 +43,10 @@ def verdict(results: list[Result]) -> str | None:
 def winners_command(results: list[Result]) -> tuple[str, str] | None:
     """A sentence and its command, for the fastest engine that builds files."""
     ranked = ranking(results)
-    best = next((result for result in ranked if result.compile_s is not None), None)
+    best = next((result for result in ranked if engine_named(result.engine).writes_files), None)
     if best is None:
         return None
-    lead = "" if best is ranked[0] else f"{ranked[0].engine} runs the model as it is, with no files to write. "
+    lead = "" if best is ranked[0] else f"{ranked[0].engine} has no files to write. "
     options = _options(best)
     if best.model.startswith(LIVE_MODULE_PREFIX):
         keywords = "".join(f", {name}={value!r}" for name, value in options.items())
@@ -56,8 +57,8 @@ def winners_command(results: list[Result]) -> tuple[str, str] | None:
     model = f"./{best.model}" if best.model.startswith("-") else best.model
     words = ["sharkbench", "compile", model]
     for name, value in options.items():
-        if name == "iree_flags":
-            words += [f"--iree-flag={flag}" for flag in value]
+        if name in REPEATED:
+            words += [f"{flag_for(name)}={each}" for each in value]
         else:
             words += [flag_for(name)] if value is True else [flag_for(name), str(value)]
     return f"{lead}Write {best.engine}'s files with:", shlex.join([*words, "-o", "artifact"])
@@ -70,8 +71,10 @@ def _options(result: Result) -> dict:
         options = {name: value for name, value in options.items() if name == "iree_flags"}
     elif case.inputs or not case.task:  # The inputs set the shapes.
         options = {name: value for name, value in options.items() if name not in ("batch_size", "seq_len")}
+    if result.details.get("tune") == "ignored":
+        options["ignore_tune"] = True
     if result.engine != "iree":
-        options = {name: value for name, value in options.items() if name not in ("recipe", "iree_flags")}
+        options = {name: value for name, value in options.items() if name not in ("recipe", *REPEATED)}
         options["engine"] = result.engine
         if result.threads != default_threads():  # The best graph depends on it.
             options["threads"] = result.threads

@@ -16,6 +16,7 @@ from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.signature import FORWARD, Arrays
 from sharkbench.runtime.compatibility import obstacle
 from sharkbench.runtime.device import create_device
+from sharkbench.runtime.outputs import to_array
 from sharkbench.runtime.weights import weights_in_memory
 
 
@@ -77,7 +78,7 @@ class Module:
                 arguments.push_ref(self._to_device(array))
             self._context.invoke(self._functions[entry_point], arguments, results)
             return {
-                spec.name: self._to_host(results.get_as_object(index, self._iree.HalBufferView), spec.dtype)
+                spec.name: to_array(results.get_as_object(index, self._iree.HalBufferView), spec.dtype, self)
                 for index, spec in enumerate(entry.outputs)
             }
 
@@ -89,7 +90,3 @@ class Module:
             buffer=array,
             element_type=self._iree.dtypes.map_dtype_to_hal_element_type(array.dtype),
         )
-
-    def _to_host(self, view: Any, dtype: str) -> np.ndarray:
-        # The mapping is memory that a later call may reuse.
-        return view.map().asarray(view.shape, np.dtype(dtype)).copy()

@@ -1,92 +1,94 @@
-"""The generated kernels against PyTorch, on awkward sizes. Every CPU's tile runs here, split into native vectors."""
+"""The generated kernels against PyTorch, on awkward sizes. Every CPU's schedule runs here, in native vectors."""
+
+from dataclasses import asdict
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+import torch.nn.functional as F
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import sharkbench
-from sharkbench.compiler import artifact
-from sharkbench.compiler.kernels.tiles import BASELINE_TILE, TILES, tile_for
+from sharkbench.compiler.kernels.schedule import BASELINE_SCHEDULE, SCHEDULES, schedule_for
 from sharkbench.compiler.packing import Packing
-from sharkbench.frontend.named_ops import ACTIVATIONS
+from sharkbench.core.formula import evaluate
+from sharkbench.core.tuning import Tuning
+from sharkbench.core.winograd import POINTS, transforms
+from tests import layers
+from tests.layers import ACTIVATIONS, SIZES, several, workload_of_all
 from tests.support import Function, build_artifact, verdict_on, workload
 
-ALL_TILES = pytest.mark.parametrize("tile", [*TILES.values(), BASELINE_TILE], ids=[*TILES, "baseline"])
-SIZES = st.sampled_from([1, 2, 3, 5, 7, 16, 17, 31, 64, 67, 151])
-ENDINGS = st.tuples(st.booleans(), st.booleans(), st.sampled_from(list(ACTIVATIONS)))
+ALL_SCHEDULES = {**SCHEDULES, "baseline": BASELINE_SCHEDULE}
+# Each named op, with its layers and how many of them go into one module.
+KERNELS = {
+    "linear": (layers.linears, 6),
+    "conv": (layers.convolutions, 5),
+    "depthwise": (layers.depthwise, 4),
+    "max_pool": (layers.max_pools, 3),
+    "winograd_output": (layers.three_by_threes, 2),
+    "layer_norm": (layers.layer_norms, 4),
+    "attention": (layers.attentions, 4),
+}
 
 
-def assert_right(tmp_path, monkeypatch, tile, layers):
-    """`layers` are (layer, input shape, has a residual, activation). One module holds them all, to compile once."""
-    monkeypatch.setattr(artifact, "tile_for", lambda _: tile)
-    inputs = [torch.randn(shape) for _, shape, _, _ in layers]
-    residuals = [torch.randn_like(layer(x)) for (layer, *_), x in zip(layers, inputs, strict=True)]
-
-    def forward(module, *tensors):
-        return [
-            ACTIVATIONS[activation](layer(x) + residual if has_residual else layer(x))
-            for (layer, _, has_residual, activation), x, residual in zip(
-                layers, tensors, tensors[len(layers) :], strict=False
-            )
-        ]
-
-    module = Function(forward, layers=torch.nn.ModuleList(layer for layer, *_ in layers))
-    folder = build_artifact(workload(module, (*inputs, *residuals)), tmp_path)
-    assert (folder / "program.mlir").read_text().count('"torch.sharkbench.') == len(layers)
+@pytest.mark.parametrize("schedule", ALL_SCHEDULES)
+@pytest.mark.parametrize("op", KERNELS)
+@settings(max_examples=2, phases=[Phase.generate])
+@given(data=st.data())
+def test_kernel(tmp_path, op, schedule, data):
+    strategy, count = KERNELS[op]
+    tuning = Tuning(schedule=asdict(ALL_SCHEDULES[schedule]))
+    folder = build_artifact(workload_of_all(data.draw(several(strategy, count))), tmp_path, tuning=tuning)
+    assert (folder / "program.mlir").read_text().count(f'"torch.sharkbench.{op}"') == count
     verdict = verdict_on(folder)
     assert verdict.fault is None
     assert verdict.check.relative_error < 1e-5
 
 
-@ALL_TILES
-@settings(max_examples=2)
-@given(st.lists(st.tuples(SIZES, SIZES, SIZES, ENDINGS), min_size=10, max_size=10, unique=True))
-def test_linear(tmp_path, monkeypatch, tile, cases):
-    layers = [
-        (torch.nn.Linear(depth, columns, bias), (rows, depth), residual, activation)
-        for rows, depth, columns, (bias, residual, activation) in cases
-    ]
-    assert_right(tmp_path, monkeypatch, tile, layers)
-
-
-@st.composite
-def convolutions(draw):
-    rank, groups = draw(st.integers(1, 2)), draw(st.sampled_from([1, 1, 2, 5]))
-    window, stride, dilation, padding = (
-        draw(st.tuples(*[st.integers(*bounds)] * rank)) for bounds in ((1, 4), (1, 3), (1, 2), (0, 2))
+def test_activations_over_their_whole_range(tmp_path):
+    identities = torch.nn.ModuleList(torch.nn.Linear(1, 1, bias=False) for _ in ACTIVATIONS)
+    for layer in identities:
+        torch.nn.init.ones_(layer.weight)
+    x = torch.cat([torch.linspace(-12, 12, 997), torch.tensor([-1e12, -1e4, -90, 90, 1e4, 1e12])])[:, None]
+    module = Function(
+        lambda m, x: {name: ACTIVATIONS[name](layer(x)) for name, layer in zip(ACTIVATIONS, m.layers, strict=True)},
+        layers=identities,
     )
-    channels, columns = (groups * draw(st.sampled_from([1, 3, 8, 19])) for _ in range(2))
-    sizes = [(k - 1) * d + draw(st.integers(1, 14)) for k, d in zip(window, dilation, strict=True)]
-    return (
-        rank,
-        (channels, columns, window, stride, padding, dilation, groups),
-        (draw(st.integers(1, 3)), channels, *sizes),
-    )
-
-
-@ALL_TILES
-@settings(max_examples=2)
-@given(st.lists(st.tuples(convolutions(), ENDINGS), min_size=8, max_size=8, unique=True))
-def test_convolution(tmp_path, monkeypatch, tile, cases):
-    layers = [
-        ((torch.nn.Conv1d, torch.nn.Conv2d)[rank - 1](*settings, bias), shape, residual, activation)
-        for (rank, settings, shape), (bias, residual, activation) in cases
-    ]
-    assert_right(tmp_path, monkeypatch, tile, layers)
-
-
-@pytest.mark.parametrize("activation", ["relu", "gelu", "gelu_tanh"])
-def test_activations_over_their_whole_range(tmp_path, activation):
-    layer = torch.nn.Linear(1, 1, bias=False)
-    torch.nn.init.ones_(layer.weight)
-    x = torch.cat([torch.linspace(-12, 12, 997), torch.tensor([-1e30, -1e4, 1e4, 1e30])])[:, None]
-    module = Function(lambda m, x: ACTIVATIONS[activation](m.layer(x)), layer=layer)
-    loaded = sharkbench.load(build_artifact(workload(module, (x,)), tmp_path))
+    folder = build_artifact(workload(module, (x,)), tmp_path)
+    assert "torch.aten." not in (folder / "program.mlir").read_text()
     x[0] = torch.nan
-    expected = ACTIVATIONS[activation](x.double()).numpy()
-    np.testing.assert_allclose(loaded(x_0=x)["output"], expected, rtol=1e-6, atol=1e-6)
+    for name, found in sharkbench.load(folder)(x_0=x).items():
+        np.testing.assert_allclose(found, ACTIVATIONS[name](x.double()), rtol=1e-6, atol=1e-6, err_msg=name)
+
+
+def test_attention_with_extreme_scores_and_masks(tmp_path):
+    def forward(_, query, key, mask):
+        return F.scaled_dot_product_attention(query, key, key, mask), layers.spelt_out(query, key, key, mask)
+
+    query, key, mask = torch.randn(1, 1, 6, 8), torch.randn(1, 1, 300, 8), torch.zeros(6, 300)
+    loaded = sharkbench.load(build_artifact(workload(Function(forward), (query, key, mask)), tmp_path))
+    mask[0], mask[1], mask[2, :250], mask[3, 1:] = -torch.inf, torch.finfo().min, -torch.inf, -torch.inf
+    query[..., 4, :] *= 1e4
+    query[..., 5, 0] = torch.nan
+    for found, expected in zip(
+        loaded(x_0=query, x_1=key, x_2=mask).values(), forward(None, query, key, mask), strict=True
+    ):
+        np.testing.assert_allclose(found[..., :5, :], expected[..., :5, :], atol=1e-5)
+        assert np.isnan(found[..., 5, :]).all()
+
+
+@pytest.mark.parametrize("outputs", POINTS)
+def test_winograd_matrices_give_the_convolution(outputs):
+    matrices, (inputs, taps) = transforms(outputs), np.split(np.random.default_rng(0).random(outputs + 5), [-3])
+    found = matrices.output @ ((matrices.filter @ taps) * (matrices.input @ inputs))
+    np.testing.assert_allclose(found, np.correlate(inputs, taps))
+
+
+@pytest.mark.parametrize("formula", ["__import__('os')", "x.real", "y", "x ** 2.0", "abs(x, key=x)"])
+def test_a_formula_is_data(formula):
+    with pytest.raises(ValueError, match="not allowed"):
+        evaluate(formula, 1.0, {"abs": abs})
 
 
 @given(SIZES, SIZES, st.sampled_from([8, 16, 64]), st.integers(1, 3))
@@ -96,5 +98,5 @@ def test_packing_loses_nothing(outputs, depth, columns, groups):
     assert np.array_equal(packing.unpack(packing.pack(weight)), weight)
 
 
-def test_the_tile_follows_the_features():
-    assert [tile_for(features).lanes for features in (["avx", "avx512f"], ["avx"], ["neon"], [])] == [16, 8, 4, 4]
+def test_the_schedule_follows_the_features():
+    assert [schedule_for(features).lanes for features in (["avx", "avx512f"], ["avx"], ["neon"], [])] == [16, 8, 4, 4]

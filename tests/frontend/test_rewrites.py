@@ -1,19 +1,12 @@
-"""Each rewrite must apply where it should, stay away where it should not, and keep the numbers."""
+"""Patterns at the edge of each rewrite: it must apply where it should, stay away elsewhere, and keep the numbers."""
 
 import pytest
 import torch
 from torch import nn
 
 from sharkbench.frontend.lower import lower
+from tests.layers import trained
 from tests.support import Function, build_artifact, verdict_on, workload
-
-
-def trained(norm):
-    for tensor in (norm.weight, norm.bias, norm.running_mean):
-        if tensor is not None:
-            nn.init.normal_(tensor)
-    nn.init.uniform_(norm.running_var, 0.5, 2)
-    return norm
 
 
 def block():
@@ -62,9 +55,13 @@ CASES = {
         (2, 4, 11),
         {"conv_as_matmul": 1},
     ),
-    "shared product": (shared_product, (2, 5, 6), {"pack_linear": 1, "fuse_epilogue": 0}),
-    "activation before the residual": (matrix(lambda m, x: (x @ m.w).relu() + x), (5, 6), {"fuse_epilogue": 1}),
-    "scaled residual": (matrix(lambda m, x: torch.add(x @ m.w, x, alpha=2)), (5, 6), {"fuse_epilogue": 0}),
+    "shared product": (shared_product, (2, 5, 6), {"pack_linear": 1, "fuse_residual": 0, "fuse_activation": 0}),
+    "activation before the residual": (
+        matrix(lambda m, x: (x @ m.w).relu() + x),
+        (5, 6),
+        {"fuse_activation": 1, "fuse_residual": 0},
+    ),
+    "scaled residual": (matrix(lambda m, x: torch.add(x @ m.w, x, alpha=2)), (5, 6), {"fuse_residual": 0}),
     "column as addend": (matrix(lambda m, x: torch.addmm(m.b, x, m.w)), (5, 6), {"pack_linear": 1}),
     "scaled product": (matrix(lambda m, x: torch.addmm(m.b, x, m.w, alpha=3)), (5, 6), {"pack_linear": 0}),
     "one matrix both ways": (matrix(lambda m, x: x @ m.w @ m.w.T), (5, 6), {"pack_linear": 2}),
@@ -72,7 +69,7 @@ CASES = {
     "unaligned slices": (
         matrix(lambda m, x: x[1:6] @ m.w + x.flatten()[3:33].view(5, 6)),
         (7, 6),
-        {"fuse_epilogue": 1},
+        {"fuse_residual": 1},
     ),
     "no constant operand": (matrix(lambda m, x: x @ x.T), (5, 6), {"pack_linear": 0}),
     "broadcast after a permute": (
@@ -80,6 +77,62 @@ CASES = {
         (5, 5, 3),
         {"sink_permutes": 3},
     ),
+    "scale for each row": (matrix(lambda m, x: (x @ m.w) * m.b), (5, 6), {"fold_scale": 0}),
+    "scale from the input": (matrix(lambda m, x: (x @ m.w) * x[0]), (5, 6), {"fold_scale": 0}),
+    "vector across a reshape": (
+        matrix(lambda m, x: (x @ m.w).view(6, 5) + m.b.T),
+        (5, 6),
+        {"fuse_bias": 0},
+    ),
+    "half of an activation is read": (
+        matrix(lambda m, x: (y := x @ m.w, gate := y.sigmoid(), y * gate)[1:]),
+        (5, 6),
+        {"fuse_activation": 0},
+    ),
+    "attention weights are read": (
+        matrix(lambda m, x: (weights := (x @ x.mT).softmax(-1), weights @ x)),
+        (2, 5, 6),
+        {"fuse_attention": 0},
+    ),
+    "softmax over the queries": (matrix(lambda m, x: (x @ x.mT).softmax(1) @ x), (2, 5, 6), {"fuse_attention": 0}),
+    "scale after the mask": (
+        matrix(lambda m, x: ((x @ x.mT + m.b.T) * 0.5).softmax(-1) @ x),
+        (2, 5, 6),
+        {"fuse_attention": 0},
+    ),
+    "a fill that scores could outweigh": (
+        matrix(lambda m, x: (x @ x.mT).masked_fill(m.b.T > 0, -3.0).softmax(-1) @ x),
+        (2, 5, 6),
+        {"fuse_attention": 0},
+    ),
+    "masks on regrouped scores": (
+        matrix(lambda m, x: ((x @ x.mT + m.b.T).view(2, 2, 5, 5) + x[:2, :, :5]).view(4, 5, 5).softmax(-1) @ x),
+        (4, 5, 6),
+        {"fuse_attention": 1},
+    ),
+    "keys with their features strided": (
+        matrix(lambda m, x: (x @ x).softmax(-1) @ x.mT),
+        (2, 6, 6),
+        {"fuse_attention": 1},
+    ),
+    "every token is read too": (
+        matrix(lambda m, x: (y := x @ m.w, y[:, 0])),
+        (2, 5, 6),
+        {"drop_unread_rows": 0},
+    ),
+    "tokens mixed by a reshape": (
+        matrix(lambda m, x: (x @ m.w).view(2, 6, 5)[:, 1]),
+        (2, 5, 6),
+        {"drop_unread_rows": 0},
+    ),
+    "padding with ones": (
+        lambda: nn.Sequential(nn.ConstantPad2d(1, 1.0), nn.Conv2d(4, 4, 3, groups=4)),
+        (1, 4, 5, 5),
+        {"slide_depthwise": 1},
+    ),
+    "several filters a channel": (lambda: nn.Conv2d(4, 8, 3, groups=4), (1, 4, 5, 5), {"slide_depthwise": 0}),
+    "too small for Winograd": (lambda: nn.Conv2d(64, 64, 3), (1, 64, 5, 5), {"conv_as_winograd": 0}),
+    "pool with no batch": (lambda: nn.MaxPool1d(2), (3, 8), {"pool_channels_last": 0}),
 }
 
 

@@ -1,122 +1,110 @@
-"""Writes hand-scheduled kernels as MLIR text, for the stock compiler to take as they are."""
+"""Writes hand-scheduled kernels as MLIR text, for the stock compiler to take as they are.
+
+Loops and branches are generators: the body of a Python `for` runs once for each piece of code that is written.
+"""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
 
-Index = str | int
-Shape = Sequence[int]
+from sharkbench.compiler.kernels.values import Body, Buffer, Condition, Index, Operand, Size, Vector
+
+T = TypeVar("T")
+Shape = tuple[int, ...]
+# A worker of IREE's has 128 KiB of stack.
+STACK_BYTES = 65_536
+# IREE's threads claim this many workgroups at once, which would leave some idle at the end of a dispatch.
+# So only the first of each claim has work.
+RESERVATION = 8
 
 
-def tensor_type(shape: Shape, element: str = "f32") -> str:
+def tensor_type(shape: Sequence[int], element: str = "f32") -> str:
     return f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
 
 
-@dataclass(frozen=True)
-class Buffer:
-    """An operand, seen as a flat array of floats."""
+class Emitter(Body):
+    """The body of one workgroup. An operand whose shape is None is absent."""
 
-    name: str
-    size: int
-
-    @property
-    def type(self) -> str:
+    def __init__(self, lanes: int, operands: Mapping[str, Shape | None], result: Shape) -> None:
+        super().__init__(lanes)
+        self._shapes = {name: shape for name, shape in {**operands, "result": result}.items() if shape is not None}
         # Operands are slices of larger allocations: without the dynamic offset, reads go astray.
-        return f"memref<{self.size}xf32, strided<[1], offset: ?>>"
+        self.buffers = {
+            name: Buffer(self, f"%{name}", f"memref<{math.prod(shape)}xf32, strided<[1], offset: ?>>")
+            for name, shape in self._shapes.items()
+        }
+        self._id = Index(self, self.value("stream.dispatch.workgroup.id[0] : index"))
+        self.workgroup = self._id // RESERVATION
+        self._preamble, self.lines = self.lines, []
 
+    def scratch(self, size: int) -> Buffer:
+        """On the stack."""
+        type_ = f"memref<{size}xf32>"
+        # In the generic form, since the short one differs between IREE's releases.
+        properties = "<{alignment = 64 : i64, operandSegmentSizes = array<i32: 0, 0>}>"
+        name = self.fresh()
+        self._preamble.append(f'{name} = "memref.alloca"() {properties} : () -> {type_}')
+        return Buffer(self, name, type_)
 
-class Emitter:
-    """The body of one workgroup. Values are SSA names, and every vector has `lanes` floats."""
+    def loop(self, start: Size, stop: Size, step: int = 1) -> Iterator[Index]:
+        counter = self.fresh()
+        self.lines.append(f"scf.for {counter} = {self._bounds(start, stop, step)} {{")
+        yield Index(self, counter)
+        self.lines.append("}")
 
-    def __init__(self, lanes: int, operands: Mapping[str, Shape], result: Shape) -> None:
-        self.lanes = lanes
-        self.vector = f"vector<{lanes}xf32>"
-        self._shapes = {**operands, "result": result}
-        self.buffers = {name: Buffer(f"%{name}", math.prod(shape)) for name, shape in self._shapes.items()}
-        self._constants: dict[str, str] = {}
-        self._lines: list[str] = []
-        self._count = 0
-
-    def value(self, op: str) -> str:
-        name = self._fresh()
-        self._lines.append(f"{name} = {op}")
-        return name
-
-    def index(self, value: Index) -> str:
-        return value if isinstance(value, str) else self._constant(f"{value} : index")
-
-    def splat(self, value: float) -> str:
-        return self._constant(f"dense<{value:.9e}> : {self.vector}")
-
-    def affine(self, expression: str, *operands: Index) -> str:
-        """An index from an affine expression over d0, d1 and so on; the least of them, if it lists several."""
-        dims = ", ".join(f"d{position}" for position in range(len(operands)))
-        op = "affine.min" if "," in expression else "affine.apply"
-        return self.value(f"{op} affine_map<({dims}) -> ({expression})>({', '.join(map(self.index, operands))})")
-
-    def workgroup(self, axis: int) -> str:
-        return self.value(f"stream.dispatch.workgroup.id[{axis}] : index")
-
-    def math(self, op: str, *operands: str) -> str:
-        return self.value(f"{op} {', '.join(operands)} : {self.vector}")
-
-    def mask(self, count: Index) -> str:
-        """Selects the first `count` lanes. The count may lie outside 0..lanes."""
-        return self.value(f"vector.create_mask {self.index(count)} : vector<{self.lanes}xi1>")
-
-    def load(self, buffer: Buffer, at: Index, mask: str | None = None) -> str:
-        place = f"{buffer.name}[{self.index(at)}]"
-        if mask is None:
-            return self.value(f"vector.load {place} : {buffer.type}, {self.vector}")
-        types = f"{buffer.type}, vector<{self.lanes}xi1>, {self.vector} into {self.vector}"
-        return self.value(f"vector.maskedload {place}, {mask}, {self.splat(0)} : {types}")
-
-    def broadcast(self, buffer: Buffer, at: Index) -> str:
-        scalar = self.value(f"memref.load {buffer.name}[{self.index(at)}] : {buffer.type}")
-        return self.value(f"vector.broadcast {scalar} : f32 to {self.vector}")
-
-    def store(self, value: str, buffer: Buffer, at: Index, mask: str | None = None) -> None:
-        place = f"{buffer.name}[{self.index(at)}]"
-        if mask is None:
-            self._lines.append(f"vector.store {value}, {place} : {buffer.type}, {self.vector}")
-        else:
-            types = f"{buffer.type}, vector<{self.lanes}xi1>, {self.vector}"
-            self._lines.append(f"vector.maskedstore {place}, {mask}, {value} : {types}")
-
-    def prefetch(self, buffer: Buffer, at: Index) -> None:
-        self._lines.append(f"memref.prefetch {buffer.name}[{self.index(at)}], read, locality<2>, data : {buffer.type}")
-
-    def each(self, start: Index, stop: Index, body: Callable[[str], None]) -> None:
-        counter = self._fresh()
-        self._lines.append(f"scf.for {counter} = {self.index(start)} to {self.index(stop)} step {self.index(1)} {{")
-        body(counter)
-        self._lines.append("}")
-
-    def fold(self, count: int, initial: list[str], body: Callable[[Index, list[str]], list[str]]) -> list[str]:
+    def fold(
+        self,
+        start: Size,
+        stop: Size,
+        initial: Sequence[Operand],
+        body: Callable[[Index, list[Vector]], list[Vector]],
+        step: int = 1,
+    ) -> list[Vector]:
         """A loop that carries vectors from each iteration to the next."""
-        if count <= 1:
-            return body(0, initial) if count else initial
-        result, counter, carried = self._fresh(), self._fresh(), [self._fresh() for _ in initial]
-        types = ", ".join([self.vector] * len(initial))
-        bindings = ", ".join(f"{name} = {value}" for name, value in zip(carried, initial, strict=True))
-        bounds = f"{self.index(0)} to {self.index(count)} step {self.index(1)}"
-        self._lines.append(
+        result, counter, carried = self.fresh(), self.fresh(), [self.fresh() for _ in initial]
+        types = ", ".join([self.vector_type()] * len(initial))
+        bindings = ", ".join(f"{name} = {self.vector(each).name}" for name, each in zip(carried, initial, strict=True))
+        bounds = self._bounds(start, stop, step)
+        self.lines.append(
             f"{result}:{len(initial)} = scf.for {counter} = {bounds} iter_args({bindings}) -> ({types}) {{"
         )
-        updated = body(counter, carried)
-        self._lines += [f"scf.yield {', '.join(updated)} : {types}", "}"]
-        return [f"{result}#{position}" for position in range(len(initial))]
+        updated = body(Index(self, counter), [Vector(self, name) for name in carried])
+        self.lines += [f"scf.yield {', '.join(each.name for each in updated)} : {types}", "}"]
+        return [Vector(self, f"{result}#{position}") for position in range(len(initial))]
 
-    def if_below(self, value: Index, limit: Index, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
-        condition = self.value(f"arith.cmpi slt, {self.index(value)}, {self.index(limit)} : index")
-        self._lines.append(f"scf.if {condition} {{")
-        then()
-        self._lines.append("} else {")
-        otherwise()
-        self._lines.append("}")
+    @contextmanager
+    def when(self, condition: Condition) -> Iterator[None]:
+        self.lines.append(f"scf.if {condition.name} {{")
+        yield
+        self.lines.append("}")
 
-    def finish(self, name: str, grid: tuple[int, int]) -> str:
+    def either(self, condition: Condition, then: T, otherwise: T) -> Iterator[T]:
+        with self.when(condition):
+            yield then
+            self.lines.append("} else {")
+            yield otherwise
+
+    def extent(self, start: Index, total: int, width: int) -> Iterator[int]:
+        """How much of a piece lies inside, where `total` is cut into pieces of `width`."""
+        if total > width and total % width:
+            yield from self.either(start < total - total % width, width, total % width)
+        else:
+            yield min(width, total)
+
+    def even_pieces(self, first: Size, stop: Size, total: int, pieces: int) -> Iterator[tuple[Index, int]]:
+        """The start and the size of some of the pieces of `total`. Sizes differ by one at most, so none is a runt."""
+        size, larger = divmod(total, pieces)
+        for piece in self.loop(first, stop):
+            start = even_start(piece, total, pieces)
+            for count in self.either(piece < larger, size + 1, size) if larger else [size]:
+                yield start, count
+
+    def finish(self, name: str, workgroups: int) -> str:
         """The executable, and a function `name` that dispatches it on tensors."""
+        work, self.lines = self.lines, self._preamble
+        with self.when(self._id % RESERVATION < 1):
+            self.lines += work
         *operands, _ = self._shapes
         *operand_types, result_type = map(tensor_type, self._shapes.values())
         bindings = ", ".join(f"{buffer.name}_binding: !stream.binding" for buffer in self.buffers.values())
@@ -125,16 +113,15 @@ class Emitter:
             f" : !stream.binding -> {buffer.type}"
             for buffer in self.buffers.values()
         ]
-        constants = [f"{value} = arith.constant {literal}" for literal, value in self._constants.items()]
-        body = "\n".join([*constants, *subspans, *self._lines])
+        constants = [f"{value} = arith.constant {literal}" for literal, value in self.constants.items()]
+        body = "\n".join([*constants, *subspans, *self.lines])
         parameters = ", ".join(f"%{operand}: {type_}" for operand, type_ in zip(operands, operand_types, strict=True))
         return f"""
 stream.executable private @{name}_executable {{
   stream.executable.export public @{name} workgroups() -> (index, index, index) {{
-    %x = arith.constant {grid[0]} : index
-    %y = arith.constant {grid[1]} : index
-    %z = arith.constant 1 : index
-    stream.return %x, %y, %z : index, index, index
+    %count = arith.constant {workgroups * RESERVATION} : index
+    %one = arith.constant 1 : index
+    stream.return %count, %one, %one : index, index, index
   }}
   builtin.module {{
     func.func @{name}({bindings}) {{
@@ -150,9 +137,19 @@ util.func private @{name}({parameters}) -> {result_type} {{
 }}
 """
 
-    def _constant(self, literal: str) -> str:
-        return self._constants.setdefault(literal, f"%c{len(self._constants)}")
+    def _bounds(self, start: Size, stop: Size, step: int) -> str:
+        return f"{self.index(start)} to {self.index(stop)} step {self.index(step)}"
 
-    def _fresh(self) -> str:
-        self._count += 1
-        return f"%v{self._count}"
+
+def even_start(piece: Index, total: int, pieces: int) -> Index:
+    size, larger = divmod(total, pieces)
+    return piece * size + piece.at_most(larger)
+
+
+def share(piece: Index, total: int, pieces: int) -> tuple[Index, Index]:
+    """Where one of the even pieces of `total` starts and stops."""
+    return even_start(piece, total, pieces), even_start(piece + 1, total, pieces)
+
+
+def pieces_of(total: int, most: int) -> int:
+    return math.ceil(total / most)

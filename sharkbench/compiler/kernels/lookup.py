@@ -3,30 +3,33 @@
 from dataclasses import dataclass
 
 from sharkbench.compiler.kernels.emitter import tensor_type
-from sharkbench.compiler.kernels.tiles import Tile
+from sharkbench.compiler.kernels.kernel import Kernel
+from sharkbench.compiler.kernels.schedule import Schedule
 from sharkbench.compiler.packing import Packing
 
 
 @dataclass(frozen=True)
-class Lookup:
-    table_shape: tuple[int, ...]
-    ids_shape: tuple[int, ...]
+class Lookup(Kernel):
     ids_element: str
+    table: Packing
 
-    def packing(self, tile: Tile) -> Packing:
-        return Packing(self.table_shape, tile.columns, 1)
+    @property
+    def flops(self) -> int:
+        return 0
 
-    def emit(self, name: str, tile: Tile) -> str:
-        rank = len(self.ids_shape)
-        table = tensor_type(self.packing(tile).packed_shape)
-        ids = tensor_type(self.ids_shape, self.ids_element)
-        result = tensor_type((*self.ids_shape, self.table_shape[1]))
+    def packing(self, schedule: Schedule) -> Packing:
+        return self.table
+
+    def emit(self, name: str, schedule: Schedule) -> str:
+        rank = len(self.result) - 1
+        table, result = tensor_type(self.table.packed_shape), tensor_type(self.result)
+        ids = tensor_type(self.result[:-1], self.ids_element)
         dims = [f"d{dim}" for dim in range(rank + 1)]
         maps = [f"affine_map<({', '.join(dims)}) -> ({', '.join(dims[:count])})>" for count in (rank, rank + 1)]
         iterators = ", ".join(['"parallel"'] * len(dims))
         return f"""
-util.func private @{name}(%table: {table}, %ids: {ids}) -> {result} {{
-  %width = arith.constant {tile.columns} : index
+util.func private @{name}(%ids: {ids}, %table: {table}) -> {result} {{
+  %width = arith.constant {self.table.columns} : index
   %empty = tensor.empty() : {result}
   %result = linalg.generic {{indexing_maps = [{", ".join(maps)}], iterator_types = [{iterators}]}}
       ins(%ids : {ids}) outs(%empty : {result}) {{

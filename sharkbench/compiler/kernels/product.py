@@ -7,176 +7,184 @@ in place. A linear layer is the case of a 1x1 window.
 import math
 from dataclasses import dataclass
 
-from sharkbench.compiler.kernels.activations import ACTIVATIONS
-from sharkbench.compiler.kernels.emitter import Emitter, Index
-from sharkbench.compiler.kernels.tiles import Tile
+from sharkbench.compiler.kernels.emitter import Emitter, Shape, even_start, pieces_of, share
+from sharkbench.compiler.kernels.epilogue import store_finished
+from sharkbench.compiler.kernels.kernel import Kernel
+from sharkbench.compiler.kernels.microkernel import multiply_add
+from sharkbench.compiler.kernels.schedule import FLOATS_PER_CACHE_LINE, Schedule
+from sharkbench.compiler.kernels.values import Index, Size, Vector
 from sharkbench.compiler.packing import Packing
 
-UNROLL = 4
-FLOATS_PER_CACHE_LINE = 16
-# Enough rows to pay for reading a panel from memory, and few enough for their inputs to stay in cache.
-MAX_TILES_PER_BLOCK = 24
-# Workgroups are large enough to hide their scheduling, and numerous enough for threads to finish together.
-WORKGROUP_MULTIPLY_ADDS = 4_000_000
-MIN_WORKGROUPS = 16
+# With fewer, a thread would wait for its weights.
+MIN_BLOCK_ROWS = 32
 
 
 @dataclass(frozen=True)
-class Product:
-    """Shapes as the named op gives them: 2-D for a linear layer, 4-D and channels-last for a convolution."""
+class Product(Kernel):
+    """Shapes are 2-D for a linear layer, and 4-D and channels-last for a convolution."""
 
-    input_shape: tuple[int, ...]
-    weight_shape: tuple[int, ...]
-    result_shape: tuple[int, ...]
-    has_bias: bool
-    has_residual: bool
+    x: Shape
+    weight: Shape
+    bias: Shape | None
+    residual: Shape | None
     activation: str
     stride: tuple[int, ...] = (1, 1)
     dilation: tuple[int, ...] = (1, 1)
     groups: int = 1
 
-    def packing(self, tile: Tile) -> Packing:
-        return Packing(self.weight_shape, tile.columns, self.groups)
+    @property
+    def flops(self) -> int:
+        return 2 * math.prod(self.result) * math.prod(self.weight[1:])
 
-    def emit(self, name: str, tile: Tile) -> str:
-        return _ProductKernel(self, tile).write(name)
+    def packing(self, schedule: Schedule) -> Packing:
+        return Packing(self.weight, schedule.tile_for(self.weight[0] // self.groups).columns, self.groups)
+
+    def emit(self, name: str, schedule: Schedule) -> str:
+        return _Writer(self, schedule).write(name)
 
 
-def _as_image(shape: tuple[int, ...]) -> tuple[int, ...]:
+def _as_image(shape: Shape) -> Shape:
     return shape if len(shape) == 4 else (shape[0], 1, 1, shape[1])
 
 
-class _ProductKernel:
-    def __init__(self, product: Product, tile: Tile) -> None:
-        self.product, self.tile = product, tile
-        packed_shape = product.packing(tile).packed_shape
-        self.panels, self.depth, _ = packed_shape
-        self.rows, self.columns = math.prod(product.result_shape[:-1]), product.result_shape[-1]
-        self.row_tiles = math.ceil(self.rows / tile.rows)
-        self.row_blocks = math.ceil(self.row_tiles / MAX_TILES_PER_BLOCK)
-        self.block_tiles = math.ceil(self.row_tiles / self.row_blocks)
+def _largest_divisor(number: int, limit: int) -> int:
+    return max(divisor for divisor in range(1, max(limit, 1) + 1) if number % divisor == 0)
 
-        operands = {"weight": packed_shape, "x": product.input_shape}
-        if product.has_bias:
-            operands["bias"] = (self.columns,)
-        if product.has_residual:
-            operands["residual"] = product.result_shape
-        self.emit = Emitter(tile.lanes, operands, product.result_shape)
+
+@dataclass(frozen=True)
+class _Place:
+    """One tile and one slice. `following` is the row of the packed weights where this thread's next slice starts."""
+
+    panel: Index
+    depth: Index
+    following: Index
+    row_tile: Index
+    within_block: Index
+
+
+class _Writer:
+    def __init__(self, product: Product, schedule: Schedule) -> None:
+        self.product, self.schedule = product, schedule
+        self.rows, self.columns = math.prod(product.result[:-1]), product.result[-1]
+        self.tile = schedule.tile_for(self.columns // product.groups)
+        packed_shape = product.packing(schedule).packed_shape
+        self.panels, self.depth, _ = packed_shape
+        self.row_tiles = pieces_of(self.rows, self.tile.rows)
+        self.row_blocks = max(
+            pieces_of(self.row_tiles, max(schedule.block_rows // self.tile.rows, 1)),
+            min(pieces_of(schedule.min_workgroups, self.panels), self.rows // MIN_BLOCK_ROWS),
+        )
+        self.block_tiles = pieces_of(self.row_tiles, self.row_blocks)
+
+        _, window_height, self.window_width, self.run = _as_image(product.weight)
+        if product.dilation[1] == 1 and product.groups == 1:  # A whole line of the window is contiguous.
+            self.window_width, self.run = 1, self.window_width * self.run
+        # A slice is some whole runs, or a piece of one. A run with no large divisor stays whole.
+        most = schedule.slice_floats // self.tile.columns
+        slice_runs = _largest_divisor(window_height * self.window_width, most // self.run)
+        piece = _largest_divisor(self.run, most)
+        self.piece = piece if piece * 4 > most else self.run
+        self.slice_depth = slice_runs * self.piece
+        self.is_sliced = self.slice_depth < self.depth
+
+        operands = {"x": product.x, "weight": packed_shape, "bias": product.bias, "residual": product.residual}
+        self.emit = Emitter(schedule.lanes, operands, product.result)
+        # Sums wait here for the next slice. It also lets tiles of both heights share the epilogue's code.
+        self.sums = self.emit.scratch((self.block_tiles if self.is_sliced else 1) * self.tile.rows * self.tile.columns)
 
     def write(self, name: str) -> str:
-        emit = self.emit
-        panel_work = self.block_tiles * self.tile.rows * self.tile.columns * self.depth
-        share = min(WORKGROUP_MULTIPLY_ADDS // panel_work, self.panels * self.row_blocks // MIN_WORKGROUPS)
-        panel_blocks = math.ceil(self.panels / max(share, 1))
-
-        def bounds(axis: int, total: int, parts: int) -> tuple[str, str]:
-            part = emit.workgroup(axis)
-            start, stop = (emit.affine(f"((d0 + {end}) * {total}) floordiv {parts}", part) for end in (0, 1))
-            return start, stop
-
-        first_tile, end_tile = bounds(1, self.row_tiles, self.row_blocks)
-        emit.each(
-            *bounds(0, self.panels, panel_blocks),
-            lambda panel: emit.each(first_tile, end_tile, lambda row_tile: self._any_tile(panel, row_tile, first_tile)),
+        emit, tile = self.emit, self.tile
+        panel_work = self.block_tiles * tile.rows * tile.columns * self.depth
+        panels_each = min(
+            self.schedule.workgroup_work // panel_work, self.panels * self.row_blocks // self.schedule.min_workgroups
         )
-        return emit.finish(name, (panel_blocks, self.row_blocks))
+        panel_blocks = pieces_of(self.panels, max(panels_each, 1))
+        row_block, panel_block = divmod(emit.workgroup, panel_blocks)
+        first_tile, end_tile = share(row_block, self.row_tiles, self.row_blocks)
+        first_panel, end_panel = share(panel_block, self.panels, panel_blocks)
+        later_panel = even_start((panel_block + self.schedule.lookahead) % panel_blocks, self.panels, panel_blocks)
+        for panel in emit.loop(first_panel, end_panel):
+            for depth in emit.loop(0, self.depth, self.slice_depth):
+                following = panel * self.depth + depth + self.slice_depth
+                following = (following < end_panel * self.depth).pick(following, later_panel * self.depth)
+                for row_tile in emit.loop(first_tile, end_tile):
+                    self._one_tile(_Place(panel, depth, following, row_tile, row_tile - first_tile))
+        return emit.finish(name, panel_blocks * self.row_blocks)
 
-    def _any_tile(self, panel: str, row_tile: str, first_tile: str) -> None:
-        """The last tile may be short. It gets code of its own, so that no row is computed in vain."""
-        emit, height = self.emit, self.tile.rows
-        whole_tiles, remainder = divmod(self.rows, height)
-        # While this panel is in use, the block's tiles share the prefetching of the next between them.
-        size = self.depth * self.tile.columns
-        ahead = emit.affine(f"(d0 + 1) * {size} + (d1 - d2) * {size // self.block_tiles}", panel, row_tile, first_tile)
+    def _one_tile(self, place: _Place) -> None:
+        emit, tile = self.emit, self.tile
+        panel, depth, row_tile, within_block = place.panel, place.depth, place.row_tile, place.within_block
+        sums_at = within_block * (tile.rows * tile.columns) if self.is_sliced else 0
+        for first_row, height in emit.even_pieces(row_tile, row_tile + 1, self.rows, self.row_tiles):
+            places = [sums_at + slot * tile.lanes for slot in range(height * tile.vectors)]
+            sums = self._earlier_sums(places, depth)
+            starts = [self._window_start(panel, first_row + row) for row in range(height)]
+            for at, value in zip(places, self._add_slice(sums, starts, place), strict=True):
+                self.sums.store(at, value)
+        with emit.when(depth > self.depth - self.slice_depth - 1):
+            self._finish(panel, *share(row_tile, self.rows, self.row_tiles), sums_at)
 
-        def tile_of(rows: int) -> None:
-            first_row = emit.affine(f"d0 * {height}", row_tile)
-            self._store(self._accumulate(panel, first_row, rows, ahead), panel, first_row)
+    def _earlier_sums(self, places: list[Size], depth: Index) -> list[Vector]:
+        """Zeros for the first slice. A loop of no turns or one makes a single branch, where selects make many."""
+        return self.emit.fold(0, depth.at_most(1), [0.0] * len(places), lambda *_: list(map(self.sums.load, places)))
 
-        if whole_tiles and remainder:
-            emit.if_below(row_tile, whole_tiles, lambda: tile_of(height), lambda: tile_of(remainder))
-        else:
-            tile_of(remainder or height)
+    def _window_start(self, panel: Index, row: Index) -> Index:
+        product = self.product
+        _, height, width, channels = _as_image(product.x)
+        _, out_height, out_width, _ = _as_image(product.result)
+        pixel = row
+        if (height, width, *product.stride) != (out_height, out_width, 1, 1):
+            line, column = divmod(row, out_width)
+            image, line = divmod(line, out_height)
+            pixel = (image * height + line * product.stride[0]) * width + column * product.stride[1]
+        return panel // (self.panels // product.groups) * (channels // product.groups) + pixel * channels
 
-    def _window_start(self, panel: str, first_row: str, offset: int) -> str:
-        _, height, width, channels = _as_image(self.product.input_shape)
-        _, out_height, out_width, _ = _as_image(self.product.result_shape)
-        stride_y, stride_x = self.product.stride
-        row = f"(d0 + {offset})"
-        if (height, width) == (out_height, out_width) and (stride_y, stride_x) == (1, 1):
-            pixel = row
-        else:
-            pixel = (
-                f"({row} floordiv {out_height * out_width}) * {height * width}"
-                f" + (({row} floordiv {out_width}) mod {out_height}) * {stride_y * width}"
-                f" + ({row} mod {out_width}) * {stride_x}"
-            )
-        groups = self.product.groups
-        group_start = f"(d1 floordiv {self.panels // groups}) * {channels // groups}" if groups > 1 else "0"
-        return self.emit.affine(f"({pixel}) * {channels} + {group_start}", first_row, panel)
-
-    def _accumulate(self, panel: str, first_row: str, rows: int, ahead: str) -> list[str]:
-        emit, tile, product = self.emit, self.tile, self.product
+    def _add_slice(self, sums: list[Vector], starts: list[Index], place: _Place) -> list[Vector]:
+        panel, depth, within_block = place.panel, place.depth, place.within_block
+        emit, tile, unroll = self.emit, self.tile, self.schedule.unroll
         x, weight = emit.buffers["x"], emit.buffers["weight"]
-        _, _, width, channels = _as_image(product.input_shape)
-        _, window_height, window_width, run = _as_image(product.weight_shape)
-        dilation_y, dilation_x = product.dilation
-        if dilation_x == 1 and product.groups == 1:  # A whole line of the window is contiguous.
-            window_width, run = 1, window_width * run
-        starts = [self._window_start(panel, first_row, offset) for offset in range(rows)]
+        _, _, width, channels = _as_image(self.product.x)
+        dilation_y, dilation_x = self.product.dilation
+        slice_at = (panel * self.depth + depth) * tile.columns
+        # While this slice is in use, the block's tiles share the prefetching of the next between them.
+        size, pace = self.slice_depth * tile.columns, math.ceil(tile.columns / self.block_tiles)
+        ahead = place.following * tile.columns + within_block * (size // self.block_tiles)
 
-        def steps(tap: Index, position: Index, count: int, sums: list[str]) -> list[str]:
-            within_window = emit.affine(
-                f"(d0 floordiv {window_width}) * {dilation_y * width * channels}"
-                f" + (d0 mod {window_width}) * {dilation_x * channels} + d1",
-                tap,
-                position,
+        def one_piece(done: Index, sums: list[Vector]) -> list[Vector]:
+            run, within_run = divmod(depth + done, self.run)
+            line, column = divmod(run, self.window_width)
+            within_window = (line * (dilation_y * width) + column * dilation_x) * channels + within_run
+            inputs_at = [start + within_window for start in starts]
+            weights_at = slice_at + done * tile.columns
+
+            def prefetch(step: Index) -> None:
+                for offset in range(0, unroll * pace, FLOATS_PER_CACHE_LINE):
+                    weight.prefetch(ahead + (done + step) * pace + offset)
+
+            def weights(step: Size) -> list[Vector]:
+                at = weights_at + step * tile.columns
+                return [weight.load(at + lane) for lane in range(0, tile.columns, tile.lanes)]
+
+            return multiply_add(
+                emit,
+                sums,
+                self.piece,
+                unroll,
+                lambda step: (x.broadcast(at + step) for at in inputs_at),
+                weights,
+                prefetch,
             )
-            depth = emit.affine(f"d0 * {run} + d1", tap, position)
-            weights_at = emit.affine(f"(d0 * {self.depth} + d1) * {tile.columns}", panel, depth)
-            pace = math.ceil(tile.columns / self.block_tiles)
-            for line in range(0, count * pace, FLOATS_PER_CACHE_LINE):
-                emit.prefetch(weight, emit.affine(f"d0 + d1 * {pace} + {line}", ahead, depth))
-            sums = list(sums)
-            for step in range(count):
-                weights = [
-                    emit.load(weight, emit.affine(f"d0 + {step * tile.columns + lane}", weights_at))
-                    for lane in range(0, tile.columns, tile.lanes)
-                ]
-                for row, start in enumerate(starts):
-                    value = emit.broadcast(x, emit.affine(f"d0 + d1 + {step}", start, within_window))
-                    for slot, vector in enumerate(weights, row * tile.vectors):
-                        sums[slot] = emit.math("vector.fma", value, vector, sums[slot])
-            return sums
 
-        def one_run(tap: Index, sums: list[str]) -> list[str]:
-            whole, rest = divmod(run, UNROLL)
-            sums = emit.fold(whole, sums, lambda i, sums: steps(tap, emit.affine(f"d0 * {UNROLL}", i), UNROLL, sums))
-            return steps(tap, run - rest, rest, sums) if rest else sums
+        return emit.fold(0, self.slice_depth, sums, one_piece, self.piece)
 
-        return emit.fold(window_height * window_width, [emit.splat(0)] * (rows * tile.vectors), one_run)
-
-    def _store(self, sums: list[str], panel: str, first_row: str) -> None:
+    def _finish(self, panel: Index, first_row: Index, end_row: Index, sums_at: Size) -> None:
         emit, tile, product = self.emit, self.tile, self.product
-        group_panels, group_columns = self.panels // product.groups, self.columns // product.groups
-        within_group = emit.affine(f"(d0 mod {group_panels}) * {tile.columns}", panel)
-        first_column = emit.affine(f"(d0 floordiv {group_panels}) * {group_columns} + d1", panel, within_group)
-
-        def write(width: int) -> None:
-            for vector, lane in enumerate(range(0, width, tile.lanes)):
-                mask = emit.mask(width - lane) if width - lane < tile.lanes else None
-                column = emit.affine(f"d0 + {lane}", first_column)
-                bias = emit.load(emit.buffers["bias"], column, mask) if product.has_bias else None
-                for row, value in enumerate(sums[vector :: tile.vectors]):
-                    at = emit.affine(f"(d0 + {row}) * {self.columns} + d1", first_row, column)
-                    if bias:
-                        value = emit.math("arith.addf", value, bias)
-                    if product.has_residual:
-                        value = emit.math("arith.addf", value, emit.load(emit.buffers["residual"], at, mask))
-                    emit.store(ACTIVATIONS[product.activation](emit, value), emit.buffers["result"], at, mask)
-
-        ragged = group_columns % tile.columns
-        if ragged and group_panels > 1:
-            emit.if_below(within_group, group_columns - ragged, lambda: write(tile.columns), lambda: write(ragged))
-        else:
-            write(ragged or tile.columns)
+        group_columns = self.columns // product.groups
+        group, within_group = divmod(panel, self.panels // product.groups)
+        first_column = group * group_columns + within_group * tile.columns
+        for width in emit.extent(within_group * tile.columns, group_columns, tile.columns):
+            for row in emit.loop(first_row, end_row):
+                row_at, row_sums = row * self.columns, (row - first_row) * tile.columns + sums_at
+                for lane in range(0, width, tile.lanes):
+                    value = self.sums.load(row_sums + lane)
+                    store_finished(emit, value, product.activation, row_at, first_column + lane, width - lane)

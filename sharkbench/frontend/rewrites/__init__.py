@@ -1,29 +1,40 @@
 """The `tuned` recipe's rewrites. Each matches a pattern of ops, and returns how often it applied."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 
+from sharkbench.core.tuning import REWRITES
 from sharkbench.frontend.graph import Graph
+from sharkbench.frontend.rewrites.activation import fuse_activation
+from sharkbench.frontend.rewrites.attention import fuse_attention
 from sharkbench.frontend.rewrites.batch_norm import fold_batch_norm
+from sharkbench.frontend.rewrites.bias import fuse_bias
 from sharkbench.frontend.rewrites.conv import conv_as_matmul
 from sharkbench.frontend.rewrites.copies import drop_copies
-from sharkbench.frontend.rewrites.epilogue import fuse_epilogue
+from sharkbench.frontend.rewrites.depthwise import slide_depthwise
+from sharkbench.frontend.rewrites.layer_norm import fuse_layer_norm
 from sharkbench.frontend.rewrites.layout import sink_permutes
 from sharkbench.frontend.rewrites.linear import pack_linear
+from sharkbench.frontend.rewrites.pool import pool_channels_last
+from sharkbench.frontend.rewrites.residual import fuse_residual
+from sharkbench.frontend.rewrites.scale import fold_scale
+from sharkbench.frontend.rewrites.unread_rows import drop_unread_rows
+from sharkbench.frontend.rewrites.winograd import conv_as_winograd
 
-# In order: each prepares the patterns of those after it.
-REWRITES: tuple[Callable[[Graph], int], ...] = (
-    drop_copies,
-    pack_linear,
-    fold_batch_norm,
-    conv_as_matmul,
-    sink_permutes,
-    fuse_epilogue,
-)
+# Their names and order are in core, so that a request can be checked without PyTorch.
+BY_NAME = {
+    rewrite.__name__: rewrite
+    for rewrite in (
+        conv_as_matmul, conv_as_winograd, drop_copies, drop_unread_rows, fold_batch_norm, fold_scale, fuse_activation,
+        fuse_attention, fuse_bias, fuse_layer_norm, fuse_residual, pack_linear, pool_channels_last, sink_permutes,
+        slide_depthwise,
+    )
+}  # fmt: skip
 
 
-def apply_rewrites(graph: Graph) -> dict[str, int]:
+def apply_rewrites(graph: Graph, disabled: Collection[str] = ()) -> dict[str, int]:
     counts = {}
-    for rewrite in REWRITES:
-        counts[rewrite.__name__] = rewrite(graph)
-        graph.tidy()
+    for name in REWRITES:
+        if name not in disabled:
+            counts[name] = BY_NAME[name](graph)
+            graph.tidy()
     return counts

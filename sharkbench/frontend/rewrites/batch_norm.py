@@ -1,11 +1,10 @@
 """Folds a batch norm into the weights of the convolution or linear layer before it."""
 
-import operator
 from typing import Any
 
 import torch
 
-from sharkbench.frontend.graph import Graph, arguments, is_plain_float, sole_user
+from sharkbench.frontend.graph import Graph, arguments, first_result, is_plain_float, sole_user
 from sharkbench.frontend.legalise import BATCH_NORM
 from sharkbench.frontend.named_ops import LINEAR
 
@@ -15,13 +14,11 @@ aten = torch.ops.aten
 def fold_batch_norm(graph: Graph) -> int:
     count = 0
     for norm in graph.nodes(BATCH_NORM):
-        producer, result = arguments(norm)["input"], sole_user(norm)
+        producer, result = arguments(norm)["input"], first_result(norm)
         if producer.target not in (aten.convolution.default, LINEAR) or sole_user(producer) is not norm:
             continue
         layer, statistics = arguments(producer), arguments(norm)
-        if result is None or result.target is not operator.getitem or result.args[1] != 0:
-            continue
-        if layer.get("transposed") or not is_plain_float(producer):
+        if result is None or layer.get("transposed") or not is_plain_float(producer):
             continue
         operands = [
             _in_float64(graph, layer["weight"], 1),

@@ -2,8 +2,10 @@
 
 import torch
 
+from sharkbench.core.formula import IDENTITY
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float
 from sharkbench.frontend.named_ops import CONV
+from sharkbench.frontend.rewrites.patterns import height_and_width
 
 aten = torch.ops.aten
 
@@ -18,8 +20,8 @@ def conv_as_matmul(graph: Graph) -> int:
         if filters is None or filters.ndim not in (3, 4):
             continue
         rank = filters.ndim - 2
-        stride, dilation = (_height_and_width(given[name], rank, 1) for name in ("stride", "dilation"))
-        pad_height, pad_width = _height_and_width(given["padding"], rank, 0)
+        stride, dilation = (height_and_width(given[name], rank, 1) for name in ("stride", "dilation"))
+        pad_height, pad_width = height_and_width(given["padding"], rank, 0)
 
         x = graph.call(node, aten.permute.default, given["input"], [0, *range(2, rank + 2), 1])
         filters = filters.movedim(1, -1)
@@ -29,14 +31,9 @@ def conv_as_matmul(graph: Graph) -> int:
             padding = [0, 0, pad_width, pad_width, pad_height, pad_height]
             x = graph.call(node, aten.constant_pad_nd.default, x, padding, 0.0)
         weight = graph.weight(graph.constant_name(given["weight"]), filters)
-        result = graph.call(node, CONV, x, weight, given["bias"], None, "none", stride, dilation, given["groups"])
+        result = graph.call(node, CONV, x, weight, given["bias"], None, IDENTITY, stride, dilation, given["groups"])
         if rank == 1:
             result = graph.call(node, aten.squeeze.dim, result, 1)
         graph.replace(node, graph.call(node, aten.permute.default, result, [0, rank + 1, *range(1, rank + 1)]))
         count += 1
     return count
-
-
-def _height_and_width(values: list[int], rank: int, neutral: int) -> list[int]:
-    """ATen lets one value stand for all dimensions. A 1-D convolution has a height of one."""
-    return [neutral] * (2 - rank) + list(values) * (rank // len(values))

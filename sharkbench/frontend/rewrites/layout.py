@@ -1,13 +1,16 @@
-"""Moves permutes past elementwise ops until they cancel, so that data stays channels-last between layers."""
+"""Moves permutes past other ops until they cancel, so that data stays channels-last between layers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.fx import Node, map_arg
 
-from sharkbench.frontend.graph import Graph, is_plain_float, shape_of
+from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
+from sharkbench.frontend.rewrites.patterns import is_elementwise, padding_by_dimension
 
-PERMUTE = torch.ops.aten.permute.default
+aten = torch.ops.aten
+PERMUTE = aten.permute.default
 
 
 def sink_permutes(graph: Graph) -> int:
@@ -15,8 +18,9 @@ def sink_permutes(graph: Graph) -> int:
     for node in list(graph.fx.nodes):
         if node.target is PERMUTE:
             count += _merge(graph, node)
-        elif torch.Tag.pointwise in getattr(node.target, "tags", ()) and is_plain_float(node):
-            count += _sink(graph, node)
+        elif is_plain_float(node) and all(map(is_plain_float, node.all_input_nodes)):
+            sink = _past_elementwise if is_elementwise(node) else _SINKS.get(node.target)
+            count += bool(sink and sink(graph, node))
     return count
 
 
@@ -41,25 +45,63 @@ def _merge(graph: Graph, node: Node) -> bool:
     return True
 
 
-def _sink(graph: Graph, node: Node) -> bool:
+def _inverse(order: list[int]) -> list[int]:
+    return [order.index(dim) for dim in range(len(order))]
+
+
+def _past_elementwise(graph: Graph, node: Node) -> bool:
     shape = shape_of(node)
-    if not all(map(is_plain_float, node.all_input_nodes)):
-        return False
     full_size = [operand for operand in node.all_input_nodes if shape_of(operand) == shape]
     if not full_size or any(operand.target is not PERMUTE for operand in full_size):
         return False
     _, order = _parts(full_size[0])
-    inverse = [order.index(dim) for dim in range(len(order))]
 
     def unpermuted(operand: Node) -> Node:
         sizes = shape_of(operand)
         if not sizes:
             return operand
-        if len(sizes) < len(shape):
-            operand = graph.call(node, torch.ops.aten.view.default, operand, [1] * (len(shape) - len(sizes)) + sizes)
-        return _permuted(graph, node, operand, inverse)
+        operand = graph.view(node, operand, [1] * (len(shape) - len(sizes)) + sizes)
+        return _permuted(graph, node, operand, _inverse(order))
 
     args, kwargs = map_arg((node.args, node.kwargs), unpermuted)
     target: Any = node.target
     graph.replace(node, graph.call(node, PERMUTE, graph.call(node, target, *args, **kwargs), order))
     return True
+
+
+def _past_pad(graph: Graph, node: Node) -> bool:
+    given = arguments(node)
+    if given["self"].target is not PERMUTE:
+        return False
+    source, order = _parts(given["self"])
+    pairs = padding_by_dimension(node)
+    padding = [amount for dim in reversed(_inverse(order)) for amount in pairs[dim]]
+    graph.replace(node, graph.call(node, PERMUTE, graph.remake(node, node, self=source, pad=padding), order))
+    return True
+
+
+def _past_cat(graph: Graph, node: Node) -> bool:
+    parts, dim = arguments(node).values()
+    if any(part.target is not PERMUTE or _parts(part)[1] != _parts(parts[0])[1] for part in parts):
+        return False
+    _, order = _parts(parts[0])
+    joined = graph.remake(node, node, tensors=[_parts(part)[0] for part in parts], dim=order[dim])
+    graph.replace(node, graph.call(node, PERMUTE, joined, order))
+    return True
+
+
+def _past_mean(graph: Graph, node: Node) -> bool:
+    given = arguments(node)
+    if given["self"].target is not PERMUTE or not given["dim"]:
+        return False
+    source, order = _parts(given["self"])
+    mean = graph.call(node, aten.mean.dim, source, sorted(order[dim] for dim in given["dim"]), True)
+    graph.replace(node, graph.view(node, graph.call(node, PERMUTE, mean, order), shape_of(node)))
+    return True
+
+
+_SINKS: dict[Any, Callable[[Graph, Node], bool]] = {
+    aten.constant_pad_nd.default: _past_pad,
+    aten.cat.default: _past_cat,
+    aten.mean.dim: _past_mean,
+}

@@ -2,6 +2,7 @@
 
 import torch
 
+from sharkbench.core.formula import IDENTITY
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
 from sharkbench.frontend.named_ops import LINEAR
 
@@ -25,7 +26,7 @@ def pack_linear(graph: Graph) -> int:
         bias = addend if addend is not None and shape_of(addend) == [matrix.shape[1]] else None
         if len(shape_of(x)) > 2:
             x = graph.call(node, aten.view.default, x, [-1, matrix.shape[0]])
-        result = graph.call(node, LINEAR, x, weight, bias, None, "none")
+        result = graph.call(node, LINEAR, x, weight, bias, None, IDENTITY)
         if shape_of(result) != shape_of(node):
             result = graph.call(node, aten.view.default, result, shape_of(node))
         if addend is not bias:

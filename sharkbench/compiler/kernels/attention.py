@@ -1,0 +1,208 @@
+"""Attention in blocks, which never writes out the whole score matrix.
+
+A workgroup takes a few queries of one head, and lays them across the lanes. The softmax over the keys then needs no
+work across lanes, and keys and values are read in place. Each block of keys rescales what the earlier ones summed.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from sharkbench.compiler.kernels.emitter import Emitter, Shape, even_start, pieces_of
+from sharkbench.compiler.kernels.functions import exp_of_negative, transposed
+from sharkbench.compiler.kernels.kernel import Kernel
+from sharkbench.compiler.kernels.microkernel import multiply_add
+from sharkbench.compiler.kernels.schedule import FLOATS_PER_CACHE_LINE, Schedule
+from sharkbench.compiler.kernels.values import Buffer, Index, Size, Vector
+
+# With the queries and the sums, a block of scores fits the first-level cache.
+SCRATCH_FLOATS = 7168
+TILES_PER_KEY_BLOCK = 8
+LOWEST = float(np.finfo(np.float32).min)
+
+
+@dataclass(frozen=True)
+class Attention(Kernel):
+    """A layout is an offset, then the strides of batch, head and row. The mask has its keys before its queries."""
+
+    query: Shape
+    key: Shape
+    value: Shape
+    mask: Shape | None
+    query_layout: tuple[int, ...]
+    key_layout: tuple[int, ...]
+    value_layout: tuple[int, ...]
+    sizes: tuple[int, ...]
+    scale: float
+    zero_if_all_masked: bool
+
+    @property
+    def flops(self) -> int:
+        batch, heads, queries, keys, depth, width = self.sizes
+        return 2 * batch * heads * queries * keys * (depth + width)
+
+    def emit(self, name: str, schedule: Schedule) -> str:
+        return _Writer(self, schedule).write(name)
+
+
+class _Writer:
+    def __init__(self, op: Attention, schedule: Schedule) -> None:
+        self.op, self.unroll, lanes = op, schedule.unroll, schedule.lanes
+        self.batch, self.heads, self.queries, self.keys, self.depth, self.width = op.sizes
+        depth, width = (pieces_of(size, lanes) * lanes for size in (self.depth, self.width))
+
+        def scratch_floats(vectors: int) -> int:
+            return (depth + width + TILES_PER_KEY_BLOCK * schedule.tile(vectors).rows) * vectors * lanes
+
+        widest = schedule.tile_for(self.queries).vectors
+        self.tile = schedule.tile(next((n for n in range(widest, 1, -1) if scratch_floats(n) <= SCRATCH_FLOATS), 1))
+        self.lanes = range(0, self.tile.columns, lanes)
+
+        operands = {"query": op.query, "key": op.key, "value": op.value, "mask": op.mask}
+        self.emit = emit = Emitter(lanes, operands, op.result)
+        self.turned_queries, self.sums, self.scores = (
+            emit.scratch(rows * self.tile.columns) for rows in (depth, width, TILES_PER_KEY_BLOCK * self.tile.rows)
+        )
+        self.query_blocks = pieces_of(self.queries, self.tile.columns)
+        head, query_block = divmod(emit.workgroup, self.query_blocks)
+        self.sequence, self.head = divmod(head, self.heads)
+        self.first_query = query_block * self.tile.columns
+
+    def write(self, name: str) -> str:
+        emit, vectors = self.emit, self.tile.vectors
+        self._turn_queries()
+        for at in emit.loop(0, self.width * self.tile.columns, emit.lanes):
+            self.sums.store(at, 0.0)
+        # The peak starts finite, so that a block that is wholly masked gives zeros and not NaN.
+        state = emit.fold(
+            0,
+            pieces_of(self.keys, self.tile.rows),
+            [LOWEST] * vectors + [0.0] * vectors,
+            self._add_keys,
+            TILES_PER_KEY_BLOCK,
+        )
+        self._store_result(state[vectors:])
+        return emit.finish(name, self.batch * self.heads * self.query_blocks)
+
+    def _row_at(self, layout: tuple[int, ...], row: Size) -> Index:
+        offset, batch_stride, head_stride, row_stride = layout
+        return self.sequence * batch_stride + self.head * head_stride + offset + row * row_stride
+
+    def _squares(self, total: int) -> Iterator[tuple[Index, Index, int]]:
+        """Blocks of queries by features: the first lane, the first feature, and how many features are inside."""
+        emit = self.emit
+        for lane in emit.loop(0, self.tile.columns, emit.lanes):
+            for feature in emit.loop(0, total, emit.lanes):
+                for count in emit.extent(feature, total, emit.lanes):
+                    yield lane, feature, count
+
+    def _turn_queries(self) -> None:
+        emit = self.emit
+        for lane, feature, count in self._squares(self.depth):
+            # Lanes past the last query repeat it, and are never stored.
+            queries = [(self.first_query + lane + row).at_most(self.queries - 1) for row in range(emit.lanes)]
+            rows = [emit.buffers["query"].load(self._row_at(self.op.query_layout, q) + feature, count) for q in queries]
+            for row, vector in enumerate(transposed(rows)):
+                self.turned_queries.store((feature + row) * self.tile.columns + lane, vector * self.op.scale)
+
+    def _row_of(self, buffer: Buffer, row: Size) -> list[Vector]:
+        at = row * self.tile.columns
+        return [buffer.load(at + lane) for lane in self.lanes]
+
+    def _store_rows(self, buffer: Buffer, first_row: Size, values: list[Vector]) -> None:
+        at = first_row * self.tile.columns
+        for slot, value in enumerate(values):
+            buffer.store(at + slot * self.emit.lanes, value)
+
+    def _add_keys(self, first_tile: Index, state: list[Vector]) -> list[Vector]:
+        """The state is each query's highest score so far, then its sum of weights relative to that."""
+        emit, vectors = self.emit, self.tile.vectors
+        key_tiles = pieces_of(self.keys, self.tile.rows)
+        end_tile = (first_tile + TILES_PER_KEY_BLOCK).at_most(key_tiles)
+        first_key, end_key = (even_start(tile, self.keys, key_tiles) for tile in (first_tile, end_tile))
+        for key, height in emit.even_pieces(first_tile, end_tile, self.keys, key_tiles):
+            self._prefetch(key, height)
+            self._store_rows(self.scores, key - first_key, self._scores_of(key, height))
+
+        def find_peaks(key: Index, peaks: list[Vector]) -> list[Vector]:
+            scores = self._row_of(self.scores, key - first_key)
+            if self.op.mask:
+                scores = [score + mask for score, mask in zip(scores, self._mask_of(key), strict=True)]
+                self._prefetch(key, height)
+            self._store_rows(self.scores, key - first_key, scores)
+            return list(map(Vector.at_least, peaks, scores))
+
+        def weigh(row: Index, totals: list[Vector]) -> list[Vector]:
+            weights = [
+                exp_of_negative(each - peak) for each, peak in zip(self._row_of(self.scores, row), peaks, strict=True)
+            ]
+            self._store_rows(self.scores, row, weights)
+            return list(map(Vector.__add__, totals, weights))
+
+        peaks = emit.fold(first_key, end_key, state[:vectors], find_peaks)
+        fading = [exp_of_negative(old - new) for old, new in zip(state, peaks, strict=False)]
+        totals = emit.fold(0, end_key - first_key, list(map(Vector.__mul__, state[vectors:], fading)), weigh)
+        self._add_values(first_key, end_key - first_key, fading)
+        return peaks + totals
+
+    def _prefetch(self, first_key: Index, height: int) -> None:
+        """These keys' values, and the next keys. Rows lie too far apart for the CPU to foresee them."""
+        emit, op = self.emit, self.op
+        for key in emit.loop(first_key, first_key + height):
+            for name, at, features in (
+                ("key", self._row_at(op.key_layout, key + height), self.depth),
+                ("value", self._row_at(op.value_layout, key), self.width),
+            ):
+                for feature in range(0, features, FLOATS_PER_CACHE_LINE):
+                    emit.buffers[name].prefetch(at + feature)
+
+    def _scores_of(self, first_key: Index, height: int) -> list[Vector]:
+        emit = self.emit
+        starts = [self._row_at(self.op.key_layout, first_key + row) for row in range(height)]
+        return multiply_add(
+            emit,
+            [emit.vector(0.0)] * (height * self.tile.vectors),
+            self.depth,
+            self.unroll,
+            lambda feature: (emit.buffers["key"].broadcast(start + feature) for start in starts),
+            lambda feature: self._row_of(self.turned_queries, feature),
+        )
+
+    def _mask_of(self, key: Index) -> list[Vector]:
+        assert self.op.mask
+        mask, shape = self.emit.buffers["mask"], self.op.mask
+        strides = [math.prod(shape[axis + 1 :]) * (shape[axis] > 1) for axis in range(3)]
+        at = self._row_at((0, *strides), key)
+        if shape[3] == 1:
+            return [mask.broadcast(at)] * self.tile.vectors
+        left = self.queries - self.first_query if self.queries % self.tile.columns else self.tile.columns
+        return [mask.load(at + self.first_query + lane, left - lane) for lane in self.lanes]
+
+    def _add_values(self, first_key: Index, keys: Index, fading: list[Vector]) -> None:
+        emit, tiles = self.emit, pieces_of(self.width, self.tile.rows)
+        for feature, height in emit.even_pieces(0, tiles, self.width, tiles):
+            earlier = [self._row_of(self.sums, feature + row) for row in range(height)]
+
+            def values(key: Size, feature: Index = feature, height: int = height) -> Iterator[Vector]:
+                at = self._row_at(self.op.value_layout, first_key + key) + feature
+                return (emit.buffers["value"].broadcast(at + row) for row in range(height))
+
+            sums = [each * factor for row in earlier for each, factor in zip(row, fading, strict=True)]
+            sums = multiply_add(emit, sums, keys, 1, values, lambda key: self._row_of(self.scores, key))
+            self._store_rows(self.sums, feature, sums)
+
+    def _store_result(self, totals: list[Vector]) -> None:
+        emit = self.emit
+        if self.op.zero_if_all_masked:  # Otherwise the key with the highest score alone weighs 1.
+            totals = [total.at_least(1.0) for total in totals]
+        self._store_rows(self.scores, 0, [1.0 / total for total in totals])
+        for lane, feature, count in self._squares(self.width):
+            scale = self.scores.load(lane)
+            columns = [self.sums.load((feature + row) * self.tile.columns + lane) * scale for row in range(emit.lanes)]
+            for row, vector in enumerate(transposed(columns)):
+                query = self.first_query + lane + row
+                at = ((self.sequence * self.queries + query) * self.heads + self.head) * self.width + feature
+                with emit.when(query < self.queries):
+                    emit.buffers["result"].store(at, vector, count)

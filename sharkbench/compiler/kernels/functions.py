@@ -1,0 +1,74 @@
+"""Functions of vectors: the activations, and what works across lanes."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from sharkbench.compiler.kernels.values import Vector
+
+# Minimax fits, lowest power first. 2^f on [-1/2, 1/2] is right to 9e-8 of its value.
+EXP2 = (1.0, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647296)
+# log2 of the normal distribution's tail beyond a, on [0, 6]. The tail, and a times it, are right to 7e-8.
+LOG2_TAIL = (
+    -1.0, -1.15111172, -0.459136248, -0.0527530275, 0.00747767137, -0.000479547482, -3.61587809e-05, 6.46443459e-06,
+)  # fmt: skip
+TAIL_END = 6.0
+EXPONENT_BIAS, MANTISSA_BITS = 127, 23
+# Adding this rounds to a whole number, and leaves that number's biased form in the lowest bits.
+ROUNDER = 1.5 * 2**MANTISSA_BITS + EXPONENT_BIAS
+LOG2_E = math.log2(math.e)
+
+
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
+    value = x.body.vector(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        value = value.fma(x, coefficient)
+    return value
+
+
+def _exp2(x: Vector) -> Vector:
+    """For x from -127, which gives exactly 0, to 128, which gives infinity."""
+    rounded = x + ROUNDER
+    return _polynomial(x - (rounded - ROUNDER), EXP2) * rounded.shift_bits_left(MANTISSA_BITS)
+
+
+def exp_of_negative(x: Vector) -> Vector:
+    return _exp2((x * LOG2_E).at_least(-EXPONENT_BIAS))
+
+
+def _sigmoid(x: Vector) -> Vector:
+    return 1.0 / (_exp2((x * -LOG2_E).at_least(-EXPONENT_BIAS).at_most(EXPONENT_BIAS + 1)) + 1.0)
+
+
+def _gelu(x: Vector) -> Vector:
+    """A third of the instructions that the error function takes."""
+    distance = abs(x).at_most(TAIL_END)
+    return (-distance).fma(_exp2(_polynomial(distance, LOG2_TAIL)), x.at_least(0.0))
+
+
+# What an activation's formula may call.
+FUNCTIONS: dict[str, Callable[..., Vector]] = {
+    "max": Vector.at_least,
+    "min": Vector.at_most,
+    "abs": abs,
+    "sigmoid": _sigmoid,
+    "gelu": _gelu,
+    "tanh": lambda x: x.apply("math.tanh"),
+    "erf": lambda x: x.apply("math.erf"),
+}
+
+
+def sum_of_lanes(x: Vector) -> Vector:
+    """In every lane."""
+    lanes = x.body.lanes
+    for bit in range(lanes.bit_length() - 1):
+        x = x + x.shuffle(x, [lane ^ (1 << bit) for lane in range(lanes)])
+    return x
+
+
+def transposed(rows: list[Vector]) -> list[Vector]:
+    """Of a square block. Each round interleaves its upper half with its lower half."""
+    lanes, half = len(rows), len(rows) // 2
+    zips = [[start + lane // 2 + lanes * (lane % 2) for lane in range(lanes)] for start in (0, half)]
+    for _ in range(lanes.bit_length() - 1):
+        rows = [rows[row].shuffle(rows[row + half], order) for row in range(half) for order in zips]
+    return rows

@@ -1,0 +1,224 @@
+"""Indices, vectors and buffers whose Python operators write MLIR."""
+
+from dataclasses import dataclass
+from typing import Union
+
+import numpy as np
+
+Size = Union["Index", int]
+Operand = Union["Vector", float]
+
+
+class Body:
+    """The lines of one function. Every vector in it has `lanes` floats."""
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        self.lines: list[str] = []
+        self.constants: dict[str, str] = {}
+        self._count = 0
+
+    def fresh(self) -> str:
+        self._count += 1
+        return f"%v{self._count}"
+
+    def value(self, op: str) -> str:
+        name = self.fresh()
+        self.lines.append(f"{name} = {op}")
+        return name
+
+    def constant(self, literal: str) -> str:
+        return self.constants.setdefault(literal, f"%c{len(self.constants)}")
+
+    def vector_type(self, element: str = "f32") -> str:
+        return f"vector<{self.lanes}x{element}>"
+
+    def index(self, size: Size) -> str:
+        if isinstance(size, int):
+            return self.constant(f"{size} : index")
+        return self.value(f"arith.addi {size.name}, {self.index(size.offset)} : index") if size.offset else size.name
+
+    def vector(self, operand: Operand) -> "Vector":
+        if isinstance(operand, Vector):
+            return operand
+        bits = int(np.float32(operand).view(np.uint32))  # MLIR has no decimal form for infinity.
+        return Vector(self, self.constant(f"dense<0x{bits:08X}> : {self.vector_type()}"))
+
+
+@dataclass(frozen=True)
+class Condition:
+    body: Body
+    name: str
+    per_lane: bool = False
+
+    def __and__(self, other: "Condition") -> "Condition":
+        return Condition(self.body, self.body.value(f"arith.andi {self.name}, {other.name} : i1"))
+
+    def pick(self, then: Size, otherwise: Size) -> "Index":
+        body = self.body
+        return Index(body, body.value(f"arith.select {self.name}, {body.index(then)}, {body.index(otherwise)} : index"))
+
+    def select(self, then: Operand, otherwise: Operand) -> "Vector":
+        body = self.body
+        types = f"{body.vector_type('i1')}, " * self.per_lane + body.vector_type()
+        choices = f"{body.vector(then).name}, {body.vector(otherwise).name}"
+        return Vector(body, body.value(f"arith.select {self.name}, {choices} : {types}"))
+
+
+@dataclass(frozen=True)
+class Index:
+    """`name` plus `offset`. The constant is added last, where it folds into the address."""
+
+    body: Body
+    name: str
+    offset: int = 0
+
+    def __add__(self, other: Size) -> "Index":
+        if isinstance(other, int):
+            return Index(self.body, self.name, self.offset + other)
+        name = self.body.value(f"arith.addi {self.name}, {other.name} : index")
+        return Index(self.body, name, self.offset + other.offset)
+
+    def __sub__(self, other: Size) -> "Index":
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> "Index":
+        return self * -1 + other
+
+    def __mul__(self, factor: int) -> "Index":
+        name = self.body.value(f"arith.muli {self.name}, {self.body.index(factor)} : index")
+        return Index(self.body, name, self.offset * factor)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __floordiv__(self, divisor: int) -> "Index":
+        """Division and remainder are for indices that are not negative."""
+        return self._apply("divui", divisor)
+
+    def __mod__(self, divisor: int) -> "Index":
+        return self._apply("remui", divisor)
+
+    def __divmod__(self, divisor: int) -> tuple["Index", "Index"]:
+        return self // divisor, self % divisor
+
+    def __lt__(self, other: Size) -> Condition:
+        return Condition(self.body, self._apply("cmpi slt,", other).name)
+
+    def __gt__(self, other: Size) -> Condition:
+        return Condition(self.body, self._apply("cmpi sgt,", other).name)
+
+    def at_most(self, limit: Size) -> "Index":
+        return self._apply("minsi", limit)
+
+    def at_least(self, limit: Size) -> "Index":
+        return self._apply("maxsi", limit)
+
+    def _apply(self, op: str, other: Size) -> "Index":
+        body = self.body
+        return Index(body, body.value(f"arith.{op} {body.index(self)}, {body.index(other)} : index"))
+
+
+@dataclass(frozen=True)
+class Vector:
+    body: Body
+    name: str
+
+    def apply(self, op: str, *others: Operand) -> "Vector":
+        operands = ", ".join(self.body.vector(each).name for each in (self, *others))
+        return Vector(self.body, self.body.value(f"{op} {operands} : {self.body.vector_type()}"))
+
+    def __add__(self, other: Operand) -> "Vector":
+        return self.apply("arith.addf", other)
+
+    def __sub__(self, other: Operand) -> "Vector":
+        return self.apply("arith.subf", other)
+
+    def __mul__(self, other: Operand) -> "Vector":
+        return self.apply("arith.mulf", other)
+
+    def __truediv__(self, other: Operand) -> "Vector":
+        return self.apply("arith.divf", other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: float) -> "Vector":
+        return self.body.vector(other) - self
+
+    def __rtruediv__(self, other: float) -> "Vector":
+        return self.body.vector(other) / self
+
+    def __neg__(self) -> "Vector":
+        return self.apply("arith.negf")
+
+    def __abs__(self) -> "Vector":
+        return self.apply("math.absf")
+
+    def __lt__(self, other: Operand) -> Condition:
+        return Condition(self.body, self.apply("arith.cmpf olt,", other).name, per_lane=True)
+
+    def __gt__(self, other: Operand) -> Condition:
+        return Condition(self.body, self.apply("arith.cmpf ogt,", other).name, per_lane=True)
+
+    def at_least(self, limit: Operand) -> "Vector":
+        """A NaN in this vector stays, as in PyTorch. One in `limit` is passed over."""
+        return (self < limit).select(limit, self)
+
+    def at_most(self, limit: Operand) -> "Vector":
+        return (self > limit).select(limit, self)
+
+    def fma(self, factor: Operand, addend: Operand) -> "Vector":
+        return self.apply("vector.fma", factor, addend)
+
+    def shuffle(self, other: "Vector", lanes: list[int]) -> "Vector":
+        """Picks from this vector's lanes followed by the other's."""
+        type_ = self.body.vector_type()
+        return Vector(
+            self.body, self.body.value(f"vector.shuffle {self.name}, {other.name} {lanes} : {type_}, {type_}")
+        )
+
+    def shift_bits_left(self, count: int) -> "Vector":
+        body, floats, integers = self.body, self.body.vector_type(), self.body.vector_type("i32")
+        bits = body.value(f"arith.bitcast {self.name} : {floats} to {integers}")
+        shifted = body.value(f"arith.shli {bits}, {body.constant(f'dense<{count}> : {integers}')} : {integers}")
+        return Vector(body, body.value(f"arith.bitcast {shifted} : {integers} to {floats}"))
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A flat array of floats. Where `count` is less than a vector, only so many lanes touch memory."""
+
+    body: Body
+    name: str
+    type: str
+
+    def load(self, at: Size, count: Size | None = None, fill: Operand = 0.0) -> Vector:
+        body, vector = self.body, self.body.vector_type()
+        if count is None or (isinstance(count, int) and count >= body.lanes):
+            return Vector(body, body.value(f"vector.load {self._place(at)} : {self.type}, {vector}"))
+        operands = f"{self._place(at)}, {self._mask(count)}, {body.vector(fill).name}"
+        types = f"{self.type}, {body.vector_type('i1')}, {vector} into {vector}"
+        return Vector(body, body.value(f"vector.maskedload {operands} : {types}"))
+
+    def broadcast(self, at: Size) -> Vector:
+        body = self.body
+        scalar = body.value(f"memref.load {self._place(at)} : {self.type}")
+        return Vector(body, body.value(f"vector.broadcast {scalar} : f32 to {body.vector_type()}"))
+
+    def store(self, at: Size, operand: Operand, count: int | None = None) -> None:
+        body, value = self.body, self.body.vector(operand).name
+        if count is None or count >= body.lanes:
+            line = f"vector.store {value}, {self._place(at)} : {self.type}, {body.vector_type()}"
+        else:
+            types = f"{self.type}, {body.vector_type('i1')}, {body.vector_type()}"
+            line = f"vector.maskedstore {self._place(at)}, {self._mask(count)}, {value} : {types}"
+        body.lines.append(line)
+
+    def prefetch(self, at: Size) -> None:
+        """Into the second-level cache. An address past the end does no harm."""
+        self.body.lines.append(f"memref.prefetch {self._place(at)}, read, locality<2>, data : {self.type}")
+
+    def _place(self, at: Size) -> str:
+        return f"{self.name}[{self.body.index(at)}]"
+
+    def _mask(self, count: Size) -> str:
+        return self.body.value(f"vector.create_mask {self.body.index(count)} : {self.body.vector_type('i1')}")

@@ -1,0 +1,115 @@
+"""Kernels that slide a window over each channel alone: the depthwise convolution and the max pool.
+
+Channels lie across the lanes. Taps that fall in the padding are left out, so the input is never copied.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sharkbench.compiler.kernels.emitter import Emitter, Shape, pieces_of, share
+from sharkbench.compiler.kernels.epilogue import store_finished
+from sharkbench.compiler.kernels.kernel import Kernel
+from sharkbench.compiler.kernels.schedule import Schedule, workgroups_for
+from sharkbench.compiler.kernels.values import Index, Vector
+from sharkbench.core.formula import IDENTITY
+
+# Enough independent results to keep the arithmetic busy, with registers to spare on every CPU.
+MAX_VECTORS = 8
+
+
+@dataclass(frozen=True)
+class Depthwise(Kernel):
+    x: Shape
+    filters: Shape
+    bias: Shape | None
+    residual: Shape | None
+    activation: str
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    padding: tuple[int, ...]
+
+    @property
+    def flops(self) -> int:
+        return 2 * math.prod(self.result) * math.prod(self.filters[:2])
+
+    def emit(self, name: str, schedule: Schedule) -> str:
+        operands = {"x": self.x, "filters": self.filters, "bias": self.bias, "residual": self.residual}
+        emit = Emitter(schedule.lanes, operands, self.result)
+
+        def add(total: Vector, value: Vector, tap_at: Index, count: int) -> Vector:
+            return value.fma(emit.buffers["filters"].load(tap_at, count), total)
+
+        return _Slider(emit, self, self.filters[:2], 0.0, add, self.activation).write(name)
+
+
+@dataclass(frozen=True)
+class MaxPool(Kernel):
+    x: Shape
+    window: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    padding: tuple[int, ...]
+
+    @property
+    def flops(self) -> int:
+        return math.prod(self.result) * math.prod(self.window)
+
+    def emit(self, name: str, schedule: Schedule) -> str:
+        emit = Emitter(schedule.lanes, {"x": self.x}, self.result)
+        return _Slider(
+            emit, self, self.window, -math.inf, lambda best, value, *_: best.apply("arith.maximumf", value), IDENTITY
+        ).write(name)
+
+
+@dataclass(frozen=True)
+class _Slider:
+    emit: Emitter
+    op: Depthwise | MaxPool
+    window: tuple[int, ...]
+    initial: float
+    combine: Callable[[Vector, Vector, Index, int], Vector]
+    activation: str
+
+    def write(self, name: str) -> str:
+        emit = self.emit
+        images, height, width, channels = self.op.result
+        vectors = pieces_of(channels, emit.lanes)
+        span = pieces_of(vectors, pieces_of(vectors, MAX_VECTORS)) * emit.lanes
+        workgroups = workgroups_for(images * height, width * channels * self.window[0])
+        for line in emit.loop(*share(emit.workgroup, images * height, workgroups)):
+            for first_channel in emit.loop(0, channels, span):
+                for count in emit.extent(first_channel, channels, span):
+                    for column in emit.loop(0, width):
+                        self._one_pixel(line, column, first_channel, count)
+        return emit.finish(name, workgroups)
+
+    def _taps_inside(self, axis: int, position: Index) -> tuple[Index, Index, Index]:
+        """Where the window starts in the input, and the range of its taps that are not in the padding."""
+        op, dilation = self.op, self.op.dilation[axis]
+        start = position * op.stride[axis] - op.padding[2 * axis]
+        first, stop = (((edge - start).at_least(0) + (dilation - 1)) // dilation for edge in (0, op.x[1 + axis]))
+        return start, first, stop.at_most(self.window[axis])
+
+    def _one_pixel(self, line: Index, column: Index, first_channel: Index, count: int) -> None:
+        emit, op = self.emit, self.op
+        _, height, width, channels = op.x
+        image, out_line = divmod(line, op.result[1])
+        (top, *taps_y), (left, *taps_x) = self._taps_inside(0, out_line), self._taps_inside(1, column)
+        lanes = range(0, count, emit.lanes)
+
+        def one_line(tap_y: Index, totals: list[Vector]) -> list[Vector]:
+            def one_tap(tap_x: Index, totals: list[Vector]) -> list[Vector]:
+                pixel = (image * height + top + tap_y * op.dilation[0]) * width + left + tap_x * op.dilation[1]
+                at, tap_at = (each * channels + first_channel for each in (pixel, tap_y * self.window[1] + tap_x))
+                return [
+                    self.combine(total, emit.buffers["x"].load(at + lane, count - lane), tap_at + lane, count - lane)
+                    for lane, total in zip(lanes, totals, strict=True)
+                ]
+
+            return emit.fold(taps_x[0], taps_x[1], totals, one_tap)
+
+        row_at = (line * op.result[2] + column) * channels
+        totals = emit.fold(taps_y[0], taps_y[1], [self.initial] * len(lanes), one_line)
+        for lane, total in zip(lanes, totals, strict=True):
+            store_finished(emit, total, self.activation, row_at, first_channel + lane, count - lane)

@@ -1,0 +1,45 @@
+"""What may be varied within the `tuned` recipe."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+# In order: each prepares the patterns of those after it.
+REWRITES = (
+    "drop_copies",
+    "pack_linear",
+    "fold_batch_norm",
+    "conv_as_matmul",
+    "pool_channels_last",
+    "fuse_layer_norm",
+    "fuse_attention",
+    "sink_permutes",
+    "fuse_bias",
+    "fold_scale",
+    "fuse_residual",
+    "fuse_activation",
+    "drop_unread_rows",
+    "slide_depthwise",
+    "conv_as_winograd",
+)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Departures from the defaults. `schedule` overrides fields of the CPU's Schedule."""
+
+    disabled_rewrites: tuple[str, ...] = ()
+    schedule: dict[str, int] = field(default_factory=dict)
+    flags: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        changes = [f"no {name}" for name in self.disabled_rewrites]
+        changes += [f"{name}={value}" for name, value in self.schedule.items()]
+        return ", ".join([*changes, *self.flags]) or "the defaults"
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Tuning":
+        schedule = {name: int(value) for name, value in data["schedule"].items()}
+        return cls(tuple(data["disabled_rewrites"]), schedule, tuple(data["flags"]))

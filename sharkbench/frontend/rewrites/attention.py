@@ -1,0 +1,144 @@
+"""Names softmax(queries @ keys * scale + mask) @ values, whether the model calls PyTorch's op or spells it out."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch.fx import Node
+
+from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of, sole_user
+from sharkbench.frontend.named_ops import ATTENTION
+from sharkbench.frontend.rewrites.strided import constant_factor, find_strided
+
+aten = torch.ops.aten
+# A head's queries and results are kept on the stack.
+MAX_HEAD_FEATURES = 768
+# Any score vanishes beside a fill this low, so adding it is the same as putting it in the score's place.
+ABSORBING_FILL = -1e30
+# From the scores to the condition under which PyTorch's attention gives zeros in place of NaN.
+ALL_MASKED = (aten.eq.Scalar, aten.logical_not.default, aten.any.dim, aten.logical_not.default)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`masks` holds the ops that mask them, in order, each with its operand that is the scores so far."""
+
+    product: Node
+    scale: float = 1.0
+    masks: tuple[tuple[Node, Node], ...] = ()
+
+
+def fuse_attention(graph: Graph) -> int:
+    return sum(_fuse(graph, softmax) for softmax in graph.nodes(aten._softmax.default))
+
+
+def _fuse(graph: Graph, softmax: Node) -> bool:
+    source, dim, _ = arguments(softmax).values()
+    if not is_plain_float(softmax) or len(shape := shape_of(softmax)) < 2 or dim % len(shape) != len(shape) - 1:
+        return False
+    guard = _all_masked_guard(softmax, source)
+    scores, result = _scores(graph, source, readers=2 if guard else 1), _weighted_sum(guard or softmax)
+    if scores is None or result is None:
+        return False
+    query, turned_key = arguments(scores.product).values()
+    value = arguments(result)["mat2"]
+    *leading, queries, keys = shape
+    batch, heads = math.prod(leading[:-1]), math.prod(leading[-1:])
+    depth, width = shape_of(query)[-1], shape_of(value)[-1]
+    if depth + width > MAX_HEAD_FEATURES or not all(map(is_plain_float, (query, turned_key, value))):
+        return False
+
+    def by_head(node: Node) -> Node:
+        return graph.view(result, node, [batch, heads, *shape_of(node)[-2:]])
+
+    key = graph.call(result, aten.permute.default, by_head(turned_key), [0, 1, 3, 2])
+    found = [find_strided(graph, *each) for each in ((by_head(query), True), (key, True), (by_head(value), False))]
+    fused = graph.call(
+        result,
+        ATTENTION,
+        *(each.base for each in found),
+        _additive_mask(graph, result, scores, shape),
+        *(each.layout for each in found),
+        [batch, heads, queries, keys, depth, width],
+        scores.scale * math.prod(each.factor for each in found),
+        guard is not None,
+    )
+    # The reshape that follows is taken too, so that this permute meets the model's own and cancels.
+    follower = sole_user(result)
+    end = follower if follower is not None and follower.target is aten.view.default else result
+    graph.replace(end, graph.view(end, graph.call(result, aten.permute.default, fused, [0, 2, 1, 3]), shape_of(end)))
+    return True
+
+
+def _all_masked_guard(softmax: Node, scores: Node) -> Node | None:
+    guard = next((user for user in softmax.users if user.target is aten.where.self), None)
+    if guard is None:
+        return None
+    step, zeros, kept = arguments(guard).values()
+    if kept is not softmax or zeros.target is not aten.full_like.default or arguments(zeros)["fill_value"] != 0:
+        return None
+    for op in reversed(ALL_MASKED):
+        if step.target is not op:
+            return None
+        given = arguments(step)
+        if (given.get("other", -math.inf), given.get("dim", -1), given.get("keepdim", True)) != (-math.inf, -1, True):
+            return None
+        step = given["self"]
+    return guard if step is scores and set(softmax.users) <= {guard, zeros} else None
+
+
+def _weighted_sum(weights: Node) -> Node | None:
+    while (user := sole_user(weights)) is not None and _keeps_matrices(user):
+        weights = user
+    is_sum = user is not None and user.target is aten.bmm.default and user.args[1] is not weights
+    return user if is_sum else None
+
+
+def _keeps_matrices(node: Node) -> bool:
+    return node.target is aten.view.default and shape_of(node)[-2:] == shape_of(node.all_input_nodes[0])[-2:]
+
+
+def _scores(graph: Graph, node: Node, readers: int = 1) -> Scores | None:
+    if not is_plain_float(node) or len(node.users) != readers:
+        return None
+    if node.target is aten.bmm.default:
+        return Scores(node)
+    if _keeps_matrices(node):
+        return _scores(graph, node.all_input_nodes[0])
+    if scaled := constant_factor(graph, node):
+        scores = _scores(graph, scaled[0])
+        return replace(scores, scale=scores.scale * scaled[1]) if scores and not scores.masks else None
+    if node.target not in (aten.add.Tensor, aten.where.self) or arguments(node).get("alpha", 1) != 1:
+        return None
+    pair = arguments(node)["self"], arguments(node)["other"]
+    for operand, other in (pair, pair[::-1]) if all(map(is_plain_float, pair)) and pair[0] is not pair[1] else ():
+        is_mask = node.target is aten.add.Tensor or (graph.number(other) or 0) <= ABSORBING_FILL
+        if is_mask and shape_of(operand) == shape_of(node) and (scores := _scores(graph, operand)):
+            return replace(scores, masks=(*scores.masks, (node, operand)))
+    return None
+
+
+def _additive_mask(graph: Graph, before: Node, scores: Scores, shape: list[int]) -> Node | None:
+    """What the masking ops make of scores that are all zero, as [batch, heads, keys, queries]."""
+    if not scores.masks:
+        return None
+    mask = graph.call(before, aten.scalar_tensor.default, 0.0, dtype=torch.float32)
+    frame: list[int] = []
+    for op, operand in scores.masks:
+        mask, frame = _reframed(graph, before, mask, frame, shape_of(op)), shape_of(op)
+        mask = graph.call(before, op.target, *(mask if each is operand else each for each in op.args))  # type: ignore[arg-type]
+    by_head = [math.prod(shape[:-3]), math.prod(shape[-3:-2]), *shape[-2:]]
+    mask = _reframed(graph, before, mask, frame, by_head)
+    mask = graph.view(before, mask, [1] * (4 - len(shape_of(mask))) + shape_of(mask))
+    return graph.call(before, aten.permute.default, mask, [0, 1, 3, 2])
+
+
+def _reframed(graph: Graph, before: Node, mask: Node, frame: list[int], new_frame: list[int]) -> Node:
+    """A mask that broadcasts to `frame`, made to broadcast to its reshaped form."""
+    sizes = shape_of(mask)
+    if frame == new_frame:
+        return mask
+    if math.prod(sizes[:-2]) == 1:
+        return graph.view(before, mask, sizes[-2:])
+    spread = graph.call(before, aten.expand.default, mask, [*frame[:-2], *sizes[-2:]])
+    return graph.view(before, spread, [*new_frame[:-2], *sizes[-2:]])

@@ -1,0 +1,126 @@
+"""Each rewrite against PyTorch on awkward sizes, through the real compiler, and switched off by name."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from sharkbench.core.manifest import Manifest
+from sharkbench.core.tuning import REWRITES
+from sharkbench.frontend.capture import decompose
+from sharkbench.frontend.rewrites import BY_NAME, apply_rewrites
+from tests import layers
+from tests.layers import BATCHES, CHANNELS, SIZES, Layer, drawn, pairs, several, trained, workload_of_all
+from tests.support import build_artifact, verdict_on
+
+LAYERS_AT_ONCE = 3
+LENGTHS = st.sampled_from([2, 5, 17, 67])
+
+
+@drawn(SIZES, SIZES, st.sampled_from([torch.clone, nn.Dropout().eval(), lambda x: F.pad(x, [0, 0])]))
+def copies(rows, columns, copy):
+    return Layer(lambda _, x: copy(x.sin()).cos(), [(rows, columns)])
+
+
+@drawn(BATCHES, CHANNELS, CHANNELS, pairs(2, 9), st.booleans(), st.booleans())
+def batch_norms(batch, inputs, outputs, size, bias, affine):
+    layer = nn.Sequential(nn.Conv2d(inputs, outputs, 2, bias=bias), trained(nn.BatchNorm2d(outputs, affine=affine)))
+    return Layer(lambda m, x: m.layer(x), [(batch, inputs, *size)], {"layer": layer})
+
+
+BETWEEN_PERMUTES = [
+    lambda x: x * x.sigmoid(),
+    lambda x: F.pad(x, [1, 2, 0, 3, 1, 0], value=2.0),
+    lambda x: torch.cat([x, x.relu()], -3),
+    lambda x: x.mean([-1, 1]),
+    lambda x: x - x.mean(2, keepdim=True),
+]
+
+
+@drawn(
+    pairs(2, 7),
+    pairs(1, 5),
+    st.permutations(range(4)).filter(lambda order: order != sorted(order)),
+    st.sampled_from(BETWEEN_PERMUTES),
+)
+def permutes(outer, inner, order, between):
+    return Layer(lambda _, x: between(x.permute(order)), [(*outer, *inner)])
+
+
+def product_then(finish):
+    @drawn(BATCHES, LENGTHS, SIZES, CHANNELS, st.sampled_from(list(layers.ACTIVATIONS)))
+    def strategy(batch, length, depth, columns, activation):
+        parts = {
+            "matrix": nn.Parameter(torch.randn(depth, columns) / depth**0.5),
+            "vector": nn.Parameter(torch.randn(columns)),
+        }
+        return Layer(
+            lambda m, x, other: finish(x @ m.matrix, m.vector, other, layers.ACTIVATIONS[activation]),
+            [(batch, length, depth), (batch, length, columns)],
+            parts,
+        )
+
+    return strategy
+
+
+@drawn(BATCHES, LENGTHS, st.integers(1, 3), st.sampled_from([3, 16]), st.integers(-2, 1), st.booleans(), st.booleans())
+def classifiers(batch, length, heads, depth, token, norm_first, is_causal):
+    layer = nn.TransformerEncoderLayer(heads * depth, heads, 37, batch_first=True, norm_first=norm_first)
+    queries, keys = nn.Linear(heads * depth, heads * depth), nn.Linear(heads * depth, 2 * heads * depth)
+
+    def forward(m, x):
+        parts = [each.unflatten(-1, (heads, depth)).transpose(1, 2) for each in (m.queries(x), *m.keys(x).chunk(2, -1))]
+        x = x + F.scaled_dot_product_attention(*parts, is_causal=is_causal).transpose(1, 2).flatten(2)
+        y = m.layer.linear2(m.layer.linear1(m.layer.norm1(x) if norm_first else x).relu())
+        return m.layer.norm2(x + y)[:, token]
+
+    return Layer(forward, [(batch, length, heads * depth)], {"layer": layer, "queries": queries, "keys": keys})
+
+
+STRATEGIES = {
+    "drop_copies": copies,
+    "pack_linear": layers.linears,
+    "fold_batch_norm": batch_norms,
+    "conv_as_matmul": layers.convolutions,
+    "pool_channels_last": layers.max_pools,
+    "fuse_layer_norm": layers.layer_norms,
+    "fuse_attention": layers.attentions,
+    "sink_permutes": permutes,
+    "fuse_bias": product_then(lambda y, vector, other, activate: vector + y),
+    "fold_scale": product_then(lambda y, vector, other, activate: (y + vector) * vector),
+    "fuse_residual": product_then(lambda y, vector, other, activate: other + y),
+    "fuse_activation": product_then(lambda y, vector, other, activate: activate(y)),
+    "drop_unread_rows": classifiers,
+    "slide_depthwise": layers.depthwise,
+    "conv_as_winograd": layers.three_by_threes,
+}
+
+
+def test_every_rewrite_has_a_name_and_a_test():
+    assert set(REWRITES) == set(BY_NAME) == set(STRATEGIES)
+
+
+def rewritten_in_pytorch(load, disabled):
+    """Runs the named ops' own bodies, which are the Program format's definition of them."""
+    entry = load.entries["forward"]
+    graph = decompose(entry.export())
+    counts = apply_rewrites(graph, disabled)
+    for node in graph.nodes(torch.ops.aten.view.default):
+        node.target = torch.ops.aten.reshape.default
+    found = torch.fx.Interpreter(graph.module).run(*entry.boundary.tensors(entry.example), enable_io_processing=False)
+    torch.testing.assert_close(list(found), list(entry.run(entry.example).values()), rtol=1e-4, atol=1e-4)
+    return counts
+
+
+@pytest.mark.parametrize("name", REWRITES)
+@settings(max_examples=2)
+@given(data=st.data())
+def test_rewrite(tmp_path, name, data):
+    load = workload_of_all(data.draw(several(STRATEGIES[name], LAYERS_AT_ONCE)))
+    artifact = build_artifact(load, tmp_path)
+    assert Manifest.open(artifact).rewrites[name] >= LAYERS_AT_ONCE
+    assert verdict_on(artifact).fault is None
+    assert name in rewritten_in_pytorch(load, ())
+    assert name not in rewritten_in_pytorch(load, (name,))

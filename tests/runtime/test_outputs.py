@@ -1,0 +1,55 @@
+"""Large results are lent, not copied. They must still behave as the caller's own, however the program ends."""
+
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+import torch
+
+import sharkbench
+from sharkbench.runtime.outputs import MIN_LENT_BYTES
+from tests.support import Function, build_artifact, workload
+
+SIZE = MIN_LENT_BYTES // 4
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    module = Function(lambda m, x: (m.table + x, m.table), table=torch.nn.Parameter(torch.ones(SIZE)))
+    return build_artifact(workload(module, (torch.ones(1),)), tmp_path_factory.mktemp("outputs"))
+
+
+def test_kept_results_stay_as_they_were_and_writing_to_them_spares_the_weights(folder):
+    module = sharkbench.load(folder)
+    kept = [module(x_0=np.float32([number])) for number in range(20)]
+    assert not kept[0]["output_0"].flags.owndata
+    kept[0]["output_1"][:] = 7
+    assert (module(x_0=np.float32([0]))["output_1"] == 1).all()
+    assert all((outputs["output_0"] == number + 1).all() for number, outputs in enumerate(kept))
+
+
+def test_dropped_results_are_given_back(folder):
+    module = sharkbench.load(folder)
+    module(x_0=np.float32([0]))
+    before = psutil.Process().memory_info().rss
+    for _ in range(100):
+        module(x_0=np.float32([0]))
+    assert psutil.Process().memory_info().rss - before < 10 * MIN_LENT_BYTES
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "del module; gc.collect(); print(part.sum()); del part",
+        "print(part.sum()); cycle = [module, part]; cycle.append(cycle); del module, part, cycle; gc.collect()",
+        "atexit.register(lambda: print(part.sum()))",
+    ],
+    ids=["module first", "both in a cycle", "at exit"],
+)
+def test_a_result_outlives_its_module(folder, ending):
+    start = "import atexit, gc, sys, sharkbench; module = sharkbench.load(sys.argv[1])"
+    script = f"{start}; part = module(x_0=[2.0])['output_0'][-3:]; {ending}"
+    done = subprocess.run([sys.executable, "-c", script, folder], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "9.0\n", "")
