@@ -7,7 +7,7 @@ from typing import Any
 from sharkbench.core.errors import RequestError, StageError
 from sharkbench.core.result import Result
 from sharkbench.pipeline import jobs
-from sharkbench.pipeline.settings import parse_options
+from sharkbench.pipeline.settings import parse_one_shape, parse_options
 from sharkbench.report.files import ReportFiles
 from sharkbench.report.verdict import LIVE_MODULE_PREFIX
 
@@ -31,7 +31,7 @@ def compile(model: Any, output: str | os.PathLike[str], *, engine: str = "iree",
     if "engines" in options:
         raise RequestError("compile writes one engine's files. Use engine=, not engines=.")
     folder = Path(output).expanduser()
-    result = jobs.compile_to(folder, *parse_options(name, {**options, "engines": [engine]}), live)
+    result = jobs.compile_to(folder, *parse_one_shape("compile", name, {**options, "engines": [engine]}), live)
     reports.write([result])
     if result.is_failure:
         raise StageError(str(result.stage), str(result.error))

@@ -8,6 +8,8 @@ from sharkbench.cli.bench import bench
 from sharkbench.cli.compile import compile_model
 from sharkbench.cli.compile_and_bench import compile_and_bench
 from sharkbench.cli.doctor import doctor
+from sharkbench.cli.profile import profile
+from sharkbench.cli.tune import tune
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -19,6 +21,8 @@ app = typer.Typer(
 app.command("compile-and-bench")(compile_and_bench)
 app.command("compile")(compile_model)
 app.command("bench")(bench)
+app.command("profile")(profile)
+app.command("tune")(tune)
 app.command("doctor")(doctor)
 
 

@@ -20,10 +20,12 @@ def compile_model(
     """Write a checked Artifact, or ONNX Runtime's timed graph."""
     with command(given.pop("verbose")):
         from sharkbench.pipeline import jobs
-        from sharkbench.pipeline.settings import parse_options
+        from sharkbench.pipeline.settings import parse_one_shape
         from sharkbench.report.files import ReportFiles
 
         reports = ReportFiles(given)
-        result = jobs.compile_to(output.expanduser(), *parse_options(model, {**given, "engines": [engine]}))
+        result = jobs.compile_to(
+            output.expanduser(), *parse_one_shape("compile", model, {**given, "engines": [engine]})
+        )
         conclude([result], reports)
         print(printable(f"Wrote {output}"))

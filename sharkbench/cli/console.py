@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -16,6 +16,7 @@ from sharkbench.report.text import printable
 if TYPE_CHECKING:
     from sharkbench.core.result import Result
     from sharkbench.report.files import ReportFiles
+    from sharkbench.report.table import Table
 
 VERDICT, BAD_REQUEST, INTERRUPTED = 1, 2, 130
 
@@ -51,13 +52,17 @@ def command(verbose: bool) -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-def conclude(results: "list[Result]", reports: "ReportFiles") -> None:
-    from sharkbench.report.terminal import print_results
+def conclude(results: "list[Result]", reports: "ReportFiles", tables: "list[Table] | None" = None, **more: Any) -> None:
+    """`tables` are shown in place of the Results' own, and `more` is added to the JSON."""
+    from sharkbench.report.terminal import print_results, print_tables
 
     try:
-        reports.write(results)
+        reports.write(results, **more)
     finally:
-        print_results(results)
+        if tables:
+            print_tables(tables)
+        else:
+            print_results(results)
     if any(result.is_failure for result in results):
         raise typer.Exit(VERDICT)
 

@@ -36,6 +36,10 @@ class Tuning:
         changes += [f"{name}={value}" for name, value in self.schedule.items()]
         return ", ".join([*changes, *self.flags]) or "the defaults"
 
+    def plus(self, change: "Tuning") -> "Tuning":
+        disabled = tuple(dict.fromkeys(self.disabled_rewrites + change.disabled_rewrites))
+        return Tuning(disabled, self.schedule | change.schedule, tuple(dict.fromkeys(self.flags + change.flags)))
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 

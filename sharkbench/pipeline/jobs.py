@@ -28,19 +28,17 @@ log = logging.getLogger(__name__)
 
 def compile_and_bench(cases: list[Case], settings: Settings, live: object | None = None) -> list[Result]:
     with open_run(settings) as run:
-        return [result for entrants in _qualify_all(run, cases, live) for result in bench(run, entrants)]
+        return [result for entrants in qualify_all(run, cases, live) for result in bench(run, entrants)]
 
 
-def compile_to(output: Path, cases: list[Case], settings: Settings, live: object | None = None) -> Result:
+def compile_to(output: Path, case: Case, settings: Settings, live: object | None = None) -> Result:
     """Writes one engine's files, unless they failed to build or are wrong."""
-    if len(cases) > 1:
-        raise RequestError("compile writes one shape. Give one --batch-size and one --seq-len.")
     (name,) = settings.engines
     if not engine_named(name).writes_files:
         raise RequestError(f"The {name} engine has no files to write. Use --engine iree or ort.")
     require_writable(output)
     with open_run(settings) as run:
-        (entrants,) = _qualify_all(run, cases, live)
+        (entrants,) = qualify_all(run, [case], live)
         entrant = entrants[name]
         if entrant.result.status == "skipped":
             raise RequestError(str(entrant.result.error))
@@ -51,15 +49,19 @@ def compile_to(output: Path, cases: list[Case], settings: Settings, live: object
 
 def bench_artifact(folder: Path, settings: Settings) -> list[Result]:
     """Needs neither the compiler nor PyTorch."""
+    with open_run(settings) as run:
+        return bench(run, {"iree": examine_artifact(run, folder)})
+
+
+def examine_artifact(run: Run, folder: Path) -> Entrant:
     manifest = intake.open_intact(folder)
     prepared = describe_artifact(folder)
     if prepared.obstacle:
         raise RequestError(prepared.obstacle)
-    with open_run(settings) as run:
-        return bench(run, {"iree": examine(run, manifest.case, "iree", IreeEngine(), prepared, folder / GOLDEN_FOLDER)})
+    return examine(run, manifest.case, "iree", IreeEngine(), prepared, folder / GOLDEN_FOLDER)
 
 
-def _qualify_all(run: Run, cases: list[Case], live: object | None) -> Iterator[dict[str, Entrant]]:
+def qualify_all(run: Run, cases: list[Case], live: object | None) -> Iterator[dict[str, Entrant]]:
     """Yields the engines of one Case at a time, so that nothing is being built while they are timed."""
     engines = {name: engine_named(name) for name in run.settings.engines}
     from_artifact = live is None and is_artifact(cases[0].model)

@@ -51,6 +51,7 @@ class Run:
         *arguments: Any,
         first_stage: str,
         imports: tuple[str, ...] = (),
+        cache: Cache | None = None,
     ) -> Entry:
         """The cache's entry for `key`, built in a worker on a miss."""
 
@@ -70,7 +71,7 @@ class Run:
                     # Kept like a success, so that a repeat run does not fail slowly again.
                     return {"failure": [error.stage, error.message]}
 
-        entry = self.cache.get(kind, {**key, "code": code_hash()}, build)
+        entry = (cache or self.cache).get(kind, {**key, "code": code_hash()}, build)
         if entry.cached:
             log.info("  %s: cached", kind)
         if "failure" in entry.facts:

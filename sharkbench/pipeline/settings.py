@@ -68,6 +68,13 @@ def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
     return cases, Settings(**{name: value for name, value in given.items() if name in setting_names})
 
 
+def parse_one_shape(command: str, model: str, options: dict[str, Any]) -> tuple[Case, Settings]:
+    (case, *others), settings = parse_options(model, options)
+    if others:
+        raise RequestError(f"{command} takes one shape. Give one --batch-size and one --seq-len.")
+    return case, settings
+
+
 def _items(value: Any) -> list[Any]:
     if isinstance(value, str):
         return value.replace(",", " ").split()

@@ -15,11 +15,12 @@ from sharkbench.report.spreadsheet import to_csv
 SCHEMA = 1
 
 
-def to_json(results: list[Result]) -> str:
+def to_json(results: list[Result], **more: Any) -> str:
     document = {
         "schema": SCHEMA,
         "environment": environment(),
         "results": [result.to_json() for result in results],
+        **more,
     }
     return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
@@ -40,10 +41,12 @@ class ReportFiles:
         if len({path.resolve() for path in self._paths.values()}) < len(self._paths):
             raise RequestError("Two reports would go to the same file. Give each its own.")
 
-    def write(self, results: list[Result]) -> None:
+    def write(self, results: list[Result], **more: Any) -> None:
+        """`more` holds further fields for the JSON."""
+        writers = FORMATS | {"json": lambda results: to_json(results, **more)}
         for name, path in self._paths.items():
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(FORMATS[name](results), encoding="utf-8", newline="")
+                path.write_text(writers[name](results), encoding="utf-8", newline="")
             except OSError as error:
                 raise RequestError(f"--{name} {path} cannot be written: {error.strerror}.") from error

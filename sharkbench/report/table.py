@@ -1,6 +1,6 @@
 """The table of one Case, as cells of text. The terminal and Markdown both show this."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sharkbench.core.result import Result, Speedup
 from sharkbench.report.verdict import verdict, winners_command
@@ -14,9 +14,10 @@ class Table:
     title: str
     header: list[str]
     rows: list[list[str]]
-    remarks: list[str]
-    verdict: str | None
-    command: tuple[str, str] | None
+    remarks: list[str] = field(default_factory=list)
+    verdict: str | None = None
+    command: tuple[str, str] | None = None
+    may_turn: bool = False
 
 
 def tables(results: list[Result]) -> list[Table]:
@@ -26,25 +27,30 @@ def tables(results: list[Result]) -> list[Table]:
     return [_table(group) for group in by_case.values()]
 
 
-def _table(results: list[Result]) -> Table:
-    case, threads = results[0].case, results[0].threads
+def title_of(result: Result) -> str:
+    case, threads = result.case, result.threads
     facts = [
         case.task,
         case.shape_label,
         case.precision,
-        f"{threads} thread{'s' * (threads > 1)} of {results[0].device}",
+        f"{threads} thread{'s' * (threads > 1)} of {result.device}",
     ]
+    return f"{case.model}: {', '.join(filter(None, facts))}"
+
+
+def _table(results: list[Result]) -> Table:
     timed = [result.engine for result in results if result.latency_ms]
     baseline = next((name for name in (*BASELINES, *timed[::-1]) if name in timed), None)
     cells = [_cells(result, baseline) for result in results]
     header = [name for name in cells[0] if any(row[name] != NOTHING for row in cells)]
     return Table(
-        f"{case.model}: {', '.join(filter(None, facts))}",
+        title_of(results[0]),
         header,
         [[row[name] for name in header] for row in cells],
         _remarks(results),
         verdict(results),
         winners_command(results),
+        may_turn=True,
     )
 
 

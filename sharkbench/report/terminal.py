@@ -20,6 +20,10 @@ UNLIMITED_WIDTH = 1000
 
 
 def print_results(results: list[Result], console: Console | None = None) -> None:
+    print_tables(tables(results), console)
+
+
+def print_tables(shown: list[Table], console: Console | None = None) -> None:
     console = console or Console()
     if not console.is_terminal:
         console.width = UNLIMITED_WIDTH
@@ -27,11 +31,12 @@ def print_results(results: list[Result], console: Console | None = None) -> None
     def say(text: str, style: str = "") -> None:
         console.print(Text(printable(text), style), soft_wrap=True)
 
-    for number, table in enumerate(tables(results)):
+    for number, table in enumerate(shown):
         say("\n" * bool(number) + table.title, "bold")
-        with console.capture() as drawn:
-            console.print(_fitted(table, console))
-        print(*(line.rstrip() for line in drawn.get().splitlines()), sep="\n", file=console.file)
+        if table.rows:
+            with console.capture() as drawn:
+                console.print(_fitted(table, console))
+            print(*(line.rstrip() for line in drawn.get().splitlines()), sep="\n", file=console.file)
         for remark in table.remarks:
             say(remark)
         if table.verdict:
@@ -44,11 +49,13 @@ def _fitted(table: Table, console: Console) -> RichTable:
     """One row an engine; or one column an engine, where the terminal is too narrow for that."""
     lines = [table.header, *table.rows]
     columns = [list(column) for column in zip(*lines, strict=True)]
-    if sum(max(map(len, column)) + 2 for column in columns) > console.width:
+    if table.may_turn and sum(max(map(len, column)) + 2 for column in columns) > console.width:
         lines = columns
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
     for position, name in enumerate(lines[0]):
-        drawn.add_column(Text(printable(name)), justify="right" if position else "left", overflow="fold")
+        drawn.add_column(
+            Text(printable(name)), justify="left" if not position or name == "layers" else "right", overflow="fold"
+        )
     for line in lines[1:]:
         drawn.add_row(*(Text(printable(cell), STATUS_STYLES.get(cell.partition(" ")[0], "")) for cell in line))
     return drawn

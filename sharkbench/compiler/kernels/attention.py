@@ -43,6 +43,11 @@ class Attention(Kernel):
         batch, heads, queries, keys, depth, width = self.sizes
         return 2 * batch * heads * queries * keys * (depth + width)
 
+    @property
+    def bytes(self) -> int:
+        batch, heads, queries, keys, depth, width = self.sizes
+        return 4 * (batch * heads * (queries + keys) * (depth + width) + math.prod(self.mask or [0]))
+
     def emit(self, name: str, schedule: Schedule) -> str:
         return _Writer(self, schedule).write(name)
 

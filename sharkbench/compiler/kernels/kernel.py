@@ -1,11 +1,14 @@
 """What a kernel is."""
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from sharkbench.compiler.kernels.emitter import Shape
 from sharkbench.compiler.kernels.schedule import Schedule
 from sharkbench.compiler.packing import Packing
+
+TENSOR_FIELDS = ("result", "x", "weight", "filters", "gain", "bias", "residual")
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,12 @@ class Kernel(ABC):
     @abstractmethod
     def flops(self) -> int:
         """The arithmetic that the result needs. A multiply-add counts twice."""
+
+    @property
+    def bytes(self) -> int:
+        """The result and each operand, once."""
+        shapes = [getattr(self, each.name) for each in fields(self) if each.name in TENSOR_FIELDS]
+        return 4 * sum(math.prod(shape) for shape in shapes if shape is not None)
 
     def packing(self, schedule: Schedule) -> Packing | None:
         """How the second operand, a weight, is laid out beforehand."""

@@ -1,0 +1,111 @@
+"""Lists an Artifact's dispatches with their layers and their work, by compiling its Program up to where they form."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from iree.compiler import ir
+from iree.compiler.dialects import linalg
+
+from sharkbench.compiler import mlir
+from sharkbench.compiler.binding import bind_kernels
+from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.toolchain import Toolchain
+from sharkbench.core.manifest import Manifest
+from sharkbench.core.profile import Dispatch
+from sharkbench.core.program import MLIR_FILE
+
+# By a dispatch's name. The first that matches counts.
+KINDS = {
+    "^attention": "attention",
+    "^layer_norm": "layer norm",
+    "^depthwise": "depthwise",
+    "^winograd": "winograd transform",
+    "pool": "pooling",
+    "conv": "convolution",
+    "^linear|matmul|matvec|vecmat|contract": "matmul",
+    "softmax": "softmax",
+    "reduction": "reduction",
+    "encode|pack|transpose|copy|memcpy": "data movement",
+}
+SOFTMAX_FLOPS = 5
+TENSOR = re.compile(r"<(\w+):tensor<((?:\d+x)*)[a-z]+(\d+)")
+
+
+def list_dispatches(folder: Path, toolchain: Toolchain) -> list[Dispatch]:
+    manifest = Manifest.open(folder)
+    bound = bind_kernels((folder / MLIR_FILE).read_text(encoding="utf-8"), Schedule(**manifest.schedule))
+    text = toolchain.run([*manifest.flags, "--compile-to=executable-sources", "--mlir-print-debuginfo"], bound.mlir)
+    with ir.Context():
+        module = ir.Module.parse(text)
+        functions = {
+            op.attributes["sym_name"].value: op for op in mlir.walk(module.operation) if op.name == "func.func"
+        }
+        places: dict[str, list[str]] = {}
+        # Initialisers are left out, since they run at load.
+        for function in (each.operation for each in module.body.operations if each.operation.name == "util.func"):
+            for op in mlir.walk(function):
+                if op.name == "stream.cmd.dispatch":
+                    places.setdefault(op.attributes["entry_points"][0].value[-1], []).append(_layer(op.location))
+        dispatches = []
+        for name, layers in places.items():
+            kernel = bound.kernels.get(name)
+            flops, size = (kernel.flops, kernel.bytes) if kernel else (_flops(functions[name]), _bytes(functions[name]))
+            calls = len(layers)
+            kind = _kind(name, functions[name])
+            dispatches.append(Dispatch(name, kind, list(dict.fromkeys(layers)), calls, flops * calls, size * calls))
+        return dispatches
+
+
+def _layer(location: Any) -> str:
+    """The first layer that a location names, however the compiler has nested it."""
+    found = re.search(r'"([^"]+) \(\w*\)"', str(location))
+    return found[1] if found else "the model"
+
+
+def _kind(name: str, function: Any) -> str:
+    otherwise = "gather" if _gathers(function) else "elementwise"
+    return next((kind for pattern, kind in KINDS.items() if re.search(pattern, name)), otherwise)
+
+
+def _gathers(function: Any) -> bool:
+    return any(op.name in ("tensor.extract", "iree_linalg_ext.gather") for op in mlir.walk(function))
+
+
+def _flops(function: Any) -> int:
+    flops = 0
+    for op in mlir.walk(function):
+        if op.name == "linalg.softmax":
+            flops += SOFTMAX_FLOPS * math.prod(op.result.type.shape)
+        elif op.name.startswith("linalg.") and op.regions:
+            flops += math.prod(_loop_sizes(op).values()) * sum(1 for _ in _float_arithmetic(op))
+    return flops
+
+
+def _loop_sizes(op: Any) -> dict[str, int]:
+    return {
+        str(loop): max(size, 1)
+        for indexing, operand in zip(linalg.get_indexing_maps(op) or (), op.operands, strict=False)
+        for loop, size in zip(indexing.value.results, getattr(operand.type, "shape", ()), strict=False)
+        if re.fullmatch(r"d\d+", str(loop))
+    }
+
+
+def _float_arithmetic(op: Any) -> Iterator[Any]:
+    return (
+        each for each in mlir.walk(op) if re.fullmatch(r"math\..*|arith\.(add|sub|mul|div|neg|max.*|min.*)f", each.name)
+    )
+
+
+def _bytes(function: Any) -> int:
+    """Each operand once. A gather reads no more of a table than it writes."""
+    types = [str(op.result.type) for op in mlir.walk(function) if op.name == "hal.interface.binding.subspan"]
+    sizes = [
+        (found[1], math.prod(map(int, found[2].split("x")[:-1])) * int(found[3]) // 8)
+        for found in map(TENSOR.search, types)
+        if found
+    ]
+    most = sum(size for access, size in sizes if access != "readonly") if _gathers(function) else math.inf
+    return int(sum(min(size, most) for _, size in sizes))

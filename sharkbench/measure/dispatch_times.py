@@ -1,0 +1,46 @@
+"""Times each dispatch of a compiled module, with the statistics of IREE's own benchmark tool."""
+
+import json
+import re
+import subprocess
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from sharkbench.core.errors import StageError
+from sharkbench.runtime.device import runtime_flags
+
+MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
+STATISTIC = re.compile(r"host_execute (\S+) +count=(\d+) total=([\d.]+) (\w+)")
+
+
+@dataclass(frozen=True)
+class DispatchTimes:
+    """Means over the calls. A dispatch lasts from the start of its first workgroup to the end of its last."""
+
+    call_ms: float
+    each_ms: dict[str, float]
+
+
+def time_dispatches(folder: Path, arguments: list[str], threads: int, calls: int) -> DispatchTimes:
+    spec = find_spec("iree._runtime_libs")
+    assert spec and spec.submodule_search_locations
+    command = [
+        str(Path(spec.submodule_search_locations[0]) / "iree-benchmark-module"),
+        *arguments,
+        *runtime_flags(threads),
+        "--print_device_statistics=true",
+        "--benchmark_format=json",
+        f"--benchmark_min_time={calls}x",
+    ]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise StageError("bench", f"iree-benchmark-module failed: {done.stderr.strip()[-400:]}")
+    (run,) = json.JSONDecoder().raw_decode(done.stdout)[0]["benchmarks"]
+    return DispatchTimes(
+        run["real_time"] * MILLISECONDS[run["time_unit"]],
+        {
+            name: float(total) * MILLISECONDS[unit] / int(count)
+            for name, count, total, unit in STATISTIC.findall(done.stdout + done.stderr)
+        },
+    )

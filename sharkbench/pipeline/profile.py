@@ -1,0 +1,106 @@
+"""The profile job: checks each Artifact, then times its dispatches in turns with the machine's limits."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+from sharkbench.compiler.instructions import tool_arguments
+from sharkbench.compiler.kernels import probes
+from sharkbench.compiler.kernels.schedule import Schedule, schedule_for
+from sharkbench.compiler.target import compile_flags, resolve_target
+from sharkbench.compiler.toolchain import Toolchain, installed_toolchain
+from sharkbench.core.case import Case
+from sharkbench.core.errors import RequestError
+from sharkbench.core.golden import Golden
+from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE
+from sharkbench.core.profile import Dispatch, MachineLimits, Profile
+from sharkbench.core.result import Result
+from sharkbench.measure.dispatch_times import DispatchTimes, time_dispatches
+from sharkbench.models.sources import is_artifact, refuse_options
+from sharkbench.pipeline import jobs
+from sharkbench.pipeline.qualify import Entrant
+from sharkbench.pipeline.run import Run, open_run
+from sharkbench.pipeline.settings import Settings
+
+ROUND_SECONDS, MIN_CALLS, PROBE_CALLS = 0.7, 3, 5
+log = logging.getLogger(__name__)
+
+
+def profile(cases: list[Case], settings: Settings) -> tuple[list[Result], list[Profile]]:
+    """One of each for each Case. There are no Profiles if any failed its check."""
+    toolchain = installed_toolchain()
+    with open_run(replace(settings, engines=("iree",))) as run:
+        entrants = [_checked(run, case) for case in cases]
+        results = [entrant.result for entrant in entrants]
+        if absent := [result.error for result in results if result.status == "compiled"]:
+            raise RequestError(str(absent[0]))
+        if any(result.is_failure for result in results):
+            return results, []
+        log.info("profile: finding the dispatches")
+        with run.using_cpu(), run.pool.worker((), "compile") as worker:
+            listed = [worker.call("compile", _list_dispatches, each.folder, toolchain) for each in entrants]
+            schedule = worker.call("compile", _compile_probes, run.cache.scratch, toolchain)
+        probe_rounds, *rounds = zip(*_rounds(run, entrants), strict=True)
+        limits = MachineLimits(
+            probes.multiply_flops(schedule) / median(each.each_ms["multiply"] for each in probe_rounds) / 1e6,
+            probes.READ_BYTES / median(each.each_ms["read"] for each in probe_rounds) / 1e6,
+        )
+        return results, [
+            _profile(case.model, result, limits, dispatches, times)
+            for case, result, dispatches, times in zip(cases, results, listed, rounds, strict=True)
+        ]
+
+
+def _checked(run: Run, case: Case) -> Entrant:
+    """An Artifact is profiled as it is, and not built again."""
+    if is_artifact(case.model):
+        refuse_options(case, tuple(case.changed_fields().keys() - {"model"}), "an Artifact, which is profiled as it is")
+        return jobs.examine_artifact(run, Path(case.model).expanduser())
+    (entrants,) = jobs.qualify_all(run, [case], None)
+    return entrants["iree"]
+
+
+def _list_dispatches(folder: Path, toolchain: Toolchain) -> list[Dispatch]:
+    from sharkbench.compiler.dispatches import list_dispatches
+
+    return list_dispatches(folder, toolchain)
+
+
+def _compile_probes(folder: Path, toolchain: Toolchain) -> Schedule:
+    flags = compile_flags("tuned", ())
+    schedule = schedule_for(resolve_target(toolchain, flags).features)
+    toolchain.run([*flags, "-o", str(folder / MODULE_FILE)], probes.probe_module(schedule))
+    return schedule
+
+
+def _rounds(run: Run, entrants: list[Entrant]) -> list[list[DispatchTimes]]:
+    """The probes come first in each round."""
+    ones = f"--input={'x'.join(map(str, probes.READ_SHAPE))}xf32=1"
+    tasks = [
+        (run.cache.scratch, ["--device=local-task", f"--module={MODULE_FILE}", "--function=forward", ones], PROBE_CALLS)
+    ]
+    for entrant in entrants:
+        assert entrant.folder and entrant.trial
+        calls = run.settings.iterations or max(round(ROUND_SECONDS / entrant.trial.call_seconds), MIN_CALLS)
+        tasks.append((entrant.folder, tool_arguments(Golden.open(entrant.folder / GOLDEN_FOLDER)), calls))
+    rounds = []
+    with run.using_cpu(alone=True), run.pool.worker((), "bench") as worker:
+        for number in range(1, run.settings.processes + 1):
+            log.info("  round %d of %d", number, run.settings.processes)
+            rounds.append([worker.call("bench", time_dispatches, *task[:2], run.threads, task[2]) for task in tasks])
+    return rounds
+
+
+def _profile(
+    model: str, result: Result, limits: MachineLimits, dispatches: list[Dispatch], rounds: tuple[DispatchTimes, ...]
+) -> Profile:
+    if unknown := [each.name for each in dispatches if each.name not in rounds[0].each_ms]:
+        raise RequestError(
+            f"{model} has no dispatch {unknown[0]}, so another sharkbench or IREE built it. "
+            f"Build it again with: sharkbench compile {model} -o DIR"
+        )
+    timed = [replace(each, ms=each.calls * median(times.each_ms[each.name] for times in rounds)) for each in dispatches]
+    calls = [times.call_ms for times in rounds]
+    slowest_first = sorted(timed, key=lambda each: -each.ms)
+    return Profile(model, str(result.recipe), result.threads, limits, median(calls), calls, slowest_first)

@@ -1,0 +1,21 @@
+"""Writes many layers' names briefly, as in encoder.{0-5}.attention.{query,key}."""
+
+MAX_NAMES = 2
+
+
+def short_list(layers: list[str]) -> str:
+    names = [tuple(layer.split(".")) for layer in layers]
+    for position in range(max(map(len, names))):
+        groups: dict[tuple[tuple[str, ...], ...], list[str]] = {}
+        for name in names:
+            groups.setdefault((name[:position], name[position + 1 :]), []).extend(name[position : position + 1])
+        names = [(*before, *_alternatives(parts), *after) for (before, after), parts in groups.items()]
+    more = f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
+    return ", ".join(".".join(name) for name in names[:MAX_NAMES]) + more
+
+
+def _alternatives(parts: list[str]) -> list[str]:
+    if len(parts) < 2:
+        return parts
+    is_run = parts[0].isdecimal() and parts == [str(int(parts[0]) + step) for step in range(len(parts))]
+    return [f"{{{parts[0]}-{parts[-1]}}}" if is_run else f"{{{','.join(parts)}}}"]
