@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from sharkbench.core.tuning import REWRITES
 from tests.support import run_cli
 
 ROOT = Path(__file__).parents[1]
@@ -17,8 +18,14 @@ def test_the_python_example_runs_as_a_script(tmp_path):
     assert re.match(r"iree ok .*\ntorch ok .*\n\[\[", printed)
 
 
-@pytest.mark.parametrize("command", ["compile-and-bench", "compile", "bench", "doctor"])
+@pytest.mark.parametrize("command", ["compile-and-bench", "compile", "bench", "profile", "tune", "doctor"])
 def test_every_option_is_documented(command):
     options = set(re.findall(r"--[a-z-]+", run_cli(command, "--help").stdout)) - {"--help", "--output"}
     assert options
     assert [option for option in options if f"`{option}" not in USAGE] == []
+
+
+def test_every_rewrite_is_documented_in_order():
+    assert re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/recipes.md").read_text(), re.MULTILINE)[: len(REWRITES)] == list(
+        REWRITES
+    )

@@ -37,7 +37,8 @@ class IreeEngine:
             yield [STORED]
         yield [build.case.recipe]
         if build.model and build.case.recipe == "tuned":
-            if tried["tuned"].status == "wrong" and WINOGRAD in tried["tuned"].details["rewrites"]:
+            tuned = tried.get("tuned")
+            if tuned and tuned.status == "wrong" and WINOGRAD in tuned.details["rewrites"]:
                 yield [DIRECT]
             yield ["stock"]
 

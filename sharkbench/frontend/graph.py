@@ -35,7 +35,7 @@ class Graph:
         """Adds an op in front of `before`, and credits it to the same layer of the model."""
         with self.fx.inserting_before(before):
             node = self.fx.call_function(target, args, kwargs)
-        node.meta = {key: before.meta[key] for key in ("nn_module_stack", "stack_trace") if key in before.meta}
+        node.meta = _layer_of(before)
         fake_args, fake_kwargs = map_arg((args, kwargs), lambda argument: argument.meta["val"])
         with self._fake_mode:
             # A Program has values and no strides, so any reshape of any tensor is valid.
@@ -49,8 +49,10 @@ class Graph:
     def remake(self, before: Node, node: Node, /, **changes: Any) -> Node:
         """Adds `node`'s op again with some arguments changed, still credited to its own layer."""
         target: Any = node.target
-        remade = self.call(before, target, *{**arguments(node), **changes}.values())
-        remade.meta = {**node.meta, "val": remade.meta["val"]}
+        given = {**arguments(node), **changes}
+        keywords = {each.name: given.pop(each.name) for each in target._schema.arguments if each.kwarg_only}
+        remade = self.call(before, target, *given.values(), **keywords)
+        remade.meta.update(_layer_of(node))
         return remade
 
     def inline(self, before: Node, function: Callable[..., torch.Tensor], *operands: Node, **settings: Any) -> Node:
@@ -154,6 +156,10 @@ class Graph:
         output.args = (
             tuple(value for value, spec in zip(values, specs, strict=True) if spec.kind == OutputKind.USER_OUTPUT),
         )
+
+
+def _layer_of(node: Node) -> dict[str, Any]:
+    return {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
 
 
 def shape_of(node: Node) -> list[int]:

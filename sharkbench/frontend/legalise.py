@@ -4,7 +4,7 @@ import operator
 
 import torch
 
-from sharkbench.frontend.graph import Graph, arguments, shape_of
+from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
 
 aten = torch.ops.aten
 BATCH_NORM = aten._native_batch_norm_legit_no_training.default
@@ -16,6 +16,26 @@ def legalise(graph: Graph) -> None:
     _pick_masked_rows(graph)
     _keep_ids_in_their_tables(graph)
     graph.tidy()
+
+
+def gather_strided_views(graph: Graph) -> None:
+    """`as_strided` depends on how its input lies in memory, which rewrites change. So its places are fixed first."""
+    for node in graph.nodes(aten.as_strided.default):
+        source, size, stride, offset = arguments(node).values()
+        captured = source.meta["val"]
+        if (
+            not (is_plain_float(node) and is_plain_float(source) and captured.is_contiguous())
+            or captured.storage_offset()
+        ):
+            continue
+        if captured.untyped_storage().size() != captured.nbytes:
+            continue
+        in_order = torch.arange(captured.numel())
+        places = in_order.as_strided(size, stride, offset).flatten()
+        if not torch.equal(places, in_order):
+            flat = graph.view(node, source, [len(in_order)])
+            source = graph.call(node, aten.index_select.default, flat, 0, graph.weight(node.name, places.contiguous()))
+        graph.replace(node, graph.view(node, source, size))
 
 
 def _expand_batch_norms(graph: Graph) -> None:

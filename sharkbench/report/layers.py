@@ -6,10 +6,11 @@ MAX_NAMES = 2
 def short_list(layers: list[str]) -> str:
     names = [tuple(layer.split(".")) for layer in layers]
     for position in range(max(map(len, names))):
-        groups: dict[tuple[tuple[str, ...], ...], list[str]] = {}
+        groups: dict[tuple[tuple[str, ...], tuple[str, ...], int], list[str]] = {}
         for name in names:
-            groups.setdefault((name[:position], name[position + 1 :]), []).extend(name[position : position + 1])
-        names = [(*before, *_alternatives(parts), *after) for (before, after), parts in groups.items()]
+            key = (name[:position], name[position + 1 :], len(name))
+            groups.setdefault(key, []).extend(name[position : position + 1])
+        names = [(*before, *_alternatives(parts), *after) for (before, after, _), parts in groups.items()]
     more = f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
     return ", ".join(".".join(name) for name in names[:MAX_NAMES]) + more
 

@@ -9,14 +9,14 @@ from sharkbench.report.table import NOTHING, Table
 
 MAX_ROWS, MAX_CAUSES = 20, 3
 BETWEEN = "between dispatches"
-MEASURES = ["calls", "ms", "share", "GFLOP/s", "of limit", "GB/s", "of limit", "lost ms"]
+MEASURES = ["calls", "ms", "share", "GFLOP/s", "GB/s", "lost ms"]
 
 
 def profile_tables(profile: Profile) -> list[Table]:
     limits, shown, rest = profile.limits, profile.dispatches[:MAX_ROWS], profile.dispatches[MAX_ROWS:]
     title = (
         f"{_name(profile)}: {profile.call_ms:.2f} ms a call on {profile.threads} thread{'s' * (profile.threads > 1)}. "
-        f"The machine's limits, as measured now: {limits.gflop_per_s:.0f} GFLOP/s and {limits.gb_per_s:.1f} GB/s."
+        f"Rates are also shares of the limits, now {limits.gflop_per_s:.0f} GFLOP/s and {limits.gb_per_s:.1f} GB/s."
     )
     dispatches = [
         [each.name.removeprefix("forward$async_"), *_measures(profile, [each]), short_list(each.layers)]
@@ -26,7 +26,7 @@ def profile_tables(profile: Profile) -> list[Table]:
         dispatches.append([f"{len(rest)} more, all in --json", *_measures(profile, rest), NOTHING])
     kinds = [[kind, *_measures(profile, group)] for kind, group in profile.by_kind().items()]
     between = f"{profile.between_ms:.2f}"
-    kinds.append([BETWEEN, NOTHING, between, f"{profile.between_ms / profile.call_ms:.0%}", *[NOTHING] * 4, between])
+    kinds.append([BETWEEN, NOTHING, between, f"{profile.between_ms / profile.call_ms:.0%}", *[NOTHING] * 2, between])
     return [
         Table(title, ["dispatch", *MEASURES, "layers"], dispatches),
         Table("By kind", ["kind", *MEASURES], kinds, verdict=_where_time_is_lost(profile)),
@@ -70,10 +70,8 @@ def _measures(profile: Profile, group: list[Dispatch]) -> list[str]:
         str(sum(each.calls for each in group)),
         f"{ms:.2f}",
         f"{ms / profile.call_ms:.0%}",
-        f"{arithmetic:.0f}",
-        f"{arithmetic / limits.gflop_per_s:.0%}",
-        f"{traffic:.1f}",
-        f"{traffic / limits.gb_per_s:.0%}",
+        f"{arithmetic:.0f} {arithmetic / limits.gflop_per_s:4.0%}",
+        f"{traffic:.1f} {traffic / limits.gb_per_s:4.0%}",
         f"{sum(each.lost_ms(limits) for each in group):.2f}",
     ]
 

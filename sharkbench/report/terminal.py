@@ -17,6 +17,7 @@ STATUS_STYLES = {
     "skipped": "yellow",
 }
 UNLIMITED_WIDTH = 1000
+TEXT_COLUMNS = ("layers", "outcome")
 
 
 def print_results(results: list[Result], console: Console | None = None) -> None:
@@ -53,8 +54,12 @@ def _fitted(table: Table, console: Console) -> RichTable:
         lines = columns
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
     for position, name in enumerate(lines[0]):
+        is_text = not position or name in TEXT_COLUMNS
         drawn.add_column(
-            Text(printable(name)), justify="left" if not position or name == "layers" else "right", overflow="fold"
+            Text(printable(name)),
+            justify="left" if is_text else "right",
+            no_wrap=not (is_text or table.may_turn),
+            overflow="fold",
         )
     for line in lines[1:]:
         drawn.add_row(*(Text(printable(cell), STATUS_STYLES.get(cell.partition(" ")[0], "")) for cell in line))

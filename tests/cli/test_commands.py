@@ -56,6 +56,14 @@ def test_compile_for_onnx_runtime(tmp_path, bert_folder):
     assert logits.shape == (1, 2)
 
 
+def test_a_rewrite_is_switched_off_by_name(tmp_path, bert_folder):
+    off = ["--disable-rewrite", "fuse_attention,fold_scale", "--disable-rewrite", "fuse_layer_norm"]
+    assert run_cli("compile", bert_folder, "--seq-len", 7, *off, "-o", tmp_path).returncode == 0
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    assert manifest["case"]["disabled_rewrites"] == ["fold_scale", "fuse_attention", "fuse_layer_norm"]
+    assert manifest["rewrites"].keys() & {"pack_linear", "fuse_attention", "fuse_layer_norm"} == {"pack_linear"}
+
+
 def test_bench_checks_and_times_an_artifact(tmp_path, bert_artifact):
     assert run_cli("bench", bert_artifact, *QUICK, "--threads", 1, "--json", tmp_path / "out.json").returncode == 0
     result = results_in(tmp_path / "out.json")["iree"]
@@ -86,6 +94,11 @@ def test_an_artifact_as_the_model_skips_the_baselines(tmp_path, bert_artifact):
         ("compile BERT -o out --engine torch", "no files to write"),
         ("compile BERT -o BERT", "did not write"),
         ("bench BERT", "not an Artifact"),
+        ("compile BERT -o out --disable-rewrite fuse_all", "no rewrite 'fuse_all'. Choose from: drop_copies"),
+        ("profile BERT --seq-len 7,8", "one shape"),
+        ("tune BERT --budget 0", "--budget is in seconds"),
+        ("tune BERT --budget nan", "--budget is in seconds"),
+        ("tune BERT --recipe stock", "Drop --recipe"),
     ],
 )
 def test_bad_requests(tmp_path, bert_folder, arguments, message):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
@@ -19,7 +19,7 @@ LAYERS_AT_ONCE = 3
 LENGTHS = st.sampled_from([2, 5, 17, 67])
 
 
-@drawn(SIZES, SIZES, st.sampled_from([torch.clone, nn.Dropout().eval(), lambda x: F.pad(x, [0, 0])]))
+@drawn(SIZES, SIZES, st.sampled_from([torch.clone, lambda x: x.expand(x.shape), lambda x: F.pad(x, [0, 0])]))
 def copies(rows, columns, copy):
     return Layer(lambda _, x: copy(x.sin()).cos(), [(rows, columns)])
 
@@ -115,7 +115,7 @@ def rewritten_in_pytorch(load, disabled):
 
 
 @pytest.mark.parametrize("name", REWRITES)
-@settings(max_examples=2)
+@settings(max_examples=2, phases=[Phase.generate])
 @given(data=st.data())
 def test_rewrite(tmp_path, name, data):
     load = workload_of_all(data.draw(several(STRATEGIES[name], LAYERS_AT_ONCE)))

@@ -115,6 +115,41 @@ CASES = {
         (2, 6, 6),
         {"fuse_attention": 1},
     ),
+    "einsum, and a fill that is only weightless": (
+        matrix(
+            lambda m, x: torch.einsum(
+                "bij,bjd->bid",
+                (40 * torch.einsum("bid,bjd->bij", x, x)).masked_fill(x[..., :1] > m.b.T, -1e9).softmax(-1),
+                x,
+            )
+        ),
+        (2, 5, 6),
+        {"fuse_attention": 1},
+    ),
+    "mask subtracted": (matrix(lambda m, x: (x @ x.mT - m.b.T).softmax(-1) @ x), (2, 5, 6), {"fuse_attention": 1}),
+    "scores subtracted": (matrix(lambda m, x: (m.b.T - x @ x.mT).softmax(-1) @ x), (2, 5, 6), {"fuse_attention": 0}),
+    "some of the queries": (
+        matrix(lambda m, x: (((x @ m.w)[:, :-1] @ x.mT).softmax(-1) @ x @ m.w)[:, 0]),
+        (1, 9, 6),
+        {"drop_unread_rows": 1},
+    ),
+    "one token of a gated layer": (
+        matrix(lambda m, x: (((x @ m.w).sin() * (x @ m.w.T)) @ m.w)[:, -1]),
+        (2, 5, 6),
+        {"drop_unread_rows": 1},
+    ),
+    "joined and padded between convolutions": (
+        lambda: Function(
+            lambda m, x: nn.functional.pad(torch.cat([m.conv(x), m.conv(-x)], 1), [0, 1]), conv=nn.Conv2d(3, 4, 1)
+        ),
+        (2, 3, 5, 6),
+        {"sink_permutes": 2},
+    ),
+    "frames by strides": (
+        lambda: Function(lambda m, x: m.conv(x).as_strided((2, 4, 3, 4), (40, 10, 3, 1)) * 2, conv=nn.Conv1d(3, 4, 1)),
+        (2, 3, 10),
+        {"conv_as_matmul": 1},
+    ),
     "every token is read too": (
         matrix(lambda m, x: (y := x @ m.w, y[:, 0])),
         (2, 5, 6),
@@ -132,7 +167,7 @@ CASES = {
     ),
     "several filters a channel": (lambda: nn.Conv2d(4, 8, 3, groups=4), (1, 4, 5, 5), {"slide_depthwise": 0}),
     "too small for Winograd": (lambda: nn.Conv2d(64, 64, 3), (1, 64, 5, 5), {"conv_as_winograd": 0}),
-    "pool with no batch": (lambda: nn.MaxPool1d(2), (3, 8), {"pool_channels_last": 0}),
+    "pool with no batch": (lambda: nn.MaxPool1d(2), (3, 8), {"pool_channels_last": 1}),
 }
 
 

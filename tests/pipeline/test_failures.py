@@ -79,6 +79,20 @@ def test_tuned_falls_back_to_stock_and_says_so(tmp_path, sabotage, reason):
     assert "iree (stock, fallback)" in done.stdout
 
 
+def test_a_model_that_winograd_upsets_keeps_the_other_rewrites(tmp_path):
+    setup = """
+        from sharkbench.frontend.graph import Graph
+        original = Graph.weight
+        Graph.weight = lambda graph, name, tensor: original(graph, name, tensor * 2 if "winograd" in name else tensor)
+        conv = torch.nn.Conv2d(64, 64, 3)
+    """
+    model = write_model(tmp_path, "return conv(self.layer(x).sum().expand(1, 64, 26, 26))", setup)
+    result = bench(tmp_path, model, "--engines", "iree")[1]["iree"]
+    assert (result["status"], result["recipe"]) == ("ok", "tuned")
+    assert "conv_as_winograd" not in result["details"]["rewrites"]
+    assert result["notes"][0].startswith("Uses tuned without conv_as_winograd, because tuned gave wrong numbers")
+
+
 def test_a_cpu_that_is_absent_gives_compiled(tmp_path, bert_artifact):
     other = "aarch64" if cpu.architecture() == "x86_64" else "x86_64"
     flags = [f"--iree-flag=--iree-llvmcpu-target-{each}" for each in (f"triple={other}-linux-gnu", "cpu=generic")]

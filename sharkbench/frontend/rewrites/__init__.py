@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from sharkbench.core.tuning import REWRITES
 from sharkbench.frontend.graph import Graph
+from sharkbench.frontend.legalise import gather_strided_views
 from sharkbench.frontend.rewrites.activation import fuse_activation
 from sharkbench.frontend.rewrites.attention import fuse_attention
 from sharkbench.frontend.rewrites.batch_norm import fold_batch_norm
@@ -32,6 +33,7 @@ BY_NAME = {
 
 
 def apply_rewrites(graph: Graph, disabled: Collection[str] = ()) -> dict[str, int]:
+    gather_strided_views(graph)
     counts = {}
     for name in REWRITES:
         if name not in disabled:

@@ -13,8 +13,9 @@ from sharkbench.frontend.rewrites.strided import constant_factor, find_strided
 aten = torch.ops.aten
 # A head's queries and results are kept on the stack.
 MAX_HEAD_FEATURES = 768
-# Any score vanishes beside a fill this low, so adding it is the same as putting it in the score's place.
-ABSORBING_FILL = -1e30
+# Any score vanishes beside the first, so adding it is the same as putting it in the score's place. A fill up to the
+# second weighs nothing beside a score, so the first can stand in for it, unless other masks compete with it.
+ABSORBING_FILL, WEIGHTLESS_FILL = -1e30, -1e9
 # From the scores to the condition under which PyTorch's attention gives zeros in place of NaN.
 ALL_MASKED = (aten.eq.Scalar, aten.logical_not.default, aten.any.dim, aten.logical_not.default)
 
@@ -39,6 +40,8 @@ def _fuse(graph: Graph, softmax: Node) -> bool:
     guard = _all_masked_guard(softmax, source)
     scores, result = _scores(graph, source, readers=2 if guard else 1), _weighted_sum(guard or softmax)
     if scores is None or result is None:
+        return False
+    if len(scores.masks) > 1 and any(_weak_fill(graph, *mask) for mask in scores.masks):
         return False
     query, turned_key = arguments(scores.product).values()
     value = arguments(result)["mat2"]
@@ -108,14 +111,25 @@ def _scores(graph: Graph, node: Node, readers: int = 1) -> Scores | None:
     if scaled := constant_factor(graph, node):
         scores = _scores(graph, scaled[0])
         return replace(scores, scale=scores.scale * scaled[1]) if scores and not scores.masks else None
-    if node.target not in (aten.add.Tensor, aten.where.self) or arguments(node).get("alpha", 1) != 1:
+    if node.target not in (aten.add.Tensor, aten.sub.Tensor, aten.where.self) or arguments(node).get("alpha", 1) != 1:
         return None
     pair = arguments(node)["self"], arguments(node)["other"]
     for operand, other in (pair, pair[::-1]) if all(map(is_plain_float, pair)) and pair[0] is not pair[1] else ():
-        is_mask = node.target is aten.add.Tensor or (graph.number(other) or 0) <= ABSORBING_FILL
+        if node.target is aten.where.self:
+            is_mask = (graph.number(other) or 0) <= WEIGHTLESS_FILL
+        else:
+            is_mask = node.target is aten.add.Tensor or operand is pair[0]
         if is_mask and shape_of(operand) == shape_of(node) and (scores := _scores(graph, operand)):
             return replace(scores, masks=(*scores.masks, (node, operand)))
     return None
+
+
+def _weak_fill(graph: Graph, op: Node, scores: Node) -> Node | None:
+    """The fill of a masking op, if a score would show through it when added."""
+    if op.target is not aten.where.self:
+        return None
+    fill = arguments(op)["other" if arguments(op)["self"] is scores else "self"]
+    return fill if (graph.number(fill) or 0) > ABSORBING_FILL else None
 
 
 def _additive_mask(graph: Graph, before: Node, scores: Scores, shape: list[int]) -> Node | None:
@@ -126,7 +140,10 @@ def _additive_mask(graph: Graph, before: Node, scores: Scores, shape: list[int])
     frame: list[int] = []
     for op, operand in scores.masks:
         mask, frame = _reframed(graph, before, mask, frame, shape_of(op)), shape_of(op)
-        mask = graph.call(before, op.target, *(mask if each is operand else each for each in op.args))  # type: ignore[arg-type]
+        stand_ins = {operand: mask}
+        if fill := _weak_fill(graph, op, operand):
+            stand_ins[fill] = graph.call(before, aten.scalar_tensor.default, ABSORBING_FILL, dtype=torch.float32)
+        mask = graph.remake(before, op, **{name: stand_ins.get(each, each) for name, each in arguments(op).items()})
     by_head = [math.prod(shape[:-3]), math.prod(shape[-3:-2]), *shape[-2:]]
     mask = _reframed(graph, before, mask, frame, by_head)
     mask = graph.view(before, mask, [1] * (4 - len(shape_of(mask))) + shape_of(mask))

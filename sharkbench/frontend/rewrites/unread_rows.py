@@ -4,10 +4,9 @@ That token still attends to all the others, so the saving ends at the last atten
 """
 
 import math
-from typing import Any
 
 import torch
-from torch.fx import Node, map_arg
+from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
 from sharkbench.frontend.named_ops import ATTENTION, LAYER_NORM, LINEAR
@@ -74,7 +73,8 @@ class _Narrower:
             offset, *strides = given["query_layout"]
             plain = zip(strides, (queries * heads * depth, depth, heads * depth), (batch, heads, queries), strict=True)
             is_plain = not offset and all(stride == wanted or size == 1 for stride, wanted, size in plain)
-            is_own = is_plain and self._width(given["query"]) == heads * depth and node.args.count(given["query"]) == 1
+            is_whole = math.prod(shape_of(given["query"])) == batch * queries * heads * depth
+            is_own = is_plain and is_whole and node.args.count(given["query"]) == 1
             return ([given["query"]] if is_own else []) if (batch, queries) == (self.batch, self.length) else None
         if is_elementwise(node) and shape_of(node)[-1] == self._width(node):
             operands = [each for each in node.all_input_nodes if math.prod(shape_of(each)[:-1]) > 1]
@@ -86,11 +86,8 @@ class _Narrower:
         if node.target in RESHAPES:
             return operands[node.all_input_nodes[0]]
         if node.target is not ATTENTION:
-            args, kwargs = map_arg((node.args, node.kwargs), lambda each: operands.get(each, each))
-            target: Any = node.target
-            narrow = graph.call(before, target, *args, **kwargs)
-            narrow.meta = {**node.meta, "val": narrow.meta["val"]}
-            return narrow
+            tensors = {name: each for name, each in arguments(node).items() if isinstance(each, Node)}
+            return graph.remake(before, node, **{name: operands.get(each, each) for name, each in tensors.items()})
         given = arguments(node)
         batch, heads, _, keys, depth, width = given["sizes"]
         query, mask, (offset, *strides) = given["query"], given["mask"], given["query_layout"]
