@@ -31,7 +31,7 @@ class TorchCompileEngine:
 
     def prepare(self, build: Build, variant: str) -> Prepared:
         assert build.model
-        if not shutil.which(compiler := os.environ.get("CXX", "g++")):
+        if not shutil.which(compiler := cpp_compiler()):
             raise RequestError(f"The torch-compile engine needs the C++ compiler {compiler}. Install it, or set CXX.")
         key = {"model": build.model.key, "threads": build.threads, "cpu": [cpu.cpu_name(), cpu.host_features()]}
         # Inductor keeps its own files, which hold their paths and so cannot be moved into an entry.
@@ -51,6 +51,11 @@ class TorchCompileEngine:
     def load(self, prepared: Prepared, threads: int) -> Call:
         assert prepared.model and prepared.folder
         return _compiled(prepared.model, prepared.folder, threads)
+
+
+def cpp_compiler() -> str:
+    """The one that Inductor will look for."""
+    return os.environ.get("CXX", "g++")
 
 
 def _compiled(model: Model, folder: Path, threads: int) -> Call:

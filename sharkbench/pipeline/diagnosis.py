@@ -10,6 +10,7 @@ from sharkbench.compiler.toolchain import COMPILER_PACKAGE, installed_toolchain
 from sharkbench.core import cpu
 from sharkbench.core.errors import SharkbenchError
 from sharkbench.core.versions import installed_version
+from sharkbench.engines.torch_compile import cpp_compiler
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.settings import Settings
 from sharkbench.runtime.compatibility import RUNTIME_PACKAGE
@@ -47,6 +48,7 @@ def diagnose() -> list[Finding]:
             Finding("sharkbench", f"{installed_version('sharkbench')}, on Python {platform.python_version()}"),
             *_packages(run),
             *_iree(run),
+            *_optional_engines(),
             Finding("cpu", f"{cpu.cpu_name()}, {run.threads} usable cores, with {' '.join(cpu.host_features())}"),
             Finding("memory", f"{run.memory_bytes / 1e9:.1f} GB free"),
             Finding("cache", f"{run.cache.root}, {free / 1e9:.0f} GB free"),
@@ -72,6 +74,14 @@ def _packages(run: Run) -> list[Finding]:
             worker = run.pool.worker((), "load")
     worker.close()
     return findings
+
+
+def _optional_engines() -> list[Finding]:
+    """Their absence is no problem, since they run only when asked for."""
+    return [
+        Finding("openvino", installed_version("openvino") or "absent; for that engine, run: pip install openvino"),
+        Finding("c++ compiler", shutil.which(cpp_compiler()) or "absent; for the torch-compile engine, install g++"),
+    ]
 
 
 def _iree(run: Run) -> list[Finding]:

@@ -8,7 +8,9 @@ from sharkbench.report.layers import short_list
 from sharkbench.report.profile import difference_tables, profile_tables
 from tests.support import QUICK, run_cli, write_model
 
-ROWS, HIDDEN, INNER = 2 * 9, 24, 37
+HIDDEN, INNER = 24, 37
+# The tuned recipe takes only the first token of each text through this classifier's one layer.
+ROWS = {"stock": 2 * 9, "tuned": 2}
 
 
 def test_both_recipes_are_mapped_to_layers_and_compared(tmp_path, bert_folder, bert_artifact):
@@ -18,13 +20,13 @@ def test_both_recipes_are_mapped_to_layers_and_compared(tmp_path, bert_folder, b
     profiles = json.loads((tmp_path / "out.json").read_text())["profiles"]
     assert [profile["recipe"] for profile in profiles] == ["stock", "tuned"]
     for profile, own_kinds in zip(profiles, ({"softmax", "reduction"}, {"attention", "layer norm"}), strict=True):
-        dispatches = profile["dispatches"]
+        dispatches, rows = profile["dispatches"], ROWS[profile["recipe"]]
         assert {"matmul", "gather", *own_kinds} <= {each["kind"] for each in dispatches}
         assert min(*profile["limits"].values(), *(each["ms"] for each in dispatches)) > 0
         products = [each for each in dispatches if each["kind"] == "matmul"]
         (widening,) = [each for each in products if "bert.encoder.layer.0.intermediate.dense" in each["layers"]]
-        assert widening["flops"] == pytest.approx(2 * ROWS * HIDDEN * INNER, rel=0.15)
-        assert widening["bytes"] == pytest.approx(4 * (ROWS * HIDDEN + HIDDEN * INNER + ROWS * INNER), rel=0.05)
+        assert widening["flops"] == pytest.approx(2 * rows * HIDDEN * INNER, rel=0.15)
+        assert widening["bytes"] == pytest.approx(4 * (rows * HIDDEN + HIDDEN * INNER + rows * INNER), rel=0.05)
     assert done.stdout.count("is lost, against running at the machine's limits") == 2
     assert "B takes" in done.stdout
 

@@ -30,7 +30,7 @@ from sharkbench.report.files import to_json
 TANK = Path(__file__).parents[2] / "tank"
 ENGINES = {"headline": ["iree", "ort", "openvino", "torch-compile", "torch"], "carry-over": ["iree", "ort"]}
 # These calls take up to seconds each, so there are fewer of them.
-SLOW = {"iterations": 4}
+SLOW = {"iterations": 3}
 
 
 @dataclass(frozen=True)
