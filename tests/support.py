@@ -51,13 +51,17 @@ def golden_of(load, scratch):
     return Golden.open(folder)
 
 
-def build_artifact(load, scratch, recipe="tuned", flags=(), tuning=None):
-    tuning = tuning or Tuning()
+def build_artifact(load, scratch, recipe="tuned", flags=()):
+    golden = golden_of(load, scratch)
+    return compile_in(scratch, lower(load, recipe), golden, Tuning(), flags)
+
+
+def compile_in(scratch, program, golden, tuning, flags=()):
+    recipe = program.recipe
     folder, toolchain = new_folder(scratch), installed_toolchain()
     target = resolve_target(toolchain, compile_flags(recipe, flags))
     case = Case("test", recipe=recipe, iree_flags=flags)
-    golden = golden_of(load, scratch)
-    compile_program(folder, lower(load, recipe, tuning.disabled_rewrites), golden, case, toolchain, target, {}, tuning)
+    compile_program(folder, program, golden, case, toolchain, target, {}, tuning)
     return folder
 
 

@@ -16,6 +16,9 @@ CONFIGS = {
         n_embd=24, n_layer=1, n_head=2, vocab_size=VOCABULARY, n_positions=POSITIONS, bos_token_id=1, eos_token_id=1
     ),
     "ViT": lambda: transformers.ViTConfig(**SIZES, image_size=24, patch_size=8),
+    "Swin": lambda: transformers.SwinConfig(
+        image_size=16, patch_size=2, embed_dim=8, depths=[1], num_heads=[2], window_size=4
+    ),
     "ResNet": lambda: transformers.ResNetConfig(embedding_size=8, hidden_sizes=[12, 20], depths=[1, 1], image_size=33),
 }
 

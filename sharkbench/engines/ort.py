@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -84,9 +85,13 @@ def _export(folder: Path, model: Model, variant: str) -> dict[str, Any]:
     with stage("lower"):
         inputs = entry.boundary.input_names
         outputs = [spec.name + ("_output" if spec.name in inputs else "") for spec in entry.entry_point.outputs]
-        program = torch.onnx.export(
-            exported, input_names=inputs, output_names=outputs, opset_version=OPSETS[variant], verbose=False
+        export = partial(
+            torch.onnx.export, input_names=inputs, output_names=outputs, opset_version=OPSETS[variant], verbose=False
         )
+        try:
+            program = export(exported)
+        except torch.onnx.OnnxExporterError:
+            program = export(_with_contiguous_views(entry.export()))
         assert program
         rules = _fuse(program.model) if variant == "fused" else {}
         ClearMetadataAndDocStringPass()(program.model)  # It holds this machine's paths.
@@ -95,6 +100,20 @@ def _export(folder: Path, model: Model, variant: str) -> dict[str, Any]:
     write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
     fused = Counter(node.op_type for node in program.model.graph if node.domain or node.op_type in STANDARD_FUSED_OPS)
     return {"fusions": dict(fused), "fusion_rules": {name: count for name, count in rules.items() if count}}
+
+
+def _with_contiguous_views(exported: Any) -> Any:
+    """The exporter changes attention's strides, then refuses a view of it. These copies vanish in ONNX."""
+    import torch
+
+    aten, graph = torch.ops.aten, exported.graph
+    for node in [node for node in graph.nodes if node.target in (aten.view.default, aten.reshape.default)]:
+        with graph.inserting_before(node):
+            copy = graph.call_function(aten.clone.default, node.args[:1], {"memory_format": torch.contiguous_format})
+        copy.meta = dict(node.args[0].meta)
+        node.update_arg(0, copy)
+    exported.graph_module.recompile()
+    return exported
 
 
 def _fuse(model: Any) -> dict[str, int]:

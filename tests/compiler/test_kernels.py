@@ -15,9 +15,10 @@ from sharkbench.compiler.packing import Packing
 from sharkbench.core.formula import evaluate
 from sharkbench.core.tuning import Tuning
 from sharkbench.core.winograd import POINTS, transforms
+from sharkbench.frontend.lower import lower
 from tests import layers
 from tests.layers import ACTIVATIONS, SIZES, several, workload_of_all
-from tests.support import Function, build_artifact, verdict_on, workload
+from tests.support import Function, build_artifact, compile_in, golden_of, verdict_on, workload
 
 ALL_SCHEDULES = {**SCHEDULES, "baseline": BASELINE_SCHEDULE}
 # Each named op, with its layers and how many of them go into one module.
@@ -32,18 +33,18 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("schedule", ALL_SCHEDULES)
 @pytest.mark.parametrize("op", KERNELS)
 @settings(max_examples=2, phases=[Phase.generate])
 @given(data=st.data())
-def test_kernel(tmp_path, op, schedule, data):
+def test_kernel(tmp_path, op, data):
     strategy, count = KERNELS[op]
-    tuning = Tuning(schedule=asdict(ALL_SCHEDULES[schedule]))
-    folder = build_artifact(workload_of_all(data.draw(several(strategy, count))), tmp_path, tuning=tuning)
-    assert (folder / "program.mlir").read_text().count(f'"torch.sharkbench.{op}"') == count
-    verdict = verdict_on(folder)
-    assert verdict.fault is None
-    assert verdict.check.relative_error < 1e-5
+    load = workload_of_all(data.draw(several(strategy, count)))
+    golden, program = golden_of(load, tmp_path), lower(load, "tuned")
+    assert program.mlir.count(f'"torch.sharkbench.{op}"') == count
+    for name, schedule in ALL_SCHEDULES.items():
+        verdict = verdict_on(compile_in(tmp_path, program, golden, Tuning(schedule=asdict(schedule))))
+        assert verdict.fault is None, name
+        assert verdict.check.relative_error < 1e-5, name
 
 
 def test_activations_over_their_whole_range(tmp_path):

@@ -36,3 +36,8 @@ def test_an_unused_input_and_an_output_named_like_an_input(tmp_path):
             return workload(self, (torch.ones(2), torch.ones(2)))
 
     export_and_check(Echo(), "plain", tmp_path)
+
+
+def test_a_view_of_attention_that_the_exporter_refuses(tmp_path):
+    source, case = open_model(tiny.save("SwinModel", tmp_path / "model"), tmp_path)
+    export_and_check(Model(source, case, {}, ()), "plain", tmp_path)

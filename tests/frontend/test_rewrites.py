@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from sharkbench.core.manifest import Manifest
 from sharkbench.frontend.lower import lower
 from tests.layers import trained
 from tests.support import Function, build_artifact, verdict_on, workload
@@ -174,10 +175,10 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_rewrite(tmp_path, name):
     make, shape, expected = CASES[name]
-    load = workload(make(), (torch.randn(shape),))
-    counts = lower(load, "tuned").rewrites
+    artifact = build_artifact(workload(make(), (torch.randn(shape),)), tmp_path)
+    counts = Manifest.open(artifact).rewrites
     assert {rewrite: counts.get(rewrite, 0) for rewrite in expected} == expected
-    assert verdict_on(build_artifact(load, tmp_path)).fault is None
+    assert verdict_on(artifact).fault is None
 
 
 def test_stock_has_no_rewrites_and_is_right(tmp_path):

@@ -72,10 +72,14 @@ def run_race(race: Race, engines: list[str]) -> str:
         return to_json(bench(run, entrants))
 
 
+def file_name(part: str, race: Race) -> str:
+    return re.sub(r"\W+", "-", f"{part} {race.name} {race.change}".strip()) + ".json"
+
+
 def measure(part: str, folder: Path) -> list[speed_report.Row]:
     rows = []
     for race in races(part):
-        path = folder / (re.sub(r"\W+", "-", f"{part} {race.name} {race.change}".strip()) + ".json")
+        path = folder / file_name(part, race)
         if not path.exists():
             path.write_text(run_race(race, ENGINES[part]))
         results = {result["engine"]: result for result in json.loads(path.read_text())["results"]}

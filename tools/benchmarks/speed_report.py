@@ -73,7 +73,7 @@ def write_carry_over(rows: list[Row]) -> None:
             row.ms("iree"),
             row.speedup("ort"),
             row.speedup("stock"),
-            row.build_seconds(),
+            "" if row.change else row.build_seconds(),
         ]
         for row in rows
     ]
