@@ -115,8 +115,7 @@ def _fastest(run: Run, usable: dict[str, Entrant]) -> str:
 
     def choose(_: Path) -> dict[str, Any]:
         log.info("  choosing between %s", " and ".join(usable))
-        budget = {"iterations": run.settings.iterations, "set_seconds": CHOICE_SET_SECONDS}
-        _plan, timings = race_entrants(run, usable, CHOICE_SETS, **budget)
+        _plan, timings = race_entrants(run, usable, CHOICE_SETS, iterations=None, set_seconds=CHOICE_SET_SECONDS)
         samples = {variant: timing.samples for variant, timing in timings.items() if not timing.error}
         if not samples:
             raise StageError("bench", "No variant finished.")
@@ -128,12 +127,7 @@ def _fastest(run: Run, usable: dict[str, Entrant]) -> str:
         for variant, each in usable.items()
         if each.process
     }
-    key = {
-        "variants": digests,
-        "threads": run.threads,
-        "iterations": run.settings.iterations,
-        "cpu": [cpu.cpu_name(), cpu.host_features()],
-    }
+    key = {"variants": digests, "threads": run.threads, "cpu": [cpu.cpu_name(), cpu.host_features()]}
     try:
         speeds = run.cache.get("choice", key, choose).facts
     except StageError:
