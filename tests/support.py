@@ -17,9 +17,13 @@ from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden
 from sharkbench.core.tuning import Tuning
+from sharkbench.engines.iree import IreeEngine, describe_artifact
 from sharkbench.frontend.lower import lower
 from sharkbench.measure.check import check
+from sharkbench.measure.generation_check import check_generation
+from sharkbench.measure.generation_reference import build_generation_golden
 from sharkbench.measure.reference import build_golden
+from sharkbench.models.generation.workload import Generative
 from sharkbench.models.sources import open_source
 from sharkbench.models.sources.user_module import workload_of
 
@@ -47,7 +51,7 @@ def workload(module, inputs):
 
 def golden_of(load, scratch):
     folder = new_folder(scratch)
-    build_golden(folder, load)
+    (build_generation_golden if isinstance(load, Generative) else build_golden)(folder, load)
     return Golden.open(folder)
 
 
@@ -66,7 +70,10 @@ def compile_in(scratch, program, golden, tuning, flags=()):
 
 
 def verdict_on(artifact):
-    return check(sharkbench.load(artifact)._call, Golden.open(artifact / "golden"))
+    golden = Golden.open(artifact / "golden")
+    if golden.signature.generation:
+        return check_generation(IreeEngine().load_generator(describe_artifact(artifact), 2), golden)[0]
+    return check(sharkbench.load(artifact)._call, golden)
 
 
 def open_model(model, scratch, **options):

@@ -13,9 +13,7 @@ def _option(help: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
 
 
-Model = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A Hub id, a model's folder, an Artifact, or FILE.py:FUNCTION.")
-]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A Hub id, a catalog name, a folder, or FILE.py:FUNCTION.")]
 Engines = Annotated[
     list[str] | None, _option("Also torch-compile and openvino. [default: iree,torch,ort]", "NAME[,NAME...]")
 ]
@@ -30,6 +28,7 @@ BUILDING = {
     "weights": Annotated[
         str | None, _option("Random weights need only the config. [default: pretrained]", "pretrained|random")
     ],
+    "layers": Annotated[int | None, _option("Builds only so many layers. Needs --weights random.", "N")],
     "trust_remote_code": Annotated[
         bool, _option("Lets a checkpoint run its own Python code.", None, "--trust-remote-code")
     ],
@@ -38,6 +37,9 @@ BUILDING = {
         list[str] | None,
         _option("Tokens. A list makes a sweep. [default: 128, or the model's limit]", "N[,N...]"),
     ],
+    "prompt_len": Annotated[int | None, _option("For generation: the prompt's tokens. [default: 128]", "N")],
+    "new_tokens": Annotated[int | None, _option("For generation: the tokens to make. [default: 128]", "N")],
+    "num_beams": Annotated[int | None, _option("For generation: beam search. [default: 1, greedy]", "N")],
     "inputs": Annotated[str | None, _option("Your own inputs, keyed by name. They set the shapes.", "FILE.npz")],
     "target": Annotated[str | None, _option("What to compile for. [default: cpu]", "cpu")],
     "precision": Annotated[str | None, _option("The same for every engine. [default: fp32]", "fp32")],

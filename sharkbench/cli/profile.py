@@ -12,6 +12,9 @@ from sharkbench.cli.console import command, conclude
 def profile(
     model: options.Model,
     other: Annotated[str | None, typer.Argument(metavar="[OTHER]", help="Shows the difference to this one.")] = None,
+    entry_point: Annotated[
+        str | None, typer.Option(metavar="decode|prefill", help="For generation. [default: decode]")
+    ] = None,
     **given: Any,
 ) -> None:
     """Show where a compiled model's time goes, or how two differ."""
@@ -23,7 +26,7 @@ def profile(
 
         reports = ReportFiles(given)
         requests = [parse_one_shape("profile", name, given) for name in (model, other) if name is not None]
-        results, profiles = job.profile([case for case, _ in requests], requests[0][1])
+        results, profiles = job.profile([case for case, _ in requests], requests[0][1], entry_point)
         tables = [table for each in profiles for table in profile_tables(each)]
         tables += difference_tables(*profiles) if len(profiles) == 2 else []
         conclude(results, reports, tables, profiles=[each.to_json() for each in profiles])

@@ -34,7 +34,7 @@ def compile_program(
 ) -> None:
     flags = compile_flags(program.recipe, case.iree_flags, tuning.flags)
     schedule = replace(schedule_for(target.features), **tuning.schedule)
-    bound = bind_kernels(program.mlir, schedule)
+    bound = bind_kernels(program.mlir, schedule, program.recipe)
     try:
         toolchain.run([*flags, "-o", str(folder / MODULE_FILE)], bound.mlir)
     except StageError:
@@ -66,6 +66,7 @@ def compile_program(
         flags=flags,
         schedule=asdict(schedule),
         packed={name: {"plain": plain, **asdict(packing)} for name, (plain, packing) in bound.packed.items()},
+        weight_bytes=bound.weight_bytes,
         files={
             name: {"size": path.stat().st_size, "sha256": hash_file(path)} for name, path in files_under(folder).items()
         },
@@ -79,7 +80,7 @@ def program_of(folder: Path) -> Program:
     manifest = Manifest.open(folder)
     weights = read_archive(folder / WEIGHTS_FILE)
     for name, record in manifest.packed.items():
-        packing = Packing(tuple(record["shape"]), record["columns"], record["groups"])
+        packing = Packing(tuple(record["shape"]), record["columns"], record["groups"], record["element"])
         weights[record["plain"]] = packing.unpack(weights.pop(name))
     mlir = (folder / MLIR_FILE).read_text(encoding="utf-8")
     return Program(mlir, weights, manifest.signature, manifest.recipe, manifest.rewrites)

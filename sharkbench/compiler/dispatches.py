@@ -19,24 +19,26 @@ from sharkbench.core.program import MLIR_FILE
 
 # By a dispatch's name. The first that matches counts.
 KINDS = {
-    "^attention": "attention",
-    "^layer_norm": "layer norm",
+    "attention": "attention",
+    "^layer_norm|^rms_norm": "layer norm",
     "^depthwise": "depthwise",
     "^winograd": "winograd transform",
     "pool": "pooling",
     "conv": "convolution",
-    "^linear|matmul|matvec|vecmat|contract": "matmul",
+    "^linear|^routed|matmul|matvec|vecmat|contract": "matmul",
     "softmax": "softmax",
     "reduction": "reduction",
-    "encode|pack|transpose|copy|memcpy": "data movement",
+    "cache|encode|pack|transpose|copy|memcpy": "data movement",
 }
 SOFTMAX_FLOPS = 5
 TENSOR = re.compile(r"<(\w+):tensor<((?:\d+x)*)[a-z]+(\d+)")
 
 
-def list_dispatches(folder: Path, toolchain: Toolchain) -> list[Dispatch]:
+def list_dispatches(folder: Path, toolchain: Toolchain, entry_point: str) -> list[Dispatch]:
     manifest = Manifest.open(folder)
-    bound = bind_kernels((folder / MLIR_FILE).read_text(encoding="utf-8"), Schedule(**manifest.schedule))
+    bound = bind_kernels(
+        (folder / MLIR_FILE).read_text(encoding="utf-8"), Schedule(**manifest.schedule), manifest.recipe
+    )
     text = toolchain.run([*manifest.flags, "--compile-to=executable-sources", "--mlir-print-debuginfo"], bound.mlir)
     with ir.Context():
         module = ir.Module.parse(text)
@@ -44,9 +46,8 @@ def list_dispatches(folder: Path, toolchain: Toolchain) -> list[Dispatch]:
             op.attributes["sym_name"].value: op for op in mlir.walk(module.operation) if op.name == "func.func"
         }
         places: dict[str, list[str]] = {}
-        # Initialisers are left out, since they run at load.
         for function in (each.operation for each in module.body.operations if each.operation.name == "util.func"):
-            for op in mlir.walk(function):
+            for op in mlir.walk(function) if function.attributes["sym_name"].value.split("$")[0] == entry_point else ():
                 if op.name == "stream.cmd.dispatch":
                     places.setdefault(op.attributes["entry_points"][0].value[-1], []).append(_layer(op.location))
         dispatches = []

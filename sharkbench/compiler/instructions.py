@@ -3,9 +3,10 @@
 import shlex
 
 from sharkbench.core.archive import SCOPE, WEIGHTS_FILE
+from sharkbench.core.generation import DECODE
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
-from sharkbench.core.signature import FORWARD
+from sharkbench.core.signature import Signature, TensorSpec
 
 README_FILE = "README.md"
 
@@ -13,24 +14,54 @@ README_FILE = "README.md"
 def tool_arguments(golden: Golden) -> list[str]:
     """What IREE's own tools need to make the timed call, from inside the Artifact's folder."""
     timed = golden.sets[0]
+    return _arguments(timed.entry_point, [f"@{GOLDEN_FOLDER}/{file}" for file in timed.inputs.values()])
+
+
+def step_arguments(signature: Signature, name: str, position: int) -> list[str]:
+    """For one step of a generation, on made-up tokens from `position` on."""
+
+    def described(spec: TensorSpec) -> str:
+        values = [spec.value_range[1] if spec.name == "encoder_lengths" and spec.value_range else 1]
+        if spec.name == "positions":
+            values = list(range(position, position + spec.shape[1])) * spec.shape[0]
+        element = spec.dtype[0] + spec.dtype[-2:]
+        return f"{'x'.join(map(str, spec.shape))}x{element}={','.join(map(str, values))}"
+
+    return _arguments(name, list(map(described, signature.entry_points[name].inputs)))
+
+
+def _arguments(function: str, inputs: list[str]) -> list[str]:
     return [
         "--device=local-task",
         f"--module={MODULE_FILE}",
         f"--parameters={SCOPE}={WEIGHTS_FILE}",
-        f"--function={timed.entry_point}",
-        *(f"--input=@{GOLDEN_FOLDER}/{file}" for file in timed.inputs.values()),
+        f"--function={function}",
+        *(f"--input={each}" for each in inputs),
     ]
 
 
 def instructions(manifest: Manifest, golden: Golden) -> str:
-    entry, timed = manifest.signature.entry_points[FORWARD], golden.sets[0]
-    outputs = [f"--output=@output_{index}.npy" for index in range(len(entry.outputs))]
-    command = " \\\n        ".join(map(shlex.quote, ["iree-run-module", *tool_arguments(golden), *outputs]))
+    signature, timed = manifest.signature, golden.sets[0]
+    outputs = [f"--output=@output_{index}.npy" for index in range(len(timed.outputs))]
+    if signature.generation:
+        arguments, use = step_arguments(signature, DECODE, 0), ".generate"
+        expected = (
+            "This takes one step, with token 1 at position 0. A whole answer needs one process, since the cache stays\n"
+            "in the module: call `prefill` until the prompt is in, then `decode` for each token. Position -1 is padding."
+        )
+    else:
+        arguments, use = tool_arguments(golden), ""
+        files = ", ".join(f"{GOLDEN_FOLDER}/{output.file}" for output in timed.outputs.values())
+        expected = f"The reference's outputs for these inputs are {files}."
+    command = " \\\n        ".join(map(shlex.quote, ["iree-run-module", *arguments, *outputs]))
     inputs = "".join(
         f"\n        {name!r}: numpy.load('{GOLDEN_FOLDER}/{file}')," for name, file in timed.inputs.items()
     )
-    expected = ", ".join(f"{GOLDEN_FOLDER}/{output.file}" for output in timed.outputs.values())
-    newline = "\n    "
+    entry_points = "\n\n".join(
+        f"{title} of `{name}`, in order:\n" + "".join(f"\n    {spec}" for spec in specs)
+        for name, entry in signature.entry_points.items()
+        for title, specs in (("Inputs", entry.inputs), ("Outputs", entry.outputs))
+    )
     return f"""# A model compiled by sharkbench
 
     model: {manifest.case.model!r}
@@ -38,13 +69,7 @@ def instructions(manifest: Manifest, golden: Golden) -> str:
     recipe: {manifest.recipe}
     built for: {manifest.architecture} ({manifest.cpu}), with {", ".join(manifest.cpu_features) or "no extensions"}
 
-Inputs, in order:
-
-    {newline.join(map(str, entry.inputs))}
-
-Outputs, in order:
-
-    {newline.join(map(str, entry.outputs))}
+{entry_points}
 
 ## With IREE alone
 
@@ -54,7 +79,7 @@ Then, in this folder:
 
     {command}
 
-The reference's outputs for these inputs are {expected}.
+{expected}
 `iree-run-module` checks neither the CPU's features nor the range of the inputs.
 
 ## With sharkbench
@@ -63,7 +88,7 @@ The reference's outputs for these inputs are {expected}.
 
     inputs = {{{inputs}
     }}
-    outputs = sharkbench.load('.')(**inputs)
+    outputs = sharkbench.load('.'){use}(**inputs)
 
 `sharkbench bench .` checks the module on this machine and times it.
 """

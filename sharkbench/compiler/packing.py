@@ -16,6 +16,11 @@ class Packing:
     shape: tuple[int, ...]
     columns: int
     groups: int
+    element: str = "f32"
+
+    @property
+    def item_bytes(self) -> int:
+        return 4 if self.element == "f32" else 2
 
     @property
     def packed_shape(self) -> tuple[int, int, int]:
@@ -23,8 +28,8 @@ class Packing:
         return panels, math.prod(self.shape[1:]), self.columns
 
     def pack(self, weight: np.ndarray) -> np.ndarray:
-        packed = np.zeros(self.packed_shape, np.float32)
-        plain = _floats(weight).reshape(self.groups, -1, self.packed_shape[1])
+        plain = self._items(weight).reshape(self.groups, -1, self.packed_shape[1])
+        packed = np.zeros(self.packed_shape, plain.dtype)
         for panels, outputs in zip(np.split(packed, self.groups), plain, strict=True):
             for panel, start in zip(panels, range(0, len(outputs), self.columns), strict=True):
                 block = outputs[start : start + self.columns]
@@ -32,11 +37,10 @@ class Packing:
         return packed
 
     def unpack(self, packed: np.ndarray) -> np.ndarray:
-        padded = _floats(packed).reshape(self.packed_shape).swapaxes(1, 2)
+        padded = self._items(packed).reshape(self.packed_shape).swapaxes(1, 2)
         padded = padded.reshape(self.groups, -1, self.packed_shape[1])
         return padded[:, : self.shape[0] // self.groups].reshape(self.shape)
 
-
-def _floats(array: np.ndarray) -> np.ndarray:
-    """An archive hands out bytes."""
-    return np.asarray(array).reshape(-1).view(np.float32)
+    def _items(self, array: np.ndarray) -> np.ndarray:
+        """An archive hands out bytes. Packing only moves values, so any type of the right width serves."""
+        return np.asarray(array).reshape(-1).view(f"f{self.item_bytes}")

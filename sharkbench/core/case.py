@@ -14,7 +14,17 @@ CHOICES = {
     "target": ("cpu",),
     "recipe": ("tuned", "stock"),
 }
-MAXIMA = {"batch_size": 65_536, "seq_len": 1_048_576, "num_labels": 1_048_576}
+MAXIMA = {
+    "batch_size": 65_536,
+    "seq_len": 1_048_576,
+    "num_labels": 1_048_576,
+    "prompt_len": 1_048_576,
+    "new_tokens": 1_048_576,
+    "num_beams": 64,
+    "layers": 1024,
+}
+GENERATION_FIELDS = ("prompt_len", "new_tokens", "num_beams")
+SHAPE_FIELDS = ("batch_size", "seq_len", *GENERATION_FIELDS)
 # The fields that hold several values, and the option that gives one.
 REPEATED = {"iree_flags": "--iree-flag", "disabled_rewrites": "--disable-rewrite"}
 
@@ -37,9 +47,13 @@ class Case:
     num_labels: int | None = None
     revision: str | None = None
     weights: str = "pretrained"
+    layers: int | None = None
     trust_remote_code: bool = False
     batch_size: int | None = None
     seq_len: int | None = None
+    prompt_len: int | None = None
+    new_tokens: int | None = None
+    num_beams: int | None = None
     inputs: str | None = None
     precision: str = "fp32"
     capture: str = "fx"
@@ -56,6 +70,8 @@ class Case:
                 )
         for name, maximum in MAXIMA.items():
             require_count(name, getattr(self, name), maximum)
+        if self.layers and self.weights != "random":
+            raise RequestError("--layers changes the model, so its weights no longer fit. Add --weights random.")
         for flag in self.iree_flags:
             if not flag.startswith("--"):
                 raise RequestError(f"{flag!r} is not a flag. Write it as --iree-flag=--NAME=VALUE.")
@@ -69,7 +85,14 @@ class Case:
 
     @property
     def shape_label(self) -> str:
-        sizes = {"batch": self.batch_size, "length": self.seq_len}
+        sizes = {
+            "layers": self.layers,
+            "batch": self.batch_size,
+            "length": self.seq_len,
+            "prompt": self.prompt_len,
+            "new tokens": self.new_tokens,
+            "beams": self.num_beams,
+        }
         return ", ".join(f"{name} {size}" for name, size in sizes.items() if size)
 
     def changed_fields(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A Golden: sets of inputs, the reference's outputs for them, and each output's error bound."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ from sharkbench.core.signature import Arrays, Signature
 
 FORMAT_VERSION = 1
 DOCUMENT_FILE = "golden.json"
+# In place of an entry point, for a set that spans many calls.
+GENERATE = "generate"
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,12 @@ class Expected:
 
 @dataclass(frozen=True)
 class GoldenSet:
+    """For generation, `script` holds the tokens to feed and says which logits were kept. See docs/artifacts.md."""
+
     entry_point: str
     inputs: dict[str, str]
     outputs: dict[str, Expected]
+    script: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,7 @@ class Golden:
                     each["entry_point"],
                     each["inputs"],
                     {name: Expected.from_json(output) for name, output in each["outputs"].items()},
+                    each.get("script", {}),
                 )
                 for each in data["sets"]
             ]

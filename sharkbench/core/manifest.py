@@ -32,6 +32,7 @@ class Manifest:
     flags: list[str]
     schedule: dict[str, int]
     packed: dict[str, dict[str, Any]]
+    weight_bytes: dict[str, int]
     files: dict[str, dict[str, Any]]
 
     def save(self, folder: Path) -> None:

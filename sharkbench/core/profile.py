@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from sharkbench.core.signature import FORWARD
+
 
 @dataclass(frozen=True)
 class MachineLimits:
@@ -43,6 +45,7 @@ class Profile:
     call_ms: float
     rounds: list[float]
     dispatches: list[Dispatch]
+    entry_point: str = FORWARD
 
     @property
     def between_ms(self) -> float:

@@ -10,13 +10,17 @@ Status = Literal["ok", "wrong", "failed", "compiled", "skipped"]
 
 @dataclass(frozen=True)
 class Check:
-    """The worst errors over all outputs and sets. They are None where the outputs cannot be compared."""
+    """The worst errors over all outputs and sets. They are None where the outputs cannot be compared.
+
+    `first_difference` is the first step at which freely generated tokens are not the reference's.
+    """
 
     relative_error: float | None
     worst_element_error: float | None
     reference: str
     input_sets: int
     needed_float64: bool
+    first_difference: int | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,20 @@ class Speedup:
         return self.low is not None and self.high is not None and not self.low <= 1 <= self.high
 
 
+@dataclass(frozen=True)
+class GenerationSpeed:
+    """`steps_ms` is by process, then call, then step. A call's first step is its prefill."""
+
+    first_token_ms: float
+    prefill_tokens_per_s: float | None
+    tokens_per_s: float | None
+    token_ms: dict[str, float] | None
+    real_time_factor: float | None
+    prefill_speedup: dict[str, Speedup]
+    decode_speedup: dict[str, Speedup]
+    steps_ms: list[list[list[float]]]
+
+
 @dataclass
 class Result:
     """docs/results.md describes each field. Parts that do not apply are None."""
@@ -58,6 +76,7 @@ class Result:
     check: Check | None = None
     latency_ms: Latency | None = None
     speedup: dict[str, Speedup] | None = None
+    generation: GenerationSpeed | None = None
     items_per_s: float | None = None
     cpu_over_wall: float | None = None
     peak_memory_mb: float | None = None
@@ -66,6 +85,7 @@ class Result:
     load_s: float | None = None
     first_call_ms: float | None = None
     size_mb: float | None = None
+    weight_types: list[str] | None = None
     schedule: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -92,4 +112,4 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         derived = {name: getattr(self, name) for name in ("case_id", "model", "target", "precision")}
-        return {**derived, **asdict(self), "case": self.case.to_json(), "generation": None}
+        return {**derived, **asdict(self), "case": self.case.to_json()}

@@ -1,12 +1,13 @@
 """The entry points of a model: all that the stages after capture know about it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from sharkbench.core.errors import RequestError
+from sharkbench.core.generation import Generation
 
 Arrays = dict[str, np.ndarray]
 FORWARD = "forward"
@@ -82,7 +83,11 @@ class EntryPoint:
 
 @dataclass(frozen=True)
 class Signature:
+    """`state` holds the shapes of the fp32 tensors that a module keeps between calls."""
+
     entry_points: dict[str, EntryPoint]
+    state: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    generation: Generation | None = None
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -96,5 +101,7 @@ class Signature:
                     tuple(map(TensorSpec.from_json, entry["outputs"])),
                 )
                 for name, entry in data["entry_points"].items()
-            }
+            },
+            {name: tuple(shape) for name, shape in data.get("state", {}).items()},
+            Generation.from_json(data["generation"]) if data.get("generation") else None,
         )

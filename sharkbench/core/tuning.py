@@ -11,6 +11,7 @@ REWRITES = (
     "conv_as_matmul",
     "pool_channels_last",
     "fuse_layer_norm",
+    "fuse_rms_norm",
     "fuse_attention",
     "sink_permutes",
     "fuse_bias",
@@ -20,6 +21,7 @@ REWRITES = (
     "drop_unread_rows",
     "slide_depthwise",
     "conv_as_winograd",
+    "narrow_weights",
 )
 
 

@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from sharkbench.core.case import Case
 from sharkbench.core.result import Result
 from sharkbench.core.stages import stage
 from sharkbench.core.tuning import Tuning
 from sharkbench.measure.check import Call
+from sharkbench.measure.generation_check import Generator
 from sharkbench.models.sources.base import Source
 from sharkbench.store.cache import Entry
 
 if TYPE_CHECKING:
+    from sharkbench.models.generation.workload import Generative
     from sharkbench.models.workload import Workload
 
 
@@ -26,9 +28,19 @@ class Model:
     key: dict[str, Any]
     imports: tuple[str, ...]
 
-    def load(self) -> "Workload":
+    @property
+    def generates(self) -> bool:
+        return self.case.new_tokens is not None
+
+    def load(self) -> "Workload | Generative":
         with stage("load"):
             return self.source.load(self.case)
+
+    def load_forward(self) -> "Workload":
+        return cast("Workload", self.load())
+
+    def load_generative(self) -> "Generative":
+        return cast("Generative", self.load())
 
 
 class Step(Protocol):
@@ -78,6 +90,7 @@ class Prepared:
     details: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     obstacle: str | None = None
+    weight_types: tuple[str, ...] = ("fp32",)
 
 
 class Engine(Protocol):
@@ -97,3 +110,6 @@ class Engine(Protocol):
 
     def load(self, prepared: Prepared, threads: int) -> Call:
         """In the engine's own process."""
+
+    def load_generator(self, prepared: Prepared, threads: int) -> Generator:
+        """In place of `load`, for a generation task."""

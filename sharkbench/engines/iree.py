@@ -17,9 +17,12 @@ from sharkbench.core.result import Result
 from sharkbench.core.stages import stage
 from sharkbench.core.tuning import Tuning
 from sharkbench.engines.base import Build, Model, Prepared
+from sharkbench.engines.stepped import Stepped
 from sharkbench.measure.check import Call
+from sharkbench.measure.generation_check import Generator
 from sharkbench.runtime.compatibility import RUNTIME_PACKAGE, obstacle
-from sharkbench.runtime.module import load
+from sharkbench.runtime.generation.decoder import CompiledDecoder
+from sharkbench.runtime.module import Module
 from sharkbench.store.keys import versions
 
 # The one rewrite that rounds more than the model does. A model that it upsets keeps all the others.
@@ -87,7 +90,12 @@ class IreeEngine:
 
     def load(self, prepared: Prepared, threads: int) -> Call:
         assert prepared.folder
-        return load(prepared.folder, threads)._call
+        return Module(prepared.folder, threads)._call
+
+    def load_generator(self, prepared: Prepared, threads: int) -> Generator:
+        assert prepared.folder
+        module = Module(prepared.folder, threads)
+        return Stepped(CompiledDecoder(module.signature, module._call))
 
 
 def describe_artifact(folder: Path) -> Prepared:
@@ -103,8 +111,13 @@ def describe_artifact(folder: Path) -> Prepared:
             "flags": manifest.flags,
             "rewrites": manifest.rewrites,
             "schedule": manifest.schedule,
+            "weight_bytes": manifest.weight_bytes,
         },
         obstacle=obstacle(manifest, folder),
+        # Biases and gains stay fp32, so a type is named only if it holds a real share.
+        weight_types=tuple(
+            name for name, size in manifest.weight_bytes.items() if size >= sum(manifest.weight_bytes.values()) / 100
+        ),
     )
 
 

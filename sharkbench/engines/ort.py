@@ -1,6 +1,5 @@
 """ONNX Runtime, on the best graph that its own tools can make. None of our rewrites reach it."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -12,15 +11,17 @@ from sharkbench.core.signature import FORWARD, Arrays, Signature
 from sharkbench.core.stages import stage
 from sharkbench.core.versions import installed_version
 from sharkbench.engines.base import Build, Model, Prepared
+from sharkbench.engines.onnx_export import DATA_SUFFIX, OPSETS, write_onnx
+from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, ENCODER_FILE, FORMAT_VERSION, STEP_FILE
+from sharkbench.engines.onnx_generation.ort_decoder import OrtDecoder
+from sharkbench.engines.stepped import Stepped
 from sharkbench.measure.check import Call
+from sharkbench.measure.generation_check import Generator
 from sharkbench.store.cache import Entry
 from sharkbench.store.keys import versions
 
-FORMAT_VERSION = 1
-GRAPH_FILE, DATA_FILE, DOCUMENT_FILE = "model.onnx", "model.onnx.data", "graph.json"
-# From opset 23, attention is one standard op. The transformer fusions start from the older, spelt-out form.
-OPSETS = {"plain": 23, "fused": 20, "portable": 20}
-STANDARD_FUSED_OPS = ("Attention", "Gelu", "LayerNormalization", "RMSNormalization", "RotaryEmbedding")
+GRAPH_FILE = STEP_FILE
+FILES = (DOCUMENT_FILE, GRAPH_FILE, GRAPH_FILE + DATA_SUFFIX, ENCODER_FILE, ENCODER_FILE + DATA_SUFFIX)
 
 
 class OrtEngine:
@@ -43,13 +44,8 @@ class OrtEngine:
         )
 
     def load(self, prepared: Prepared, threads: int) -> Call:
-        import onnxruntime
-
         assert prepared.folder
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-        session = onnxruntime.InferenceSession(prepared.folder / GRAPH_FILE, options, ["CPUExecutionProvider"])
+        session = _session(threads, prepared.folder / GRAPH_FILE)
         signature = read_document(prepared.folder / DOCUMENT_FILE, FORMAT_VERSION, Signature.from_json)
         output_names = [spec.name for spec in signature.entry_points[FORWARD].outputs]
         input_names = [each.name for each in session.get_inputs()]
@@ -65,6 +61,10 @@ class OrtEngine:
 
         return call
 
+    def load_generator(self, prepared: Prepared, threads: int) -> Generator:
+        assert prepared.folder
+        return Stepped(OrtDecoder(prepared.folder, partial(_session, threads)))
+
 
 def exported_graph(build: Build, variant: str) -> Entry:
     assert build.model
@@ -74,59 +74,27 @@ def exported_graph(build: Build, variant: str) -> Entry:
 
 
 def _export(folder: Path, model: Model, variant: str) -> dict[str, Any]:
-    import onnx_ir
-    import torch
-    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+    if model.generates:
+        from sharkbench.engines.onnx_generation.export import export_generation
 
-    workload = model.load()
+        return export_generation(folder, model.load_generative(), variant)
+    workload = model.load_forward()
     entry = workload.entries[FORWARD]
+    inputs = entry.boundary.input_names
     with stage("capture"):
-        exported = entry.export()
-    with stage("lower"):
-        inputs = entry.boundary.input_names
         outputs = [spec.name + ("_output" if spec.name in inputs else "") for spec in entry.entry_point.outputs]
-        export = partial(
-            torch.onnx.export, input_names=inputs, output_names=outputs, opset_version=OPSETS[variant], verbose=False
-        )
-        try:
-            program = export(exported)
-        except torch.onnx.OnnxExporterError:
-            program = export(_with_contiguous_views(entry.export()))
-        assert program
-        rules = _fuse(program.model) if variant == "fused" else {}
-        ClearMetadataAndDocStringPass()(program.model)  # It holds this machine's paths.
-        # With the weights outside, no model meets protobuf's limit of 2 GB.
-        onnx_ir.save(program.model, folder / GRAPH_FILE, external_data=DATA_FILE)
+    facts = write_onnx(folder / GRAPH_FILE, entry.export, variant, inputs, outputs)
     write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
-    fused = Counter(node.op_type for node in program.model.graph if node.domain or node.op_type in STANDARD_FUSED_OPS)
-    return {"fusions": dict(fused), "fusion_rules": {name: count for name, count in rules.items() if count}}
+    return facts
 
 
-def _with_contiguous_views(exported: Any) -> Any:
-    """The exporter changes attention's strides, then refuses a view of it. These copies vanish in ONNX."""
-    import torch
+def _session(threads: int, path: Path) -> Any:
+    import onnxruntime
 
-    aten, graph = torch.ops.aten, exported.graph
-    for node in [node for node in graph.nodes if node.target in (aten.view.default, aten.reshape.default)]:
-        with graph.inserting_before(node):
-            copy = graph.call_function(aten.clone.default, node.args[:1], {"memory_format": torch.contiguous_format})
-        copy.meta = dict(node.args[0].meta)
-        node.update_arg(0, copy)
-    exported.graph_module.recompile()
-    return exported
-
-
-def _fuse(model: Any) -> dict[str, int]:
-    import onnx_ir
-    from onnxscript.rewriter.ort_fusions import optimize_for_ort
-
-    _, counts = optimize_for_ort(model)
-    # The attention fusion swallows the reshape after it, also one that made the matrix that a Gemm needs.
-    for node in list(model.graph):
-        source = node.inputs[0].producer() if node.op_type == "Gemm" else None
-        if source is not None and source.op_type.endswith("Attention"):
-            flatten = onnx_ir.node("Flatten", [node.inputs[0]], {"axis": -1})
-            model.graph.insert_before(node, flatten)
-            node.replace_input_with(0, flatten.outputs[0])
-            source.outputs[0].shape = None
-    return counts
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    # Otherwise an encoder's idle threads would spin against those of the step that follows it.
+    if path.name == ENCODER_FILE:
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])

@@ -8,9 +8,13 @@ from sharkbench.core.signature import Arrays
 from sharkbench.core.versions import installed_version
 from sharkbench.engines.base import Build, Prepared
 from sharkbench.measure.check import Call
+from sharkbench.measure.generation_check import Generator
 
 if TYPE_CHECKING:
     from sharkbench.models.workload import Workload
+
+# By variant, for generation.
+CACHES = {"dynamic cache": "dynamic", "static cache": "static"}
 
 
 class TorchEngine:
@@ -19,16 +23,26 @@ class TorchEngine:
     writes_files = False
 
     def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
-        yield ["eager"]
+        yield list(CACHES) if build.case.new_tokens else ["eager"]
 
     def prepare(self, build: Build, variant: str) -> Prepared:
         assert build.model
         toolchain = {"name": "torch", "version": str(installed_version("torch"))}
-        return Prepared(toolchain, build.model.imports, model=build.model, size=build.weight_bytes)
+        details = {"graph": variant} if variant in CACHES else {}
+        return Prepared(toolchain, build.model.imports, model=build.model, size=build.weight_bytes, details=details)
 
     def load(self, prepared: Prepared, threads: int) -> Call:
         assert prepared.model
-        return caller(prepared.model.load(), threads)
+        return caller(prepared.model.load_forward(), threads)
+
+    def load_generator(self, prepared: Prepared, threads: int) -> Generator:
+        import torch
+
+        from sharkbench.models.generation.own_loop import OwnLoop
+
+        assert prepared.model
+        torch.set_num_threads(threads)
+        return OwnLoop(prepared.model.load_generative(), CACHES[prepared.details["graph"]])
 
 
 def caller(workload: "Workload", threads: int, wrap: Callable[[Any], Any] = lambda function: function) -> Call:

@@ -14,11 +14,14 @@ from sharkbench.core.result import Result
 from sharkbench.core.stages import stage
 from sharkbench.core.versions import installed_version
 from sharkbench.engines.base import Build, Model, Prepared
-from sharkbench.engines.pytorch import caller
+from sharkbench.engines.pytorch import CACHES, caller
 from sharkbench.measure.check import Call
+from sharkbench.measure.generation_check import Generator
 from sharkbench.store.cache import cache_root
 
 IMPORTS = ("torch._inductor.compile_fx",)
+# A growing cache is compiled again at its second size, for all sizes.
+TRACED_STEPS = 4
 
 
 class TorchCompileEngine:
@@ -27,16 +30,17 @@ class TorchCompileEngine:
     writes_files = False
 
     def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
-        yield ["inductor"]
+        yield list(CACHES) if build.case.new_tokens else ["inductor"]
 
     def prepare(self, build: Build, variant: str) -> Prepared:
         assert build.model
         if not shutil.which(compiler := cpp_compiler()):
             raise RequestError(f"The torch-compile engine needs the C++ compiler {compiler}. Install it, or set CXX.")
-        key = {"model": build.model.key, "threads": build.threads, "cpu": [cpu.cpu_name(), cpu.host_features()]}
+        machine = [cpu.cpu_name(), cpu.host_features()]
+        key = {"model": build.model.key, "variant": variant, "threads": build.threads, "cpu": machine}
         # Inductor keeps its own files, which hold their paths and so cannot be moved into an entry.
         folder, imports = cache_root() / "inductor" / hash_value(key), (*build.model.imports, *IMPORTS)
-        arguments = (build.model, folder, build.threads)
+        arguments = (build.model, folder, build.threads, variant)
         entry = build.step("inductor", key, _compile, *arguments, first_stage="load", imports=imports)
         return Prepared(
             {"name": "torch", "version": str(installed_version("torch"))},
@@ -45,12 +49,17 @@ class TorchCompileEngine:
             build.model,
             size=build.weight_bytes,
             entries=(entry,),
-            details={"backend": variant, "freezing": True, **entry.facts},
+            details={"backend": "inductor", "freezing": True, **entry.facts}
+            | ({"graph": variant} if variant in CACHES else {}),
         )
 
     def load(self, prepared: Prepared, threads: int) -> Call:
         assert prepared.model and prepared.folder
         return _compiled(prepared.model, prepared.folder, threads)
+
+    def load_generator(self, prepared: Prepared, threads: int) -> Generator:
+        assert prepared.model and prepared.folder
+        return _compiled_generator(prepared.model, prepared.folder, threads, prepared.details["graph"])
 
 
 def cpp_compiler() -> str:
@@ -58,14 +67,19 @@ def cpp_compiler() -> str:
     return os.environ.get("CXX", "g++")
 
 
-def _compiled(model: Model, folder: Path, threads: int) -> Call:
-    import torch
+def _configure(folder: Path) -> None:
     from torch._inductor import config
 
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
     config.freezing = True
     config.compile_threads = 1  # A pool of compiler processes would live on into the timing.
-    workload = model.load()
+
+
+def _compiled(model: Model, folder: Path, threads: int) -> Call:
+    import torch
+
+    _configure(folder)
+    workload = model.load_forward()
     call = caller(workload, threads, partial(torch.compile, backend="inductor", dynamic=False))
     with stage("compile"):
         for name, entry in workload.entries.items():
@@ -73,9 +87,27 @@ def _compiled(model: Model, folder: Path, threads: int) -> Call:
     return call
 
 
-def _compile(_: Path, model: Model, folder: Path, threads: int) -> dict[str, Any]:
+def _compiled_generator(model: Model, folder: Path, threads: int, variant: str) -> Generator:
+    import torch
+
+    from sharkbench.models.generation.own_loop import OwnLoop
+
+    _configure(folder)
+    torch.set_num_threads(threads)
+    workload = model.load_generative()
+    loop = OwnLoop(workload, CACHES[variant], partial(torch.compile, backend="inductor"))
+    prompt, steps = workload.samples[0]
+    with stage("compile"):
+        loop.generate(prompt, min(steps, TRACED_STEPS), lambda: None)
+    return loop
+
+
+def _compile(_: Path, model: Model, folder: Path, threads: int, variant: str) -> dict[str, Any]:
     from torch._dynamo.utils import counters
 
     shutil.rmtree(folder, ignore_errors=True)
-    _compiled(model, folder, threads)
+    if variant in CACHES:
+        _compiled_generator(model, folder, threads, variant)
+    else:
+        _compiled(model, folder, threads)
     return {"graphs": counters["stats"]["unique_graphs"]}

@@ -79,7 +79,7 @@ class Graph:
 
     def weight(self, name: str, tensor: torch.Tensor) -> Node:
         """The node that holds `tensor`. Tied weights share one."""
-        identity = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        identity = identity_of(tensor)
         if identity not in self._weights:
             tensor = tensor.detach()
             attribute = f"weight_{len(self._weights)}"
@@ -160,6 +160,11 @@ class Graph:
 
 def _layer_of(node: Node) -> dict[str, Any]:
     return {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
+
+
+def identity_of(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """The same for every view of the same values, for as long as one of them lives."""
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def shape_of(node: Node) -> list[int]:

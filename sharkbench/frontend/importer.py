@@ -11,7 +11,7 @@ from iree.compiler.extras import fx_importer
 from torch.fx import Node
 
 from sharkbench.core.archive import SCOPE
-from sharkbench.frontend.graph import Graph
+from sharkbench.frontend.graph import Graph, identity_of
 
 # Up to this size a constant is written into the MLIR, where the compiler can fold it.
 MAX_INLINE_ELEMENTS = 16
@@ -35,7 +35,8 @@ class _Weights(fx_importer.FxImporterHooks):
     def __init__(self) -> None:
         self.names: dict[int, str] = {}
         self.arrays: dict[str, np.ndarray] = {}
-        self._declared: dict[int, str] = {}
+        self._types: dict[str, Any] = {}
+        self._declared: dict[tuple[Any, ...], str] = {}
 
     def resolve_literal(self, gni: Any, literal: Any, info: Any = None) -> Any:
         if id(literal) not in self.names or literal.numel() == 0:
@@ -46,18 +47,23 @@ class _Weights(fx_importer.FxImporterHooks):
         torch_type = gni._cc.tensor_to_vtensor_type(literal)
         element = re.sub(r"^[su]i", "i", str(gni._cc.dtype_to_type(literal.dtype)))
         builtin_type = ir.RankedTensorType.get(list(literal.shape), ir.Type.parse(element))
-        if id(literal) not in self._declared:
-            self._declared[id(literal)] = self._declare(gni.fx_importer.module, literal, builtin_type)
-        attributes = {"global": ir.FlatSymbolRefAttr.get(self._declared[id(literal)])}
+        identity = identity_of(literal)
+        if identity not in self._declared:
+            self._declared[identity] = self._declare(gni.fx_importer.module, literal, builtin_type)
+        attributes = {"global": ir.FlatSymbolRefAttr.get(self._declared[identity])}
         loaded = ir.Operation.create("util.global.load", [builtin_type], attributes=attributes)
         return ir.Operation.create("torch_c.from_builtin_tensor", [torch_type], [loaded.result]).result
 
     def _declare(self, module: Any, tensor: torch.Tensor, builtin_type: Any) -> str:
         # The prefix keeps weights apart from the functions, whose namespace they share.
         name = "w." + re.sub(r"[^\w.]", "_", self.names[id(tensor)], flags=re.ASCII)
+        array = (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
         if name in self.arrays:
+            # Each entry point's rewrites make their own copy of a weight that they derive.
+            if self._types[name] == builtin_type and np.array_equal(self.arrays[name], array):
+                return name
             name = f"{name}.{len(self.arrays)}"
-        self.arrays[name] = (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+        self.arrays[name], self._types[name] = array, builtin_type
         attributes = {
             "sym_name": ir.StringAttr.get(name),
             "sym_visibility": ir.StringAttr.get("private"),

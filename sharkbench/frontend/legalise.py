@@ -1,5 +1,6 @@
 """Spells out the core ATen ops that IREE does not take. Both recipes need this; it adds no speed."""
 
+import math
 import operator
 
 import torch
@@ -7,6 +8,8 @@ import torch
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
 
 aten = torch.ops.aten
+# A turn as a sum. The first two parts have so few bits that their multiples are exact in fp32.
+TURN = (201 / 32, 127 / 65_536, math.tau - 201 / 32 - 127 / 65_536)
 BATCH_NORM = aten._native_batch_norm_legit_no_training.default
 
 
@@ -15,6 +18,7 @@ def legalise(graph: Graph) -> None:
     _squeeze_one_dimension_at_a_time(graph)
     _pick_masked_rows(graph)
     _keep_ids_in_their_tables(graph)
+    _reduce_angles(graph)
     graph.tidy()
 
 
@@ -88,6 +92,20 @@ def _kth_of_each_group(x: torch.Tensor, mask: torch.Tensor, *, groups: int, k: i
     wanted = (torch.arange(groups) + (k < 0)) * group_size + k
     positions = (ranks <= wanted[:, None]).long().sum(1).clamp(max=len(ranks) - 1)
     return x.flatten(0, -2).index_select(0, positions)
+
+
+def _reduce_angles(graph: Graph) -> None:
+    """IREE's sine loses a digit for each digit of the angle, and a rotary embedding's angles run to thousands."""
+    for node in graph.nodes(aten.sin.default, aten.cos.default):
+        if is_plain_float(angle := node.args[0]):
+            node.update_arg(0, graph.inline(node, _within_a_turn, angle))
+
+
+def _within_a_turn(angle: torch.Tensor) -> torch.Tensor:
+    turns = torch.floor(angle * (1 / math.tau) + 0.5)
+    for part in TURN:
+        angle = angle - turns * part
+    return angle
 
 
 def _keep_ids_in_their_tables(graph: Graph) -> None:

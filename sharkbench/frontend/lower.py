@@ -6,15 +6,19 @@ from collections.abc import Collection
 from sharkbench.core.program import Program
 from sharkbench.core.stages import stage
 from sharkbench.frontend.capture import decompose
+from sharkbench.frontend.entry_points import EntryPoints
 from sharkbench.frontend.importer import import_graphs
 from sharkbench.frontend.legalise import legalise
 from sharkbench.frontend.rewrites import apply_rewrites
+from sharkbench.models.generation.workload import Generative
 from sharkbench.models.workload import Workload
 
 
-def lower(workload: Workload, recipe: str, disabled_rewrites: Collection[str] = ()) -> Program:
+def lower(workload: Workload | Generative, recipe: str, disabled_rewrites: Collection[str] = ()) -> Program:
     with stage("capture"):
-        graphs = {name: decompose(entry.export()) for name, entry in workload.entries.items()}
+        entries = EntryPoints(workload) if isinstance(workload, Generative) else workload
+        signature = entries.signature
+        graphs = {name: decompose(entries.export(name)) for name in signature.entry_points}
     with stage("lower"):
         rewrites: Counter[str] = Counter()
         for graph in graphs.values():
@@ -22,4 +26,4 @@ def lower(workload: Workload, recipe: str, disabled_rewrites: Collection[str] = 
                 rewrites.update(apply_rewrites(graph, disabled_rewrites))
             legalise(graph)
         mlir, weights = import_graphs(graphs)
-    return Program(mlir, weights, workload.signature, recipe, dict(+rewrites))
+    return Program(mlir, weights, signature, recipe, dict(+rewrites))

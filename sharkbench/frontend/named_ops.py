@@ -1,7 +1,8 @@
 """The ops that rewrites leave in a Program, for the compiler to pick kernels for.
 
 Their schemas are part of the Program format. Each body says, in PyTorch, what the kernel must compute. Images are
-channels-last, padding is [top, bottom, left, right], and an activation is a formula.
+channels-last, padding is [top, bottom, left, right], and an activation is a formula. A `weight` may be narrower than
+fp32, and is then widened.
 """
 
 import math
@@ -38,7 +39,7 @@ def _channels_first(image: Tensor, padding: list[int] | None = None, fill: float
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, activation: str) -> Tensor:
     """`x` is [rows, in] and `weight` is [out, in]."""
-    return _finish(F.linear(x, weight), bias, residual, activation)
+    return _finish(F.linear(x, weight.float()), bias, residual, activation)
 
 
 def _conv(
@@ -52,7 +53,7 @@ def _conv(
     groups: int,
 ) -> Tensor:
     """`weight` is [out, kh, kw, in / groups]."""
-    sums = F.conv2d(_channels_first(x), _channels_first(weight), None, stride, 0, dilation, groups)
+    sums = F.conv2d(_channels_first(x), _channels_first(weight.float()), None, stride, 0, dilation, groups)
     return _finish(sums.permute(0, 2, 3, 1), bias, residual, activation)
 
 
@@ -101,6 +102,11 @@ def _layer_norm(x: Tensor, gain: Tensor | None, bias: Tensor | None, eps: float)
     return F.layer_norm(x, x.shape[1:], gain, bias, eps).contiguous()
 
 
+def _rms_norm(x: Tensor, gain: Tensor | None, eps: float) -> Tensor:
+    """`x` is [rows, width]."""
+    return F.rms_norm(x, x.shape[1:], gain, eps).contiguous()
+
+
 def _attention(
     query: Tensor,
     key: Tensor,
@@ -131,17 +137,18 @@ def _attention(
     return (weights @ rows(value, value_layout, keys, width)).transpose(1, 2).contiguous()
 
 
-def _register(body: Callable[..., Tensor]) -> torch._ops.OpOverload:
+def register(body: Callable[..., Tensor]) -> torch._ops.OpOverload:
     name = body.__name__.removeprefix("_")
     torch.library.custom_op(f"sharkbench::{name}", body, mutates_args=()).register_fake(body)
     return getattr(torch.ops.sharkbench, name).default
 
 
-LINEAR = _register(_linear)
-CONV = _register(_conv)
-DEPTHWISE = _register(_depthwise)
-MAX_POOL = _register(_max_pool)
-WINOGRAD_INPUT = _register(_winograd_input)
-WINOGRAD_OUTPUT = _register(_winograd_output)
-LAYER_NORM = _register(_layer_norm)
-ATTENTION = _register(_attention)
+LINEAR = register(_linear)
+CONV = register(_conv)
+DEPTHWISE = register(_depthwise)
+MAX_POOL = register(_max_pool)
+WINOGRAD_INPUT = register(_winograd_input)
+WINOGRAD_OUTPUT = register(_winograd_output)
+LAYER_NORM = register(_layer_norm)
+RMS_NORM = register(_rms_norm)
+ATTENTION = register(_attention)

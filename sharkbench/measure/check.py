@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,55 +23,60 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class _Finding:
+class Finding:
     distance: Distance | None
     fault: str | None = None
     needed_float64: bool = False
 
 
 def check(call: Call, golden: Golden) -> Verdict:
-    findings, faults = [], []
+    findings = []
     for number, golden_set in enumerate(golden.sets, 1):
         outputs = call(golden_set.entry_point, golden.inputs(golden_set))
         for name, expected in golden_set.outputs.items():
-            findings.append(_judge(outputs.get(name), expected, golden))
-            if findings[-1].fault:
-                faults.append(f"Output {name} {findings[-1].fault} (input set {number} of {len(golden.sets)}).")
+            exact = golden.array(expected.exact) if expected.exact else None
+            found = judge(outputs.get(name), golden.array(expected.file), expected, exact)
+            where = f"input set {number} of {len(golden.sets)}"
+            findings.append(replace(found, fault=found.fault and f"Output {name} {found.fault} ({where})."))
+    return verdict_of(findings, golden)
 
+
+def verdict_of(findings: list[Finding], golden: Golden) -> Verdict:
     def worst(measure: str) -> float | None:
         error = max(getattr(finding.distance, measure, math.inf) for finding in findings)
         return error if math.isfinite(error) else None
 
     needed_float64 = any(finding.needed_float64 for finding in findings)
     summary = Check(worst("whole"), worst("element"), golden.reference, len(golden.sets), needed_float64)
-    return Verdict(summary, faults[0] if faults else None)
+    return Verdict(summary, next((finding.fault for finding in findings if finding.fault), None))
 
 
-def _judge(actual: np.ndarray | None, expected: Expected, golden: Golden) -> _Finding:
-    reference = golden.array(expected.file)
+def judge(
+    actual: np.ndarray | None,
+    reference: np.ndarray,
+    expected: Expected,
+    exact: np.ndarray | None,
+    name_of: Callable[[tuple[int, ...]], object] = list,
+) -> Finding:
     if actual is None:
-        return _Finding(None, "is missing")
+        return Finding(None, "is missing")
     if actual.shape != reference.shape:
-        return _Finding(None, f"has shape {list(actual.shape)}, and the reference has {list(reference.shape)}")
+        return Finding(None, f"has shape {list(actual.shape)}, and the reference has {list(reference.shape)}")
     if actual.dtype != reference.dtype:
-        return _Finding(None, f"has type {actual.dtype}, and the reference has {reference.dtype}")
+        return Finding(None, f"has type {actual.dtype}, and the reference has {reference.dtype}")
     found = distance(actual, reference)
     place = found.place
     if reference.dtype.kind in "biu":  # Large integers would pass for equal in float64.
         if np.array_equal(actual, reference):
-            return _Finding(found)
+            return Finding(found)
         place = tuple(np.argwhere(actual != reference)[0].tolist())
     elif found.within(expected.bound):
-        return _Finding(found)
-    if (
-        expected.exact
-        and expected.exact_bound
-        and distance(actual, golden.array(expected.exact)).within(expected.exact_bound)
-    ):
-        return _Finding(found, needed_float64=True)
-    return _Finding(
+        return Finding(found)
+    if exact is not None and expected.exact_bound and distance(actual, exact).within(expected.exact_bound):
+        return Finding(found, needed_float64=True)
+    return Finding(
         found,
-        f"is {actual[place]!s} at {list(place)}, where the reference is {reference[place]!s}; its relative error is "
+        f"is {actual[place]!s} at {name_of(place)}, where the reference is {reference[place]!s}; its relative error is "
         f"{found.whole:.1e} as a whole and {found.element:.1e} at worst, and the bounds are "
         f"{expected.bound.whole:.0e} and {expected.bound.element:.0e}",
     )

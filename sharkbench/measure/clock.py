@@ -3,15 +3,19 @@
 import gc
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
 
 @dataclass(frozen=True)
 class Round:
+    """For generation, `steps` cuts each call's seconds into its steps."""
+
     seconds: list[float]
     cpu_seconds: float
     wall_seconds: float
+    steps: list[list[float]] = field(default_factory=list)
 
 
 def time_call(call: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
@@ -24,9 +28,28 @@ def time_call(call: Callable[[], object], clock: Callable[[], float] = time.perf
 
 def time_round(call: Callable[[], object], calls: int, clock: Callable[[], float] = time.perf_counter) -> Round:
     """Makes one call more than it times: the first after waking finds cold caches and sleeping threads."""
+    call()
+    return _time_calls(call, calls, clock)
+
+
+def time_steps(
+    call: Callable[[Callable[[], object]], object], calls: int, clock: Callable[[], float] = time.perf_counter
+) -> Round:
+    """`call` gets a function to call at the end of each step."""
+    marks: list[list[float]] = []
+
+    def marked() -> object:
+        own = [clock()]
+        marks.append(own)
+        return call(lambda: own.append(clock()))
+
+    timed = _time_calls(marked, calls, clock)
+    return replace(timed, steps=[[end - start for start, end in pairwise(own)] for own in marks])
+
+
+def _time_calls(call: Callable[[], object], calls: int, clock: Callable[[], float]) -> Round:
     gc.disable()
     try:
-        call()
         cpu_started, started = time.process_time(), clock()
         seconds = [time_call(call, clock) for _ in range(calls)]
         return Round(seconds, time.process_time() - cpu_started, clock() - started)

@@ -14,6 +14,8 @@ SET_SECONDS = 3.0
 ROUND_SECONDS = 0.05
 MIN_ITERATIONS, MAX_ITERATIONS = 10, 2000
 MIN_ROUNDS = 6
+# A generation is many steps already, so one call is a sample.
+MIN_GENERATIONS = 1
 log = logging.getLogger(__name__)
 
 
@@ -63,10 +65,13 @@ class Timing:
         return sum(each.cpu_seconds for each in rounds) / sum(each.wall_seconds for each in rounds)
 
 
-def plan_rounds(call_seconds: Sequence[float], iterations: int | None, set_seconds: float = SET_SECONDS) -> list[int]:
+def plan_rounds(
+    call_seconds: Sequence[float], iterations: int | None, set_seconds: float = SET_SECONDS, generates: bool = False
+) -> list[int]:
     """Cuts a process's timed calls into rounds. Every contestant gets the same ones."""
-    iterations = iterations or min(max(round(set_seconds / sum(call_seconds)), MIN_ITERATIONS), MAX_ITERATIONS)
-    calls = max(2, round(ROUND_SECONDS * len(call_seconds) / sum(call_seconds)))
+    least = MIN_GENERATIONS if generates else MIN_ITERATIONS
+    iterations = iterations or min(max(round(set_seconds / sum(call_seconds)), least), MAX_ITERATIONS)
+    calls = max(min(least, 2), round(ROUND_SECONDS * len(call_seconds) / sum(call_seconds)))
     rounds = min(iterations, max(MIN_ROUNDS, iterations // calls))
     return [iterations // rounds + (index < iterations % rounds) for index in range(rounds)]
 

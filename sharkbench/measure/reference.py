@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map
 from sharkbench.core.errors import StageError
 from sharkbench.core.golden import Bound, Expected, Golden, GoldenSet
 from sharkbench.core.signature import Arrays
-from sharkbench.measure.distance import distance
+from sharkbench.measure.distance import Distance, distance
 from sharkbench.models.boundary import to_arrays
 from sharkbench.models.workload import Entry, Workload
 
@@ -37,7 +37,7 @@ def build_golden(folder: Path, workload: Workload) -> list[str]:
                 notes = ["The model failed on other inputs like the given ones, so the check has fewer sets."]
                 continue
             sets.append(
-                _write_set(folder, f"set{len(sets)}", name, inputs, outputs, bounds, _run_in_float64(entry, inputs))
+                write_set(folder, f"set{len(sets)}", name, inputs, outputs, bounds, _run_in_float64(entry, inputs))
             )
     golden = Golden(folder, f"torch {torch.__version__}", workload.signature, sets)
     golden.save()
@@ -98,7 +98,7 @@ def _bound_for(dtype: torch.dtype) -> Bound:
     return FP32_BOUND if dtype.is_floating_point or dtype.is_complex else EXACT
 
 
-def _write_set(
+def write_set(
     folder: Path,
     prefix: str,
     entry_point: str,
@@ -118,9 +118,7 @@ def _write_set(
         if bound == EXACT or name not in exact or exact[name].shape != array.shape:
             continue
         own = distance(array, exact[name])
-        # Unless PyTorch's own error is this large, whatever misses the first bound must miss the second as well.
-        could_matter = not own.within(Bound(bound.whole / (FLOAT64_SLACK + 1), bound.element / (FLOAT64_SLACK + 1)))
-        if could_matter and own.whole <= MAX_REFERENCE_ERROR:
+        if could_matter(own, bound) and own.whole <= MAX_REFERENCE_ERROR:
             exact_bound = Bound(
                 max(FLOAT64_SLACK * own.whole, bound.whole), max(FLOAT64_SLACK * own.element, bound.element)
             )
@@ -129,10 +127,15 @@ def _write_set(
     return GoldenSet(entry_point, files, expected)
 
 
+def could_matter(own: Distance, bound: Bound) -> bool:
+    """Unless PyTorch's own error is this large, whatever misses the first bound must miss the second as well."""
+    return not own.within(Bound(bound.whole / (FLOAT64_SLACK + 1), bound.element / (FLOAT64_SLACK + 1)))
+
+
 def _run_in_float64(entry: Entry, inputs: Arrays) -> Arrays:
     """Empty if the model cannot run so. Then there is no second opinion, and the plain bound alone decides."""
     try:
-        with _Float64():
+        with Float64():
             outputs = entry.run(
                 {name: each.astype(np.float64) if each.dtype == np.float32 else each for name, each in inputs.items()}
             )
@@ -142,7 +145,7 @@ def _run_in_float64(entry: Entry, inputs: Arrays) -> Arrays:
     return {name: tensor.numpy(force=True) for name, tensor in outputs.items() if tensor.dtype == torch.float64}
 
 
-class _Float64(TorchDispatchMode):
+class Float64(TorchDispatchMode):
     """Widens op by op. That needs no second copy of the weights, and overrides a model's own casts to fp32."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
@@ -61,17 +62,23 @@ class Entry:
         )
 
     def export(self) -> torch.export.ExportedProgram:
-        try:
-            with torch.no_grad():
-                return torch.export.export(self.boundary, self.boundary.tensors(self.example))
-        except GuardOnDataDependentSymNode as error:
-            frames = [each for each in traceback.extract_tb(error.__traceback__) if "/torch/" not in each.filename]
-            raise StageError(
-                "capture",
-                f"The model branches on a tensor's value, at {Path(frames[-1].filename).name}:{frames[-1].lineno} "
-                f"({frames[-1].line}). One graph cannot hold both ways. Use torch.where there.",
-                lasting=True,
-            ) from error
+        return export(self.boundary, self.boundary.tensors(self.example))
+
+
+def export(
+    module: torch.nn.Module, example: tuple[torch.Tensor, ...], dynamic_shapes: Any = None
+) -> torch.export.ExportedProgram:
+    try:
+        with torch.no_grad():
+            return torch.export.export(module, example, dynamic_shapes=dynamic_shapes)
+    except GuardOnDataDependentSymNode as error:
+        frames = [each for each in traceback.extract_tb(error.__traceback__) if "/torch/" not in each.filename]
+        raise StageError(
+            "capture",
+            f"The model branches on a tensor's value, at {Path(frames[-1].filename).name}:{frames[-1].lineno} "
+            f"({frames[-1].line}). One graph cannot hold both ways. Use torch.where there.",
+            lasting=True,
+        ) from error
 
 
 @dataclass
@@ -82,6 +89,9 @@ class Workload:
     @property
     def signature(self) -> Signature:
         return Signature({name: entry.entry_point for name, entry in self.entries.items()})
+
+    def export(self, entry_point: str) -> torch.export.ExportedProgram:
+        return self.entries[entry_point].export()
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Every parameter, buffer and tensor attribute, tied ones once."""

@@ -3,9 +3,11 @@
 import logging
 from statistics import median
 
+from sharkbench.core.golden import Golden
 from sharkbench.core.machine import default_threads
 from sharkbench.core.result import Result
 from sharkbench.measure import statistics
+from sharkbench.measure.generation_speed import generation_speed
 from sharkbench.measure.race import Timing
 from sharkbench.pipeline.qualify import Entrant, race_entrants
 from sharkbench.pipeline.run import Run
@@ -29,6 +31,8 @@ def bench(run: Run, entrants: dict[str, Entrant]) -> list[Result]:
             result.speedup = {
                 other: statistics.speedup(timing.samples, theirs.samples) for other, theirs in others.items()
             } or None
+            if result.case.new_tokens and (process := passed[name].process):
+                result.generation = generation_speed(Golden.open(process.golden), timing, others)
             result.schedule = "blocks" if plan.in_blocks else "alternating"
             if plan.in_blocks:
                 result.notes.append("The engines do not fit in memory together, so they took turns in blocks.")

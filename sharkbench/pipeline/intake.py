@@ -7,7 +7,7 @@ from typing import Any
 
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE
 from sharkbench.core import cpu
-from sharkbench.core.case import Case
+from sharkbench.core.case import SHAPE_FIELDS, Case
 from sharkbench.core.files import hash_file, hash_value
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.core.stages import stage
@@ -62,14 +62,11 @@ def open_models(run: Run, cases: list[Case], live: object | None) -> list[Model]
                 imports=imports,
             )
             inspection = Inspection.from_json(entry.facts)
-        filled = replace(
-            case,
-            task=inspection.case.task,
-            batch_size=inspection.case.batch_size,
-            seq_len=inspection.case.seq_len,
-        )
+        filled = replace(case, **{name: getattr(inspection.case, name) for name in ("task", *SHAPE_FIELDS)})
+        if inspection.footprint:
+            inspection.footprint.require_fit(filled, run.memory_bytes)
         inspections[filled] = inspection
-    if first.seq_len and not next(iter(inspections)).seq_len:
+    if first.seq_len and not any(case.seq_len or case.prompt_len for case in inspections):
         log.warning("--seq-len is ignored, since this model takes no text")
     source.fetch_weights(first)
     return [
@@ -113,7 +110,7 @@ def tuning_file(run: Run, model: Model) -> Path:
 def build_from_artifact(run: Run, cases: list[Case]) -> Build:
     """An Artifact keeps its Program and its Golden, so only the compiler's flags are open to choice."""
     folder = Path(cases[0].model).expanduser()
-    fixed = ("task", "num_labels", "revision", "weights", "batch_size", "seq_len", "inputs", "disabled_rewrites")
+    fixed = ("task", "num_labels", "revision", "weights", "layers", *SHAPE_FIELDS, "inputs", "disabled_rewrites")
     manifest = open_intact(folder)
     refuse_options(
         cases[0],
@@ -136,8 +133,15 @@ def _inspect(folder: Path, source: Source, case: Case) -> dict[str, Any]:
 
 def _golden(folder: Path, model: Model) -> dict[str, Any]:
     from sharkbench.measure.reference import build_golden
+    from sharkbench.models.workload import Workload
 
     workload = model.load()
+    notes = workload.notes
     with stage("check"):
-        notes = workload.notes + build_golden(folder, workload)
+        if isinstance(workload, Workload):
+            notes = notes + build_golden(folder, workload)
+        else:
+            from sharkbench.measure.generation_reference import build_generation_golden
+
+            build_generation_golden(folder, workload)
     return {"notes": notes, "weight_bytes": sum(tensor.nbytes for tensor in workload.tensors().values())}

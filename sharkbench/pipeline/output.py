@@ -47,7 +47,7 @@ def write_output(source: Path, folder: Path) -> None:
 
 
 def _earlier_output(folder: Path) -> list[str]:
-    graph = [ort.DOCUMENT_FILE, ort.GRAPH_FILE, ort.DATA_FILE]
+    graph = list(ort.FILES)
     if all((folder / name).is_file() for name in graph[:2]):
         return graph
     try:

@@ -1,21 +1,23 @@
 """The profile job: checks each Artifact, then times its dispatches in turns with the machine's limits."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from sharkbench.compiler.instructions import tool_arguments
+from sharkbench.compiler.instructions import step_arguments, tool_arguments
 from sharkbench.compiler.kernels import probes
 from sharkbench.compiler.kernels.schedule import Schedule, schedule_for
 from sharkbench.compiler.target import compile_flags, resolve_target
 from sharkbench.compiler.toolchain import Toolchain, installed_toolchain
 from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
+from sharkbench.core.generation import DECODE, PREFILL
 from sharkbench.core.golden import Golden
-from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE
+from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
 from sharkbench.core.profile import Dispatch, MachineLimits, Profile
 from sharkbench.core.result import Result
+from sharkbench.core.signature import FORWARD
 from sharkbench.measure.dispatch_times import DispatchTimes, time_dispatches
 from sharkbench.models.sources import is_artifact, refuse_options
 from sharkbench.pipeline import jobs
@@ -27,7 +29,17 @@ ROUND_SECONDS, MIN_CALLS, PROBE_CALLS = 0.7, 3, 5
 log = logging.getLogger(__name__)
 
 
-def profile(cases: list[Case], settings: Settings) -> tuple[list[Result], list[Profile]]:
+@dataclass(frozen=True)
+class _Call:
+    folder: Path
+    entry_point: str
+    arguments: list[str]
+    count: int
+
+
+def profile(
+    cases: list[Case], settings: Settings, entry_point: str | None = None
+) -> tuple[list[Result], list[Profile]]:
     """One of each for each Case. There are no Profiles if any failed its check."""
     toolchain = installed_toolchain()
     with open_run(replace(settings, engines=("iree",))) as run:
@@ -37,18 +49,21 @@ def profile(cases: list[Case], settings: Settings) -> tuple[list[Result], list[P
             raise RequestError(str(absent[0]))
         if any(result.is_failure for result in results):
             return results, []
+        calls = [_profiled_call(entrant, entry_point, settings) for entrant in entrants]
         log.info("profile: finding the dispatches")
         with run.using_cpu(), run.pool.worker((), "compile") as worker:
-            listed = [worker.call("compile", _list_dispatches, each.folder, toolchain) for each in entrants]
+            listed = [
+                worker.call("compile", _list_dispatches, each.folder, toolchain, each.entry_point) for each in calls
+            ]
             schedule = worker.call("compile", _compile_probes, run.cache.scratch, toolchain)
-        probe_rounds, *rounds = zip(*_rounds(run, entrants), strict=True)
+        probe_rounds, *rounds = zip(*_rounds(run, calls), strict=True)
         limits = MachineLimits(
             probes.multiply_flops(schedule) / median(each.each_ms["multiply"] for each in probe_rounds) / 1e6,
             probes.READ_BYTES / median(each.each_ms["read"] for each in probe_rounds) / 1e6,
         )
         return results, [
-            _profile(case.model, result, limits, dispatches, times)
-            for case, result, dispatches, times in zip(cases, results, listed, rounds, strict=True)
+            replace(_profile(case.model, result, limits, dispatches, times), entry_point=call.entry_point)
+            for case, result, call, dispatches, times in zip(cases, results, calls, listed, rounds, strict=True)
         ]
 
 
@@ -61,10 +76,25 @@ def _checked(run: Run, case: Case) -> Entrant:
     return entrants["iree"]
 
 
-def _list_dispatches(folder: Path, toolchain: Toolchain) -> list[Dispatch]:
+def _profiled_call(entrant: Entrant, entry_point: str | None, settings: Settings) -> _Call:
+    assert entrant.folder and entrant.trial
+    signature, seconds = Manifest.open(entrant.folder).signature, entrant.trial.call_seconds
+    choices = [name for name in (FORWARD, DECODE, PREFILL) if name in signature.entry_points]
+    if (name := entry_point or choices[0]) not in choices:
+        raise RequestError(f"This model has no --entry-point {name}. Use {' or '.join(choices)}.")
+    if signature.generation:
+        tokens = 1 if signature.generation.has_encoder else signature.entry_points[name].inputs[0].shape[1]
+        arguments = step_arguments(signature, name, (signature.generation.capacity - tokens) // 2)
+        seconds /= (entrant.result.case.new_tokens or 1) if name == DECODE else 1
+    else:
+        arguments = tool_arguments(Golden.open(entrant.folder / GOLDEN_FOLDER))
+    return _Call(entrant.folder, name, arguments, settings.iterations or max(round(ROUND_SECONDS / seconds), MIN_CALLS))
+
+
+def _list_dispatches(folder: Path, toolchain: Toolchain, entry_point: str) -> list[Dispatch]:
     from sharkbench.compiler.dispatches import list_dispatches
 
-    return list_dispatches(folder, toolchain)
+    return list_dispatches(folder, toolchain, entry_point)
 
 
 def _compile_probes(folder: Path, toolchain: Toolchain) -> Schedule:
@@ -74,16 +104,13 @@ def _compile_probes(folder: Path, toolchain: Toolchain) -> Schedule:
     return schedule
 
 
-def _rounds(run: Run, entrants: list[Entrant]) -> list[list[DispatchTimes]]:
+def _rounds(run: Run, calls: list[_Call]) -> list[list[DispatchTimes]]:
     """The probes come first in each round."""
     ones = f"--input={'x'.join(map(str, probes.READ_SHAPE))}xf32=1"
     tasks = [
         (run.cache.scratch, ["--device=local-task", f"--module={MODULE_FILE}", "--function=forward", ones], PROBE_CALLS)
     ]
-    for entrant in entrants:
-        assert entrant.folder and entrant.trial
-        calls = run.settings.iterations or max(round(ROUND_SECONDS / entrant.trial.call_seconds), MIN_CALLS)
-        tasks.append((entrant.folder, tool_arguments(Golden.open(entrant.folder / GOLDEN_FOLDER)), calls))
+    tasks += [(call.folder, call.arguments, call.count) for call in calls]
     rounds = []
     with run.using_cpu(alone=True), run.pool.worker((), "bench") as worker:
         for number in range(1, run.settings.processes + 1):

@@ -12,7 +12,8 @@ from sharkbench.core.result import Result, Status
 from sharkbench.engines.base import Build, Engine, Prepared
 from sharkbench.measure import statistics
 from sharkbench.measure.race import Plan, Timing, plan_rounds, race
-from sharkbench.pipeline.contestant import EngineProcess, Trial
+from sharkbench.pipeline.contestant import EngineProcess
+from sharkbench.pipeline.loaded import Trial
 from sharkbench.pipeline.run import Run
 
 CHOICE_SETS, CHOICE_SET_SECONDS = 4, 1.5
@@ -71,6 +72,7 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
         new_result(run, case, name, "ok"),
         recipe=prepared.recipe,
         toolchain=prepared.toolchain,
+        weight_types=list(prepared.weight_types),
         details=dict(prepared.details),
         notes=list(prepared.notes),
         size_mb=prepared.size / 1e6 if prepared.size is not None else None,
@@ -87,6 +89,8 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
     except StageError as error:
         return Entrant(replace(result, status="failed", stage=error.stage, error=error.message))
     result.check = trial.verdict.check
+    if (step := result.check.first_difference) is not None and not trial.verdict.fault:
+        result.notes.append(f"Running freely, its tokens first differ from the reference's at step {step}.")
     if trial.verdict.fault:
         return Entrant(replace(result, status="wrong", stage="check", error=trial.verdict.fault))
     return Entrant(result, prepared.folder, process, trial)
@@ -95,7 +99,8 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
 def race_entrants(run: Run, entrants: dict[str, Entrant], sets: int, **budget: Any) -> tuple[Plan, dict[str, Timing]]:
     trials = [each.trial for each in entrants.values() if each.trial]
     in_blocks = len(trials) > 1 and sum(trial.peak_memory for trial in trials) > run.memory_bytes * MEMORY_SHARE
-    plan = Plan(sets, plan_rounds([trial.call_seconds for trial in trials], **budget), in_blocks)
+    generates = any(each.result.case.new_tokens for each in entrants.values())
+    plan = Plan(sets, plan_rounds([trial.call_seconds for trial in trials], generates=generates, **budget), in_blocks)
     with run.using_cpu(alone=True):
         return plan, race({name: each.process for name, each in entrants.items() if each.process}, plan)
 

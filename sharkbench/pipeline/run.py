@@ -56,7 +56,7 @@ class Run:
         """The cache's entry for `key`, built in a worker on a miss."""
 
         def build(folder: Path) -> dict[str, Any] | None:
-            with self.using_cpu(), self.pool.worker(imports, first_stage) as worker:
+            with self.pool.worker(imports, first_stage) as worker:
                 try:
                     return worker.call(
                         first_stage,
@@ -71,7 +71,7 @@ class Run:
                     # Kept like a success, so that a repeat run does not fail slowly again.
                     return {"failure": [error.stage, error.message]}
 
-        entry = (cache or self.cache).get(kind, {**key, "code": code_hash()}, build)
+        entry = (cache or self.cache).get(kind, {**key, "code": code_hash()}, build, self.using_cpu)
         if entry.cached:
             log.info("  %s: cached", kind)
         if "failure" in entry.facts:

@@ -15,11 +15,12 @@ MEASURES = ["calls", "ms", "share", "GFLOP/s", "GB/s", "lost ms"]
 def profile_tables(profile: Profile) -> list[Table]:
     limits, shown, rest = profile.limits, profile.dispatches[:MAX_ROWS], profile.dispatches[MAX_ROWS:]
     title = (
-        f"{_name(profile)}: {profile.call_ms:.2f} ms a call on {profile.threads} thread{'s' * (profile.threads > 1)}. "
+        f"{_name(profile)}: {profile.call_ms:.2f} ms a call of {profile.entry_point} "
+        f"on {profile.threads} thread{'s' * (profile.threads > 1)}. "
         f"Rates are also shares of the limits, now {limits.gflop_per_s:.0f} GFLOP/s and {limits.gb_per_s:.1f} GB/s."
     )
     dispatches = [
-        [each.name.removeprefix("forward$async_"), *_measures(profile, [each]), short_list(each.layers)]
+        [each.name.removeprefix(f"{profile.entry_point}$async_"), *_measures(profile, [each]), short_list(each.layers)]
         for each in shown
     ]
     if rest:

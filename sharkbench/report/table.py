@@ -60,19 +60,34 @@ def _cells(result: Result, baseline: str | None) -> dict[str, str]:
         variant = f"{variant}, fallback"
     error = result.check and result.check.relative_error
     latency = result.latency_ms
-    speedup = (result.speedup or {}).get(baseline or "")
     return {
         "engine": f"{result.engine} ({variant})" if variant else result.engine,
         "check": result.status + (f" {error:.1e}" if isinstance(error, float) and result.status != "failed" else ""),
+        **(_generation_cells(result, baseline) if result.case.new_tokens else {}),
         "median ms": _number(latency.median if latency else None),
-        "p90 ms": _number(latency.p90 if latency else None),
-        "items/s": _number(result.items_per_s),
-        f"speed-up vs {baseline}": "baseline" if result.engine == baseline and result.speedup else _speedup(speedup),
+        "p90 ms": _number(latency.p90 if latency and not result.generation else None),
+        "items/s": _number(None if result.generation else result.items_per_s),
+        f"speed-up vs {baseline}": _speedup(result, result.speedup, baseline),
         "peak MB": _number(result.peak_memory_mb),
         "compile s": _number(result.compile_s) + (" (cached)" if result.cached else ""),
         "load s": _number(result.load_s),
         "first ms": _number(result.first_call_ms),
         "size MB": _number(result.size_mb),
+        "weights": "+".join(result.weight_types or ()) or NOTHING,
+    }
+
+
+def _generation_cells(result: Result, baseline: str | None) -> dict[str, str]:
+    speed = result.generation
+    spread = speed.token_ms if speed else None
+    return {
+        "first token ms": _number(speed.first_token_ms if speed else None),
+        "prefill tokens/s": _number(speed.prefill_tokens_per_s if speed else None),
+        f"prefill vs {baseline}": _speedup(result, speed.prefill_speedup if speed else None, baseline),
+        "decode tokens/s": _number(speed.tokens_per_s if speed else None),
+        "ms a token, p10-p90": f"{_number(spread['p10'])}-{_number(spread['p90'])}" if spread else NOTHING,
+        f"decode vs {baseline}": _speedup(result, speed.decode_speedup if speed else None, baseline),
+        "real-time factor": _number(speed.real_time_factor if speed else None),
     }
 
 
@@ -82,8 +97,10 @@ def _number(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.001 else f"{value:.4f}"
 
 
-def _speedup(speedup: Speedup | None) -> str:
-    if speedup is None:
+def _speedup(result: Result, speedups: dict[str, Speedup] | None, baseline: str | None) -> str:
+    if speedups and result.engine == baseline:
+        return "baseline"
+    if (speedup := (speedups or {}).get(baseline or "")) is None:
         return NOTHING
     if speedup.low is None:
         return f"{speedup.ratio:.2f}x (no interval)"

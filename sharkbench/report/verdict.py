@@ -70,7 +70,9 @@ def _options(result: Result) -> dict:
     if result.details.get("from_artifact"):
         options = {name: value for name, value in options.items() if name == "iree_flags"}
     elif case.inputs or not case.task:  # The inputs set the shapes.
-        options = {name: value for name, value in options.items() if name not in ("batch_size", "seq_len")}
+        options = {
+            name: value for name, value in options.items() if name not in ("batch_size", "seq_len", "prompt_len")
+        }
     if result.details.get("tune") == "ignored":
         options["ignore_tune"] = True
     if result.engine != "iree":

@@ -16,32 +16,34 @@ from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.signature import FORWARD, Arrays
 from sharkbench.runtime.compatibility import obstacle
 from sharkbench.runtime.device import create_device
+from sharkbench.runtime.generation.decoder import CompiledDecoder
+from sharkbench.runtime.generation.generate import generate
 from sharkbench.runtime.outputs import to_array
 from sharkbench.runtime.weights import weights_in_memory
 
 
-def load(path: str | os.PathLike[str], threads: int | None = None) -> "Module":
-    """Loads an Artifact. `threads` defaults to the physical cores that this process may use."""
-    require_count("threads", threads, MAX_THREADS)
-    folder = Path(path).expanduser()
+def _runnable(folder: Path) -> Manifest:
     manifest = Manifest.open(folder)
     if reason := obstacle(manifest, folder):
         raise RequestError(reason)
     manifest.require_files(folder, [MODULE_FILE], compare_hashes=True)
     manifest.require_files(folder, [WEIGHTS_FILE])
-    return Module(folder, manifest, threads or default_threads())
+    return manifest
 
 
 class Module:
     """Call it with inputs by name. It may be called from several threads; their calls take turns."""
 
-    def __init__(self, folder: Path, manifest: Manifest, threads: int) -> None:
+    def __init__(self, path: str | os.PathLike[str], threads: int | None = None) -> None:
+        require_count("threads", threads, MAX_THREADS)
+        self._folder = folder = Path(path).expanduser().absolute()
+        manifest = _runnable(Path(path).expanduser())
         import iree.runtime
 
         self.signature = manifest.signature
         self._iree = iree.runtime
-        self._lock = threading.Lock()
-        self._device = create_device(threads)
+        self._lock = threading.RLock()
+        self._device = create_device(threads or default_threads())
         instance = iree.runtime.VmInstance()
         compiled = iree.runtime.VmModule.copy_buffer(instance, (folder / MODULE_FILE).read_bytes())
         with weights_in_memory(folder / WEIGHTS_FILE, are_packed=bool(manifest.packed)) as memory:
@@ -63,10 +65,25 @@ class Module:
             self.__dict__.pop(name, None)
 
     def __call__(self, /, *unnamed: Any, **inputs: Any) -> Arrays:
+        if self.signature.generation:
+            raise RequestError(
+                "This Artifact generates tokens. Call module.generate(...), or compile with --task causal-lm "
+                "for a single forward pass."
+            )
         if unnamed:
             names = ", ".join(f"{spec.name}=..." for spec in self.signature.entry_points[FORWARD].inputs)
             raise RequestError(f"Pass the inputs by name: module({names})")
         return self._call(FORWARD, inputs)
+
+    def generate(self, *, max_new_tokens: int | None = None, num_beams: int | None = None, **inputs: Any) -> np.ndarray:
+        """The new tokens of each prompt, padded after its end token. By default, as many as the cache holds."""
+        return self._generate(inputs, max_new_tokens=max_new_tokens, num_beams=num_beams)
+
+    def _generate(self, inputs: Mapping[str, Any], **options: Any) -> np.ndarray:
+        if not self.signature.generation:
+            raise RequestError("This Artifact has no cache to generate with. Compile with --task text-generation.")
+        with self._lock:  # There is one cache, so a whole generation is one turn.
+            return generate(CompiledDecoder(self.signature, self._call), self.signature, inputs, **options)
 
     def _call(self, entry_point: str, inputs: Mapping[str, Any]) -> Arrays:
         entry = self.signature.entry_points[entry_point]

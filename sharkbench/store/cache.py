@@ -7,7 +7,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,8 +82,17 @@ class Cache:
         finally:
             lock.release()
 
-    def get(self, kind: str, key: dict[str, Any], build: Callable[[Path], dict[str, Any] | None]) -> Entry:
-        """The entry for `key`. If it is absent or damaged, `build` fills an empty folder and returns its facts."""
+    def get(
+        self,
+        kind: str,
+        key: dict[str, Any],
+        build: Callable[[Path], dict[str, Any] | None],
+        turn: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> Entry:
+        """The entry for `key`. If it is absent or damaged, `build` fills an empty folder and returns its facts.
+
+        It runs inside `turn`, and waiting for that is not part of its time.
+        """
         place = self.root / "entries" / kind / hash_value(key)
         with self.lock(place.name, f"building the same {kind}"):
             if (not self._rebuild or place in self._built) and (entry := _intact(place)):
@@ -92,9 +101,10 @@ class Cache:
                 staging = Path(tempfile.mkdtemp(dir=self.scratch)) / "entry"
                 (staging / "files").mkdir(parents=True)
             try:
-                started = time.perf_counter()
-                facts = build(staging / "files") or {}
-                seconds = time.perf_counter() - started
+                with turn():
+                    started = time.perf_counter()
+                    facts = build(staging / "files") or {}
+                    seconds = time.perf_counter() - started
                 with self._writing():
                     hashes = {name: self._share(path) for name, path in files_under(staging / "files").items()}
                     content = {"key": key, "hashes": hashes, "facts": facts, "seconds": seconds}

@@ -7,8 +7,8 @@ from sharkbench.core.files import hash_file, hash_value
 from sharkbench.core.versions import installed_version
 
 PACKAGE_FOLDER = Path(__file__).parent.parent
-# These only show Results.
-UNKEYED_LAYERS = ("cli", "report")
+# These take no part in building.
+UNKEYED_LAYERS = ("cli", "report", "processing")
 
 
 @cache

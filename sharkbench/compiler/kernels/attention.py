@@ -5,6 +5,7 @@ work across lanes, and keys and values are read in place. Each block of keys res
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,12 +15,14 @@ from sharkbench.compiler.kernels.emitter import Emitter, Shape, even_start, piec
 from sharkbench.compiler.kernels.functions import exp_of_negative, transposed
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.microkernel import multiply_add
-from sharkbench.compiler.kernels.schedule import FLOATS_PER_CACHE_LINE, Schedule
-from sharkbench.compiler.kernels.values import Buffer, Index, Size, Vector
+from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.values import Buffer, Index, Operand, Size, Vector
 
 # With the queries and the sums, a block of scores fits the first-level cache.
 SCRATCH_FLOATS = 7168
 TILES_PER_KEY_BLOCK = 8
+# A head's queries and results are kept on the stack.
+MAX_HEAD_FEATURES = 768
 LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -52,10 +55,15 @@ class Attention(Kernel):
         return _Writer(self, schedule).write(name)
 
 
-class _Writer:
-    def __init__(self, op: Attention, schedule: Schedule) -> None:
-        self.op, self.unroll, lanes = op, schedule.unroll, schedule.lanes
-        self.batch, self.heads, self.queries, self.keys, self.depth, self.width = op.sizes
+class AttentionWriter(ABC):
+    """A subclass says where the rows are, and which keys count."""
+
+    def __init__(
+        self, emit: Emitter, schedule: Schedule, sizes: tuple[int, ...], scale: float, zero_if_all_masked: bool
+    ) -> None:
+        self.emit, self.unroll, lanes = emit, schedule.unroll, schedule.lanes
+        self.batch, self.heads, self.queries, self.depth, self.width = sizes
+        self.scale, self.zero_if_all_masked = scale, zero_if_all_masked
         depth, width = (pieces_of(size, lanes) * lanes for size in (self.depth, self.width))
 
         def scratch_floats(vectors: int) -> int:
@@ -65,8 +73,6 @@ class _Writer:
         self.tile = schedule.tile(next((n for n in range(widest, 1, -1) if scratch_floats(n) <= SCRATCH_FLOATS), 1))
         self.lanes = range(0, self.tile.columns, lanes)
 
-        operands = {"query": op.query, "key": op.key, "value": op.value, "mask": op.mask}
-        self.emit = emit = Emitter(lanes, operands, op.result)
         self.turned_queries, self.sums, self.scores = (
             emit.scratch(rows * self.tile.columns) for rows in (depth, width, TILES_PER_KEY_BLOCK * self.tile.rows)
         )
@@ -75,25 +81,37 @@ class _Writer:
         self.sequence, self.head = divmod(head, self.heads)
         self.first_query = query_block * self.tile.columns
 
+    @abstractmethod
+    def row_at(self, name: str, row: Size) -> Index:
+        """Where this head's query, key or value starts."""
+
+    @abstractmethod
+    def key_tiles(self) -> Size: ...
+
+    @abstractmethod
+    def block_of(self, first_tile: Index) -> tuple[Index, Index]:
+        """The first key of a block of tiles, and the one after its last."""
+
+    @abstractmethod
+    def tiles_of(self, first_tile: Index) -> Iterator[list[Index]]:
+        """A loop over a block's tiles, each as its keys."""
+
+    @abstractmethod
+    def finished_scores(self, key: Index, scores: list[Vector]) -> list[Vector]: ...
+
+    def first_state(self) -> tuple[Operand, Operand]:
+        """The peak starts finite, so that a block that is wholly masked gives zeros and not NaN."""
+        return LOWEST, 0.0
+
     def write(self, name: str) -> str:
         emit, vectors = self.emit, self.tile.vectors
         self._turn_queries()
         for at in emit.loop(0, self.width * self.tile.columns, emit.lanes):
             self.sums.store(at, 0.0)
-        # The peak starts finite, so that a block that is wholly masked gives zeros and not NaN.
-        state = emit.fold(
-            0,
-            pieces_of(self.keys, self.tile.rows),
-            [LOWEST] * vectors + [0.0] * vectors,
-            self._add_keys,
-            TILES_PER_KEY_BLOCK,
-        )
+        first = [each for each in self.first_state() for _ in range(vectors)]
+        state = emit.fold(0, self.key_tiles(), first, self._add_keys, TILES_PER_KEY_BLOCK)
         self._store_result(state[vectors:])
         return emit.finish(name, self.batch * self.heads * self.query_blocks)
-
-    def _row_at(self, layout: tuple[int, ...], row: Size) -> Index:
-        offset, batch_stride, head_stride, row_stride = layout
-        return self.sequence * batch_stride + self.head * head_stride + offset + row * row_stride
 
     def _squares(self, total: int) -> Iterator[tuple[Index, Index, int]]:
         """Blocks of queries by features: the first lane, the first feature, and how many features are inside."""
@@ -108,9 +126,9 @@ class _Writer:
         for lane, feature, count in self._squares(self.depth):
             # Lanes past the last query repeat it, and are never stored.
             queries = [(self.first_query + lane + row).at_most(self.queries - 1) for row in range(emit.lanes)]
-            rows = [emit.buffers["query"].load(self._row_at(self.op.query_layout, q) + feature, count) for q in queries]
+            rows = [emit.buffers["query"].load(self.row_at("query", q) + feature, count) for q in queries]
             for row, vector in enumerate(transposed(rows)):
-                self.turned_queries.store((feature + row) * self.tile.columns + lane, vector * self.op.scale)
+                self.turned_queries.store((feature + row) * self.tile.columns + lane, vector * self.scale)
 
     def _row_of(self, buffer: Buffer, row: Size) -> list[Vector]:
         at = row * self.tile.columns
@@ -124,18 +142,13 @@ class _Writer:
     def _add_keys(self, first_tile: Index, state: list[Vector]) -> list[Vector]:
         """The state is each query's highest score so far, then its sum of weights relative to that."""
         emit, vectors = self.emit, self.tile.vectors
-        key_tiles = pieces_of(self.keys, self.tile.rows)
-        end_tile = (first_tile + TILES_PER_KEY_BLOCK).at_most(key_tiles)
-        first_key, end_key = (even_start(tile, self.keys, key_tiles) for tile in (first_tile, end_tile))
-        for key, height in emit.even_pieces(first_tile, end_tile, self.keys, key_tiles):
-            self._prefetch(key, height)
-            self._store_rows(self.scores, key - first_key, self._scores_of(key, height))
+        first_key, end_key = self.block_of(first_tile)
+        for keys in self.tiles_of(first_tile):
+            self._prefetch(keys[0], len(keys))
+            self._store_rows(self.scores, keys[0] - first_key, self._scores_of(keys))
 
         def find_peaks(key: Index, peaks: list[Vector]) -> list[Vector]:
-            scores = self._row_of(self.scores, key - first_key)
-            if self.op.mask:
-                scores = [score + mask for score, mask in zip(scores, self._mask_of(key), strict=True)]
-                self._prefetch(key, height)
+            scores = self.finished_scores(key, self._row_of(self.scores, key - first_key))
             self._store_rows(self.scores, key - first_key, scores)
             return list(map(Vector.at_least, peaks, scores))
 
@@ -154,36 +167,21 @@ class _Writer:
 
     def _prefetch(self, first_key: Index, height: int) -> None:
         """These keys' values, and the next keys. Rows lie too far apart for the CPU to foresee them."""
-        emit, op = self.emit, self.op
-        for key in emit.loop(first_key, first_key + height):
-            for name, at, features in (
-                ("key", self._row_at(op.key_layout, key + height), self.depth),
-                ("value", self._row_at(op.value_layout, key), self.width),
-            ):
-                for feature in range(0, features, FLOATS_PER_CACHE_LINE):
-                    emit.buffers[name].prefetch(at + feature)
+        for key in self.emit.loop(first_key, first_key + height):
+            self.emit.buffers["key"].prefetch_span(self.row_at("key", key + height), self.depth)
+            self.emit.buffers["value"].prefetch_span(self.row_at("value", key), self.width)
 
-    def _scores_of(self, first_key: Index, height: int) -> list[Vector]:
+    def _scores_of(self, keys: list[Index]) -> list[Vector]:
         emit = self.emit
-        starts = [self._row_at(self.op.key_layout, first_key + row) for row in range(height)]
+        starts = [self.row_at("key", key) for key in keys]
         return multiply_add(
             emit,
-            [emit.vector(0.0)] * (height * self.tile.vectors),
+            [emit.vector(0.0)] * (len(keys) * self.tile.vectors),
             self.depth,
             self.unroll,
             lambda feature: (emit.buffers["key"].broadcast(start + feature) for start in starts),
             lambda feature: self._row_of(self.turned_queries, feature),
         )
-
-    def _mask_of(self, key: Index) -> list[Vector]:
-        assert self.op.mask
-        mask, shape = self.emit.buffers["mask"], self.op.mask
-        strides = [math.prod(shape[axis + 1 :]) * (shape[axis] > 1) for axis in range(3)]
-        at = self._row_at((0, *strides), key)
-        if shape[3] == 1:
-            return [mask.broadcast(at)] * self.tile.vectors
-        left = self.queries - self.first_query if self.queries % self.tile.columns else self.tile.columns
-        return [mask.load(at + self.first_query + lane, left - lane) for lane in self.lanes]
 
     def _add_values(self, first_key: Index, keys: Index, fading: list[Vector]) -> None:
         emit, tiles = self.emit, pieces_of(self.width, self.tile.rows)
@@ -191,7 +189,7 @@ class _Writer:
             earlier = [self._row_of(self.sums, feature + row) for row in range(height)]
 
             def values(key: Size, feature: Index = feature, height: int = height) -> Iterator[Vector]:
-                at = self._row_at(self.op.value_layout, first_key + key) + feature
+                at = self.row_at("value", first_key + key) + feature
                 return (emit.buffers["value"].broadcast(at + row) for row in range(height))
 
             sums = [each * factor for row in earlier for each, factor in zip(row, fading, strict=True)]
@@ -200,7 +198,7 @@ class _Writer:
 
     def _store_result(self, totals: list[Vector]) -> None:
         emit = self.emit
-        if self.op.zero_if_all_masked:  # Otherwise the key with the highest score alone weighs 1.
+        if self.zero_if_all_masked:  # Otherwise the key with the highest score alone weighs 1.
             totals = [total.at_least(1.0) for total in totals]
         self._store_rows(self.scores, 0, [1.0 / total for total in totals])
         for lane, feature, count in self._squares(self.width):
@@ -211,3 +209,46 @@ class _Writer:
                 at = ((self.sequence * self.queries + query) * self.heads + self.head) * self.width + feature
                 with emit.when(query < self.queries):
                     emit.buffers["result"].store(at, vector, count)
+
+
+class _Writer(AttentionWriter):
+    def __init__(self, op: Attention, schedule: Schedule) -> None:
+        operands = {"query": op.query, "key": op.key, "value": op.value, "mask": op.mask}
+        emit = Emitter(schedule.lanes, operands, op.result)
+        super().__init__(emit, schedule, op.sizes[:3] + op.sizes[4:], op.scale, op.zero_if_all_masked)
+        self.op, self.keys = op, op.sizes[3]
+
+    def row_at(self, name: str, row: Size) -> Index:
+        return self._strided(getattr(self.op, f"{name}_layout"), row)
+
+    def key_tiles(self) -> int:
+        return pieces_of(self.keys, self.tile.rows)
+
+    def block_of(self, first_tile: Index) -> tuple[Index, Index]:
+        first, end = (
+            even_start(tile, self.keys, self.key_tiles()) for tile in (first_tile, self._end_tile(first_tile))
+        )
+        return first, end
+
+    def tiles_of(self, first_tile: Index) -> Iterator[list[Index]]:
+        for key, height in self.emit.even_pieces(first_tile, self._end_tile(first_tile), self.keys, self.key_tiles()):
+            yield [key + row for row in range(height)]
+
+    def finished_scores(self, key: Index, scores: list[Vector]) -> list[Vector]:
+        return list(map(Vector.__add__, scores, self._mask_of(key, self.op.mask))) if self.op.mask else scores
+
+    def _end_tile(self, first_tile: Index) -> Index:
+        return (first_tile + TILES_PER_KEY_BLOCK).at_most(self.key_tiles())
+
+    def _strided(self, layout: tuple[int, ...], row: Size) -> Index:
+        offset, batch_stride, head_stride, row_stride = layout
+        return self.sequence * batch_stride + self.head * head_stride + offset + row * row_stride
+
+    def _mask_of(self, key: Index, shape: Shape) -> list[Vector]:
+        mask = self.emit.buffers["mask"]
+        strides = [math.prod(shape[axis + 1 :]) * (shape[axis] > 1) for axis in range(3)]
+        at = self._strided((0, *strides), key)
+        if shape[3] == 1:
+            return [mask.broadcast(at)] * self.tile.vectors
+        left = self.queries - self.first_query if self.queries % self.tile.columns else self.tile.columns
+        return [mask.load(at + self.first_query + lane, left - lane) for lane in self.lanes]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from sharkbench.compiler.kernels.values import Body, Buffer, Condition, Index, Operand, Size, Vector
+from sharkbench.compiler.kernels.values import HELD_AS, Body, Buffer, Condition, Index, Operand, Size, Vector
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -24,28 +24,40 @@ def tensor_type(shape: Sequence[int], element: str = "f32") -> str:
 
 
 class Emitter(Body):
-    """The body of one workgroup. An operand whose shape is None is absent."""
+    """The body of one workgroup. An operand whose shape is None is absent.
 
-    def __init__(self, lanes: int, operands: Mapping[str, Shape | None], result: Shape) -> None:
+    `elements` names the operands that are not fp32. With `in_place`, the result comes in as the last operand.
+    """
+
+    def __init__(
+        self,
+        lanes: int,
+        operands: Mapping[str, Shape | None],
+        result: Shape,
+        elements: Mapping[str, str] | None = None,
+        in_place: bool = False,
+    ) -> None:
         super().__init__(lanes)
+        self._in_place = in_place
         self._shapes = {name: shape for name, shape in {**operands, "result": result}.items() if shape is not None}
         # Operands are slices of larger allocations: without the dynamic offset, reads go astray.
-        self.buffers = {
-            name: Buffer(self, f"%{name}", f"memref<{math.prod(shape)}xf32, strided<[1], offset: ?>>")
-            for name, shape in self._shapes.items()
-        }
+        self.buffers = {}
+        for name, shape in self._shapes.items():
+            element = (elements or {}).get(name, "f32")
+            type_ = f"memref<{math.prod(shape)}x{HELD_AS.get(element, element)}, strided<[1], offset: ?>>"
+            self.buffers[name] = Buffer(self, f"%{name}", type_, element)
         self._id = Index(self, self.value("stream.dispatch.workgroup.id[0] : index"))
         self.workgroup = self._id // RESERVATION
         self._preamble, self.lines = self.lines, []
 
-    def scratch(self, size: int) -> Buffer:
+    def scratch(self, size: int, element: str = "f32") -> Buffer:
         """On the stack."""
-        type_ = f"memref<{size}xf32>"
+        type_ = f"memref<{size}x{element}>"
         # In the generic form, since the short one differs between IREE's releases.
         properties = "<{alignment = 64 : i64, operandSegmentSizes = array<i32: 0, 0>}>"
         name = self.fresh()
         self._preamble.append(f'{name} = "memref.alloca"() {properties} : () -> {type_}')
-        return Buffer(self, name, type_)
+        return Buffer(self, name, type_, element)
 
     def loop(self, start: Size, stop: Size, step: int = 1) -> Iterator[Index]:
         counter = self.fresh()
@@ -105,8 +117,8 @@ class Emitter(Body):
         work, self.lines = self.lines, self._preamble
         with self.when(self._id % RESERVATION < 1):
             self.lines += work
-        *operands, _ = self._shapes
-        *operand_types, result_type = map(tensor_type, self._shapes.values())
+        types = {name: tensor_type(shape, self.buffers[name].element) for name, shape in self._shapes.items()}
+        result_type = types["result"] if self._in_place else types.pop("result")
         bindings = ", ".join(f"{buffer.name}_binding: !stream.binding" for buffer in self.buffers.values())
         subspans = [
             f"{buffer.name} = stream.binding.subspan {buffer.name}_binding[{self.index(0)}]"
@@ -115,7 +127,7 @@ class Emitter(Body):
         ]
         constants = [f"{value} = arith.constant {literal}" for literal, value in self.constants.items()]
         body = "\n".join([*constants, *subspans, *self.lines])
-        parameters = ", ".join(f"%{operand}: {type_}" for operand, type_ in zip(operands, operand_types, strict=True))
+        parameters = ", ".join(f"%{operand}: {type_}" for operand, type_ in types.items())
         return f"""
 stream.executable private @{name}_executable {{
   stream.executable.export public @{name} workgroups() -> (index, index, index) {{
@@ -131,9 +143,9 @@ stream.executable private @{name}_executable {{
   }}
 }}
 util.func private @{name}({parameters}) -> {result_type} {{
-  %result = flow.dispatch @{name}_executable::@{name}({", ".join(f"%{operand}" for operand in operands)})
-    : ({", ".join(operand_types)}) -> {result_type}
-  util.return %result : {result_type}
+  %done = flow.dispatch @{name}_executable::@{name}({", ".join(f"%{operand}" for operand in types)})
+    : ({", ".join(types.values())}) -> {"%result" if self._in_place else result_type}
+  util.return %done : {result_type}
 }}
 """
 

@@ -57,12 +57,25 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
 }
 
 
-def sum_of_lanes(x: Vector) -> Vector:
-    """In every lane."""
+def across_lanes(combine: Callable[[Vector, Vector], Vector], x: Vector) -> Vector:
+    """The result is in every lane."""
     lanes = x.body.lanes
     for bit in range(lanes.bit_length() - 1):
-        x = x + x.shuffle(x, [lane ^ (1 << bit) for lane in range(lanes)])
+        x = combine(x, x.shuffle(x, [lane ^ (1 << bit) for lane in range(lanes)]))
     return x
+
+
+def sum_of_lanes(x: Vector) -> Vector:
+    return across_lanes(Vector.__add__, x)
+
+
+def sums_of_each(vectors: list[Vector]) -> Vector:
+    """Of a square block: each lane holds one vector's sum. Each round adds neighbouring lanes."""
+    evens, odds = (list(range(start, 2 * len(vectors), 2)) for start in (0, 1))
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [left.shuffle(right, evens) + left.shuffle(right, odds) for left, right in pairs]
+    return vectors[0]
 
 
 def transposed(rows: list[Vector]) -> list[Vector]:

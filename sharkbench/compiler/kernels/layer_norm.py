@@ -1,4 +1,4 @@
-"""Layer norm. A row is read from memory once, and its variance is taken about its mean, which loses no digits."""
+"""Layer and RMS norm. A row is read from memory once, and its variance is taken about its mean, which loses no digits."""
 
 import math
 from collections.abc import Callable
@@ -21,6 +21,7 @@ class LayerNorm(Kernel):
     gain: Shape | None
     bias: Shape | None
     eps: float
+    is_centred: bool = True
 
     @property
     def flops(self) -> int:
@@ -36,7 +37,7 @@ class LayerNorm(Kernel):
 
     def _one_row(self, emit: Emitter, row_at: Index) -> None:
         width, buffers = self.x[1], emit.buffers
-        mean = self._average(emit, row_at, 0.0, lambda value, total: value + total)
+        mean = self._average(emit, row_at, 0.0, Vector.__add__) if self.is_centred else 0.0
         variance = self._average(emit, row_at, mean, lambda value, total: (value - mean).fma(value - mean, total))
         scale = 1.0 / (variance + self.eps).apply("math.sqrt")
         for column in emit.loop(0, width, emit.lanes):
@@ -61,3 +62,7 @@ class LayerNorm(Kernel):
         rest = width % stride
         first, *others = add_span(width - rest, emit.fold(0, width - rest, [0.0] * CHAINS, add_span, stride), rest)
         return sum_of_lanes(sum(others, first)) / width
+
+
+def rms_norm(result: Shape, x: Shape, gain: Shape | None, eps: float) -> LayerNorm:
+    return LayerNorm(result, x, gain, None, eps, is_centred=False)

@@ -21,8 +21,8 @@ class Lookup(Kernel):
         return self.table
 
     def emit(self, name: str, schedule: Schedule) -> str:
-        rank = len(self.result) - 1
-        table, result = tensor_type(self.table.packed_shape), tensor_type(self.result)
+        rank, element = len(self.result) - 1, self.table.element
+        table, result = (tensor_type(shape, element) for shape in (self.table.packed_shape, self.result))
         ids = tensor_type(self.result[:-1], self.ids_element)
         dims = [f"d{dim}" for dim in range(rank + 1)]
         maps = [f"affine_map<({', '.join(dims)}) -> ({', '.join(dims[:count])})>" for count in (rank, rank + 1)]
@@ -33,13 +33,13 @@ util.func private @{name}(%ids: {ids}, %table: {table}) -> {result} {{
   %empty = tensor.empty() : {result}
   %result = linalg.generic {{indexing_maps = [{", ".join(maps)}], iterator_types = [{iterators}]}}
       ins(%ids : {ids}) outs(%empty : {result}) {{
-    ^bb0(%id: {self.ids_element}, %unused: f32):
+    ^bb0(%id: {self.ids_element}, %unused: {element}):
       %row = arith.index_cast %id : {self.ids_element} to index
       %panel = arith.divui %row, %width : index
       %lane = arith.remui %row, %width : index
       %feature = linalg.index {rank} : index
       %value = tensor.extract %table[%panel, %feature, %lane] : {table}
-      linalg.yield %value : f32
+      linalg.yield %value : {element}
   }} -> {result}
   util.return %result : {result}
 }}

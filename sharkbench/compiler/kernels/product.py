@@ -11,12 +11,14 @@ from sharkbench.compiler.kernels.emitter import Emitter, Shape, even_start, piec
 from sharkbench.compiler.kernels.epilogue import store_finished
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.microkernel import multiply_add
-from sharkbench.compiler.kernels.schedule import FLOATS_PER_CACHE_LINE, Schedule
+from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.thin_product import write_thin_product
 from sharkbench.compiler.kernels.values import Index, Size, Vector
 from sharkbench.compiler.packing import Packing
 
 # With fewer, a thread would wait for its weights.
 MIN_BLOCK_ROWS = 32
+MAX_THIN_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,11 @@ class Product(Kernel):
         return 2 * math.prod(self.result) * math.prod(self.weight[1:])
 
     def packing(self, schedule: Schedule) -> Packing:
-        return Packing(self.weight, schedule.tile_for(self.weight[0] // self.groups).columns, self.groups)
+        return Packing(self.weight, schedule.tile_for(self.weight[0] // self.groups).columns, self.groups, self.element)
 
     def emit(self, name: str, schedule: Schedule) -> str:
+        if len(self.x) == 2 and self.x[0] <= min(MAX_THIN_ROWS, schedule.tile_for(self.weight[0]).rows):
+            return write_thin_product(self, name, schedule)
         return _Writer(self, schedule).write(name)
 
 
@@ -88,7 +92,7 @@ class _Writer:
         self.is_sliced = self.slice_depth < self.depth
 
         operands = {"x": product.x, "weight": packed_shape, "bias": product.bias, "residual": product.residual}
-        self.emit = Emitter(schedule.lanes, operands, product.result)
+        self.emit = Emitter(schedule.lanes, operands, product.result, {"weight": product.element})
         # Sums wait here for the next slice. It also lets tiles of both heights share the epilogue's code.
         self.sums = self.emit.scratch((self.block_tiles if self.is_sliced else 1) * self.tile.rows * self.tile.columns)
 
@@ -158,8 +162,7 @@ class _Writer:
             weights_at = slice_at + done * tile.columns
 
             def prefetch(step: Index) -> None:
-                for offset in range(0, unroll * pace, FLOATS_PER_CACHE_LINE):
-                    weight.prefetch(ahead + (done + step) * pace + offset)
+                weight.prefetch_span(ahead + (done + step) * pace, unroll * pace)
 
             def weights(step: Size) -> list[Vector]:
                 at = weights_at + step * tile.columns

@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-FLOATS_PER_CACHE_LINE = 16
 # Each row of a tile takes a general register for its address, and x86 has 16.
 MAX_TILE_ROWS = 12
 # For kernels that do little with each float. This many hide the scheduling of a workgroup.
@@ -41,6 +40,10 @@ class Schedule:
     min_workgroups: int = 12
     # Threads take workgroups in turn, so a thread's next one is about this far on. Its first slice is prefetched.
     lookahead: int = 2
+    # For a product of few rows: the panels read at once, how far ahead, and the weights of one workgroup.
+    streams: int = 4
+    prefetch_bytes: int = 1024
+    workgroup_bytes: int = 131_072
 
     def tile(self, vectors: int) -> Tile:
         """The tallest tile that leaves registers for one row of weights, a broadcast and a spare."""

@@ -7,6 +7,10 @@ import numpy as np
 
 Size = Union["Index", int]
 Operand = Union["Vector", float]
+CACHE_LINE_BYTES = 64
+ITEM_BYTES = {"f32": 4, "bf16": 2, "f16": 2, "i64": 8}
+# A bf16 is the upper half of an f32, so it is widened as an integer, which any CPU can do.
+HELD_AS = {"bf16": "i16"}
 
 
 class Body:
@@ -37,6 +41,9 @@ class Body:
         if isinstance(size, int):
             return self.constant(f"{size} : index")
         return self.value(f"arith.addi {size.name}, {self.index(size.offset)} : index") if size.offset else size.name
+
+    def lane_numbers(self) -> "Vector":
+        return Vector(self, self.constant(f"dense<{list(map(float, range(self.lanes)))}> : {self.vector_type()}"))
 
     def vector(self, operand: Operand) -> "Vector":
         if isinstance(operand, Vector):
@@ -106,6 +113,15 @@ class Index:
 
     def __gt__(self, other: Size) -> Condition:
         return Condition(self.body, self._apply("cmpi sgt,", other).name)
+
+    def equals(self, other: Size) -> Condition:
+        return Condition(self.body, self._apply("cmpi eq,", other).name)
+
+    def as_vector(self) -> "Vector":
+        body = self.body
+        integer = body.value(f"arith.index_cast {body.index(self)} : index to i32")
+        number = body.value(f"arith.sitofp {integer} : i32 to f32")
+        return Vector(body, body.value(f"vector.broadcast {number} : f32 to {body.vector_type()}"))
 
     def at_most(self, limit: Size) -> "Index":
         return self._apply("minsi", limit)
@@ -185,19 +201,29 @@ class Vector:
 
 @dataclass(frozen=True)
 class Buffer:
-    """A flat array of floats. Where `count` is less than a vector, only so many lanes touch memory."""
+    """A flat array, which loads as fp32. Where `count` is less than a vector, only so many lanes touch memory."""
 
     body: Body
     name: str
     type: str
+    element: str = "f32"
 
     def load(self, at: Size, count: Size | None = None, fill: Operand = 0.0) -> Vector:
-        body, vector = self.body, self.body.vector_type()
+        body, vector = self.body, self.body.vector_type(HELD_AS.get(self.element, self.element))
         if count is None or (isinstance(count, int) and count >= body.lanes):
-            return Vector(body, body.value(f"vector.load {self._place(at)} : {self.type}, {vector}"))
-        operands = f"{self._place(at)}, {self._mask(count)}, {body.vector(fill).name}"
+            return self._widened(body.value(f"vector.load {self._place(at)} : {self.type}, {vector}"), vector)
+        filler = body.vector(fill).name if self.element == "f32" else body.constant(f"dense<{fill}> : {vector}")
+        operands = f"{self._place(at)}, {self._mask(count)}, {filler}"
         types = f"{self.type}, {body.vector_type('i1')}, {vector} into {vector}"
-        return Vector(body, body.value(f"vector.maskedload {operands} : {types}"))
+        return self._widened(body.value(f"vector.maskedload {operands} : {types}"), vector)
+
+    def index(self, at: Size) -> Index:
+        integer = self.body.value(f"memref.load {self._place(at)} : {self.type}")
+        return Index(self.body, self.body.value(f"arith.index_cast {integer} : {self.element} to index"))
+
+    def store_index(self, at: Size, index: Size) -> None:
+        integer = self.body.value(f"arith.index_cast {self.body.index(index)} : index to {self.element}")
+        self.body.lines.append(f"memref.store {integer}, {self._place(at)} : {self.type}")
 
     def broadcast(self, at: Size) -> Vector:
         body = self.body
@@ -216,6 +242,19 @@ class Buffer:
     def prefetch(self, at: Size) -> None:
         """Into the second-level cache. An address past the end does no harm."""
         self.body.lines.append(f"memref.prefetch {self._place(at)}, read, locality<2>, data : {self.type}")
+
+    def prefetch_span(self, at: Size, count: int) -> None:
+        for offset in range(0, count, CACHE_LINE_BYTES // ITEM_BYTES[self.element]):
+            self.prefetch(at + offset)
+
+    def _widened(self, value: str, type_: str) -> Vector:
+        body, floats, integers = self.body, self.body.vector_type(), self.body.vector_type("i32")
+        if self.element == "bf16":
+            value = body.value(f"arith.extui {value} : {type_} to {integers}")
+            return Vector(body, body.value(f"arith.bitcast {value} : {integers} to {floats}")).shift_bits_left(16)
+        if self.element != "f32":
+            value = body.value(f"arith.{'extf' if self.element == 'f16' else 'sitofp'} {value} : {type_} to {floats}")
+        return Vector(body, value)
 
     def _place(self, at: Size) -> str:
         return f"{self.name}[{self.body.index(at)}]"

@@ -15,8 +15,10 @@ from sharkbench.frontend.rewrites.depthwise import slide_depthwise
 from sharkbench.frontend.rewrites.layer_norm import fuse_layer_norm
 from sharkbench.frontend.rewrites.layout import sink_permutes
 from sharkbench.frontend.rewrites.linear import pack_linear
+from sharkbench.frontend.rewrites.narrow import narrow_weights
 from sharkbench.frontend.rewrites.pool import pool_channels_last
 from sharkbench.frontend.rewrites.residual import fuse_residual
+from sharkbench.frontend.rewrites.rms_norm import fuse_rms_norm
 from sharkbench.frontend.rewrites.scale import fold_scale
 from sharkbench.frontend.rewrites.unread_rows import drop_unread_rows
 from sharkbench.frontend.rewrites.winograd import conv_as_winograd
@@ -26,8 +28,8 @@ BY_NAME = {
     rewrite.__name__: rewrite
     for rewrite in (
         conv_as_matmul, conv_as_winograd, drop_copies, drop_unread_rows, fold_batch_norm, fold_scale, fuse_activation,
-        fuse_attention, fuse_bias, fuse_layer_norm, fuse_residual, pack_linear, pool_channels_last, sink_permutes,
-        slide_depthwise,
+        fuse_attention, fuse_bias, fuse_layer_norm, fuse_residual, fuse_rms_norm, narrow_weights, pack_linear,
+        pool_channels_last, sink_permutes, slide_depthwise,
     )
 }  # fmt: skip
 

@@ -9,7 +9,7 @@ import torch
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
-from sharkbench.frontend.named_ops import ATTENTION, LAYER_NORM, LINEAR
+from sharkbench.frontend.named_ops import ATTENTION, LAYER_NORM, LINEAR, RMS_NORM
 from sharkbench.frontend.rewrites.patterns import RESHAPES, is_elementwise
 
 aten = torch.ops.aten
@@ -65,7 +65,7 @@ class _Narrower:
             return None
         if node.target in RESHAPES:
             return node.all_input_nodes
-        if node.target in (LINEAR, LAYER_NORM) and shape_of(node)[0] == self.batch * self.length:
+        if node.target in (LINEAR, LAYER_NORM, RMS_NORM) and shape_of(node)[0] == self.batch * self.length:
             return [each for name in ("x", "residual") if (each := arguments(node).get(name)) is not None]
         if node.target is ATTENTION:
             given = arguments(node)

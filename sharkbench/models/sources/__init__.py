@@ -1,17 +1,19 @@
 """Tells from MODEL which kind of source it is."""
 
+import tempfile
 from pathlib import Path
 
-from sharkbench.core.case import Case, flag_for
+from sharkbench.core.case import GENERATION_FIELDS, Case, flag_for
 from sharkbench.core.errors import RequestError
 from sharkbench.core.manifest import MANIFEST_FILE
+from sharkbench.models.catalog import find_in_catalog
 from sharkbench.models.sources.base import Source
-from sharkbench.models.sources.checkpoint import Checkpoint
+from sharkbench.models.sources.checkpoint import CONFIG, Checkpoint
 from sharkbench.models.sources.python import LiveModule, PythonFile
-from sharkbench.models.sources.repository import open_repository
+from sharkbench.models.sources.repository import Folder, Repository, open_repository
 from sharkbench.models.tasks import task_named
 
-MODEL_FORMS = "MODEL is a Hub id, a model's folder, an Artifact's folder, or FILE.py:FUNCTION."
+MODEL_FORMS = "MODEL is a Hub id, a catalog name, a model's folder, an Artifact's folder, or FILE.py:FUNCTION."
 
 
 def is_artifact(model: str) -> bool:
@@ -22,7 +24,8 @@ def is_artifact(model: str) -> bool:
 def open_source(case: Case, live: object | None, offline: bool, scratch: Path) -> Source:
     file, _, function = case.model.rpartition(":")
     if live is not None or file.endswith(".py"):
-        refuse_options(case, ("task", "num_labels", "revision", "weights"), "a module that Python code builds")
+        fixed = ("task", "num_labels", "revision", "weights", "layers", *GENERATION_FIELDS)
+        refuse_options(case, fixed, "a module that Python code builds")
         return LiveModule(live, scratch) if live is not None else PythonFile(Path(file).expanduser(), function, scratch)
     path = Path(case.model).expanduser()
     if path.suffix == ".py" and not path.is_dir():
@@ -34,7 +37,21 @@ def open_source(case: Case, live: object | None, offline: bool, scratch: Path) -
         )
     if case.task:
         task_named(case.task)
-    return Checkpoint(open_repository(case.model, case.revision, offline), case, offline, scratch)
+    return Checkpoint(_repository(case, offline, scratch), case, offline, scratch)
+
+
+def _repository(case: Case, offline: bool, scratch: Path) -> Repository:
+    entry = None if Path(case.model).expanduser().is_dir() else find_in_catalog(case.model)
+    if entry and entry.config and case.weights == "random" and not case.revision:
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        (folder / CONFIG).write_text(entry.config_json())
+        return Folder(folder, entry.id)
+    try:
+        return open_repository(entry.id if entry else case.model, case.revision, offline)
+    except RequestError as error:
+        if entry and entry.config:
+            raise RequestError(f"{error} With --weights random, this model needs no download.") from error
+        raise
 
 
 def refuse_options(case: Case, names: tuple[str, ...], kind: str) -> None:

@@ -1,12 +1,14 @@
 """What the pipeline asks of a source. Importing a source imports no framework."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from sharkbench.core.case import Case
+from sharkbench.models.footprint import Footprint
 
 if TYPE_CHECKING:
+    from sharkbench.models.generation.workload import Generative
     from sharkbench.models.workload import Workload
 
 SEED = 0
@@ -19,13 +21,15 @@ class Inspection:
     case: Case
     imports: list[str] = field(default_factory=list)
     fingerprint: str | None = None
+    footprint: Footprint | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return {"case": self.case.to_json(), "imports": self.imports, "fingerprint": self.fingerprint}
+        return {**asdict(self), "case": self.case.to_json()}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Inspection":
-        return cls(Case.from_json(data["case"]), data["imports"], data["fingerprint"])
+        footprint = data["footprint"] and Footprint(**data["footprint"])
+        return cls(Case.from_json(data["case"]), data["imports"], data["fingerprint"], footprint)
 
 
 class Source(Protocol):
@@ -39,7 +43,7 @@ class Source(Protocol):
 
     def fetch_weights(self, case: Case) -> None: ...
 
-    def load(self, case: Case) -> "Workload":
+    def load(self, case: Case) -> "Workload | Generative":
         """In a worker. Gives the same weights in every process."""
 
     def processor_files(self) -> dict[str, Path]: ...

@@ -15,9 +15,11 @@ from sharkbench.models.sources.base import Inspection
 from sharkbench.models.sources.repository import Folder, Repository, open_repository, read_json
 
 if TYPE_CHECKING:
+    from sharkbench.models.generation.workload import Generative
     from sharkbench.models.workload import Workload
 
 CONFIG, ADAPTER_CONFIG, PROCESSOR_CONFIG = "config.json", "adapter_config.json", "preprocessor_config.json"
+GENERATION_CONFIG = "generation_config.json"
 SENTENCE_ENCODER_MARK = "modules.json"
 # In order of preference. Optimiser states and training arguments are pickles, and are never opened.
 WEIGHTS = (
@@ -29,7 +31,7 @@ WEIGHTS = (
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 PROCESSOR_FILES = (
     "tokenizer*.json", "tokenizer.model", "vocab.*", "merges.txt", "s*piece*.model", "special_tokens_map.json",
-    "added_tokens.json", "*processor_config.json", "chat_template.*", CONFIG,
+    "added_tokens.json", "*processor_config.json", "chat_template.*", CONFIG, GENERATION_CONFIG,
 )  # fmt: skip
 log = logging.getLogger(__name__)
 
@@ -54,7 +56,8 @@ class Checkpoint:
         if CONFIG not in self._base.files:
             raise _not_a_model(self._base)
         for file in self._base.files:
-            if file in (CONFIG, PROCESSOR_CONFIG) or (case.trust_remote_code and file.endswith(".py")):
+            is_code = case.trust_remote_code and file.endswith(".py")
+            if is_code or file in (CONFIG, PROCESSOR_CONFIG, GENERATION_CONFIG):
                 self._show(self._base, file, self.folder)
         self.is_sentence_encoder = SENTENCE_ENCODER_MARK in self._base.files
         if self.is_sentence_encoder:
@@ -77,7 +80,7 @@ class Checkpoint:
         if case.weights == "pretrained":
             self._show_weights(self._base, WEIGHTS, self.folder)
 
-    def load(self, case: Case) -> "Workload":
+    def load(self, case: Case) -> "Workload | Generative":
         from sharkbench.models.sources.pretrained import load_checkpoint
 
         return load_checkpoint(self, case)

@@ -1,10 +1,11 @@
 """Loads a checkpoint with Transformers, in a worker."""
 
+import copy
 import inspect
 import json
 import pickle
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,22 +13,25 @@ from typing import Any
 import torch
 import transformers
 
-from sharkbench.core.case import Case
+from sharkbench.core.case import GENERATION_FIELDS, Case, flag_for
 from sharkbench.core.errors import RequestError, SharkbenchError, summarise
 from sharkbench.core.signature import FORWARD, EntryPoint
 from sharkbench.models.boundary import Boundary, Slot
-from sharkbench.models.generators import Padding, Request, generate, specs_for
+from sharkbench.models.footprint import Footprint
+from sharkbench.models.generation import prompts
+from sharkbench.models.generation.shapes import cache_bytes, fill_generation
+from sharkbench.models.generation.workload import Generative
+from sharkbench.models.generators import CHECKED_PADDINGS, Request, generate, specs_for
 from sharkbench.models.inputs_file import read_inputs
 from sharkbench.models.sources.adapter import Adapter
 from sharkbench.models.sources.base import SEED, Inspection
 from sharkbench.models.sources.checkpoint import CONFIG, PROCESSOR_CONFIG, Checkpoint
-from sharkbench.models.sources.random_weights import CALIBRATION_BATCH, calibrate_batch_norms
+from sharkbench.models.sources.depth import set_layers
+from sharkbench.models.sources.random_weights import CALIBRATION_BATCH, calibrate_batch_norms, round_as_saved
 from sharkbench.models.tasks import Task, shapes, task_named
 from sharkbench.models.tasks.selection import accepted_inputs, infer_task, model_class
 from sharkbench.models.variations import vary
 from sharkbench.models.workload import Entry, Samples, Workload
-
-CHECKED_PADDINGS: tuple[Padding, ...] = ("longest", "light", "heavy")
 
 
 @dataclass(frozen=True)
@@ -41,27 +45,38 @@ class _Plan:
 def inspect_checkpoint(checkpoint: Checkpoint, case: Case) -> Inspection:
     with _refusing(case):
         plan = _plan(checkpoint, case)
-        with torch.device("meta"):
-            limit = shapes.length_limit(plan.cls._from_config(plan.config), plan.config)
+        hollow = _hollow(plan.cls, plan.config)
+        limit = shapes.length_limit(hollow, plan.config)
     given = read_inputs(case.inputs) if case.inputs else None
-    case = shapes.fill_shapes(replace(case, task=plan.task.name), plan.task, limit, given)
-    if given and not plan.adapter:  # An adapter may add tokens, so its ids are checked when it is loaded.
-        shapes.conform_given(given, plan.cls, _request(checkpoint, plan, case))
+    checks_inputs = given and not plan.adapter  # An adapter may add tokens, so its ids are checked when it is loaded.
+    case = replace(case, task=plan.task.name)
+    if plan.task.generates:
+        case = fill_generation(case, plan.task, plan.config, limit, given)
+        if checks_inputs:
+            prompts.given_prompt(prompts.prompt_specs(plan.config, plan.task, case), case)
+    else:
+        if unused := [flag_for(name) for name in GENERATION_FIELDS if getattr(case, name)]:
+            raise RequestError(f"{unused[0]} is for generation, and the task is {case.task}. Leave it out.")
+        case = shapes.fill_shapes(case, plan.task, limit, given)
+        if given and checks_inputs:
+            shapes.conform_given(given, plan.cls, _request(checkpoint, plan, case))
     imports = [plan.cls.__module__] if plan.cls.__module__.startswith("transformers.") else []
-    return Inspection(case, imports + (["peft"] if plan.adapter else []))
+    return Inspection(case, imports + (["peft"] if plan.adapter else []), footprint=_footprint(plan, hollow, case))
 
 
-def load_checkpoint(checkpoint: Checkpoint, case: Case) -> Workload:
+def load_checkpoint(checkpoint: Checkpoint, case: Case) -> Workload | Generative:
     notes: list[str] = []
     with _refusing(case):
         plan = _plan(checkpoint, case)
         torch.manual_seed(SEED)  # For a new head, or for all weights.
         if case.weights == "random":
+            saved_type = plan.config.dtype
             model = plan.cls._from_config(plan.config, dtype=torch.float32)
+            round_as_saved(model, saved_type, _is_mxfp4(plan.config))
             if plan.task.main_input == "pixel_values":
                 request = replace(_request(checkpoint, plan, case), batch_size=CALIBRATION_BATCH)
                 calibrate_batch_norms(model, generate(specs_for(["pixel_values"], request), request, "longest", SEED))
-            notes.append("The weights are random.")
+            notes.append("The weights are random" + (f", and --layers is {case.layers}." if case.layers else "."))
         else:
             model = _with_saved_weights(checkpoint, plan, case, notes)
         if plan.adapter:
@@ -70,7 +85,29 @@ def load_checkpoint(checkpoint: Checkpoint, case: Case) -> Workload:
             model = plan.adapter.merge_into(model, generate(specs, request, "longest", SEED))
             plan = replace(plan, config=model.config)
             notes.append("The adapter is merged into its base model.")
+    if plan.task.generates:
+        return prompts.generative(model, plan.task, case, notes)
     return Workload({FORWARD: _entry(model, plan, case, _request(checkpoint, plan, case))}, notes)
+
+
+def _hollow(cls: Any, config: Any) -> Any:
+    with torch.device("meta"):
+        return cls._from_config(copy.deepcopy(config))
+
+
+def _footprint(plan: _Plan, hollow: Any, case: Case) -> Footprint:
+    def size(model: Any) -> int:
+        return 4 * sum(parameter.numel() for parameter in model.parameters())
+
+    layers, layer_bytes = getattr(plan.config.get_text_config(), "num_hidden_layers", None) or 1, 0
+    with suppress(Exception):  # Not every model can be made shallower. Then that is not offered.
+        set_layers(shallow := copy.deepcopy(plan.config), 1)
+        layer_bytes = (size(hollow) - size(_hollow(plan.cls, shallow))) // (layers - 1)
+    return Footprint(size(hollow), layer_bytes, layers, cache_bytes(case, plan.config) if plan.task.generates else 0)
+
+
+def _is_mxfp4(config: Any) -> bool:
+    return (getattr(config, "quantization_config", None) or {}).get("quant_method") == "mxfp4"
 
 
 def _plan(checkpoint: Checkpoint, case: Case) -> _Plan:
@@ -85,12 +122,14 @@ def _plan(checkpoint: Checkpoint, case: Case) -> _Plan:
             f"of {case.model} gives. Upgrade Transformers, or build the model in FILE.py:FUNCTION."
         )
     config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=case.trust_remote_code)
+    if case.layers:
+        set_layers(config, case.layers)
     adapter = Adapter(checkpoint.adapter_folder) if checkpoint.has_adapter else None
     name = case.task or (adapter and adapter.task())
     # Sentence encoders often keep the name of the head that they were pretrained with, and not its weights.
     is_sentence_encoder = checkpoint.is_sentence_encoder and "Classification" not in str(config.architectures)
     headless = is_sentence_encoder or bool(adapter and adapter.is_for_features())
-    task = task_named(name) if name else infer_task(config, case.trust_remote_code, headless)
+    task = task_named(name, config.is_encoder_decoder) if name else infer_task(config, case.trust_remote_code, headless)
     if case.num_labels and not task.has_labels:
         raise RequestError(
             f"--num-labels needs a task with labels, and this is {task.name}. Add --task, such as text-classification."
@@ -109,6 +148,8 @@ def _plan(checkpoint: Checkpoint, case: Case) -> _Plan:
 
 def _with_saved_weights(checkpoint: Checkpoint, plan: _Plan, case: Case, notes: list[str]) -> Any:
     def load(**options: Any) -> tuple[Any, list[str]]:
+        if _is_mxfp4(plan.config):  # Its own kernels come from the Hub. Every value is exact in bf16.
+            options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)
         model, report = plan.cls.from_pretrained(
             checkpoint.folder,
             config=plan.config,
@@ -119,7 +160,7 @@ def _with_saved_weights(checkpoint: Checkpoint, plan: _Plan, case: Case, notes: 
             **options,
         )
         absent = {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
-        return model, sorted(key for key in absent if not (plan.adapter and plan.adapter.supplies(key)))
+        return model.float(), sorted(key for key in absent if not (plan.adapter and plan.adapter.supplies(key)))
 
     model, missing = load()
     has_optional_pooler = "add_pooling_layer" in inspect.signature(plan.cls.__init__).parameters

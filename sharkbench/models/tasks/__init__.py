@@ -15,6 +15,7 @@ class Task:
     head: str | None
     main_input: str = "input_ids"
     has_labels: bool = False
+    generates: bool = False
 
 
 TASKS = {
@@ -41,6 +42,22 @@ TASKS = {
             "ForQuestionAnswering",
             has_labels=True,
         ),
+        Task("text-generation", "AutoModelForCausalLM", "MODEL_FOR_CAUSAL_LM", "ForCausalLM", generates=True),
+        Task(
+            "text2text-generation",
+            "AutoModelForSeq2SeqLM",
+            "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM",
+            "ForConditionalGeneration",
+            generates=True,
+        ),
+        Task(
+            "automatic-speech-recognition",
+            "AutoModelForSpeechSeq2Seq",
+            "MODEL_FOR_SPEECH_SEQ_2_SEQ",
+            "ForConditionalGeneration",
+            "input_features",
+            generates=True,
+        ),
         Task("causal-lm", "AutoModelForCausalLM", "MODEL_FOR_CAUSAL_LM", "ForCausalLM"),
         Task("fill-mask", "AutoModelForMaskedLM", "MODEL_FOR_MASKED_LM", "ForMaskedLM"),
         Task(
@@ -55,9 +72,13 @@ TASKS = {
         Task("image-feature-extraction", "AutoModel", "MODEL", None, "pixel_values"),
     )
 }
+# The Hub's other names for what an encoder-decoder does.
+TEXT_TO_TEXT = ("text-generation", "summarization", "translation")
 
 
-def task_named(name: str) -> Task:
+def task_named(name: str, has_encoder: bool = True) -> Task:
+    if name in TEXT_TO_TEXT and (has_encoder or name not in TASKS):
+        name = "text2text-generation"
     if name not in TASKS:
         raise RequestError(f"--task {name} is not supported. Use one of: {', '.join(TASKS)}.")
     return TASKS[name]

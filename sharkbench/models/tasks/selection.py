@@ -14,8 +14,10 @@ from sharkbench.models.tasks import TASKS, Task
 def infer_task(config: Any, trust_remote_code: bool, headless: bool) -> Task:
     architecture = "" if headless else (config.architectures or [""])[0]
     with_head = [task for task in TASKS.values() if task.head]
-    matches = [task for task in with_head if architecture.endswith(str(task.head))]
-    matches += [task for task in with_head if architecture in _class_names(config, task)]
+    matches = [task for task in with_head if architecture in _class_names(config, task)]
+    # Where a class serves several tasks, its name tells which it was saved for.
+    matches.sort(key=lambda task: not architecture.endswith(str(task.head)))
+    matches += [task for task in with_head if architecture.endswith(str(task.head))]
     if not matches and (not architecture or architecture.endswith("Model")):
         matches = [task for task in TASKS.values() if not task.head]
     for task in matches:

@@ -1,0 +1,63 @@
+"""A linear layer with very few rows, as in decoding. Its time goes into reading the weights, once."""
+
+from typing import TYPE_CHECKING
+
+from sharkbench.compiler.kernels.emitter import Emitter, pieces_of, share
+from sharkbench.compiler.kernels.epilogue import store_finished
+from sharkbench.compiler.kernels.microkernel import multiply_add
+from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.values import Index, Size, Vector
+
+if TYPE_CHECKING:
+    from sharkbench.compiler.kernels.product import Product
+
+
+def write_thin_product(product: "Product", name: str, schedule: Schedule) -> str:
+    rows, columns = product.result
+    tile, packing = schedule.tile_for(columns), product.packing(schedule)
+    panels, depth, _ = packing.packed_shape
+    # Several panels at once draw more from memory, and give sums enough that none waits for its last addition.
+    most = min(schedule.streams, tile.rows // rows, max(panels // schedule.min_workgroups, 1))
+    streams = next(count for count in range(most, 0, -1) if panels % count == 0 or panels > 64 * count)
+    bundles = pieces_of(panels, streams)
+    bundle_bytes = streams * depth * tile.columns * packing.item_bytes
+    workgroups = max(
+        min(bundles, schedule.min_workgroups), bundles // pieces_of(schedule.workgroup_bytes, bundle_bytes)
+    )
+
+    operands = {"x": product.x, "weight": packing.packed_shape, "bias": product.bias, "residual": product.residual}
+    emit = Emitter(schedule.lanes, operands, product.result, {"weight": product.element})
+    x, weight = emit.buffers["x"], emit.buffers["weight"]
+    waiting = emit.scratch(rows * streams * tile.columns)
+    for bundle in emit.loop(*share(emit.workgroup, bundles, workgroups)):
+        # The last bundle may overlap the one before. It then computes those panels again, and does not store them.
+        first = (bundle * streams).at_most(panels - streams)
+        starts = [(first + stream) * (depth * tile.columns) for stream in range(streams)]
+
+        def weights(step: Size, starts: list[Index] = starts) -> list[Vector]:
+            at = step * tile.columns
+            return [weight.load(start + at + lane) for start in starts for lane in range(0, tile.columns, tile.lanes)]
+
+        def prefetch(step: Index, starts: list[Index] = starts) -> None:
+            at = step * tile.columns + schedule.prefetch_bytes // packing.item_bytes
+            for start in starts if schedule.prefetch_bytes else ():
+                weight.prefetch_span(start + at, schedule.unroll * tile.columns)
+
+        sums = multiply_add(
+            emit,
+            [emit.vector(0.0)] * (rows * streams * tile.vectors),
+            depth,
+            schedule.unroll,
+            lambda step: (x.broadcast(step + row * depth) for row in range(rows)),
+            weights,
+            prefetch,
+        )
+        for slot, value in enumerate(sums):
+            waiting.store(slot * tile.lanes, value)
+        end = ((first + streams) * tile.columns).at_most(columns)
+        for row in emit.loop(0, rows):
+            for column in emit.loop(bundle * (streams * tile.columns), end, tile.lanes):
+                value = waiting.load((row * streams - first) * tile.columns + column)
+                for count in emit.extent(column, columns, tile.lanes):
+                    store_finished(emit, value, product.activation, row * columns, column, count)
+    return emit.finish(name, workgroups)

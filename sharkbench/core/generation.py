@@ -1,0 +1,40 @@
+"""What the loops that generate tokens know about a model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+PREFILL, DECODE, REORDER = "prefill", "decode", "reorder"
+# The position of a token that only fills a row.
+PADDING = -1
+# A cache's slots come in whole blocks, so that a vector of them never passes its end.
+SLOT_BLOCK = 16
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The cache has `num_beams` rows for each of `batch_size` prompts, and a row holds `capacity` tokens.
+
+    An encoder-decoder has a `start_token`. Its prompt goes to the encoder, and takes none of the capacity.
+    """
+
+    batch_size: int
+    num_beams: int
+    capacity: int
+    vocabulary: int
+    end_tokens: tuple[int, ...]
+    pad_token: int
+    start_token: int | None = None
+    audio_seconds: float | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.batch_size * self.num_beams
+
+    @property
+    def has_encoder(self) -> bool:
+        return self.start_token is not None
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Generation":
+        known = {name: data[name] for name in cls.__dataclass_fields__}
+        return cls(**{**known, "end_tokens": tuple(data["end_tokens"])})

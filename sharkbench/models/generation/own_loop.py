@@ -1,0 +1,84 @@
+"""Transformers' own `generate`, which is both the reference and the PyTorch baseline."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
+
+from sharkbench.core.signature import Arrays
+from sharkbench.models.generation.workload import Generative
+from sharkbench.models.tasks.selection import accepted_inputs
+
+
+class OwnLoop:
+    """Takes a fixed number of steps. The checkpoint's sampling settings, end tokens and forced ids play no part."""
+
+    def __init__(
+        self, workload: Generative, cache: str = "dynamic", compiler: Callable[[Any], Any] | None = None
+    ) -> None:
+        """As in Transformers, a `compiler` gets the steps after the first."""
+        self._model, self._generation = workload.model, workload.generation
+        self._model.config.return_dict = True
+        self._model.generation_config = GenerationConfig(
+            do_sample=False,
+            use_cache=True,
+            pad_token_id=self._generation.pad_token,
+            decoder_start_token_id=self._generation.start_token,
+            **(
+                {"cache_implementation": cache, "max_cache_len": self._generation.capacity} if cache == "static" else {}
+            ),
+        )
+        if not self._generation.has_encoder and "logits_to_keep" not in accepted_inputs(type(self._model)):
+            self._model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: (inputs[0][:, -1:],))
+        self._is_first = True
+        if compiler:
+            eager, compiled = self._model.forward, compiler(self._model.forward)
+
+            @wraps(eager)
+            def forward(**inputs: Any) -> Any:
+                chosen, self._is_first = eager if self._is_first else compiled, False
+                return chosen(**inputs)
+
+            self._model.forward = forward
+
+    def generate(self, prompt: Arrays, steps: int, tick: Callable[[], object]) -> np.ndarray:
+        def watch(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            tick()
+            return scores
+
+        return self._run(prompt, steps, watch, self._generation.num_beams)[:, -steps:].numpy()
+
+    def follow(
+        self, prompt: Arrays, steps: int, steer: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray | None]]
+    ) -> None:
+        caches: list[Any] = []
+        hook = self._model.register_forward_hook(lambda *call: caches.extend(_caches_in(call[-1])))
+
+        def force(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            hook.remove()
+            tokens, sources = steer(scores.numpy())
+            if sources is not None:
+                caches[0].reorder_cache(torch.tensor(sources))
+            return torch.zeros_like(scores).scatter(1, torch.tensor(tokens)[:, None], 1.0)
+
+        beams = self._generation.num_beams
+        self._run({name: array.repeat(beams, axis=0) for name, array in prompt.items()}, steps, force, 1)
+
+    def _run(self, prompt: Arrays, steps: int, processor: Callable[..., torch.Tensor], beams: int) -> torch.Tensor:
+        self._is_first = True
+        with torch.inference_mode():
+            # A model's override of `generate` adds work of its own, such as detecting the language.
+            return GenerationMixin.generate(
+                self._model,
+                **{name: torch.from_numpy(array) for name, array in prompt.items()},
+                max_new_tokens=steps,
+                num_beams=beams,
+                logits_processor=LogitsProcessorList([processor]),
+            )
+
+
+def _caches_in(outputs: Any) -> list[Any]:
+    return [value for value in outputs.values() if hasattr(value, "reorder_cache")]

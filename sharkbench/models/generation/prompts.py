@@ -1,0 +1,75 @@
+"""Makes a generation Workload of a loaded model, with seeded prompts."""
+
+from typing import Any
+
+from sharkbench.core.case import Case
+from sharkbench.core.errors import RequestError
+from sharkbench.core.generation import PADDING, Generation
+from sharkbench.core.signature import Arrays, EntryPoint, TensorSpec
+from sharkbench.models.generation.shapes import capacity_of
+from sharkbench.models.generation.workload import Generative
+from sharkbench.models.generators import CHECKED_PADDINGS, Request, generate, specs_for
+from sharkbench.models.inputs_file import read_inputs
+from sharkbench.models.sources.base import SEED
+from sharkbench.models.tasks import Task
+from sharkbench.runtime.generation.decoder import aligned
+
+# The timed prompt is checked at every step. The shorter ones after it need only show that the cache starts afresh.
+LATER_STEPS = 16
+FRAME_SECONDS = 0.01
+
+
+def prompt_specs(config: Any, task: Task, case: Case) -> dict[str, TensorSpec]:
+    names = [task.main_input] + ["attention_mask"] * (task.main_input == "input_ids")
+    return specs_for(names, _request(config, case))
+
+
+def given_prompt(specs: dict[str, TensorSpec], case: Case) -> Arrays:
+    assert case.inputs
+    prompt = EntryPoint(tuple(specs.values()), ()).bind(read_inputs(case.inputs))
+    if "attention_mask" in prompt and not prompt["attention_mask"].any(axis=1).all():
+        raise RequestError("A row of attention_mask in --inputs is all zeros. Give each prompt at least one token.")
+    return prompt
+
+
+def generative(model: Any, task: Task, case: Case, notes: list[str]) -> Generative:
+    specs, request = prompt_specs(model.config, task, case), _request(model.config, case)
+    generation = _generation(model, case, specs[task.main_input])
+    prompts = [generate(specs, request, padding, seed) for seed, padding in enumerate(CHECKED_PADDINGS, SEED + 1)]
+    if case.inputs:
+        prompts[0] = given_prompt(specs, case)
+    for prompt in prompts if "input_ids" in specs else ():
+        ids, positions = aligned(prompt, request.seq_len, right=not generation.has_encoder)
+        prompt["attention_mask"] = (positions != PADDING).astype(ids.dtype)
+        prompt["input_ids"] = ids + (positions == PADDING) * generation.pad_token
+    assert case.new_tokens
+    steps = [case.new_tokens] + [min(case.new_tokens, LATER_STEPS)] * (len(prompts) - 1)
+    return Generative(model.eval(), generation, tuple(specs.values()), list(zip(prompts, steps, strict=True)), notes)
+
+
+def _request(config: Any, case: Case) -> Request:
+    return Request(config, case.batch_size or 1, case.prompt_len or 0, is_prompt=not config.is_encoder_decoder)
+
+
+def _generation(model: Any, case: Case, main: TensorSpec) -> Generation:
+    config, vocabulary = model.config, len(model.get_output_embeddings().weight)
+
+    def tokens(name: str) -> tuple[int, ...]:
+        for holder in (model.generation_config, config, config.get_text_config(decoder=True)):
+            if (value := getattr(holder, name, None)) is not None:
+                return tuple(each for each in ([value] if isinstance(value, int) else value) if 0 <= each < vocabulary)
+        return ()
+
+    ends, starts = tokens("eos_token_id"), tokens("decoder_start_token_id") + tokens("bos_token_id")
+    if config.is_encoder_decoder and not starts:
+        raise RequestError(f"{case.model} names no token to start from. Set decoder_start_token_id in its config.json.")
+    return Generation(
+        batch_size=case.batch_size or 1,
+        num_beams=case.num_beams or 1,
+        capacity=capacity_of(case, config),
+        vocabulary=vocabulary,
+        end_tokens=ends,
+        pad_token=(*tokens("pad_token_id"), *ends, 0)[0],
+        start_token=starts[0] if config.is_encoder_decoder else None,
+        audio_seconds=main.shape[-1] * FRAME_SECONDS if main.name == "input_features" else None,
+    )

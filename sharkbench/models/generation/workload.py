@@ -1,0 +1,23 @@
+"""The Workload of a generation task. Each engine makes entry points from it that suit its own cache."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from sharkbench.core.generation import Generation
+from sharkbench.core.signature import Arrays, TensorSpec
+
+
+@dataclass
+class Generative:
+    """`samples` are prompts, each with the steps to take. The first is timed, and `specs` describes it."""
+
+    model: Any
+    generation: Generation
+    specs: tuple[TensorSpec, ...]
+    samples: list[tuple[Arrays, int]]
+    notes: list[str] = field(default_factory=list)
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return {**dict(self.model.named_parameters()), **dict(self.model.named_buffers())}

@@ -1,0 +1,92 @@
+"""Sound files to the log-mel windows that a speech model hears."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+import soxr
+
+from sharkbench.core.errors import RequestError
+from sharkbench.processing.files import read_settings
+
+MAX_SECONDS = 4 * 3600
+BLOCK_FRAMES = 1 << 18
+# A long recording is cut at the quietest moment in the last part of each window, so that no word is cut in two.
+CUT_WITHIN, QUIET_SECONDS = 0.2, 0.1
+# Slaney's mel scale is linear up to 1 kHz, and logarithmic above.
+KNEE_HZ, KNEE_MEL, MELS_PER_LOG = 1000.0, 15.0, 27 / np.log(6.4)
+# Powers are kept within this many decades of the loudest.
+DECADES = 8.0
+
+
+class Ear:
+    """`bins` and `frames` are the shape of the model's input."""
+
+    def __init__(self, folder: Path, bins: int, frames: int) -> None:
+        settings = read_settings(folder, "preprocessor_config.json")
+        settings = read_settings(folder, "processor_config.json").get("feature_extractor", settings)
+        if (kind := settings.get("feature_extractor_type", "WhisperFeatureExtractor")) != "WhisperFeatureExtractor":
+            raise RequestError(f"Audio cannot be prepared as a {kind} does. Pass its features to module.generate.")
+        self.rate, self._hop = settings.get("sampling_rate", 16_000), settings.get("hop_length", 160)
+        self._span, self._frames = settings.get("n_fft", 400), frames
+        self._filters = _mel_filters(bins, np.fft.rfftfreq(self._span, 1 / self.rate))
+
+    def read(self, audio: Any) -> np.ndarray:
+        """A file of any rate and number of channels, or samples of one channel that are at the model's rate."""
+        if isinstance(audio, (str, os.PathLike)):
+            samples = _read_file(Path(audio).expanduser(), self.rate)
+        elif isinstance(audio, np.ndarray) and audio.ndim == 1 and audio.dtype.kind == "f":
+            samples = audio.astype(np.float32)
+        else:
+            raise RequestError(f"Audio is a file's path, or a 1-D array of float samples at {self.rate} Hz.")
+        if not len(samples) or not np.isfinite(samples).all():
+            name = "The audio" if isinstance(audio, np.ndarray) else audio
+            raise RequestError(f"{name} holds no sound, or samples that are not numbers. Record or export it again.")
+        return samples
+
+    def windows(self, samples: np.ndarray) -> Iterator[np.ndarray]:
+        size, quiet = self._frames * self._hop, round(QUIET_SECONDS * self.rate)
+        while len(samples) > size:
+            moments = max(int(size * CUT_WITHIN) // quiet, 1)
+            loudness = np.square(samples[size - moments * quiet : size]).reshape(moments, -1).sum(axis=1)
+            cut = size - int(loudness[::-1].argmin()) * quiet - quiet // 2
+            yield self._features(samples[:cut])
+            samples = samples[cut:]
+        yield self._features(samples)
+
+    def _features(self, samples: np.ndarray) -> np.ndarray:
+        whole = np.pad(samples.astype(np.float64), (0, self._frames * self._hop - len(samples)))
+        frames = np.lib.stride_tricks.sliding_window_view(np.pad(whole, self._span // 2, "reflect"), self._span)
+        spectra = np.fft.rfft(frames[:: self._hop][: self._frames] * np.hanning(self._span + 1)[:-1])
+        decades = np.log10(np.maximum(self._filters @ np.square(np.abs(spectra)).T, 1e-10))
+        return (np.maximum(decades, decades.max() - DECADES) / 4 + 1).astype(np.float32)
+
+
+def _mel_filters(bins: int, frequencies: np.ndarray) -> np.ndarray:
+    """Triangles of equal area, evenly spaced in mels."""
+    mels = np.linspace(0, KNEE_MEL + np.log(frequencies[-1] / KNEE_HZ) * MELS_PER_LOG, bins + 2)
+    corners = KNEE_HZ * np.where(mels < KNEE_MEL, mels / KNEE_MEL, np.exp((mels - KNEE_MEL) / MELS_PER_LOG))
+    triangles = np.lib.stride_tricks.sliding_window_view(corners, 3)
+    return np.array([np.interp(frequencies, each, [0, 2 / (each[2] - each[0]), 0]) for each in triangles])
+
+
+def _read_file(path: Path, rate: int) -> np.ndarray:
+    if not path.exists() or path.is_dir():
+        raise RequestError(f"There is no sound file {path}. Check the path.")
+    try:
+        with soundfile.SoundFile(os.fsencode(path)) as file:
+            resampler, pieces, frames = soxr.ResampleStream(file.samplerate, rate, 1), [], 0
+            # A header's length may be unknown or wrong, as when the file was written to a pipe.
+            while len(block := file.read(BLOCK_FRAMES, "float32", always_2d=True)):
+                pieces.append(resampler.resample_chunk(block.mean(axis=1)))
+                if (frames := frames + len(block)) > MAX_SECONDS * file.samplerate:
+                    raise RequestError(f"{path} is longer than {MAX_SECONDS // 3600} hours. Cut it into parts.")
+            return np.concatenate([*pieces, resampler.resample_chunk(np.zeros(0, np.float32), last=True)])
+    except soundfile.LibsndfileError as error:
+        raise RequestError(
+            f"{path} cannot be read as sound ({error.error_string.rstrip('.')}). Use WAV, FLAC, MP3, Ogg or AIFF; "
+            "ffmpeg converts other formats."
+        ) from error

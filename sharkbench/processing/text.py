@@ -1,0 +1,90 @@
+"""Text to tokens and back."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from sharkbench.core.errors import RequestError, summarise
+from sharkbench.core.signature import Arrays
+from sharkbench.processing.chat import ChatTemplate
+
+# Far more than any cache holds. It keeps a whole book from being tokenized only to be refused.
+MAX_TEXT_CHARACTERS = 10_000_000
+VOCABULARY_FILES = ("vocab.*", "*.model")
+UNFINISHED_CHARACTER = "\ufffd"
+
+
+class Tokenizer:
+    def __init__(self, folder: Path) -> None:
+        self._backend, self._chat = _open(folder), ChatTemplate.find(folder)
+        self._backend.no_padding()
+        self._backend.no_truncation()
+
+    def is_chat(self, wanted: bool) -> bool:
+        return wanted and self._chat is not None
+
+    def encode(self, text: str, chat: bool) -> list[int]:
+        if not isinstance(text, str):
+            raise RequestError(f"A text is a string, not a {type(text).__name__}.")
+        if len(text) > MAX_TEXT_CHARACTERS:
+            raise RequestError(f"A text has more than {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
+        try:
+            text.encode()
+        except UnicodeError as error:
+            raise RequestError("The text is not valid UTF-8. Convert it, for example with iconv.") from error
+        if chat and self._chat:  # A template writes its own special tokens.
+            return self._backend.encode(self._chat.render(text), add_special_tokens=False).ids
+        return self._backend.encode(text).ids
+
+    def decode(self, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
+        """With the tokens that came before, a space at the start is kept."""
+        whole, before = self._backend.decode([*after, *tokens]), self._backend.decode(list(after))
+        return whole.removeprefix(before) if whole.startswith(before) else self._backend.decode(list(tokens))
+
+
+class Stream:
+    """Hands on the text of one answer as it grows. A character may span several tokens, and waits for its last."""
+
+    def __init__(self, decode: Callable[[list[int]], str], write: Callable[[str], object]) -> None:
+        self._decode, self._write, self._written = decode, write, ""
+        self._tokens: list[int] = []
+
+    def add(self, token: int) -> None:
+        self._tokens.append(token)
+        self.finish(self._decode(self._tokens).rstrip(UNFINISHED_CHARACTER))
+
+    def finish(self, text: str) -> None:
+        if len(text) > len(self._written):
+            self._write(text[len(self._written) :])
+            self._written = text
+
+
+def padded(rows: list[list[int]]) -> Arrays:
+    width = max(1, *map(len, rows))
+    mask = np.arange(width) < np.array([[len(row)] for row in rows])
+    return {"input_ids": np.array([row + [0] * (width - len(row)) for row in rows], np.int64), "attention_mask": mask}
+
+
+def _open(folder: Path) -> Any:
+    is_modern = (folder / "tokenizer.json").exists()
+    if not is_modern and not any(path for pattern in VOCABULARY_FILES for path in folder.glob(pattern)):
+        raise RequestError(
+            "This Artifact has no tokenizer, since its model came with none. Save the tokenizer in the model's folder "
+            "and compile again, or pass token ids to module.generate."
+        )
+    try:
+        if is_modern:
+            return tokenizers.Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8-sig"))
+        from transformers import AutoTokenizer  # It alone knows the older formats.
+
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer
+    except ModuleNotFoundError:
+        raise
+    except Exception as error:
+        raise RequestError(
+            f"The tokenizer in {folder} cannot be read ({summarise(error, 1)}). Save it again with save_pretrained, "
+            "and compile again."
+        ) from error

@@ -1,0 +1,92 @@
+"""A model with a cache, one step at a time."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from sharkbench.core.generation import DECODE, PADDING, PREFILL, REORDER, Generation
+from sharkbench.core.signature import Arrays, Signature
+
+
+class Decoder(Protocol):
+    generation: Generation
+
+    def prefill(self, prompt: Arrays) -> np.ndarray:
+        """Starts afresh, and gives the first logits of each prompt. Every one of its beams then holds the prompt."""
+
+    def decode(self, tokens: np.ndarray) -> np.ndarray:
+        """Appends a token to each row, and gives each row's next logits."""
+
+    def reorder(self, sources: np.ndarray) -> None:
+        """Each row goes on from the row that `sources` names, which is a beam of the same prompt."""
+
+
+def aligned(prompt: Arrays, width: int, right: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's real tokens, pushed to one side of `width` columns, and their positions."""
+    real = prompt["attention_mask"].astype(bool)
+    lengths = real.sum(axis=1, keepdims=True)
+    positions = np.arange(width) - (width - lengths) * right
+    positions = np.where((positions >= 0) & (positions < lengths), positions, PADDING)
+    ids = np.zeros(positions.shape, np.int64)
+    ids[positions != PADDING] = prompt["input_ids"][real]
+    return ids, positions
+
+
+def encoder_inputs(prompt: Arrays, width: int | None = None) -> Arrays:
+    if "input_ids" not in prompt:
+        return prompt
+    ids, positions = aligned(prompt, width or prompt["attention_mask"].sum(axis=1).max(), right=False)
+    return {"input_ids": ids, "attention_mask": (positions != PADDING).astype(np.int64)}
+
+
+class CompiledDecoder:
+    """Drives a Signature's entry points. The cache stays in the module; only its rows' lengths are kept here."""
+
+    def __init__(self, signature: Signature, call: Callable[[str, Arrays], Arrays]) -> None:
+        assert signature.generation
+        self.generation, self._call = signature.generation, call
+        self._width = signature.entry_points[PREFILL].inputs[0].shape[1]
+        self._first_beams = np.arange(self.generation.rows) // self.generation.num_beams * self.generation.num_beams
+
+    def prefill(self, prompt: Arrays) -> np.ndarray:
+        beams = self.generation.num_beams
+        self._constants: Arrays = {}
+        if self.generation.has_encoder:
+            inputs = encoder_inputs(prompt, self._width)
+            outputs, lengths = self._call(PREFILL, inputs), np.ones(self.generation.batch_size, np.int64)
+            if "attention_mask" in inputs:
+                self._constants["encoder_lengths"] = inputs["attention_mask"].sum(axis=1).repeat(beams)
+        else:
+            lengths = prompt["attention_mask"].sum(axis=1)
+            ids, positions = aligned(prompt, -(-lengths.max() // self._width) * self._width, right=True)
+            for start in range(0, ids.shape[1], self._width):
+                chunk = slice(start, start + self._width)
+                outputs = self._call(PREFILL, {"input_ids": ids[:, chunk], "positions": positions[:, chunk]})
+        self._lengths = lengths.repeat(beams)
+        self._places = np.arange(self.generation.rows)
+        if beams > 1:
+            self.reorder(self._first_beams)
+        return outputs["logits"]
+
+    def decode(self, tokens: np.ndarray) -> np.ndarray:
+        ids = np.empty((len(tokens), 1), np.int64)
+        ids[self._places, 0] = tokens
+        logits = self._call(DECODE, {"input_ids": ids, "positions": self._lengths[:, None], **self._constants})[
+            "logits"
+        ]
+        self._lengths = self._lengths + 1
+        return logits[self._places] if self.generation.num_beams > 1 else logits
+
+    def reorder(self, sources: np.ndarray) -> None:
+        """A beam that goes on keeps its place in the cache. Only one that splits is copied, over one that ended."""
+        places = self._places[sources]
+        rows = np.arange(len(places))
+        heirs = np.unique(places, return_index=True)[1]
+        # Both are in order of their prompts, and each prompt has as many of one as of the other.
+        copies, vacant = np.setdiff1d(rows, heirs), np.setdiff1d(rows, places)
+        if len(copies):
+            rows[vacant] = places[copies]
+            self._call(REORDER, {"sources": rows, "lengths": self._lengths})
+            places[copies] = vacant
+        self._places = places
