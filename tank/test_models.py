@@ -1,4 +1,4 @@
-"""Every checkpoint in models.toml, on every engine. It downloads about 3 GB. Run it with: tools/test tank"""
+"""The small checkpoints in models.toml, on every engine. It downloads about 4 GB: tools/test tank/test_models.py"""
 
 import tomllib
 from pathlib import Path
@@ -7,7 +7,9 @@ import pytest
 
 import sharkbench
 
-MODELS = tomllib.loads(Path(__file__).with_name("models.toml").read_text())["models"]
+CATALOG = tomllib.loads(Path(__file__).with_name("models.toml").read_text())["models"]
+LARGE = tomllib.loads(Path(__file__).with_name("suites.toml").read_text())["llm"]["models"]
+MODELS = [model for model in CATALOG if model["id"] not in LARGE]
 SHAPES = {"default": {}, "batch3-length77": {"batch_size": 3, "seq_len": 77}}
 
 

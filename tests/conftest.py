@@ -33,6 +33,13 @@ def bert_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def chat_folder(tmp_path_factory):
+    from tests.tiny import save_shrunk, save_tokenizer
+
+    return save_tokenizer(save_shrunk("mistral-7b-instruct-v0.3", tmp_path_factory.mktemp("chat")))
+
+
+@pytest.fixture(scope="session")
 def bert_artifact(tmp_path_factory, bert_folder):
     import sharkbench
 

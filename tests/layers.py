@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from sharkbench.frontend.cache_ops import CACHED_ATTENTION, ROUTED_LINEAR
 from tests.support import Function, workload
 
 SIZES = st.sampled_from([1, 2, 3, 5, 7, 16, 17, 31, 64, 67, 151])
@@ -48,8 +50,17 @@ def drawn(*strategies):
     return decorate
 
 
-def several(strategy, count):
-    return st.lists(strategy, min_size=count, max_size=count, unique_by=repr)
+def some(strategy, count):
+    """Seeded, distinct examples for one module. Hypothesis starts with the simplest, which is not worth compiling."""
+    found = {}
+
+    @settings(max_examples=4 * count, phases=[Phase.generate])
+    @given(strategy)
+    def collect(example):
+        found[repr(example)] = example
+
+    collect()
+    return list(found.values())[1:][:: max(len(found) // count - 1, 1)][:count]
 
 
 def workload_of_all(recipes):
@@ -163,3 +174,56 @@ def attentions(batch, heads, queries, keys, depth, width, mask, is_spelt_out, is
     if mask:
         shapes.append((*[size if full else 1 for size, full in zip((batch, heads, queries), mask, strict=False)], keys))
     return Layer(forward, shapes)
+
+
+NARROW = st.sampled_from([torch.bfloat16, torch.float16])
+
+
+def rounded(module, dtype):
+    return module.to(dtype).float()
+
+
+@drawn(st.sampled_from([1, 2, 4, 5, 67]), SIZES | st.just(2200), SIZES | st.just(900), NARROW, ENDINGS)
+def narrow_linears(rows, depth, columns, dtype, ending):
+    return ended(rounded(nn.Linear(depth, columns), dtype), (rows, depth), ending)
+
+
+@drawn(SIZES, SIZES.filter(lambda width: width > 1), st.sampled_from([None, lambda w: w, lambda w: 1 + w]))
+def rms_norms(rows, width, gain):
+    def forward(module, x):
+        x = x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)
+        return gain(module.weight) * x if gain else x
+
+    return Layer(forward, [(2, rows, width)], {"weight": nn.Parameter(torch.randn(width))})
+
+
+def integers(tensor):
+    return nn.Parameter(tensor, requires_grad=False)
+
+
+HEADS = st.sampled_from([(1, 1), (6, 2), (9, 3), (16, 1)])
+FEATURES = st.sampled_from([(3, 5), (16, 16), (72, 40), (130, 130)])
+EXTRAS = st.tuples(st.sampled_from([0, 1, 21]), st.sampled_from([0.0, 1.5]), st.booleans(), st.booleans())
+
+
+@drawn(st.sampled_from([(1, 1), (2, 4), (4, 2)]), st.sampled_from([1, 3, 37]), HEADS, FEATURES, EXTRAS)
+def cached_attentions(rows, tokens, heads, features, extras):
+    (rows, cache_rows), (heads, cache_heads), (window, softcap, has_bias, has_sinks), slots = rows, heads, extras, 144
+    # Rows end at the last slot, in the middle, or so early that they start with padding.
+    ends = torch.tensor([slots, 2, 71, 40])[:rows, None]
+    positions = integers((ends - tokens + torch.arange(tokens)).clamp(min=-1))
+
+    def forward(module, query, key, value, bias, sinks):
+        extras = bias if has_bias else None, sinks if has_sinks else None
+        return CACHED_ATTENTION(query, key, value, module.positions, *extras, features[0] ** -0.5, window, softcap)
+
+    caches = [(cache_rows, cache_heads, slots, size) for size in features]
+    shapes = [(rows, tokens, heads, features[0]), *caches, (heads, slots), (heads,)]
+    return Layer(forward, shapes, {"positions": positions})
+
+
+@drawn(st.sampled_from([1, 4, 67, 2100]), st.integers(1, 5), SIZES, SIZES, NARROW | st.just(torch.float32))
+def routed_linears(rows, experts, depth, columns, dtype):
+    weight = nn.Parameter(torch.randn(experts, columns, depth).to(dtype).float())
+    parts = {"weight": weight, "experts": integers(torch.randint(experts, (rows,)))}
+    return Layer(lambda m, x: ROUTED_LINEAR(x, m.weight, m.experts), [(rows, depth)], parts)

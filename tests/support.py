@@ -8,7 +8,9 @@ import textwrap
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
+import transformers
 
 import sharkbench
 from sharkbench.compiler.artifact import compile_program
@@ -93,6 +95,28 @@ def load_model(model, scratch, **options):
 def outputs_of(load):
     entry = load.entries["forward"]
     return entry.run(entry.example)
+
+
+def left_padded(rows):
+    width = max(map(len, rows))
+    mask = np.array([[0] * (width - len(row)) + [1] * len(row) for row in rows])
+    return {"input_ids": np.array([[0] * (width - len(row)) + list(row) for row in rows]), "attention_mask": mask}
+
+
+def transformers_tokens(model, inputs, new_tokens, beams=1):
+    """What Transformers generates with none of a checkpoint's settings but its special tokens, a list a prompt."""
+    saved = model.generation_config
+    names = ("eos_token_id", "pad_token_id", "decoder_start_token_id")
+    model.generation_config = transformers.GenerationConfig(**{name: getattr(saved, name) for name in names})
+    tensors = {name: torch.as_tensor(array) for name, array in inputs.items()}
+    rows = transformers.GenerationMixin.generate(model, **tensors, max_new_tokens=new_tokens, num_beams=beams)
+    model.generation_config = saved
+    return until_end(rows[:, 1 if model.config.is_encoder_decoder else tensors["input_ids"].shape[1] :], model)
+
+
+def until_end(rows, model):
+    ends = np.atleast_1d(model.generation_config.eos_token_id).tolist()
+    return [row[: next((n + 1 for n, token in enumerate(row) if token in ends), None)] for row in rows.tolist()]
 
 
 def write_model(folder, forward, setup="", name="model.py"):

@@ -2,6 +2,7 @@
 
 import json
 
+import tokenizers
 import torch
 import transformers
 
@@ -78,6 +79,23 @@ def save_shrunk(name, folder):
     torch.manual_seed(1)
     config = shrunk(name)
     transformers.AutoModelForCausalLM.from_config(config, dtype=config.dtype).save_pretrained(folder)
+    return folder
+
+
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for each in messages %}[{{ each.content }}]{% endfor %}{{ '>' * add_generation_prompt }}"
+)
+
+
+def save_tokenizer(folder, chat_template=CHAT_TEMPLATE):
+    """One token a byte, for ASCII letters and for the two bytes of an accented one."""
+    specials = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>"}
+    pieces = [*specials.values(), "Ġ", "Ã", "©", *map(chr, range(33, 126))]
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE({piece: n for n, piece in enumerate(pieces)}, []))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, chat_template=chat_template, **specials)
+    tokenizer.save_pretrained(folder)
     return folder
 
 

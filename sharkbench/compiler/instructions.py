@@ -46,8 +46,9 @@ def instructions(manifest: Manifest, golden: Golden) -> str:
     if signature.generation:
         arguments, use = step_arguments(signature, DECODE, 0), ".generate"
         expected = (
-            "This takes one step, with token 1 at position 0. A whole answer needs one process, since the cache stays\n"
-            "in the module: call `prefill` until the prompt is in, then `decode` for each token. Position -1 is padding."
+            "This takes one step, with token 1 at position 0. A whole answer needs one process, since the cache\n"
+            "stays in the module: call `prefill` until the prompt is in, then `decode` for each token.\n"
+            "A token at position -1 is padding."
         )
     else:
         arguments, use = tool_arguments(golden), ""

@@ -71,6 +71,7 @@ class EntryPoints:
         named = {spec.name: tensor for spec, tensor in zip(self._specs, inputs, strict=True)}
         zeros = torch.zeros(len(inputs[0]), 1, dtype=torch.int64)
         lengths = named["attention_mask"].sum(1) if "attention_mask" in named else None
+        assert self._generation.start_token is not None
         return self._step(zeros + self._generation.start_token, zeros, encode(self._model, named), lengths, True)
 
     def _decode(self, ids: Tensor, positions: Tensor, encoder_lengths: Tensor | None = None) -> Tensor:

@@ -97,7 +97,7 @@ def _kth_of_each_group(x: torch.Tensor, mask: torch.Tensor, *, groups: int, k: i
 def _reduce_angles(graph: Graph) -> None:
     """IREE's sine loses a digit for each digit of the angle, and a rotary embedding's angles run to thousands."""
     for node in graph.nodes(aten.sin.default, aten.cos.default):
-        if is_plain_float(angle := node.args[0]):
+        if is_plain_float(angle := node.all_input_nodes[0]):
             node.update_arg(0, graph.inline(node, _within_a_turn, angle))
 
 

@@ -1,6 +1,7 @@
 """The profile job: checks each Artifact, then times its dispatches in turns with the machine's limits."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -57,14 +58,23 @@ def profile(
             ]
             schedule = worker.call("compile", _compile_probes, run.cache.scratch, toolchain)
         probe_rounds, *rounds = zip(*_rounds(run, calls), strict=True)
-        limits = MachineLimits(
-            probes.multiply_flops(schedule) / median(each.each_ms["multiply"] for each in probe_rounds) / 1e6,
-            probes.READ_BYTES / median(each.each_ms["read"] for each in probe_rounds) / 1e6,
-        )
+        limits = _limits(schedule, probe_rounds)
         return results, [
             replace(_profile(case.model, result, limits, dispatches, times), entry_point=call.entry_point)
             for case, result, call, dispatches, times in zip(cases, results, calls, listed, rounds, strict=True)
         ]
+
+
+def machine_limits(run: Run) -> MachineLimits:
+    schedule = _compile_probes(run.cache.scratch, installed_toolchain())
+    return _limits(schedule, [probe for (probe,) in _rounds(run, [])])
+
+
+def _limits(schedule: Schedule, rounds: Sequence[DispatchTimes]) -> MachineLimits:
+    return MachineLimits(
+        probes.multiply_flops(schedule) / median(each.each_ms["multiply"] for each in rounds) / 1e6,
+        probes.READ_BYTES / median(each.each_ms["read"] for each in rounds) / 1e6,
+    )
 
 
 def _checked(run: Run, case: Case) -> Entrant:

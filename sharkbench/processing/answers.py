@@ -33,14 +33,16 @@ class Answerer:
         chat: bool = True,
         language: str | None = None,
         write: Write | None = None,
-        **search: int | None,
+        **search: Any,
     ) -> list[Answer]:
         """`write` gets the text as it grows, and is for one input at a time."""
         kind, given, other = ("text", text, audio) if self._main.name == "input_ids" else ("audio", audio, text)
         if given is None or other is not None:
             raise RequestError(f"This model takes {kind}, and nothing else. Give it --{kind}.")
         items = list(given) if isinstance(given, (list, tuple)) else [given]
-        run = partial(self._run, steering=steering_for(self._folder, self._generation, language), **search)
+        run: Callable[..., list[Answer]] = partial(
+            self._run, steering=steering_for(self._folder, self._generation, language), **search
+        )
         if kind == "audio":
             return self._transcribe(items, run, write)
         start = self._generation.end_tokens[:1]  # Where there is no start token, a text follows the end of another.
@@ -56,14 +58,18 @@ class Answerer:
 
         ear, answers = Ear(self._folder, *self._main.shape[1:]), []
         for recording in recordings:
-            texts, tokens, is_complete = [], [], True
+            parts: list[Answer] = []
             for window in ear.windows(ear.read(recording)):
-                if write and texts:
+                if write and parts:
                     write(" ")
-                (part,) = run({self._main.name: window[None]}, [None], write)
-                texts += [part["text"]] if part["text"] else []
-                tokens, is_complete = tokens + part["tokens"], is_complete and part["is_complete"]
-            answers.append({"text": " ".join(texts), "tokens": tokens, "is_complete": is_complete})
+                parts += run({self._main.name: window[None]}, [None], write)
+            answers.append(
+                {
+                    "text": " ".join(part["text"] for part in parts),
+                    "tokens": [token for part in parts for token in part["tokens"]],
+                    "is_complete": all(part["is_complete"] for part in parts),
+                }
+            )
         return answers
 
     def _run(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import Phase, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import sharkbench
@@ -17,13 +17,17 @@ from sharkbench.core.tuning import Tuning
 from sharkbench.core.winograd import POINTS, transforms
 from sharkbench.frontend.lower import lower
 from tests import layers
-from tests.layers import ACTIVATIONS, SIZES, several, workload_of_all
+from tests.layers import ACTIVATIONS, SIZES, some, workload_of_all
 from tests.support import Function, build_artifact, compile_in, golden_of, verdict_on, workload
 
 ALL_SCHEDULES = {**SCHEDULES, "baseline": BASELINE_SCHEDULE}
 # Each named op, with its layers and how many of them go into one module.
 KERNELS = {
     "linear": (layers.linears, 6),
+    "linear, narrow": (layers.narrow_linears, 5),
+    "rms_norm": (layers.rms_norms, 2),
+    "cached_attention": (layers.cached_attentions, 5),
+    "routed_linear": (layers.routed_linears, 3),
     "conv": (layers.convolutions, 5),
     "depthwise": (layers.depthwise, 4),
     "max_pool": (layers.max_pools, 3),
@@ -34,13 +38,11 @@ KERNELS = {
 
 
 @pytest.mark.parametrize("op", KERNELS)
-@settings(max_examples=2, phases=[Phase.generate])
-@given(data=st.data())
-def test_kernel(tmp_path, op, data):
+def test_kernel(tmp_path, op):
     strategy, count = KERNELS[op]
-    load = workload_of_all(data.draw(several(strategy, count)))
+    load = workload_of_all(some(strategy, count))
     golden, program = golden_of(load, tmp_path), lower(load, "tuned")
-    assert program.mlir.count(f'"torch.sharkbench.{op}"') == count
+    assert program.mlir.count(f'"torch.sharkbench.{op.partition(",")[0]}"') == count
     for name, schedule in ALL_SCHEDULES.items():
         verdict = verdict_on(compile_in(tmp_path, program, golden, Tuning(schedule=asdict(schedule))))
         assert verdict.fault is None, name

@@ -13,12 +13,12 @@ def export_and_check(model, variant, scratch):
     folder = new_folder(scratch)
     facts = ort._export(folder, model, variant)
     call = ort.OrtEngine().load(Prepared({}, (), folder), 1)
-    assert check(call, golden_of(model.load(), scratch)).fault is None
+    assert check(call, golden_of(model.load_forward(), scratch)).fault is None
     return folder, facts
 
 
 @pytest.mark.parametrize("variant", ["plain", "fused"])
-@pytest.mark.parametrize("class_name", ["BertModel", "GPT2LMHeadModel", "ViTModel"])
+@pytest.mark.parametrize("class_name", ["BertModel", "GPT2Model", "ViTModel"])
 def test_attention_is_fused_and_the_weights_are_outside_the_protobuf(tmp_path, class_name, variant):
     source, case = open_model(tiny.save(class_name, tmp_path / "model"), tmp_path, batch_size=2, seq_len=9)
     folder, facts = export_and_check(Model(source, case, {}, ()), variant, tmp_path)
@@ -32,7 +32,9 @@ def test_an_unused_input_and_an_output_named_like_an_input(tmp_path):
         def forward(self, x, unused):
             return {"x": x + 1, "same": x}
 
-        def load(self):
+        generates = False
+
+        def load_forward(self):
             return workload(self, (torch.ones(2), torch.ones(2)))
 
     export_and_check(Echo(), "plain", tmp_path)

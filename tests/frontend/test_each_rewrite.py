@@ -3,7 +3,6 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
@@ -12,10 +11,10 @@ from sharkbench.core.tuning import REWRITES
 from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.rewrites import BY_NAME, apply_rewrites
 from tests import layers
-from tests.layers import BATCHES, CHANNELS, SIZES, Layer, drawn, pairs, several, trained, workload_of_all
+from tests.layers import BATCHES, CHANNELS, SIZES, Layer, drawn, pairs, some, trained, workload_of_all
 from tests.support import build_artifact, verdict_on
 
-LAYERS_AT_ONCE = 3
+LAYERS_AT_ONCE = 4
 LENGTHS = st.sampled_from([2, 5, 17, 67])
 
 
@@ -86,6 +85,8 @@ STRATEGIES = {
     "conv_as_matmul": layers.convolutions,
     "pool_channels_last": layers.max_pools,
     "fuse_layer_norm": layers.layer_norms,
+    "fuse_rms_norm": layers.rms_norms,
+    "narrow_weights": layers.narrow_linears,
     "fuse_attention": layers.attentions,
     "sink_permutes": permutes,
     "fuse_bias": product_then(lambda y, vector, other, activate: vector + y),
@@ -115,10 +116,8 @@ def rewritten_in_pytorch(load, disabled):
 
 
 @pytest.mark.parametrize("name", REWRITES)
-@settings(max_examples=2, phases=[Phase.generate])
-@given(data=st.data())
-def test_rewrite(tmp_path, name, data):
-    load = workload_of_all(data.draw(several(STRATEGIES[name], LAYERS_AT_ONCE)))
+def test_rewrite(tmp_path, name):
+    load = workload_of_all(some(STRATEGIES[name], LAYERS_AT_ONCE))
     artifact = build_artifact(load, tmp_path)
     assert Manifest.open(artifact).rewrites[name] >= LAYERS_AT_ONCE
     assert verdict_on(artifact).fault is None

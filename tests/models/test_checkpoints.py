@@ -128,8 +128,8 @@ def test_language_model_adapters(tmp_path, options):
     model = adapter_over(
         "GPT2LMHeadModel", transformers.AutoModelForCausalLM, tmp_path, task_type="CAUSAL_LM", **options
     )
-    assert_loads_as(model, tmp_path / "adapter", tmp_path)
-    ids, _ = load_model(tmp_path / "adapter", tmp_path).entries["forward"].entry_point.inputs
+    assert_loads_as(model, tmp_path / "adapter", tmp_path, task="causal-lm")
+    ids, _ = load_model(tmp_path / "adapter", tmp_path).specs
     assert ids.value_range == (0, 98 + options.get("added_tokens", 0))
 
 

@@ -11,8 +11,6 @@ TASKS = [
     ("RobertaForTokenClassification", "token-classification", ["logits"]),
     ("BertForQuestionAnswering", "question-answering", ["start_logits", "end_logits"]),
     ("BertForMaskedLM", "fill-mask", ["logits"]),
-    ("GPT2LMHeadModel", "causal-lm", ["logits"]),
-    ("LlamaForCausalLM", "causal-lm", ["logits"]),
     ("ResNetForImageClassification", "image-classification", ["logits"]),
     ("ViTModel", "image-feature-extraction", ["last_hidden_state", "pooler_output"]),
 ]

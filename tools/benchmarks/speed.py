@@ -46,7 +46,8 @@ def races(part: str) -> Iterator[Race]:
 
     def race(entry: dict[str, Any], change: str = "", **options: Any) -> Race:
         model = str(TANK / entry["model"]) if entry["model"].startswith("./") else entry["model"]
-        return Race(entry["name"], change, model, {"threads": 2, "weights": entry.get("weights"), **options})
+        given = {"threads": 2, "weights": entry.get("weights"), "task": entry.get("task")}
+        return Race(entry["name"], change, model, {**given, **options})
 
     if part == "headline":
         yield from map(race, catalog["set"])

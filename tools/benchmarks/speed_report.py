@@ -32,8 +32,7 @@ class Row:
         found = self.against(rival)
         if found is None:
             return self.results[rival if self.results["iree"]["status"] == "ok" else "iree"]["status"]
-        ratio = f"{found['ratio']:.2f}" if found["ratio"] >= 1 else f"**{found['ratio']:.2f}**"
-        return f"{ratio} ({found['low']:.2f}-{found['high']:.2f})" if interval else ratio
+        return ratio(found, interval)
 
     def ms(self, engine: str) -> str:
         result = self.results[engine]
@@ -51,17 +50,23 @@ class Row:
         ]
 
 
+def ratio(found: dict[str, float], interval: bool = True) -> str:
+    """A loss is in bold."""
+    centre = f"{found['ratio']:.2f}" if found["ratio"] >= 1 else f"**{found['ratio']:.2f}**"
+    return f"{centre} ({found['low']:.2f}-{found['high']:.2f})" if interval else centre
+
+
 def write_headline(rows: list[Row]) -> None:
     means = [_mean(rows, rival) for rival in RIVALS]
 
     def speedups(interval: bool) -> str:
         lines = [[row.name, *(row.speedup(rival, interval) for rival in RIVALS)] for row in rows]
-        return _table(["speed-up over", *RIVALS.values()], [*lines, ["geometric mean", *means]])
+        return table(["speed-up over", *RIVALS.values()], [*lines, ["geometric mean", *means]])
 
     header = ["median ms", "sharkbench", *RIVALS.values(), "build s, tuned / stock"]
     times = [[row.name, *map(row.ms, ["iree", *RIVALS]), row.build_seconds()] for row in rows]
-    _fill(PERFORMANCE, "headline", f"{speedups(interval=True)}\n\n{_table(header, times)}")
-    _fill(README, "headline", speedups(interval=False))
+    fill(PERFORMANCE, "headline", f"{speedups(interval=True)}\n\n{table(header, times)}")
+    fill(README, "headline", speedups(interval=False))
     _draw(rows)
 
 
@@ -77,7 +82,7 @@ def write_carry_over(rows: list[Row]) -> None:
         ]
         for row in rows
     ]
-    _fill(PERFORMANCE, "carry-over", _table(header, lines))
+    fill(PERFORMANCE, "carry-over", table(header, lines))
 
 
 def _mean(rows: list[Row], rival: str) -> str:
@@ -86,12 +91,12 @@ def _mean(rows: list[Row], rival: str) -> str:
     return f"{geometric_mean(each['ratio'] for each in found if each):.2f}" if all(found) else "-"
 
 
-def _table(header: list[str], lines: list[list[str]]) -> str:
+def table(header: list[str], lines: list[list[str]]) -> str:
     rule = ["---", *["---:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))
 
 
-def _fill(path: Path, name: str, content: str) -> None:
+def fill(path: Path, name: str, content: str) -> None:
     pattern = rf"(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)"
     text, count = re.subn(pattern, lambda _: f"{content}\n", path.read_text(), flags=re.DOTALL)
     if count != 1:

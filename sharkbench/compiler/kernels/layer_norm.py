@@ -1,4 +1,4 @@
-"""Layer and RMS norm. A row is read from memory once, and its variance is taken about its mean, which loses no digits."""
+"""Layer and RMS norm. A row is read from memory once, and its variance about its mean loses no digits."""
 
 import math
 from collections.abc import Callable

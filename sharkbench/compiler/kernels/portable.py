@@ -74,7 +74,7 @@ class PortableAttention(CachedAttention):
         )
         rows, tokens, heads, depth = self.query
         sizes = {"r": rows, "t": tokens, "h": heads, "d": depth, "w": self.value[3]}
-        extents = {**sizes, "k": f.largest("positions", self.positions, 1, self.key[2])}
+        extents: dict[str, int | str] = {**sizes, "k": f.largest("positions", self.positions, 1, self.key[2])}
         own = f"""%row = affine.apply affine_map<(r) -> ((r * {self.key[0]}) floordiv {rows})>(%r)
             %head = affine.apply affine_map<(h) -> (h floordiv {heads // self.key[1]})>(%h)"""
 

@@ -7,7 +7,7 @@ in place. A linear layer is the case of a 1x1 window.
 import math
 from dataclasses import dataclass
 
-from sharkbench.compiler.kernels.emitter import Emitter, Shape, even_start, pieces_of, share
+from sharkbench.compiler.kernels.emitter import STACK_BYTES, Emitter, Shape, even_start, pieces_of, share
 from sharkbench.compiler.kernels.epilogue import store_finished
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.microkernel import multiply_add
@@ -19,6 +19,9 @@ from sharkbench.compiler.packing import Packing
 # With fewer, a thread would wait for its weights.
 MIN_BLOCK_ROWS = 32
 MAX_THIN_ROWS = 4
+# With this many tiles in a block, widening a slice once costs less than widening it for each.
+MIN_TILES_TO_WIDEN = 5
+STACK_FLOATS = STACK_BYTES // 4 - 64
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,9 @@ class _Writer:
         if product.dilation[1] == 1 and product.groups == 1:  # A whole line of the window is contiguous.
             self.window_width, self.run = 1, self.window_width * self.run
         # A slice is some whole runs, or a piece of one. A run with no large divisor stays whole.
-        most = schedule.slice_floats // self.tile.columns
+        spare = STACK_FLOATS - self.block_tiles * self.tile.rows * self.tile.columns
+        widens = product.element != "f32" and self.block_tiles >= MIN_TILES_TO_WIDEN and spare > STACK_FLOATS // 4
+        most = min(schedule.slice_floats, spare if widens else schedule.slice_floats) // self.tile.columns
         slice_runs = _largest_divisor(window_height * self.window_width, most // self.run)
         piece = _largest_divisor(self.run, most)
         self.piece = piece if piece * 4 > most else self.run
@@ -95,6 +100,8 @@ class _Writer:
         self.emit = Emitter(schedule.lanes, operands, product.result, {"weight": product.element})
         # Sums wait here for the next slice. It also lets tiles of both heights share the epilogue's code.
         self.sums = self.emit.scratch((self.block_tiles if self.is_sliced else 1) * self.tile.rows * self.tile.columns)
+        slice_floats = self.slice_depth * self.tile.columns
+        self.widened = self.emit.scratch(slice_floats) if widens and slice_floats <= spare else None
 
     def write(self, name: str) -> str:
         emit, tile = self.emit, self.tile
@@ -111,9 +118,16 @@ class _Writer:
             for depth in emit.loop(0, self.depth, self.slice_depth):
                 following = panel * self.depth + depth + self.slice_depth
                 following = (following < end_panel * self.depth).pick(following, later_panel * self.depth)
+                self._widen((panel * self.depth + depth) * tile.columns)
                 for row_tile in emit.loop(first_tile, end_tile):
                     self._one_tile(_Place(panel, depth, following, row_tile, row_tile - first_tile))
         return emit.finish(name, panel_blocks * self.row_blocks)
+
+    def _widen(self, slice_at: Index) -> None:
+        if self.widened:
+            for at in self.emit.loop(0, self.slice_depth * self.tile.columns, self.tile.columns):
+                for lane in range(0, self.tile.columns, self.tile.lanes):
+                    self.widened.store(at + lane, self.emit.buffers["weight"].load(slice_at + at + lane))
 
     def _one_tile(self, place: _Place) -> None:
         emit, tile = self.emit, self.tile
@@ -159,14 +173,14 @@ class _Writer:
             line, column = divmod(run, self.window_width)
             within_window = (line * (dilation_y * width) + column * dilation_x) * channels + within_run
             inputs_at = [start + within_window for start in starts]
-            weights_at = slice_at + done * tile.columns
+            weights_at = done * tile.columns + (0 if self.widened else slice_at)
 
             def prefetch(step: Index) -> None:
                 weight.prefetch_span(ahead + (done + step) * pace, unroll * pace)
 
             def weights(step: Size) -> list[Vector]:
                 at = weights_at + step * tile.columns
-                return [weight.load(at + lane) for lane in range(0, tile.columns, tile.lanes)]
+                return [(self.widened or weight).load(at + lane) for lane in range(0, tile.columns, tile.lanes)]
 
             return multiply_add(
                 emit,

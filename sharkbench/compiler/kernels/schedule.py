@@ -42,7 +42,7 @@ class Schedule:
     lookahead: int = 2
     # For a product of few rows: the panels read at once, how far ahead, and the weights of one workgroup.
     streams: int = 4
-    prefetch_bytes: int = 1024
+    prefetch_bytes: int = 256
     workgroup_bytes: int = 131_072
 
     def tile(self, vectors: int) -> Tile:

@@ -30,9 +30,8 @@ def write_thin_product(product: "Product", name: str, schedule: Schedule) -> str
     x, weight = emit.buffers["x"], emit.buffers["weight"]
     waiting = emit.scratch(rows * streams * tile.columns)
     for bundle in emit.loop(*share(emit.workgroup, bundles, workgroups)):
-        # The last bundle may overlap the one before. It then computes those panels again, and does not store them.
-        first = (bundle * streams).at_most(panels - streams)
-        starts = [(first + stream) * (depth * tile.columns) for stream in range(streams)]
+        # Each stream goes on where it stopped. One that has run out repeats the last panel, and stores nothing.
+        starts = [(bundle + stream * bundles).at_most(panels - 1) * (depth * tile.columns) for stream in range(streams)]
 
         def weights(step: Size, starts: list[Index] = starts) -> list[Vector]:
             at = step * tile.columns
@@ -40,7 +39,7 @@ def write_thin_product(product: "Product", name: str, schedule: Schedule) -> str
 
         def prefetch(step: Index, starts: list[Index] = starts) -> None:
             at = step * tile.columns + schedule.prefetch_bytes // packing.item_bytes
-            for start in starts if schedule.prefetch_bytes else ():
+            for start in starts:
                 weight.prefetch_span(start + at, schedule.unroll * tile.columns)
 
         sums = multiply_add(
@@ -52,12 +51,13 @@ def write_thin_product(product: "Product", name: str, schedule: Schedule) -> str
             weights,
             prefetch,
         )
-        for slot, value in enumerate(sums):
-            waiting.store(slot * tile.lanes, value)
-        end = ((first + streams) * tile.columns).at_most(columns)
-        for row in emit.loop(0, rows):
-            for column in emit.loop(bundle * (streams * tile.columns), end, tile.lanes):
-                value = waiting.load((row * streams - first) * tile.columns + column)
+        for number, value in enumerate(sums):
+            waiting.store(number * tile.lanes, value)
+        for slot in emit.loop(0, rows * streams):
+            row, stream = divmod(slot, streams)
+            first = (bundle + stream * bundles) * tile.columns
+            for column in emit.loop(first, (first + tile.columns).at_most(columns), tile.lanes):
+                value = waiting.load(slot * tile.columns + column - first)
                 for count in emit.extent(column, columns, tile.lanes):
                     store_finished(emit, value, product.activation, row * columns, column, count)
     return emit.finish(name, workgroups)

@@ -1,6 +1,5 @@
 """Exports a model's own forward pass as one ONNX graph that both takes in a prompt and decodes."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -99,14 +98,15 @@ class _Exporter:
         return export(Method(self._model, self._step), examples, (dynamic,))
 
     def _step(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        given, presents = dict(zip(self._inputs, inputs, strict=True)), {}
+        given = dict(zip(self._inputs, inputs, strict=True))
+        presents: Tensors = {}
 
         def attend(call: Attention) -> Tensor:
             names = [cache_name(call, part) for part in PARTS]
+            key, value = (given[name] for name in names)
             if call.is_cross:
-                return _cross(call, given, *(given[name] for name in names), is_fused=self._is_fused)
-            own: Callable[..., Any] = _group_query if self._is_fused else _appending
-            result, *longer = own(call, given, *(given[name] for name in names))
+                return _cross(call, given, key, value, self._is_fused)
+            result, *longer = (_group_query if self._is_fused else _appending)(call, given, key, value)
             presents.update(zip(names, longer, strict=True))
             return result
 

@@ -52,7 +52,7 @@ class Positions:
 
     def first(self, prompt: Arrays) -> Arrays:
         """Prompts are padded on the right, as GroupQueryAttention needs."""
-        if self._generation.has_encoder:
+        if self._generation.start_token is not None:
             self.seen = np.zeros((self._generation.rows, 1), np.int64)
             ids = self.seen + self._generation.start_token
         else:

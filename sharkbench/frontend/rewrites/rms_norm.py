@@ -20,7 +20,7 @@ def _fuse(graph: Graph, mean: Node) -> bool:
     square, shifted = given["self"], sole_user(mean)
     if not is_plain_float(square) or square.target is not aten.pow.Tensor_Scalar or square.args[1] != 2:
         return False
-    x, shape = square.args[0], shape_of(square)
+    x, shape = square.all_input_nodes[0], shape_of(square)
     if not (is_plain_float(x) and given["keepdim"] and list(given["dim"] or ()) in ([-1], [len(shape) - 1])):
         return False
     if shifted is None or shifted.target not in (aten.add.Tensor, aten.add.Scalar) or shifted.args[0] is not mean:

@@ -56,7 +56,8 @@ class _Beams:
         # Enough that a whole set of beams is left, even if each beam's end tokens are among them.
         count = min(rules.beams * (1 + len(rules.end_tokens)), len(totals))
         best = np.argpartition(totals, -count)[-count:]
-        moves, kept = [], []
+        moves: list[tuple[int, int]] = []
+        kept = []
         for rank, place in enumerate(sorted(best, key=lambda place: (-totals[place], place))):
             beam, token = divmod(int(place), log_probabilities.shape[1])
             if token in rules.end_tokens or length == rules.steps:

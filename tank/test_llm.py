@@ -1,0 +1,25 @@
+"""The suite `llm`. A model that cannot be downloaded, or does not fit in memory, is skipped with the reason.
+
+tools/test tank/test_llm.py -s -rs -k "random and qwen3"
+"""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import sharkbench
+from sharkbench.report.terminal import print_results
+
+SUITE = tomllib.loads(Path(__file__).with_name("suites.toml").read_text())["llm"]
+
+
+@pytest.mark.parametrize("weights", ["pretrained", "random"])
+@pytest.mark.parametrize("model", SUITE["models"])
+def test_llm(model, weights):
+    try:
+        results = sharkbench.compile_and_bench(model, weights=weights, **SUITE["options"])
+    except sharkbench.RequestError as error:
+        pytest.skip(str(error))
+    print_results(results)
+    assert [(result.status, result.error) for result in results] == [("ok", None)] * len(results)

@@ -1,0 +1,109 @@
+"""The check of generation passes and fails what it should. Engines are Transformers' loop with a fault added."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from sharkbench.core.errors import StageError
+from sharkbench.measure import clock, generation_reference
+from sharkbench.measure.generation_check import check_generation
+from sharkbench.measure.generation_speed import generation_speed
+from sharkbench.measure.race import Timing
+from sharkbench.models.generation.own_loop import OwnLoop
+from tests.support import golden_of, load_model
+
+STEPS = 9
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory, chat_folder):
+    scratch = tmp_path_factory.mktemp("golden")
+    load = load_model(chat_folder, scratch, batch_size=2, prompt_len=8, new_tokens=STEPS, num_beams=2)
+    with pytest.MonkeyPatch.context() as patch:  # So that most logits are not in the sample.
+        patch.setattr(generation_reference, "SAMPLE_SIZE", 1)
+        patch.setattr(generation_reference, "MIN_COLUMNS", 4)
+        return load, golden_of(load, scratch)
+
+
+class Faulty(OwnLoop):
+    def __init__(self, load, change=lambda logits: logits, reorders=True, lost_steps=0):
+        super().__init__(load)
+        self.change, self.reorders, self.lost_steps = change, reorders, lost_steps
+
+    def follow(self, prompt, steps, steer):
+        step = itertools.count()
+
+        def faulty(logits):
+            tokens, sources = steer(self.change(logits.copy()) if next(step) == 5 else logits)
+            return tokens, sources if self.reorders else None
+
+        super().follow(prompt, steps - self.lost_steps, faulty)
+
+
+def one_logit(value):
+    return lambda logits: np.where(np.arange(logits.size).reshape(logits.shape) == 140, value, logits)
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_both_of_pytorchs_caches_pass(reference, cache):
+    verdict, _ = check_generation(OwnLoop(reference[0], cache), reference[1])
+    assert (verdict.fault, verdict.check.first_difference) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"change": lambda logits: logits * 1.001}, "step 5, input set 1"),
+        ({"change": one_logit(np.nan)}, "is nan at row 1"),
+        ({"change": one_logit(-50)}, "is -50.0 at row 1"),
+        ({"change": lambda logits: logits[:, 1:]}, "has shape"),
+        ({"reorders": False}, "Output logits is"),
+        ({"lost_steps": 1}, "took 8 steps"),
+    ],
+)
+def test_faults(reference, fault, message):
+    assert message in check_generation(Faulty(reference[0], **fault), reference[1])[0].fault
+
+
+def test_a_free_run_that_goes_elsewhere_is_reported_and_passes(reference):
+    class Wandering(OwnLoop):
+        def generate(self, *arguments):
+            return super().generate(*arguments) + (np.arange(STEPS) >= 3)
+
+    verdict, _ = check_generation(Wandering(reference[0]), reference[1])
+    assert (verdict.fault, verdict.check.first_difference) == (None, 3)
+
+
+def test_a_checkpoints_own_settings_do_not_shorten_the_work(tmp_path, chat_folder):
+    load = load_model(chat_folder, tmp_path, prompt_len=4, new_tokens=STEPS)
+    plain = OwnLoop(load).generate(*load.samples[0], lambda: None)
+    load.model.generation_config.update(do_sample=True, eos_token_id=int(plain[0, 0]), forced_eos_token_id=2)
+    assert np.array_equal(OwnLoop(load).generate(*load.samples[0], lambda: None), plain)
+
+
+def test_nan_in_the_reference_is_the_models_fault(tmp_path, chat_folder):
+    load = load_model(chat_folder, tmp_path, prompt_len=4, new_tokens=2)
+    torch.nn.init.constant_(load.model.model.norm.weight, torch.nan)
+    with pytest.raises(StageError, match="model's fault"):
+        golden_of(load, tmp_path)
+
+
+def test_the_figures_come_from_the_steps(reference):
+    def timing(first, later):
+        now = [0.0]
+
+        def call(tick):
+            for seconds in (first, later, later, 4 * later):
+                now[0] += seconds
+                tick()
+
+        return Timing([[clock.time_steps(call, 2, lambda: now[0])] for _ in range(2)])
+
+    golden = reference[1]
+    speed = generation_speed(golden, timing(0.5, 0.01), {"other": timing(0.25, 0.03)})
+    prompt_tokens = golden.inputs(golden.sets[0])["attention_mask"].sum()
+    assert (speed.first_token_ms, speed.prefill_tokens_per_s) == pytest.approx((500, 2 * prompt_tokens))
+    assert (speed.tokens_per_s, speed.token_ms["median"], speed.token_ms["max"]) == pytest.approx((100, 10, 40))
+    assert (speed.prefill_speedup["other"].ratio, speed.decode_speedup["other"].ratio) == pytest.approx((0.5, 3))
