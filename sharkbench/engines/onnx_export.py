@@ -15,7 +15,12 @@ DATA_SUFFIX = ".data"
 
 
 def write_onnx(
-    path: Path, capture: Callable[[], Any], variant: str, inputs: list[str], outputs: list[str]
+    path: Path,
+    capture: Callable[[], Any],
+    variant: str,
+    inputs: list[str],
+    outputs: list[str],
+    fuse: Callable[[Any], dict[str, int]] | None = None,
 ) -> dict[str, Any]:
     """Returns which fusions fired."""
     import onnx_ir
@@ -33,7 +38,7 @@ def write_onnx(
         except torch.onnx.OnnxExporterError:
             program = export(_with_contiguous_views(capture()))
         assert program
-        rules = _fuse(program.model) if variant == "fused" else {}
+        rules = (fuse or _fuse)(program.model) if fuse or variant == "fused" else {}
         ClearMetadataAndDocStringPass()(program.model)  # It holds this machine's paths.
         # With the weights outside, no model meets protobuf's limit of 2 GB.
         onnx_ir.save(program.model, path, external_data=path.name + DATA_SUFFIX)

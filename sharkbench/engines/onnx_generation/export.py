@@ -1,5 +1,6 @@
 """Exports a model's own forward pass as one ONNX graph that both takes in a prompt and decodes."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.export import Dim
 
 from sharkbench.core.stages import stage
 from sharkbench.engines.onnx_export import write_onnx
+from sharkbench.engines.onnx_generation.fusions import fuse_step
 from sharkbench.engines.onnx_generation.layout import ENCODER_FILE, STEP_FILE, Layout, present
 from sharkbench.models.generation.stepping import Attention, Method, cache_name, encode, step, survey
 from sharkbench.models.generation.workload import Generative
@@ -27,7 +29,9 @@ def export_generation(folder: Path, workload: Generative, variant: str) -> dict[
     facts = {}
     if workload.generation.has_encoder:
         facts["encoder"] = write_onnx(folder / ENCODER_FILE, exporter.encoder, variant, *exporter.encoder_names())
-    facts |= write_onnx(folder / STEP_FILE, exporter.step, variant, *exporter.step_names())
+    fuse = partial(fuse_step, generation=workload.generation) if variant == "fused" else None
+    # A step's fusions start from the standard ops of the plain graph.
+    facts |= write_onnx(folder / STEP_FILE, exporter.step, "plain" if fuse else variant, *exporter.step_names(), fuse)
     exporter.layout.save(folder)
     return facts
 
