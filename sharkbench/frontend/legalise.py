@@ -17,6 +17,7 @@ def legalise(graph: Graph) -> None:
     _expand_batch_norms(graph)
     _squeeze_one_dimension_at_a_time(graph)
     _pick_masked_rows(graph)
+    _fill_by_selecting(graph)
     _keep_ids_in_their_tables(graph)
     _reduce_angles(graph)
     graph.tidy()
@@ -92,6 +93,19 @@ def _kth_of_each_group(x: torch.Tensor, mask: torch.Tensor, *, groups: int, k: i
     wanted = (torch.arange(groups) + (k < 0)) * group_size + k
     positions = (ranks <= wanted[:, None]).long().sum(1).clamp(max=len(ranks) - 1)
     return x.flatten(0, -2).index_select(0, positions)
+
+
+def _fill_by_selecting(graph: Graph) -> None:
+    """For `x[mask] = value`, IREE takes the mask's zeros and ones for indices, and gives wrong numbers."""
+    for node in graph.nodes(aten.index_put.default):
+        x, indices, value, accumulates = arguments(node).values()
+        *skipped, mask = indices
+        if any(skipped) or mask is None or mask.meta["val"].dtype != torch.bool or accumulates:
+            continue
+        trailing = len(shape_of(x)) - len(skipped) - len(shape_of(mask))
+        if math.prod(shape_of(value)[: len(shape_of(value)) - trailing]) == 1 or len(shape_of(value)) <= trailing:
+            mask = graph.view(node, mask, shape_of(mask) + [1] * trailing)
+            graph.replace(node, graph.call(node, aten.where.self, mask, value, x))
 
 
 def _reduce_angles(graph: Graph) -> None:

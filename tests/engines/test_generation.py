@@ -21,6 +21,7 @@ def test_every_graph_with_padding_and_beams(tmp_path, name):
     for variant, engines in (("fused", [OrtEngine]), ("plain", [OrtEngine, OpenVinoEngine])):
         facts = export_generation(graphs := new_folder(tmp_path), load, variant)
         assert facts["fusions"].get("GroupQueryAttention") == (2 if variant == "fused" else None)
+        assert facts["fusion_rules"].get("packed_qkv") == (2 if variant == "fused" else None)
         for engine in engines:
             verdict, _ = check_generation(engine().load_generator(Prepared({}, (), graphs), 1), golden)
             assert (verdict.fault, verdict.check.first_difference) == (None, None), (variant, engine)

@@ -26,6 +26,17 @@ def test_ops_that_need_spelling_out(tmp_path):
     assert verdict_on(build_artifact(load, tmp_path, "stock")).fault is None
 
 
+def test_assigning_through_a_mask_and_the_sines_of_large_angles(tmp_path):
+    def forward(_, x, mask):
+        whole, rows, inner = x.clone(), x.clone(), x.clone()
+        whole[x > 0], rows[mask], inner[:, mask[0]] = 3, x[0, 0], -1
+        return whole, rows, inner, (x * 2**15).sin(), (x * 2**15).cos()
+
+    load = workload(Function(forward), (torch.randn(2, 7, 8), torch.rand(2, 7) > 0.5))
+    verdict = verdict_on(build_artifact(load, tmp_path, "stock"))
+    assert (verdict.fault, verdict.check.relative_error < 1e-5) == (None, True)
+
+
 def test_a_model_that_writes_to_its_input(tmp_path):
     load = workload(Function(lambda _, x: x.mul_(2).relu_() + 1), (torch.randn(5),))
     assert verdict_on(build_artifact(load, tmp_path)).fault is None
