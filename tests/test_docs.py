@@ -18,7 +18,7 @@ def test_the_python_example_runs_as_a_script(tmp_path):
     assert re.match(r"iree ok .*\ntorch ok .*\n\[\[", printed)
 
 
-@pytest.mark.parametrize("command", ["compile-and-bench", "compile", "bench", "profile", "tune", "doctor"])
+@pytest.mark.parametrize("command", ["compile-and-bench", "compile", "bench", "run", "profile", "tune", "doctor"])
 def test_every_option_is_documented(command):
     options = set(re.findall(r"--[a-z-]+", run_cli(command, "--help").stdout)) - {"--help", "--output"}
     assert options

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,18 +38,26 @@ def run(
             raise RequestError("Give either --text or --audio.")
         for name, count in (("new_tokens", new_tokens), ("num_beams", num_beams)):
             require_count(name, count, MAXIMA[name])
-        if json_file and not json_file.expanduser().resolve().parent.is_dir():
-            raise RequestError(f"Cannot write {json_file}: its folder does not exist. Choose another with --json.")
+        if (json_file := json_file and json_file.expanduser()) and (
+            json_file.is_dir() or not json_file.parent.is_dir()
+        ):
+            raise RequestError(f"Cannot write {json_file}. Give --json a file in a folder that exists.")
         answerer, answers = load(folder, given["threads"])._answerer, []
         shared: dict[str, Any] = {"max_new_tokens": new_tokens, "num_beams": num_beams, "write": _write}
         for item in text or audio or ():
             answers += answerer.answer(text and item, audio and item, not no_chat, language, **shared)
-            print(flush=True)
+            _write("\n")
             if not answers[-1]["is_complete"] and not new_tokens:
-                log.warning("the cache is full, so the answer stops here. Compile with more --new-tokens.")
+                fix = "Compile with more --new-tokens." if text else "Part of a window's speech may be missing."
+                log.warning("the cache filled up before the model ended its answer. %s", fix)
         if json_file:
-            json_file.expanduser().write_text(json.dumps({"schema": 1, "answers": answers}, indent=1) + "\n")
+            json_file.write_text(json.dumps({"schema": 1, "answers": answers}, indent=1) + "\n")
 
 
 def _write(text: str) -> None:
-    print(printable(text), end="", flush=True)
+    encoding = sys.stdout.encoding
+    try:
+        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+    except BrokenPipeError:  # The reader has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit from None

@@ -20,7 +20,7 @@ def write_onnx(
     variant: str,
     inputs: list[str],
     outputs: list[str],
-    fuse: Callable[[Any], dict[str, int]] | None = None,
+    finish: Callable[[Any], dict[str, int]] = lambda model: {},
 ) -> dict[str, Any]:
     """Returns which fusions fired."""
     import onnx_ir
@@ -38,7 +38,7 @@ def write_onnx(
         except torch.onnx.OnnxExporterError:
             program = export(_with_contiguous_views(capture()))
         assert program
-        rules = (fuse or _fuse)(program.model) if fuse or variant == "fused" else {}
+        rules = (_fuse(program.model) if variant == "fused" else {}) | finish(program.model)
         ClearMetadataAndDocStringPass()(program.model)  # It holds this machine's paths.
         # With the weights outside, no model meets protobuf's limit of 2 GB.
         onnx_ir.save(program.model, path, external_data=path.name + DATA_SUFFIX)

@@ -12,7 +12,7 @@ def steering_for(folder: Path, generation: Generation, language: str | None) -> 
     """A multilingual speech model names the language first. Left open, the likeliest is taken."""
     settings = read_settings(folder, "config.json", "generation_config.json")
     languages = {name.strip("<|>"): token for name, token in (settings.get("lang_to_id") or {}).items()}
-    if language and language.lower() not in languages:
+    if language and str(language).lower() not in languages:
         choices = f"Choose from: {', '.join(sorted(languages))}." if languages else "It has no choice of languages."
         raise RequestError(f"This model has no --language {language}. {choices}")
     opening = [
@@ -22,11 +22,13 @@ def steering_for(folder: Path, generation: Generation, language: str | None) -> 
         [settings.get("forced_bos_token_id")],
     ]
 
+    banned = [word[0] for word in settings.get("bad_words_ids") or () if len(word) == 1]
+
     def known(tokens: list[int | None] | None) -> list[int]:
         return [token for token in tokens or () if token is not None and 0 <= token < generation.vocabulary]
 
     return Steering(
         list(filter(None, map(known, opening))) if generation.has_encoder else [],
-        known(settings.get("suppress_tokens")),
+        known(settings.get("suppress_tokens")) + known(banned),
         known(settings.get("begin_suppress_tokens")),
     )

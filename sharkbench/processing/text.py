@@ -1,8 +1,8 @@
 """Text to tokens and back."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tokenizers
@@ -19,9 +19,7 @@ UNFINISHED_CHARACTER = "\ufffd"
 
 class Tokenizer:
     def __init__(self, folder: Path) -> None:
-        self._backend, self._chat = _open(folder), ChatTemplate.find(folder)
-        self._backend.no_padding()
-        self._backend.no_truncation()
+        (self._encode, self._decode), self._chat = _open(folder), ChatTemplate.find(folder)
 
     def is_chat(self, wanted: bool) -> bool:
         return wanted and self._chat is not None
@@ -36,13 +34,13 @@ class Tokenizer:
         except UnicodeError as error:
             raise RequestError("The text is not valid UTF-8. Convert it, for example with iconv.") from error
         if chat and self._chat:  # A template writes its own special tokens.
-            return self._backend.encode(self._chat.render(text), add_special_tokens=False).ids
-        return self._backend.encode(text).ids
+            return self._encode(self._chat.render(text), add_special_tokens=False)
+        return self._encode(text)
 
     def decode(self, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
         """With the tokens that came before, a space at the start is kept."""
-        whole, before = self._backend.decode([*after, *tokens]), self._backend.decode(list(after))
-        return whole.removeprefix(before) if whole.startswith(before) else self._backend.decode(list(tokens))
+        whole, before = self._decode([*after, *tokens]), self._decode(list(after))
+        return whole.removeprefix(before) if whole.startswith(before) else self._decode(list(tokens))
 
 
 class Stream:
@@ -68,7 +66,8 @@ def padded(rows: list[list[int]]) -> Arrays:
     return {"input_ids": np.array([row + [0] * (width - len(row)) for row in rows], np.int64), "attention_mask": mask}
 
 
-def _open(folder: Path) -> Any:
+def _open(folder: Path) -> tuple[Callable[..., list[int]], Callable[[list[int]], str]]:
+    """The functions that encode and decode."""
     is_modern = (folder / "tokenizer.json").exists()
     if not is_modern and not any(path for pattern in VOCABULARY_FILES for path in folder.glob(pattern)):
         raise RequestError(
@@ -77,12 +76,20 @@ def _open(folder: Path) -> Any:
         )
     try:
         if is_modern:
-            return tokenizers.Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8-sig"))
+            backend = tokenizers.Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8-sig"))
+            backend.no_padding()
+            backend.no_truncation()
+            return lambda text, **options: backend.encode(text, **options).ids, backend.decode
         from transformers import AutoTokenizer  # It alone knows the older formats.
 
-        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer
+        older = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        return older.encode, partial(older.decode, skip_special_tokens=True)
     except ModuleNotFoundError:
         raise
+    except ImportError as error:
+        raise RequestError(
+            f"This tokenizer needs a missing package. Install it with pip.\n{summarise(error)}"
+        ) from error
     except Exception as error:
         raise RequestError(
             f"The tokenizer in {folder} cannot be read ({summarise(error, 1)}). Save it again with save_pretrained, "

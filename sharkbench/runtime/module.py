@@ -75,8 +75,13 @@ class Module:
             raise RequestError(f"Pass the inputs by name: module({names})")
         return self._call(FORWARD, inputs)
 
-    def generate(self, *, max_new_tokens: int | None = None, num_beams: int | None = None, **inputs: Any) -> np.ndarray:
+    def generate(
+        self, *unnamed: Any, max_new_tokens: int | None = None, num_beams: int | None = None, **inputs: Any
+    ) -> np.ndarray:
         """The new tokens of each prompt, padded after its end token. By default, as many as the cache holds."""
+        if unnamed:
+            raise RequestError("Pass the inputs by name: module.generate(input_ids=...)")
+        inputs = {name: value for name, value in inputs.items() if value is not None}
         return self._generate(inputs, max_new_tokens=max_new_tokens, num_beams=num_beams)
 
     def _generate(self, inputs: Mapping[str, Any], **options: Any) -> np.ndarray:

@@ -13,7 +13,7 @@ from tests import tiny
 from tests.support import golden_of, load_model, new_folder, run_cli
 
 
-@pytest.mark.parametrize("name", ["gemma-2-2b", "T5ForConditionalGeneration"])
+@pytest.mark.parametrize("name", ["gemma-2-2b", "gpt-oss-20b", "T5ForConditionalGeneration"])
 def test_every_graph_with_padding_and_beams(tmp_path, name):
     folder = (tiny.save if name[0].isupper() else tiny.save_shrunk)(name, tmp_path / "model")
     load = load_model(folder, tmp_path, batch_size=2, prompt_len=11, new_tokens=tiny.WINDOW, num_beams=2)
@@ -21,7 +21,7 @@ def test_every_graph_with_padding_and_beams(tmp_path, name):
     for variant, engines in (("fused", [OrtEngine]), ("plain", [OrtEngine, OpenVinoEngine])):
         facts = export_generation(graphs := new_folder(tmp_path), load, variant)
         assert facts["fusions"].get("GroupQueryAttention") == (2 if variant == "fused" else None)
-        assert facts["fusion_rules"].get("packed_qkv") == (2 if variant == "fused" else None)
+        assert ("rotary_in_attention" in facts["fusion_rules"]) == ((name, variant) == ("gemma-2-2b", "fused"))
         for engine in engines:
             verdict, _ = check_generation(engine().load_generator(Prepared({}, (), graphs), 1), golden)
             assert (verdict.fault, verdict.check.first_difference) == (None, None), (variant, engine)

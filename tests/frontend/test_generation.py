@@ -9,6 +9,7 @@ import sharkbench
 from sharkbench.core.errors import StageError
 from sharkbench.core.manifest import Manifest
 from sharkbench.frontend.lower import lower
+from sharkbench.models.generation.stepping import survey
 from tests import tiny
 from tests.support import build_artifact, load_model, transformers_tokens, until_end, verdict_on
 
@@ -50,6 +51,14 @@ def test_text_to_text(tmp_path, family, recipe):
         assert until_end(found, model) == transformers_tokens(model, inputs, 9, beams)
     with pytest.raises(sharkbench.RequestError, match="--prompt-len 20"):
         module.generate(input_ids=[[5] * 20])
+
+
+def test_a_window_that_only_the_mask_knows_of(tmp_path):
+    sizes = {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 8, "num_hidden_layers": 2}
+    kinds = {"layer_types": ["sliding_attention", "full_attention"], "use_sliding_window": True, "sliding_window": 5}
+    transformers.Qwen2MoeConfig(**tiny.DECODER, **tiny.HEADS, **sizes, **kinds).save_pretrained(tmp_path / "model")
+    load = load_model(tmp_path / "model", tmp_path, weights="random", task="text-generation")
+    assert [call.window for call in survey(load)] == [5, 0]
 
 
 @pytest.mark.parametrize(

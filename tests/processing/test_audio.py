@@ -69,12 +69,14 @@ def test_whisper_from_a_file_to_its_transcript(tmp_path):
     soundfile.write(tmp_path / "a.wav", tones(RATE, 0.8), RATE, "FLOAT")
     module, inputs = sharkbench.load(artifact), extractor(tones(RATE, 0.8), sampling_rate=RATE, return_tensors="pt")
     for beams in (1, 2):
-        assert until_end(module.generate(**inputs, num_beams=beams), model) == transformers_tokens(
+        assert until_end(module.generate(**inputs, max_new_tokens=15, num_beams=beams), model) == transformers_tokens(
             model, inputs, 15, beams
         )
     for language in (None, "en", "de"):
         (answer,) = module.predict(audio=tmp_path / "a.wav", language=language)
-        expected = model.generate(**inputs, language=language, task="transcribe", max_new_tokens=12, num_beams=2)
+        expected = model.generate(
+            **inputs, language=language, task="transcribe", max_new_tokens=tiny.POSITIONS - 4, num_beams=2
+        )
         assert answer["tokens"] == expected[0].tolist()
     assert run_cli("run", artifact, "--audio", tmp_path / "a.wav", "--language", "de").stdout == answer["text"] + "\n"
     assert "Choose from: de, en" in run_cli("run", artifact, "--audio", tmp_path / "a.wav", "--language", "x").stderr

@@ -14,7 +14,7 @@ import transformers
 import sharkbench
 from sharkbench.core.manifest import Manifest
 from tests import tiny
-from tests.support import left_padded, run_cli, transformers_tokens, until_end, verdict_on
+from tests.support import SHARKBENCH, left_padded, run_cli, transformers_tokens, until_end, verdict_on
 
 CAPACITY = 56
 IDS = np.random.default_rng(0).integers(3, tiny.VOCABULARY, (5, CAPACITY)).tolist()
@@ -141,6 +141,15 @@ def test_run_imports_no_pytorch_and_says_when_the_cache_is_full(artifact):
     assert (done.returncode, imported & {"tokenizers", "torch", "transformers"}) == (0, {"tokenizers"})
     assert "more --new-tokens" in done.stderr
     assert run_cli("run", artifact, "--text", "x" * 99).returncode == 2
+
+
+def test_run_into_a_closed_pipe_or_an_ascii_terminal(artifact):
+    texts = " ".join(f"--text {letter}" for letter in "abcdefgh")
+    command = (
+        f"set -o pipefail; PYTHONIOENCODING=ascii {SHARKBENCH} run {artifact} {texts} --new-tokens 30 --num-beams 1"
+    )
+    assert "\\ufffd" in subprocess.check_output(["bash", "-c", command], text=True)
+    assert subprocess.run(["bash", "-c", f"{command} | true"], capture_output=True, check=True).stderr == b""
 
 
 def test_profile_takes_one_entry_point(tmp_path, artifact):

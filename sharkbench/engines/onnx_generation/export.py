@@ -1,6 +1,5 @@
 """Exports a model's own forward pass as one ONNX graph that both takes in a prompt and decodes."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch.export import Dim
 
 from sharkbench.core.stages import stage
 from sharkbench.engines.onnx_export import write_onnx
+from sharkbench.engines.onnx_generation.experts import sorting_route, spell_out_experts
 from sharkbench.engines.onnx_generation.fusions import fuse_step
 from sharkbench.engines.onnx_generation.layout import ENCODER_FILE, STEP_FILE, Layout, present
 from sharkbench.models.generation.stepping import Attention, Method, cache_name, encode, step, survey
@@ -29,9 +29,15 @@ def export_generation(folder: Path, workload: Generative, variant: str) -> dict[
     facts = {}
     if workload.generation.has_encoder:
         facts["encoder"] = write_onnx(folder / ENCODER_FILE, exporter.encoder, variant, *exporter.encoder_names())
-    fuse = partial(fuse_step, generation=workload.generation) if variant == "fused" else None
+
+    def finish(model: Any) -> dict[str, int]:
+        spell_out_experts(model)
+        return fuse_step(model, workload.generation) if variant == "fused" else {}
+
     # A step's fusions start from the standard ops of the plain graph.
-    facts |= write_onnx(folder / STEP_FILE, exporter.step, "plain" if fuse else variant, *exporter.step_names(), fuse)
+    facts |= write_onnx(
+        folder / STEP_FILE, exporter.step, variant.replace("fused", "plain"), *exporter.step_names(), finish
+    )
     exporter.layout.save(folder)
     return facts
 
@@ -119,7 +125,7 @@ class _Exporter:
 
         ids = given["input_ids"]
         encoded = torch.zeros(len(ids), 1, self._model.config.hidden_size) if self.layout.crosses else None
-        logits = step(self._model, ids, given["positions"], attend, encoded=encoded, last=last)
+        logits = step(self._model, ids, given["positions"], attend, sorting_route, encoded, last)
         return logits, *(presents[name] for name in self.layout.caches)
 
 

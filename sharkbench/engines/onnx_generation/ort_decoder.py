@@ -9,6 +9,7 @@ import numpy as np
 from sharkbench.core.signature import Arrays
 from sharkbench.engines.onnx_generation.layout import ENCODER_FILE, STEP_FILE, Layout, Positions, present
 from sharkbench.runtime.generation.decoder import encoder_inputs
+from sharkbench.runtime.generation.places import Places
 
 
 class OrtDecoder:
@@ -37,14 +38,21 @@ class OrtDecoder:
         rows = len(inputs["input_ids"])
         self._bind_caches({name: buffer[:rows] for name, buffer in self._buffers.items()})
         logits = self._step(inputs)
+        self._places = Places(generation.rows)
         if rows < generation.rows:
             self._positions.spread()
-            self.reorder(np.arange(generation.rows) // generation.num_beams)
-            self._bind_caches(self._buffers if self._layout.shares_buffers else self._caches)
+            sources = np.arange(generation.rows) // generation.num_beams
+            if (
+                self._layout.shares_buffers
+            ):  # From the last row back, so that no prompt is overwritten before it is read.
+                self._copy_rows(list(enumerate(sources.tolist()))[:0:-1])
+                self._bind_caches(self._buffers)
+            else:
+                self.reorder(sources)
         return logits[:: rows // generation.batch_size]
 
     def decode(self, tokens: np.ndarray) -> np.ndarray:
-        return self._step(self._positions.next(tokens))
+        return self._places.in_beam_order(self._step(self._positions.next(self._places.in_cache_order(tokens))))
 
     def reorder(self, sources: np.ndarray) -> None:
         if not self._layout.shares_buffers:
@@ -52,10 +60,14 @@ class OrtDecoder:
                 name: each if isinstance(each, np.ndarray) else each.numpy() for name, each in self._caches.items()
             }
             self._bind_caches({name: array[sources] for name, array in arrays.items()})
-            return
-        moved, used = np.flatnonzero(sources != np.arange(len(sources))), self._positions.seen.shape[1]
+        else:
+            self._copy_rows(self._places.reorder(sources))
+
+    def _copy_rows(self, copies: list[tuple[int, int]]) -> None:
+        used = self._positions.seen.shape[1]
         for buffer in self._buffers.values():
-            buffer[moved, :, :used] = buffer[sources[moved], :, :used]
+            for row, source in copies:
+                buffer[row, :, :used] = buffer[source, :, :used]
 
     def _bind(self, inputs: Arrays) -> None:
         for name in self._wanted.intersection(inputs):

@@ -30,7 +30,7 @@ def _fuse(graph: Graph, mean: Node) -> bool:
         return False
     is_root = root.target is aten.rsqrt.default or (root.target is aten.pow.Tensor_Scalar and root.args[1] == -0.5)
     end, factor = _product_of(root)
-    if not is_root or end is None or factor is not x or shape_of(end) != shape:
+    if not is_root or end is None or factor != x or shape_of(end) != shape:
         return False
     scaled, gain = _product_of(end)
     if scaled is not None and gain is not None and shape_of(gain) == shape[-1:]:

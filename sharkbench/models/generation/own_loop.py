@@ -22,14 +22,14 @@ class OwnLoop:
         """As in Transformers, a `compiler` gets the steps after the first."""
         self._model, self._generation = workload.model, workload.generation
         self._model.config.return_dict = True
+        # A static cache is read whole, so it is no longer than the timed call needs.
+        length = workload.samples[0][1] + 1 if self._generation.has_encoder else self._generation.capacity
         self._model.generation_config = GenerationConfig(
             do_sample=False,
             use_cache=True,
             pad_token_id=self._generation.pad_token,
             decoder_start_token_id=self._generation.start_token,
-            **(
-                {"cache_implementation": cache, "max_cache_len": self._generation.capacity} if cache == "static" else {}
-            ),
+            **({"cache_implementation": cache, "max_cache_len": length} if cache == "static" else {}),
         )
         if not self._generation.has_encoder and "logits_to_keep" not in accepted_inputs(type(self._model)):
             self._model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: (inputs[0][:, -1:],))

@@ -44,7 +44,10 @@ def fill_generation(case: Case, task: Task, config: Any, limit: int | None, give
 
 
 def capacity_of(case: Case, config: Any) -> int:
-    return (case.new_tokens or 0) + (1 if config.is_encoder_decoder else case.prompt_len or 0)
+    """A window of speech cannot be shortened, so its transcript gets all the room that the model has."""
+    return getattr(config, "max_target_positions", None) or (case.new_tokens or 0) + (
+        1 if config.is_encoder_decoder else case.prompt_len or 0
+    )
 
 
 def cache_bytes(case: Case, config: Any) -> int:

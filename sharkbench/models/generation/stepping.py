@@ -110,6 +110,11 @@ def survey(workload: Generative) -> list[Attention]:
         raise refuse(f"has layers of the kind {', '.join(sorted(others))}")
     if getattr(model, "_is_stateful", False):
         raise refuse("keeps a recurrent state")
+    rope = getattr(text, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope" and workload.generation.capacity > rope["original_max_position_embeddings"]:
+        limit = rope["original_max_position_embeddings"]
+        message = f"Its rotary embedding changes past {limit} tokens. Keep --prompt-len plus --new-tokens within that."
+        raise StageError("capture", message, lasting=True)
     with torch.no_grad():
         example = {name: torch.from_numpy(array[:1]) for name, array in workload.samples[0][0].items()}
         zero = torch.zeros(1, 1, dtype=torch.int64)
@@ -152,7 +157,7 @@ class _Adapter:
             value,
             is_cross,
             float(query.shape[-1] ** -0.5 if scale is None else scale),
-            given.get("sliding_window") or 0,
+            (given["sliding_window"] if "sliding_window" in given else _masked_window(module)) or 0,
             float(given.get("softcap") or 0),
             given.get("s_aux"),
             None if is_cross else self._bias,
@@ -169,6 +174,14 @@ class _Adapter:
             return made[0]
 
         return bias
+
+
+def _masked_window(attention: Any) -> int | None:
+    """Some models tell only their mask of the window."""
+    config = getattr(attention, "config", None)
+    kinds = getattr(config, "layer_types", None)
+    slides = not kinds or kinds[getattr(attention, "layer_idx", 0)] == "sliding_attention"
+    return getattr(config, "sliding_window", None) if slides else None
 
 
 def _has_config(module: Any) -> bool:

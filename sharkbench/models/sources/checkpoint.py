@@ -30,8 +30,9 @@ WEIGHTS = (
 )
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 PROCESSOR_FILES = (
-    "tokenizer*.json", "tokenizer.model", "vocab.*", "merges.txt", "s*piece*.model", "special_tokens_map.json",
-    "added_tokens.json", "*processor_config.json", "chat_template.*", CONFIG, GENERATION_CONFIG,
+    "tokenizer*.json", "tokenizer.model", "vocab.*", "merges.txt", "s*piece*.model", "*.spm",
+    "special_tokens_map.json", "added_tokens.json", "*processor_config.json", "chat_template.*", CONFIG,
+    GENERATION_CONFIG,
 )  # fmt: skip
 log = logging.getLogger(__name__)
 

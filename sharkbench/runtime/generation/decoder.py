@@ -7,6 +7,7 @@ import numpy as np
 
 from sharkbench.core.generation import DECODE, PADDING, PREFILL, REORDER, Generation
 from sharkbench.core.signature import Arrays, Signature
+from sharkbench.runtime.generation.places import Places
 
 
 class Decoder(Protocol):
@@ -64,29 +65,17 @@ class CompiledDecoder:
                 chunk = slice(start, start + self._width)
                 outputs = self._call(PREFILL, {"input_ids": ids[:, chunk], "positions": positions[:, chunk]})
         self._lengths = lengths.repeat(beams)
-        self._places = np.arange(self.generation.rows)
+        self._places = Places(self.generation.rows)
         if beams > 1:
             self.reorder(self._first_beams)
         return outputs["logits"]
 
     def decode(self, tokens: np.ndarray) -> np.ndarray:
-        ids = np.empty((len(tokens), 1), np.int64)
-        ids[self._places, 0] = tokens
-        logits = self._call(DECODE, {"input_ids": ids, "positions": self._lengths[:, None], **self._constants})[
-            "logits"
-        ]
+        inputs = {"input_ids": self._places.in_cache_order(tokens)[:, None], "positions": self._lengths[:, None]}
         self._lengths = self._lengths + 1
-        return logits[self._places] if self.generation.num_beams > 1 else logits
+        return self._places.in_beam_order(self._call(DECODE, inputs | self._constants)["logits"])
 
     def reorder(self, sources: np.ndarray) -> None:
-        """A beam that goes on keeps its place in the cache. Only one that splits is copied, over one that ended."""
-        places = self._places[sources]
-        rows = np.arange(len(places))
-        heirs = np.unique(places, return_index=True)[1]
-        # Both are in order of their prompts, and each prompt has as many of one as of the other.
-        copies, vacant = np.setdiff1d(rows, heirs), np.setdiff1d(rows, places)
-        if len(copies):
-            rows[vacant] = places[copies]
+        if copies := dict(self._places.reorder(sources)):
+            rows = np.array([copies.get(row, row) for row in range(len(sources))])
             self._call(REORDER, {"sources": rows, "lengths": self._lengths})
-            places[copies] = vacant
-        self._places = places
