@@ -21,7 +21,7 @@ from sharkbench.store.keys import versions
 IMPORTER = "sharkbench.engines.openvino_import"
 # By variant: from OpenVINO's own PyTorch converter, and ONNX in the standard ops that every runtime knows.
 GRAPH_FILES = {"pytorch": "model.xml", "onnx": ort.GRAPH_FILE}
-# It keeps attention as one op, which OpenVINO joins with the cache.
+# The graph that ONNX Runtime calls plain.
 GENERATION_GRAPH = "onnx, opset 23"
 
 

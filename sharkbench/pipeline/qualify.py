@@ -17,6 +17,8 @@ from sharkbench.pipeline.loaded import Trial
 from sharkbench.pipeline.run import Run
 
 CHOICE_SETS, CHOICE_SET_SECONDS = 4, 1.5
+# A generation is hundreds of steps, and may take minutes.
+GENERATION_CHOICE_SETS = 2
 # The share of free memory that contestants may fill together.
 MEMORY_SHARE = 0.9
 # An engine's variants all go through these alike, so after a failure there the others are not tried.
@@ -120,7 +122,9 @@ def _fastest(run: Run, usable: dict[str, Entrant]) -> str:
 
     def choose(_: Path) -> dict[str, Any]:
         log.info("  choosing between %s", " and ".join(usable))
-        _plan, timings = race_entrants(run, usable, CHOICE_SETS, iterations=None, set_seconds=CHOICE_SET_SECONDS)
+        generates = any(each.result.case.new_tokens for each in usable.values())
+        sets = GENERATION_CHOICE_SETS if generates else CHOICE_SETS
+        _plan, timings = race_entrants(run, usable, sets, iterations=None, set_seconds=CHOICE_SET_SECONDS)
         samples = {variant: timing.samples for variant, timing in timings.items() if not timing.error}
         if not samples:
             raise StageError("bench", "No variant finished.")

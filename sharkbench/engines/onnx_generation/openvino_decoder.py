@@ -1,4 +1,4 @@
-"""OpenVINO one step at a time. The cache becomes the model's own state, which is how its attention runs fastest."""
+"""OpenVINO one step at a time. The cache becomes the model's own state, so it is never copied in or out."""
 
 from collections.abc import Callable
 from pathlib import Path
