@@ -49,7 +49,7 @@ class TorchCompileEngine:
             build.model,
             size=build.weight_bytes,
             entries=(entry,),
-            details={"backend": "inductor", "freezing": True, **entry.facts}
+            details={"backend": "inductor", "freezing": _freezes(variant), **entry.facts}
             | ({"graph": variant} if variant in CACHES else {}),
         )
 
@@ -67,11 +67,16 @@ def cpp_compiler() -> str:
     return os.environ.get("CXX", "g++")
 
 
-def _configure(folder: Path) -> None:
+def _freezes(variant: str) -> bool:
+    """Freezing would take a static cache for a constant."""
+    return CACHES.get(variant) != "static"
+
+
+def _configure(folder: Path, freezing: bool = True) -> None:
     from torch._inductor import config
 
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
-    config.freezing = True
+    config.freezing = freezing
     config.compile_threads = 1  # A pool of compiler processes would live on into the timing.
 
 
@@ -92,7 +97,7 @@ def _compiled_generator(model: Model, folder: Path, threads: int, variant: str) 
 
     from sharkbench.models.generation.own_loop import OwnLoop
 
-    _configure(folder)
+    _configure(folder, _freezes(variant))
     torch.set_num_threads(threads)
     workload = model.load_generative()
     loop = OwnLoop(workload, CACHES[variant], partial(torch.compile, backend="inductor"))

@@ -133,6 +133,12 @@ def test_language_model_adapters(tmp_path, options):
     assert ids.value_range == (0, 98 + options.get("added_tokens", 0))
 
 
+def test_an_encoder_decoders_adapter(tmp_path):
+    adapter_over("T5ForConditionalGeneration", transformers.AutoModelForSeq2SeqLM, tmp_path, task_type="SEQ_2_SEQ_LM")
+    load = load_model(tmp_path / "adapter", tmp_path)
+    assert (load.generation.has_encoder, load.notes) == (True, ["The adapter is merged into its base model."])
+
+
 def test_an_adapters_head_may_be_wider_than_its_model(tmp_path):
     auto_class = transformers.AutoModelForSequenceClassification
     model = adapter_over("RobertaModel", auto_class, tmp_path, labels=30, task_type="SEQ_CLS")

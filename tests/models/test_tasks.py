@@ -51,7 +51,7 @@ def test_the_length_limit(tmp_path, class_name, limit):
 @pytest.mark.parametrize(
     ("class_name", "options", "message"),
     [
-        ("BertModel", {"task": "translation"}, "Use one of: text-classification"),
+        ("BertModel", {"task": "juggling"}, "Use one of: text-classification"),
         ("BertModel", {"task": "image-classification"}, "cannot do --task image-classification.*fill-mask"),
         ("ViTModel", {"task": "feature-extraction"}, "image-feature-extraction"),
         ("BertModel", {"num_labels": 3}, "needs a task with labels"),

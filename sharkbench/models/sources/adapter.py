@@ -17,7 +17,8 @@ TASK_TYPES = {
     "SEQ_CLS": "text-classification",
     "TOKEN_CLS": "token-classification",
     "QUESTION_ANS": "question-answering",
-    "CAUSAL_LM": "causal-lm",
+    "CAUSAL_LM": "text-generation",
+    "SEQ_2_SEQ_LM": "text2text-generation",
 }
 MERGE_TOLERANCE = 1e-3
 PREFIX = "base_model.model."

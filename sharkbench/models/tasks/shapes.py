@@ -19,6 +19,8 @@ DEFAULT_IMAGE_SIZE = 224
 
 def input_names(cls: Any, config: Any, task: Task) -> list[str]:
     """What the model's own tokenizer or processor would produce."""
+    if task.generates and config.is_encoder_decoder:
+        return [task.main_input, "decoder_input_ids"]
     if task.main_input != "input_ids":
         return [task.main_input]
     wanted = {
