@@ -29,8 +29,8 @@ def built(run, monkeypatch):
     """Takes a Case to its Artifact, and says which entries had to be built."""
     misses, get = [], run.cache.get
 
-    def recording(kind, key, build):
-        entry = get(kind, key, build)
+    def recording(kind, *arguments):
+        entry = get(kind, *arguments)
         misses.extend([kind] * (not entry.cached and kind != "inspection"))
         return entry
 
