@@ -27,6 +27,7 @@ from sharkbench.measure.generation_reference import build_generation_golden
 from sharkbench.measure.reference import build_golden
 from sharkbench.models.generation.workload import Generative
 from sharkbench.models.sources import open_source
+from sharkbench.models.sources.own_shapes import fill_shapes, make_dynamic
 from sharkbench.models.sources.user_module import workload_of
 
 
@@ -47,26 +48,29 @@ def new_folder(parent):
     return Path(tempfile.mkdtemp(dir=parent))
 
 
-def workload(module, inputs):
-    return workload_of((module, inputs), Case("test"))
+def workload(module, inputs, **options):
+    load = workload_of((module, inputs), Case("test"))
+    if options:
+        make_dynamic(load.entries["forward"], fill_shapes(load.entries["forward"], Case("test", **options)))
+    return load
 
 
-def golden_of(load, scratch):
+def golden_of(load, scratch, precision="fp32"):
     folder = new_folder(scratch)
-    (build_generation_golden if isinstance(load, Generative) else build_golden)(folder, load)
+    (build_generation_golden if isinstance(load, Generative) else build_golden)(folder, load, precision)
     return Golden.open(folder)
 
 
-def build_artifact(load, scratch, recipe="tuned", flags=()):
-    golden = golden_of(load, scratch)
-    return compile_in(scratch, lower(load, recipe), golden, Tuning(), flags)
+def build_artifact(load, scratch, recipe="tuned", flags=(), precision="fp32", capture="fx", target="cpu"):
+    golden = golden_of(load, scratch, precision)
+    return compile_in(scratch, lower(load, recipe, (), precision, capture), golden, Tuning(), flags, target)
 
 
-def compile_in(scratch, program, golden, tuning, flags=()):
-    recipe = program.recipe
+def compile_in(scratch, program, golden, tuning, flags=(), target="cpu"):
+    recipe, dynamic = program.recipe, any(entry.ranges for entry in program.signature.entry_points.values())
     folder, toolchain = new_folder(scratch), installed_toolchain()
-    target = resolve_target(toolchain, compile_flags(recipe, flags))
-    case = Case("test", recipe=recipe, iree_flags=flags)
+    case = Case("test", recipe=recipe, iree_flags=flags, target=target, dynamic=dynamic, precision=golden.precision)
+    target = resolve_target(toolchain, compile_flags(recipe, flags, target=target), target)
     compile_program(folder, program, golden, case, toolchain, target, {}, tuning)
     return folder
 

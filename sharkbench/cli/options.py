@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from sharkbench.core.support import CAPTURES, DEFAULT_ENGINES, ENGINES, PRECISIONS, TARGETS
+
 Command = Callable[..., None]
 
 
@@ -13,9 +15,15 @@ def _option(help: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
 
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A Hub id, a catalog name, a folder, or FILE.py:FUNCTION.")]
+Model = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL",
+        help="A Hub id, a catalog name, a folder, FILE.py:FUNCTION, or a .pt2, TorchScript or .onnx file.",
+    ),
+]
 Engines = Annotated[
-    list[str] | None, _option("Also torch-compile and openvino. [default: iree,torch,ort]", "NAME[,NAME...]")
+    list[str] | None, _option(f"Of {', '.join(ENGINES)}. [default: {','.join(DEFAULT_ENGINES)}]", "NAME[,NAME...]")
 ]
 
 BUILDING = {
@@ -32,18 +40,26 @@ BUILDING = {
     "trust_remote_code": Annotated[
         bool, _option("Lets a checkpoint run its own Python code.", None, "--trust-remote-code")
     ],
-    "batch_size": Annotated[list[str] | None, _option("A list makes a sweep. [default: 1]", "N[,N...]")],
+    "batch_size": Annotated[
+        list[str] | None, _option("A list makes a sweep, and LOW:HIGH a dynamic range. [default: 1]", "N[,N...]")
+    ],
+    "dynamic": Annotated[bool, _option("One Artifact for a range of batch sizes and lengths.", None, "--dynamic")],
     "seq_len": Annotated[
         list[str] | None,
-        _option("Tokens. A list makes a sweep. [default: 128, or the model's limit]", "N[,N...]"),
+        _option("Tokens; a list or a range, likewise. [default: 128, or the model's limit]", "N[,N...]"),
     ],
     "prompt_len": Annotated[int | None, _option("For generation: the prompt's tokens. [default: 128]", "N")],
     "new_tokens": Annotated[int | None, _option("For generation: the tokens to make. [default: 128]", "N")],
     "num_beams": Annotated[int | None, _option("For generation: beam search. [default: 1, greedy]", "N")],
     "inputs": Annotated[str | None, _option("Your own inputs, keyed by name. They set the shapes.", "FILE.npz")],
-    "target": Annotated[str | None, _option("What to compile for. [default: cpu]", "cpu")],
-    "precision": Annotated[str | None, _option("The same for every engine. [default: fp32]", "fp32")],
-    "capture": Annotated[str | None, _option("How the graph is captured. [default: fx]", "fx")],
+    "target": Annotated[str | None, _option("What to compile for. [default: cpu]", f"{'|'.join(TARGETS)}[:ARCH]")],
+    "precision": Annotated[str | None, _option("The same for every engine. [default: fp32]", "|".join(PRECISIONS))],
+    "tf32": Annotated[bool, _option("Lets engines on CUDA multiply fp32 as TF32.", None, "--tf32")],
+    "capture": Annotated[str | None, _option("How the graph is captured. [default: fx]", "|".join(CAPTURES))],
+    "engine_options": Annotated[
+        list[str] | None,
+        _option("May be repeated. doctor --support lists them.", "ENGINE.KEY=VALUE", "--engine-option"),
+    ],
     "recipe": Annotated[
         str | None, _option("Our rewrites and kernels, or IREE alone. [default: tuned]", "tuned|stock")
     ],
@@ -62,6 +78,7 @@ TIMING = {
     "iterations": Annotated[int | None, _option("Timed calls a process. [default: about 3 s for a set]", "N")],
 }
 COMMON = {
+    "device": Annotated[str | None, _option("Which GPU, as doctor lists them. [default: the first]", "NUMBER|NAME")],
     "threads": Annotated[int | None, _option("For every engine. [default: the usable physical cores]", "N")],
     "timeout": Annotated[float | None, _option("For each step of a worker. [default: 1800]", "SECONDS")],
     "memory_limit": Annotated[

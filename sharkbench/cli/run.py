@@ -17,7 +17,7 @@ from sharkbench.report.text import printable
 log = logging.getLogger(__name__)
 
 
-@options.takes({name: options.COMMON[name] for name in ("threads", "verbose")})
+@options.takes({name: options.COMMON[name] for name in ("device", "threads", "verbose")})
 def run(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An Artifact's folder.")],
     text: Annotated[list[str] | None, typer.Option(help="A prompt. May be repeated.")] = None,
@@ -42,7 +42,7 @@ def run(
             json_file.is_dir() or not json_file.parent.is_dir()
         ):
             raise RequestError(f"Cannot write {json_file}. Give --json a file in a folder that exists.")
-        answerer, answers = load(folder, given["threads"])._answerer, []
+        answerer, answers = load(folder, given["threads"], given["device"])._answerer, []
         shared: dict[str, Any] = {"max_new_tokens": new_tokens, "num_beams": num_beams, "write": _write}
         for item in text or audio or ():
             answers += answerer.answer(text and item, audio and item, not no_chat, language, **shared)

@@ -32,9 +32,9 @@ def compile_program(
     processor_files: Mapping[str, Path],
     tuning: Tuning,
 ) -> None:
-    flags = compile_flags(program.recipe, case.iree_flags, tuning.flags)
+    flags = compile_flags(program.recipe, case.iree_flags, tuning.flags, target.name, case.dynamic)
     schedule = replace(schedule_for(target.features), **tuning.schedule)
-    bound = bind_kernels(program.mlir, schedule, program.recipe)
+    bound = bind_kernels(program.mlir, schedule, program.recipe, target.backend)
     try:
         toolchain.run([*flags, "-o", str(folder / MODULE_FILE)], bound.mlir)
     except StageError:
@@ -64,9 +64,10 @@ def compile_program(
         cpu=target.cpu,
         cpu_features=target.required_features,
         flags=flags,
-        schedule=asdict(schedule),
+        schedule=asdict(schedule) if target.backend == "cpu" else {},
         packed={name: {"plain": plain, **asdict(packing)} for name, (plain, packing) in bound.packed.items()},
         weight_bytes=bound.weight_bytes,
+        backend=target.backend,
         files={
             name: {"size": path.stat().st_size, "sha256": hash_file(path)} for name, path in files_under(folder).items()
         },
@@ -76,11 +77,12 @@ def compile_program(
 
 
 def program_of(folder: Path) -> Program:
-    """Packing loses nothing, so an Artifact can be built again for another CPU or IREE release."""
+    """Packing loses nothing, so an Artifact can be built again for another target or IREE release."""
     manifest = Manifest.open(folder)
     weights = read_archive(folder / WEIGHTS_FILE)
     for name, record in manifest.packed.items():
-        packing = Packing(tuple(record["shape"]), record["columns"], record["groups"], record["element"])
+        layout = {key: value for key, value in record.items() if key not in ("plain", "shape")}
+        packing = Packing(tuple(record["shape"]), **layout)
         weights[record["plain"]] = packing.unpack(weights.pop(name))
     mlir = (folder / MLIR_FILE).read_text(encoding="utf-8")
     return Program(mlir, weights, manifest.signature, manifest.recipe, manifest.rewrites)

@@ -2,17 +2,18 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from iree.compiler import ir
 
 from sharkbench.compiler import mlir
-from sharkbench.compiler.kernels import KERNELS, STOCK_KERNELS
+from sharkbench.compiler.kernels import kernels_for
 from sharkbench.compiler.kernels.emitter import tensor_type
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.lookup import Lookup
 from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.sizes import Dynamic
 from sharkbench.compiler.packing import Packing
 from sharkbench.core.archive import SCOPE
 
@@ -29,7 +30,7 @@ util.func private @"{name}.store"(%state: {type}) -> {type} {{
   util.return %state : {type}
 }}
 """
-FLOAT_NAMES = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "f64": "fp64"}
+WEIGHT_TYPES = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "f64": "fp64", "i8": "int8"}
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,19 @@ class Bound:
     weight_bytes: dict[str, int]
 
 
-def bind_kernels(text: str, schedule: Schedule, recipe: str) -> Bound:
+def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu") -> Bound:
     with ir.Context(), ir.Location.unknown():
-        binder = _Binder(ir.Module.parse(text), schedule, STOCK_KERNELS if recipe == "stock" else KERNELS)
+        binder = _Binder(ir.Module.parse(text), schedule, kernels_for(recipe, backend))
         ops = list(mlir.walk(binder.module.operation))
         named = [op for op in ops if mlir.op_name(op).startswith(mlir.NAMED_OP_PREFIX)]
         lookups = [op for op in ops if op.name == "torch.aten.embedding"]
+        views = [op for op in ops if op.name == "torch.aten.view" and None in mlir.tensor_parts(op.result)[0]]
         for op in named:
             binder.bind_named_op(op)
         for op in lookups:
             binder.bind_lookup(op)
+        for op in views if recipe == "tuned" else ():
+            binder.bind_dynamic_view(op)
         plain = binder.drop_unused_weights()
         kernels = {name: kernel for kernel, name in binder.names.items()}
         bound = binder.module.operation.get_asm(enable_debug_info=True)
@@ -74,17 +78,42 @@ class _Binder:
         if kind in STATEFUL_OPS:
             self._bind_stateful(op, kind)
             return
-        kernel = self.kernels[kind](*map(_described, (op.result, *op.operands)))
-        if kernel.packing(self.schedule):
-            kernel = replace(kernel, element=mlir.tensor_parts(op.operands[1])[1])
-        self._call(op, kernel, kind, [value for value in op.operands if mlir.is_tensor(value)])
+        sizes, cls = _Sizes(op), self.kernels[kind]
+        names = [each.name for each in fields(cls) if each.init and not each.kw_only]
+        named = zip(names, (op.result, *op.operands), strict=False)
+        tensors = {name: value for name, value in named if mlir.is_tensor(value)}
+        kernel = cls(
+            mlir.tensor_parts(op.result)[0],
+            *map(sizes.describe, op.operands),
+            tensors=tuple((name, mlir.tensor_parts(value)[1]) for name, value in tensors.items()),
+        )
+        if None in kernel.result:
+            kernel = replace(kernel, result=kernel.dynamic_result())
+        self._call(op, kernel, kind, sizes, list(tensors.values())[1:])
 
     def bind_lookup(self, op: Any) -> None:
         table, ids, *_ = op.operands
         packings = [packing for plain, packing in self.packed.values() if plain == mlir.weight_name(table)]
-        if packings and "?" not in str(ids.type):
-            kernel = Lookup(mlir.tensor_parts(op.result)[0], mlir.tensor_parts(ids)[1], packings[0])
-            self._call(op, kernel, "lookup", [ids, table])
+        if packings:
+            sizes = _Sizes(op)
+            kernel = Lookup((*sizes.describe(ids), packings[0].shape[1]), mlir.tensor_parts(ids)[1], packings[0])
+            self._call(op, kernel, "lookup", sizes, [ids, table])
+
+    def bind_dynamic_view(self, op: Any) -> None:
+        """IREE guesses which dynamic axes a view joins or splits, and a wrong guess gives wrong numbers."""
+        before, after = _Sizes(op), _Sizes(op)
+        before.describe(op.operands[0])
+        if (
+            tuple(size if isinstance(size, int) else None for size in after.describe(op.operands[1]))
+            == mlir.tensor_parts(op.result)[0]
+        ):
+            counts = ir.DenseI32ArrayAttr.get([1, len(before.values), len(after.values)])
+            with ir.InsertionPoint(op), op.location:
+                operands = [_to_builtin(op.operands[0]), *before.values, *after.values]
+                reshape = ir.Operation.create(
+                    "flow.tensor.reshape", [_builtin_type(op.result)], operands, {"operandSegmentSizes": counts}
+                )
+                _replace(op, reshape.result)
 
     def drop_unused_weights(self) -> list[str]:
         """Returns the plain weights that are still read."""
@@ -103,8 +132,8 @@ class _Binder:
         sizes: Counter[str] = Counter()
         for op in (each.operation for each in self.module.body.operations):
             if op.name == "util.global" and op.attributes["sym_name"].value not in self.state:
-                type_ = op.attributes["type"].value
-                if name := FLOAT_NAMES.get(str(type_.element_type)):
+                type_, packed = op.attributes["type"].value, self.packed.get(op.attributes["sym_name"].value)
+                if name := WEIGHT_TYPES.get(packed[1].element if packed else str(type_.element_type)):
                     sizes[name] += math.prod(type_.shape) * type_.element_type.width // 8
         return dict(sizes.most_common())
 
@@ -119,30 +148,35 @@ class _Binder:
         with ir.InsertionPoint(op), op.location:
             state = _invoke(f"{name}.load", [], type_)
             if kind != "read_cache":
-                kernel = self._function(self.kernels[kind](shape, *map(_described, tensors)), kind)
+                kernel = self._function(self.kernels[kind](shape, *map(_Sizes(op).describe, tensors)), kind)
                 state = _invoke(f"{name}.store", [_invoke(kernel, [*map(_to_builtin, tensors), state], type_)], type_)
             _replace(op, _to_builtin(tensors[0]) if kind == "copy_cache_rows" else state)
 
     def _function(self, kernel: Kernel, kind: str) -> str:
         if kernel not in self.names:
-            self.names[kernel] = f"{kind}_{'x'.join(map(str, kernel.result))}_{len(self.names)}"
+            shape = "x".join(str(size) if isinstance(size, int) else "D" for size in kernel.result)
+            self.names[kernel] = f"{kind}_{shape}_{len(self.names)}"
             self._append(kernel.emit(self.names[kernel], self.schedule))
         return self.names[kernel]
 
-    def _call(self, op: Any, kernel: Kernel, kind: str, tensors: list[Any]) -> None:
+    def _call(self, op: Any, kernel: Kernel, kind: str, sizes: "_Sizes", tensors: list[Any]) -> None:
+        kernel = replace(kernel, size_count=len(sizes.values))
         packing = kernel.packing(self.schedule)
         with ir.InsertionPoint(op), op.location:
             arguments = [
                 self._load_packed(value, packing) if packing and position == 1 else _to_builtin(value)
                 for position, value in enumerate(tensors)
             ]
-            _replace(op, _invoke(self._function(kernel, kind), arguments, _builtin_type(op.result)))
+            if before := kernel.preparation(self.schedule):
+                type_ = ir.Type.parse(tensor_type(before.result, before.elements["result"]))
+                arguments[0] = _invoke(self._function(before, "quantise"), [*sizes.values, arguments[0]], type_)
+            _replace(op, _invoke(self._function(kernel, kind), sizes.values + arguments, _builtin_type(op.result)))
 
     def _load_packed(self, weight: Any, packing: Packing) -> Any:
         plain_name = str(mlir.weight_name(weight))
         name, type_ = (
             f"{plain_name}.packed{packing.groups}x{packing.columns}",
-            tensor_type(packing.packed_shape, packing.element),
+            tensor_type(packing.packed_shape, packing.packed_element),
         )
         if name not in self.packed:
             self.packed[name] = (plain_name, packing)
@@ -159,6 +193,34 @@ class _Binder:
                 self.module.body.append(op)
 
 
+class _Sizes:
+    """Describes an op's operands, and gathers the dynamic sizes among them as arguments for its kernel."""
+
+    def __init__(self, op: Any) -> None:
+        self._op = op
+        self.values: list[Any] = []
+
+    def describe(self, value: Any) -> Any:
+        with ir.InsertionPoint(self._op), self._op.location:
+            if not mlir.is_tensor(value):
+                return mlir.constant(value, self._number)
+            shape = mlir.tensor_parts(value)[0]
+            return tuple(self._axis(value, axis) if size is None else size for axis, size in enumerate(shape))
+
+    def _axis(self, tensor: Any, axis: int) -> Dynamic:
+        index = ir.IndexType.get()
+        number = ir.Operation.create("arith.constant", [index], attributes={"value": ir.IntegerAttr.get(index, axis)})
+        return self._argument("tensor.dim", _to_builtin(tensor), number.result)
+
+    def _number(self, value: Any) -> Dynamic:
+        integer = ir.Operation.create("torch_c.to_i64", [ir.IntegerType.get_signless(64)], [value])
+        return self._argument("arith.index_cast", integer.result)
+
+    def _argument(self, op: str, *operands: Any) -> Dynamic:
+        self.values.append(ir.Operation.create(op, [ir.IndexType.get()], list(operands)).result)
+        return Dynamic.argument(len(self.values) - 1)
+
+
 def _invoke(function: str, arguments: list[Any], result_type: Any) -> Any:
     callee = {"callee": ir.FlatSymbolRefAttr.get(function)}
     return ir.Operation.create("util.call", [result_type], arguments, callee).result
@@ -168,10 +230,6 @@ def _replace(op: Any, builtin: Any) -> None:
     result = ir.Operation.create("torch_c.from_builtin_tensor", [op.result.type], [builtin]).result
     op.result.replace_all_uses_with(result)
     op.erase()
-
-
-def _described(value: Any) -> Any:
-    return mlir.tensor_parts(value)[0] if mlir.is_tensor(value) else mlir.constant(value)
 
 
 def _builtin_type(value: Any) -> Any:

@@ -7,17 +7,19 @@ from sharkbench.core.generation import DECODE
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
 from sharkbench.core.signature import Signature, TensorSpec
+from sharkbench.runtime.device import DRIVERS
 
 README_FILE = "README.md"
+CPU_DRIVER = "local-task"
 
 
-def tool_arguments(golden: Golden) -> list[str]:
+def tool_arguments(golden: Golden, driver: str = CPU_DRIVER) -> list[str]:
     """What IREE's own tools need to make the timed call, from inside the Artifact's folder."""
     timed = golden.sets[0]
-    return _arguments(timed.entry_point, [f"@{GOLDEN_FOLDER}/{file}" for file in timed.inputs.values()])
+    return _arguments(timed.entry_point, [f"@{GOLDEN_FOLDER}/{file}" for file in timed.inputs.values()], driver)
 
 
-def step_arguments(signature: Signature, name: str, position: int) -> list[str]:
+def step_arguments(signature: Signature, name: str, position: int, driver: str = CPU_DRIVER) -> list[str]:
     """For one step of a generation, on made-up tokens from `position` on."""
 
     def described(spec: TensorSpec) -> str:
@@ -27,12 +29,12 @@ def step_arguments(signature: Signature, name: str, position: int) -> list[str]:
         element = spec.dtype[0] + spec.dtype[-2:]
         return f"{'x'.join(map(str, spec.shape))}x{element}={','.join(map(str, values))}"
 
-    return _arguments(name, list(map(described, signature.entry_points[name].inputs)))
+    return _arguments(name, list(map(described, signature.entry_points[name].inputs)), driver)
 
 
-def _arguments(function: str, inputs: list[str]) -> list[str]:
+def _arguments(function: str, inputs: list[str], driver: str) -> list[str]:
     return [
-        "--device=local-task",
+        f"--device={driver}",
         f"--module={MODULE_FILE}",
         f"--parameters={SCOPE}={WEIGHTS_FILE}",
         f"--function={function}",
@@ -43,15 +45,24 @@ def _arguments(function: str, inputs: list[str]) -> list[str]:
 def instructions(manifest: Manifest, golden: Golden) -> str:
     signature, timed = manifest.signature, golden.sets[0]
     outputs = [f"--output=@output_{index}.npy" for index in range(len(timed.outputs))]
+    driver = DRIVERS.get(manifest.backend, CPU_DRIVER)
+    built_for = f"{manifest.architecture} ({manifest.cpu}), with {', '.join(manifest.cpu_features) or 'no extensions'}"
+    if manifest.backend != "cpu":
+        built_for = f"{manifest.backend}:{manifest.architecture}"
+    ranges = "".join(
+        f"\n    {symbol}: from {low} to {high}"
+        for entry in signature.entry_points.values()
+        for symbol, (low, high) in entry.ranges.items()
+    )
     if signature.generation:
-        arguments, use = step_arguments(signature, DECODE, 0), ".generate"
+        arguments, use = step_arguments(signature, DECODE, 0, driver), ".generate"
         expected = (
             "This takes one step, with token 1 at position 0. A whole answer needs one process, since the cache\n"
             "stays in the module: call `prefill` until the prompt is in, then `decode` for each token.\n"
             "A token at position -1 is padding."
         )
     else:
-        arguments, use = tool_arguments(golden), ""
+        arguments, use = tool_arguments(golden, driver), ""
         files = ", ".join(f"{GOLDEN_FOLDER}/{output.file}" for output in timed.outputs.values())
         expected = f"The reference's outputs for these inputs are {files}."
     command = " \\\n        ".join(map(shlex.quote, ["iree-run-module", *arguments, *outputs]))
@@ -68,7 +79,8 @@ def instructions(manifest: Manifest, golden: Golden) -> str:
     model: {manifest.case.model!r}
     task: {manifest.case.task or "none"}
     recipe: {manifest.recipe}
-    built for: {manifest.architecture} ({manifest.cpu}), with {", ".join(manifest.cpu_features) or "no extensions"}
+    precision: {manifest.case.precision}
+    built for: {built_for}{ranges}
 
 {entry_points}
 
@@ -81,7 +93,7 @@ Then, in this folder:
     {command}
 
 {expected}
-`iree-run-module` checks neither the CPU's features nor the range of the inputs.
+`iree-run-module` checks neither the device's features nor the range of the inputs.
 
 ## With sharkbench
 

@@ -1,6 +1,6 @@
 """Reading a Program's MLIR."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 NAMED_OP_PREFIX = "torch.sharkbench."
@@ -25,11 +25,13 @@ def producer(value: Any) -> Any:
     return getattr(value.owner, "operation", None)
 
 
-def constant(value: Any) -> Any:
-    """The Python value of a constant or of a list of constants."""
+def constant(value: Any, otherwise: Callable[[Any], Any] = lambda value: None) -> Any:
+    """The Python value of a constant or of a list. `otherwise` stands in for a number that is computed."""
     op = producer(value)
     if op.name == "torch.prim.ListConstruct":
-        return tuple(map(constant, op.operands))
+        return tuple(constant(each, otherwise) for each in op.operands)
+    if not op.name.startswith("torch.constant."):
+        return otherwise(value)
     return None if op.name == "torch.constant.none" else op.attributes["value"].value
 
 
@@ -37,10 +39,11 @@ def is_tensor(value: Any) -> bool:
     return str(value.type).startswith("!torch.vtensor")
 
 
-def tensor_parts(value: Any) -> tuple[tuple[int, ...], str]:
-    """The shape and signless element type of a `!torch.vtensor<[2,3],f32>` with fixed sizes."""
+def tensor_parts(value: Any) -> tuple[tuple[Any, ...], str]:
+    """The shape and signless element type of a `!torch.vtensor<[2,3],f32>`. A dynamic size is None."""
     sizes, element = str(value.type).removeprefix("!torch.vtensor<[").removesuffix(">").split("],")
-    return tuple(int(size) for size in sizes.split(",") if size), element.replace("si", "i").replace("ui", "i")
+    shape = tuple(None if size == "?" else int(size) for size in sizes.split(",") if size)
+    return shape, element.replace("si", "i").replace("ui", "i")
 
 
 def weight_name(value: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""The flags of each recipe, and the CPU that they resolve to."""
+"""The flags of each target and recipe, and the architecture that they resolve to."""
 
 import re
 from dataclasses import dataclass
@@ -6,54 +6,103 @@ from dataclasses import dataclass
 from sharkbench.compiler.kernels.emitter import STACK_BYTES
 from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.core import cpu
+from sharkbench.core.device import nearest_cuda
 from sharkbench.core.errors import RequestError, StageError
 
-CPU_FLAGS = (
-    "--iree-hal-target-device=local",
-    "--iree-hal-local-target-device-backends=llvm-cpu",
-    "--iree-llvmcpu-target-cpu=host",
-)
-RECIPE_FLAGS = {
-    "stock": ("--iree-opt-data-tiling",),
-    "tuned": ("--iree-opt-data-tiling", f"--iree-llvmcpu-stack-allocation-limit={STACK_BYTES}"),
+# A small constant inside a dispatch fails to compile to SPIR-V.
+NO_INLINED_TABLES = "--iree-flow-inline-constants-max-byte-length=0"
+TARGET_FLAGS = {
+    "cpu": ("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"),
+    "vulkan": ("--iree-hal-target-device=vulkan", "--iree-vulkan-target={}", NO_INLINED_TABLES),
+    "cuda": ("--iree-hal-target-device=cuda", "--iree-cuda-target={}"),
+    "rocm": ("--iree-hal-target-device=hip", "--iree-rocm-target={}"),
+    # Only Apple's own tools make a metallib, so the module holds source that the device compiles.
+    "metal": ("--iree-hal-target-device=metal", "--iree-metal-compile-to-metallib=false", NO_INLINED_TABLES),
 }
+EXAMPLES = {
+    "cpu": "cpu:x86-64-v3, cpu:znver4, cpu:aarch64 or cpu:neoverse-v2",
+    "vulkan": "vulkan:ampere, vulkan:rdna3, vulkan:valhall4 or vulkan:llvmpipe",
+    "cuda": "cuda:sm_80 or cuda:ada",
+    "rocm": "rocm:gfx942 or rocm:gfx1100",
+    "metal": "metal, which takes no architecture",
+}
+# By IREE's name for the device.
+BACKENDS = {"local": "cpu", "hip": "rocm"}
+ARM_CPUS = r"aarch64|arm64|neoverse|cortex|apple|ampere|grace|a64fx|oryon"
+NVIDIA_NAMES = {"hopper": "sm_90", "h100": "sm_90", "h200": "sm_90", "blackwell": "sm_100"}
+# The usual data tiling does not compile with dynamic shapes.
+DATA_TILING = {False: "--iree-opt-data-tiling", True: "--iree-opt-experimental-early-data-tiling"}
 
 
 @dataclass(frozen=True)
 class Target:
-    """What "host" and the user's flags came to, in the compiler's own words."""
+    """What the request and the user's flags came to, in the compiler's own words. `name` is as in --target."""
 
     architecture: str
     cpu: str
     features: tuple[str, ...]
+    backend: str = "cpu"
+    name: str = "cpu"
 
     @property
     def required_features(self) -> list[str]:
         return sorted(set(self.features) & cpu.LINUX_NAMES.keys())
 
 
-def compile_flags(recipe: str, user_flags: tuple[str, ...], tune_flags: tuple[str, ...] = ()) -> list[str]:
+def compile_flags(
+    recipe: str,
+    user_flags: tuple[str, ...],
+    tune_flags: tuple[str, ...] = (),
+    target: str = "cpu",
+    dynamic: bool = False,
+) -> list[str]:
     """A flag from `tune` replaces the recipe's of the same name, and one of the user's replaces either."""
-    flags = [*CPU_FLAGS, *RECIPE_FLAGS[recipe]]
+    backend, _, architecture = target.partition(":")
+    flags = [flag.format(_known_to_iree(architecture)) for flag in TARGET_FLAGS[backend]]
+    if backend == "cpu":
+        flags += [*_cpu_flags(architecture or "host"), DATA_TILING[dynamic]]
+        flags += [f"--iree-llvmcpu-stack-allocation-limit={STACK_BYTES}"] * (recipe == "tuned")
     for later in (tune_flags, user_flags):
         names = {flag.partition("=")[0] for flag in later}
         flags = [flag for flag in flags if flag.partition("=")[0] not in names] + list(later)
     return flags
 
 
-def resolve_target(toolchain: Toolchain, flags: list[str]) -> Target:
-    """Asks the compiler, on an empty module. This also finds a mistyped flag before any real work."""
+def resolve_target(toolchain: Toolchain, flags: list[str], name: str = "cpu") -> Target:
+    """Asks the compiler, on an empty module. This also finds a mistyped flag or architecture before any real work."""
+    backend, _, wanted = name.partition(":")
+    unknown = RequestError(f"IREE does not know --target {name}. Use, for example, {EXAMPLES[backend]}.")
     try:
         printed = toolchain.run([*flags, "--compile-to=preprocessing"], "module {}")
     except StageError as error:
+        if wanted and re.search(r"Unknown \w+ target|Unknown CPU", error.message):
+            raise unknown from error
         raise RequestError(f"The compiler refuses these flags: {error.message}\nCorrect --iree-flag.") from error
-    attributes = dict(re.findall(r'\b(cpu|cpu_features|target_triple) = "([^"]*)"', printed))
-    if "target_triple" not in attributes:
-        raise RequestError("With these flags the compiler builds no CPU module. Correct --iree-flag.")
+    devices = {BACKENDS.get(each, each) for each in re.findall(r'device\.target<"(\w+)"', printed)}
+    attributes = dict(re.findall(r'\b(cpu|cpu_features|target_triple|arch) = "([^"]*)"', printed))
+    if devices != {backend} or (backend == "cpu" and "target_triple" not in attributes):
+        raise RequestError(f"With these flags the compiler builds no {backend} module. Correct --iree-flag.")
+    if backend != "cpu":
+        if "arch" not in attributes or (backend == "metal" and wanted not in ("", attributes["arch"])):
+            raise unknown
+        return Target(attributes["arch"], "", (), backend, name)
     architecture = cpu.architecture(attributes["target_triple"].partition("-")[0])
     # A feature may be listed twice, and then the later sign counts.
     signs = {name[1:]: name[:1] for name in attributes.get("cpu_features", "").split(",")}
     features = {name for name, sign in signs.items() if sign == "+"}
     if architecture == "aarch64":
         features.add("neon")  # Part of the architecture, so not always listed.
-    return Target(architecture, attributes.get("cpu", "generic"), tuple(sorted(features)))
+    return Target(architecture, attributes.get("cpu", "generic"), tuple(sorted(features)), backend, name)
+
+
+def _cpu_flags(name: str) -> list[str]:
+    if name == "host":
+        return ["--iree-llvmcpu-target-cpu=host"]
+    triple = "aarch64" if re.match(ARM_CPUS, name) else "x86_64"
+    name = {"aarch64": "generic", "x86_64": "x86-64"}.get(cpu.architecture(name), name)
+    return [f"--iree-llvmcpu-target-triple={triple}-unknown-linux-gnu", f"--iree-llvmcpu-target-cpu={name}"]
+
+
+def _known_to_iree(architecture: str) -> str:
+    match = re.fullmatch(r"sm_?(\d{2,3})[af]?", NVIDIA_NAMES.get(architecture, architecture))
+    return nearest_cuda(int(match[1])) if match else architecture

@@ -10,6 +10,7 @@ from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.core.errors import StageError
 
 MAX_LAYERS_NAMED = 6
+CONSTANTS = ("torch.constant.", "torch.prim.ListConstruct", "onnx.Constant")
 
 
 def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str]) -> None:
@@ -23,10 +24,12 @@ def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str]) ->
         for function in module.body.operations:
             for op in mlir.walk(function.operation):
                 name = mlir.op_name(op)
-                if op.name == "torch.operator":
+                if op.name == "torch.operator" and not name.startswith("onnx."):
                     supported = name.startswith(mlir.NAMED_OP_PREFIX)
-                elif name.startswith(("torch.aten.", "torch.prims.")) and all(map(mlir.is_tensor, op.results)):
-                    probe = _alone(op)
+                elif name.startswith(("torch.aten.", "torch.prims.", "onnx.")) and all(map(mlir.is_tensor, op.results)):
+                    if op.regions or name == "onnx.Constant":
+                        continue
+                    probe = _alone(op, function.operation)
                     if probe not in verdicts:
                         verdicts[probe] = converts(probe, toolchain, flags)
                     supported = verdicts[probe]
@@ -41,7 +44,7 @@ def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str]) ->
         raise StageError("lower", "\n".join([heading, *lines, advice]), lasting=True)
 
 
-def _alone(op: Any) -> str:
+def _alone(op: Any, parent: Any) -> str:
     """A function of the op and its constants. Whatever else it reads becomes an argument."""
     module = ir.Module.create()
     function = ir.Operation.create("func.func", regions=1, ip=ir.InsertionPoint(module.body))
@@ -55,7 +58,7 @@ def _alone(op: Any) -> str:
 
     def operand_for(value: Any) -> Any:
         source = mlir.producer(value)
-        if source is not None and source.name.startswith(("torch.constant.", "torch.prim.ListConstruct")):
+        if source is not None and mlir.op_name(source).startswith(CONSTANTS):
             return copy(source).result
         return block.add_argument(value.type, ir.Location.unknown())
 
@@ -64,7 +67,9 @@ def _alone(op: Any) -> str:
     type_ = ir.FunctionType.get([value.type for value in block.arguments], [value.type for value in results])
     function.attributes["function_type"] = ir.TypeAttr.get(type_)
     function.attributes["sym_name"] = ir.StringAttr.get("probe")
-    function.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get()
+    for name in parent.attributes:
+        if name.startswith("torch."):
+            function.attributes[name] = parent.attributes[name]
     return str(module)
 
 

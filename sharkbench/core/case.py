@@ -1,17 +1,19 @@
 """The request, as one frozen value."""
 
+import re
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
+from sharkbench.core import engine_options
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_value
+from sharkbench.core.support import CAPTURES, PRECISIONS, TARGETS
 from sharkbench.core.tuning import REWRITES
 
 CHOICES = {
     "weights": ("pretrained", "random"),
-    "precision": ("fp32",),
-    "capture": ("fx",),
-    "target": ("cpu",),
+    "precision": PRECISIONS,
+    "capture": CAPTURES,
     "recipe": ("tuned", "stock"),
 }
 MAXIMA = {
@@ -25,17 +27,29 @@ MAXIMA = {
 }
 GENERATION_FIELDS = ("prompt_len", "new_tokens", "num_beams")
 SHAPE_FIELDS = ("batch_size", "seq_len", *GENERATION_FIELDS)
+# With --dynamic: the field of each range, and of the size in it that is timed.
+RANGES = {"batch_range": "batch_size", "seq_range": "seq_len"}
 # The fields that hold several values, and the option that gives one.
-REPEATED = {"iree_flags": "--iree-flag", "disabled_rewrites": "--disable-rewrite"}
+REPEATED = {"iree_flags": "--iree-flag", "disabled_rewrites": "--disable-rewrite", "engine_options": "--engine-option"}
 
 
 def flag_for(field_name: str) -> str:
-    return REPEATED.get(field_name, "--" + field_name.replace("_", "-"))
+    return REPEATED.get(field_name, "--" + RANGES.get(field_name, field_name).replace("_", "-"))
 
 
 def require_count(name: str, value: object, maximum: int) -> None:
     if value is not None and (type(value) is not int or not 1 <= value <= maximum):
         raise RequestError(f"{flag_for(name)} must be a whole number from 1 to {maximum}, not {value!r}.")
+
+
+def _require_range(name: str, limits: tuple[int, int], timed: int | None) -> None:
+    low, high = limits
+    for end in limits:
+        require_count(name, end, MAXIMA[name])
+    if low > high:
+        raise RequestError(f"{flag_for(name)} {low}:{high} runs backwards. Write it as {high}:{low}.")
+    if timed and not low <= timed <= high:
+        raise RequestError(f"{flag_for(name)} {timed} is outside its range, {low}:{high}. Widen the range.")
 
 
 @dataclass(frozen=True)
@@ -61,6 +75,11 @@ class Case:
     recipe: str = "tuned"
     iree_flags: tuple[str, ...] = ()
     disabled_rewrites: tuple[str, ...] = ()
+    dynamic: bool = False
+    batch_range: tuple[int, int] | None = None
+    seq_range: tuple[int, int] | None = None
+    tf32: bool = False
+    engine_options: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -68,6 +87,14 @@ class Case:
                 raise RequestError(
                     f"{flag_for(name)} {getattr(self, name)} is not supported. Use {' or '.join(choices)}."
                 )
+        if not re.fullmatch(rf"({'|'.join(TARGETS)})(:[\w.+-]+)?", str(self.target), re.ASCII):
+            raise RequestError(
+                f"--target {self.target} is not supported. Use {', '.join(TARGETS)}, or one with an architecture, "
+                "such as cuda:sm_80."
+            )
+        for name, timed in RANGES.items():
+            if limits := getattr(self, name):
+                _require_range(timed, limits, getattr(self, timed))
         for name, maximum in MAXIMA.items():
             require_count(name, getattr(self, name), maximum)
         if self.layers and self.weights != "random":
@@ -84,11 +111,22 @@ class Case:
         return hash_value(self.changed_fields())[:12]
 
     @property
+    def backend(self) -> str:
+        """The target without its architecture."""
+        return self.target.partition(":")[0]
+
+    def options_of(self, engine: str) -> dict[str, str]:
+        return engine_options.options_of(engine, self.engine_options)
+
+    @property
     def shape_label(self) -> str:
+        def within(size: int | None, limits: tuple[int, int] | None) -> object:
+            return f"{size} of {limits[0]}:{limits[1]}" if size and limits else size
+
         sizes = {
             "layers": self.layers,
-            "batch": self.batch_size,
-            "length": self.seq_len,
+            "batch": within(self.batch_size, self.batch_range),
+            "length": within(self.seq_len, self.seq_range),
             "prompt": self.prompt_len,
             "new tokens": self.new_tokens,
             "beams": self.num_beams,
@@ -99,10 +137,10 @@ class Case:
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), **{name: list(getattr(self, name)) for name in REPEATED}}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Case":
         known = {f.name: data[f.name] for f in fields(cls) if f.name in data}
-        known.update({name: tuple(data.get(name, ())) for name in REPEATED})
+        known.update({name: tuple(value) for name, value in known.items() if isinstance(value, list)})
         return cls(**known)

@@ -9,7 +9,7 @@ import numpy as np
 from sharkbench.core.files import inside, read_document, write_document
 from sharkbench.core.signature import Arrays, Signature
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DOCUMENT_FILE = "golden.json"
 # In place of an entry point, for a set that spans many calls.
 GENERATE = "generate"
@@ -21,6 +21,17 @@ class Bound:
 
     whole: float
     element: float
+
+
+# Against the fp32 reference. docs/precision.md explains them.
+BOUNDS = {
+    "fp32": Bound(whole=1e-4, element=1e-3),
+    "tf32": Bound(whole=1e-2, element=1e-1),
+    "amp": Bound(whole=1e-2, element=1e-1),
+    "fp16": Bound(whole=1e-2, element=1e-1),
+    "bf16": Bound(whole=5e-2, element=5e-1),
+    "int8": Bound(whole=1.5e-1, element=1.0),
+}
 
 
 @dataclass(frozen=True)
@@ -50,12 +61,13 @@ class GoldenSet:
 
 @dataclass(frozen=True)
 class Golden:
-    """The first set is the one that is timed."""
+    """The first set is the one that is timed. The outputs are fp32's, and the bounds are for `precision`."""
 
     folder: Path
     reference: str
     signature: Signature
     sets: list[GoldenSet]
+    precision: str = "fp32"
 
     def array(self, file: str) -> np.ndarray:
         return np.load(inside(self.folder, file), mmap_mode="r", allow_pickle=False)
@@ -79,6 +91,7 @@ class Golden:
                 )
                 for each in data["sets"]
             ]
-            return cls(folder, data["reference"], Signature.from_json(data["signature"]), sets)
+            signature = Signature.from_json(data["signature"])
+            return cls(folder, data["reference"], signature, sets, data.get("precision", "fp32"))
 
         return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, parse)

@@ -9,7 +9,7 @@ from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_file, inside, read_document, write_document
 from sharkbench.core.signature import Signature
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 MODULE_FILE = "module.vmfb"
 GOLDEN_FOLDER = "golden"
@@ -34,6 +34,7 @@ class Manifest:
     packed: dict[str, dict[str, Any]]
     weight_bytes: dict[str, int]
     files: dict[str, dict[str, Any]]
+    backend: str = "cpu"
 
     def save(self, folder: Path) -> None:
         write_document(folder / MANIFEST_FILE, FORMAT_VERSION, asdict(self))
@@ -49,7 +50,7 @@ class Manifest:
 
     @classmethod
     def _from_json(cls, data: dict[str, Any]) -> "Manifest":
-        known = {field.name: data[field.name] for field in fields(cls)}
+        known = {field.name: data[field.name] for field in fields(cls) if field.name in data}
         known.update(case=Case.from_json(data["case"]), signature=Signature.from_json(data["signature"]))
         return cls(**known)
 

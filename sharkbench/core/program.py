@@ -10,7 +10,7 @@ from sharkbench.core.archive import WEIGHTS_FILE, read_archive, write_archive
 from sharkbench.core.files import read_document, write_document
 from sharkbench.core.signature import Signature
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MLIR_FILE = "program.mlir"
 DOCUMENT_FILE = "program.json"
 

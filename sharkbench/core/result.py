@@ -12,7 +12,8 @@ Status = Literal["ok", "wrong", "failed", "compiled", "skipped"]
 class Check:
     """The worst errors over all outputs and sets. They are None where the outputs cannot be compared.
 
-    `first_difference` is the first step at which freely generated tokens are not the reference's.
+    `first_difference` is the first step at which freely generated tokens are not the reference's. `top_agreement` is
+    the share of `top_answers` that are the reference's, and `bound` is the widest that `relative_error` was held to.
     """
 
     relative_error: float | None
@@ -21,6 +22,9 @@ class Check:
     input_sets: int
     needed_float64: bool
     first_difference: int | None = None
+    top_agreement: float | None = None
+    top_answers: int = 0
+    bound: float | None = None
 
 
 @dataclass(frozen=True)
@@ -86,9 +90,18 @@ class Result:
     first_call_ms: float | None = None
     size_mb: float | None = None
     weight_types: list[str] | None = None
+    device_memory_mb: float | None = None
+    on_target: bool = True
+    software_device: bool = False
+    tf32: bool = False
+    # The Case's, unless the engine computes in another.
+    precision: str = ""
     schedule: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.precision = self.precision or self.case.precision
 
     @property
     def case_id(self) -> str:
@@ -103,13 +116,9 @@ class Result:
         return self.case.target
 
     @property
-    def precision(self) -> str:
-        return self.case.precision
-
-    @property
     def is_failure(self) -> bool:
         return self.status in ("wrong", "failed")
 
     def to_json(self) -> dict[str, Any]:
-        derived = {name: getattr(self, name) for name in ("case_id", "model", "target", "precision")}
+        derived = {name: getattr(self, name) for name in ("case_id", "model", "target")}
         return {**derived, **asdict(self), "case": self.case.to_json()}

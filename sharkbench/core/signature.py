@@ -1,6 +1,6 @@
 """The entry points of a model: all that the stages after capture know about it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -11,29 +11,57 @@ from sharkbench.core.generation import Generation
 
 Arrays = dict[str, np.ndarray]
 FORWARD = "forward"
+# The symbols of the sizes that may vary. An output's size that follows from them in some other way is DERIVED.
+BATCH, LENGTH, DERIVED = "batch", "length", "?"
 
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """One input or output. `value_range` includes both ends; `default` fills an input that is left out."""
+    """One input or output. `value_range` includes both ends; `default` fills an input that is left out.
+
+    `symbols` names each axis whose size may vary. `shape` then holds the size that is timed.
+    """
 
     name: str
     dtype: str
     shape: tuple[int, ...]
     value_range: tuple[int, int] | None = None
     default: int | None = None
+    symbols: tuple[str | None, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.dtype}{list(self.shape)}"
+        sizes = (self.axes.get(axis, size) for axis, size in enumerate(self.shape))
+        return f"{self.name}: {self.dtype}[{', '.join(map(str, sizes))}]"
 
-    def conform(self, value: Any) -> np.ndarray:
-        """`value` as a contiguous array of exactly this type, or a refusal that says what was expected."""
+    @property
+    def axes(self) -> dict[int, str]:
+        return {axis: symbol for axis, symbol in enumerate(self.symbols) if symbol}
+
+    def allows(self, shape: Sequence[int]) -> bool:
+        sizes = enumerate(zip(shape, self.shape, strict=False))
+        return len(shape) == len(self.shape) and all(axis in self.axes or own == other for axis, (other, own) in sizes)
+
+    def shape_at(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(sizes.get(self.axes.get(axis, ""), size) for axis, size in enumerate(self.shape))
+
+    def conform(self, value: Any, sizes: dict[str, int] | None = None) -> np.ndarray:
+        """`value` as a contiguous array of exactly this type, or a refusal that says what was expected.
+
+        `sizes` holds what other inputs have made of the symbols, and gains what this one makes of the rest.
+        """
         try:
             array = np.asarray(value)
         except (TypeError, ValueError, RuntimeError) as error:
             raise RequestError(f"Input {self.name} is not an array ({error}). Expected {self}.") from error
-        if array.shape != self.shape:
-            raise RequestError(f"Input {self.name} has shape {list(array.shape)}. Expected {self}.")
+        expected, known = self.shape, ""
+        if self.symbols and array.ndim == len(expected):
+            sizes = {} if sizes is None else sizes
+            known = "".join(f", with {symbol} {size} like the other inputs" for symbol, size in sizes.items())
+            for axis, symbol in self.axes.items():
+                sizes.setdefault(symbol, array.shape[axis])
+            expected = self.shape_at(sizes)
+        if array.shape != expected:
+            raise RequestError(f"Input {self.name} has shape {list(array.shape)}. Expected {self}{known}.")
         if array.dtype != self.dtype:
             array = self._convert(array)
         if self.value_range and array.size:
@@ -54,25 +82,35 @@ class TensorSpec:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "TensorSpec":
         value_range = tuple(data["value_range"]) if data.get("value_range") else None
-        return cls(data["name"], data["dtype"], tuple(data["shape"]), value_range, data.get("default"))
+        symbols = tuple(data.get("symbols", ()))
+        return cls(data["name"], data["dtype"], tuple(data["shape"]), value_range, data.get("default"), symbols)
 
 
 @dataclass(frozen=True)
 class EntryPoint:
+    """`ranges` holds each symbol's least and greatest size."""
+
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     def bind(self, given: Mapping[str, Any]) -> Arrays:
         """Matches arrays to inputs by name, and returns them in the entry point's order."""
         unknown = given.keys() - {spec.name for spec in self.inputs}
         if unknown:
             raise RequestError(f"There is no input named {', '.join(sorted(unknown))}. {self._expected()}")
+        sizes: dict[str, int] = {}
+        arrays = {spec.name: spec.conform(given[spec.name], sizes) for spec in self.inputs if spec.name in given}
+        for symbol, size in sizes.items():
+            low, high = self.ranges[symbol]
+            if not low <= size <= high:
+                raise RequestError(f"The inputs have a {symbol} of {size}. Expected one from {low} to {high}.")
         bound = {}
         for spec in self.inputs:
-            if spec.name in given:
-                bound[spec.name] = spec.conform(given[spec.name])
+            if spec.name in arrays:
+                bound[spec.name] = arrays[spec.name]
             elif spec.default is not None:
-                bound[spec.name] = np.full(spec.shape, spec.default, spec.dtype)
+                bound[spec.name] = np.full(spec.shape_at(sizes), spec.default, spec.dtype)
             else:
                 raise RequestError(f"Input {spec.name} is missing. {self._expected()}")
         return bound
@@ -99,6 +137,7 @@ class Signature:
                 name: EntryPoint(
                     tuple(map(TensorSpec.from_json, entry["inputs"])),
                     tuple(map(TensorSpec.from_json, entry["outputs"])),
+                    {symbol: tuple(limits) for symbol, limits in entry.get("ranges", {}).items()},
                 )
                 for name, entry in data["entry_points"].items()
             },

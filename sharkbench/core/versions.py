@@ -7,16 +7,23 @@ from sharkbench.core.errors import missing_package
 
 # ONNX Runtime's builds are separate distributions of one module.
 ALTERNATIVES = {"onnxruntime": ("onnxruntime-gpu", "onnxruntime-openvino")}
+# They share their files, so removing one breaks the other, and whichever came last is the one that runs.
+ONNX_RUNTIME_GPU_FIX = "Run: pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
 
 
 @cache
 def installed_version(package: str) -> str | None:
-    for name in (package, *ALTERNATIVES.get(package, ())):
+    return next(map(metadata.version, installed_builds(package)), None)
+
+
+def installed_builds(package: str) -> list[str]:
+    def is_there(name: str) -> bool:
         try:
-            return metadata.version(name)
+            return bool(metadata.version(name))
         except metadata.PackageNotFoundError:
-            continue
-    return None
+            return False
+
+    return list(filter(is_there, (package, *ALTERNATIVES.get(package, ()))))
 
 
 def require(packages: tuple[str, ...], purpose: str) -> None:

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from sharkbench.core.case import Case
+from sharkbench.core.device import Device
 from sharkbench.core.result import Result
 from sharkbench.core.stages import stage
 from sharkbench.core.tuning import Tuning
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
 from sharkbench.models.sources.base import Source
+from sharkbench.runtime.device import list_devices
 from sharkbench.store.cache import Entry
 
 if TYPE_CHECKING:
@@ -60,7 +62,8 @@ class Step(Protocol):
 class Build:
     """One Case on its way. It comes from a `model`, or else from an `artifact` that is built again.
 
-    `tuning` is what `tune` stored for it on this CPU.
+    `tuning` is what `tune` stored for it on this CPU. `gpu` is the target's device if it is here, and `cuda` is the
+    same GPU as CUDA knows it. `ask` calls a function in a worker, after some imports.
     """
 
     case: Case
@@ -74,11 +77,20 @@ class Build:
     notes: tuple[str, ...] = ()
     tuning: Tuning | None = None
     ignores_tuning: bool = False
+    linear_bytes: int = 0
+    target: str = "cpu"
+    gpu: Device | None = None
+    cuda: Device | None = None
+    devices_of: Callable[[str], list[Device]] = list_devices
+    ask: Callable[..., Any] = lambda imports, function, *arguments: function(*arguments)
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """An engine's files, ready to load. `obstacle` says why they cannot run on this machine."""
+    """An engine's files, ready to load. `obstacle` says why they cannot run on this machine.
+
+    `device` is the GPU that it will use, if any. It, `precision` and `tf32` are what the Result reports.
+    """
 
     toolchain: dict[str, str]
     imports: tuple[str, ...]
@@ -91,6 +103,16 @@ class Prepared:
     notes: tuple[str, ...] = ()
     obstacle: str | None = None
     weight_types: tuple[str, ...] = ("fp32",)
+    device: Device | None = None
+    precision: str = "fp32"
+    tf32: bool = False
+    options: dict[str, str] = field(default_factory=dict)
+    golden: Path = Path()
+
+
+def main_types(weight_bytes: Mapping[str, int]) -> tuple[str, ...]:
+    """Biases and gains stay fp32, so a type is named only if it holds a real share."""
+    return tuple(name for name, size in weight_bytes.items() if size >= sum(weight_bytes.values()) / 100)
 
 
 class Engine(Protocol):

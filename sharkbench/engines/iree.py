@@ -1,7 +1,8 @@
 """IREE: the Case lowered to a Program, compiled to an Artifact, and run as a user would run it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from sharkbench.compiler.target import Target, compile_flags, resolve_target
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE, Toolchain, installed_toolchain
 from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.case import Case
+from sharkbench.core.device import Device
 from sharkbench.core.files import files_under, hash_file
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import MODULE_FILE, PROCESSOR_FOLDER, Manifest
@@ -16,18 +18,23 @@ from sharkbench.core.program import Program
 from sharkbench.core.result import Result
 from sharkbench.core.stages import stage
 from sharkbench.core.tuning import Tuning
-from sharkbench.engines.base import Build, Model, Prepared
+from sharkbench.engines.base import Build, Model, Prepared, main_types
+from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, exported_graph, signature_in
 from sharkbench.engines.stepped import Stepped
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
-from sharkbench.runtime.compatibility import RUNTIME_PACKAGE, obstacle
+from sharkbench.runtime.compatibility import RUNTIME_PACKAGE, find_place
+from sharkbench.runtime.device import list_devices
 from sharkbench.runtime.generation.decoder import CompiledDecoder
 from sharkbench.runtime.module import Module
+from sharkbench.store.cache import Entry
 from sharkbench.store.keys import versions
 
 # The one rewrite that rounds more than the model does. A model that it upsets keeps all the others.
 WINOGRAD = "conv_as_winograd"
 STORED, DIRECT = "what tune stored", f"tuned without {WINOGRAD}"
+# These serve our CPU kernels. On a GPU, IREE's own code for the plain op is the safer choice.
+CPU_REWRITES = (WINOGRAD, "narrow_weights")
 
 
 class IreeEngine:
@@ -36,6 +43,9 @@ class IreeEngine:
     writes_files = True
 
     def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
+        if build.model and build.case.capture == "onnx":
+            yield ["stock"]
+            return
         if build.tuning and not build.ignores_tuning:
             yield [STORED]
         yield [build.case.recipe]
@@ -52,27 +62,20 @@ class IreeEngine:
         if variant == STORED:
             note = f"Uses what tune found on this CPU: {tuning}. --ignore-tune gives the defaults."
             return replace(prepared, details={**prepared.details, "tune": "used"}, notes=(note,))
+        if build.case.capture == "onnx" and build.case.recipe == "tuned":
+            return replace(prepared, notes=("An ONNX graph goes through IREE's own importer, with no rewrites.",))
         return replace(prepared, details=prepared.details | ({"tune": "ignored"} if build.tuning else {}))
 
     def prepare_with(self, build: Build, recipe: str, tuning: Tuning) -> Prepared:
         toolchain = installed_toolchain()
-        target = resolve_target(toolchain, compile_flags(recipe, build.case.iree_flags))
-        if build.model:
-            disabled = sorted({*build.case.disabled_rewrites, *tuning.disabled_rewrites})
-            key: dict[str, Any] = {
-                "model": build.model.key,
-                "recipe": [recipe, disabled],
-                "importer": versions(*self.packages),
-            }
-            program = build.step(
-                "program", key, _lower, build.model, recipe, disabled, first_stage="load", imports=build.model.imports
-            )
-            processor_files = build.model.source.processor_files()
-        else:
-            assert build.artifact
-            key = {"artifact": Manifest.open(build.artifact).files}
-            program = build.step("program", key, _recover, build.artifact, first_stage="load")
-            processor_files = files_under(build.artifact / PROCESSOR_FOLDER)
+        flags = compile_flags(recipe, build.case.iree_flags, target=build.target)
+        target = resolve_target(toolchain, flags, build.target)
+        *earlier, program = self._program(build, recipe, tuning)
+        processor_files = (
+            build.model.source.processor_files()
+            if build.model
+            else files_under(Path(build.artifact or "", PROCESSOR_FOLDER))
+        )
         key = {
             "case": build.case.to_json(),
             "program": program.digest,
@@ -84,22 +87,46 @@ class IreeEngine:
         }
         arguments = (program.folder, build.golden, build.case, toolchain, target, processor_files, tuning)
         artifact = build.step("artifact", key, _compile, *arguments, first_stage="compile")
-        prepared = describe_artifact(artifact.folder)
+        prepared = describe_artifact(artifact.folder, build.gpu.index if build.gpu else None, build.devices_of)
         details = {**prepared.details, "from_artifact": build.artifact is not None}
-        return replace(prepared, entries=(program, artifact), details=details)
+        return replace(prepared, entries=(*earlier, program, artifact), details=details)
+
+    def _program(self, build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
+        """Last, after what it is made from."""
+        case, model = build.case, build.model
+        if model is None:
+            assert build.artifact
+            key: dict[str, Any] = {"artifact": Manifest.open(build.artifact).files}
+            return [build.step("program", key, _recover, build.artifact, first_stage="load")]
+        key = {"how": [case.capture, case.precision], "importer": versions(*self.packages)}
+        if case.capture == "onnx":
+            graph = exported_graph(build, "portable")
+            key |= {"graph": graph.digest, "optimiser": versions("onnxscript")}
+            step = partial(build.step, first_stage="lower", imports=(*model.imports, "onnxscript"))
+            return [graph, step("program", key, _lower_onnx, graph.folder, case.precision)]
+        disabled = sorted({*case.disabled_rewrites, *tuning.disabled_rewrites, *CPU_REWRITES * (case.backend != "cpu")})
+        key |= {"model": model.key, "recipe": [recipe, disabled]}
+        return [build.step("program", key, _lower, model, recipe, disabled, first_stage="load", imports=model.imports)]
 
     def load(self, prepared: Prepared, threads: int) -> Call:
         assert prepared.folder
-        return Module(prepared.folder, threads)._call
+        self._module = Module(prepared.folder, threads, prepared.device.index if prepared.device else None)
+        return self._module._call
 
     def load_generator(self, prepared: Prepared, threads: int) -> Generator:
-        assert prepared.folder
-        module = Module(prepared.folder, threads)
-        return Stepped(CompiledDecoder(module.signature, module._call))
+        call = self.load(prepared, threads)
+        return Stepped(CompiledDecoder(self._module.signature, call))
+
+    def device_bytes(self) -> int:
+        """By its own count, for a device whose driver tells nothing."""
+        return self._module._device_bytes()
 
 
-def describe_artifact(folder: Path) -> Prepared:
+def describe_artifact(
+    folder: Path, wanted: int | str | None = None, devices_of: Callable[[str], list[Device]] = list_devices
+) -> Prepared:
     manifest = Manifest.open(folder)
+    device, obstacle = find_place(manifest, folder, wanted, devices_of)
     return Prepared(
         manifest.toolchain,
         imports=("iree.runtime",),
@@ -107,24 +134,30 @@ def describe_artifact(folder: Path) -> Prepared:
         size=sum(manifest.files[name]["size"] for name in (MODULE_FILE, WEIGHTS_FILE)),
         recipe=manifest.recipe,
         details={
+            "architecture": manifest.architecture,
             "cpu": manifest.cpu,
             "flags": manifest.flags,
             "rewrites": manifest.rewrites,
             "schedule": manifest.schedule,
             "weight_bytes": manifest.weight_bytes,
         },
-        obstacle=obstacle(manifest, folder),
-        # Biases and gains stay fp32, so a type is named only if it holds a real share.
-        weight_types=tuple(
-            name for name, size in manifest.weight_bytes.items() if size >= sum(manifest.weight_bytes.values()) / 100
-        ),
+        obstacle=obstacle,
+        weight_types=main_types(manifest.weight_bytes),
+        device=device,
+        precision=manifest.case.precision,
     )
 
 
 def _lower(folder: Path, model: Model, recipe: str, disabled_rewrites: list[str]) -> None:
     from sharkbench.frontend.lower import lower
 
-    lower(model.load(), recipe, disabled_rewrites).save(folder)
+    lower(model.load(), recipe, disabled_rewrites, model.case.precision, model.case.capture).save(folder)
+
+
+def _lower_onnx(folder: Path, graph: Path, precision: str) -> None:
+    from sharkbench.frontend.onnx.importer import lower_onnx
+
+    lower_onnx(graph / GRAPH_FILE, signature_in(graph), precision).save(folder)
 
 
 def _recover(folder: Path, artifact: Path) -> None:

@@ -2,99 +2,106 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from pathlib import Path
-from typing import Any
 
-from sharkbench.core.files import read_document, write_document
+from sharkbench.core.device import Device
+from sharkbench.core.errors import RequestError
 from sharkbench.core.result import Result
-from sharkbench.core.signature import FORWARD, Arrays, Signature
-from sharkbench.core.stages import stage
+from sharkbench.core.signature import FORWARD, Arrays
+from sharkbench.core.support import FUSIONS
 from sharkbench.core.versions import installed_version
-from sharkbench.engines.base import Build, Model, Prepared
-from sharkbench.engines.onnx_export import DATA_SUFFIX, OPSETS, write_onnx
-from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, ENCODER_FILE, FORMAT_VERSION, STEP_FILE
+from sharkbench.engines import cuda
+from sharkbench.engines.base import Build, Prepared, main_types
+from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, ENCODER_FILE
 from sharkbench.engines.onnx_generation.ort_decoder import OrtDecoder
+from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, PACKAGES, converted_graph, exported_graph, signature_in
+from sharkbench.engines.onnx_graphs.export import DATA_SUFFIX
+from sharkbench.engines.ort_session import cuda_obstacle, open_session
 from sharkbench.engines.stepped import Stepped
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
-from sharkbench.store.cache import Entry
-from sharkbench.store.keys import versions
 
-GRAPH_FILE = STEP_FILE
 FILES = (DOCUMENT_FILE, GRAPH_FILE, GRAPH_FILE + DATA_SUFFIX, ENCODER_FILE, ENCODER_FILE + DATA_SUFFIX)
+# Ends the name of a variant whose int8 weights and activations have a scale for each block.
+IN_BLOCKS = " in blocks"
+IMPORTS = ("onnxruntime",)
 
 
 class OrtEngine:
-    packages: tuple[str, ...] = ("onnxruntime", "onnx", "onnxscript")
+    packages: tuple[str, ...] = PACKAGES
     needs_model = True
     writes_files = True
 
     def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
-        yield from (["plain", "fused"], ["portable"])
+        case = build.case
+        graphs, others = ["plain", "fused"], ["portable"]
+        if FUSIONS.keys() & case.options_of("ort").keys():
+            graphs, others = ["fused"], []
+        elif case.new_tokens and _place(build)[0]:  # Its attention for a shared cache takes only 16 bits there.
+            graphs = ["plain"]
+        in_blocks = [graphs[-1] + IN_BLOCKS] * (case.precision == "int8")
+        yield from ([*graphs, *in_blocks], others) if case.new_tokens else (graphs, in_blocks, others)
 
     def prepare(self, build: Build, variant: str) -> Prepared:
-        graph = exported_graph(build, variant)
+        case, (device, notes) = build.case, _place(build)
+        options = case.options_of("ort")
+        fusions = {name: value for name, value in options.items() if name in FUSIONS}
+        entries = [exported_graph(build, variant.removesuffix(IN_BLOCKS), fusions)]
+        if case.precision != "fp32":
+            entries.append(converted_graph(build, entries[0], variant.endswith(IN_BLOCKS)))
+        if case.precision in ("fp16", "amp") and not device:
+            notes += ("Where it has no 16-bit kernel for the CPU, ONNX Runtime widens an op to fp32.",)
+        settings = {
+            "provider": "cuda" if device else "cpu",
+            "optimization": options.get("optimization", "all"),
+            "io_binding": options.get("io_binding", "on" if device or case.new_tokens else "off"),
+        }
+        facts = entries[0].facts | entries[-1].facts
         return Prepared(
             {"name": "onnxruntime", "version": str(installed_version("onnxruntime"))},
-            imports=("onnxruntime",),
-            folder=graph.folder,
-            size=graph.size(),
-            entries=(graph,),
-            details={"graph": variant, "opset": OPSETS[variant], **graph.facts},
+            IMPORTS,
+            folder=entries[-1].folder,
+            size=entries[-1].size(),
+            entries=tuple(entries),
+            details={"graph": variant, **facts, **settings},
+            notes=notes,
+            weight_types=main_types(facts.get("weight_bytes", {"fp32": 1})),
+            device=device,
+            precision=case.precision,
+            tf32=case.tf32 and device is not None,
+            options=options | settings,
         )
 
     def load(self, prepared: Prepared, threads: int) -> Call:
         assert prepared.folder
-        session = _session(threads, prepared.folder / GRAPH_FILE)
-        signature = read_document(prepared.folder / DOCUMENT_FILE, FORMAT_VERSION, Signature.from_json)
-        output_names = [spec.name for spec in signature.entry_points[FORWARD].outputs]
+        session = open_session(prepared, threads, prepared.folder / GRAPH_FILE)
+        output_names = [spec.name for spec in signature_in(prepared.folder).entry_points[FORWARD].outputs]
         input_names = [each.name for each in session.get_inputs()]
+        results, place = [each.name for each in session.get_outputs()], "cuda" if prepared.device else "cpu"
+        binding = session.io_binding()
 
         def call(entry_point: str, inputs: Arrays) -> Arrays:
-            return dict(
-                zip(
-                    output_names,
-                    session.run(None, {name: inputs[name] for name in input_names}),
-                    strict=False,
-                )
-            )
+            outputs = session.run(None, {name: inputs[name] for name in input_names})
+            return dict(zip(output_names, outputs, strict=False))
 
-        return call
+        def bound_call(entry_point: str, inputs: Arrays) -> Arrays:
+            for name in input_names:
+                binding.bind_cpu_input(name, inputs[name])
+            for name in results:
+                binding.bind_output(name, place)
+            session.run_with_iobinding(binding)
+            return dict(zip(output_names, binding.copy_outputs_to_cpu(), strict=False))
+
+        return bound_call if prepared.options.get("io_binding") == "on" else call
 
     def load_generator(self, prepared: Prepared, threads: int) -> Generator:
         assert prepared.folder
-        return Stepped(OrtDecoder(prepared.folder, partial(_session, threads)))
+        opener = partial(open_session, prepared, threads)
+        return Stepped(OrtDecoder(prepared.folder, opener, "cuda" if prepared.device else "cpu"))
 
 
-def exported_graph(build: Build, variant: str) -> Entry:
-    assert build.model
-    key = {"model": build.model.key, "variant": variant, "exporter": versions(*OrtEngine.packages, "onnx-ir")}
-    imports = (*build.model.imports, "onnxscript")
-    return build.step("onnx", key, _export, build.model, variant, first_stage="load", imports=imports)
-
-
-def _export(folder: Path, model: Model, variant: str) -> dict[str, Any]:
-    if model.generates:
-        from sharkbench.engines.onnx_generation.export import export_generation
-
-        return export_generation(folder, model.load_generative(), variant)
-    workload = model.load_forward()
-    entry = workload.entries[FORWARD]
-    inputs = entry.boundary.input_names
-    with stage("capture"):
-        outputs = [spec.name + ("_output" if spec.name in inputs else "") for spec in entry.entry_point.outputs]
-    facts = write_onnx(folder / GRAPH_FILE, entry.export, variant, inputs, outputs)
-    write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
-    return facts
-
-
-def _session(threads: int, path: Path) -> Any:
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    # Otherwise an encoder's idle threads would spin against those of the step that follows it.
-    if path.name == ENCODER_FILE:
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+def _place(build: Build) -> tuple[Device | None, tuple[str, ...]]:
+    provider = build.case.options_of("ort").get("provider")
+    device, notes = (None, ()) if provider == "cpu" else cuda.place(build, IMPORTS, cuda_obstacle)
+    if provider == "cuda" and not device:
+        raise RequestError(f"ort.provider=cuda cannot be served. Without it: {notes[0]}")
+    return device, notes

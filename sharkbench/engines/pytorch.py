@@ -1,20 +1,28 @@
 """PyTorch, eager: the model as its authors wrote it, in eval and inference mode."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.result import Result
-from sharkbench.core.signature import Arrays
+from sharkbench.core.signature import FORWARD, Arrays
 from sharkbench.core.versions import installed_version
-from sharkbench.engines.base import Build, Prepared
+from sharkbench.engines import cuda
+from sharkbench.engines.base import Build, Prepared, main_types
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
 
 if TYPE_CHECKING:
-    from sharkbench.models.workload import Workload
+    import torch
+
+    from sharkbench.models.workload import Entry
 
 # By variant, for generation.
 CACHES = {"dynamic cache": "dynamic", "static cache": "static"}
+# Its usual int8 has one scale for all of a layer's activations, which outliers can ruin.
+WEIGHTS_ONLY = "int8 weights alone"
+# Makes what is called from the entry and the module's placed example inputs.
+Wrap = Callable[["Entry", "tuple[torch.Tensor, ...]"], Callable[..., Any]]
 
 
 class TorchEngine:
@@ -24,44 +32,107 @@ class TorchEngine:
 
     def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
         yield list(CACHES) if build.case.new_tokens else ["eager"]
+        if build.case.precision == "int8":
+            yield [WEIGHTS_ONLY]
 
     def prepare(self, build: Build, variant: str) -> Prepared:
-        assert build.model
-        toolchain = {"name": "torch", "version": str(installed_version("torch"))}
-        details = {"graph": variant} if variant in CACHES else {}
-        return Prepared(toolchain, build.model.imports, model=build.model, size=build.weight_bytes, details=details)
+        return replace(described(build, "torch"), details={} if variant == "eager" else {"graph": variant})
 
     def load(self, prepared: Prepared, threads: int) -> Call:
-        assert prepared.model
-        return caller(prepared.model.load_forward(), threads)
+        return caller(prepared, threads)
 
     def load_generator(self, prepared: Prepared, threads: int) -> Generator:
-        import torch
-
-        from sharkbench.models.generation.own_loop import OwnLoop
-
-        assert prepared.model
-        torch.set_num_threads(threads)
-        return OwnLoop(prepared.model.load_generative(), CACHES[prepared.details["graph"]])
+        return own_loop(prepared, threads)
 
 
-def caller(workload: "Workload", threads: int, wrap: Callable[[Any], Any] = lambda function: function) -> Call:
+def described(build: Build, engine: str) -> Prepared:
+    """What all the engines that run the PyTorch model have in common."""
+    assert build.model
+    case, size = build.case, build.weight_bytes or 0
+    device, notes = cuda.place(build, build.model.imports, cuda.torch_obstacle)
+    stored = {"fp32": size}
+    if case.precision in ("fp16", "bf16"):
+        stored = {case.precision: size // 2}
+    elif case.precision == "int8":
+        stored = {"int8": build.linear_bytes // 4, "fp32": max(size - build.linear_bytes, 0)}
+        notes += (
+            f"PyTorch quantises only nn.Linear, which is {build.linear_bytes / max(size, 1):.0%} of the weights.",
+        )
+    return Prepared(
+        {"name": "torch", "version": str(installed_version("torch"))},
+        build.model.imports,
+        model=build.model,
+        size=sum(stored.values()),
+        notes=notes,
+        weight_types=main_types(stored),
+        device=device,
+        precision="fp32" if case.precision == "int8" and not build.linear_bytes else case.precision,
+        tf32=case.tf32 and device is not None,
+        options=case.options_of(engine),
+    )
+
+
+def start(prepared: Prepared, threads: int) -> str:
+    """Sets up this process, and gives PyTorch's name for the device."""
+    import torch
+
+    if prepared.device:
+        cuda.show_only(prepared.device)
+        # Left alone, cuDNN uses TF32 for convolutions.
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = prepared.tf32
+        torch.backends.cudnn.benchmark = True
+    torch.set_num_threads(threads)
+    return "cuda" if prepared.device else "cpu"
+
+
+def _convert(model: "torch.nn.Module", prepared: Prepared, device: str) -> None:
+    from sharkbench.models.precision import convert
+
+    convert(model, prepared.precision, weights_only=prepared.details.get("graph") == WEIGHTS_ONLY)
+    if device != "cpu":
+        model.to(device)
+
+
+def caller(prepared: Prepared, threads: int, wrap: Wrap | None = None) -> Call:
     import torch
 
     from sharkbench.models.boundary import to_arrays
+    from sharkbench.models.precision import computing_in, placed
 
-    entries = workload.entries
-    torch.set_num_threads(threads)
-    functions = {name: wrap(entry.boundary.named_outputs) for name, entry in entries.items()}
+    assert prepared.model
+    device, precision = start(prepared, threads), prepared.precision
+    entry = prepared.model.load_forward().entries[FORWARD]
+    is_plain = (device, precision) == ("cpu", "fp32")
+
+    def tensors_of(inputs: Arrays, copy: bool) -> tuple[torch.Tensor, ...]:
+        tensors = entry.boundary.tensors(inputs, copy)
+        return tensors if is_plain else tuple(placed(each, precision, device) for each in tensors)
+
+    if wrap:
+        _ = entry.entry_point  # While the model still takes fp32 on the CPU.
+    _convert(entry.boundary, prepared, device)
+    with computing_in(precision, device):
+        function = wrap(entry, tensors_of(entry.traced_inputs, copy=True)) if wrap else entry.boundary.named_outputs
     # A model that writes to its inputs must get copies. The first call tells, and no other model pays.
-    writes_inputs: dict[str, bool] = {}
+    writes_inputs: list[bool] = []
 
     def call(entry_point: str, inputs: Arrays) -> Arrays:
-        tensors = entries[entry_point].boundary.tensors(inputs, copy=writes_inputs.get(entry_point, True))
+        tensors = tensors_of(inputs, copy=all(writes_inputs))
         with torch.inference_mode():
-            outputs = to_arrays(functions[entry_point](*tensors))
-        if entry_point not in writes_inputs:
-            writes_inputs[entry_point] = any(tensor._version for tensor in tensors)
+            outputs = to_arrays(function(*tensors))
+        if not writes_inputs:
+            writes_inputs.append(any(tensor._version for tensor in tensors))
         return outputs
 
+    # Autocast keeps its 16-bit copies of the weights for as long as it is on, so it stays on.
+    computing_in(precision, device).__enter__()
     return call
+
+
+def own_loop(prepared: Prepared, threads: int, compiler: Callable[[Any], Any] | None = None) -> Generator:
+    from sharkbench.models.generation.own_loop import OwnLoop
+
+    assert prepared.model
+    device, workload = start(prepared, threads), prepared.model.load_generative()
+    _convert(workload.model, prepared, device)
+    return OwnLoop(workload, CACHES.get(prepared.details["graph"], "dynamic"), compiler, prepared.precision, device)

@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,11 @@ from typing import Any
 from sharkbench.core import cpu
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_value
+from sharkbench.core.golden import Golden
 from sharkbench.core.result import Result
 from sharkbench.core.stages import stage
-from sharkbench.core.versions import installed_version
-from sharkbench.engines.base import Build, Model, Prepared
-from sharkbench.engines.pytorch import CACHES, caller
+from sharkbench.engines.base import Build, Prepared
+from sharkbench.engines.pytorch import CACHES, caller, described, own_loop
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
 from sharkbench.store.cache import cache_root
@@ -22,6 +23,7 @@ from sharkbench.store.cache import cache_root
 IMPORTS = ("torch._inductor.compile_fx",)
 # A growing cache is compiled again at its second size, for all sizes.
 TRACED_STEPS = 4
+GRAPHING_MODES = ("reduce-overhead", "max-autotune")
 
 
 class TorchCompileEngine:
@@ -36,30 +38,39 @@ class TorchCompileEngine:
         assert build.model
         if not shutil.which(compiler := cpp_compiler()):
             raise RequestError(f"The torch-compile engine needs the C++ compiler {compiler}. Install it, or set CXX.")
-        machine = [cpu.cpu_name(), cpu.host_features()]
-        key = {"model": build.model.key, "variant": variant, "threads": build.threads, "cpu": machine}
+        prepared = described(build, "torch-compile")
+        mode, graphs, dynamic = (prepared.options.get(name) for name in ("mode", "cuda_graphs", "dynamic"))
+        details = {
+            "backend": "inductor",
+            "freezing": CACHES.get(variant) != "static",  # It would take a static cache for a constant.
+            "mode": mode or "default",
+            "cuda_graphs": bool(prepared.device) and (graphs == "on" if graphs else mode in GRAPHING_MODES),
+            # With None, a size becomes dynamic when it first changes.
+            "dynamic": dynamic == "on" if dynamic else None if variant in CACHES else build.case.dynamic,
+            **({"graph": variant} if variant in CACHES else {}),
+        }
+        machine = [cpu.cpu_name(), cpu.host_features(), prepared.device and prepared.device.name]
+        settings = [details, prepared.precision, prepared.tf32]
+        key = {"model": build.model.key, "settings": settings, "threads": build.threads, "machine": machine}
         # Inductor keeps its own files, which hold their paths and so cannot be moved into an entry.
         folder, imports = cache_root() / "inductor" / hash_value(key), (*build.model.imports, *IMPORTS)
-        arguments = (build.model, folder, build.threads, variant)
-        entry = build.step("inductor", key, _compile, *arguments, first_stage="load", imports=imports)
-        return Prepared(
-            {"name": "torch", "version": str(installed_version("torch"))},
-            imports,
-            folder,
-            build.model,
-            size=build.weight_bytes,
-            entries=(entry,),
-            details={"backend": "inductor", "freezing": _freezes(variant), **entry.facts}
-            | ({"graph": variant} if variant in CACHES else {}),
-        )
+        prepared = replace(prepared, imports=imports, folder=folder, details=details, golden=build.golden)
+        entry = build.step("inductor", key, _compile, prepared, build.threads, first_stage="load", imports=imports)
+        return replace(prepared, entries=(entry,), details=details | entry.facts)
 
     def load(self, prepared: Prepared, threads: int) -> Call:
-        assert prepared.model and prepared.folder
-        return _compiled(prepared.model, prepared.folder, threads)
+        compiler, golden = _compiler(prepared), Golden.open(prepared.golden)
+        call = caller(prepared, threads, lambda entry, _: compiler(entry.boundary.named_outputs))
+        with stage("compile"):
+            call(golden.sets[0].entry_point, golden.inputs(golden.sets[0]))
+        return call
 
     def load_generator(self, prepared: Prepared, threads: int) -> Generator:
-        assert prepared.model and prepared.folder
-        return _compiled_generator(prepared.model, prepared.folder, threads, prepared.details["graph"])
+        loop, golden = own_loop(prepared, threads, _compiler(prepared)), Golden.open(prepared.golden)
+        steps = min(len(golden.array(golden.sets[0].script["tokens"])), TRACED_STEPS)
+        with stage("compile"):
+            loop.generate(golden.inputs(golden.sets[0]), steps, lambda: None)
+        return loop
 
 
 def cpp_compiler() -> str:
@@ -67,52 +78,23 @@ def cpp_compiler() -> str:
     return os.environ.get("CXX", "g++")
 
 
-def _freezes(variant: str) -> bool:
-    """Freezing would take a static cache for a constant."""
-    return CACHES.get(variant) != "static"
+def _compiler(prepared: Prepared) -> Callable[[Any], Any]:
+    import torch
+    from torch._inductor import config, list_mode_options
 
-
-def _configure(folder: Path, freezing: bool = True) -> None:
-    from torch._inductor import config
-
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
-    config.freezing = freezing
+    details = prepared.details
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(prepared.folder)
+    config.freezing = details["freezing"]
     config.compile_threads = 1  # A pool of compiler processes would live on into the timing.
+    options = {**list_mode_options(details["mode"]), "triton.cudagraphs": details["cuda_graphs"]}
+    return partial(torch.compile, backend="inductor", dynamic=details["dynamic"], options=options)
 
 
-def _compiled(model: Model, folder: Path, threads: int) -> Call:
-    import torch
-
-    _configure(folder)
-    workload = model.load_forward()
-    call = caller(workload, threads, partial(torch.compile, backend="inductor", dynamic=False))
-    with stage("compile"):
-        for name, entry in workload.entries.items():
-            call(name, entry.example)
-    return call
-
-
-def _compiled_generator(model: Model, folder: Path, threads: int, variant: str) -> Generator:
-    import torch
-
-    from sharkbench.models.generation.own_loop import OwnLoop
-
-    _configure(folder, _freezes(variant))
-    torch.set_num_threads(threads)
-    workload = model.load_generative()
-    loop = OwnLoop(workload, CACHES[variant], partial(torch.compile, backend="inductor"))
-    prompt, steps = workload.samples[0]
-    with stage("compile"):
-        loop.generate(prompt, min(steps, TRACED_STEPS), lambda: None)
-    return loop
-
-
-def _compile(_: Path, model: Model, folder: Path, threads: int, variant: str) -> dict[str, Any]:
+def _compile(_: Path, prepared: Prepared, threads: int) -> dict[str, Any]:
     from torch._dynamo.utils import counters
 
-    shutil.rmtree(folder, ignore_errors=True)
-    if variant in CACHES:
-        _compiled_generator(model, folder, threads, variant)
-    else:
-        _compiled(model, folder, threads)
+    assert prepared.folder and prepared.model
+    shutil.rmtree(prepared.folder, ignore_errors=True)
+    engine = TorchCompileEngine()
+    (engine.load_generator if prepared.model.generates else engine.load)(prepared, threads)
     return {"graphs": counters["stats"]["unique_graphs"]}

@@ -8,6 +8,7 @@ from torch.export import ExportedProgram
 
 from sharkbench.frontend.decompositions import OWN_DECOMPOSITIONS
 from sharkbench.frontend.graph import Graph
+from sharkbench.frontend.legalise import take_both_branches
 
 aten = torch.ops.aten
 
@@ -29,5 +30,6 @@ def decompose(exported: ExportedProgram) -> Graph:
     table.update(get_decompositions(EXTRA_DECOMPOSITIONS))
     table.update(OWN_DECOMPOSITIONS)
     graph = Graph(exported.run_decompositions(table))
+    take_both_branches(graph)
     graph.tidy()
     return graph

@@ -11,9 +11,9 @@ from torch import Tensor
 from sharkbench.core.generation import DECODE, PADDING, PREFILL, REORDER, SLOT_BLOCK
 from sharkbench.core.signature import EntryPoint, Signature, TensorSpec
 from sharkbench.frontend.cache_ops import CACHED_ATTENTION, COPY_CACHE_ROWS, READ_CACHE, ROUTED_LINEAR, UPDATE_CACHE
+from sharkbench.models.export import export
 from sharkbench.models.generation.stepping import Attention, Method, cache_name, encode, step, survey
 from sharkbench.models.generation.workload import Generative
-from sharkbench.models.workload import export
 
 # A prompt goes in by chunks. This many tokens pay for reading the weights, and a short prompt wastes little.
 MAX_CHUNK, MIN_CHUNK = 128, 16

@@ -2,15 +2,18 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_map_only
+
+from sharkbench.frontend.symbols import Symbols, evaluated, has_symbols, is_polynomial, size_of
 
 aten = torch.ops.aten
 
@@ -27,23 +30,34 @@ class Graph:
         self._fake_mode: FakeTensorMode = next(fake.fake_mode for fake in fakes if hasattr(fake, "fake_mode"))
         self._unlift_weights(exported)
         self._keep_user_outputs(exported)
+        self.symbols = Symbols(self.fx)
+        self.symbols.fold_into_arguments()
 
     def nodes(self, *targets: Any) -> list[Node]:
         return [node for node in self.fx.nodes if node.op == "call_function" and node.target in targets]
 
     def call(self, before: Node, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
         """Adds an op in front of `before`, and credits it to the same layer of the model."""
+        args, kwargs = evaluated((args, kwargs), lambda symbol: symbol)
         with self.fx.inserting_before(before):
             node = self.fx.call_function(target, args, kwargs)
         node.meta = _layer_of(before)
-        fake_args, fake_kwargs = map_arg((args, kwargs), lambda argument: argument.meta["val"])
-        with self._fake_mode:
+        fake_args, fake_kwargs = map_arg(evaluated((args, kwargs), self.symbols.fake), lambda each: each.meta["val"])
+        with self._fake_mode, enable_python_dispatcher():  # Without it, some ops would fix a dynamic size.
             # A Program has values and no strides, so any reshape of any tensor is valid.
             fake_args = tree_map_only(torch.Tensor, torch.Tensor.contiguous, fake_args)
             node.meta["val"] = target(*fake_args, **fake_kwargs)
         return node
 
-    def view(self, before: Node, value: Node, shape: Sequence[int]) -> Node:
+    def hollow(self, shape: Sequence[Any]) -> torch.Tensor:
+        """A contiguous tensor with no values, to try ops on."""
+        with self._fake_mode:
+            return torch.empty(self.fake_sizes(list(shape)))
+
+    def fake_sizes(self, arguments: Any) -> Any:
+        return evaluated(arguments, self.symbols.fake)
+
+    def view(self, before: Node, value: Node, shape: Sequence[Any]) -> Node:
         return value if shape_of(value) == list(shape) else self.call(before, aten.view.default, value, list(shape))
 
     def remake(self, before: Node, node: Node, /, **changes: Any) -> Node:
@@ -60,12 +74,18 @@ class Graph:
         with self._fake_mode:
             fakes = [operand.meta["val"].contiguous() for operand in operands]
             traced = make_fx(lambda *tensors: function(*tensors, **settings))(*fakes).graph
-        copies = dict(zip(traced.find_nodes(op="placeholder"), operands, strict=True))
-        for node in traced.nodes:
-            if node.op == "call_function":
+        return self.copy_in(before, traced, operands)
+
+    def copy_in(self, before: Node, other: torch.fx.Graph, operands: Sequence[Any]) -> Any:
+        """Adds another graph's ops, and gives its outputs."""
+        copies = dict(zip(other.find_nodes(op="placeholder"), operands, strict=True))
+        for node in other.nodes:
+            if isinstance(value := node.meta.get("val"), torch.SymInt) and is_polynomial(size_of(value)):
+                copies[node] = size_of(value)
+            elif node.op == "call_function":
                 args, kwargs = map_arg((node.args, node.kwargs), copies.__getitem__)
-                copies[node] = self.call(before, node.target, *args, **kwargs)
-        return copies[traced.output_node().args[0]]
+                copies[node] = self.call(before, cast(Any, node.target), *args, **kwargs)
+        return map_arg(other.output_node().args[0], copies.__getitem__)
 
     def replace(self, old: Node, new: Node) -> None:
         old.replace_all_uses_with(new)
@@ -92,15 +112,18 @@ class Graph:
             self._weights[identity] = node
         return self._weights[identity]
 
-    def constant(self, node: Node) -> torch.Tensor | None:
-        """The value of a node that depends on weights alone, such as a transposed or normalised one."""
-        steps = self._constant_steps(node)
-        if steps is None:
+    def constant(self, node: Node, may_broadcast: bool = False) -> torch.Tensor | None:
+        """The value of a node that depends on weights alone, such as a transposed or normalised one.
+
+        With `may_broadcast`, it may be repeated to a dynamic size, and is given at a small one.
+        """
+        steps, repeats = self._constant_steps(node), (aten.expand.default, aten.view.default) * may_broadcast
+        if steps is None or any(has_symbols((each.args, each.kwargs)) for each in steps if each.target not in repeats):
             return None
         values: dict[Node, Any] = {}
         for step in steps:
             if callable(step.target):
-                args, kwargs = map_arg((step.args, step.kwargs), values.__getitem__)
+                args, kwargs = map_arg(evaluated((step.args, step.kwargs), lambda _: 2), values.__getitem__)
                 op: Any = torch.reshape if step.target is aten.view.default else step.target
                 values[step] = op(*args, **kwargs)
             else:
@@ -110,7 +133,7 @@ class Graph:
     def number(self, value: Any) -> float | None:
         """A Python number, or a constant tensor of one element."""
         if isinstance(value, Node):
-            is_single = is_plain_float(value) and value.meta["val"].numel() == 1
+            is_single = is_plain_float(value) and set(shape_of(value)) <= {1}
             value = self.constant(value) if is_single else None
         return float(value) if isinstance(value, (int, float, torch.Tensor)) else None
 
@@ -167,17 +190,18 @@ def identity_of(tensor: torch.Tensor) -> tuple[Any, ...]:
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
-def shape_of(node: Node) -> list[int]:
-    return list(node.meta["val"].shape)
+def shape_of(node: Node) -> list[Any]:
+    """A dynamic size is an expression."""
+    return list(map(size_of, node.meta["val"].shape))
 
 
 def is_plain_float(value: Any) -> bool:
-    """Whether this is a non-empty fp32 tensor of a fixed shape, which is what our kernels take."""
+    """Whether this is a non-empty fp32 tensor whose shape follows from the inputs' shapes, as our kernels need."""
     fake = value.meta.get("val") if isinstance(value, Node) else None
     return (
         isinstance(fake, torch.Tensor)
         and fake.dtype == torch.float32
-        and all(type(size) is int and size > 0 for size in fake.shape)
+        and all(is_polynomial(size) and size != 0 for size in shape_of(value))
     )
 
 

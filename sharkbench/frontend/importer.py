@@ -10,11 +10,8 @@ from iree.compiler import ir
 from iree.compiler.extras import fx_importer
 from torch.fx import Node
 
-from sharkbench.core.archive import SCOPE
 from sharkbench.frontend.graph import Graph, identity_of
-
-# Up to this size a constant is written into the MLIR, where the compiler can fold it.
-MAX_INLINE_ELEMENTS = 16
+from sharkbench.frontend.weights import MAX_INLINE_ELEMENTS, builtin_type_of, declare_weight, load_weight, symbol_for
 
 
 def import_graphs(graphs: dict[str, Graph]) -> tuple[str, dict[str, np.ndarray]]:
@@ -42,21 +39,17 @@ class _Weights(fx_importer.FxImporterHooks):
         if id(literal) not in self.names or literal.numel() == 0:
             return None
         # Matrices always stay outside, since the compiler packs them.
-        if literal.numel() <= MAX_INLINE_ELEMENTS and not (literal.is_floating_point() and literal.ndim > 1):
+        is_matrix = literal.ndim > 1 and (literal.is_floating_point() or literal.dtype == torch.int8)
+        if literal.numel() <= MAX_INLINE_ELEMENTS and not is_matrix:
             return None
         torch_type = gni._cc.tensor_to_vtensor_type(literal)
-        element = re.sub(r"^[su]i", "i", str(gni._cc.dtype_to_type(literal.dtype)))
-        builtin_type = ir.RankedTensorType.get(list(literal.shape), ir.Type.parse(element))
         identity = identity_of(literal)
         if identity not in self._declared:
-            self._declared[identity] = self._declare(gni.fx_importer.module, literal, builtin_type)
-        attributes = {"global": ir.FlatSymbolRefAttr.get(self._declared[identity])}
-        loaded = ir.Operation.create("util.global.load", [builtin_type], attributes=attributes)
-        return ir.Operation.create("torch_c.from_builtin_tensor", [torch_type], [loaded.result]).result
+            self._declared[identity] = self._declare(gni.fx_importer.module, literal, builtin_type_of(torch_type))
+        return load_weight(self._declared[identity], torch_type)
 
     def _declare(self, module: Any, tensor: torch.Tensor, builtin_type: Any) -> str:
-        # The prefix keeps weights apart from the functions, whose namespace they share.
-        name = "w." + re.sub(r"[^\w.]", "_", self.names[id(tensor)], flags=re.ASCII)
+        name = symbol_for(self.names[id(tensor)])
         array = (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
         if name in self.arrays:
             # Each entry point's rewrites make their own copy of a weight that they derive.
@@ -64,13 +57,7 @@ class _Weights(fx_importer.FxImporterHooks):
                 return name
             name = f"{name}.{len(self.arrays)}"
         self.arrays[name], self._types[name] = array, builtin_type
-        attributes = {
-            "sym_name": ir.StringAttr.get(name),
-            "sym_visibility": ir.StringAttr.get("private"),
-            "type": ir.TypeAttr.get(builtin_type),
-            "initial_value": ir.Attribute.parse(f'#flow.parameter.named<"{SCOPE}"::"{name}"> : {builtin_type}'),
-        }
-        ir.Operation.create("util.global", attributes=attributes, ip=ir.InsertionPoint.at_block_begin(module.body))
+        declare_weight(module, name, builtin_type)
         return name
 
 

@@ -2,10 +2,13 @@
 
 import math
 import operator
+from typing import Any, cast
 
 import torch
+from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
+from sharkbench.frontend.symbols import is_fixed, is_polynomial, size_of
 
 aten = torch.ops.aten
 # A turn as a sum. The first two parts have so few bits that their multiples are exact in fp32.
@@ -20,7 +23,25 @@ def legalise(graph: Graph) -> None:
     _fill_by_selecting(graph)
     _keep_ids_in_their_tables(graph)
     _reduce_angles(graph)
+    _state_dynamic_shapes(graph)
     graph.tidy()
+    graph.symbols.spell_out()
+
+
+def take_both_branches(graph: Graph) -> None:
+    """IREE does not take `cond`. Where both branches give the same shapes, both are computed and one is picked."""
+    for node in graph.nodes(torch.ops.higher_order.cond):
+        condition, *branches, operands = cast(Any, node.args)
+        graphs = [getattr(graph.module, branch.target).graph for branch in branches]
+        shapes = [list(map(shape_of, each.output_node().args[0])) for each in graphs]
+        is_nested = any(each.find_nodes(op="get_attr") for each in graphs)
+        if shapes[0] != shapes[1] or is_nested or not isinstance(condition.meta["val"], torch.Tensor):
+            continue
+        then, otherwise = (graph.copy_in(node, each, operands) for each in graphs)
+        condition = graph.call(node, aten.ne.Scalar, graph.view(node, condition, []), 0)
+        for user in list(node.users):
+            index = cast(int, user.args[1])
+            graph.replace(user, graph.call(node, aten.where.self, condition, then[index], otherwise[index]))
 
 
 def gather_strided_views(graph: Graph) -> None:
@@ -28,8 +49,12 @@ def gather_strided_views(graph: Graph) -> None:
     for node in graph.nodes(aten.as_strided.default):
         source, size, stride, offset = arguments(node).values()
         captured = source.meta["val"]
+        if not is_fixed(*shape_of(source)) and _has_same_places(node, source):
+            graph.replace(node, graph.view(node, source, size))
+            continue
         if (
             not (is_plain_float(node) and is_plain_float(source) and captured.is_contiguous())
+            or not is_fixed(*shape_of(source), *size, *stride)
             or captured.storage_offset()
         ):
             continue
@@ -41,6 +66,15 @@ def gather_strided_views(graph: Graph) -> None:
             flat = graph.view(node, source, [len(in_order)])
             source = graph.call(node, aten.index_select.default, flat, 0, graph.weight(node.name, places.contiguous()))
         graph.replace(node, graph.view(node, source, size))
+
+
+def _has_same_places(view: Node, source: Node) -> bool:
+    def places(node: Node) -> list[Any]:
+        value = node.meta["val"]
+        steps = zip(shape_of(node), map(size_of, value.stride()), strict=True)
+        return [size_of(value.storage_offset()), *(each for each in steps if each[0] != 1)]
+
+    return places(view) == places(source)
 
 
 def _expand_batch_norms(graph: Graph) -> None:
@@ -84,7 +118,7 @@ def _pick_masked_rows(graph: Graph) -> None:
         x, (mask, *others) = arguments(masked).values()
         groups, width = shape_of(node)
         if mask and not others and mask.meta["val"].dtype == torch.bool and shape_of(x) == [*shape_of(mask), width]:
-            graph.replace(node, graph.inline(node, _kth_of_each_group, x, mask, groups=groups, k=k))
+            graph.replace(node, graph.inline(node, _kth_of_each_group, x, mask, groups=graph.fake_sizes(groups), k=k))
 
 
 def _kth_of_each_group(x: torch.Tensor, mask: torch.Tensor, *, groups: int, k: int) -> torch.Tensor:
@@ -106,6 +140,13 @@ def _fill_by_selecting(graph: Graph) -> None:
         if math.prod(shape_of(value)[: len(shape_of(value)) - trailing]) == 1 or len(shape_of(value)) <= trailing:
             mask = graph.view(node, mask, shape_of(mask) + [1] * trailing)
             graph.replace(node, graph.call(node, aten.where.self, mask, value, x))
+
+
+def _state_dynamic_shapes(graph: Graph) -> None:
+    """In place of -1."""
+    for node in graph.nodes(aten.view.default):
+        if not is_fixed(*shape_of(node)) and all(map(is_polynomial, shape_of(node))):
+            node.update_arg(1, shape_of(node))
 
 
 def _reduce_angles(graph: Graph) -> None:

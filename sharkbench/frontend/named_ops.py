@@ -1,12 +1,15 @@
 """The ops that rewrites leave in a Program, for the compiler to pick kernels for.
 
 Their schemas are part of the Program format. Each body says, in PyTorch, what the kernel must compute. Images are
-channels-last, padding is [top, bottom, left, right], and an activation is a formula. A `weight` may be narrower than
-fp32, and is then widened.
+channels-last, padding is [top, bottom, left, right], and an activation is a formula. Any tensor may be narrower than
+fp32, and is then widened. The result is rounded to the type of the residual, or else of the first operand.
 """
 
 import math
 from collections.abc import Callable
+from functools import wraps
+from inspect import signature
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +18,7 @@ from torch import Tensor
 from sharkbench.core.formula import evaluate
 from sharkbench.core.winograd import TAPS, transforms
 
+HALVES = (torch.float16, torch.bfloat16)
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "max": torch.clamp_min,
     "min": torch.clamp_max,
@@ -55,6 +59,27 @@ def _conv(
     """`weight` is [out, kh, kw, in / groups]."""
     sums = F.conv2d(_channels_first(x), _channels_first(weight.float()), None, stride, 0, dilation, groups)
     return _finish(sums.permute(0, 2, 3, 1), bias, residual, activation)
+
+
+def _quantised_linear(
+    x: Tensor, weight: Tensor, scales: Tensor, bias: Tensor | None, residual: Tensor | None, activation: str
+) -> Tensor:
+    """`weight` is int8, with a scale for each output. A kernel may round `x` to 8 bits or more, in blocks."""
+    return _linear(x, weight * scales[:, None], bias, residual, activation)
+
+
+def _quantised_conv(
+    x: Tensor,
+    weight: Tensor,
+    scales: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    activation: str,
+    stride: list[int],
+    dilation: list[int],
+    groups: int,
+) -> Tensor:
+    return _conv(x, weight * scales[:, None, None, None], bias, residual, activation, stride, dilation, groups)
 
 
 def _depthwise(
@@ -139,12 +164,22 @@ def _attention(
 
 def register(body: Callable[..., Tensor]) -> torch._ops.OpOverload:
     name = body.__name__.removeprefix("_")
-    torch.library.custom_op(f"sharkbench::{name}", body, mutates_args=()).register_fake(body)
+
+    @wraps(body)
+    def widened(*operands: Any) -> Tensor:
+        residual = dict(zip(signature(body).parameters, operands, strict=True)).get("residual")
+        dtype = (operands[0] if residual is None else residual).dtype
+        result = body(*(each.float() if getattr(each, "dtype", None) in HALVES else each for each in operands))
+        return result.to(dtype) if dtype in HALVES else result
+
+    torch.library.custom_op(f"sharkbench::{name}", widened, mutates_args=()).register_fake(widened)
     return getattr(torch.ops.sharkbench, name).default
 
 
 LINEAR = register(_linear)
 CONV = register(_conv)
+QUANTISED_LINEAR = register(_quantised_linear)
+QUANTISED_CONV = register(_quantised_conv)
 DEPTHWISE = register(_depthwise)
 MAX_POOL = register(_max_pool)
 WINOGRAD_INPUT = register(_winograd_input)

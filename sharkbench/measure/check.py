@@ -27,18 +27,33 @@ class Finding:
     distance: Distance | None
     fault: str | None = None
     needed_float64: bool = False
+    # For each row of the output that holds the answers, whether its greatest is where the reference's is.
+    agreements: tuple[bool, ...] = ()
 
 
 def check(call: Call, golden: Golden) -> Verdict:
     findings = []
     for number, golden_set in enumerate(golden.sets, 1):
         outputs = call(golden_set.entry_point, golden.inputs(golden_set))
+        answers = min(golden_set.outputs, key=lambda name: "logits" not in name)
         for name, expected in golden_set.outputs.items():
             exact = golden.array(expected.exact) if expected.exact else None
-            found = judge(outputs.get(name), golden.array(expected.file), expected, exact)
+            reference = golden.array(expected.file)
+            found = judge(outputs.get(name), reference, expected, exact)
+            if name == answers and found.distance and reference.size:
+                found = replace(found, agreements=agreements(outputs[name], reference))
             where = f"input set {number} of {len(golden.sets)}"
             findings.append(replace(found, fault=found.fault and f"Output {name} {found.fault} ({where})."))
     return verdict_of(findings, golden)
+
+
+def agreements(actual: np.ndarray, reference: np.ndarray) -> tuple[bool, ...]:
+    """Integers are answers themselves, and a row of one float has none."""
+    if reference.dtype.kind != "f":
+        return tuple((actual == reference).ravel().tolist())
+    if reference.ndim == 0 or reference.shape[-1] == 1:
+        return ()
+    return tuple(np.ravel(actual.argmax(-1) == reference.argmax(-1)).tolist())
 
 
 def verdict_of(findings: list[Finding], golden: Golden) -> Verdict:
@@ -47,7 +62,17 @@ def verdict_of(findings: list[Finding], golden: Golden) -> Verdict:
         return error if math.isfinite(error) else None
 
     needed_float64 = any(finding.needed_float64 for finding in findings)
-    summary = Check(worst("whole"), worst("element"), golden.reference, len(golden.sets), needed_float64)
+    agreed = [each for finding in findings for each in finding.agreements]
+    summary = Check(
+        worst("whole"),
+        worst("element"),
+        golden.reference,
+        len(golden.sets),
+        needed_float64,
+        top_agreement=sum(agreed) / len(agreed) if agreed else None,
+        top_answers=len(agreed),
+        bound=max(expected.bound.whole for each in golden.sets for expected in each.outputs.values()),
+    )
     return Verdict(summary, next((finding.fault for finding in findings if finding.fault), None))
 
 
@@ -67,7 +92,7 @@ def judge(
     found = distance(actual, reference)
     place = found.place
     if reference.dtype.kind in "biu":  # Large integers would pass for equal in float64.
-        if np.array_equal(actual, reference):
+        if np.count_nonzero(actual != reference) <= math.ceil(expected.bound.whole * (reference.size - 1)):
             return Finding(found)
         place = tuple(np.argwhere(actual != reference)[0].tolist())
     elif found.within(expected.bound):
@@ -78,5 +103,5 @@ def judge(
         found,
         f"is {actual[place]!s} at {name_of(place)}, where the reference is {reference[place]!s}; its relative error is "
         f"{found.whole:.1e} as a whole and {found.element:.1e} at worst, and the bounds are "
-        f"{expected.bound.whole:.0e} and {expected.bound.element:.0e}",
+        f"{expected.bound.whole:.1e} and {expected.bound.element:.1e}",
     )

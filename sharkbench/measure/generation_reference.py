@@ -11,9 +11,10 @@ from sharkbench.core.errors import StageError
 from sharkbench.core.generation import Generation
 from sharkbench.core.golden import GENERATE, Golden
 from sharkbench.core.signature import Arrays, Signature
-from sharkbench.measure.distance import distance
+from sharkbench.measure.distance import Distance, distance
 from sharkbench.measure.generation_check import follow_script, sample_of
 from sharkbench.measure.reference import FP32_BOUND, MODEL_FAULT, Float64, could_matter, write_set
+from sharkbench.measure.rounding import Rounding, bound_for
 from sharkbench.models.generation.own_loop import OwnLoop
 from sharkbench.models.generation.workload import Generative
 from sharkbench.models.sources.base import SEED
@@ -25,7 +26,7 @@ PROBE_STEPS = 4
 log = logging.getLogger(__name__)
 
 
-def build_generation_golden(folder: Path, workload: Generative) -> None:
+def build_generation_golden(folder: Path, workload: Generative, precision: str = "fp32") -> None:
     loop, generation, sets = OwnLoop(workload), workload.generation, []
     for number, (prompt, steps) in enumerate(workload.samples):
         script, logits = _record(loop, generation, prompt, steps)
@@ -35,18 +36,25 @@ def build_generation_golden(folder: Path, workload: Generative) -> None:
         probe = {name: array[:PROBE_STEPS] for name, array in script.items()}
         if number and not distance(_replay(loop, prompt, probe), logits[:PROBE_STEPS]).within(FP32_BOUND):
             raise StageError("check", f"In PyTorch itself, two runs of one prompt differ. {MODEL_FAULT}")
-        exact = _in_float64(loop, prompt, probe)
+        exact, bound = _in_float64(loop, prompt, probe) if precision == "fp32" else {}, FP32_BOUND
+        if precision != "fp32":
+            with Rounding(precision, list(workload.tensors().values())):
+                rounded = _replay(loop, prompt, probe)
+            own = [distance(*step) for step in zip(rounded, logits, strict=False)]
+            bound = bound_for(
+                precision, Distance(max(each.whole for each in own), max(each.element for each in own), ())
+            )
         is_needed = exact and could_matter(distance(logits[:PROBE_STEPS], exact["logits"]), FP32_BOUND)
         exact = _in_float64(loop, prompt, script) if is_needed else {}
         if not number:
             is_greedy = generation.num_beams == 1
             script["answer"] = script["tokens"].T if is_greedy else loop.generate(prompt, steps, lambda: None)
-        written = write_set(folder, f"set{number}", GENERATE, prompt, {"logits": logits}, {"logits": FP32_BOUND}, exact)
+        written = write_set(folder, f"set{number}", GENERATE, prompt, {"logits": logits}, {"logits": bound}, exact)
         files = {name: f"set{number}_{name}.npy" for name in script}
         for name, file in files.items():
             np.save(folder / file, np.ascontiguousarray(script[name]))
         sets.append(replace(written, script=files))
-    Golden(folder, f"torch {torch.__version__}", Signature({}, generation=generation), sets).save()
+    Golden(folder, f"torch {torch.__version__}", Signature({}, generation=generation), sets, precision).save()
 
 
 def _record(loop: OwnLoop, generation: Generation, prompt: Arrays, steps: int) -> tuple[Arrays, np.ndarray]:

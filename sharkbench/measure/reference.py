@@ -10,13 +10,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 from sharkbench.core.errors import StageError
-from sharkbench.core.golden import Bound, Expected, Golden, GoldenSet
+from sharkbench.core.golden import BOUNDS, Bound, Expected, Golden, GoldenSet
 from sharkbench.core.signature import Arrays
 from sharkbench.measure.distance import Distance, distance
+from sharkbench.measure.rounding import Rounding, bound_for
 from sharkbench.models.boundary import to_arrays
 from sharkbench.models.workload import Entry, Workload
 
-FP32_BOUND = Bound(whole=1e-4, element=1e-3)
+FP32_BOUND = BOUNDS["fp32"]
 EXACT = Bound(whole=0, element=0)
 # An engine is "much further" from the float64 run than PyTorch when it is this many times as far.
 FLOAT64_SLACK = 4
@@ -26,29 +27,48 @@ MODEL_FAULT = "This is the model's fault, not the compiler's or an engine's."
 log = logging.getLogger(__name__)
 
 
-def build_golden(folder: Path, workload: Workload) -> list[str]:
+def build_golden(folder: Path, workload: Workload, precision: str = "fp32") -> list[str]:
     """Writes the Golden, and returns notes for the user."""
     sets: list[GoldenSet] = []
     notes = []
     for name, entry in workload.entries.items():
-        for alternatives in entry.samples(entry.entry_point):
+        samples = entry.samples(entry.entry_point)
+        for seed, sizes in enumerate(entry.dynamism.checked_sizes() if entry.dynamism else (), 1):
+            samples.append([entry.run_at(sizes, seed)[0]])
+        for alternatives in samples:
             inputs, outputs, bounds = _first_sound(entry, alternatives)
             if len(alternatives) > 1 and inputs is entry.example:
                 notes = ["The model failed on other inputs like the given ones, so the check has fewer sets."]
                 continue
-            sets.append(
-                write_set(folder, f"set{len(sets)}", name, inputs, outputs, bounds, _run_in_float64(entry, inputs))
-            )
-    golden = Golden(folder, f"torch {torch.__version__}", workload.signature, sets)
+            exact = _run_in_float64(entry, inputs) if precision == "fp32" else {}
+            if precision != "fp32":
+                bounds = _lower_bounds(workload, entry, inputs, outputs, precision)
+            sets.append(write_set(folder, f"set{len(sets)}", name, inputs, outputs, bounds, exact))
+    golden = Golden(folder, workload.reference, workload.signature, sets, precision)
     golden.save()
     if len(sets) > 1 and all(_same_outputs(golden, sets[0], other) for other in sets[1:]):
-        notes.append("The model gives the same outputs for all inputs tried, so the check proves little.")
+        within = "" if precision == "fp32" else f", within {precision}'s bound"
+        notes.append(f"The model gives the same outputs for all inputs tried{within}, so the check proves little.")
     return notes
+
+
+def _lower_bounds(
+    workload: Workload, entry: Entry, inputs: Arrays, outputs: Arrays, precision: str
+) -> dict[str, Bound]:
+    try:
+        with Rounding(precision, list(workload.tensors().values())):
+            rounded = to_arrays(entry.run(inputs))
+        own = {name: distance(rounded[name], array) for name, array in outputs.items() if array.dtype.kind == "f"}
+    except Exception:
+        log.debug("the model does not run with rounding", exc_info=True)
+        own = {}
+    return {name: bound_for(precision, own.get(name)) for name in outputs}
 
 
 def _same_outputs(golden: Golden, one: GoldenSet, other: GoldenSet) -> bool:
     return one.entry_point == other.entry_point and all(
-        distance(golden.array(other.outputs[name].file), golden.array(expected.file)).within(expected.bound)
+        (theirs := golden.array(other.outputs[name].file)).shape == (own := golden.array(expected.file)).shape
+        and distance(theirs, own).within(expected.bound)
         for name, expected in one.outputs.items()
     )
 
@@ -64,8 +84,8 @@ def _first_sound(entry: Entry, alternatives: list[Arrays]) -> tuple[Arrays, Arra
 
 def _run_soundly(entry: Entry, inputs: Arrays) -> tuple[Arrays, dict[str, Bound]]:
     tensors = entry.run(inputs)
-    shapes = {spec.name: spec.shape for spec in entry.entry_point.outputs}
-    if {name: tuple(tensor.shape) for name, tensor in tensors.items()} != shapes:
+    specs = {spec.name: spec for spec in entry.entry_point.outputs}
+    if tensors.keys() != specs.keys() or not all(specs[name].allows(each.shape) for name, each in tensors.items()):
         raise StageError("check", f"The shapes of the outputs depend on the inputs' values. {MODEL_FAULT}")
     bounds = {name: _bound_for(tensor.dtype) for name, tensor in tensors.items()}
     # An output may be a buffer, which the second run would overwrite.

@@ -14,10 +14,17 @@ def vary(example: Arrays, entry_point: EntryPoint) -> list[list[Arrays]]:
     samples = [[example]]
     for seed, padding in enumerate(PADDINGS, 1):
         rng = np.random.default_rng(seed)
-        redrawn = {spec.name: _redraw(example[spec.name], spec, padding, rng) for spec in entry_point.inputs}
-        nudged = {name: _nudge(array, rng) for name, array in example.items()}
-        samples.append([redrawn, nudged, example])
+        samples.append([redrawn(example, entry_point, padding, rng), nudged(example, rng), example])
     return samples
+
+
+def redrawn(example: Arrays, entry_point: EntryPoint, padding: Padding, seed: int | np.random.Generator) -> Arrays:
+    rng = np.random.default_rng(seed)
+    return {spec.name: _redraw(example[spec.name], spec, padding, rng) for spec in entry_point.inputs}
+
+
+def nudged(arrays: Arrays, rng: np.random.Generator) -> Arrays:
+    return {name: _nudge(array, rng) for name, array in arrays.items()}
 
 
 def _redraw(array: np.ndarray, spec: TensorSpec, padding: Padding, rng: np.random.Generator) -> np.ndarray:

@@ -1,19 +1,18 @@
 """A Workload: torch modules, one for each entry point, with example inputs."""
 
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from sharkbench.core.case import flag_for
 from sharkbench.core.errors import RequestError, SharkbenchError, StageError, summarise
-from sharkbench.core.signature import Arrays, EntryPoint, Signature, TensorSpec
+from sharkbench.core.signature import DERIVED, Arrays, EntryPoint, Signature, TensorSpec
 from sharkbench.models.boundary import Boundary, to_arrays
+from sharkbench.models.dynamic import FIELDS, TRACED, Dynamism, Sizes
+from sharkbench.models.export import export, export_dynamic
 from sharkbench.models.id_ranges import IdRanges
 
 # For each set of the Golden, the inputs to try in turn. The first on which the model is sound is taken.
@@ -29,6 +28,8 @@ class Entry:
     samples: Callable[[EntryPoint], Samples]
     known: dict[str, TensorSpec] = field(default_factory=dict)
     advice: str = "Mend the model, or give it inputs that it accepts with --inputs FILE.npz."
+    dynamism: Dynamism | None = None
+    value_ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     def run(self, inputs: Arrays) -> dict[str, torch.Tensor]:
         with torch.no_grad():
@@ -47,7 +48,10 @@ class Entry:
             raise RequestError(
                 f"The model fails in PyTorch itself, on {shapes}.\n{summarise(error)}\n{self.advice}"
             ) from error
-        specs = {name: TensorSpec(name, str(array.dtype), array.shape) for name, array in self.example.items()}
+        specs = {
+            name: TensorSpec(name, str(array.dtype), array.shape, self.value_ranges.get(name))
+            for name, array in self.example.items()
+        }
         specs |= self.known
         if unbounded := [name for name, spec in specs.items() if "int" in spec.dtype and not spec.value_range]:
             tensors = dict(zip(self.boundary.input_names, self.boundary.tensors(self.example), strict=True))
@@ -56,42 +60,82 @@ class Entry:
                 with torch.no_grad(), IdRanges(tensors) as ids:
                     self.boundary(*tensors.values())
                 specs |= {name: replace(specs[name], value_range=ids.range_of(name)) for name in unbounded}
-        return EntryPoint(
+        entry_point = EntryPoint(
             tuple(specs[name] for name in self.boundary.input_names),
             tuple(TensorSpec(name, str(array.dtype), array.shape) for name, array in outputs.items()),
         )
+        return self._with_symbols(entry_point, self.dynamism) if self.dynamism else entry_point
 
-    def export(self) -> torch.export.ExportedProgram:
-        return export(self.boundary, self.boundary.tensors(self.example))
+    def run_at(self, sizes: Sizes, seed: int = 0) -> tuple[Arrays, dict[str, torch.Tensor]]:
+        assert self.dynamism
+        inputs = self.dynamism.inputs_at(sizes, seed)
+        try:
+            return inputs, self.run(inputs)
+        except Exception as error:
+            place = " and ".join(f"a {symbol} of {size}" for symbol, size in sizes.items())
+            flags = " or ".join(f"{flag_for(FIELDS[symbol])} LOW:HIGH" for symbol in sizes)
+            raise RequestError(
+                f"The model itself fails at {place}.\n{summarise(error, 2)}\n"
+                f"Narrow the range with {flags}, or drop --dynamic."
+            ) from error
 
+    @property
+    def traced_inputs(self) -> Arrays:
+        return self.dynamism.inputs_at(self.dynamism.nearest(TRACED), 0) if self.dynamism else self.example
 
-def export(
-    module: torch.nn.Module, example: tuple[torch.Tensor, ...], dynamic_shapes: Any = None
-) -> torch.export.ExportedProgram:
-    try:
-        with torch.no_grad():
-            return torch.export.export(module, example, dynamic_shapes=dynamic_shapes)
-    except GuardOnDataDependentSymNode as error:
-        frames = [each for each in traceback.extract_tb(error.__traceback__) if "/torch/" not in each.filename]
-        raise StageError(
-            "capture",
-            f"The model branches on a tensor's value, at {Path(frames[-1].filename).name}:{frames[-1].lineno} "
-            f"({frames[-1].line}). One graph cannot hold both ways. Use torch.where there.",
-            lasting=True,
-        ) from error
+    def other_inputs(self) -> Iterator[Arrays]:
+        """Those of the check, on which a trace can be tried."""
+        yield from (alternatives[0] for alternatives in self.samples(self.entry_point))
+        if self.dynamism:
+            yield from (self.dynamism.inputs_at(sizes, 0) for sizes in self.dynamism.checked_sizes()[:2])
+
+    def export(self, capture: str = "fx") -> torch.export.ExportedProgram:
+        module: torch.nn.Module = self.boundary
+        example = self.boundary.tensors(self.traced_inputs)
+        if capture == "torchscript" or any(isinstance(each, torch.jit.ScriptModule) for each in module.modules()):
+            from sharkbench.models.torchscript import as_module, to_torchscript
+
+            others = map(self.boundary.tensors, self.other_inputs())
+            module = as_module(to_torchscript(self.boundary, example, others), example)
+        if not self.dynamism:
+            return export(module, example)
+        return export_dynamic(module, example, self.entry_point)
+
+    def _with_symbols(self, fixed: EntryPoint, dynamism: Dynamism) -> EntryPoint:
+        """Runs at other sizes show which axes of the outputs vary, and with what."""
+        inputs = tuple(replace(spec, symbols=dynamism.symbols.get(spec.name, ())) for spec in fixed.inputs)
+        sizes = [{symbol: spec.shape[axis] for spec in inputs for axis, symbol in spec.axes.items()}]
+        sizes += [dynamism.nearest(TRACED), dynamism.checked_sizes()[0]]
+        runs = [self.run_at(each)[1] for each in sizes[1:]]
+
+        def symbol_of(seen: tuple[int, ...]) -> str | None:
+            same = (symbol for symbol in dynamism.ranges if seen == tuple(each[symbol] for each in sizes))
+            return next(same, DERIVED) if len(set(seen)) > 1 else None
+
+        outputs = []
+        for spec in fixed.outputs:
+            if any(run[spec.name].ndim != len(spec.shape) for run in runs):
+                raise RequestError(
+                    f"Output {spec.name} loses an axis at some sizes, as after squeeze(). Name the axis to squeeze, "
+                    "or start the ranges at 2."
+                )
+            seen = zip(spec.shape, *(run[spec.name].shape for run in runs), strict=True)
+            outputs.append(replace(spec, symbols=tuple(map(symbol_of, seen))))
+        return EntryPoint(inputs, tuple(outputs), dynamism.ranges)
 
 
 @dataclass
 class Workload:
     entries: dict[str, Entry]
     notes: list[str] = field(default_factory=list)
+    reference: str = f"torch {torch.__version__}"
 
     @property
     def signature(self) -> Signature:
         return Signature({name: entry.entry_point for name, entry in self.entries.items()})
 
-    def export(self, entry_point: str) -> torch.export.ExportedProgram:
-        return self.entries[entry_point].export()
+    def export(self, entry_point: str, capture: str = "fx") -> torch.export.ExportedProgram:
+        return self.entries[entry_point].export(capture)
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Every parameter, buffer and tensor attribute, tied ones once."""

@@ -5,16 +5,19 @@ import platform
 import shutil
 from dataclasses import dataclass
 
-from sharkbench.compiler.target import compile_flags, resolve_target
+from sharkbench.compiler.target import EXAMPLES, compile_flags, resolve_target
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE, installed_toolchain
 from sharkbench.core import cpu
 from sharkbench.core.errors import SharkbenchError
-from sharkbench.core.versions import installed_version
+from sharkbench.core.support import GPUS
+from sharkbench.core.versions import ONNX_RUNTIME_GPU_FIX, installed_builds, installed_version
+from sharkbench.engines.cuda import torch_obstacle
+from sharkbench.engines.ort_session import cuda_obstacle
 from sharkbench.engines.torch_compile import cpp_compiler
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.settings import Settings
 from sharkbench.runtime.compatibility import RUNTIME_PACKAGE
-from sharkbench.runtime.device import create_device
+from sharkbench.runtime.device import HOW_TO_GET, create_device, listed
 
 # Each package's module, and what needs it.
 PACKAGES = {
@@ -33,7 +36,9 @@ PACKAGES = {
     "onnxscript": ("onnxscript", "the ort engine"),
     "scipy": ("scipy.special", "intervals"),
     "cloudpickle": ("cloudpickle", "modules passed from Python"),
+    "nvidia-ml-py": ("pynvml", "a GPU's memory"),
 }
+CUDA_BASELINES = {"torch": torch_obstacle, "onnxruntime": cuda_obstacle}
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ def diagnose() -> list[Finding]:
             *_packages(run),
             *_iree(run),
             *_optional_engines(),
+            *_gpus(run),
             Finding("cpu", f"{cpu.cpu_name()}, {run.threads} usable cores, with {' '.join(cpu.host_features())}"),
             Finding("memory", f"{run.memory_bytes / 1e9:.1f} GB free"),
             Finding("cache", f"{run.cache.root}, {free / 1e9:.0f} GB free"),
@@ -80,10 +86,43 @@ def _packages(run: Run) -> list[Finding]:
     return findings
 
 
+def _gpus(run: Run) -> list[Finding]:
+    """A missing GPU is no problem. One that a baseline cannot use is."""
+    findings, builds = [], installed_builds("onnxruntime")
+    if len(builds) > 1:
+        state = f"{' and '.join(builds)} are both installed, and overwrite each other's files"
+        findings.append(Finding("onnxruntime builds", state, ONNX_RUNTIME_GPU_FIX))
+    for target in GPUS if installed_version(RUNTIME_PACKAGE) else ():
+        try:
+            devices = run.devices(target)
+        except SharkbenchError as error:
+            findings.append(Finding(f"target {target}", str(error), f"To mend it, {HOW_TO_GET[target]}."))
+            continue
+        absent = f"no device, so it can only be compiled for, as in {EXAMPLES[target]}; to run it, {HOW_TO_GET[target]}"
+        findings.append(Finding(f"target {target}", listed(devices) or absent))
+        for package, obstacle in CUDA_BASELINES.items() if target == "cuda" and devices else ():
+            try:
+                reason = run.ask((package,), obstacle, devices[0]) if installed_version(package) else "it is missing"
+            except SharkbenchError as error:
+                reason = str(error)
+            findings.append(
+                Finding(
+                    f"{package} on cuda",
+                    "would run on the CPU" if reason else "works",
+                    reason and f"That is because {reason}",
+                )
+            )
+    return findings
+
+
 def _optional_engines() -> list[Finding]:
     """Their absence is no problem, since they run only when asked for."""
     return [
         Finding("openvino", installed_version("openvino") or "absent; for that engine, run: pip install openvino"),
+        Finding(
+            "torch-tensorrt",
+            installed_version("torch-tensorrt") or "absent; for the tensorrt engine, install the extra [tensorrt]",
+        ),
         Finding("c++ compiler", shutil.which(cpp_compiler()) or "absent; for the torch-compile engine, install g++"),
     ]
 

@@ -13,7 +13,7 @@ from sharkbench.store.keys import versions
 
 PACKAGES = (
     "sharkbench", "iree-base-compiler", "iree-base-runtime", "torch", "transformers", "onnxruntime", "onnx",
-    "onnxscript", "openvino", "numpy",
+    "onnxscript", "openvino", "torch-tensorrt", "numpy",
 )  # fmt: skip
 
 

@@ -1,19 +1,21 @@
 """From what the user asked for to Builds: resolves the source, fills in the Cases, and makes their Goldens."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE
 from sharkbench.core import cpu
-from sharkbench.core.case import SHAPE_FIELDS, Case
+from sharkbench.core.case import RANGES, SHAPE_FIELDS, Case
 from sharkbench.core.files import hash_file, hash_value
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
+from sharkbench.core.signature import FORWARD
 from sharkbench.core.stages import stage
 from sharkbench.engines.base import Build, Model
 from sharkbench.models.inputs_file import read_inputs
-from sharkbench.models.sources import open_source, refuse_options
+from sharkbench.models.sources import OWN_MODEL_OPTIONS, open_source, refuse_options
 from sharkbench.models.sources.base import Inspection, Source
 from sharkbench.pipeline.run import Run
 from sharkbench.store.keys import versions
@@ -22,11 +24,16 @@ from sharkbench.store.tunings import TUNINGS_FOLDER, read_tuning
 # Exporting needs the second, and it takes seconds to import.
 TORCH = ("torch", "torch._dynamo")
 # What a Workload does not depend on. The model's name stands in the key as the hashes of its files.
-NOT_IN_MODEL_KEY = ("model", "revision", "inputs", "target", "recipe", "iree_flags", "disabled_rewrites")
+NOT_IN_MODEL_KEY = (
+    "model", "revision", "inputs", "target", "recipe", "iree_flags", "disabled_rewrites", "precision", "capture",
+    "tf32", "engine_options",
+)  # fmt: skip
 log = logging.getLogger(__name__)
 
 
-def open_models(run: Run, cases: list[Case], live: object | None) -> list[Model]:
+def open_models(
+    run: Run, cases: list[Case], live: object | None, approve: Callable[[Case], None] = lambda case: None
+) -> list[Model]:
     """Every Case of a sweep is inspected before any weights are fetched, so bad input is refused early."""
     first = cases[0]
     inputs_hash = None
@@ -51,7 +58,7 @@ def open_models(run: Run, cases: list[Case], live: object | None) -> list[Model]
             with run.using_cpu(), run.pool.worker(TORCH, "load") as worker:
                 inspection = worker.call("load", source.inspect, case)
         else:
-            imports = (*TORCH, "transformers.modeling_utils")
+            imports = (*TORCH, *["transformers.modeling_utils"] * ("transformers" in source.packages))
             entry = run.step(
                 "inspection",
                 key(case, source.identity()),
@@ -62,11 +69,12 @@ def open_models(run: Run, cases: list[Case], live: object | None) -> list[Model]
                 imports=imports,
             )
             inspection = Inspection.from_json(entry.facts)
-        filled = replace(case, **{name: getattr(inspection.case, name) for name in ("task", *SHAPE_FIELDS)})
+        filled = replace(case, **{name: getattr(inspection.case, name) for name in ("task", *SHAPE_FIELDS, *RANGES)})
+        approve(filled)
         if inspection.footprint:
             inspection.footprint.require_fit(filled, run.memory_bytes)
         inspections[filled] = inspection
-    if first.seq_len and not any(case.seq_len or case.prompt_len for case in inspections):
+    if (first.seq_len or first.seq_range) and not any(case.seq_len or case.prompt_len for case in inspections):
         log.warning("--seq-len is ignored, since this model takes no text")
     source.fetch_weights(first)
     return [
@@ -81,7 +89,9 @@ def open_models(run: Run, cases: list[Case], live: object | None) -> list[Model]
 
 
 def build_from_model(run: Run, model: Model) -> Build:
-    golden = run.step("golden", model.key, _golden, model, first_stage="load", imports=model.imports)
+    precision = "tf32" if model.case.tf32 else model.case.precision
+    key, is_tunable = {**model.key, "precision": precision}, (model.case.recipe, model.case.target) == ("tuned", "cpu")
+    golden = run.step("golden", key, _golden, model, precision, first_stage="load", imports=model.imports)
     return Build(
         model.case,
         golden.folder,
@@ -91,8 +101,9 @@ def build_from_model(run: Run, model: Model) -> Build:
         model,
         weight_bytes=golden.facts["weight_bytes"],
         notes=tuple(golden.facts["notes"]),
-        tuning=read_tuning(tuning_file(run, model)) if model.case.recipe == "tuned" else None,
+        tuning=read_tuning(tuning_file(run, model)) if is_tunable else None,
         ignores_tuning=run.settings.ignore_tune,
+        linear_bytes=golden.facts["linear_bytes"],
     )
 
 
@@ -104,20 +115,25 @@ def tuning_file(run: Run, model: Model) -> Path:
         "cpu": [cpu.cpu_name(), cpu.host_features()],
         "compiler": versions(COMPILER_PACKAGE),
     }
+    key |= {name: value for name, value in model.case.changed_fields().items() if name in ("precision", "capture")}
     return run.cache.root / TUNINGS_FOLDER / f"{hash_value(key)}.json"
 
 
 def build_from_artifact(run: Run, cases: list[Case]) -> Build:
-    """An Artifact keeps its Program and its Golden, so only the compiler's flags are open to choice."""
+    """An Artifact keeps its Program and its Golden, so only the target and the flags are open to choice."""
     folder = Path(cases[0].model).expanduser()
-    fixed = ("task", "num_labels", "revision", "weights", "layers", *SHAPE_FIELDS, "inputs", "disabled_rewrites")
+    fixed: tuple[str, ...] = (*OWN_MODEL_OPTIONS, "batch_size", "seq_len", "inputs", "disabled_rewrites")
     manifest = open_intact(folder)
-    refuse_options(
-        cases[0],
-        fixed + (("recipe",) if manifest.recipe != "stock" else ()),
-        "an Artifact, whose Program is fixed",
+    built = replace(manifest.case, recipe=manifest.recipe)
+    fixed += tuple(
+        name
+        for name in ("recipe", "precision", "capture", "dynamic", "tf32")
+        if getattr(cases[0], name) != getattr(built, name)
     )
-    case = replace(manifest.case, model=cases[0].model, recipe=manifest.recipe, iree_flags=cases[0].iree_flags)
+    refuse_options(cases[0], fixed + tuple(RANGES), "an Artifact, whose Program is fixed")
+    case = replace(
+        built, **{name: getattr(cases[0], name) for name in ("model", "iree_flags", "target", "engine_options")}
+    )
     return Build(case, folder / GOLDEN_FOLDER, hash_value(manifest.files), run.step, run.threads, artifact=folder)
 
 
@@ -131,7 +147,9 @@ def _inspect(folder: Path, source: Source, case: Case) -> dict[str, Any]:
     return source.inspect(case).to_json()
 
 
-def _golden(folder: Path, model: Model) -> dict[str, Any]:
+def _golden(folder: Path, model: Model, precision: str) -> dict[str, Any]:
+    import torch
+
     from sharkbench.measure.reference import build_golden
     from sharkbench.models.workload import Workload
 
@@ -139,9 +157,16 @@ def _golden(folder: Path, model: Model) -> dict[str, Any]:
     notes = workload.notes
     with stage("check"):
         if isinstance(workload, Workload):
-            notes = notes + build_golden(folder, workload)
+            notes = notes + build_golden(folder, workload, precision)
         else:
             from sharkbench.measure.generation_reference import build_generation_golden
 
-            build_generation_golden(folder, workload)
-    return {"notes": notes, "weight_bytes": sum(tensor.nbytes for tensor in workload.tensors().values())}
+            build_generation_golden(folder, workload, precision)
+    modules = (
+        workload.entries[FORWARD].boundary.modules() if isinstance(workload, Workload) else workload.model.modules()
+    )
+    return {
+        "notes": notes,
+        "weight_bytes": sum(tensor.nbytes for tensor in workload.tensors().values()),
+        "linear_bytes": sum(each.weight.nbytes for each in modules if type(each) is torch.nn.Linear),
+    }

@@ -5,23 +5,25 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from sharkbench.compiler.target import compile_flags, resolve_target
-from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError, StageError
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.result import Result
+from sharkbench.core.support import DEFAULT_ENGINES
 from sharkbench.core.versions import require
 from sharkbench.engines import engine_named
 from sharkbench.engines.base import Build
 from sharkbench.engines.iree import IreeEngine, describe_artifact
 from sharkbench.models.sources import is_artifact
+from sharkbench.models.sources.graph_file import kind_of
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.bench import bench
 from sharkbench.pipeline.output import require_writable, write_output
+from sharkbench.pipeline.placement import place, placed
 from sharkbench.pipeline.qualify import Entrant, examine, new_result, qualify
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.settings import Settings
+from sharkbench.pipeline.validity import limit_for, require_used, require_valid, with_own_capture
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +40,7 @@ def compile_to(output: Path, case: Case, settings: Settings, live: object | None
         raise RequestError(f"The {name} engine has no files to write. Use --engine iree or ort.")
     require_writable(output)
     with open_run(settings) as run:
-        (entrants,) = qualify_all(run, [case], live)
+        (entrants,) = qualify_all(run, [case], live, "compile")
         entrant = entrants[name]
         if entrant.result.status == "skipped":
             raise RequestError(str(entrant.result.error))
@@ -55,37 +57,54 @@ def bench_artifact(folder: Path, settings: Settings) -> list[Result]:
 
 def examine_artifact(run: Run, folder: Path) -> Entrant:
     manifest = intake.open_intact(folder)
-    prepared = describe_artifact(folder)
+    prepared = describe_artifact(folder, run.settings.device, run.devices)
     if prepared.obstacle:
         raise RequestError(prepared.obstacle)
     return examine(run, manifest.case, "iree", IreeEngine(), prepared, folder / GOLDEN_FOLDER)
 
 
-def qualify_all(run: Run, cases: list[Case], live: object | None) -> Iterator[dict[str, Entrant]]:
+def qualify_all(
+    run: Run, cases: list[Case], live: object | None, command: str = "compile-and-bench"
+) -> Iterator[dict[str, Entrant]]:
     """Yields the engines of one Case at a time, so that nothing is being built while they are timed."""
     engines = {name: engine_named(name) for name in run.settings.engines}
     from_artifact = live is None and is_artifact(cases[0].model)
+    source = None if live is not None else kind_of(Path(cases[0].model).expanduser())
+    cases = [with_own_capture(case, source) for case in cases]
+    named = () if from_artifact or set(engines) == set(DEFAULT_ENGINES) else tuple(engines)
+    approve = partial(require_valid, command=command, source=source, named_engines=named)
+    approve(cases[0])
+    require_used(cases[0], tuple(engines))
     for name, engine in engines.items():
-        if not (from_artifact and engine.needs_model):
+        if not (from_artifact and engine.needs_model) and not limit_for(cases[0], command, source, name):
             require(engine.packages, f"The {name} engine")
-    if "iree" in engines and cases[0].iree_flags:
-        resolve_target(installed_toolchain(), compile_flags(cases[0].recipe, cases[0].iree_flags))
+    placement = place(run, cases[0], compiles="iree" in engines)
+    if placement.absence and command != "compile":
+        raise RequestError(
+            f"{placement.absence} To build for another machine, use: sharkbench compile MODEL --target "
+            f"{cases[0].target} -o DIR. Then run sharkbench bench DIR there."
+        )
 
     def all_failed(case: Case, error: StageError) -> dict[str, Entrant]:
         return {name: Entrant(new_result(run, case, name, "failed", error.stage, error.message)) for name in engines}
 
+    def one(build: Build, name: str) -> Entrant:
+        if build.model and (limit := limit_for(build.case, command, source, name)):
+            return Entrant(new_result(run, build.case, name, "skipped", "load", limit.reason))
+        return qualify(run, build, name, engines[name])
+
     def entrants(case: Case, make_build: Callable[[], Build]) -> dict[str, Entrant]:
         try:
-            build = make_build()
+            build = placed(run, make_build(), placement)
         except StageError as error:
             return all_failed(case, error)
-        return {name: qualify(run, build, name, engine) for name, engine in engines.items()}
+        return {name: one(build, name) for name in engines}
 
     if from_artifact:
         yield entrants(cases[0], lambda: intake.build_from_artifact(run, cases))
         return
     try:
-        models = intake.open_models(run, cases, live)
+        models = intake.open_models(run, cases, live, approve)
     except StageError as error:
         yield from (all_failed(case, error) for case in cases)
         return

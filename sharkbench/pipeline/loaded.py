@@ -1,6 +1,7 @@
 """An engine that is loaded, with the Golden's timed inputs. It lives in the worker."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from sharkbench.core.golden import Golden
 from sharkbench.engines.base import Engine, Prepared
 from sharkbench.measure import clock
 from sharkbench.measure.check import Verdict, check
+from sharkbench.measure.device_memory import used_and_free
 from sharkbench.measure.generation_check import check_generation
 from sharkbench.measure.race import Startup
 
@@ -25,6 +27,7 @@ class Trial:
     verdict: Verdict
     call_seconds: float
     peak_memory: int
+    device_memory: int | None = None
 
 
 def load_engine(engine: Engine, prepared: Prepared, threads: int, golden_folder: Path) -> "Loaded | LoadedGenerator":
@@ -32,9 +35,16 @@ def load_engine(engine: Engine, prepared: Prepared, threads: int, golden_folder:
     return (LoadedGenerator if golden.signature.generation else Loaded)(engine, prepared, threads, golden)
 
 
+def _device_meter(engine: Engine, prepared: Prepared) -> Callable[[], int | None]:
+    """Started before the engine loads. Engines keep what they have allocated, so the growth is the peak."""
+    if before := used_and_free(prepared.device):
+        return lambda: max((used_and_free(prepared.device) or before)[0] - before[0], 0)
+    return getattr(engine, "device_bytes", lambda: None) if prepared.device else lambda: None
+
+
 class Loaded:
     def __init__(self, engine: Engine, prepared: Prepared, threads: int, golden: Golden) -> None:
-        self._golden = golden
+        self._golden, self._device_memory = golden, _device_meter(engine, prepared)
         started = time.perf_counter()
         self._call = engine.load(prepared, threads)
         self._load_seconds = time.perf_counter() - started
@@ -50,8 +60,8 @@ class Loaded:
 
     def trial(self) -> Trial:
         self.warm_up()
-        seconds, memory = clock.time_call(self._timed_call), clock.peak_memory()
-        return Trial(check(self._call, self._golden), seconds, memory)
+        figures = clock.time_call(self._timed_call), clock.peak_memory(), self._device_memory()
+        return Trial(check(self._call, self._golden), *figures)
 
     def time(self, calls: int) -> clock.Round:
         return clock.time_round(self._timed_call, calls)
@@ -66,7 +76,7 @@ class LoadedGenerator:
     def __init__(self, engine: Engine, prepared: Prepared, threads: int, golden: Golden) -> None:
         if not hasattr(engine, "load_generator"):
             raise StageError("run", "This engine does not generate tokens. Leave it out with --engines.")
-        self._golden = golden
+        self._golden, self._device_memory = golden, _device_meter(engine, prepared)
         started = time.perf_counter()
         self._generator = engine.load_generator(prepared, threads)
         self._load_seconds = time.perf_counter() - started
@@ -81,7 +91,7 @@ class LoadedGenerator:
         return Startup(self._load_seconds, steps[0])
 
     def trial(self) -> Trial:
-        return Trial(*check_generation(self._generator, self._golden), clock.peak_memory())
+        return Trial(*check_generation(self._generator, self._golden), clock.peak_memory(), self._device_memory())
 
     def time(self, calls: int) -> clock.Round:
         short = self._prompt

@@ -25,6 +25,7 @@ from sharkbench.pipeline import jobs
 from sharkbench.pipeline.qualify import Entrant
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.settings import Settings
+from sharkbench.pipeline.validity import require_valid
 
 ROUND_SECONDS, MIN_CALLS, PROBE_CALLS = 0.7, 3, 5
 log = logging.getLogger(__name__)
@@ -81,8 +82,9 @@ def _checked(run: Run, case: Case) -> Entrant:
     """An Artifact is profiled as it is, and not built again."""
     if is_artifact(case.model):
         refuse_options(case, tuple(case.changed_fields().keys() - {"model"}), "an Artifact, which is profiled as it is")
+        require_valid(Manifest.open(Path(case.model).expanduser()).case, "profile", None)
         return jobs.examine_artifact(run, Path(case.model).expanduser())
-    (entrants,) = jobs.qualify_all(run, [case], None)
+    (entrants,) = jobs.qualify_all(run, [case], None, "profile")
     return entrants["iree"]
 
 

@@ -11,6 +11,7 @@ from sharkbench.core.errors import StageError
 from sharkbench.core.result import Result, Status
 from sharkbench.engines.base import Build, Engine, Prepared
 from sharkbench.measure import statistics
+from sharkbench.measure.device_memory import used_and_free
 from sharkbench.measure.race import Plan, Timing, plan_rounds, race
 from sharkbench.pipeline.contestant import EngineProcess
 from sharkbench.pipeline.loaded import Trial
@@ -39,7 +40,9 @@ class Entrant:
 def new_result(
     run: Run, case: Case, engine: str, status: Status, stage: str | None = None, error: str | None = None
 ) -> Result:
-    return Result(case, engine, status, run.threads, cpu.cpu_name(), stage=stage, error=error)
+    """An engine that got nowhere has used no device."""
+    device = cpu.cpu_name() if case.target == "cpu" else f"none, for {case.target}"
+    return Result(case, engine, status, run.threads, device, stage=stage, error=error)
 
 
 def qualify(run: Run, build: Build, name: str, engine: Engine) -> Entrant:
@@ -72,6 +75,11 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
     """Checks prepared files against the Golden, where this machine can run them."""
     result = replace(
         new_result(run, case, name, "ok"),
+        device=str(prepared.device or cpu.cpu_name()),
+        on_target=bool(prepared.device or prepared.obstacle) or case.backend == "cpu",
+        software_device=bool(prepared.device and prepared.device.is_software),
+        precision=prepared.precision,
+        tf32=prepared.tf32,
         recipe=prepared.recipe,
         toolchain=prepared.toolchain,
         weight_types=list(prepared.weight_types),
@@ -82,7 +90,10 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
         cached=all(entry.cached for entry in prepared.entries) if prepared.entries else None,
     )
     if prepared.obstacle:
-        return Entrant(replace(result, status="compiled", stage="run", error=prepared.obstacle), prepared.folder)
+        absent = f"absent, for {prepared.details.get('architecture')}"
+        return Entrant(
+            replace(result, status="compiled", stage="run", error=prepared.obstacle, device=absent), prepared.folder
+        )
     process = EngineProcess(run.pool, engine, prepared, run.threads, golden)
     log.info("  check")
     try:
@@ -91,6 +102,7 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
     except StageError as error:
         return Entrant(replace(result, status="failed", stage=error.stage, error=error.message))
     result.check = trial.verdict.check
+    result.device_memory_mb = trial.device_memory and trial.device_memory / 1e6
     if (step := result.check.first_difference) is not None and not trial.verdict.fault:
         result.notes.append(f"Running freely, its tokens first differ from the reference's at step {step}.")
     if trial.verdict.fault:
@@ -101,6 +113,9 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
 def race_entrants(run: Run, entrants: dict[str, Entrant], sets: int, **budget: Any) -> tuple[Plan, dict[str, Timing]]:
     trials = [each.trial for each in entrants.values() if each.trial]
     in_blocks = len(trials) > 1 and sum(trial.peak_memory for trial in trials) > run.memory_bytes * MEMORY_SHARE
+    gpus = [each.process.prepared.device for each in entrants.values() if each.process and each.process.prepared.device]
+    if len(gpus) > 1 and (memory := used_and_free(gpus[0])):
+        in_blocks |= sum(trial.device_memory or 0 for trial in trials) > memory[1] * MEMORY_SHARE
     generates = any(each.result.case.new_tokens for each in entrants.values())
     plan = Plan(sets, plan_rounds([trial.call_seconds for trial in trials], generates=generates, **budget), in_blocks)
     with run.using_cpu(alone=True):
@@ -132,7 +147,12 @@ def _fastest(run: Run, usable: dict[str, Entrant]) -> str:
         return {variant: statistics.speedup(own, first).ratio for variant, own in samples.items()}
 
     digests = {
-        variant: [entry.digest for entry in each.process.prepared.entries]
+        variant: [
+            [entry.digest for entry in each.process.prepared.entries],
+            each.process.prepared.model and each.process.prepared.model.key,
+            each.process.prepared.options,
+            [each.result.device, each.result.precision, each.result.tf32, each.result.case.shape_label],
+        ]
         for variant, each in usable.items()
         if each.process
     }

@@ -4,17 +4,19 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from sharkbench.core.device import Device
 from sharkbench.core.errors import RequestError, StageError
 from sharkbench.core.machine import default_threads, memory_headroom
 from sharkbench.pipeline.settings import Settings
 from sharkbench.pipeline.workers.pool import Pool
 from sharkbench.pipeline.workers.worker import Limits
+from sharkbench.runtime.device import list_devices
 from sharkbench.store.cache import Cache, Entry, cache_root
 from sharkbench.store.keys import code_hash
 
@@ -28,6 +30,20 @@ class Run:
     pool: Pool
     threads: int
     memory_bytes: float
+    _answers: dict[tuple[Any, ...], Any] = field(default_factory=dict)
+
+    def ask(self, imports: tuple[str, ...], function: Callable[..., Any], *arguments: Any) -> Any:
+        """What a function says of this machine. It is called once, in a worker, since a driver may crash."""
+        if (function, *arguments) not in self._answers:
+            with self.pool.worker(imports, "run") as worker:
+                self._answers[function, *arguments] = worker.call("run", function, *arguments)
+        return self._answers[function, *arguments]
+
+    def devices(self, target: str) -> list[Device]:
+        try:
+            return self.ask(("iree.runtime",), list_devices, target)
+        except StageError as error:
+            raise RequestError(f"The {target} driver fails. Install it again. {error.message}") from error
 
     @contextmanager
     def using_cpu(self, alone: bool = False) -> Iterator[None]:

@@ -2,14 +2,17 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from typing import Any
 
-from sharkbench.core.case import Case, flag_for, require_count
+from sharkbench.core.case import RANGES, Case, flag_for, require_count
+from sharkbench.core.engine_options import normalised
 from sharkbench.core.errors import RequestError
 from sharkbench.core.machine import MAX_THREADS
+from sharkbench.core.support import DEFAULT_ENGINES
 
 MAXIMA = {"threads": MAX_THREADS, "processes": 1000, "iterations": 1_000_000}
 MAX_CASES = 256
@@ -17,7 +20,8 @@ MAX_CASES = 256
 
 @dataclass(frozen=True)
 class Settings:
-    engines: tuple[str, ...] = ("iree", "torch", "ort")
+    engines: tuple[str, ...] = DEFAULT_ENGINES
+    device: int | str | None = None
     threads: int | None = None
     processes: int = 5
     iterations: int | None = None
@@ -41,7 +45,7 @@ class Settings:
 def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Settings]:
     """Options as the command line or Python gives them. Lists of batch sizes and lengths make a sweep."""
     case_names, setting_names = ({each.name for each in fields(cls)} for cls in (Case, Settings))
-    known = sorted((case_names | setting_names) - {"model"})
+    known = sorted((case_names | setting_names) - {"model", *RANGES})
     if unknown := sorted(options.keys() - set(known)):
         hint = get_close_matches(unknown[0], known, 1) or known
         raise RequestError(f"There is no option {unknown[0]}. Use: {', '.join(hint)}.")
@@ -53,6 +57,15 @@ def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
         given["iree_flags"] = (flags,) if isinstance(flags, str) else tuple(flags)
     if "disabled_rewrites" in given:
         given["disabled_rewrites"] = tuple(sorted(set(map(str, _items(given["disabled_rewrites"])))))
+    if "engine_options" in given:
+        chosen = given["engine_options"]
+        pairs = [f"{name}={value}" for name, value in chosen.items()] if isinstance(chosen, dict) else chosen
+        given["engine_options"] = normalised([pairs] if isinstance(pairs, str) else pairs)
+    if isinstance(given.get("target"), str):
+        given["target"] = given["target"].lower()
+    for name, timed in RANGES.items():
+        if limits := _take_range(timed, given):
+            given |= {name: limits, "dynamic": True}
     if "inputs" in given:
         if not isinstance(given["inputs"], (str, os.PathLike)):
             raise RequestError("inputs is the path of an .npz file. Pass tensors as model=(module, inputs).")
@@ -79,6 +92,17 @@ def _items(value: Any) -> list[Any]:
     if isinstance(value, str):
         return value.replace(",", " ").split()
     return [item for part in value for item in _items(part)] if isinstance(value, Iterable) else [value]
+
+
+def _take_range(name: str, given: dict[str, Any]) -> tuple[int, int] | None:
+    """Takes LOW:HIGH out of a list of sizes. Those that are left are timed."""
+    items = [str(item) for item in _items(given.get(name, ()))]
+    if not (ranges := [item for item in items if ":" in item]):
+        return None
+    if len(ranges) > 1 or not (match := re.fullmatch(r"(\d{1,18}):(\d{1,18})", ranges[0], re.ASCII)):
+        raise RequestError(f"{flag_for(name)} takes one range, such as 1:512. It got {','.join(ranges)!r}.")
+    given[name] = [item for item in items if item not in ranges] or None
+    return int(match[1]), int(match[2])
 
 
 def _sizes(name: str, value: Any) -> list[int | None]:

@@ -18,11 +18,13 @@ from sharkbench.engines.base import Build
 from sharkbench.engines.iree import IreeEngine
 from sharkbench.measure import statistics
 from sharkbench.models.sources import is_artifact
+from sharkbench.models.sources.graph_file import kind_of
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.qualify import Entrant, examine, new_result, race_entrants
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.search_space import changes
 from sharkbench.pipeline.settings import Settings
+from sharkbench.pipeline.validity import require_valid, with_own_capture
 from sharkbench.store.cache import Cache
 from sharkbench.store.tunings import write_tuning
 
@@ -66,12 +68,18 @@ def tune(case: Case, settings: Settings, budget: float) -> Search:
         raise RequestError("tune searches within the tuned recipe. Drop --recipe.")
     if is_artifact(case.model):
         raise RequestError("tune varies the rewrites, and an Artifact's are fixed. Give the model itself.")
+    source = kind_of(Path(case.model).expanduser())
+    case = with_own_capture(case, source)
+    approve = partial(require_valid, command="tune", source=source)
+    approve(case)
+    if case.target != "cpu":
+        raise RequestError("tune searches for this machine's own CPU. Drop --target.")
     require(IreeEngine.packages, "tune")
     deadline = time.monotonic() + budget
     # Candidates are built in scratch space, so that they do not fill the user's cache.
     with open_run(settings) as run, Cache(run.cache.scratch / "candidates") as candidates:
         try:
-            (model,) = intake.open_models(run, [case], None)
+            (model,) = intake.open_models(run, [case], None, approve)
             build = replace(intake.build_from_model(run, model), step=partial(run.step, cache=candidates))
         except StageError as error:
             return Search(new_result(run, case, "iree", "failed", error.stage, error.message))

@@ -49,6 +49,6 @@ class Module(runtime.Module):
         return Tokenizer(self._folder / PROCESSOR_FOLDER)
 
 
-def load(path: str | os.PathLike[str], threads: int | None = None) -> Module:
-    """Loads an Artifact. `threads` defaults to the physical cores that this process may use."""
-    return Module(path, threads)
+def load(path: str | os.PathLike[str], threads: int | None = None, device: int | str | None = None) -> Module:
+    """Loads an Artifact. `threads` defaults to the usable physical cores; `device` is a GPU's number or name."""
+    return Module(path, threads, device)

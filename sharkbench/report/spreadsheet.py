@@ -9,13 +9,16 @@ from sharkbench.core.case import SHAPE_FIELDS
 from sharkbench.core.result import Result
 from sharkbench.report.text import spreadsheet_text
 
-_SAME_NAME = "case_id model engine target device recipe precision threads status stage error"
-_FIGURES = "items_per_s peak_memory_mb compile_s load_s first_call_ms size_mb cpu_over_wall"
+_SAME_NAME = (
+    "case_id model engine target device on_target software_device recipe precision tf32 threads status stage error"
+)
+_FIGURES = "items_per_s peak_memory_mb device_memory_mb compile_s load_s first_call_ms size_mb cpu_over_wall"
 _GENERATION = "first_token_ms prefill_tokens_per_s tokens_per_s real_time_factor"
 COLUMNS = {
     **{name: name for name in _SAME_NAME.split()},
-    **{name: f"case.{name}" for name in ("task", *SHAPE_FIELDS)},
+    **{name: f"case.{name}" for name in ("task", "capture", "dynamic", *SHAPE_FIELDS)},
     "relative_error": "check.relative_error",
+    "top_agreement": "check.top_agreement",
     "median_ms": "latency_ms.median",
     "p90_ms": "latency_ms.p90",
     **{name: name for name in _FIGURES.split()},

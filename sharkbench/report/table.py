@@ -27,15 +27,22 @@ def tables(results: list[Result]) -> list[Table]:
     return [_table(group) for group in by_case.values()]
 
 
-def title_of(result: Result) -> str:
+def title_of(result: Result, *others: Result) -> str:
+    """It names the target's device, which a baseline may not be on."""
     case, threads = result.case, result.threads
+    placed = [each for each in (result, *others) if each.on_target and each.toolchain]
+    device = (placed or [result])[0].device
+    where = f"{threads} thread{'s' * (threads > 1)} of {device}"
+    if case.backend != "cpu" or result.status == "compiled":
+        where = f"{case.target} ({device})" if placed else case.target
     facts = [
         case.task,
         case.shape_label,
-        case.precision,
-        f"{threads} thread{'s' * (threads > 1)} of {result.device}",
+        case.precision + " with TF32" * case.tf32,
+        case.capture != "fx" and f"from {case.capture}",
+        where,
     ]
-    return f"{case.model}: {', '.join(filter(None, facts))}"
+    return f"{case.model}: {', '.join(fact for fact in facts if fact)}"
 
 
 def _table(results: list[Result]) -> Table:
@@ -44,7 +51,7 @@ def _table(results: list[Result]) -> Table:
     cells = [_cells(result, baseline) for result in results]
     header = [name for name in cells[0] if any(row[name] != NOTHING for row in cells)]
     return Table(
-        title_of(results[0]),
+        title_of(*results),
         header,
         [[row[name] for name in header] for row in cells],
         _remarks(results),
@@ -56,19 +63,34 @@ def _table(results: list[Result]) -> Table:
 
 def _cells(result: Result, baseline: str | None) -> dict[str, str]:
     variant = result.recipe or result.details.get("graph")
-    if result.recipe not in (None, result.case.recipe):
-        variant = f"{variant}, fallback"
+    labels = [
+        variant,
+        result.recipe not in (None, result.case.recipe) and result.case.capture != "onnx" and "fallback",
+        result.software_device and "software device",
+        not result.on_target and "on the CPU",
+        result.precision != result.case.precision and f"in {result.precision}",
+        result.case.tf32 and result.toolchain and not result.tf32 and "no TF32",
+    ]
+    variant = ", ".join(label for label in labels if isinstance(label, str))
+    check, is_lower = result.check, result.case.precision != "fp32" or result.case.tf32
     error = result.check and result.check.relative_error
     latency = result.latency_ms
     return {
         "engine": f"{result.engine} ({variant})" if variant else result.engine,
         "check": result.status + (f" {error:.1e}" if isinstance(error, float) and result.status != "failed" else ""),
+        "bound": f"{check.bound:.1e}" if is_lower and check and check.bound else NOTHING,
+        "same top answer": (
+            f"{round(check.top_agreement * check.top_answers)} of {check.top_answers}"
+            if is_lower and check and check.top_agreement is not None
+            else NOTHING
+        ),
         **(_generation_cells(result, baseline) if result.case.new_tokens else {}),
         "median ms": _number(latency.median if latency else None),
         "p90 ms": _number(latency.p90 if latency and not result.generation else None),
         "items/s": _number(None if result.generation else result.items_per_s),
         f"speed-up vs {baseline}": _speedup(result, result.speedup, baseline),
         "peak MB": _number(result.peak_memory_mb),
+        "device MB": _number(result.device_memory_mb),
         "compile s": _number(result.compile_s) + (" (cached)" if result.cached else ""),
         "load s": _number(result.load_s),
         "first ms": _number(result.first_call_ms),

@@ -3,7 +3,7 @@
 import shlex
 from statistics import geometric_mean
 
-from sharkbench.core.case import REPEATED, Case, flag_for
+from sharkbench.core.case import RANGES, REPEATED, Case, flag_for
 from sharkbench.core.machine import default_threads
 from sharkbench.core.result import Result
 from sharkbench.engines import engine_named
@@ -25,6 +25,8 @@ def verdict(results: list[Result]) -> str | None:
     if not ranked:
         return "No engine was timed." if len(results) > 1 else None
     first, *rest = ranked
+    if len({result.on_target for result in ranked}) > 1:
+        return f"{first.engine} was quickest, but the engines ran on different devices."
     if not rest:
         return f"Only {first.engine} was timed, so there is no comparison." if len(results) > 1 else None
     speedups = {other.engine: (first.speedup or {})[other.engine] for other in rest}
@@ -67,16 +69,23 @@ def winners_command(results: list[Result]) -> tuple[str, str] | None:
 def _options(result: Result) -> dict:
     case: Case = result.case
     options = {name: value for name, value in case.changed_fields().items() if name != "model"}
+    own = tuple(each for each in options.pop("engine_options", ()) if each.startswith(f"{result.engine}."))
+    options |= {"engine_options": own} if own else {}
+    for name, timed in RANGES.items():
+        if limits := options.pop(name, None):
+            options[timed] = f"{limits[0]}:{limits[1]},{options[timed]}"
     if result.details.get("from_artifact"):
-        options = {name: value for name, value in options.items() if name == "iree_flags"}
-    elif case.inputs or not case.task:  # The inputs set the shapes.
+        options = {name: value for name, value in options.items() if name in ("iree_flags", "target")}
+    elif (case.inputs or not case.task) and not case.dynamic:  # The inputs set the shapes.
         options = {
             name: value for name, value in options.items() if name not in ("batch_size", "seq_len", "prompt_len")
         }
     if result.details.get("tune") == "ignored":
         options["ignore_tune"] = True
     if result.engine != "iree":
-        options = {name: value for name, value in options.items() if name not in ("recipe", *REPEATED)}
+        options = {
+            name: value for name, value in options.items() if name not in ("recipe", "iree_flags", "disabled_rewrites")
+        }
         options["engine"] = result.engine
         if result.threads != default_threads():  # The best graph depends on it.
             options["threads"] = result.threads

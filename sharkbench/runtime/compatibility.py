@@ -1,35 +1,56 @@
 """Whether an Artifact's module can run here. Finding out by trying would end in an illegal instruction."""
 
 import shlex
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from sharkbench.core import cpu
+from sharkbench.core.device import Device
+from sharkbench.core.errors import RequestError
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.versions import installed_version
+from sharkbench.runtime.device import absence, choose_device, list_devices
 
 RUNTIME_PACKAGE = "iree-base-runtime"
+CPU_HAS_NO_CHOICE = "--device chooses among GPUs, and the target is the CPU. Leave it out."
 
 
-def obstacle(manifest: Manifest, folder: Path) -> str | None:
-    """Why the module cannot run on this machine, and the command that mends it; None if it can."""
+def find_place(
+    manifest: Manifest,
+    folder: Path,
+    wanted: int | str | None = None,
+    devices_of: Callable[[str], list[Device]] = list_devices,
+) -> tuple[Device | None, str | None]:
+    """The GPU that the module runs on, if any; and why it cannot run here, with the command that mends it."""
     rebuild = f"sharkbench compile {shlex.quote(str(folder))} -o NEW_DIR"
-    if manifest.architecture != cpu.architecture():
-        return (
-            f"This Artifact was built for {manifest.architecture}, and this machine is {cpu.architecture()}. "
-            f"Build it again here: {rebuild}"
-        )
-    if lacking := cpu.lacking(manifest.cpu_features):
-        return (
-            f"This Artifact needs CPU features that this machine lacks: {', '.join(lacking)}. "
-            f"Build it again here: {rebuild}"
-        )
+    if manifest.backend == "cpu":
+        if wanted is not None:
+            raise RequestError(CPU_HAS_NO_CHOICE)
+        if misfit := cpu_misfit(manifest.architecture, manifest.cpu_features):
+            return None, f"This Artifact {misfit}. Build it again here: {rebuild}"
+    else:
+        rebuild += f" --target {manifest.backend}"
     installed = installed_version(RUNTIME_PACKAGE)
     if installed is None or _release(installed) != _release(manifest.runtime_version):
-        return (
+        return None, (
             f"This Artifact needs IREE runtime {manifest.runtime_version}, and {installed or 'none'} is installed. "
             f"Run: pip install {RUNTIME_PACKAGE}=={manifest.runtime_version}, or build it again here: {rebuild}"
         )
-    return None
+    if manifest.backend == "cpu":
+        return None, None
+    devices = devices_of(manifest.backend)
+    if device := choose_device(devices, wanted, manifest.architecture):
+        return device, None
+    fix = "On a machine that has the device, check and time it with: sharkbench bench DIR"
+    fix += f". Or build it again here: {rebuild}" if devices else ""
+    return None, f"{absence(manifest.backend, manifest.architecture, devices)} {fix}"
+
+
+def cpu_misfit(architecture: str, features: Iterable[str]) -> str | None:
+    if architecture != cpu.architecture():
+        return f"was built for {architecture}, and this machine is {cpu.architecture()}"
+    lacking = cpu.lacking(features)
+    return f"needs CPU features that this machine lacks: {', '.join(lacking)}" if lacking else None
 
 
 def _release(version: str) -> list[str]:

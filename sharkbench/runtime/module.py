@@ -10,40 +10,45 @@ import numpy as np
 
 from sharkbench.core.archive import SCOPE, WEIGHTS_FILE
 from sharkbench.core.case import require_count
+from sharkbench.core.device import Device
 from sharkbench.core.errors import RequestError
 from sharkbench.core.machine import MAX_THREADS, default_threads
 from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.signature import FORWARD, Arrays
-from sharkbench.runtime.compatibility import obstacle
+from sharkbench.runtime.compatibility import find_place
 from sharkbench.runtime.device import create_device
 from sharkbench.runtime.generation.decoder import CompiledDecoder
 from sharkbench.runtime.generation.generate import generate
-from sharkbench.runtime.outputs import to_array
+from sharkbench.runtime.outputs import Downloader, to_array
 from sharkbench.runtime.weights import weights_in_memory
 
 
-def _runnable(folder: Path) -> Manifest:
+def _runnable(folder: Path, wanted: int | str | None) -> tuple[Manifest, Device | None]:
     manifest = Manifest.open(folder)
-    if reason := obstacle(manifest, folder):
-        raise RequestError(reason)
+    gpu, obstacle = find_place(manifest, folder, wanted)
+    if obstacle:
+        raise RequestError(obstacle)
     manifest.require_files(folder, [MODULE_FILE], compare_hashes=True)
     manifest.require_files(folder, [WEIGHTS_FILE])
-    return manifest
+    return manifest, gpu
 
 
 class Module:
     """Call it with inputs by name. It may be called from several threads; their calls take turns."""
 
-    def __init__(self, path: str | os.PathLike[str], threads: int | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], threads: int | None = None, device: int | str | None = None
+    ) -> None:
         require_count("threads", threads, MAX_THREADS)
         self._folder = folder = Path(path).expanduser().absolute()
-        manifest = _runnable(Path(path).expanduser())
+        manifest, self._gpu = _runnable(Path(path).expanduser(), device)
         import iree.runtime
 
         self.signature = manifest.signature
         self._iree = iree.runtime
         self._lock = threading.RLock()
-        self._device = create_device(threads or default_threads())
+        self._device = create_device(threads or default_threads(), self._gpu)
+        self._download = Downloader(self._device)
         instance = iree.runtime.VmInstance()
         compiled = iree.runtime.VmModule.copy_buffer(instance, (folder / MODULE_FILE).read_bytes())
         with weights_in_memory(folder / WEIGHTS_FILE, are_packed=bool(manifest.packed)) as memory:
@@ -61,7 +66,7 @@ class Module:
     def __del__(self) -> None:
         # Closing the device waits for its threads while it holds the GIL. If one of them dropped the last
         # reference to memory that Python owns, it would wait for the GIL for ever. So that memory goes last.
-        for name in ("_functions", "_context", "_device", "_python_memory"):
+        for name in ("_functions", "_context", "_download", "_device", "_python_memory"):
             self.__dict__.pop(name, None)
 
     def __call__(self, /, *unnamed: Any, **inputs: Any) -> Arrays:
@@ -100,14 +105,21 @@ class Module:
                 arguments.push_ref(self._to_device(array))
             self._context.invoke(self._functions[entry_point], arguments, results)
             return {
-                spec.name: to_array(results.get_as_object(index, self._iree.HalBufferView), spec.dtype, self)
+                spec.name: self._to_host(results.get_as_object(index, self._iree.HalBufferView), spec.dtype)
                 for index, spec in enumerate(entry.outputs)
             }
 
+    def _device_bytes(self) -> int:
+        return self._device.allocator.statistics["device_bytes_peak"]
+
+    def _to_host(self, view: Any, dtype: str) -> np.ndarray:
+        return self._download(view, dtype) if self._gpu else to_array(view, dtype, self)
+
     def _to_device(self, array: np.ndarray) -> Any:
+        usage = self._iree.BufferUsage
         return self._device.allocator.allocate_buffer_copy(
             memory_type=self._iree.MemoryType.DEVICE_LOCAL,
-            allowed_usage=self._iree.BufferUsage.DEFAULT | self._iree.BufferUsage.MAPPING,
+            allowed_usage=usage.DEFAULT if self._gpu else usage.DEFAULT | usage.MAPPING,
             device=self._device,
             buffer=array,
             element_type=self._iree.dtypes.map_dtype_to_hal_element_type(array.dtype),

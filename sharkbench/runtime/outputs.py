@@ -27,6 +27,32 @@ def to_array(view: Any, dtype: str, module: object) -> np.ndarray:
     return np.asarray(loan)
 
 
+class Downloader:
+    """Copies results from a GPU. IREE's own `to_host` fails on Vulkan, since its arrays are not page-aligned."""
+
+    def __init__(self, device: Any) -> None:
+        self._device = device
+        self._staging: Any = None
+
+    def __call__(self, view: Any, dtype: str) -> np.ndarray:
+        from iree.runtime import BufferUsage, HalFence, MemoryType
+
+        if not view.byte_length:
+            return np.empty(view.shape, dtype)
+        source = view.get_buffer()
+        if self._staging is None or self._staging.byte_length() < source.byte_length():
+            self._staging = self._device.allocator.allocate_buffer(
+                memory_type=int(MemoryType.HOST_LOCAL | MemoryType.DEVICE_VISIBLE),
+                allowed_usage=int(BufferUsage.TRANSFER_TARGET | BufferUsage.MAPPING_SCOPED),
+                allocation_size=source.byte_length(),
+            )
+        semaphore = self._device.create_semaphore(0)
+        ready, done = (HalFence.create_at(semaphore, value) for value in (0, 1))
+        self._device.queue_copy(source, self._staging, wait_semaphores=ready, signal_semaphores=done)
+        done.wait()
+        return self._staging.map().asarray(view.shape, np.dtype(dtype)).copy()
+
+
 def _give_back(held: list[Any]) -> None:
     while held:
         held.pop()

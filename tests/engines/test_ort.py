@@ -4,6 +4,7 @@ import torch
 
 from sharkbench.engines import ort
 from sharkbench.engines.base import Model, Prepared
+from sharkbench.engines.onnx_graphs.entries import export_graph
 from sharkbench.measure.check import check
 from tests import tiny
 from tests.support import golden_of, new_folder, open_model, workload
@@ -11,7 +12,7 @@ from tests.support import golden_of, new_folder, open_model, workload
 
 def export_and_check(model, variant, scratch):
     folder = new_folder(scratch)
-    facts = ort._export(folder, model, variant)
+    facts = export_graph(folder, model, variant)
     call = ort.OrtEngine().load(Prepared({}, (), folder), 1)
     assert check(call, golden_of(model.load_forward(), scratch)).fault is None
     return folder, facts

@@ -1,38 +1,40 @@
 """Kernels, generated as MLIR, so that users need no C compiler."""
 
-from collections.abc import Callable
-
 from sharkbench.compiler.kernels.attention import Attention
 from sharkbench.compiler.kernels.cache import CopyCacheRows, UpdateCache
 from sharkbench.compiler.kernels.cached_attention import CachedAttention
+from sharkbench.compiler.kernels.integer_product import QuantisedProduct
 from sharkbench.compiler.kernels.kernel import Kernel
-from sharkbench.compiler.kernels.layer_norm import LayerNorm, rms_norm
-from sharkbench.compiler.kernels.portable import PortableAttention, PortableCopy, PortableRouted, PortableUpdate
+from sharkbench.compiler.kernels.layer_norm import LayerNorm, RmsNorm
+from sharkbench.compiler.kernels.portable import generation, layers
+from sharkbench.compiler.kernels.portable.attention import PortableAttention
 from sharkbench.compiler.kernels.product import Product
 from sharkbench.compiler.kernels.routed_product import RoutedProduct
 from sharkbench.compiler.kernels.window import Depthwise, MaxPool
 from sharkbench.compiler.kernels.winograd import WinogradInput, WinogradOutput
 
-# By named op.
-KERNELS: dict[str, Callable[..., Kernel]] = {
-    "linear": Product,
-    "conv": Product,
-    "depthwise": Depthwise,
-    "max_pool": MaxPool,
-    "winograd_input": WinogradInput,
-    "winograd_output": WinogradOutput,
-    "layer_norm": LayerNorm,
-    "rms_norm": rms_norm,
-    "attention": Attention,
-    "update_cache": UpdateCache,
-    "copy_cache_rows": CopyCacheRows,
-    "cached_attention": CachedAttention,
-    "routed_linear": RoutedProduct,
+# By named op: our own kernel for the CPU, and the plain linalg for everything else.
+KERNELS: dict[str, tuple[type[Kernel], type[Kernel]]] = {
+    "linear": (Product, layers.PortableProduct),
+    "conv": (Product, layers.PortableProduct),
+    "quantised_linear": (QuantisedProduct, layers.PortableQuantised),
+    "quantised_conv": (QuantisedProduct, layers.PortableQuantised),
+    "depthwise": (Depthwise, layers.PortableDepthwise),
+    "max_pool": (MaxPool, layers.PortableMaxPool),
+    "winograd_input": (WinogradInput, layers.PortableWinogradInput),
+    "winograd_output": (WinogradOutput, layers.PortableWinogradOutput),
+    "layer_norm": (LayerNorm, layers.PortableLayerNorm),
+    "rms_norm": (RmsNorm, layers.PortableRmsNorm),
+    "attention": (Attention, PortableAttention),
+    "update_cache": (UpdateCache, generation.PortableUpdate),
+    "copy_cache_rows": (CopyCacheRows, generation.PortableCopy),
+    "cached_attention": (CachedAttention, generation.PortableCachedAttention),
+    "routed_linear": (RoutedProduct, generation.PortableRouted),
 }
-# Generation needs these in any recipe.
-STOCK_KERNELS: dict[str, Callable[..., Kernel]] = {
-    "update_cache": PortableUpdate,
-    "copy_cache_rows": PortableCopy,
-    "cached_attention": PortableAttention,
-    "routed_linear": PortableRouted,
-}
+
+
+def kernels_for(recipe: str, backend: str) -> dict[str, type[Kernel]]:
+    if (recipe, backend) == ("tuned", "cpu"):
+        return {op: own for op, (own, _) in KERNELS.items()}
+    plain = {op: portable for op, (_, portable) in KERNELS.items()}
+    return plain | {"cached_attention": generation.UntiledCachedAttention} if backend == "cpu" else plain

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sharkbench.compiler.kernels.emitter import Emitter, Shape, even_start, pieces_of
+from sharkbench.compiler.kernels.emitter import Emitter, even_start
 from sharkbench.compiler.kernels.functions import exp_of_negative, transposed
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.microkernel import multiply_add
 from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.sizes import Shape, is_fixed, pieces_of
 from sharkbench.compiler.kernels.values import Buffer, Index, Operand, Size, Vector
 
 # With the queries and the sums, a block of scores fits the first-level cache.
@@ -34,10 +35,10 @@ class Attention(Kernel):
     key: Shape
     value: Shape
     mask: Shape | None
-    query_layout: tuple[int, ...]
-    key_layout: tuple[int, ...]
-    value_layout: tuple[int, ...]
-    sizes: tuple[int, ...]
+    query_layout: Shape
+    key_layout: Shape
+    value_layout: Shape
+    sizes: Shape
     scale: float
     zero_if_all_masked: bool
 
@@ -51,6 +52,10 @@ class Attention(Kernel):
         batch, heads, queries, keys, depth, width = self.sizes
         return 4 * (batch * heads * (queries + keys) * (depth + width) + math.prod(self.mask or [0]))
 
+    def dynamic_result(self) -> Shape:
+        batch, heads, queries, _, _, width = self.sizes
+        return batch, queries, heads, width
+
     def emit(self, name: str, schedule: Schedule) -> str:
         return _Writer(self, schedule).write(name)
 
@@ -58,9 +63,7 @@ class Attention(Kernel):
 class AttentionWriter(ABC):
     """A subclass says where the rows are, and which keys count."""
 
-    def __init__(
-        self, emit: Emitter, schedule: Schedule, sizes: tuple[int, ...], scale: float, zero_if_all_masked: bool
-    ) -> None:
+    def __init__(self, emit: Emitter, schedule: Schedule, sizes: Shape, scale: float, zero_if_all_masked: bool) -> None:
         self.emit, self.unroll, lanes = emit, schedule.unroll, schedule.lanes
         self.batch, self.heads, self.queries, self.depth, self.width = sizes
         self.scale, self.zero_if_all_masked = scale, zero_if_all_masked
@@ -69,7 +72,7 @@ class AttentionWriter(ABC):
         def scratch_floats(vectors: int) -> int:
             return (depth + width + TILES_PER_KEY_BLOCK * schedule.tile(vectors).rows) * vectors * lanes
 
-        widest = schedule.tile_for(self.queries).vectors
+        widest = schedule.tile_for(self.queries).vectors if is_fixed(self.queries) else schedule.vectors
         self.tile = schedule.tile(next((n for n in range(widest, 1, -1) if scratch_floats(n) <= SCRATCH_FLOATS), 1))
         self.lanes = range(0, self.tile.columns, lanes)
 
@@ -185,8 +188,9 @@ class AttentionWriter(ABC):
 
     def _add_values(self, first_key: Index, keys: Index, fading: list[Vector]) -> None:
         emit, tiles = self.emit, pieces_of(self.width, self.tile.rows)
-        for feature, height in emit.even_pieces(0, tiles, self.width, tiles):
-            earlier = [self._row_of(self.sums, feature + row) for row in range(height)]
+        for features in emit.even_pieces(0, tiles, self.width, self.tile.rows):
+            feature, height = features[0], len(features)
+            earlier = [self._row_of(self.sums, each) for each in features]
 
             def values(key: Size, feature: Index = feature, height: int = height) -> Iterator[Vector]:
                 at = self.row_at("value", first_key + key) + feature
@@ -213,9 +217,7 @@ class AttentionWriter(ABC):
 
 class _Writer(AttentionWriter):
     def __init__(self, op: Attention, schedule: Schedule) -> None:
-        operands = {"query": op.query, "key": op.key, "value": op.value, "mask": op.mask}
-        emit = Emitter(schedule.lanes, operands, op.result)
-        super().__init__(emit, schedule, op.sizes[:3] + op.sizes[4:], op.scale, op.zero_if_all_masked)
+        super().__init__(op.emitter(schedule), schedule, op.sizes[:3] + op.sizes[4:], op.scale, op.zero_if_all_masked)
         self.op, self.keys = op, op.sizes[3]
 
     def row_at(self, name: str, row: Size) -> Index:
@@ -231,8 +233,7 @@ class _Writer(AttentionWriter):
         return first, end
 
     def tiles_of(self, first_tile: Index) -> Iterator[list[Index]]:
-        for key, height in self.emit.even_pieces(first_tile, self._end_tile(first_tile), self.keys, self.key_tiles()):
-            yield [key + row for row in range(height)]
+        return self.emit.even_pieces(first_tile, self._end_tile(first_tile), self.keys, self.tile.rows)
 
     def finished_scores(self, key: Index, scores: list[Vector]) -> list[Vector]:
         return list(map(Vector.__add__, scores, self._mask_of(key, self.op.mask))) if self.op.mask else scores
@@ -240,15 +241,16 @@ class _Writer(AttentionWriter):
     def _end_tile(self, first_tile: Index) -> Index:
         return (first_tile + TILES_PER_KEY_BLOCK).at_most(self.key_tiles())
 
-    def _strided(self, layout: tuple[int, ...], row: Size) -> Index:
+    def _strided(self, layout: Shape, row: Size) -> Index:
         offset, batch_stride, head_stride, row_stride = layout
         return self.sequence * batch_stride + self.head * head_stride + offset + row * row_stride
 
     def _mask_of(self, key: Index, shape: Shape) -> list[Vector]:
         mask = self.emit.buffers["mask"]
-        strides = [math.prod(shape[axis + 1 :]) * (shape[axis] > 1) for axis in range(3)]
+        strides = [math.prod(shape[axis + 1 :]) if shape[axis] != 1 else 0 for axis in range(3)]
         at = self._strided((0, *strides), key)
         if shape[3] == 1:
             return [mask.broadcast(at)] * self.tile.vectors
-        left = self.queries - self.first_query if self.queries % self.tile.columns else self.tile.columns
+        is_whole = is_fixed(self.queries) and not self.queries % self.tile.columns
+        left = self.tile.columns if is_whole else self.queries - self.first_query
         return [mask.load(at + self.first_query + lane, left - lane) for lane in self.lanes]

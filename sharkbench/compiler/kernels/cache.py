@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from sharkbench.compiler.kernels.emitter import Emitter, Shape, share
+from sharkbench.compiler.kernels.emitter import Emitter, share
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.schedule import Schedule, workgroups_for
+from sharkbench.compiler.kernels.sizes import Shape
 from sharkbench.compiler.kernels.values import Buffer, Index
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import reduce
 
 from sharkbench.compiler.kernels.attention import MAX_HEAD_FEATURES, TILES_PER_KEY_BLOCK, AttentionWriter
-from sharkbench.compiler.kernels.emitter import Emitter, Shape
+from sharkbench.compiler.kernels.emitter import Emitter
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.sizes import Shape
 from sharkbench.compiler.kernels.step_attention import StepWriter
 from sharkbench.compiler.kernels.values import Index, Operand, Size, Vector
 
@@ -39,8 +40,7 @@ class CachedAttention(Kernel):
         return min(self.key[2] // 2, self.window or self.key[2])
 
     def emit(self, name: str, schedule: Schedule) -> str:
-        operands = {name: getattr(self, name) for name in ("query", "key", "value", "positions", "bias", "sinks")}
-        emit = Emitter(schedule.lanes, operands, self.result, {"positions": "i64"})
+        emit = self.emitter(schedule)
         fills_lanes = self.query[1] > 1 and not self.bias and self.key[3] + self.value[3] <= MAX_HEAD_FEATURES
         return (_ChunkWriter if fills_lanes else StepWriter)(self, emit, schedule).write(name)
 

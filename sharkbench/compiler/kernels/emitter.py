@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
+from sharkbench.compiler.kernels.sizes import Dynamic, Extent, Shape
 from sharkbench.compiler.kernels.values import HELD_AS, Body, Buffer, Condition, Index, Operand, Size, Vector
+from sharkbench.compiler.kernels.words import Words
 
 T = TypeVar("T")
-Shape = tuple[int, ...]
+V = TypeVar("V", Vector, Words)
 # A worker of IREE's has 128 KiB of stack.
 STACK_BYTES = 65_536
 # IREE's threads claim this many workgroups at once, which would leave some idle at the end of a dispatch.
@@ -19,14 +21,15 @@ STACK_BYTES = 65_536
 RESERVATION = 8
 
 
-def tensor_type(shape: Sequence[int], element: str = "f32") -> str:
-    return f"tensor<{''.join(f'{size}x' for size in shape)}{element}>"
+def tensor_type(shape: Sequence[object], element: str = "f32") -> str:
+    return f"tensor<{''.join(f'{size}x' if isinstance(size, int) else '?x' for size in shape)}{element}>"
 
 
 class Emitter(Body):
     """The body of one workgroup. An operand whose shape is None is absent.
 
     `elements` names the operands that are not fp32. With `in_place`, the result comes in as the last operand.
+    `size_count` dynamic sizes come before the operands.
     """
 
     def __init__(
@@ -36,19 +39,21 @@ class Emitter(Body):
         result: Shape,
         elements: Mapping[str, str] | None = None,
         in_place: bool = False,
+        size_count: int = 0,
     ) -> None:
         super().__init__(lanes)
-        self._in_place = in_place
+        self._in_place, self._size_names = in_place, [f"%size{number}" for number in range(size_count)]
         self._shapes = {name: shape for name, shape in {**operands, "result": result}.items() if shape is not None}
         # Operands are slices of larger allocations: without the dynamic offset, reads go astray.
         self.buffers = {}
         for name, shape in self._shapes.items():
-            element = (elements or {}).get(name, "f32")
-            type_ = f"memref<{math.prod(shape)}x{HELD_AS.get(element, element)}, strided<[1], offset: ?>>"
+            element, size = (elements or {}).get(name, "f32"), math.prod(shape)
+            size = size if isinstance(size, int) else "?"
+            type_ = f"memref<{size}x{HELD_AS.get(element, element)}, strided<[1], offset: ?>>"
             self.buffers[name] = Buffer(self, f"%{name}", type_, element)
         self._id = Index(self, self.value("stream.dispatch.workgroup.id[0] : index"))
         self.workgroup = self._id // RESERVATION
-        self._preamble, self.lines = self.lines, []
+        self.preamble, self.lines = self.lines, []
 
     def scratch(self, size: int, element: str = "f32") -> Buffer:
         """On the stack."""
@@ -56,7 +61,7 @@ class Emitter(Body):
         # In the generic form, since the short one differs between IREE's releases.
         properties = "<{alignment = 64 : i64, operandSegmentSizes = array<i32: 0, 0>}>"
         name = self.fresh()
-        self._preamble.append(f'{name} = "memref.alloca"() {properties} : () -> {type_}')
+        self.preamble.append(f'{name} = "memref.alloca"() {properties} : () -> {type_}')
         return Buffer(self, name, type_, element)
 
     def loop(self, start: Size, stop: Size, step: int = 1) -> Iterator[Index]:
@@ -73,17 +78,22 @@ class Emitter(Body):
         body: Callable[[Index, list[Vector]], list[Vector]],
         step: int = 1,
     ) -> list[Vector]:
+        return self.carry(start, stop, list(map(self.vector, initial)), body, step)
+
+    def carry(
+        self, start: Size, stop: Size, initial: list[V], body: Callable[[Index, list[V]], list[V]], step: int = 1
+    ) -> list[V]:
         """A loop that carries vectors from each iteration to the next."""
         result, counter, carried = self.fresh(), self.fresh(), [self.fresh() for _ in initial]
-        types = ", ".join([self.vector_type()] * len(initial))
-        bindings = ", ".join(f"{name} = {self.vector(each).name}" for name, each in zip(carried, initial, strict=True))
+        kind, types = type(initial[0]), ", ".join(each.type for each in initial)
+        bindings = ", ".join(f"{name} = {each.name}" for name, each in zip(carried, initial, strict=True))
         bounds = self._bounds(start, stop, step)
         self.lines.append(
             f"{result}:{len(initial)} = scf.for {counter} = {bounds} iter_args({bindings}) -> ({types}) {{"
         )
-        updated = body(Index(self, counter), [Vector(self, name) for name in carried])
+        updated = body(Index(self, counter), [kind(self, name) for name in carried])
         self.lines += [f"scf.yield {', '.join(each.name for each in updated)} : {types}", "}"]
-        return [Vector(self, f"{result}#{position}") for position in range(len(initial))]
+        return [kind(self, f"{result}#{position}") for position in range(len(initial))]
 
     @contextmanager
     def when(self, condition: Condition) -> Iterator[None]:
@@ -104,47 +114,64 @@ class Emitter(Body):
         else:
             yield min(width, total)
 
-    def even_pieces(self, first: Size, stop: Size, total: int, pieces: int) -> Iterator[tuple[Index, int]]:
-        """The start and the size of some of the pieces of `total`. Sizes differ by one at most, so none is a runt."""
-        size, larger = divmod(total, pieces)
+    def even_pieces(self, first: Size, stop: Size, total: Extent, largest: int) -> Iterator[list[Index]]:
+        """The items in some of the pieces of `total`. Sizes differ by one at most, so none is a runt.
+
+        Code is written for two sizes. If a dynamic total gives a smaller piece, that repeats its last item.
+        """
+        pieces = (total + largest - 1) // largest
         for piece in self.loop(first, stop):
             start = even_start(piece, total, pieces)
-            for count in self.either(piece < larger, size + 1, size) if larger else [size]:
-                yield start, count
+            if isinstance(total, int):
+                size, larger = divmod(total, pieces)
+                for count in self.either(piece < larger, size + 1, size) if larger else [size]:
+                    yield [start + item for item in range(count)]
+                continue
+            last = even_start(piece + 1, total, pieces) - 1
+            for count in self.either(last - start > largest - 2, largest, max(largest - 1, 1)):
+                yield [
+                    (start + item).at_most(last) if item and count < largest else start + item for item in range(count)
+                ]
 
-    def finish(self, name: str, workgroups: int) -> str:
+    def finish(self, name: str, workgroups: Extent) -> str:
         """The executable, and a function `name` that dispatches it on tensors."""
-        work, self.lines = self.lines, self._preamble
+        work, self.lines = self.lines, []
         with self.when(self._id % RESERVATION < 1):
             self.lines += work
+        host, grid, sizes = Body(0), Body(0), self._size_names
         types = {name: tensor_type(shape, self.buffers[name].element) for name, shape in self._shapes.items()}
+        shaped = {name: type_ + _dynamic_sizes(host, self._shapes[name]) for name, type_ in types.items()}
         result_type = types["result"] if self._in_place else types.pop("result")
-        bindings = ", ".join(f"{buffer.name}_binding: !stream.binding" for buffer in self.buffers.values())
+        produced = "%result" if self._in_place else shaped.pop("result")
+        counts = ", ".join(map(grid.index, (workgroups * RESERVATION, 1, 1)))
+        declared = [f"{size}: index" for size in sizes]
+        bindings = [f"{buffer.name}_binding: !stream.binding" for buffer in self.buffers.values()]
         subspans = [
-            f"{buffer.name} = stream.binding.subspan {buffer.name}_binding[{self.index(0)}]"
-            f" : !stream.binding -> {buffer.type}"
-            for buffer in self.buffers.values()
+            f"{buffer.name} = stream.binding.subspan {buffer.name}_binding[{self.index(0)}] : !stream.binding"
+            f" -> {buffer.type}{_dynamic_sizes(self, [math.prod(self._shapes[name])])}"
+            for name, buffer in self.buffers.items()
         ]
-        constants = [f"{value} = arith.constant {literal}" for literal, value in self.constants.items()]
-        body = "\n".join([*constants, *subspans, *self.lines])
-        parameters = ", ".join(f"%{operand}: {type_}" for operand, type_ in types.items())
+        grid_lines, host_lines = "\n".join(grid.opening()), "\n".join(host.opening())
+        body = "\n".join([*self.opening(), *subspans, *self.lines])
+        parameters = ", ".join([*declared, *(f"%{operand}: {type_}" for operand, type_ in types.items())])
+        workload = f"[{', '.join(sizes)}]" if sizes else ""
         return f"""
 stream.executable private @{name}_executable {{
-  stream.executable.export public @{name} workgroups() -> (index, index, index) {{
-    %count = arith.constant {workgroups * RESERVATION} : index
-    %one = arith.constant 1 : index
-    stream.return %count, %one, %one : index, index, index
+  stream.executable.export public @{name} workgroups({", ".join(declared)}) -> (index, index, index) {{
+    {grid_lines}
+    stream.return {counts} : index, index, index
   }}
   builtin.module {{
-    func.func @{name}({bindings}) {{
+    func.func @{name}({", ".join(declared + bindings)}) {{
       {body}
       return
     }}
   }}
 }}
 util.func private @{name}({parameters}) -> {result_type} {{
-  %done = flow.dispatch @{name}_executable::@{name}({", ".join(f"%{operand}" for operand in types)})
-    : ({", ".join(types.values())}) -> {"%result" if self._in_place else result_type}
+  {host_lines}
+  %done = flow.dispatch @{name}_executable::@{name}{workload}({", ".join([*sizes, *(f"%{each}" for each in types)])})
+    : ({", ".join([*["index"] * len(sizes), *shaped.values()])}) -> {produced}
   util.return %done : {result_type}
 }}
 """
@@ -153,15 +180,15 @@ util.func private @{name}({parameters}) -> {result_type} {{
         return f"{self.index(start)} to {self.index(stop)} step {self.index(step)}"
 
 
-def even_start(piece: Index, total: int, pieces: int) -> Index:
-    size, larger = divmod(total, pieces)
-    return piece * size + piece.at_most(larger)
+def even_start(piece: Index, total: Extent, pieces: Extent) -> Index:
+    return piece * (total // pieces) + piece.at_most(total % pieces)
 
 
-def share(piece: Index, total: int, pieces: int) -> tuple[Index, Index]:
+def share(piece: Index, total: Extent, pieces: Extent) -> tuple[Index, Index]:
     """Where one of the even pieces of `total` starts and stops."""
     return even_start(piece, total, pieces), even_start(piece + 1, total, pieces)
 
 
-def pieces_of(total: int, most: int) -> int:
-    return math.ceil(total / most)
+def _dynamic_sizes(body: Body, shape: Sequence[Extent]) -> str:
+    names = [body.index(size) for size in shape if isinstance(size, Dynamic)]
+    return f"{{{', '.join(names)}}}" if names else ""

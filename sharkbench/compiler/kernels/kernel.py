@@ -2,29 +2,33 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 
-from sharkbench.compiler.kernels.emitter import Shape
+from sharkbench.compiler.kernels.emitter import Emitter
 from sharkbench.compiler.kernels.schedule import Schedule
-from sharkbench.compiler.kernels.values import ITEM_BYTES
-from sharkbench.compiler.packing import Packing
-
-TENSOR_FIELDS = ("result", "x", "weight", "filters", "gain", "bias", "residual")
+from sharkbench.compiler.kernels.sizes import Shape
+from sharkbench.compiler.packing import ITEM_BYTES, Packing
 
 
 @dataclass(frozen=True)
 class Kernel(ABC):
     """After `result` come the named op's operands in order: a tensor as its shape, or None, and then the settings.
 
-    `element` is the type of the operand `weight`.
+    `tensors` holds the name and the element type of each operand that is present, and of the result.
+    `size_count` is how many dynamic sizes its shapes and settings are made of.
     """
 
     result: Shape
-    element: str = field(default="f32", kw_only=True)
+    tensors: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
+    size_count: int = field(default=0, kw_only=True)
 
     @property
-    def item_bytes(self) -> int:
-        return ITEM_BYTES[self.element]
+    def elements(self) -> dict[str, str]:
+        return dict(self.tensors)
+
+    @property
+    def operands(self) -> dict[str, Shape]:
+        return {name: getattr(self, name) for name in self.elements if name != "result"}
 
     @property
     @abstractmethod
@@ -34,14 +38,28 @@ class Kernel(ABC):
     @property
     def bytes(self) -> int:
         """The result and each operand, once."""
-        shapes = {each.name: getattr(self, each.name) for each in fields(self) if each.name in TENSOR_FIELDS}
-        sizes = {name: math.prod(shape) for name, shape in shapes.items() if shape is not None}
-        return sum(size * (self.item_bytes if name == "weight" else 4) for name, size in sizes.items())
+        return sum(math.prod(getattr(self, name)) * ITEM_BYTES[element] for name, element in self.tensors)
+
+    def dynamic_result(self) -> Shape:
+        """In terms of the operands' sizes. For most kernels only the first may vary."""
+        return next(iter(self.operands.values()))[0], *self.result[1:]
 
     def packing(self, schedule: Schedule) -> Packing | None:
         """How the second operand, a weight, is laid out beforehand."""
         return None
 
+    def preparation(self, schedule: Schedule) -> "Kernel | None":
+        """A kernel that the first operand goes through first."""
+        return None
+
+    def emitter(self, schedule: Schedule) -> Emitter:
+        shapes, elements = self.operands, self.elements
+        if packing := self.packing(schedule):
+            shapes["weight"], elements["weight"] = packing.packed_shape, packing.packed_element
+        if before := self.preparation(schedule):
+            shapes["x"], elements["x"] = before.result, before.elements["result"]
+        return Emitter(schedule.lanes, shapes, self.result, elements, size_count=self.size_count)
+
     @abstractmethod
     def emit(self, name: str, schedule: Schedule) -> str:
-        """MLIR with a function `name`, which takes the tensors that are present."""
+        """MLIR with a function `name`, which takes the dynamic sizes and then the tensors that are present."""

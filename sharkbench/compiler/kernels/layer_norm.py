@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from sharkbench.compiler.kernels.emitter import Emitter, Shape, share
+from sharkbench.compiler.kernels.emitter import Emitter, share
 from sharkbench.compiler.kernels.functions import sum_of_lanes
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.schedule import Schedule, workgroups_for
+from sharkbench.compiler.kernels.sizes import Shape
 from sharkbench.compiler.kernels.values import Index, Operand, Size, Vector
 
 # Independent sums, so that an addition need not wait for the one before.
@@ -29,7 +30,7 @@ class LayerNorm(Kernel):
 
     def emit(self, name: str, schedule: Schedule) -> str:
         rows, width = self.x
-        emit = Emitter(schedule.lanes, {"x": self.x, "gain": self.gain, "bias": self.bias}, self.result)
+        emit = self.emitter(schedule)
         workgroups = workgroups_for(rows, width)
         for row in emit.loop(*share(emit.workgroup, rows, workgroups)):
             self._one_row(emit, row * width)
@@ -64,5 +65,7 @@ class LayerNorm(Kernel):
         return sum_of_lanes(sum(others, first)) / width
 
 
-def rms_norm(result: Shape, x: Shape, gain: Shape | None, eps: float) -> LayerNorm:
-    return LayerNorm(result, x, gain, None, eps, is_centred=False)
+@dataclass(frozen=True)
+class RmsNorm(LayerNorm):
+    bias: None = field(default=None, init=False)
+    is_centred: bool = field(default=False, init=False)

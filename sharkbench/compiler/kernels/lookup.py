@@ -22,15 +22,29 @@ class Lookup(Kernel):
 
     def emit(self, name: str, schedule: Schedule) -> str:
         rank, element = len(self.result) - 1, self.table.element
-        table, result = (tensor_type(shape, element) for shape in (self.table.packed_shape, self.result))
+        table, result = (
+            tensor_type(self.table.packed_shape, self.table.packed_element),
+            tensor_type(self.result, element),
+        )
+        read = f"%value = tensor.extract %table[%panel, %feature, %lane] : {table}"
+        if self.table.channels:
+            read = f"""%word_at = affine.apply affine_map<(k) -> (k floordiv 4)>(%feature)
+      %bit_at = affine.apply affine_map<(k) -> (k mod 4 * 8)>(%feature)
+      %word = tensor.extract %table[%panel, %word_at, %lane] : {table}
+      %shift = arith.index_cast %bit_at : index to i32
+      %shifted = arith.shrui %word, %shift : i32
+      %byte = arith.trunci %shifted : i32 to i8
+      %sign = arith.constant -128 : i8
+      %value = arith.xori %byte, %sign : i8"""
+        sizes = [f"%size{number}" for number in range(self.size_count)]
         ids = tensor_type(self.result[:-1], self.ids_element)
         dims = [f"d{dim}" for dim in range(rank + 1)]
         maps = [f"affine_map<({', '.join(dims)}) -> ({', '.join(dims[:count])})>" for count in (rank, rank + 1)]
         iterators = ", ".join(['"parallel"'] * len(dims))
         return f"""
-util.func private @{name}(%ids: {ids}, %table: {table}) -> {result} {{
+util.func private @{name}({"".join(f"{size}: index, " for size in sizes)}%ids: {ids}, %table: {table}) -> {result} {{
   %width = arith.constant {self.table.columns} : index
-  %empty = tensor.empty() : {result}
+  %empty = tensor.empty({", ".join(sizes)}) : {result}
   %result = linalg.generic {{indexing_maps = [{", ".join(maps)}], iterator_types = [{iterators}]}}
       ins(%ids : {ids}) outs(%empty : {result}) {{
     ^bb0(%id: {self.ids_element}, %unused: {element}):
@@ -38,7 +52,7 @@ util.func private @{name}(%ids: {ids}, %table: {table}) -> {result} {{
       %panel = arith.divui %row, %width : index
       %lane = arith.remui %row, %width : index
       %feature = linalg.index {rank} : index
-      %value = tensor.extract %table[%panel, %feature, %lane] : {table}
+      {read}
       linalg.yield %value : {element}
   }} -> {result}
   util.return %result : {result}

@@ -3,12 +3,13 @@
 import math
 from dataclasses import dataclass
 
-from sharkbench.compiler.kernels.emitter import Emitter, Shape, pieces_of, share
+from sharkbench.compiler.kernels.emitter import Emitter, share
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.microkernel import multiply_add
 from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.sizes import Shape, pieces_of
 from sharkbench.compiler.kernels.values import Index
-from sharkbench.compiler.packing import Packing
+from sharkbench.compiler.packing import ITEM_BYTES, Packing
 
 # A workgroup lists one expert's rows among this many, on its stack.
 BLOCK_ROWS = 2048
@@ -28,17 +29,16 @@ class RoutedProduct(Kernel):
     @property
     def bytes(self) -> int:
         weights = min(self.weight[0], self.x[0]) * math.prod(self.weight[1:])
-        return 4 * (math.prod(self.x) + math.prod(self.result)) + weights * self.item_bytes
+        return 4 * (math.prod(self.x) + math.prod(self.result)) + weights * ITEM_BYTES[self.elements["weight"]]
 
     def packing(self, schedule: Schedule) -> Packing:
         experts, columns, depth = self.weight
-        return Packing((experts * columns, depth), schedule.tile_for(columns).columns, experts, self.element)
+        return Packing((experts * columns, depth), schedule.tile_for(columns).columns, experts, self.elements["weight"])
 
     def emit(self, name: str, schedule: Schedule) -> str:
         (rows, _), (experts, columns, _) = self.x, self.weight
         tile, packed_shape = schedule.tile_for(columns), self.packing(schedule).packed_shape
-        operands = {"x": self.x, "weight": packed_shape, "experts": self.experts}
-        emit = Emitter(schedule.lanes, operands, self.result, {"weight": self.element, "experts": "i64"})
+        emit = self.emitter(schedule)
         panels = packed_shape[0] // experts
         panel_blocks = pieces_of(panels, PANELS_EACH)
         rest, panel_block = divmod(emit.workgroup, panel_blocks)

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from sharkbench.compiler.kernels.sizes import Extent, least, pieces_of
 
 # Each row of a tile takes a general register for its address, and x86 has 16.
 MAX_TILE_ROWS = 12
@@ -44,6 +46,8 @@ class Schedule:
     streams: int = 4
     prefetch_bytes: int = 256
     workgroup_bytes: int = 131_072
+    # How many integer products one instruction sums in a lane: 4 of bytes, 2 of 16 bits, or 0 for no such instruction.
+    dot: int = 0
 
     def tile(self, vectors: int) -> Tile:
         """The tallest tile that leaves registers for one row of weights, a broadcast and a spare."""
@@ -67,12 +71,16 @@ SCHEDULES = {
 }
 # Without fused multiply-add, each product needs a register as well.
 BASELINE_SCHEDULE = Schedule(lanes=4, registers=14, vectors=2)
+# By lanes and `dot`, the feature that has the instruction. The better comes first.
+DOT_FEATURES = {(16, 4): "avx512vnni", (16, 2): "avx512bw", (8, 4): "avxvnni", (8, 2): "avx2", (4, 2): "sse2"}
 
 
 def schedule_for(features: Collection[str]) -> Schedule:
-    return next((schedule for feature, schedule in SCHEDULES.items() if feature in features), BASELINE_SCHEDULE)
+    schedule = next((schedule for feature, schedule in SCHEDULES.items() if feature in features), BASELINE_SCHEDULE)
+    dots = (dot for (lanes, dot), feature in DOT_FEATURES.items() if lanes == schedule.lanes and feature in features)
+    return replace(schedule, dot=next(dots, 0))
 
 
-def workgroups_for(items: int, floats_each: int) -> int:
+def workgroups_for(items: Extent, floats_each: int) -> Extent:
     """For a kernel that streams through its data."""
-    return min(items, math.ceil(items * floats_each / WORKGROUP_FLOATS))
+    return least(items, pieces_of(items * floats_each, WORKGROUP_FLOATS))

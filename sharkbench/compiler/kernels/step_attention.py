@@ -6,9 +6,10 @@ Features lie across the lanes. Each block of keys rescales what the earlier ones
 from typing import TYPE_CHECKING
 
 from sharkbench.compiler.kernels.attention import LOWEST
-from sharkbench.compiler.kernels.emitter import Emitter, pieces_of
+from sharkbench.compiler.kernels.emitter import Emitter
 from sharkbench.compiler.kernels.functions import across_lanes, exp_of_negative, sum_of_lanes, sums_of_each
 from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.sizes import pieces_of
 from sharkbench.compiler.kernels.values import Index, Vector
 from sharkbench.core.generation import SLOT_BLOCK
 

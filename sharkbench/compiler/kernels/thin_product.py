@@ -2,11 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from sharkbench.compiler.kernels.emitter import Emitter, pieces_of, share
+from sharkbench.compiler.kernels.emitter import share
 from sharkbench.compiler.kernels.epilogue import store_finished
 from sharkbench.compiler.kernels.microkernel import multiply_add
 from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.sizes import pieces_of
 from sharkbench.compiler.kernels.values import Index, Size, Vector
+from sharkbench.compiler.kernels.words import Words
+from sharkbench.compiler.packing import WORD_BYTES
 
 if TYPE_CHECKING:
     from sharkbench.compiler.kernels.product import Product
@@ -25,8 +28,10 @@ def write_thin_product(product: "Product", name: str, schedule: Schedule) -> str
         min(bundles, schedule.min_workgroups), bundles // pieces_of(schedule.workgroup_bytes, bundle_bytes)
     )
 
-    operands = {"x": product.x, "weight": packing.packed_shape, "bias": product.bias, "residual": product.residual}
-    emit = Emitter(schedule.lanes, operands, product.result, {"weight": product.element})
+    # Where four weights share a word, a round takes one row of words.
+    per_item = WORD_BYTES if packing.channels else 1
+    unroll, lanes = WORD_BYTES if packing.channels else schedule.unroll, range(0, tile.columns, tile.lanes)
+    emit = product.emitter(schedule)
     x, weight = emit.buffers["x"], emit.buffers["weight"]
     waiting = emit.scratch(rows * streams * tile.columns)
     for bundle in emit.loop(*share(emit.workgroup, bundles, workgroups)):
@@ -34,20 +39,23 @@ def write_thin_product(product: "Product", name: str, schedule: Schedule) -> str
         starts = [(bundle + stream * bundles).at_most(panels - 1) * (depth * tile.columns) for stream in range(streams)]
 
         def weights(step: Size, starts: list[Index] = starts) -> list[Vector]:
-            at = step * tile.columns
-            return [weight.load(start + at + lane) for start in starts for lane in range(0, tile.columns, tile.lanes)]
+            if not packing.channels:
+                return [weight.load(start + step * tile.columns + lane) for start in starts for lane in lanes]
+            assert isinstance(step, Index)
+            at = (step - step.offset) * (tile.columns // per_item)
+            return [Words.load(weight, start + at + lane).byte(step.offset) for start in starts for lane in lanes]
 
         def prefetch(step: Index, starts: list[Index] = starts) -> None:
-            at = step * tile.columns + schedule.prefetch_bytes // packing.item_bytes
+            at = step * (tile.columns // per_item) + schedule.prefetch_bytes // packing.item_bytes
             for start in starts:
-                weight.prefetch_span(start + at, schedule.unroll * tile.columns)
+                weight.prefetch_span(start + at, unroll * tile.columns // per_item)
 
         sums = multiply_add(
             emit,
             [emit.vector(0.0)] * (rows * streams * tile.vectors),
-            depth,
-            schedule.unroll,
-            lambda step: (x.broadcast(step + row * depth) for row in range(rows)),
+            product.x[1],
+            unroll,
+            lambda step: (x.broadcast(step + row * product.x[1]) for row in range(rows)),
             weights,
             prefetch,
         )

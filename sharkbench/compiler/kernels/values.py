@@ -5,10 +5,12 @@ from typing import Union
 
 import numpy as np
 
-Size = Union["Index", int]
+from sharkbench.compiler.kernels.sizes import Dynamic, Extent
+from sharkbench.compiler.packing import ITEM_BYTES
+
+Size = Union["Index", int, Dynamic]
 Operand = Union["Vector", float]
 CACHE_LINE_BYTES = 64
-ITEM_BYTES = {"f32": 4, "bf16": 2, "f16": 2, "i64": 8}
 # A bf16 is the upper half of an f32, so it is widened as an integer, which any CPU can do.
 HELD_AS = {"bf16": "i16"}
 
@@ -20,6 +22,9 @@ class Body:
         self.lanes = lanes
         self.lines: list[str] = []
         self.constants: dict[str, str] = {}
+        # Lines that come before all others, and the names that they give to dynamic sizes.
+        self.preamble: list[str] = []
+        self._sizes: dict[Dynamic, str] = {}
         self._count = 0
 
     def fresh(self) -> str:
@@ -40,7 +45,20 @@ class Body:
     def index(self, size: Size) -> str:
         if isinstance(size, int):
             return self.constant(f"{size} : index")
+        if isinstance(size, Dynamic):
+            return self._dynamic(size)
         return self.value(f"arith.addi {size.name}, {self.index(size.offset)} : index") if size.offset else size.name
+
+    def opening(self) -> list[str]:
+        return [*(f"{name} = arith.constant {literal}" for literal, name in self.constants.items()), *self.preamble]
+
+    def _dynamic(self, size: Dynamic) -> str:
+        if size.op == "argument":
+            return f"%size{size.operands[0]}"
+        if size not in self._sizes:
+            operands, self._sizes[size] = ", ".join(map(self.index, size.operands)), self.fresh()
+            self.preamble.append(f"{self._sizes[size]} = arith.{size.op} {operands} : index")
+        return self._sizes[size]
 
     def lane_numbers(self) -> "Vector":
         return Vector(self, self.constant(f"dense<{list(map(float, range(self.lanes)))}> : {self.vector_type()}"))
@@ -83,29 +101,33 @@ class Index:
     def __add__(self, other: Size) -> "Index":
         if isinstance(other, int):
             return Index(self.body, self.name, self.offset + other)
+        if isinstance(other, Dynamic):
+            return self + Index(self.body, self.body.index(other))
         name = self.body.value(f"arith.addi {self.name}, {other.name} : index")
         return Index(self.body, name, self.offset + other.offset)
 
     def __sub__(self, other: Size) -> "Index":
         return self + other * -1
 
-    def __rsub__(self, other: int) -> "Index":
+    def __rsub__(self, other: Extent) -> "Index":
         return self * -1 + other
 
-    def __mul__(self, factor: int) -> "Index":
+    def __mul__(self, factor: Extent) -> "Index":
+        if isinstance(factor, Dynamic):
+            return self._apply("muli", factor)
         name = self.body.value(f"arith.muli {self.name}, {self.body.index(factor)} : index")
         return Index(self.body, name, self.offset * factor)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __floordiv__(self, divisor: int) -> "Index":
+    def __floordiv__(self, divisor: Extent) -> "Index":
         """Division and remainder are for indices that are not negative."""
         return self._apply("divui", divisor)
 
-    def __mod__(self, divisor: int) -> "Index":
+    def __mod__(self, divisor: Extent) -> "Index":
         return self._apply("remui", divisor)
 
-    def __divmod__(self, divisor: int) -> tuple["Index", "Index"]:
+    def __divmod__(self, divisor: Extent) -> tuple["Index", "Index"]:
         return self // divisor, self % divisor
 
     def __lt__(self, other: Size) -> Condition:
@@ -138,6 +160,10 @@ class Index:
 class Vector:
     body: Body
     name: str
+
+    @property
+    def type(self) -> str:
+        return self.body.vector_type()
 
     def apply(self, op: str, *others: Operand) -> "Vector":
         operands = ", ".join(self.body.vector(each).name for each in (self, *others))
@@ -201,7 +227,7 @@ class Vector:
 
 @dataclass(frozen=True)
 class Buffer:
-    """A flat array, which loads as fp32. Where `count` is less than a vector, only so many lanes touch memory."""
+    """A flat array, which loads and stores fp32. With a `count`, only so many lanes touch memory."""
 
     body: Body
     name: str
@@ -211,37 +237,39 @@ class Buffer:
     def load(self, at: Size, count: Size | None = None, fill: Operand = 0.0) -> Vector:
         body, vector = self.body, self.body.vector_type(HELD_AS.get(self.element, self.element))
         if count is None or (isinstance(count, int) and count >= body.lanes):
-            return self._widened(body.value(f"vector.load {self._place(at)} : {self.type}, {vector}"), vector)
-        filler = body.vector(fill).name if self.element == "f32" else body.constant(f"dense<{fill}> : {vector}")
-        operands = f"{self._place(at)}, {self._mask(count)}, {filler}"
+            return self._widened(body.value(f"vector.load {self.place(at)} : {self.type}, {vector}"), vector)
+        mask, zero = self._mask(count), "0.0" if self.element == "f16" else "0"
+        filler = body.vector(fill).name if self.element == "f32" else body.constant(f"dense<{zero}> : {vector}")
         types = f"{self.type}, {body.vector_type('i1')}, {vector} into {vector}"
-        return self._widened(body.value(f"vector.maskedload {operands} : {types}"), vector)
+        loaded = self._widened(body.value(f"vector.maskedload {self.place(at)}, {mask}, {filler} : {types}"), vector)
+        return loaded if self.element == "f32" or fill == 0 else Condition(body, mask, True).select(loaded, fill)
 
     def index(self, at: Size) -> Index:
-        integer = self.body.value(f"memref.load {self._place(at)} : {self.type}")
+        integer = self.body.value(f"memref.load {self.place(at)} : {self.type}")
         return Index(self.body, self.body.value(f"arith.index_cast {integer} : {self.element} to index"))
 
     def store_index(self, at: Size, index: Size) -> None:
         integer = self.body.value(f"arith.index_cast {self.body.index(index)} : index to {self.element}")
-        self.body.lines.append(f"memref.store {integer}, {self._place(at)} : {self.type}")
+        self.body.lines.append(f"memref.store {integer}, {self.place(at)} : {self.type}")
 
     def broadcast(self, at: Size) -> Vector:
-        body = self.body
-        scalar = body.value(f"memref.load {self._place(at)} : {self.type}")
-        return Vector(body, body.value(f"vector.broadcast {scalar} : f32 to {body.vector_type()}"))
+        body, held = self.body, HELD_AS.get(self.element, self.element)
+        scalar, vector = body.value(f"memref.load {self.place(at)} : {self.type}"), body.vector_type(held)
+        return self._widened(body.value(f"vector.broadcast {scalar} : {held} to {vector}"), vector)
 
     def store(self, at: Size, operand: Operand, count: int | None = None) -> None:
-        body, value = self.body, self.body.vector(operand).name
+        body, vector = self.body, self.body.vector_type(HELD_AS.get(self.element, self.element))
+        value = self._narrowed(body.vector(operand), vector)
         if count is None or count >= body.lanes:
-            line = f"vector.store {value}, {self._place(at)} : {self.type}, {body.vector_type()}"
+            line = f"vector.store {value}, {self.place(at)} : {self.type}, {vector}"
         else:
-            types = f"{self.type}, {body.vector_type('i1')}, {body.vector_type()}"
-            line = f"vector.maskedstore {self._place(at)}, {self._mask(count)}, {value} : {types}"
+            types = f"{self.type}, {body.vector_type('i1')}, {vector}"
+            line = f"vector.maskedstore {self.place(at)}, {self._mask(count)}, {value} : {types}"
         body.lines.append(line)
 
     def prefetch(self, at: Size) -> None:
         """Into the second-level cache. An address past the end does no harm."""
-        self.body.lines.append(f"memref.prefetch {self._place(at)}, read, locality<2>, data : {self.type}")
+        self.body.lines.append(f"memref.prefetch {self.place(at)}, read, locality<2>, data : {self.type}")
 
     def prefetch_span(self, at: Size, count: int) -> None:
         for offset in range(0, count, CACHE_LINE_BYTES // ITEM_BYTES[self.element]):
@@ -256,7 +284,24 @@ class Buffer:
             value = body.value(f"arith.{'extf' if self.element == 'f16' else 'sitofp'} {value} : {type_} to {floats}")
         return Vector(body, value)
 
-    def _place(self, at: Size) -> str:
+    def _narrowed(self, value: Vector, type_: str) -> str:
+        """Rounds to the nearest, and a tie to the even one."""
+        body, floats, integers = self.body, self.body.vector_type(), self.body.vector_type("i32")
+        if self.element != "bf16":
+            return (
+                value.name if self.element == "f32" else body.value(f"arith.truncf {value.name} : {floats} to {type_}")
+            )
+
+        def apply(op: str, left: str, right: str | int) -> str:
+            right = right if isinstance(right, str) else body.constant(f"dense<{right}> : {integers}")
+            return body.value(f"arith.{op} {left}, {right} : {integers}")
+
+        is_nan = Condition(body, value.apply("arith.cmpf uno,", value).name, per_lane=True)
+        bits = body.value(f"arith.bitcast {is_nan.select(np.nan, value).name} : {floats} to {integers}")
+        bits = apply("addi", apply("addi", bits, 0x7FFF), apply("andi", apply("shrui", bits, 16), 1))
+        return body.value(f"arith.trunci {apply('shrui', bits, 16)} : {integers} to {type_}")
+
+    def place(self, at: Size) -> str:
         return f"{self.name}[{self.body.index(at)}]"
 
     def _mask(self, count: Size) -> str:

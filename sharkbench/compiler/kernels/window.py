@@ -7,10 +7,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sharkbench.compiler.kernels.emitter import Emitter, Shape, pieces_of, share
+from sharkbench.compiler.kernels.emitter import Emitter, share
 from sharkbench.compiler.kernels.epilogue import store_finished
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.schedule import Schedule, workgroups_for
+from sharkbench.compiler.kernels.sizes import Shape, pieces_of
 from sharkbench.compiler.kernels.values import Index, Vector
 from sharkbench.core.formula import IDENTITY
 
@@ -34,8 +35,7 @@ class Depthwise(Kernel):
         return 2 * math.prod(self.result) * math.prod(self.filters[:2])
 
     def emit(self, name: str, schedule: Schedule) -> str:
-        operands = {"x": self.x, "filters": self.filters, "bias": self.bias, "residual": self.residual}
-        emit = Emitter(schedule.lanes, operands, self.result)
+        emit = self.emitter(schedule)
 
         def add(total: Vector, value: Vector, tap_at: Index, count: int) -> Vector:
             return value.fma(emit.buffers["filters"].load(tap_at, count), total)
@@ -56,7 +56,7 @@ class MaxPool(Kernel):
         return math.prod(self.result) * math.prod(self.window)
 
     def emit(self, name: str, schedule: Schedule) -> str:
-        emit = Emitter(schedule.lanes, {"x": self.x}, self.result)
+        emit = self.emitter(schedule)
         return _Slider(
             emit, self, self.window, -math.inf, lambda best, value, *_: best.apply("arith.maximumf", value), IDENTITY
         ).write(name)

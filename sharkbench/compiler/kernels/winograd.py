@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sharkbench.compiler.kernels.emitter import Emitter, Shape, share
+from sharkbench.compiler.kernels.emitter import Emitter, share
 from sharkbench.compiler.kernels.epilogue import store_finished
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.schedule import Schedule, workgroups_for
+from sharkbench.compiler.kernels.sizes import Extent, Shape
 from sharkbench.compiler.kernels.values import Condition, Index, Vector
 from sharkbench.core.winograd import TAPS, transforms
 
@@ -28,7 +29,7 @@ class WinogradInput(Kernel):
         return _flops(self.result, transforms(self.outputs).input)
 
     def emit(self, name: str, schedule: Schedule) -> str:
-        emit = Emitter(schedule.lanes, {"x": self.x}, self.result)
+        emit = self.emitter(schedule)
         _, height, width, channels = self.x
         size, workgroups = self.outputs + TAPS - 1, _workgroups(self.result)
         for tile_at, image, top, left in _tiles(emit, self.result, self.outputs):
@@ -63,7 +64,7 @@ class WinogradOutput(Kernel):
         return _flops(self.x, transforms(self.outputs).output)
 
     def emit(self, name: str, schedule: Schedule) -> str:
-        emit = Emitter(schedule.lanes, {"x": self.x, "bias": self.bias, "residual": self.residual}, self.result)
+        emit = self.emitter(schedule)
         _, height, width, channels = self.result
         size, block = self.outputs + TAPS - 1, emit.scratch(self.outputs**2 * emit.lanes)
         for tile_at, image, top, left in _tiles(emit, self.x, self.outputs):
@@ -80,7 +81,7 @@ class WinogradOutput(Kernel):
         return emit.finish(name, _workgroups(self.x))
 
 
-def _workgroups(transformed: Shape) -> int:
+def _workgroups(transformed: Shape) -> Extent:
     return workgroups_for(math.prod(transformed[:-1]), transformed[-1])
 
 

@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.export import Dim
 
 from sharkbench.core.stages import stage
-from sharkbench.engines.onnx_export import write_onnx
 from sharkbench.engines.onnx_generation.experts import sorting_route, spell_out_experts
 from sharkbench.engines.onnx_generation.fusions import fuse_step
 from sharkbench.engines.onnx_generation.layout import ENCODER_FILE, STEP_FILE, Layout, present
+from sharkbench.engines.onnx_graphs.export import write_onnx
+from sharkbench.models.export import export
 from sharkbench.models.generation.stepping import Attention, Method, cache_name, encode, step, survey
 from sharkbench.models.generation.workload import Generative
-from sharkbench.models.workload import export
 
 PARTS = ("key", "value")
 # Export takes a size of 0 or 1 for a fixed one.

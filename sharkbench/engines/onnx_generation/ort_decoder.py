@@ -13,7 +13,8 @@ from sharkbench.runtime.generation.places import Places
 
 
 class OrtDecoder:
-    def __init__(self, folder: Path, open_session: Callable[[Path], Any]) -> None:
+    def __init__(self, folder: Path, open_session: Callable[[Path], Any], device: str = "cpu") -> None:
+        self._device = device
         self._layout = layout = Layout.open(folder)
         self.generation = generation = layout.generation
         self._encoder = open_session(folder / ENCODER_FILE) if layout.crosses else None
@@ -84,7 +85,7 @@ class OrtDecoder:
         binding.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
         if not self._layout.shares_buffers:
             for name in self._caches:
-                binding.bind_output(present(name), "cpu")
+                binding.bind_output(present(name), self._device)
         elif self._caches is not self._bound_outputs:
             self._bound_outputs = self._caches
             for name, cache in self._caches.items():

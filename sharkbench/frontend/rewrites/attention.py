@@ -9,6 +9,7 @@ from torch.fx import Node
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of, sole_user
 from sharkbench.frontend.named_ops import ATTENTION
 from sharkbench.frontend.rewrites.strided import constant_factor, find_strided
+from sharkbench.frontend.symbols import is_fixed
 
 aten = torch.ops.aten
 # A head's queries and results are kept on the stack.
@@ -48,7 +49,11 @@ def _fuse(graph: Graph, softmax: Node) -> bool:
     *leading, queries, keys = shape
     batch, heads = math.prod(leading[:-1]), math.prod(leading[-1:])
     depth, width = shape_of(query)[-1], shape_of(value)[-1]
-    if depth + width > MAX_HEAD_FEATURES or not all(map(is_plain_float, (query, turned_key, value))):
+    if (
+        not is_fixed(depth, width)
+        or depth + width > MAX_HEAD_FEATURES
+        or not all(map(is_plain_float, (query, turned_key, value)))
+    ):
         return False
 
     def by_head(node: Node) -> Node:

@@ -3,9 +3,10 @@
 import torch
 
 from sharkbench.core.formula import IDENTITY
-from sharkbench.frontend.graph import Graph, arguments, is_plain_float
+from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
 from sharkbench.frontend.named_ops import CONV
 from sharkbench.frontend.rewrites.patterns import height_and_width
+from sharkbench.frontend.symbols import is_fixed
 
 aten = torch.ops.aten
 
@@ -14,7 +15,7 @@ def conv_as_matmul(graph: Graph) -> int:
     count = 0
     for node in graph.nodes(aten.convolution.default):
         given = arguments(node)
-        if given["transposed"] or not is_plain_float(given["input"]):
+        if given["transposed"] or not is_plain_float(given["input"]) or not is_fixed(*shape_of(given["input"])[1:]):
             continue
         filters = graph.constant(given["weight"])
         if filters is None or filters.ndim not in (3, 4):

@@ -41,6 +41,8 @@ def _only_moves_ones(node: Node) -> bool:
     if node.target is not aten.permute.default:
         return False
     order = [
-        dim % len(shape_of(node)) for dim, size in zip(arguments(node)["dims"], shape_of(node), strict=True) if size > 1
+        dim % len(shape_of(node))
+        for dim, size in zip(arguments(node)["dims"], shape_of(node), strict=True)
+        if size != 1
     ]
     return order == sorted(order)

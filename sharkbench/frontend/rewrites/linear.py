@@ -1,5 +1,7 @@
 """Names each product with a constant matrix, so that the compiler can pack that matrix beforehand."""
 
+import math
+
 import torch
 
 from sharkbench.core.formula import IDENTITY
@@ -19,13 +21,13 @@ def pack_linear(graph: Graph) -> int:
             given.get("beta", 1),
         ) != (1, 1):
             continue
-        matrix = _shared_matrix(graph.constant(given["mat2"]))
-        if matrix is None:
+        matrix = shared_matrix(graph.constant(given["mat2"], may_broadcast=True))
+        if matrix is None or list(matrix.shape) != shape_of(given["mat2"])[-2:]:
             continue
         weight = graph.weight(graph.constant_name(given["mat2"]), matrix.T)
         bias = addend if addend is not None and shape_of(addend) == [matrix.shape[1]] else None
         if len(shape_of(x)) > 2:
-            x = graph.call(node, aten.view.default, x, [-1, matrix.shape[0]])
+            x = graph.call(node, aten.view.default, x, [math.prod(shape_of(x)[:-1]), matrix.shape[0]])
         result = graph.call(node, LINEAR, x, weight, bias, None, IDENTITY)
         if shape_of(result) != shape_of(node):
             result = graph.call(node, aten.view.default, result, shape_of(node))
@@ -36,7 +38,7 @@ def pack_linear(graph: Graph) -> int:
     return count
 
 
-def _shared_matrix(operand: torch.Tensor | None) -> torch.Tensor | None:
+def shared_matrix(operand: torch.Tensor | None) -> torch.Tensor | None:
     """The one matrix in a constant operand. PyTorch broadcasts it over a batch when the input is strided."""
     if operand is None or operand.ndim == 2:
         return operand

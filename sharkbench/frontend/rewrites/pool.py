@@ -5,6 +5,7 @@ import torch
 from sharkbench.frontend.graph import Graph, arguments, first_result, is_plain_float, shape_of
 from sharkbench.frontend.named_ops import MAX_POOL
 from sharkbench.frontend.rewrites.patterns import height_and_width
+from sharkbench.frontend.symbols import is_fixed
 
 aten = torch.ops.aten
 
@@ -13,7 +14,7 @@ def pool_channels_last(graph: Graph) -> int:
     count = 0
     for node in graph.nodes(aten.max_pool2d_with_indices.default):
         given, result = arguments(node), first_result(node)
-        if result is None or not is_plain_float(result):
+        if result is None or not is_plain_float(result) or not is_fixed(*shape_of(given["self"])[-3:]):
             continue
         window, stride, dilation, before = (
             height_and_width([value] if isinstance(value, int) else value, 2, 0)

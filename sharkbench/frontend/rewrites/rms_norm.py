@@ -7,6 +7,7 @@ from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of, sole_user
 from sharkbench.frontend.named_ops import RMS_NORM
+from sharkbench.frontend.symbols import is_fixed
 
 aten = torch.ops.aten
 
@@ -21,7 +22,12 @@ def _fuse(graph: Graph, mean: Node) -> bool:
     if not is_plain_float(square) or square.target is not aten.pow.Tensor_Scalar or square.args[1] != 2:
         return False
     x, shape = square.all_input_nodes[0], shape_of(square)
-    if not (is_plain_float(x) and given["keepdim"] and list(given["dim"] or ()) in ([-1], [len(shape) - 1])):
+    if not (
+        is_plain_float(x)
+        and is_fixed(shape[-1])
+        and given["keepdim"]
+        and list(given["dim"] or ()) in ([-1], [len(shape) - 1])
+    ):
         return False
     if shifted is None or shifted.target not in (aten.add.Tensor, aten.add.Scalar) or shifted.args[0] is not mean:
         return False

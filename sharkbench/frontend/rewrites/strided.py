@@ -8,6 +8,7 @@ from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
 from sharkbench.frontend.rewrites.patterns import RESHAPES
+from sharkbench.frontend.symbols import is_polynomial, size_of
 
 aten = torch.ops.aten
 REARRANGING = (*RESHAPES, aten.permute.default, aten.expand.default, aten.slice.Tensor, aten.select.int)
@@ -36,7 +37,7 @@ def constant_factor(graph: Graph, node: Node) -> tuple[Node, float] | None:
 
 def find_strided(graph: Graph, node: Node, may_scale: bool) -> Strided:
     """Looks as far back as it can. At worst, the base is `node` itself."""
-    found, factor = Strided(node, _layout(node, []) or [], 1.0), 1.0
+    found, factor = Strided(node, _layout(graph, node, []) or [], 1.0), 1.0
     steps: list[Node] = []
     while True:
         if may_scale and (scaled := constant_factor(graph, node)):
@@ -50,7 +51,7 @@ def find_strided(graph: Graph, node: Node, may_scale: bool) -> Strided:
             return found
         if not is_plain_float(node):
             return found
-        if layout := _layout(node, steps):
+        if layout := _layout(graph, node, steps):
             found = Strided(node, layout, factor)
 
 
@@ -58,18 +59,18 @@ def _is_split(node: Node) -> bool:
     return len(node.all_input_nodes) == 1 and node.all_input_nodes[0].target is aten.split_with_sizes.default
 
 
-def _layout(base: Node, steps: list[Node]) -> list[int] | None:
-    tensor = torch.empty(shape_of(base), device="meta")
+def _layout(graph: Graph, base: Node, steps: list[Node]) -> list[int] | None:
+    tensor = graph.hollow(shape_of(base))
     for step, following in zip(steps, [*steps[1:], None], strict=False):
-        given: Any = step.args
+        given: Any = graph.fake_sizes(step.args)
         if _is_split(step):
-            tensor = aten.split_with_sizes(tensor, *given[0].args[1:], **given[0].kwargs)[given[1]]
+            tensor = aten.split_with_sizes(tensor, *graph.fake_sizes(given[0].args[1:]), **given[0].kwargs)[given[1]]
         elif step.target not in RESHAPES:
             tensor = step.target(tensor, *given[1:], **step.kwargs)  # type: ignore[operator]
         elif following is None or following.target not in RESHAPES:  # Of several reshapes, only the last counts.
             try:
-                tensor = tensor.view(shape_of(step))
-            except RuntimeError:
+                tensor = tensor.view(graph.fake_sizes(shape_of(step)))
+            except (RuntimeError, ValueError):
                 return None
-    is_dense = tensor.stride(-1) == 1 or tensor.shape[-1] == 1
-    return [int(tensor.storage_offset()), *tensor.stride()[:-1]] if is_dense else None
+    *layout, last = map(size_of, (tensor.storage_offset(), *tensor.stride()))
+    return layout if 1 in (last, size_of(tensor.shape[-1])) and all(map(is_polynomial, layout)) else None

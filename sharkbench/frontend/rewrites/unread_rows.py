@@ -11,6 +11,7 @@ from torch.fx import Node
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
 from sharkbench.frontend.named_ops import ATTENTION, LAYER_NORM, LINEAR, RMS_NORM
 from sharkbench.frontend.rewrites.patterns import RESHAPES, is_elementwise
+from sharkbench.frontend.symbols import is_fixed
 
 aten = torch.ops.aten
 
@@ -19,8 +20,10 @@ def drop_unread_rows(graph: Graph) -> int:
     count = 0
     for node in graph.nodes(aten.select.int):
         source, dim, token = arguments(node).values()
-        if is_plain_float(source) and len(shape := shape_of(source)) == 3 and dim % 3 == 1 and shape[1] > 1:
-            narrower = _Narrower(graph, node, shape[0], shape[1], token % shape[1])
+        if is_plain_float(source) and len(shape := shape_of(source)) == 3 and dim % 3 == 1 and shape[1] != 1:
+            narrower = _Narrower(
+                graph, node, shape[0], shape[1], token + shape[1] if is_fixed(token) and token < 0 else token
+            )
             if any(each.target in (LINEAR, ATTENTION) for each in narrower.narrowed):
                 graph.replace(node, narrower.rebuild(source))
                 count += 1
@@ -77,7 +80,7 @@ class _Narrower:
             is_own = is_plain and is_whole and node.args.count(given["query"]) == 1
             return ([given["query"]] if is_own else []) if (batch, queries) == (self.batch, self.length) else None
         if is_elementwise(node) and shape_of(node)[-1] == self._width(node):
-            operands = [each for each in node.all_input_nodes if math.prod(shape_of(each)[:-1]) > 1]
+            operands = [each for each in node.all_input_nodes if math.prod(shape_of(each)[:-1]) != 1]
             return operands if all(shape_of(each) == shape_of(node) for each in operands) else None
         return None
 
@@ -92,7 +95,7 @@ class _Narrower:
         batch, heads, _, keys, depth, width = given["sizes"]
         query, mask, (offset, *strides) = given["query"], given["mask"], given["query_layout"]
         layout = [0, heads * depth, depth, 0] if operands else [offset + self.token * strides[2], *strides]
-        if mask is not None and shape_of(mask)[3] > 1:
+        if mask is not None and shape_of(mask)[3] != 1:
             mask = graph.call(before, aten.slice.Tensor, mask, 3, self.token, self.token + 1)
         sizes = [batch, heads, 1, keys, depth, width]
         return graph.remake(before, node, query=operands.get(query, query), mask=mask, query_layout=layout, sizes=sizes)

@@ -9,6 +9,7 @@ from sharkbench.core.winograd import POINTS, TAPS, transforms
 from sharkbench.frontend.graph import Graph, arguments, shape_of
 from sharkbench.frontend.named_ops import CONV, WINOGRAD_INPUT, WINOGRAD_OUTPUT
 from sharkbench.frontend.rewrites.patterns import without_padding
+from sharkbench.frontend.symbols import is_fixed
 
 # In multiply-adds: reading a weight from memory, and writing a transformed float and reading it back.
 WEIGHT_COST, TRANSFORM_COST = 24, 32
@@ -41,6 +42,7 @@ def conv_as_winograd(graph: Graph) -> int:
 def _best_tile(result_shape: list[int], inputs: int) -> int | None:
     """Outputs along a tile's side; None where the image is too small or has too few channels to gain."""
     images, height, width, outputs = result_shape
+    images = images if is_fixed(images) else 1
 
     def cost(side: int) -> float:
         tiles, points = images * math.ceil(height / side) * math.ceil(width / side), (side + TAPS - 1) ** 2

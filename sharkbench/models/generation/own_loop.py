@@ -10,6 +10,7 @@ from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 
 from sharkbench.core.signature import Arrays
 from sharkbench.models.generation.workload import Generative
+from sharkbench.models.precision import computing_in, placed
 from sharkbench.models.tasks.selection import accepted_inputs
 
 
@@ -17,16 +18,23 @@ class OwnLoop:
     """Takes a fixed number of steps. The checkpoint's sampling settings, end tokens and forced ids play no part."""
 
     def __init__(
-        self, workload: Generative, cache: str = "dynamic", compiler: Callable[[Any], Any] | None = None
+        self,
+        workload: Generative,
+        cache: str = "dynamic",
+        compiler: Callable[[Any], Any] | None = None,
+        precision: str = "fp32",
+        device: str = "cpu",
     ) -> None:
         """As in Transformers, a `compiler` gets the steps after the first."""
         self._model, self._generation = workload.model, workload.generation
+        self._precision, self._device = precision, device
         self._model.config.return_dict = True
         # A static cache is read whole, so it is no longer than the timed call needs.
         length = workload.samples[0][1] + 1 if self._generation.has_encoder else self._generation.capacity
         self._model.generation_config = GenerationConfig(
             do_sample=False,
             use_cache=True,
+            disable_compile=True,
             pad_token_id=self._generation.pad_token,
             decoder_start_token_id=self._generation.start_token,
             **({"cache_implementation": cache, "max_cache_len": length} if cache == "static" else {}),
@@ -46,10 +54,11 @@ class OwnLoop:
 
     def generate(self, prompt: Arrays, steps: int, tick: Callable[[], object]) -> np.ndarray:
         def watch(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            scores.cpu()
             tick()
             return scores
 
-        return self._run(prompt, steps, watch, self._generation.num_beams)[:, -steps:].numpy()
+        return self._run(prompt, steps, watch, self._generation.num_beams)[:, -steps:].numpy(force=True)
 
     def follow(
         self, prompt: Arrays, steps: int, steer: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray | None]]
@@ -59,21 +68,24 @@ class OwnLoop:
 
         def force(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
             hook.remove()
-            tokens, sources = steer(scores.numpy())
+            tokens, sources = steer(scores.numpy(force=True))
             if sources is not None:
-                caches[0].reorder_cache(torch.tensor(sources))
-            return torch.zeros_like(scores).scatter(1, torch.tensor(tokens)[:, None], 1.0)
+                caches[0].reorder_cache(torch.tensor(sources, device=self._device))
+            return torch.zeros_like(scores).scatter(1, torch.tensor(tokens, device=self._device)[:, None], 1.0)
 
         beams = self._generation.num_beams
         self._run({name: array.repeat(beams, axis=0) for name, array in prompt.items()}, steps, force, 1)
 
     def _run(self, prompt: Arrays, steps: int, processor: Callable[..., torch.Tensor], beams: int) -> torch.Tensor:
         self._is_first = True
-        with torch.inference_mode():
+        with torch.inference_mode(), computing_in(self._precision, self._device):
             # A model's override of `generate` adds work of its own, such as detecting the language.
             return GenerationMixin.generate(
                 self._model,
-                **{name: torch.from_numpy(array) for name, array in prompt.items()},
+                **{
+                    name: placed(torch.from_numpy(array), self._precision, self._device)
+                    for name, array in prompt.items()
+                },
                 max_new_tokens=steps,
                 num_beams=beams,
                 logits_processor=LogitsProcessorList([processor]),

@@ -9,11 +9,16 @@ from sharkbench.core.manifest import MANIFEST_FILE
 from sharkbench.models.catalog import find_in_catalog
 from sharkbench.models.sources.base import Source
 from sharkbench.models.sources.checkpoint import CONFIG, Checkpoint
+from sharkbench.models.sources.graph_file import SUFFIXES, GraphFile, kind_of, not_a_graph
 from sharkbench.models.sources.python import LiveModule, PythonFile
 from sharkbench.models.sources.repository import Folder, Repository, open_repository
 from sharkbench.models.tasks import task_named
 
-MODEL_FORMS = "MODEL is a Hub id, a catalog name, a model's folder, an Artifact's folder, or FILE.py:FUNCTION."
+MODEL_FORMS = (
+    "MODEL is a Hub id, a catalog name, a model's folder, an Artifact's folder, FILE.py:FUNCTION, "
+    "or a .pt2, TorchScript or .onnx file."
+)
+OWN_MODEL_OPTIONS = ("task", "num_labels", "revision", "weights", "layers", *GENERATION_FIELDS)
 
 
 def is_artifact(model: str) -> bool:
@@ -24,12 +29,16 @@ def is_artifact(model: str) -> bool:
 def open_source(case: Case, live: object | None, offline: bool, scratch: Path) -> Source:
     file, _, function = case.model.rpartition(":")
     if live is not None or file.endswith(".py"):
-        fixed = ("task", "num_labels", "revision", "weights", "layers", *GENERATION_FIELDS)
-        refuse_options(case, fixed, "a module that Python code builds")
+        refuse_options(case, OWN_MODEL_OPTIONS, "a module that Python code builds")
         return LiveModule(live, scratch) if live is not None else PythonFile(Path(file).expanduser(), function, scratch)
     path = Path(case.model).expanduser()
     if path.suffix == ".py" and not path.is_dir():
         raise RequestError(f"Name the function that returns (module, inputs): {case.model}:FUNCTION")
+    if kind := kind_of(path):
+        refuse_options(case, OWN_MODEL_OPTIONS, "a saved graph")
+        return GraphFile(path, kind, scratch)
+    if path.suffix.lower() in SUFFIXES and not path.is_dir():
+        raise not_a_graph(path)
     if path.is_file():
         in_checkpoint = (path.parent / "config.json").exists()
         raise RequestError(

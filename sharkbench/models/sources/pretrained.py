@@ -15,8 +15,9 @@ import transformers
 
 from sharkbench.core.case import GENERATION_FIELDS, Case, flag_for
 from sharkbench.core.errors import RequestError, SharkbenchError, summarise
-from sharkbench.core.signature import FORWARD, EntryPoint
+from sharkbench.core.signature import BATCH, FORWARD, LENGTH, Arrays, EntryPoint
 from sharkbench.models.boundary import Boundary, Slot
+from sharkbench.models.dynamic import Dynamism, Sizes, ranges_of, resized, symbols_for
 from sharkbench.models.footprint import Footprint
 from sharkbench.models.generation import prompts
 from sharkbench.models.generation.shapes import cache_bytes, fill_generation
@@ -207,7 +208,19 @@ def _entry(model: Any, plan: _Plan, case: Case, request: Request) -> Entry:
     model.config.get_text_config().use_cache = False
     if "use_cache" in accepted_inputs(plan.cls):
         keywords["use_cache"] = False
-    return Entry(Boundary(model, ((), keywords)), example, partial(vary, example) if case.inputs else generated, specs)
+    entry = Entry(Boundary(model, ((), keywords)), example, partial(vary, example) if case.inputs else generated, specs)
+    if ranges := ranges_of(case):
+        timed = {BATCH: request.batch_size, LENGTH: request.seq_len}
+        symbols = symbols_for(example, {symbol: timed[symbol] for symbol in ranges})
+
+        def inputs_at(sizes: Sizes, seed: int) -> Arrays:
+            if case.inputs:
+                return resized(example, symbols, sizes)
+            sized = replace(request, batch_size=(timed | sizes)[BATCH], seq_len=(timed | sizes)[LENGTH])
+            return generate(specs_for(list(specs), sized), sized, "longest" if seed else "light", SEED + 10 + seed)
+
+        entry.dynamism = Dynamism(ranges, symbols, inputs_at)
+    return entry
 
 
 @contextmanager

@@ -4,21 +4,21 @@ import inspect
 import random
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from sharkbench.core.case import Case, flag_for
+from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import FORWARD, TensorSpec
 from sharkbench.models.boundary import Arguments, Boundary, Slot, to_arrays
 from sharkbench.models.inputs_file import read_inputs, require_known
 from sharkbench.models.sources.base import SEED, Inspection
 from sharkbench.models.sources.fingerprint import fingerprint
+from sharkbench.models.sources.own_shapes import fill_shapes, make_dynamic
 from sharkbench.models.sources.python import PythonSource
 from sharkbench.models.variations import vary
 from sharkbench.models.workload import Entry, Workload
@@ -31,21 +31,16 @@ EXPECTED = "Give (module, inputs): a torch.nn.Module, and a dict or a tuple of t
 def inspect_module(source: PythonSource, case: Case) -> Inspection:
     workload = _build(source, case)
     entry = workload.entries[FORWARD]
-    first = next(iter(entry.example.values())).shape
-    for name, size in (("batch_size", first[:1]), ("seq_len", first[1:2])):
-        if getattr(case, name) not in (None, *size):
-            raise RequestError(
-                f"The module's own inputs set the shapes, so {flag_for(name)} {getattr(case, name)} cannot apply. "
-                "Change those inputs, or give others with --inputs FILE.npz."
-            )
+    case = fill_shapes(entry, case)
     # Code may draw its weights from a generator that we cannot seed. Every later load gets these ones.
     example = {name: torch.from_numpy(array) for name, array in entry.example.items()}
     torch.save(
         {"tensors": {name: each.data for name, each in workload.tensors().items()}, "example": example},
         source.state_file,
     )
+    make_dynamic(entry, case)
     imports = [name for name in HEAVY_PACKAGES if name in sys.modules]
-    return Inspection(replace(case, batch_size=max(first[0], 1) if first else 1), imports, fingerprint(workload))
+    return Inspection(case, imports, fingerprint(workload))
 
 
 def load_module(source: PythonSource, case: Case) -> Workload:
@@ -54,6 +49,7 @@ def load_module(source: PythonSource, case: Case) -> Workload:
     for name, tensor in workload.tensors().items():
         tensor.data = state["tensors"][name]
     workload.entries[FORWARD].example.update({name: tensor.numpy() for name, tensor in state["example"].items()})
+    make_dynamic(workload.entries[FORWARD], case)
     return workload
 
 
@@ -68,8 +64,6 @@ def workload_of(built: Any, case: Case) -> Workload:
     if not (isinstance(built, (tuple, list)) and len(built) == 2 and isinstance(built[0], torch.nn.Module)):
         raise RequestError(f"{case.model} gave a {type(built).__name__}. {EXPECTED}")
     module, inputs = built
-    if isinstance(module, torch.jit.ScriptModule):
-        raise RequestError(f"{case.model} gave a TorchScript module. Give the module that it was made from.")
     is_converted = any(each.is_floating_point() and each.dtype != torch.float32 for each in module.parameters())
     notes = ["The module's weights were converted to fp32."] * is_converted + _without_nested_tensors(module)
     arguments, tensors = bind_inputs(module, inputs)
@@ -96,13 +90,27 @@ def _without_nested_tensors(module: torch.nn.Module) -> list[str]:
     return ["TransformerEncoder runs without nested tensors, so padded positions are not zeroed."] * bool(encoders)
 
 
+def signature_of(module: torch.nn.Module) -> inspect.Signature:
+    if not isinstance(module, torch.jit.ScriptModule):
+        return inspect.signature(module.forward)
+    kind, required = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+    return inspect.Signature(
+        [
+            inspect.Parameter(
+                each.name.replace(".", "_"), kind, default=each.default_value if each.has_default_value() else required
+            )
+            for each in cast(Any, module.forward).schema.arguments[1:]
+        ]
+    )
+
+
 def bind_inputs(module: torch.nn.Module, inputs: Any) -> tuple[Arguments, dict[str, torch.Tensor]]:
     """Names each tensor after its parameter of `forward`. Other values stay as constants."""
     if isinstance(inputs, (torch.Tensor, np.ndarray)):
         inputs = (inputs,)
     if not isinstance(inputs, (Mapping, tuple, list)):
         raise RequestError(f"The inputs are a {type(inputs).__name__}. {EXPECTED}")
-    signature = inspect.signature(module.forward)
+    signature = signature_of(module)
     try:
         bound = signature.bind(**inputs) if isinstance(inputs, Mapping) else signature.bind(*inputs)
     except TypeError as error:

@@ -8,6 +8,7 @@ import torch
 from sharkbench.core.case import Case, flag_for
 from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays, TensorSpec
+from sharkbench.models.dynamic import fill_ranges, timed_size
 from sharkbench.models.generators import GENERATORS, Request, specs_for
 from sharkbench.models.inputs_file import require_known
 from sharkbench.models.tasks import Task
@@ -65,12 +66,13 @@ def fill_shapes(case: Case, task: Task, limit: int | None, given: Arrays | None)
                     f"--inputs sets the shapes, and has {size} for {flag_for(name)}. Drop {flag_for(name)}."
                 )
         case = replace(case, batch_size=sizes["batch_size"], seq_len=sizes.get("seq_len"))
-    seq_len = (case.seq_len or min(DEFAULT_SEQ_LEN, limit or DEFAULT_SEQ_LEN)) if is_text else None
+    case = fill_ranges(case, is_text, limit)
+    seq_len = timed_size(case, "seq_range", min(DEFAULT_SEQ_LEN, limit or DEFAULT_SEQ_LEN)) if is_text else None
     if seq_len and limit and seq_len > limit:
         raise RequestError(
             f"A length of {seq_len} is beyond this model's limit of {limit} tokens. Use --seq-len {limit} or less."
         )
-    return replace(case, batch_size=case.batch_size or 1, seq_len=seq_len)
+    return replace(case, batch_size=timed_size(case, "batch_range", 1), seq_len=seq_len)
 
 
 def conform_given(given: Arrays, cls: Any, request: Request) -> tuple[Arrays, dict[str, TensorSpec]]:

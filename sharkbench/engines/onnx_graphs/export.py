@@ -1,7 +1,7 @@
 """Writes an exported program as ONNX, in the forms that ONNX Runtime's own tools give."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,29 +21,38 @@ def write_onnx(
     inputs: list[str],
     outputs: list[str],
     finish: Callable[[Any], dict[str, int]] = lambda model: {},
+    fusions: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    """Returns which fusions fired."""
+    """`capture` gives an exported program, or a graph that is ONNX already. Returns which fusions fired."""
     import onnx_ir
     import torch
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
+    from sharkbench.engines.onnx_graphs.fusions import fuse
+
     with stage("capture"):
         exported = capture()
     with stage("lower"):
-        export = partial(
+        export: Any = partial(
             torch.onnx.export, input_names=inputs, output_names=outputs, opset_version=OPSETS[variant], verbose=False
         )
         try:
-            program = export(exported)
+            model = exported if isinstance(exported, onnx_ir.Model) else export(exported).model
         except torch.onnx.OnnxExporterError:
-            program = export(_with_contiguous_views(capture()))
-        assert program
-        rules = (_fuse(program.model) if variant == "fused" else {}) | finish(program.model)
-        ClearMetadataAndDocStringPass()(program.model)  # It holds this machine's paths.
-        # With the weights outside, no model meets protobuf's limit of 2 GB.
-        onnx_ir.save(program.model, path, external_data=path.name + DATA_SUFFIX)
-    fused = Counter(node.op_type for node in program.model.graph if node.domain or node.op_type in STANDARD_FUSED_OPS)
-    return {"fusions": dict(fused), "fusion_rules": {name: count for name, count in rules.items() if count}}
+            model = export(_with_contiguous_views(capture())).model
+        rules = (fuse(model, fusions or {}) if variant == "fused" else {}) | finish(model)
+        ClearMetadataAndDocStringPass()(model)  # It holds this machine's paths.
+        save(model, path)
+    fused = Counter(node.op_type for node in model.graph if node.domain or node.op_type in STANDARD_FUSED_OPS)
+    rules = {name: count for name, count in rules.items() if count}
+    return {"opset": model.opset_imports.get(""), "fusions": dict(fused), "fusion_rules": rules}
+
+
+def save(model: Any, path: Path) -> None:
+    """With the weights outside, no model meets protobuf's limit of 2 GB."""
+    import onnx_ir
+
+    onnx_ir.save(model, path, external_data=path.name + DATA_SUFFIX)
 
 
 def _with_contiguous_views(exported: Any) -> Any:
@@ -58,19 +67,3 @@ def _with_contiguous_views(exported: Any) -> Any:
         node.update_arg(0, copy)
     exported.graph_module.recompile()
     return exported
-
-
-def _fuse(model: Any) -> dict[str, int]:
-    import onnx_ir
-    from onnxscript.rewriter.ort_fusions import optimize_for_ort
-
-    _, counts = optimize_for_ort(model)
-    # The attention fusion swallows the reshape after it, also one that made the matrix that a Gemm needs.
-    for node in list(model.graph):
-        source = node.inputs[0].producer() if node.op_type == "Gemm" else None
-        if source is not None and source.op_type.endswith("Attention"):
-            flatten = onnx_ir.node("Flatten", [node.inputs[0]], {"axis": -1})
-            model.graph.insert_before(node, flatten)
-            node.replace_input_with(0, flatten.outputs[0])
-            source.outputs[0].shape = None
-    return counts

@@ -1,0 +1,169 @@
+"""Products, windows and norms in plain linalg."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from sharkbench.compiler.kernels.integer_product import QuantisedProduct
+from sharkbench.compiler.kernels.kernel import Kernel
+from sharkbench.compiler.kernels.layer_norm import LayerNorm, RmsNorm
+from sharkbench.compiler.kernels.portable.linalg import Function
+from sharkbench.compiler.kernels.product import Product
+from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.values import Vector
+from sharkbench.compiler.kernels.window import Depthwise, MaxPool
+from sharkbench.compiler.kernels.winograd import WinogradInput, WinogradOutput
+from sharkbench.core.formula import evaluate
+from sharkbench.core.winograd import TAPS, transforms
+
+EPILOGUE: tuple[str, ...] = ("scales", "bias", "residual")
+FUNCTIONS: dict[str, Callable[..., Vector]] = {
+    "max": lambda x, limit: x.apply("arith.maximumf", limit),
+    "min": lambda x, limit: x.apply("arith.minimumf", limit),
+    "abs": abs,
+    "sigmoid": lambda x: 1.0 / ((-x).apply("math.exp") + 1.0),
+    "gelu": lambda x: x * 0.5 * ((x * math.sqrt(0.5)).apply("math.erf") + 1.0),
+    "tanh": lambda x: x.apply("math.tanh"),
+    "erf": lambda x: x.apply("math.erf"),
+}
+
+
+def _finished(f: Function, op: Kernel, sums: str, activation: str) -> str:
+    loops = "nyzc"[-len(op.result) :]
+    extras = {name: loops if name == "residual" else "c" for name in EPILOGUE if name in f.types}
+
+    def finish(value: Vector, *operands: Vector) -> Vector:
+        for name, operand in zip(extras, operands, strict=True):
+            value = value * operand if name == "scales" else value + operand
+        return evaluate(activation, value, FUNCTIONS)
+
+    return f.compute(loops, _extents(loops, op.result), {sums: loops, **extras}, finish, element=op.elements["result"])
+
+
+def _extents(loops: str, shape: tuple[Any, ...]) -> dict[str, Any]:
+    return dict(zip(loops, shape, strict=True))
+
+
+def _window(op: Product | Depthwise | MaxPool) -> list[str]:
+    """Where tap (i, j) of the window of pixel (y, z) lies in image n."""
+    return ["n", f"y * {op.stride[0]} + i * {op.dilation[0]}", f"z * {op.stride[1]} + j * {op.dilation[1]}"]
+
+
+@dataclass(frozen=True)
+class PortableProduct(Product):
+    def packing(self, schedule: Schedule) -> None:  # type: ignore[override]
+        return None
+
+    def preparation(self, schedule: Schedule) -> None:
+        return None
+
+    def emit(self, name: str, schedule: Schedule) -> str:
+        f, groups = Function.of(self), self.groups
+        if len(self.x) == 2:
+            sums = f.contract("nc", "k", _extents("nc", self.result), {"x": "nk", "weight": "ck"})
+        elif groups == 1:
+            sums = f.contract(
+                "nyzc", "ijk", _extents("nyzc", self.result), {"x": [*_window(self), "k"], "weight": "cijk"}
+            )
+        else:
+            x = f.reshape("x", (*self.x[:3], groups, self.x[3] // groups))
+            weight = f.reshape("weight", (groups, self.weight[0] // groups, *self.weight[1:]))
+            extents = _extents("nyzgc", (*self.result[:3], groups, self.weight[0] // groups))
+            sums = f.contract("nyzgc", "ijk", extents, {x: [*_window(self), "g", "k"], weight: "gcijk"})
+            sums = f.reshape(sums, self.result)
+        return f.finish(name, _finished(f, self, sums, self.activation))
+
+
+@dataclass(frozen=True)
+class PortableQuantised(PortableProduct, QuantisedProduct):  # type: ignore[misc]
+    scales: tuple[int, ...] | None = field()
+
+
+@dataclass(frozen=True)
+class PortableDepthwise(Depthwise):
+    def emit(self, name: str, schedule: Schedule) -> str:
+        f = Function.of(self)
+        inputs = {f.padded("x", self.padding, 0): [*_window(self), "c"], "filters": "ijc"}
+        sums = f.contract("nyzc", "ij", _extents("nyzc", self.result), inputs)
+        return f.finish(name, _finished(f, self, sums, self.activation))
+
+
+@dataclass(frozen=True)
+class PortableMaxPool(MaxPool):
+    def emit(self, name: str, schedule: Schedule) -> str:
+        f = Function.of(self)
+        # The second input only gives the window's loops their sizes.
+        inputs = {f.padded("x", self.padding, -math.inf): [*_window(self), "c"], f.empty(self.window): "ij"}
+        peaks = f.compute(
+            "nyzc",
+            _extents("nyzc", self.result),
+            inputs,
+            lambda value, _, peak: peak.apply("arith.maximumf", value),
+            over="ij",
+            start=f.filled(self.result, -math.inf),
+        )
+        return f.finish(name, _finished(f, self, peaks, "x"))
+
+
+@dataclass(frozen=True)
+class PortableLayerNorm(LayerNorm):
+    def emit(self, name: str, schedule: Schedule) -> str:
+        f, extents, share = Function.of(self), _extents("nc", self.x), 1 / self.x[1]
+        if self.is_centred:
+            totals = f.compute("n", extents, {"x": "nc"}, lambda x, total: total + x, over="c")
+            x = f.compute("nc", extents, {"x": "nc", totals: "n"}, lambda x, total: x - total * share)
+        else:
+            x = "x"
+        squares = f.compute("n", extents, {x: "nc"}, lambda x, total: total + x * x, over="c")
+        extras: dict[str, str] = {each: "c" for each in ("gain", "bias") if each in f.types}
+
+        def normalise(value: Vector, square: Vector, *operands: Vector) -> Vector:
+            value = value * (square * share + self.eps).apply("math.rsqrt")
+            for each, operand in zip(extras, operands, strict=True):
+                value = value * operand if each == "gain" else value + operand
+            return value
+
+        inputs = {x: "nc", squares: "n", **extras}
+        return f.finish(name, f.compute("nc", extents, inputs, normalise, element=self.elements["result"]))
+
+
+@dataclass(frozen=True)
+class PortableRmsNorm(RmsNorm, PortableLayerNorm):
+    pass
+
+
+@dataclass(frozen=True)
+class PortableWinogradInput(WinogradInput):
+    def emit(self, name: str, schedule: Schedule) -> str:
+        f, side, size = Function.of(self), self.outputs, self.outputs + TAPS - 1
+        (images, down, across, _), (top, _, left, _) = self.result, self.padding
+        below, beyond = (
+            tiles * side + TAPS - 1 - extent for tiles, extent in zip((down, across), self.x[1:], strict=False)
+        )
+        x = f.padded("x", (top, below - top, left, beyond - left), 0)
+        matrix = transforms(side).input
+        both = f.constant(matrix[:, None, :, None] * matrix[None, :, None, :])
+        extents = _extents("nyzpqc", (images, down, across, size, size, self.x[3]))
+        points = f.contract(
+            "nyzpqc", "ij", extents, {x: ["n", f"y * {side} + i", f"z * {side} + j", "c"], both: "pqij"}
+        )
+        return f.finish(name, f.reshape(points, self.result))
+
+
+@dataclass(frozen=True)
+class PortableWinogradOutput(WinogradOutput):
+    def emit(self, name: str, schedule: Schedule) -> str:
+        f, side, size = Function.of(self), self.outputs, self.outputs + TAPS - 1
+        (images, down, across, _), channels, matrix = self.x, self.result[3], transforms(self.outputs).output
+        x, both = (
+            f.reshape("x", (images, down, across, size, size, channels)),
+            matrix[:, None, :, None] * matrix[None, :, None, :],
+        )
+        extents = _extents("nypzqc", (images, down, side, across, side, channels))
+        tiles = f.contract("nypzqc", "ij", extents, {x: "nyzijc", f.constant(both): "pqij"})
+        whole = f.reshape(tiles, (images, down * side, across * side, channels))
+        body = f"%out = tensor.extract %{whole}[%n, %y, %z, %c] : {f.types[whole]}"
+        return f.finish(
+            name, _finished(f, self, f.generic("nyzc", _extents("nyzc", self.result), {}, body), self.activation)
+        )

@@ -1,0 +1,1 @@
+"""The ONNX graphs that baselines run: their export, fusions and precisions."""

@@ -1,0 +1,76 @@
+"""Gets a Case's ONNX graphs through the cache."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from sharkbench.core import cpu
+from sharkbench.core.files import read_document, write_document
+from sharkbench.core.signature import FORWARD, Arrays, Signature
+from sharkbench.core.stages import stage
+from sharkbench.engines.base import Build, Model
+from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, FORMAT_VERSION, STEP_FILE
+from sharkbench.engines.onnx_graphs.export import write_onnx
+from sharkbench.store.cache import Entry
+from sharkbench.store.keys import versions
+
+GRAPH_FILE = STEP_FILE
+PACKAGES = ("onnxruntime", "onnx", "onnxscript")
+CALIBRATION_SETS = 16
+
+
+def exported_graph(build: Build, variant: str, fusions: Mapping[str, str] | None = None) -> Entry:
+    """In fp32."""
+    assert build.model
+    key = {"model": build.model.key, "variant": [variant, fusions or {}], "exporter": versions(*PACKAGES, "onnx-ir")}
+    imports = (*build.model.imports, "onnxscript")
+    return build.step("onnx", key, export_graph, build.model, variant, fusions, first_stage="load", imports=imports)
+
+
+def converted_graph(build: Build, graph: Entry, in_blocks: bool) -> Entry:
+    """In the Case's precision."""
+    assert build.model
+    precision, imports = build.case.precision, (*build.model.imports, "onnxscript")
+    key = {"graph": graph.digest, "model": build.model.key, "to": [precision, in_blocks], "cpu": cpu.host_features()}
+    arguments = (graph.folder, build.model, precision, in_blocks)
+    return build.step("onnx", key, convert_graph, *arguments, first_stage="lower", imports=imports)
+
+
+def signature_in(folder: Path) -> Signature:
+    return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, Signature.from_json)
+
+
+def export_graph(folder: Path, model: Model, variant: str, fusions: Mapping[str, str] | None = None) -> dict[str, Any]:
+    if model.generates:
+        from sharkbench.engines.onnx_generation.export import export_generation
+
+        return export_generation(folder, model.load_generative(), variant)
+    workload = model.load_forward()
+    entry = workload.entries[FORWARD]
+    inputs, with_shapes = entry.boundary.input_names, getattr(entry.boundary.model, "with_shapes", None)
+    with stage("capture"):
+        outputs = [spec.name + ("_output" if spec.name in inputs else "") for spec in entry.entry_point.outputs]
+    capture = (lambda: with_shapes(entry.entry_point)) if with_shapes else entry.export
+    facts = write_onnx(folder / GRAPH_FILE, capture, variant, inputs, outputs, fusions=fusions)
+    write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
+    return facts
+
+
+def convert_graph(folder: Path, source: Path, model: Model, precision: str, in_blocks: bool) -> dict[str, Any]:
+    from sharkbench.engines.onnx_graphs.precision import convert
+
+    shutil.copyfile(source / DOCUMENT_FILE, folder / DOCUMENT_FILE)
+    facts: dict[str, Any] = {}
+    for path in sorted(source.glob("*.onnx")):  # An encoder comes before its step, whose facts count.
+        facts = convert(path, folder / path.name, precision, model.generates, in_blocks, _calibration(model))
+    return facts
+
+
+def _calibration(model: Model) -> Iterator[Arrays]:
+    """Like the inputs of the check, and none of them."""
+    from sharkbench.models.variations import redrawn
+
+    entry = model.load_forward().entries[FORWARD]
+    for seed in range(100, 100 + CALIBRATION_SETS):
+        yield redrawn(entry.example, entry.entry_point, "light", seed)

@@ -1,0 +1,165 @@
+"""ONNX Runtime's transformer fusions, each of which can be switched. One that is off is spelt out again."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass, TopologicalSortPass
+from onnxscript import optimizer
+from onnxscript.rewriter.ort_fusions import optimize_for_ort
+from onnxscript.rewriter.ort_fusions.bias_gelu import fuse_bias_gelu
+from onnxscript.rewriter.ort_fusions.skip_normalization import fuse_skip_layer_normalization
+
+from sharkbench.core.errors import StageError
+from sharkbench.core.support import FUSIONS
+
+MICROSOFT = "com.microsoft"
+# The positions of an attention op's mask, and of what is added to its scores.
+MASK_INPUTS = {"Attention": (3, 5), "MultiHeadAttention": (4, 5)}
+
+
+def fuse(model: Any, given: Mapping[str, str]) -> dict[str, int]:
+    chosen = {name: given.get(name, option.values[0]) for name, option in FUSIONS.items()}
+    on = {name for name, value in chosen.items() if value == "on"}
+    if "attention" in on:
+        _, counts = optimize_for_ort(model)
+    else:
+        ShapeInferencePass()(model)
+        optimizer.optimize(model)
+        counts = {"skip_layer_normalization": fuse_skip_layer_normalization(model), "bias_gelu": fuse_bias_gelu(model)}
+    model.opset_imports.setdefault(MICROSOFT, 1)
+    editor = _Editor(model.graph)
+    editor.flatten_before_gemms()
+    if chosen["mask_format"] != "bias":
+        editor.set_masks(chosen["mask_format"])
+    if not on >= {"bias_skip_layer_norm", "skip_layer_norm", "layer_norm"}:
+        editor.each("SkipLayerNormalization", editor.split_bias_off_norm)
+    if not on >= {"skip_layer_norm", "layer_norm"}:
+        editor.each("SkipLayerNormalization", editor.split_skip_off_norm)
+    if "layer_norm" not in on:
+        editor.each("LayerNormalization", editor.spell_out_norm)
+    elif "embed_layer_norm" in on:
+        counts["embed_layer_norm"] = editor.each("LayerNormalization", editor.join_embeddings)
+    if not on >= {"bias_gelu", "gelu"}:
+        editor.each("BiasGelu", editor.split_bias_off_gelu)
+    if "gelu" not in on:
+        editor.each("Gelu", editor.spell_out_gelu)
+    elif "gelu_approximation" in on:
+        counts["gelu_approximation"] = sum(editor.each(name, editor.approximate) for name in ("Gelu", "BiasGelu"))
+    RemoveUnusedNodesPass()(model)
+    TopologicalSortPass()(model)
+    return counts
+
+
+def _made_by(value: Any, op_type: str) -> Any:
+    node = value.producer()
+    return node if node is not None and node.op_type == op_type else None
+
+
+class _Editor:
+    def __init__(self, graph: Any) -> None:
+        self._graph = graph
+
+    def each(self, op_type: str, change: Any) -> int:
+        """`change` gives what replaces a node's first result, or None."""
+        count = 0
+        for node in [node for node in self._graph if node.op_type == op_type]:
+            if (new := change(node)) is not None:
+                old = node.outputs[0]
+                old.replace_all_uses_with(new, replace_graph_outputs=True)
+                new.shape, new.type, name = old.shape, old.type, old.name
+                self._graph.remove(node, safe=True)
+                new.name, count = name, count + 1
+        return count
+
+    def flatten_before_gemms(self) -> None:
+        """The attention fusion swallows the reshape after it, also one that made the matrix that a Gemm needs."""
+        for node in list(self._graph):
+            source = node.inputs[0].producer() if node.op_type == "Gemm" else None
+            if source is not None and source.op_type.endswith("Attention"):
+                node.replace_input_with(0, self._op("Flatten", node.inputs[0], axis=-1))
+                source.outputs[0].shape = None
+
+    def set_masks(self, form: str) -> None:
+        """Right only where padding is all that the model masks. The check tells."""
+        given = next((value for value in self._graph.inputs if value.name == "attention_mask"), None)
+        if given is None and form != "none":
+            raise StageError("lower", f"ort.mask_format={form} needs an input named attention_mask. Leave it out.")
+        mask = None if form == "none" else self._op("Cast", given, to=int(ir.DataType.INT32))
+        if form == "index":
+            mask = self._op("ReduceSum", mask, self._constant([1], np.int64), keepdims=0)
+        for node in [node for node in self._graph if node.domain == MICROSOFT and node.op_type in MASK_INPUTS]:
+            mask_at, bias_at = MASK_INPUTS[node.op_type]
+            node.resize_inputs(max(len(node.inputs), bias_at + 1))
+            node.replace_input_with(mask_at, mask)
+            node.replace_input_with(bias_at, None)
+
+    def split_bias_off_norm(self, node: Any) -> None:
+        if len(node.inputs) > 4 and node.inputs[4] is not None:
+            node.replace_input_with(0, self._op("Add", node.inputs[0], node.inputs[4]))
+            node.resize_inputs(4)
+
+    def split_skip_off_norm(self, node: Any) -> Any:
+        total = self._op("Add", *node.inputs[:2])
+        for sum_output in node.outputs[3:]:
+            sum_output.replace_all_uses_with(total, replace_graph_outputs=True)
+        return self._op("LayerNormalization", total, *node.inputs[2:4], epsilon=node.attributes.get_float("epsilon"))
+
+    def spell_out_norm(self, node: Any) -> Any:
+        x, gain, *bias = filter(None, node.inputs)
+        if node.attributes.get_int("axis", -1) != -1 or any(each.uses() for each in node.outputs[1:]):
+            return None
+        axes, epsilon = self._constant([-1], np.int64), self._constant(node.attributes.get_float("epsilon", 1e-5))
+        centred = self._op("Sub", x, self._op("ReduceMean", x, axes))
+        variance = self._op("ReduceMean", self._op("Mul", centred, centred), axes)
+        scaled = self._op("Mul", self._op("Div", centred, self._op("Sqrt", self._op("Add", variance, epsilon))), gain)
+        return self._op("Add", scaled, *bias) if bias else scaled
+
+    def join_embeddings(self, node: Any) -> Any:
+        """Words, positions and perhaps segments, each looked up in a table, and summed."""
+
+        def terms(value: Any) -> list[Any]:
+            add = _made_by(value, "Add")
+            return [term for each in add.inputs for term in terms(each)] if add and len(value.uses()) == 1 else [value]
+
+        lookups = [_made_by(term, "Gather") for term in terms(node.inputs[0])]
+        if len(lookups) not in (2, 3) or not all(lookups) or len(node.inputs) != 3 or len(node.inputs[0].uses()) > 1:
+            return None
+        shapes = [each.inputs[1].shape for each in lookups]
+        is_plain = all(each.inputs[0].is_initializer() and not each.attributes.get_int("axis", 0) for each in lookups)
+        if not is_plain or not all(shape is not None and len(shape) == 2 for shape in shapes):
+            return None
+        # Only the positions may be shared by the batch.
+        words, *segments, positions = sorted(lookups, key=lambda each: not each.inputs[1].is_graph_input())
+        if any(each.inputs[1].shape != node.inputs[0].shape[:2] for each in (words, *segments)):
+            return None
+        ids = [self._op("Cast", each.inputs[1], to=int(ir.DataType.INT32)) for each in (words, positions, *segments)]
+        operands = [ids[0], ids[2] if segments else None, words.inputs[0], positions.inputs[0]]
+        operands += [segments[0].inputs[0] if segments else None, *node.inputs[1:], None, ids[1]]
+        settings = {"epsilon": node.attributes.get_float("epsilon", 1e-5), "mask_index_type": 0}
+        return self._op("EmbedLayerNormalization", *operands, domain=MICROSOFT, **settings)
+
+    def split_bias_off_gelu(self, node: Any) -> Any:
+        return self._op("Gelu", self._op("Add", *node.inputs), domain=MICROSOFT)
+
+    def spell_out_gelu(self, node: Any) -> Any:
+        (x,) = node.inputs
+        if node.attributes.get_string("approximate", "none") == "tanh":
+            cubic = self._op("Mul", self._op("Mul", self._op("Mul", x, x), x), self._constant(0.044715))
+            step = self._op("Tanh", self._op("Mul", self._op("Add", x, cubic), self._constant(math.sqrt(2 / math.pi))))
+        else:
+            step = self._op("Erf", self._op("Mul", x, self._constant(math.sqrt(0.5))))
+        return self._op("Mul", self._op("Mul", x, self._constant(0.5)), self._op("Add", step, self._constant(1.0)))
+
+    def approximate(self, node: Any) -> Any:
+        return self._op("FastGelu", *node.inputs, domain=MICROSOFT)
+
+    def _constant(self, value: Any, dtype: Any = np.float32) -> Any:
+        return self._op("Constant", value=ir.tensor(np.array(value, dtype)))
+
+    def _op(self, op_type: str, *inputs: Any, domain: str = "", **attributes: Any) -> Any:
+        self._graph.append(node := ir.node(op_type, inputs, attributes, domain=domain))
+        node.outputs[0].name = f"fusion_{node.outputs[0].name}"
+        return node.outputs[0]

@@ -1,0 +1,92 @@
+"""Takes a baseline's graph to a lower precision, with ONNX Runtime's own tools where it has them."""
+
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import TopologicalSortPass
+from onnxruntime import quantization
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+from sharkbench.core import cpu
+from sharkbench.core.signature import Arrays
+from sharkbench.engines.onnx_graphs.export import save
+from sharkbench.frontend.onnx.precision import apply_precision
+
+TYPE_NAMES = {"FLOAT": "fp32", "FLOAT16": "fp16", "BFLOAT16": "bf16", "INT8": "int8", "UINT8": "int8"}
+# MatMulNBits quantises activations to 8 bits at this level.
+BLOCK_SIZE, INT8_ACTIVATIONS = 32, 4
+
+
+def convert(
+    source: Path, target: Path, precision: str, has_cache: bool, in_blocks: bool, samples: Iterable[Arrays]
+) -> dict[str, Any]:
+    """`samples` calibrate a convolutional model."""
+    model, facts = ir.load(source), {}
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch, chdir(scratch):
+        if precision == "int8":
+            facts["quantisation"] = "blocks" if in_blocks else "static" if _is_convolutional(model) else "dynamic"
+            # The tools write beside their input.
+            shutil.copytree(source.parent, Path(scratch, "source"), copy_function=shutil.copyfile)
+            model = _quantised(Path(scratch, "source", source.name), facts["quantisation"], samples)
+        elif precision == "fp16" and not has_cache:
+            model = ir.from_proto(
+                convert_float_to_float16(onnx.load(source), keep_io_types=True, disable_shape_infer=True)
+            )
+        else:  # Its converter has no autocast, and would cast a whole cache at each step.
+            apply_precision(model, precision)
+        TopologicalSortPass()(model)
+        save(model, target)
+    sizes = Counter[str]()
+    for value in model.graph.initializers.values():
+        assert value.const_value is not None
+        sizes[TYPE_NAMES.get(value.const_value.dtype.name, "")] += value.const_value.nbytes
+    return {**facts, "weight_bytes": {name: size for name, size in sizes.items() if name}}
+
+
+def _is_convolutional(model: Any) -> bool:
+    weights = Counter[bool]()
+    for node in model.graph:
+        if node.op_type in ("Conv", "FusedConv", "MatMul", "Gemm", "Attention"):
+            weights["Conv" in node.op_type] += sum(
+                each.const_value.size for each in node.inputs if each and each.is_initializer()
+            )
+    return weights[True] > weights[False]
+
+
+def _quantised(path: Path, method: str, samples: Iterable[Arrays]) -> Any:
+    result, features = path.with_name("quantised.onnx"), cpu.host_features()
+    # Without VNNI, sums of two products saturate unless the weights have 7 bits.
+    saturates = "avx2" in features and not {"avx512vnni", "avxvnni"} & set(features)
+    settings = {"per_channel": True, "reduce_range": saturates, "use_external_data_format": True}
+    if method == "blocks":
+        quantiser = MatMulNBitsQuantizer(onnx.load(path), 8, BLOCK_SIZE, True, INT8_ACTIVATIONS)
+        quantiser.process()
+        return ir.from_proto(quantiser.model.model)
+    proto = onnx.load(path)
+    del proto.graph.value_info[:]  # It turns a Gemm's weights, and then finds that their shapes have changed.
+    onnx.save(proto, prepared := path.with_name("prepared.onnx"), save_as_external_data=True)
+    del proto
+    extras = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    if method == "dynamic":
+        ops = ["MatMul", "Attention", "Gather", "EmbedLayerNormalization"]
+        quantization.quantize_dynamic(prepared, result, ops, extra_options=extras, **settings)
+    else:
+        types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
+        quantization.quantize_static(prepared, result, _Reader(samples), extra_options=extras, **types, **settings)
+    return ir.load(result)
+
+
+class _Reader(quantization.CalibrationDataReader):
+    def __init__(self, samples: Iterable[Arrays]) -> None:
+        self._samples = iter(samples)
+
+    def get_next(self) -> Arrays | None:
+        return next(self._samples, None)

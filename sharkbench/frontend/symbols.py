@@ -1,0 +1,98 @@
+"""Dynamic sizes. While a graph is rewritten they are polynomials in its ops' arguments, where numbers would be.
+
+Two polynomials are equal only if they are so at every size, so no rewrite depends on the size that was traced.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Graph, Node, map_arg
+from torch.fx.node import map_aggregate
+
+from sharkbench.core.errors import StageError
+
+
+def size_of(size: int | torch.SymInt) -> Any:
+    """A number, or an expression."""
+    expression = size.node.expr if isinstance(size, torch.SymInt) else size
+    return int(expression) if isinstance(expression, sympy.Integer) else expression
+
+
+def is_fixed(*sizes: Any) -> bool:
+    return all(isinstance(size, (int, sympy.Integer)) for size in sizes)
+
+
+def is_polynomial(size: Any) -> bool:
+    """In the inputs' sizes. Export's names for sizes that depend on values start with another letter."""
+    if isinstance(size, (sympy.Add, sympy.Mul, sympy.Pow)):
+        return all(map(is_polynomial, size.args)) and not (size.is_Pow and not (is_fixed(size.exp) and size.exp > 0))
+    return is_fixed(size) or (isinstance(size, sympy.Symbol) and size.name.startswith("s"))
+
+
+def has_symbols(arguments: Any) -> bool:
+    found: list[bool] = []
+    map_aggregate(arguments, lambda each: found.append(isinstance(each, sympy.Expr) and not is_fixed(each)))
+    return any(found)
+
+
+def evaluated(arguments: Any, symbol: Callable[[Any], Any], apply: Callable[..., Any] = operator.call) -> Any:
+    """With each polynomial worked out, from what `symbol` gives for its symbols."""
+
+    def value(size: Any) -> Any:
+        if not isinstance(size, sympy.Expr):
+            return size
+        if size.is_Atom:
+            return int(size) if is_fixed(size) else symbol(size)
+        terms = [size.base] * int(size.exp) if size.is_Pow else sorted(size.args, key=is_fixed)
+        op = operator.add if size.is_Add else operator.mul
+        return reduce(lambda left, right: apply(op, left, right), map(value, terms))
+
+    return map_aggregate(arguments, value)
+
+
+class Symbols:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._axes: dict[Any, tuple[Node, int]] = {}
+        for node in graph.find_nodes(op="placeholder"):
+            for axis, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
+                if isinstance(size_of(size), sympy.Symbol):
+                    self._axes.setdefault(size_of(size), (node, axis))
+
+    def fake(self, symbol: Any) -> torch.SymInt:
+        node, axis = self._axes[symbol]
+        return node.meta["val"].shape[axis]
+
+    def fold_into_arguments(self) -> None:
+        def folded(node: Node) -> Any:
+            value: Any = node.meta.get("val")
+            is_size = (
+                isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool) and node.op != "placeholder"
+            )
+            return size_of(value) if is_size and is_polynomial(size_of(value)) else node
+
+        for node in self._graph.nodes if self._axes else ():
+            node.args, node.kwargs = map_arg((node.args, node.kwargs), folded)
+
+    def spell_out(self) -> None:
+        """The other way: each polynomial becomes ops on the inputs' sizes."""
+        if any(size_of(self.fake(each)) != each for each in self._axes):
+            raise StageError("lower", "A rewrite has fixed a dynamic size. Use --recipe stock.", lasting=True)
+        made: dict[tuple[Any, ...], Node] = {}
+
+        def apply(op: Any, *operands: Any) -> Node:
+            if (op, *operands) not in made:
+                made[op, *operands] = node = self._graph.call_function(op, operands)
+                node.meta["val"] = op(*map_arg(operands, lambda each: each.meta["val"]))
+            return made[op, *operands]
+
+        def symbol(each: Any) -> Node:
+            return apply(torch.ops.aten.sym_size.int, *self._axes[each])
+
+        for node in list(self._graph.nodes) if self._axes else ():
+            with self._graph.inserting_before(node):
+                node.args, node.kwargs = evaluated((node.args, node.kwargs), symbol, apply)

@@ -1,0 +1,57 @@
+"""Resolves `--target` and `--device` to an architecture, and to the device if it is here."""
+
+from dataclasses import dataclass, replace
+
+from sharkbench.compiler.target import EXAMPLES, compile_flags, resolve_target
+from sharkbench.compiler.toolchain import installed_toolchain
+from sharkbench.core.case import Case
+from sharkbench.core.device import Device
+from sharkbench.core.errors import RequestError
+from sharkbench.engines.base import Build
+from sharkbench.pipeline.run import Run
+from sharkbench.runtime.compatibility import CPU_HAS_NO_CHOICE, cpu_misfit
+from sharkbench.runtime.device import absence, choose_device
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`target` names its architecture. `cuda` is the same GPU as CUDA knows it. `absence` says what is missing."""
+
+    target: str
+    gpu: Device | None = None
+    cuda: Device | None = None
+    absence: str | None = None
+
+
+def place(run: Run, case: Case, compiles: bool) -> Placement:
+    backend, _, wanted = case.target.partition(":")
+    if backend == "cpu" and run.settings.device is not None:
+        raise RequestError(CPU_HAS_NO_CHOICE)
+    resolved = None
+    if compiles and (wanted or backend == "metal" or (backend == "cpu" and case.iree_flags)):
+        flags = compile_flags(case.recipe, case.iree_flags, target=case.target)
+        resolved = resolve_target(installed_toolchain(), flags, case.target)
+    if backend == "cpu":
+        misfit = resolved and wanted and cpu_misfit(resolved.architecture, resolved.required_features)
+        return Placement(case.target, absence=f"A module for {case.target} {misfit}." if misfit else None)
+    devices, architecture = run.devices(backend), resolved.architecture if resolved else None
+    gpu = choose_device(devices, run.settings.device, architecture)
+    if gpu is None and not resolved:
+        raise RequestError(
+            f"{absence(backend, None, devices)} To build for another machine, use sharkbench compile MODEL -o DIR "
+            f"with a --target such as {EXAMPLES[backend]}."
+        )
+    if gpu is None:
+        return Placement(case.target, absence=absence(backend, architecture, devices))
+    target = case.target if resolved else f"{backend}:{gpu.architecture}"
+    if compiles and not resolved:
+        resolve_target(installed_toolchain(), compile_flags(case.recipe, case.iree_flags, target=target), target)
+    twins = () if gpu.is_software or backend == "rocm" else run.devices("cuda")
+    return Placement(target, gpu, next((each for each in twins if each.uuid == gpu.uuid), None))
+
+
+def placed(run: Run, build: Build, placement: Placement) -> Build:
+    devices_of = run.devices if placement.gpu or run.settings.device is None else lambda target: []
+    return replace(
+        build, target=placement.target, gpu=placement.gpu, cuda=placement.cuda, devices_of=devices_of, ask=run.ask
+    )
