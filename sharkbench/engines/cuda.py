@@ -19,7 +19,7 @@ def place(
     if build.case.backend == "cpu":
         return None, ()
     if build.cuda is None:
-        reason = f"it cannot use {'this' if build.gpu else 'a missing'} {build.case.backend} device."
+        reason = f"it cannot use this {build.case.backend} device." if build.gpu else "the target's device is absent."
     elif build.case.precision == "int8":
         reason = "its int8 kernels are for the CPU."
     elif (found := build.ask(imports, obstacle, build.cuda)) is None:

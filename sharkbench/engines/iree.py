@@ -20,6 +20,7 @@ from sharkbench.core.stages import stage
 from sharkbench.core.tuning import Tuning
 from sharkbench.engines.base import Build, Model, Prepared, main_types
 from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, exported_graph, signature_in
+from sharkbench.engines.onnx_graphs.export import private_copy
 from sharkbench.engines.stepped import Stepped
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
@@ -157,7 +158,8 @@ def _lower(folder: Path, model: Model, recipe: str, disabled_rewrites: list[str]
 def _lower_onnx(folder: Path, graph: Path, precision: str) -> None:
     from sharkbench.frontend.onnx.importer import lower_onnx
 
-    lower_onnx(graph / GRAPH_FILE, signature_in(graph), precision).save(folder)
+    with private_copy(graph / GRAPH_FILE, folder) as path:
+        lower_onnx(path, signature_in(graph), precision).save(folder)
 
 
 def _recover(folder: Path, artifact: Path) -> None:

@@ -1,7 +1,10 @@
 """Writes an exported program as ONNX, in the forms that ONNX Runtime's own tools give."""
 
+import shutil
+import tempfile
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -46,6 +49,15 @@ def write_onnx(
     fused = Counter(node.op_type for node in model.graph if node.domain or node.op_type in STANDARD_FUSED_OPS)
     rules = {name: count for name, count in rules.items() if count}
     return {"opset": model.opset_imports.get(""), "fusions": dict(fused), "fusion_rules": rules}
+
+
+@contextmanager
+def private_copy(path: Path, scratch: Path) -> Iterator[Path]:
+    """ONNX's libraries read no weights that have several hard links, as every file in the cache has."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        for file in path.parent.glob(f"{path.name}*"):
+            shutil.copyfile(file, Path(folder, file.name))
+        yield Path(folder, path.name)
 
 
 def save(model: Any, path: Path) -> None:

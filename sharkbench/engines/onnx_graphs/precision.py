@@ -1,7 +1,5 @@
 """Takes a baseline's graph to a lower precision, with ONNX Runtime's own tools where it has them."""
 
-import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import chdir
@@ -17,7 +15,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from sharkbench.core import cpu
 from sharkbench.core.signature import Arrays
-from sharkbench.engines.onnx_graphs.export import save
+from sharkbench.engines.onnx_graphs.export import private_copy, save
 from sharkbench.frontend.onnx.precision import apply_precision
 
 TYPE_NAMES = {"FLOAT": "fp32", "FLOAT16": "fp16", "BFLOAT16": "bf16", "INT8": "int8", "UINT8": "int8"}
@@ -29,13 +27,12 @@ def convert(
     source: Path, target: Path, precision: str, has_cache: bool, in_blocks: bool, samples: Iterable[Arrays]
 ) -> dict[str, Any]:
     """`samples` calibrate a convolutional model."""
-    model, facts = ir.load(source), {}
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch, chdir(scratch):
+    facts = {}
+    with private_copy(source, target.parent) as source, chdir(source.parent):  # The tools write files of their own.
+        model = ir.load(source)
         if precision == "int8":
             facts["quantisation"] = "blocks" if in_blocks else "static" if _is_convolutional(model) else "dynamic"
-            # The tools write beside their input.
-            shutil.copytree(source.parent, Path(scratch, "source"), copy_function=shutil.copyfile)
-            model = _quantised(Path(scratch, "source", source.name), facts["quantisation"], samples)
+            model = _quantised(source, facts["quantisation"], samples)
         elif precision == "fp16" and not has_cache:
             model = ir.from_proto(
                 convert_float_to_float16(onnx.load(source), keep_io_types=True, disable_shape_infer=True)
@@ -73,11 +70,13 @@ def _quantised(path: Path, method: str, samples: Iterable[Arrays]) -> Any:
     proto = onnx.load(path)
     del proto.graph.value_info[:]  # It turns a Gemm's weights, and then finds that their shapes have changed.
     onnx.save(proto, prepared := path.with_name("prepared.onnx"), save_as_external_data=True)
+    # It would take the standard op for its own of the same name.
+    standard = [node.name for node in proto.graph.node if node.op_type == "Attention" and not node.domain]
     del proto
     extras = {"DefaultTensorType": onnx.TensorProto.FLOAT}
     if method == "dynamic":
         ops = ["MatMul", "Attention", "Gather", "EmbedLayerNormalization"]
-        quantization.quantize_dynamic(prepared, result, ops, extra_options=extras, **settings)
+        quantization.quantize_dynamic(prepared, result, ops, nodes_to_exclude=standard, extra_options=extras, **settings)
     else:
         types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
         quantization.quantize_static(prepared, result, _Reader(samples), extra_options=extras, **types, **settings)

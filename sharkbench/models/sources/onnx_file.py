@@ -83,7 +83,7 @@ def onnx_workload(path: Path, case: Case, scratch: Path) -> Workload:
 
 
 def _read(path: Path) -> tuple[Any, list[Path]]:
-    """With its external data in memory. Those files may be links, as in Hugging Face's cache."""
+    """With its external data in memory. Those files may be links to where the model's own leads, as in the Hub's cache."""
     proto, files = onnx.load(path, format="protobuf", load_external_data=False), {path: None}
     if not proto.graph.node:
         raise RequestError(f"{path} holds no ONNX graph. Check that it is whole, and not a Git LFS pointer.")
@@ -95,6 +95,8 @@ def _read(path: Path) -> tuple[Any, list[Path]]:
         file = inside(path.parent, os.fspath(tensor.location).replace("\\", "/"))
         if not file.is_file() or file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
             raise RequestError(f"{path.name} keeps its weights in {file}, which is missing or cut short. Copy it too.")
+        if not any(file.resolve().is_relative_to(home) for home in (path.parent.resolve(), path.resolve().parent)):
+            raise RequestError(f"{file} is a link to a file outside the model's folder. Put a copy in its place.")
         files[file] = None
         content = np.memmap(file, np.uint8, "r", tensor.offset or 0, tensor.nbytes)
         return ir.Tensor(
