@@ -63,7 +63,7 @@ def some(strategy, count):
     return list(found.values())[1:][:: max(len(found) // count - 1, 1)][:count]
 
 
-def workload_of_all(recipes):
+def workload_of_all(recipes, **options):
     torch.manual_seed(0)
     layers = [make(*values) for make, values in recipes]
     modules = nn.ModuleList(Function(layer.function, **layer.parts) for layer in layers)
@@ -72,7 +72,9 @@ def workload_of_all(recipes):
         remaining = iter(tensors)
         return [each(*[next(remaining) for _ in layer.shapes]) for each, layer in zip(module.all, layers, strict=True)]
 
-    return workload(Function(forward, all=modules), tuple(torch.randn(s) for layer in layers for s in layer.shapes))
+    return workload(
+        Function(forward, all=modules), tuple(torch.randn(s) for layer in layers for s in layer.shapes), **options
+    )
 
 
 def trained(norm):

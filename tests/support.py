@@ -82,6 +82,15 @@ def verdict_on(artifact):
     return check(sharkbench.load(artifact)._call, golden)
 
 
+def interpreted(graph, entry):
+    """Runs the named ops' own bodies, which are the Program format's definition of them."""
+    for node in graph.nodes(torch.ops.aten.view.default):
+        node.target = torch.ops.aten.reshape.default
+    return list(
+        torch.fx.Interpreter(graph.module).run(*entry.boundary.tensors(entry.example), enable_io_processing=False)
+    )
+
+
 def open_model(model, scratch, **options):
     """The source and its filled-in Case, as the pipeline gets them."""
     case = Case(str(model), **options)

@@ -40,7 +40,8 @@ class _Weights(fx_importer.FxImporterHooks):
             return None
         # Matrices always stay outside, since the compiler packs them.
         is_matrix = literal.ndim > 1 and (literal.is_floating_point() or literal.dtype == torch.int8)
-        if literal.numel() <= MAX_INLINE_ELEMENTS and not is_matrix:
+        # So does bf16, which the compiler cannot take as a constant.
+        if literal.numel() <= MAX_INLINE_ELEMENTS and not is_matrix and literal.dtype != torch.bfloat16:
             return None
         torch_type = gni._cc.tensor_to_vtensor_type(literal)
         identity = identity_of(literal)

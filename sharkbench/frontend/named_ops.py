@@ -61,11 +61,16 @@ def _conv(
     return _finish(sums.permute(0, 2, 3, 1), bias, residual, activation)
 
 
+def _restored(weight: Tensor, scales: Tensor) -> Tensor:
+    by_channel = scales.T.repeat_interleave(weight.shape[-1] // len(scales), 1)
+    return weight * by_channel.reshape(len(weight), *[1] * (weight.ndim - 2), -1)
+
+
 def _quantised_linear(
     x: Tensor, weight: Tensor, scales: Tensor, bias: Tensor | None, residual: Tensor | None, activation: str
 ) -> Tensor:
-    """`weight` is int8, with a scale for each output. A kernel may round `x` to 8 bits or more, in blocks."""
-    return _linear(x, weight * scales[:, None], bias, residual, activation)
+    """`weight` is int8, and `scales` is [blocks of channels, out]. A kernel may round `x` to 8 bits or more."""
+    return _linear(x, _restored(weight, scales), bias, residual, activation)
 
 
 def _quantised_conv(
@@ -79,7 +84,7 @@ def _quantised_conv(
     dilation: list[int],
     groups: int,
 ) -> Tensor:
-    return _conv(x, weight * scales[:, None, None, None], bias, residual, activation, stride, dilation, groups)
+    return _conv(x, _restored(weight, scales), bias, residual, activation, stride, dilation, groups)
 
 
 def _depthwise(

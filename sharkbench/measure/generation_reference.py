@@ -14,7 +14,7 @@ from sharkbench.core.signature import Arrays, Signature
 from sharkbench.measure.distance import Distance, distance
 from sharkbench.measure.generation_check import follow_script, sample_of
 from sharkbench.measure.reference import FP32_BOUND, MODEL_FAULT, Float64, could_matter, write_set
-from sharkbench.measure.rounding import Rounding, bound_for
+from sharkbench.measure.rounding import Rounding, with_bounds
 from sharkbench.models.generation.own_loop import OwnLoop
 from sharkbench.models.generation.workload import Generative
 from sharkbench.models.sources.base import SEED
@@ -22,12 +22,14 @@ from sharkbench.models.sources.base import SEED
 # Logits kept for one set, and the fewest for one row at one step. The likeliest tokens are always among them.
 SAMPLE_SIZE, MIN_COLUMNS, LIKELIEST = 1 << 18, 128, 16
 # These are run a second time, and in float64, which is too slow to run to the end without cause.
-PROBE_STEPS = 4
+PROBE_STEPS, ROUNDED_STEPS = 4, 16
 log = logging.getLogger(__name__)
 
 
 def build_generation_golden(folder: Path, workload: Generative, precision: str = "fp32") -> None:
     loop, generation, sets = OwnLoop(workload), workload.generation, []
+    rounding = Rounding(precision, list(workload.tensors().values()))
+    moved: list[Distance] = []
     for number, (prompt, steps) in enumerate(workload.samples):
         script, logits = _record(loop, generation, prompt, steps)
         if np.isnan(logits).any():
@@ -36,25 +38,23 @@ def build_generation_golden(folder: Path, workload: Generative, precision: str =
         probe = {name: array[:PROBE_STEPS] for name, array in script.items()}
         if number and not distance(_replay(loop, prompt, probe), logits[:PROBE_STEPS]).within(FP32_BOUND):
             raise StageError("check", f"In PyTorch itself, two runs of one prompt differ. {MODEL_FAULT}")
-        exact, bound = _in_float64(loop, prompt, probe) if precision == "fp32" else {}, FP32_BOUND
+        exact = _in_float64(loop, prompt, probe) if precision == "fp32" else {}
         if precision != "fp32":
-            with Rounding(precision, list(workload.tensors().values())):
-                rounded = _replay(loop, prompt, probe)
-            own = [distance(*step) for step in zip(rounded, logits, strict=False)]
-            bound = bound_for(
-                precision, Distance(max(each.whole for each in own), max(each.element for each in own), ())
-            )
+            with rounding:
+                rounded = _replay(loop, prompt, {name: array[:ROUNDED_STEPS] for name, array in script.items()})
+            moved += map(distance, rounded, logits)
         is_needed = exact and could_matter(distance(logits[:PROBE_STEPS], exact["logits"]), FP32_BOUND)
         exact = _in_float64(loop, prompt, script) if is_needed else {}
         if not number:
             is_greedy = generation.num_beams == 1
             script["answer"] = script["tokens"].T if is_greedy else loop.generate(prompt, steps, lambda: None)
-        written = write_set(folder, f"set{number}", GENERATE, prompt, {"logits": logits}, {"logits": bound}, exact)
+        written = write_set(folder, f"set{number}", GENERATE, prompt, {"logits": logits}, {"logits": FP32_BOUND}, exact)
         files = {name: f"set{number}_{name}.npy" for name in script}
         for name, file in files.items():
             np.save(folder / file, np.ascontiguousarray(script[name]))
         sets.append(replace(written, script=files))
-    Golden(folder, f"torch {torch.__version__}", Signature({}, generation=generation), sets, precision).save()
+    golden = Golden(folder, f"torch {torch.__version__}", Signature({}, generation=generation), sets)
+    (golden if precision == "fp32" else with_bounds(golden, precision, {"logits": moved})).save()
 
 
 def _record(loop: OwnLoop, generation: Generation, prompt: Arrays, steps: int) -> tuple[Arrays, np.ndarray]:

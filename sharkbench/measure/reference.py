@@ -13,7 +13,7 @@ from sharkbench.core.errors import StageError
 from sharkbench.core.golden import BOUNDS, Bound, Expected, Golden, GoldenSet
 from sharkbench.core.signature import Arrays
 from sharkbench.measure.distance import Distance, distance
-from sharkbench.measure.rounding import Rounding, bound_for
+from sharkbench.measure.rounding import Rounding, with_bounds
 from sharkbench.models.boundary import to_arrays
 from sharkbench.models.workload import Entry, Workload
 
@@ -41,28 +41,29 @@ def build_golden(folder: Path, workload: Workload, precision: str = "fp32") -> l
                 notes = ["The model failed on other inputs like the given ones, so the check has fewer sets."]
                 continue
             exact = _run_in_float64(entry, inputs) if precision == "fp32" else {}
-            if precision != "fp32":
-                bounds = _lower_bounds(workload, entry, inputs, outputs, precision)
             sets.append(write_set(folder, f"set{len(sets)}", name, inputs, outputs, bounds, exact))
-    golden = Golden(folder, workload.reference, workload.signature, sets, precision)
+    golden = Golden(folder, workload.reference, workload.signature, sets)
+    if precision != "fp32":
+        golden = with_bounds(golden, precision, _moved_by_rounding(workload, golden, precision))
     golden.save()
-    if len(sets) > 1 and all(_same_outputs(golden, sets[0], other) for other in sets[1:]):
+    if len(sets) > 1 and all(_same_outputs(golden, golden.sets[0], other) for other in sets[1:]):
         within = "" if precision == "fp32" else f", within {precision}'s bound"
         notes.append(f"The model gives the same outputs for all inputs tried{within}, so the check proves little.")
     return notes
 
 
-def _lower_bounds(
-    workload: Workload, entry: Entry, inputs: Arrays, outputs: Arrays, precision: str
-) -> dict[str, Bound]:
-    try:
-        with Rounding(precision, list(workload.tensors().values())):
-            rounded = to_arrays(entry.run(inputs))
-        own = {name: distance(rounded[name], array) for name, array in outputs.items() if array.dtype.kind == "f"}
-    except Exception:
-        log.debug("the model does not run with rounding", exc_info=True)
-        own = {}
-    return {name: bound_for(precision, own.get(name)) for name in outputs}
+def _moved_by_rounding(workload: Workload, golden: Golden, precision: str) -> dict[str, list[Distance]]:
+    moved: dict[str, list[Distance]] = {}
+    rounding = Rounding(precision, list(workload.tensors().values()))
+    for each in golden.sets:
+        try:
+            with rounding:
+                rounded = to_arrays(workload.entries[each.entry_point].run(golden.inputs(each)))
+            for name in (name for name, array in rounded.items() if array.dtype.kind == "f"):
+                moved.setdefault(name, []).append(distance(rounded[name], golden.array(each.outputs[name].file)))
+        except Exception:
+            log.debug("the model does not run with rounding", exc_info=True)
+    return moved
 
 
 def _same_outputs(golden: Golden, one: GoldenSet, other: GoldenSet) -> bool:

@@ -13,6 +13,8 @@ MIN_QUANTISED_SHARE = 1e-4
 # Below this are the convolutions that read an image, and the depthwise ones.
 MIN_QUANTISED_CHANNELS = 8
 LARGEST_INT8 = 127
+# A few channels often have far larger weights than the rest. The first size that divides the channels is taken.
+BLOCK_SIZES = (128, 112, 96, 80, 64, 48, 32)
 
 
 def is_worth_quantising(size: int, all_weights: int, channels: int | None = None) -> bool:
@@ -24,6 +26,14 @@ def quantised_rows(tensor: Tensor, leading: int = 1) -> tuple[Tensor, Tensor]:
     rows = tensor.detach().flatten(leading)
     scales = (torch.maximum(rows.amax(-1), -rows.amin(-1)) / LARGEST_INT8).clamp(min=torch.finfo().tiny)
     return (rows / scales[..., None]).round_().to(torch.int8).reshape(tensor.shape).contiguous(), scales
+
+
+def quantised_blocks(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Of [outputs, ..., channels]: int8 values, and [outputs, blocks] scales, each for a block of the channels."""
+    channels = weight.shape[-1]
+    size = next((size for size in BLOCK_SIZES if channels % size == 0), channels)
+    integers, scales = quantised_rows(weight.unflatten(-1, (-1, size)).movedim(-2, 1), 2)
+    return integers.movedim(1, -2).reshape(weight.shape).contiguous(), scales
 
 
 def convert(model: nn.Module, precision: str, weights_only: bool = False) -> None:

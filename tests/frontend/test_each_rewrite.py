@@ -12,7 +12,7 @@ from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.rewrites import BY_NAME, apply_rewrites
 from tests import layers
 from tests.layers import BATCHES, CHANNELS, SIZES, Layer, drawn, pairs, some, trained, workload_of_all
-from tests.support import build_artifact, verdict_on
+from tests.support import build_artifact, interpreted, verdict_on
 
 LAYERS_AT_ONCE = 4
 LENGTHS = st.sampled_from([2, 5, 17, 67])
@@ -104,14 +104,10 @@ def test_every_rewrite_has_a_name_and_a_test():
 
 
 def rewritten_in_pytorch(load, disabled):
-    """Runs the named ops' own bodies, which are the Program format's definition of them."""
     entry = load.entries["forward"]
     graph = decompose(entry.export())
     counts = apply_rewrites(graph, disabled)
-    for node in graph.nodes(torch.ops.aten.view.default):
-        node.target = torch.ops.aten.reshape.default
-    found = torch.fx.Interpreter(graph.module).run(*entry.boundary.tensors(entry.example), enable_io_processing=False)
-    torch.testing.assert_close(list(found), list(entry.run(entry.example).values()), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(interpreted(graph, entry), list(entry.run(entry.example).values()), rtol=1e-4, atol=1e-4)
     return counts
 
 

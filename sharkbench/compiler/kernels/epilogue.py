@@ -1,4 +1,4 @@
-"""What follows a sum, before it is stored: the scale, the bias, the residual and the activation."""
+"""What follows a sum, before it is stored: the bias, the residual and the activation."""
 
 from sharkbench.compiler.kernels.emitter import Emitter
 from sharkbench.compiler.kernels.functions import FUNCTIONS
@@ -9,8 +9,6 @@ from sharkbench.core.formula import evaluate
 def store_finished(emit: Emitter, value: Vector, activation: str, row_at: Size, column: Size, count: int) -> None:
     """`row_at` is where the row starts in the result, and `count` is how many columns are left in it."""
     at = row_at + column
-    if "scales" in emit.buffers:
-        value = value * emit.buffers["scales"].load(column, count)
     for name, place in (("bias", column), ("residual", at)):
         if name in emit.buffers:
             value = value + emit.buffers[name].load(place, count)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field, replace
 
 from sharkbench.compiler.kernels.product import Product
-from sharkbench.compiler.kernels.quantise import TRAILER_WORDS, Blocks, Quantise
+from sharkbench.compiler.kernels.quantise import MAX_BLOCK, TRAILER_WORDS, Blocks, Quantise
 from sharkbench.compiler.kernels.schedule import Schedule
-from sharkbench.compiler.kernels.sizes import Shape
-from sharkbench.compiler.kernels.tiles import TileWriter, as_image
+from sharkbench.compiler.kernels.sizes import Shape, pieces_of
+from sharkbench.compiler.kernels.tiles import TileWriter, as_image, weight_scales
 from sharkbench.compiler.kernels.values import Index
 from sharkbench.compiler.kernels.words import Words
 from sharkbench.compiler.packing import WORD_BYTES, Packing
@@ -34,8 +34,12 @@ class QuantisedProduct(Product):
         return _Writer(self, schedule, before.blocks).write(name) if before else super().emit(name, schedule)
 
     def _blocks(self, schedule: Schedule) -> Blocks | None:
-        fits = schedule.dot and self.groups == 1 and self.x[-1] % WORD_BYTES == 0
-        return Blocks(self.x[-1], schedule.dot) if fits else None
+        """The weights' own, unless they have only one."""
+        assert self.scales
+        channels, count = self.x[-1], self.scales[0]
+        blocks = Blocks(channels, schedule.dot, count if count > 1 else pieces_of(channels, MAX_BLOCK))
+        is_aligned = count == 1 or (blocks.size * count == channels and blocks.size <= MAX_BLOCK)
+        return blocks if schedule.dot and self.groups == 1 and channels % WORD_BYTES == 0 and is_aligned else None
 
 
 class _Writer(TileWriter):
@@ -80,6 +84,10 @@ class _Writer(TileWriter):
             return sums
 
         corrections = [Words.broadcast(x, at + trailer + 1) for at in inputs_at for _ in range(tile.vectors)]
-        for slot, total in enumerate(emit.carry(0, self.steps, corrections, one_round, UNROLL)):
+        totals = emit.carry(0, self.steps, corrections, one_round, UNROLL)
+        block = done // self.steps % self.blocks.count
+        scales = weight_scales(emit, self.product, tile, panel, block * self.blocks.size)
+        for slot, total in enumerate(totals):
             scale = Words.broadcast(x, inputs_at[slot // tile.vectors] + trailer).to_floats("bitcast")
-            self.sums.store(slot * tile.lanes, total.to_floats().fma(scale, self.sums.load(slot * tile.lanes)))
+            scaled = total.to_floats() * scales[slot % tile.vectors]
+            self.sums.store(slot * tile.lanes, scaled.fma(scale, self.sums.load(slot * tile.lanes)))

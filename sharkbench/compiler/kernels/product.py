@@ -13,8 +13,8 @@ from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.microkernel import multiply_add
 from sharkbench.compiler.kernels.schedule import Schedule
 from sharkbench.compiler.kernels.sizes import Shape, is_fixed
-from sharkbench.compiler.kernels.thin_product import write_thin_product
-from sharkbench.compiler.kernels.tiles import TileWriter, as_image
+from sharkbench.compiler.kernels.thin_product import ThinWriter
+from sharkbench.compiler.kernels.tiles import TileWriter, as_image, weight_scales
 from sharkbench.compiler.kernels.values import Index, Size, Vector
 from sharkbench.compiler.packing import Packing
 
@@ -51,9 +51,7 @@ class Product(Kernel):
         return len(self.x) == 2 and is_fixed(self.x[0]) and self.x[0] <= most
 
     def emit(self, name: str, schedule: Schedule) -> str:
-        if self.is_thin(schedule):
-            return write_thin_product(self, name, schedule)
-        return _Writer(self, schedule).write(name)
+        return (ThinWriter if self.is_thin(schedule) else _Writer)(self, schedule).write(name)
 
 
 def _largest_divisor(number: int, limit: int) -> int:
@@ -97,15 +95,23 @@ class _Writer(TileWriter):
         for depth in self.emit.loop(0, self.depth, self.slice_depth):
             end = depth + self.slice_depth
             ahead = (end < self.depth).pick(panel * self.depth + end, following * self.depth)
-            self._widen((panel * self.depth + depth) * self.tile.columns)
+            self._widen(panel, depth)
             for row_tile in self.emit.loop(first_tile, end_tile):
                 self._one_tile(_Place(panel, depth, ahead, row_tile, row_tile - first_tile))
 
-    def _widen(self, slice_at: Index) -> None:
+    def _widen(self, panel: Index, depth: Index) -> None:
         if self.widened:
-            for at in self.emit.loop(0, self.slice_depth * self.tile.columns, self.tile.columns):
-                for lane in range(0, self.tile.columns, self.tile.lanes):
-                    self.widened.store(at + lane, self.emit.buffers["weight"].load(slice_at + at + lane))
+            for row in self.emit.loop(0, self.slice_depth):
+                for number, vector in enumerate(self._weights(panel, depth + row)):
+                    self.widened.store(row * self.tile.columns + number * self.tile.lanes, vector)
+
+    def _weights(self, panel: Index, row: Index) -> list[Vector]:
+        emit, tile, product = self.emit, self.tile, self.product
+        at = (panel * self.depth + row) * tile.columns
+        vectors = [emit.buffers["weight"].load(at + lane) for lane in range(0, tile.columns, tile.lanes)]
+        if not product.scales:
+            return vectors
+        return list(map(Vector.__mul__, vectors, weight_scales(emit, product, tile, panel, row % product.weight[-1])))
 
     def _one_tile(self, place: _Place) -> None:
         emit, tile, groups, channels = self.emit, self.tile, self.product.groups, self.product.x[-1]
@@ -126,21 +132,21 @@ class _Writer(TileWriter):
 
     def _add_slice(self, sums: list[Vector], starts: list[Index], place: _Place) -> list[Vector]:
         emit, tile, unroll = self.emit, self.tile, self.schedule.unroll
-        x, weight = emit.buffers["x"], emit.buffers["weight"]
+        x, ahead = emit.buffers["x"], place.following * tile.columns
         _, _, width, channels = as_image(self.product.x)
         dilation_y, dilation_x = self.product.dilation
-        slice_at, ahead = (place.panel * self.depth + place.depth) * tile.columns, place.following * tile.columns
 
         def one_piece(done: Index, sums: list[Vector]) -> list[Vector]:
             run, within_run = divmod(place.depth + done, self.run)
             line, column = divmod(run, self.window_width)
             within_window = (line * (dilation_y * width) + column * dilation_x) * channels + within_run
             inputs_at = [start + within_window for start in starts]
-            weights_at = done * tile.columns + (0 if self.widened else slice_at)
 
             def weights(step: Size) -> list[Vector]:
-                at = weights_at + step * tile.columns
-                return [(self.widened or weight).load(at + lane) for lane in range(0, tile.columns, tile.lanes)]
+                if not self.widened:
+                    return self._weights(place.panel, place.depth + done + step)
+                at = (done + step) * tile.columns
+                return [self.widened.load(at + lane) for lane in range(0, tile.columns, tile.lanes)]
 
             return multiply_add(
                 emit,

@@ -29,10 +29,7 @@ class Blocks:
 
     channels: int
     parts: int
-
-    @property
-    def count(self) -> int:
-        return pieces_of(self.channels, MAX_BLOCK)
+    count: int
 
     @property
     def size(self) -> int:

@@ -4,11 +4,11 @@ import math
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
-from sharkbench.compiler.kernels.emitter import even_start, share
+from sharkbench.compiler.kernels.emitter import Emitter, even_start, share
 from sharkbench.compiler.kernels.epilogue import store_finished
-from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.schedule import Schedule, Tile
 from sharkbench.compiler.kernels.sizes import Shape, is_fixed, least, most, pieces_of
-from sharkbench.compiler.kernels.values import Buffer, Index, Size
+from sharkbench.compiler.kernels.values import Buffer, Index, Size, Vector
 
 if TYPE_CHECKING:
     from sharkbench.compiler.kernels.product import Product
@@ -21,6 +21,18 @@ USUAL_BLOCK_TILES = 8
 
 def as_image(shape: Shape) -> Shape:
     return shape if len(shape) == 4 else (shape[0], 1, 1, shape[1])
+
+
+def weight_scales(emit: Emitter, product: "Product", tile: Tile, panel: Index, channel: Index) -> list[Vector]:
+    """Of a panel of int8 weights, for the block that holds one of the channels."""
+    assert product.scales
+    blocks, columns = product.scales
+    group_columns = columns // product.groups
+    group, within_group = divmod(panel, pieces_of(group_columns, tile.columns))
+    first = group * group_columns + within_group * tile.columns
+    at = channel // (product.weight[-1] // blocks) * columns + first
+    left = tile.columns if group_columns % tile.columns == 0 else columns - first
+    return [emit.buffers["scales"].load(at + lane, left - lane) for lane in range(0, tile.columns, tile.lanes)]
 
 
 class TileWriter(ABC):

@@ -76,7 +76,9 @@ def _quantised(path: Path, method: str, samples: Iterable[Arrays]) -> Any:
     extras = {"DefaultTensorType": onnx.TensorProto.FLOAT}
     if method == "dynamic":
         ops = ["MatMul", "Attention", "Gather", "EmbedLayerNormalization"]
-        quantization.quantize_dynamic(prepared, result, ops, nodes_to_exclude=standard, extra_options=extras, **settings)
+        quantization.quantize_dynamic(
+            prepared, result, ops, nodes_to_exclude=standard, extra_options=extras, **settings
+        )
     else:
         types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
         quantization.quantize_static(prepared, result, _Reader(samples), extra_options=extras, **types, **settings)

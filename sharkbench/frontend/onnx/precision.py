@@ -1,5 +1,6 @@
 """Takes an fp32 ONNX graph to a lower precision, by the same rules as a captured one."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from sharkbench.models.precision import is_worth_quantising, quantised_rows
+from sharkbench.models.precision import is_worth_quantising, quantised_blocks
 
 FLOAT = ir.DataType.FLOAT
 HALF_TYPES = {"fp16": ir.DataType.FLOAT16, "amp": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
@@ -58,34 +59,59 @@ def _to_half(graph: Any, dtype: ir.DataType, narrows_tables: bool) -> None:
 
 def _to_int8(graph: Any) -> None:
     total = sum(each.const_value.size for each in graph.initializers.values())
-    made: dict[tuple[Any, int], list[Any]] = {}
+    made: dict[tuple[Any, int, int], list[Any]] = {}
     for node in [node for node in graph if node.op_type in ("MatMul", "Gemm", "Conv", "Gather")]:
-        position = int(node.op_type != "Gather")
-        if not _is_weight(weight := node.inputs[position]) or node.attributes.get_int("axis", 0):
-            continue
-        array, is_filter = weight.const_value.numpy(), node.op_type == "Conv"
-        if (array.ndim != 2 and not is_filter) or not is_worth_quantising(
-            array.size, total, array.shape[1] if is_filter else None
+        position, is_filter = int(node.op_type != "Gather"), node.op_type == "Conv"
+        if (
+            not _is_weight(weight := node.inputs[position])
+            or node.attributes.get_int("axis", 0)
+            or node.inputs[1].shape is None
         ):
             continue
-        axis = int(node.op_type in ("MatMul", "Gemm") and not node.attributes.get_int("transB", 0))
-        if (weight, axis) not in made:
-            integers, scales = quantised_rows(torch.tensor(array).movedim(axis, 0))
-            parts = {"int8": integers, "scales": scales.reshape(-1, *[1] * (array.ndim - 1))}
-            made[weight, axis] = [
-                _weight(graph, f"{weight.name}.{name}{axis}", part.movedim(0, axis).contiguous().numpy())
-                for name, part in parts.items()
-            ]
-        integers, scales = made[weight, axis]
+        shape = weight.const_value.shape.numpy()
+        if (len(shape) != 2 and not is_filter) or not is_worth_quantising(
+            math.prod(shape), total, shape[1] if is_filter else None
+        ):
+            continue
+        is_turned = node.op_type in ("MatMul", "Gemm") and not node.attributes.get_int("transB", 0)
+        key = (weight, int(is_turned), int(not is_turned))
+        integers, scales = made[key] = made.get(key) or _in_blocks(graph, *key)
         if node.op_type == "Gather":
-            integers = _again(graph, node, [integers, node.inputs[1]], integers.dtype)
-            scales = _add(graph, node, "Gather", [scales, node.inputs[1]], FLOAT, None)
+            integers, scales = (
+                _add(graph, node, "Gather", [each, node.inputs[1]], each.dtype, None) for each in made[key]
+            )
+            # A size of 0 keeps that axis as it is.
+            shape = (*[0] * len(node.inputs[1].shape), shape[1])
         widened = _add(graph, node, "Cast", [integers], FLOAT, integers.shape, to=int(FLOAT))
-        restored = _add(graph, node, "Mul", [widened, scales], FLOAT, integers.shape)
+        scaled = _add(graph, node, "Mul", [widened, scales], FLOAT, integers.shape)
+        target = _add(
+            graph,
+            node,
+            "Constant",
+            [],
+            ir.DataType.INT64,
+            ir.Shape([len(shape)]),
+            value=ir.tensor(np.array(shape, np.int64)),
+        )
         if node.op_type == "Gather":
-            _replace(graph, node, restored)
+            _replace(graph, node, _add(graph, node, "Reshape", [scaled, target], FLOAT, node.outputs[0].shape))
         else:
-            node.replace_input_with(position, restored)
+            node.replace_input_with(position, _add(graph, node, "Reshape", [scaled, target], FLOAT, ir.Shape(shape)))
+
+
+def _in_blocks(graph: Any, weight: Any, outputs: int, channels: int) -> list[Any]:
+    """Its integers, with the axis of the channels cut into blocks, and scales that broadcast to them."""
+    integers, scales = quantised_blocks(torch.tensor(weight.const_value.numpy()).movedim((outputs, channels), (0, -1)))
+    (count, blocks), spatial = scales.shape, [1] * (integers.ndim - 2)
+    parts = {"int8": integers.unflatten(-1, (blocks, -1)), "scales": scales.reshape(count, *spatial, blocks, 1)}
+    return [
+        _weight(
+            graph,
+            f"{weight.name}.{name}{outputs}",
+            part.movedim((-2, -1), (channels, channels + 1)).contiguous().numpy(),
+        )
+        for name, part in parts.items()
+    ]
 
 
 def _weight(graph: Any, name: str, array: np.ndarray) -> Any:

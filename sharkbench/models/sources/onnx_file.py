@@ -83,7 +83,7 @@ def onnx_workload(path: Path, case: Case, scratch: Path) -> Workload:
 
 
 def _read(path: Path) -> tuple[Any, list[Path]]:
-    """With its external data in memory. Those files may be links to where the model's own leads, as in the Hub's cache."""
+    """With its external data, whose files may be links to where the model's own leads, as in the Hub's cache."""
     proto, files = onnx.load(path, format="protobuf", load_external_data=False), {path: None}
     if not proto.graph.node:
         raise RequestError(f"{path} holds no ONNX graph. Check that it is whole, and not a Git LFS pointer.")

@@ -17,7 +17,7 @@ from sharkbench.compiler.kernels.winograd import WinogradInput, WinogradOutput
 from sharkbench.core.formula import evaluate
 from sharkbench.core.winograd import TAPS, transforms
 
-EPILOGUE: tuple[str, ...] = ("scales", "bias", "residual")
+EPILOGUE: tuple[str, ...] = ("bias", "residual")
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "max": lambda x, limit: x.apply("arith.maximumf", limit),
     "min": lambda x, limit: x.apply("arith.minimumf", limit),
@@ -34,9 +34,7 @@ def _finished(f: Function, op: Kernel, sums: str, activation: str) -> str:
     extras = {name: loops if name == "residual" else "c" for name in EPILOGUE if name in f.types}
 
     def finish(value: Vector, *operands: Vector) -> Vector:
-        for name, operand in zip(extras, operands, strict=True):
-            value = value * operand if name == "scales" else value + operand
-        return evaluate(activation, value, FUNCTIONS)
+        return evaluate(activation, sum(operands, value), FUNCTIONS)
 
     return f.compute(loops, _extents(loops, op.result), {sums: loops, **extras}, finish, element=op.elements["result"])
 
@@ -59,16 +57,21 @@ class PortableProduct(Product):
         return None
 
     def emit(self, name: str, schedule: Schedule) -> str:
-        f, groups = Function.of(self), self.groups
+        f, groups, weight = Function.of(self), self.groups, "weight"
+        if self.scales:
+            (blocks, outputs), channels = self.scales, self.weight[-1]
+            shape = (outputs, math.prod(self.weight[1:-1]), blocks, channels // blocks)
+            inputs = {f.reshape(weight, shape): "ctbk", "scales": "bc"}
+            weight = f.reshape(f.compute("ctbk", _extents("ctbk", shape), inputs, Vector.__mul__), self.weight)
         if len(self.x) == 2:
-            sums = f.contract("nc", "k", _extents("nc", self.result), {"x": "nk", "weight": "ck"})
+            sums = f.contract("nc", "k", _extents("nc", self.result), {"x": "nk", weight: "ck"})
         elif groups == 1:
             sums = f.contract(
-                "nyzc", "ijk", _extents("nyzc", self.result), {"x": [*_window(self), "k"], "weight": "cijk"}
+                "nyzc", "ijk", _extents("nyzc", self.result), {"x": [*_window(self), "k"], weight: "cijk"}
             )
         else:
             x = f.reshape("x", (*self.x[:3], groups, self.x[3] // groups))
-            weight = f.reshape("weight", (groups, self.weight[0] // groups, *self.weight[1:]))
+            weight = f.reshape(weight, (groups, self.weight[0] // groups, *self.weight[1:]))
             extents = _extents("nyzgc", (*self.result[:3], groups, self.weight[0] // groups))
             sums = f.contract("nyzgc", "ijk", extents, {x: [*_window(self), "g", "k"], weight: "gcijk"})
             sums = f.reshape(sums, self.result)
