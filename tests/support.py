@@ -30,6 +30,8 @@ from sharkbench.models.sources import open_source
 from sharkbench.models.sources.own_shapes import fill_shapes, make_dynamic
 from sharkbench.models.sources.user_module import workload_of
 
+VULKAN = "vulkan:llvmpipe"
+
 
 class Function(torch.nn.Module):
     """A module from a function, which gets the module first and so can reach its layers."""

@@ -29,3 +29,7 @@ def test_every_rewrite_is_documented_in_order():
     assert re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/recipes.md").read_text(), re.MULTILINE)[: len(REWRITES)] == list(
         REWRITES
     )
+
+
+def test_the_docs_hold_the_table_of_what_is_valid():
+    assert run_cli("doctor", "--support").stdout in (ROOT / "docs/support.md").read_text()

@@ -169,7 +169,9 @@ class _Binder:
             ]
             if before := kernel.preparation(self.schedule):
                 type_ = ir.Type.parse(tensor_type(before.result, before.elements["result"]))
-                arguments[0] = _invoke(self._function(before, "quantise"), [*sizes.values, arguments[0]], type_)
+                arguments[0] = _invoke(
+                    self._function(before, type(before).__name__.lower()), [*sizes.values, arguments[0]], type_
+                )
             _replace(op, _invoke(self._function(kernel, kind), sizes.values + arguments, _builtin_type(op.result)))
 
     def _load_packed(self, weight: Any, packing: Packing) -> Any:

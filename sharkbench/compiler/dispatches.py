@@ -29,7 +29,7 @@ KINDS = {
     "linear|matmul|matvec|vecmat|contract": "matmul",
     "softmax": "softmax",
     "reduction": "reduction",
-    "cache|encode|pack|transpose|copy|memcpy": "data movement",
+    "^widen|cache|encode|pack|transpose|copy|memcpy": "data movement",
 }
 SOFTMAX_FLOPS = 5
 TENSOR = re.compile(r"<(\w+):tensor<((?:\d+x)*)[a-z]+(\d+)")

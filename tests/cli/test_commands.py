@@ -85,7 +85,7 @@ def test_an_artifact_as_the_model_skips_the_baselines(tmp_path, bert_artifact):
         ("compile-and-bench BERT --engines iree,tvm", "no engine 'tvm'"),
         ("compile-and-bench BERT --batch-size 1,x", "whole numbers"),
         ("compile-and-bench BERT --threads 0", "--threads must be"),
-        ("compile-and-bench BERT --target cuda", "--target cuda is not supported"),
+        ("compile-and-bench BERT --target tpu", "--target tpu is not supported"),
         ("compile-and-bench BERT --iree-flag=--no-such-flag", "--no-such-flag"),
         ("compile-and-bench BERT --inputs absent.npz", "no such file"),
         ("compile-and-bench BERT --revision v1", "local folder"),
@@ -125,7 +125,18 @@ metadata.version = lambda name: version("absent" if name == "onnxruntime" else n
 
 def test_doctor():
     done = run_cli("doctor")
-    assert (done.returncode, "the device opens" in done.stdout) == (0, True)
+    assert (done.returncode, "the device opens" in done.stdout, "a software device" in done.stdout) == (0, True, True)
+
+
+def test_doctor_gets_past_the_clash_of_onnx_runtimes_builds():
+    both = """
+from importlib import metadata
+version = metadata.version
+metadata.version = lambda name: version(name.removesuffix("-gpu"))
+from sharkbench.pipeline import diagnosis
+diagnosis.PACKAGES.clear()"""
+    done = run_main(both, "doctor")
+    assert (done.returncode, "pip uninstall -y onnxruntime onnxruntime-gpu" in done.stdout) == (2, True)
 
 
 def test_the_users_process_imports_no_framework(bert_folder):

@@ -15,6 +15,8 @@ from sharkbench.compiler.target import compile_flags, resolve_target
 from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core import cpu
 from sharkbench.core.errors import RequestError, StageError
+from sharkbench.core.golden import Golden
+from sharkbench.core.tuning import Tuning
 from sharkbench.frontend.lower import lower
 from tests import support
 from tests.support import Function, build_artifact, verdict_on, workload
@@ -49,12 +51,12 @@ def test_all_unsupported_ops_are_listed_with_their_modules(tmp_path):
         lambda m, x: (m.unknown(x), m.known(x), m.branch(x), x.sin()),
         unknown=Function(lambda _, x: torch.special.bessel_j0(x)),
         known=Function(lambda _, x: x.to(torch.uint8) * 2),  # The dialect has this op, and cannot convert it.
-        branch=Function(lambda _, x: torch.cond(x.sum() > 0, torch.exp, torch.cos, (x,))),
+        branch=Function(lambda _, x: torch.while_loop(lambda y: y.sum() < 9, lambda y: (y + 1,), (x,))),
     )
     with pytest.raises(StageError) as caught:
         build_artifact(workload(module, (torch.rand(3),)), tmp_path)
     assert caught.value.stage == "lower"
-    for listed in ("bessel_j0, in unknown (Function)", "in known (Function)", "cond, in branch (Function)"):
+    for listed in ("bessel_j0, in unknown (Function)", "in known (Function)", "while_loop, in branch (Function)"):
         assert listed in caught.value.message
     assert "aten.sin" not in caught.value.message
 
@@ -72,7 +74,7 @@ def test_the_readme_command_works_with_irees_own_tool(bert_artifact, tmp_path):
 
 def test_the_manifest_holds_resolved_values(bert_artifact):
     manifest = json.loads((bert_artifact / "manifest.json").read_text())
-    assert manifest["format_version"] == 1
+    assert manifest["format_version"] == 2
     assert manifest["cpu"] != "host"
     assert set(manifest["cpu_features"]) <= set(cpu.host_features())
     assert "processor/vocab.txt" in manifest["files"]
@@ -107,3 +109,11 @@ def test_a_misbehaving_compiler_is_a_failed_stage(tmp_path, monkeypatch, script,
     with pytest.raises(StageError, match=message) as caught:
         build_artifact(tied(), tmp_path)
     assert not caught.value.lasting
+
+
+def test_an_artifact_of_format_1_runs_and_is_built_again(tmp_path):
+    folder = Path(__file__).parents[1] / "data/artifact-format-1"
+    golden = Golden.open(folder / "golden")
+    assert verdict_on(support.compile_in(tmp_path, program_of(folder), golden, Tuning())).fault is None
+    if cpu.architecture() == "x86_64":
+        assert verdict_on(folder).fault is None

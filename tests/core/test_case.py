@@ -9,15 +9,15 @@ from sharkbench.core.errors import RequestError
 def test_the_id_is_fixed_and_survives_a_new_option():
     @dataclass(frozen=True)
     class Later(Case):
-        dynamic: bool = False
+        later: bool = False
 
     assert Case("a/b", batch_size=2).id == Later("a/b", batch_size=2).id == "77e25026768e"
-    assert Later("a/b", batch_size=2, dynamic=True).id != Case("a/b", batch_size=2).id
+    assert Later("a/b", batch_size=2, later=True).id != Case("a/b", batch_size=2).id
 
 
 def test_json_round_trip_ignores_unknown_fields():
-    case = Case("a/b", task="fill-mask", iree_flags=("--x=1",))
-    assert Case.from_json({**case.to_json(), "later": 1}) == case
+    case = Case("a/b", task="fill-mask", iree_flags=("--x=1",), seq_range=(1, 9))
+    assert Case.from_json({**case.to_json(), "latest": 1}) == case
 
 
 @pytest.mark.parametrize(

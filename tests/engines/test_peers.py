@@ -9,12 +9,14 @@ from tests.support import QUICK, results_in, run_cli, write_model
 
 def test_torch_compile_and_openvino_stand_in_the_table(tmp_path, bert_folder):
     engines = ["--engines", "torch-compile,openvino", "--threads", 1, "--seq-len", 7]
+    engines += ["--engine-option", "torch-compile.mode=reduce-overhead"]
     done = run_cli("compile-and-bench", bert_folder, *engines, *QUICK, "--json", tmp_path / "out.json")
     assert done.returncode == 0, done.stdout + done.stderr
     inductor, openvino = results_in(tmp_path / "out.json").values()
     # In bf16, which OpenVINO prefers where the CPU has it, the error would be a thousand times this.
     assert 0 < max(each["check"]["relative_error"] for each in (inductor, openvino)) < 1e-5
     assert (inductor["details"]["graphs"], list(inductor["speedup"])) == (1, ["openvino"])
+    assert (inductor["details"]["mode"], inductor["details"]["cuda_graphs"]) == ("reduce-overhead", False)
     assert set(openvino["details"]["relative_speeds"]) == {"pytorch", "onnx"}
     assert "sharkbench compile" not in done.stdout
 

@@ -119,3 +119,28 @@ def test_guessed_inputs_that_the_model_cannot_take_are_not_its_fault(tmp_path):
 def test_outputs_that_ignore_the_inputs_are_pointed_out(tmp_path):
     notes = build_golden(tmp_path, workload(Function(lambda _, x: x * 0), (torch.randn(3),)))
     assert "proves little" in notes[0]
+
+
+def test_a_lower_precision_has_its_own_bound_and_reports_its_loss(tmp_path):
+    layer = torch.nn.Linear(64, 9)
+    golden = golden_of(workload(layer, (torch.randn(10, 64),)), tmp_path, "fp16")
+
+    def verdict(spoil):
+        return check(
+            lambda _, given: {"output": spoil(layer(torch.from_numpy(given["input"])).detach().numpy())}, golden
+        )
+
+    rounded, off, reversed_ = map(verdict, (lambda y: y.astype("f2").astype("f4"), lambda y: y * 1.02, lambda y: -y))
+    assert (rounded.fault, rounded.check.bound, rounded.check.top_answers) == (None, 1e-2, 30)
+    assert (off.fault is not None, off.check.top_agreement, reversed_.check.top_agreement) == (True, 1, 0)
+
+
+def test_the_bound_follows_a_model_that_rounding_upsets_but_only_so_far(tmp_path):
+    def bound(offset):
+        module = Function(lambda m, x: m.layer(x + offset) - m.layer(x * 0 + offset), layer=torch.nn.Linear(64, 9))
+        return (
+            golden_of(workload(module, (torch.randn(10, 64),)), tmp_path, "fp16").sets[0].outputs["output"].bound.whole
+        )
+
+    assert 1e-2 == bound(0) < bound(50) < bound(800) <= 0.5
+    assert bound(50_000) == 1e-2

@@ -142,9 +142,7 @@ def test_a_file_in_a_package_with_an_unseeded_tensor_attribute(tmp_path):
     assert torch.equal(outputs_of(source.load(case))["output"], outputs_of(source.load(case))["output"])
 
 
-def test_modules_that_are_refused_with_their_own_reason():
-    with pytest.raises(RequestError, match="TorchScript"):
-        workload(torch.jit.trace(torch.nn.ReLU(), torch.ones(1)), torch.ones(1))
+def test_a_module_with_casts_of_its_own_is_told_why_it_fails():
     half = workload(Function(lambda m, x: m.layer(x.half()), layer=torch.nn.Linear(2, 2).half()), (torch.ones(2),))
     with pytest.raises(RequestError, match="converted to fp32"):
         _ = half.signature

@@ -16,6 +16,7 @@ from sharkbench.compiler.kernels.sizes import Shape, is_fixed
 from sharkbench.compiler.kernels.thin_product import ThinWriter
 from sharkbench.compiler.kernels.tiles import TileWriter, as_image, weight_scales
 from sharkbench.compiler.kernels.values import Index, Size, Vector
+from sharkbench.compiler.kernels.widen import Widen
 from sharkbench.compiler.packing import Packing
 
 MAX_THIN_ROWS = 4
@@ -45,6 +46,12 @@ class Product(Kernel):
     def packing(self, schedule: Schedule) -> Packing:
         columns = schedule.tile_for(self.weight[0] // self.groups).columns
         return Packing(self.weight, columns, self.groups, self.elements["weight"])
+
+    def preparation(self, schedule: Schedule) -> Kernel | None:
+        """bf16 is widened by one shift, which costs less than a pass over memory."""
+        if self.elements["x"] != "f16" or self.is_thin(schedule):
+            return None
+        return Widen(self.x, self.x, tensors=(("x", "f16"), ("result", "f32")), size_count=self.size_count)
 
     def is_thin(self, schedule: Schedule) -> bool:
         most = min(MAX_THIN_ROWS, schedule.tile_for(self.weight[0]).rows)

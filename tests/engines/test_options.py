@@ -1,0 +1,147 @@
+"""The baselines' precisions and options, each shown by what really runs."""
+
+import shutil
+from collections import Counter
+from dataclasses import replace
+
+import onnx
+import onnx_ir
+import pytest
+
+from sharkbench.core.device import Device
+from sharkbench.core.errors import RequestError
+from sharkbench.engines import engine_named
+from sharkbench.engines.base import Prepared
+from sharkbench.engines.onnx_graphs.entries import DOCUMENT_FILE, GRAPH_FILE, export_graph
+from sharkbench.engines.onnx_graphs.export import save
+from sharkbench.engines.onnx_graphs.fusions import fuse
+from sharkbench.engines.ort import OrtEngine
+from sharkbench.engines.ort_session import open_session
+from sharkbench.measure.check import check
+from sharkbench.pipeline import intake
+from sharkbench.pipeline.qualify import examine
+from sharkbench.pipeline.run import open_run
+from sharkbench.pipeline.settings import Settings, parse_options
+from tests import tiny
+from tests.support import golden_of, new_folder
+
+DEFAULT_OPS = {"Attention": 1, "SkipLayerNormalization": 2, "EmbedLayerNormalization": 1, "BiasGelu": 1}
+
+
+@pytest.fixture(scope="module")
+def run():
+    with open_run(Settings()) as run:
+        yield run
+
+
+def build_of(run, folder, **options):
+    (model,) = intake.open_models(run, parse_options(str(folder), {"batch_size": 2, "seq_len": 9, **options})[0], None)
+    return intake.build_from_model(run, model)
+
+
+def first_variant(run, build, name, variant=None):
+    engine = engine_named(name)
+    chosen = variant or next(engine.variants(build, {}))[0]
+    prepared = engine.prepare(build, chosen)
+    return examine(run, build.case, name, engine, prepared, build.golden).result
+
+
+@pytest.fixture(scope="module")
+def unfused(run, tmp_path_factory):
+    scratch, bert = tmp_path_factory.mktemp("unfused"), tiny.model("BertModel")
+    for name, parameter in bert.named_parameters():
+        parameter.data += 0.1 * name.endswith("bias")  # An exporter drops a bias of zeros.
+    bert.save_pretrained(scratch / "model")
+    model = build_of(run, scratch / "model").model
+    export_graph(graph := new_folder(scratch), model, "portable")
+    return graph, golden_of(model.load(), scratch)
+
+
+@pytest.mark.parametrize(
+    ("option", "changes"),
+    [
+        ("io_binding=on", {}),
+        ("attention=off", {"Attention": 0, "Softmax": 1}),
+        ("skip_layer_norm=off", {"SkipLayerNormalization": 0, "LayerNormalization": 2}),
+        ("embed_layer_norm=off", {"EmbedLayerNormalization": 0}),
+        ("layer_norm=off", {"SkipLayerNormalization": 0, "EmbedLayerNormalization": 0, "LayerNormalization": 0}),
+        ("bias_gelu=off", {"BiasGelu": 0, "Gelu": 1}),
+        ("gelu=off", {"BiasGelu": 0, "Gelu": 0, "Erf": 1}),
+        ("gelu_approximation=on", {"BiasGelu": 0, "FastGelu": 1}),
+        ("bias_skip_layer_norm=off", {"with a bias": 0}),
+        ("mask_format=raw", {"Where": 0, "ReduceSum": 0}),
+        ("mask_format=index", {"Where": 0, "ReduceSum": 1}),
+        ("mask_format=none", {"Where": 0}),
+    ],
+)
+def test_each_fusion_is_switched_in_the_graph_that_runs(tmp_path, unfused, option, changes):
+    (graph, golden), options = unfused, dict([option.split("=")])
+    fuse(model := onnx_ir.load(graph / GRAPH_FILE), options)
+    save(model, tmp_path / GRAPH_FILE)
+    shutil.copy(graph / DOCUMENT_FILE, tmp_path)
+    prepared = Prepared({}, (), tmp_path, options=options)
+    open_session(prepared, 1, tmp_path / GRAPH_FILE, tmp_path / "optimised.onnx")
+    nodes = onnx.load(tmp_path / "optimised.onnx", load_external_data=False).graph.node
+    ops = Counter(node.op_type for node in nodes)
+    ops["with a bias"] = sum(node.op_type == "SkipLayerNormalization" and len(node.input) == 5 for node in nodes)
+    expected = DEFAULT_OPS | changes
+    expected.setdefault("with a bias", expected["SkipLayerNormalization"])
+    assert {name: ops[name] for name in expected} == expected
+    verdict = check(OrtEngine().load(prepared, 1), golden)
+    if option == "gelu_approximation=on":
+        assert 1e-5 < verdict.check.relative_error < 1e-3
+    else:  # Without its mask, padded inputs go wrong.
+        assert (verdict.fault is None) == (option != "mask_format=none")
+
+
+def test_the_optimisation_level(tmp_path, unfused):
+    def size(level):
+        open_session(Prepared({}, (), options={"optimization": level}), 1, unfused[0] / GRAPH_FILE, tmp_path / "m.onnx")
+        return len(onnx.load(tmp_path / "m.onnx", load_external_data=False).graph.node)
+
+    assert size("none") > size("all")
+
+
+@pytest.mark.parametrize(
+    ("name", "precision", "variant", "stored"),
+    [
+        ("torch", "fp16", None, "fp16"),
+        ("torch", "amp", None, "fp32"),
+        ("torch", "int8", None, "int8"),
+        ("torch", "int8", "int8 weights alone", "int8"),
+        ("torchscript", "bf16", None, "bf16"),
+        ("ort", "fp16", None, "fp16"),
+        ("ort", "amp", None, "fp16"),
+        ("ort", "int8", None, "int8"),
+        ("ort", "int8", "plain in blocks", "int8"),
+    ],
+)
+def test_a_baseline_really_computes_in_the_precision(run, bert_folder, name, precision, variant, stored):
+    result = first_variant(run, build_of(run, bert_folder, precision=precision), name, variant)
+    assert (result.status, result.precision, stored in result.weight_types) == ("ok", precision, True), result.error
+    assert 1e-4 < result.check.relative_error < result.check.bound
+    assert result.check.top_answers == 6
+
+
+def test_a_convolutional_model_is_quantised_statically(run, tmp_path):
+    build = build_of(run, tiny.save("ResNetForImageClassification", tmp_path), precision="int8", seq_len=None)
+    result = first_variant(run, build, "ort")
+    assert (result.status, result.details["quantisation"]) == ("ok", "static")
+
+
+def test_torchscript_with_a_fuser_and_dynamic_shapes(run, bert_folder):
+    build = build_of(run, bert_folder, dynamic=True, engine_options="torchscript.fuser=none")
+    result = first_variant(run, build, "torchscript", "frozen, optimised")
+    assert (result.status, result.details["fuser"], result.check.input_sets) == ("ok", "none", 8)
+
+
+@pytest.mark.parametrize(("name", "advice"), [("torch", "cannot use the GPU"), ("ort", "CUDA provider")])
+def test_a_baseline_that_cannot_reach_the_gpu_says_so(run, bert_folder, name, advice):
+    gpu = Device("cuda", 0, "GPU-00000000-0000-0000-0000-000000000000", "no such card", "sm_80")
+    build = replace(build_of(run, bert_folder, target="cuda", tf32=True), gpu=gpu, cuda=gpu, ask=run.ask)
+    result = first_variant(run, build, name)
+    assert (result.status, result.on_target, result.tf32, "card" in result.device) == ("ok", False, False, False)
+    assert advice in " ".join(result.notes)
+    if name == "ort":
+        with pytest.raises(RequestError, match=advice):
+            first_variant(run, replace(build, case=replace(build.case, engine_options=("ort.provider=cuda",))), name)
