@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from sharkbench.compiler.kernels.emitter import STACK_BYTES
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.microkernel import multiply_add
-from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.schedule import Schedule, Tile
 from sharkbench.compiler.kernels.sizes import Shape, is_fixed
 from sharkbench.compiler.kernels.thin_product import ThinWriter
 from sharkbench.compiler.kernels.tiles import TileWriter, as_image, weight_scales
@@ -44,8 +44,10 @@ class Product(Kernel):
         return 2 * math.prod(self.result) * math.prod(self.weight[1:])
 
     def packing(self, schedule: Schedule) -> Packing:
-        columns = schedule.tile_for(self.weight[0] // self.groups).columns
-        return Packing(self.weight, columns, self.groups, self.elements["weight"])
+        return Packing(self.weight, self.tile(schedule).columns, self.groups, self.elements["weight"])
+
+    def tile(self, schedule: Schedule) -> Tile:
+        return schedule.tile_for(self.weight[0] // self.groups)
 
     def preparation(self, schedule: Schedule) -> Kernel | None:
         """bf16 is widened by one shift, which costs less than a pass over memory."""
@@ -54,7 +56,7 @@ class Product(Kernel):
         return Widen(self.x, self.x, tensors=(("x", "f16"), ("result", "f32")), size_count=self.size_count)
 
     def is_thin(self, schedule: Schedule) -> bool:
-        most = min(MAX_THIN_ROWS, schedule.tile_for(self.weight[0]).rows)
+        most = min(MAX_THIN_ROWS, self.tile(schedule).rows)
         return len(self.x) == 2 and is_fixed(self.x[0]) and self.x[0] <= most
 
     def emit(self, name: str, schedule: Schedule) -> str:

@@ -65,7 +65,7 @@ class Schedule:
 
 # Widest first.
 SCHEDULES = {
-    "avx512f": Schedule(lanes=16, registers=32, vectors=4),
+    "avx512f": Schedule(lanes=16, registers=32, vectors=4, prefetch_bytes=2048),
     "avx": Schedule(lanes=8, registers=16, vectors=2),
     "neon": Schedule(lanes=4, registers=32, vectors=4),
 }

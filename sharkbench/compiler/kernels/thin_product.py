@@ -9,8 +9,6 @@ from sharkbench.compiler.kernels.schedule import Schedule
 from sharkbench.compiler.kernels.sizes import pieces_of
 from sharkbench.compiler.kernels.tiles import weight_scales
 from sharkbench.compiler.kernels.values import Index, Size, Vector
-from sharkbench.compiler.kernels.words import Words
-from sharkbench.compiler.packing import WORD_BYTES
 
 if TYPE_CHECKING:
     from sharkbench.compiler.kernels.product import Product
@@ -20,7 +18,7 @@ class ThinWriter:
     def __init__(self, product: "Product", schedule: Schedule) -> None:
         self.product, self.schedule, self.emit = product, schedule, product.emitter(schedule)
         self.rows, self.columns = product.result
-        self.tile, self.packing = schedule.tile_for(self.columns), product.packing(schedule)
+        self.tile, self.packing = product.tile(schedule), product.packing(schedule)
         self.panels, self.depth, _ = self.packing.packed_shape
         # Several panels at once draw more from memory, and give sums enough that none waits for its last addition.
         most = min(schedule.streams, self.tile.rows // self.rows, max(self.panels // schedule.min_workgroups, 1))
@@ -46,50 +44,52 @@ class ThinWriter:
                         store_finished(emit, value, self.product.activation, row * self.columns, column, count)
         return emit.finish(name, workgroups)
 
+    def block_size(self) -> int:
+        assert self.product.scales
+        return self.product.x[1] // self.product.scales[0]
+
+    def scales(self, panels: list[Index], channel: Index) -> list[Vector]:
+        return [each for panel in panels for each in weight_scales(self.emit, self.product, self.tile, panel, channel)]
+
+    def add_block(self, panels: list[Index], first: Index) -> None:
+        """Of int8 weights, from one channel on."""
+        totals = self._sums(panels, first, self.block_size())
+        for slot, (total, scale) in enumerate(zip(totals, self.scales(panels, first) * self.rows, strict=True)):
+            self.waiting.store(slot * self.tile.lanes, total.fma(scale, self.waiting.load(slot * self.tile.lanes)))
+
     def _multiply(self, panels: list[Index]) -> None:
-        """Leaves the sums waiting. Those of int8 weights are scaled at the end of each block."""
-        emit, product, tile = self.emit, self.product, self.tile
-        places, channels = range(0, self.rows * self.streams * tile.columns, tile.lanes), product.x[1]
-        if not product.scales:
-            for at, total in zip(places, self._sums(panels, 0, channels), strict=True):
-                self.waiting.store(at, total)
-            return
-        for at in places:
-            self.waiting.store(at, 0.0)
-        for first in emit.loop(0, channels, size := channels // product.scales[0]):
-            totals = self._sums(panels, first, size)
-            scales = [each for panel in panels for each in weight_scales(emit, product, tile, panel, first)]
-            for at, total, scale in zip(places, totals, scales * self.rows, strict=True):
-                self.waiting.store(at, total.fma(scale, self.waiting.load(at)))
+        """Leaves the sums waiting."""
+        emit, product, tile, channels = self.emit, self.product, self.tile, self.product.x[1]
+        zeros = [emit.vector(0.0)] * (self.rows * self.streams * tile.vectors)
+        for slot, total in enumerate(zeros if product.scales else self._sums(panels, 0, channels)):
+            self.waiting.store(slot * tile.lanes, total)
+        if product.scales:
+            for first in emit.loop(0, channels, self.block_size()):
+                scales_at = first // (channels // product.scales[0]) * self.columns
+                for panel in panels:
+                    emit.buffers["scales"].prefetch_span(scales_at + panel * tile.columns, tile.columns)
+                self.add_block(panels, first)
 
     def _sums(self, panels: list[Index], first: Size, count: int) -> list[Vector]:
-        emit, tile, packing = self.emit, self.tile, self.packing
-        x, weight, lanes = emit.buffers["x"], emit.buffers["weight"], range(0, tile.columns, tile.lanes)
-        # Where four weights share a word, a round takes one row of words.
-        unroll, pace = (
-            (WORD_BYTES, tile.columns // WORD_BYTES) if packing.channels else (self.schedule.unroll, tile.columns)
-        )
-        starts = [panel * (self.depth * tile.columns) + first * pace for panel in panels]
+        emit, tile, unroll = self.emit, self.tile, self.schedule.unroll
+        x, weight = emit.buffers["x"], emit.buffers["weight"]
+        starts = [(panel * self.depth + first) * tile.columns for panel in panels]
 
         def weights(step: Size) -> list[Vector]:
-            if not packing.channels:
-                return [weight.load(start + step * pace + lane) for start in starts for lane in lanes]
-            assert isinstance(step, Index)
-            at = (step - step.offset) * pace
-            return [Words.load(weight, start + at + lane).byte(step.offset) for start in starts for lane in lanes]
+            at = step * tile.columns
+            return [weight.load(start + at + lane) for start in starts for lane in range(0, tile.columns, tile.lanes)]
 
         def prefetch(step: Index) -> None:
+            at = step * tile.columns + self.schedule.prefetch_bytes // self.packing.item_bytes
             for start in starts:
-                weight.prefetch_span(
-                    start + step * pace + self.schedule.prefetch_bytes // packing.item_bytes, unroll * pace
-                )
+                weight.prefetch_span(start + at, unroll * tile.columns)
 
         return multiply_add(
             emit,
             [emit.vector(0.0)] * (self.rows * self.streams * tile.vectors),
             count,
             unroll,
-            lambda step: (x.broadcast(step + first + row * self.product.x[1]) for row in range(self.rows)),
+            lambda step: (x.broadcast(step + first + row * self.depth) for row in range(self.rows)),
             weights,
             prefetch,
         )

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
 # With fewer, a thread would wait for its weights.
 MIN_BLOCK_ROWS = 32
-# A dynamic product prefetches as if a block had this many tiles.
-USUAL_BLOCK_TILES = 8
 
 
 def as_image(shape: Shape) -> Shape:
@@ -41,7 +39,7 @@ class TileWriter(ABC):
     def __init__(self, product: "Product", schedule: Schedule) -> None:
         self.product, self.schedule, self.emit = product, schedule, product.emitter(schedule)
         self.rows, self.columns = math.prod(product.result[:-1]), product.result[-1]
-        self.tile = schedule.tile_for(self.columns // product.groups)
+        self.tile = product.tile(schedule)
         self.panels, self.depth, _ = product.packing(schedule).packed_shape
         self.row_tiles, tallest = pieces_of(self.rows, self.tile.rows), max(schedule.block_rows // self.tile.rows, 1)
         self.row_blocks = most(
@@ -50,7 +48,6 @@ class TileWriter(ABC):
         )
         self.block_tiles = pieces_of(self.row_tiles, self.row_blocks)
         self.most_tiles: int = self.block_tiles if is_fixed(self.rows) else tallest
-        self.usual_tiles: int = self.block_tiles if is_fixed(self.rows) else min(USUAL_BLOCK_TILES, tallest)
 
     @abstractmethod
     def one_panel(self, panel: Index, following: Index, first_tile: Index, end_tile: Index) -> None:
@@ -74,8 +71,13 @@ class TileWriter(ABC):
     def prefetch_share(self, start: Index, steps: int, within_block: Index, step: Index, count: int) -> None:
         """While `steps` rows of weights are in use, a block's tiles share the prefetching of as many from `start`."""
         columns, weight = self.tile.columns, self.emit.buffers["weight"]
-        at = start + within_block * (steps * columns // self.block_tiles) + step * pieces_of(columns, self.block_tiles)
-        weight.prefetch_span(at, count * pieces_of(columns, self.usual_tiles))
+        pace = pieces_of(columns, self.block_tiles)
+        at = start + within_block * (steps * columns // self.block_tiles) + step * pace
+        if is_fixed(pace):
+            weight.prefetch_span(at, count * pace)
+            return
+        for offset in self.emit.loop(0, count * pace, weight.line_items):
+            weight.prefetch(at + offset)
 
     def first_pixel(self, row: Index) -> Index:
         """Of the window that gives one row of the result."""

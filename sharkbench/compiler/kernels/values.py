@@ -271,8 +271,12 @@ class Buffer:
         """Into the second-level cache. An address past the end does no harm."""
         self.body.lines.append(f"memref.prefetch {self.place(at)}, read, locality<2>, data : {self.type}")
 
+    @property
+    def line_items(self) -> int:
+        return CACHE_LINE_BYTES // ITEM_BYTES[self.element]
+
     def prefetch_span(self, at: Size, count: int) -> None:
-        for offset in range(0, count, CACHE_LINE_BYTES // ITEM_BYTES[self.element]):
+        for offset in range(0, count, self.line_items):
             self.prefetch(at + offset)
 
     def _widened(self, value: str, type_: str) -> Vector:

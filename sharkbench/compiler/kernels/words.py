@@ -9,9 +9,10 @@ DOT_INTRINSICS = {
     (16, 4): "llvm.x86.avx512.vpdpbusd.512",
     (8, 4): "llvm.x86.avx512.vpdpbusd.256",
     (16, 2): "llvm.x86.avx512.pmaddw.d.512",
-    (8, 2): "llvm.x86.avx2.pmadd.wd",
     (4, 2): "llvm.x86.sse2.pmadd.wd",
 }
+# As two ops, LLVM would regroup the additions, and run out of AVX2's registers.
+AVX2_PAIRS = '"vpmaddwd $2, $3, %ymm15; vpaddd %ymm15, $0, $0", "=x,0,x,x,~{ymm15}"'
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,6 @@ class Words:
     def to_floats(self, op: str = "sitofp") -> Vector:
         return Vector(self.body, self.body.value(f"arith.{op} {self.name} : {self.type} to {self.body.vector_type()}"))
 
-    def byte(self, number: int) -> Vector:
-        """One of a word's four unsigned bytes, less 128."""
-        return self.apply("xori", -0x7F7F7F80).apply("shli", 24 - 8 * number).apply("shrsi", 24).to_floats()
-
     def alternate_bytes(self, first: int) -> "Words":
         """Bytes 0 and 2, or 1 and 3, as two integers of 16 bits."""
         body, (halves, type_) = self.body, self._split(2)
@@ -58,6 +55,10 @@ class Words:
 
     def plus_dot(self, unsigned: "Words", signed: "Words", parts: int) -> "Words":
         """Adds to each lane the products of its `parts` in both."""
+        if (self.body.lanes, parts) == (8, 2):
+            types = f"({', '.join([self.type] * 3)}) -> {self.type}"
+            op = f"llvm.inline_asm {AVX2_PAIRS} {self.name}, {unsigned.name}, {signed.name} : {types}"
+            return Words(self.body, self.body.value(op))
         (left, type_), (right, _) = unsigned._split(parts), signed._split(parts)
         operands, types = [left, right], [type_, type_]
         if parts == 4:
