@@ -34,11 +34,8 @@ def test_minilm_on_vulkan(tmp_path):
 @pytest.mark.parametrize("model", FOR_CUDA)
 def test_compiles_for_cuda(tmp_path, model, precision):
     result = compiled(model, tmp_path, target="cuda:sm_80", precision=precision)
-    assert (result["status"] in ("compiled", "ok"), result["recipe"], result["weight_types"][0]) == (
-        True,
-        "tuned",
-        precision,
-    )
+    assert result["status"] in ("compiled", "ok")
+    assert (result["recipe"], result["weight_types"][0]) == ("tuned", precision)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

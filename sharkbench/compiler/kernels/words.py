@@ -56,8 +56,8 @@ class Words:
     def plus_dot(self, unsigned: "Words", signed: "Words", parts: int) -> "Words":
         """Adds to each lane the products of its `parts` in both."""
         if (self.body.lanes, parts) == (8, 2):
-            types = f"({', '.join([self.type] * 3)}) -> {self.type}"
-            op = f"llvm.inline_asm {AVX2_PAIRS} {self.name}, {unsigned.name}, {signed.name} : {types}"
+            signature = f"({', '.join([self.type] * 3)}) -> {self.type}"
+            op = f"llvm.inline_asm {AVX2_PAIRS} {self.name}, {unsigned.name}, {signed.name} : {signature}"
             return Words(self.body, self.body.value(op))
         (left, type_), (right, _) = unsigned._split(parts), signed._split(parts)
         operands, types = [left, right], [type_, type_]
