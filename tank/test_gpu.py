@@ -3,7 +3,9 @@
 import json
 import os
 
+import numpy as np
 import pytest
+import torch
 
 import sharkbench
 from sharkbench.core.support import PRECISIONS
@@ -72,6 +74,20 @@ def test_bench_of_an_artifact(tmp_path, device):
 def test_the_baselines(tmp_path, device, name, options):
     for result in passing(device, name, tmp_path, ("torch", "ort"), **options):
         assert result.tf32 == ("tf32" in options)
+
+
+@on(CUDA)
+@pytest.mark.parametrize("kind", ["pt2", "torchscript"])
+def test_a_saved_graph(tmp_path, device, kind):
+    model, ids, path = tiny.model(BERT), torch.arange(9)[None], tmp_path / "model.pt2"
+    np.savez(tmp_path / "inputs.npz", input_ids=ids)
+    if kind == "pt2":
+        torch.export.save(torch.export.export(model, (ids,)), path)
+    else:
+        torch.jit.trace(model, ids, strict=False).save(path := tmp_path / "model.pt")
+    place = {"target": "cuda", "device": device.index, "processes": 1, "iterations": 3}
+    results = sharkbench.compile_and_bench(path, inputs=tmp_path / "inputs.npz", engines="iree,torch", **place)
+    assert [(each.status, each.on_target) for each in results] == [("ok", True)] * 2
 
 
 @on(CUDA)

@@ -12,11 +12,13 @@ from sharkbench.compiler.kernels import kernels_for
 from sharkbench.compiler.kernels.emitter import tensor_type
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.lookup import Lookup
+from sharkbench.compiler.kernels.portable.layers import Seal
 from sharkbench.compiler.kernels.schedule import Schedule
 from sharkbench.compiler.kernels.sizes import Dynamic
 from sharkbench.compiler.packing import Packing
 from sharkbench.core.archive import SCOPE
 
+SPIRV_BACKENDS = ("vulkan", "metal")
 STATEFUL_OPS = ("read_cache", "update_cache", "copy_cache_rows")
 # Reached through functions, since the conversion from the torch dialect refuses a store.
 STATE = """
@@ -54,6 +56,9 @@ def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu
         named = [op for op in ops if mlir.op_name(op).startswith(mlir.NAMED_OP_PREFIX)]
         lookups = [op for op in ops if op.name == "torch.aten.embedding"]
         views = [op for op in ops if op.name == "torch.aten.view" and None in mlir.tensor_parts(op.result)[0]]
+        pads = [op for op in ops if op.name == "torch.aten.constant_pad_nd"]
+        for op in pads if recipe == "tuned" and backend in SPIRV_BACKENDS else ():
+            binder.seal_padded(op)
         for op in named:
             binder.bind_named_op(op)
         for op in lookups:
@@ -114,6 +119,17 @@ class _Binder:
                     "flow.tensor.reshape", [_builtin_type(op.result)], operands, {"operandSegmentSizes": counts}
                 )
                 _replace(op, reshape.result)
+
+    def seal_padded(self, op: Any) -> None:
+        """Fused with what it pads, a pad of the last axis may store whole vectors at the wrong place."""
+        tensor, sizes = op.operands[0], _Sizes(op)
+        shape, element = mlir.tensor_parts(tensor)
+        if len(shape) > 1 and sizes.describe(op.operands[1])[0]:
+            shape, tensors = sizes.describe(tensor), (("x", element), ("result", element))
+            kernel = self._function(Seal(shape, shape, tensors=tensors, size_count=len(sizes.values)), "seal")
+            with ir.InsertionPoint(op), op.location:
+                sealed = _invoke(kernel, [*sizes.values, _to_builtin(tensor)], _builtin_type(tensor))
+                op.operands[0] = ir.Operation.create("torch_c.from_builtin_tensor", [tensor.type], [sealed]).result
 
     def drop_unused_weights(self) -> list[str]:
         """Returns the plain weights that are still read."""

@@ -23,7 +23,10 @@ PORTABLE_PROFILE = "vp_"
 
 @dataclass(frozen=True)
 class Device:
-    """`target` is how it is reached. `path` holds its UUID, which is the same through Vulkan and CUDA."""
+    """`target` is how it is reached. `path` holds its UUID, which is the same through Vulkan and CUDA.
+
+    `capability` is the latest of NVIDIA's whose code it runs, which may be above that of its `architecture`.
+    """
 
     target: str
     index: int
@@ -31,6 +34,7 @@ class Device:
     name: str
     architecture: str
     is_software: bool = False
+    capability: int = 0
 
     def __str__(self) -> str:
         return f"{self.name}, a software device" if self.is_software else self.name
@@ -44,7 +48,9 @@ class Device:
         if self.target == "rocm":
             return architecture == self.architecture
         (family, own), (other_family, other) = map(_generation, (self.architecture, architecture))
-        return (family == other_family and own >= other) or architecture.startswith(PORTABLE_PROFILE)
+        return (family == other_family and max(own, self.capability) >= other) or architecture.startswith(
+            PORTABLE_PROFILE
+        )
 
 
 def describe_device(target: str, index: int, path: str, name: str, report: str) -> Device:
@@ -54,8 +60,9 @@ def describe_device(target: str, index: int, path: str, name: str, report: str) 
         match = re.search(pattern, report, re.MULTILINE)
         return match[1] if match else default
 
+    capability = int(found(r"compute-capability: (\d+\.\d)", "0").replace(".", ""))
     if target == "cuda":
-        architecture = nearest_cuda(int(found(r"compute-capability: (\d+\.\d)", "0").replace(".", "")))
+        architecture = nearest_cuda(capability)
     elif target == "rocm":
         architecture = found(r"gpu-arch-name: (\w+)")
     elif target == "vulkan":
@@ -67,9 +74,11 @@ def describe_device(target: str, index: int, path: str, name: str, report: str) 
         )
         subgroup = int(found(r"^subgroup: size=(\d+)", "32"))
         architecture = next(known, BY_SUBGROUP_SIZE[min(BY_SUBGROUP_SIZE, key=lambda size: abs(size - subgroup))])
+        if architecture == "sm_80":  # SPIR-V for the later ones needs nothing more.
+            capability = CUDA_CAPABILITIES[-1]
     else:
         architecture = "apple"
-    return Device(target, index, path, name, architecture, is_software=found(r"^type: (\w+)") == "cpu")
+    return Device(target, index, path, name, architecture, found(r"^type: (\w+)") == "cpu", capability)
 
 
 def nearest_cuda(capability: int) -> str:

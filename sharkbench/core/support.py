@@ -66,6 +66,22 @@ LIMITS = (
         precision="int8",
         source=("pt2", "torchscript"),
     ),
+    _limit(
+        "A saved graph holds its own types. Use amp, or give the model that it came from.",
+        engine=PYTORCH_ENGINES[:-1],
+        precision=("fp16", "bf16"),
+        source=("pt2", "torchscript"),
+    ),
+    _limit(
+        "A saved graph holds its own types. Use fp32, or give the model that it came from.",
+        engine="tensorrt",
+        precision="fp16",
+        source=("pt2", "torchscript"),
+    ),
+    _limit(
+        "ONNX Runtime's int8 kernels are for the CPU. Drop ort.provider.", option="the cuda provider", precision="int8"
+    ),
+    _limit("Only fused attention has a mask format. Drop one of the two.", option="a mask format without attention"),
     _limit("ONNX Runtime lacks bf16 kernels for most ops. Use fp16.", engine="ort", precision="bf16"),
     _limit("OpenVINO has no autocast, and quantises with another tool.", engine="openvino", precision=("amp", "int8")),
     _limit(

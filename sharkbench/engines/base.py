@@ -63,7 +63,8 @@ class Build:
     """One Case on its way. It comes from a `model`, or else from an `artifact` that is built again.
 
     `tuning` is what `tune` stored for it on this CPU. `gpu` is the target's device if it is here, and `cuda` is the
-    same GPU as CUDA knows it. `ask` calls a function in a worker, after some imports.
+    same GPU as CUDA knows it. `ask` calls a function in a worker, after some imports. `tf32_golden` has wider bounds,
+    for the engines that really use TF32.
     """
 
     case: Case
@@ -78,6 +79,7 @@ class Build:
     tuning: Tuning | None = None
     ignores_tuning: bool = False
     linear_bytes: int = 0
+    tf32_golden: Path | None = None
     target: str = "cpu"
     gpu: Device | None = None
     cuda: Device | None = None

@@ -86,11 +86,12 @@ def start(prepared: Prepared, threads: int) -> str:
 
 
 def _convert(model: "torch.nn.Module", prepared: Prepared, device: str) -> None:
+    from sharkbench.models.moving import move
     from sharkbench.models.precision import convert
 
     convert(model, prepared.precision, weights_only=prepared.details.get("graph") == WEIGHTS_ONLY)
     if device != "cpu":
-        model.to(device)
+        move(model, device)
 
 
 def caller(prepared: Prepared, threads: int, wrap: Wrap | None = None) -> Call:

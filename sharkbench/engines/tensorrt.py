@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 PACKAGE = "torch-tensorrt"
 MODULE_FILE = "module.ts"
+ENGINE_OP = "tensorrt::execute_engine"
 
 
 class TensorRtEngine:
@@ -39,6 +40,7 @@ class TensorRtEngine:
         key = {"model": build.model.key, "settings": settings, "builder": versions(PACKAGE)}
         entry = build.step("tensorrt", key, _build, prepared, first_stage="load", imports=prepared.imports)
         toolchain = {"name": PACKAGE, "version": str(installed_version(PACKAGE))}
+        prepared = replace(prepared, details=prepared.details | entry.facts)
         return replace(prepared, toolchain=toolchain, folder=entry.folder, size=entry.size(), entries=(entry,))
 
     def load(self, prepared: Prepared, threads: int) -> Call:
@@ -54,8 +56,9 @@ class TensorRtEngine:
         return caller(prepared, threads, load_built)
 
 
-def _build(folder: Path, prepared: Prepared) -> None:
-    """Built once, so that every process times the same kernels."""
+def _build(folder: Path, prepared: Prepared) -> dict[str, int]:
+    """Built once, so that every process times the same kernels. It counts what TensorRT took, and what it left."""
+    ops: list[str] = []
 
     def build(entry: "Entry", example: tuple[Any, ...]) -> Callable[..., Any]:
         import torch
@@ -80,7 +83,11 @@ def _build(folder: Path, prepared: Prepared) -> None:
                     disable_tf32=not prepared.tf32,
                     truncate_long_and_double=True,
                 )
+        ops.extend(node.kind() for node in module.inlined_graph.nodes())
         torch.jit.save(module, folder / MODULE_FILE)
         return module
 
     caller(prepared, 1, build)
+    if ENGINE_OP not in ops:
+        raise StageError("compile", "TensorRT converted nothing, so this would time PyTorch. Try the other front end.")
+    return {"engines": ops.count(ENGINE_OP), "ops_left_to_pytorch": sum(op.startswith("aten::") for op in ops)}

@@ -47,6 +47,8 @@ class TorchScriptEngine:
         if "fuser" in prepared.options:  # For as long as this process lives.
             self._fuser = torch.jit.fuser(FUSERS[prepared.options["fuser"]])
             self._fuser.__enter__()
+            if not torch._C._llvm_enabled():  # Naming NNC forces it onto the CPU too, where it needs LLVM.
+                torch._C._jit_override_can_fuse_on_cpu(False)
         # A trace holds autocast's casts already.
         torch._C._jit_set_autocast_mode(False)
         return caller(prepared, threads, freeze)

@@ -47,9 +47,12 @@ def convert(model: nn.Module, precision: str, weights_only: bool = False) -> Non
         settings = {nn.Linear: torch.ao.quantization.per_channel_dynamic_qconfig}
         torch.ao.quantization.quantize_dynamic(model, settings, inplace=True)
     elif precision in ("fp16", "bf16"):
-        # What a checkpoint does not hold, such as rotary frequencies, stays as Transformers would leave it.
         kept = _kept_in_fp32(model.modules()) if precision == "fp16" else set()
-        for name, tensor in model.state_dict(keep_vars=True).items():
+        # Transformers leaves what a checkpoint does not hold, such as rotary frequencies, in fp32.
+        is_transformers = any(hasattr(each, "_keep_in_fp32_modules") for each in model.modules())
+        for name, tensor in (
+            model.state_dict(keep_vars=True) | dict(() if is_transformers else model.named_buffers())
+        ).items():
             if tensor.is_floating_point() and not kept & set(name.split(".")):
                 tensor.data = tensor.data.to(HALF_TYPES[precision])
 

@@ -76,7 +76,7 @@ class Entry:
             flags = " or ".join(f"{flag_for(FIELDS[symbol])} LOW:HIGH" for symbol in sizes)
             raise RequestError(
                 f"The model itself fails at {place}.\n{summarise(error, 2)}\n"
-                f"Narrow the range with {flags}, or drop --dynamic."
+                f"Narrow the range with {flags}, or drop --dynamic. A saved graph must be exported with dynamic shapes."
             ) from error
 
     @property

@@ -18,6 +18,7 @@ from sharkbench.models.inputs_file import read_inputs
 from sharkbench.models.sources import OWN_MODEL_OPTIONS, open_source, refuse_options
 from sharkbench.models.sources.base import Inspection, Source
 from sharkbench.pipeline.run import Run
+from sharkbench.store.cache import Entry
 from sharkbench.store.keys import versions
 from sharkbench.store.tunings import TUNINGS_FOLDER, read_tuning
 
@@ -89,9 +90,11 @@ def open_models(
 
 
 def build_from_model(run: Run, model: Model) -> Build:
-    precision = "tf32" if model.case.tf32 else model.case.precision
-    key, is_tunable = {**model.key, "precision": precision}, (model.case.recipe, model.case.target) == ("tuned", "cpu")
-    golden = run.step("golden", key, _golden, model, precision, first_stage="load", imports=model.imports)
+    def golden_for(precision: str) -> Entry:
+        key = {**model.key, "precision": precision}
+        return run.step("golden", key, _golden, model, precision, first_stage="load", imports=model.imports)
+
+    golden, is_tunable = golden_for(model.case.precision), (model.case.recipe, model.case.target) == ("tuned", "cpu")
     return Build(
         model.case,
         golden.folder,
@@ -104,6 +107,7 @@ def build_from_model(run: Run, model: Model) -> Build:
         tuning=read_tuning(tuning_file(run, model)) if is_tunable else None,
         ignores_tuning=run.settings.ignore_tune,
         linear_bytes=golden.facts["linear_bytes"],
+        tf32_golden=golden_for("tf32").folder if model.case.tf32 else None,
     )
 
 
@@ -127,13 +131,12 @@ def build_from_artifact(run: Run, cases: list[Case]) -> Build:
     built = replace(manifest.case, recipe=manifest.recipe)
     fixed += tuple(
         name
-        for name in ("recipe", "precision", "capture", "dynamic", "tf32")
+        for name in ("recipe", "precision", "capture", "dynamic")
         if getattr(cases[0], name) != getattr(built, name)
     )
-    refuse_options(cases[0], fixed + tuple(RANGES), "an Artifact, whose Program is fixed")
-    case = replace(
-        built, **{name: getattr(cases[0], name) for name in ("model", "iree_flags", "target", "engine_options")}
-    )
+    refuse_options(cases[0], fixed + tuple(RANGES), "an Artifact, whose Program is fixed", run.settings.named)
+    open_to_choice = ("model", "iree_flags", "target", "tf32", "engine_options")
+    case = replace(built, **{name: getattr(cases[0], name) for name in open_to_choice})
     return Build(case, folder / GOLDEN_FOLDER, hash_value(manifest.files), run.step, run.threads, artifact=folder)
 
 

@@ -129,7 +129,8 @@ def _try(run: Run, build: Build, name: str, engine: Engine, variant: str) -> Ent
     except StageError as error:
         result = new_result(run, build.case, name, "failed", error.stage, error.message)
         return Entrant(replace(result, recipe=variant if variant == build.case.recipe else None))
-    return examine(run, build.case, name, engine, prepared, build.golden)
+    golden = build.tf32_golden if prepared.tf32 and build.tf32_golden else build.golden
+    return examine(run, build.case, name, engine, prepared, golden)
 
 
 def _fastest(run: Run, usable: dict[str, Entrant]) -> str:

@@ -30,6 +30,8 @@ class Settings:
     ignore_tune: bool = False
     timeout: float = 1800
     memory_limit: float | None = None
+    # No option itself: those that were given, even with their default values, and that an Artifact may contradict.
+    named: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, maximum in MAXIMA.items():
@@ -45,7 +47,7 @@ class Settings:
 def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Settings]:
     """Options as the command line or Python gives them. Lists of batch sizes and lengths make a sweep."""
     case_names, setting_names = ({each.name for each in fields(cls)} for cls in (Case, Settings))
-    known = sorted((case_names | setting_names) - {"model", *RANGES})
+    known = sorted((case_names | setting_names) - {"model", "named", *RANGES})
     if unknown := sorted(options.keys() - set(known)):
         hint = get_close_matches(unknown[0], known, 1) or known
         raise RequestError(f"There is no option {unknown[0]}. Use: {', '.join(hint)}.")
@@ -60,7 +62,7 @@ def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
     if "engine_options" in given:
         chosen = given["engine_options"]
         pairs = [f"{name}={value}" for name, value in chosen.items()] if isinstance(chosen, dict) else chosen
-        given["engine_options"] = normalised([pairs] if isinstance(pairs, str) else pairs)
+        given["engine_options"] = normalised(pairs if isinstance(pairs, (list, tuple, set)) else [pairs])
     if isinstance(given.get("target"), str):
         given["target"] = given["target"].lower()
     for name, timed in RANGES.items():
@@ -78,7 +80,8 @@ def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
         Case(model, batch_size=batch, seq_len=length, **shared)
         for batch, length in itertools.product(batch_sizes, seq_lens)
     ]
-    return cases, Settings(**{name: value for name, value in given.items() if name in setting_names})
+    named = tuple(name for name in ("precision", "capture") if name in given)
+    return cases, Settings(**{name: value for name, value in given.items() if name in setting_names}, named=named)
 
 
 def parse_one_shape(command: str, model: str, options: dict[str, Any]) -> tuple[Case, Settings]:

@@ -23,6 +23,7 @@ def limit_for(case: Case, command: str, source: str | None, engine: str | None =
         "--dynamic": case.dynamic,
         "a fusion of ort": FUSIONS.keys() & ort.keys(),
         "ort.io_binding": ort.get("io_binding") == "off",
+        "a mask format without attention": ort.get("attention") == "off" and ort.get("mask_format", "bias") != "bias",
         "the cuda provider": ort.get("provider") == "cuda",
         "CUDA graphs": compiled.get("cuda_graphs") == "on",
     }

@@ -9,27 +9,31 @@ from sharkbench.core.case import SHAPE_FIELDS
 from sharkbench.core.result import Result
 from sharkbench.report.text import spreadsheet_text
 
-_SAME_NAME = (
-    "case_id model engine target device on_target software_device recipe precision tf32 threads status stage error"
-)
-_FIGURES = "items_per_s peak_memory_mb device_memory_mb compile_s load_s first_call_ms size_mb cpu_over_wall"
+_SAME_NAME = "case_id model engine target device recipe precision threads status stage error"
+_FIGURES = "items_per_s peak_memory_mb compile_s load_s first_call_ms size_mb cpu_over_wall"
 _GENERATION = "first_token_ms prefill_tokens_per_s tokens_per_s real_time_factor"
 COLUMNS = {
     **{name: name for name in _SAME_NAME.split()},
-    **{name: f"case.{name}" for name in ("task", "capture", "dynamic", *SHAPE_FIELDS)},
+    **{name: f"case.{name}" for name in ("task", *SHAPE_FIELDS)},
     "relative_error": "check.relative_error",
-    "top_agreement": "check.top_agreement",
     "median_ms": "latency_ms.median",
     "p90_ms": "latency_ms.p90",
     **{name: name for name in _FIGURES.split()},
     **{name: f"generation.{name}" for name in _GENERATION.split()},
+}
+# These follow the speed-ups. A new column goes at the end, so that no other moves.
+LAST_COLUMNS = {
+    **{name: name for name in ("on_target", "software_device", "tf32", "device_memory_mb")},
+    **{name: f"case.{name}" for name in ("capture", "dynamic")},
+    "top_agreement": "check.top_agreement",
 }
 
 
 def to_csv(results: list[Result]) -> str:
     rows = [_row(result) for result in results]
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+    names = dict.fromkeys(name for row in rows for name in row)
+    writer = csv.DictWriter(text, sorted(names, key=LAST_COLUMNS.__contains__))
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
@@ -38,7 +42,7 @@ def to_csv(results: list[Result]) -> str:
 def _row(result: Result) -> dict[str, Any]:
     row = {
         name: attrgetter(path)(result) if getattr(result, path.partition(".")[0]) is not None else None
-        for name, path in COLUMNS.items()
+        for name, path in (COLUMNS | LAST_COLUMNS).items()
     }
     row["notes"] = " ".join(result.notes)
     for other, speedup in (result.speedup or {}).items():

@@ -11,7 +11,7 @@ HOW_TO_GET = {
     "vulkan": "install your GPU's Vulkan driver, or mesa-vulkan-drivers and libvulkan1 for a software device",
     "cuda": "install NVIDIA's driver, so that nvidia-smi lists the GPU",
     "rocm": "install ROCm's HIP runtime",
-    "metal": "run the Artifact on macOS",
+    "metal": "use macOS, where sharkbench.load and sharkbench run work, but no command that checks or times",
 }
 _flags_lock = threading.Lock()
 

@@ -1,5 +1,6 @@
 """A loaded Artifact: numpy in, numpy out."""
 
+import ctypes
 import os
 import threading
 from collections.abc import Mapping
@@ -22,6 +23,9 @@ from sharkbench.runtime.generation.generate import generate
 from sharkbench.runtime.outputs import Downloader, to_array
 from sharkbench.runtime.weights import weights_in_memory
 
+# While it uploads weights, IREE's Vulkan driver now and then signals a semaphore out of order, and loses the device.
+LOAD_ATTEMPTS = 6
+
 
 def _runnable(folder: Path, wanted: int | str | None) -> tuple[Manifest, Device | None]:
     manifest = Manifest.open(folder)
@@ -40,18 +44,34 @@ class Module:
         self, path: str | os.PathLike[str], threads: int | None = None, device: int | str | None = None
     ) -> None:
         require_count("threads", threads, MAX_THREADS)
-        self._folder = folder = Path(path).expanduser().absolute()
+        self._folder = Path(path).expanduser().absolute()
         manifest, self._gpu = _runnable(Path(path).expanduser(), device)
         import iree.runtime
 
         self.signature = manifest.signature
         self._iree = iree.runtime
         self._lock = threading.RLock()
-        self._device = create_device(threads or default_threads(), self._gpu)
+        for attempts_left in reversed(range(LOAD_ATTEMPTS)):
+            try:
+                self._load(threads or default_threads(), are_packed=bool(manifest.packed))
+                break
+            except RuntimeError as error:
+                if not self._gpu or "DATA_LOSS" not in str(error):
+                    raise
+                # Closing a lost device crashes, so it is kept for ever, with all that the attempt made.
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object((error, dict(vars(self)))))
+                iree.runtime._binding.disable_leak_checker()
+                if not attempts_left:
+                    raise
+
+    def _load(self, threads: int, are_packed: bool) -> None:
+        import iree.runtime
+
+        self._device, folder = create_device(threads, self._gpu), self._folder
         self._download = Downloader(self._device)
         instance = iree.runtime.VmInstance()
         compiled = iree.runtime.VmModule.copy_buffer(instance, (folder / MODULE_FILE).read_bytes())
-        with weights_in_memory(folder / WEIGHTS_FILE, are_packed=bool(manifest.packed)) as memory:
+        with weights_in_memory(folder / WEIGHTS_FILE, are_packed) as memory:
             archive, weights = iree.runtime.FileHandle.wrap_memory(memory), iree.runtime.ParameterIndex()
             weights.load_from_file_handle(archive, "irpa")
             self._python_memory = (archive, compiled, instance)

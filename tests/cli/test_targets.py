@@ -32,6 +32,8 @@ def test_compiled_here_and_checked_where_the_device_is(tmp_path, bert_artifact):
     done = without_gpus("compile", bert_artifact, "--target", f"vulkan:{architecture}", "-o", built, "--json", report)
     assert (done.returncode, results_in(report)["iree"]["status"]) == (0, "compiled")
     assert "--device=vulkan" in (built / "README.md").read_text()
+    refused = run_cli("compile", built, "--precision", "int8", "-o", tmp_path / "other")
+    assert (refused.returncode, "--precision cannot apply to an Artifact" in refused.stderr) == (2, True)
     refused = without_gpus("bench", built)
     assert (refused.returncode, "no vulkan device" in refused.stderr) == (2, True)
     assert run_cli("bench", built, *QUICK, "--json", report).returncode == 0

@@ -1,8 +1,11 @@
 """Runs for real on Vulkan, through Mesa's software driver; and compiles for devices that are absent."""
 
+import iree.runtime
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
+from torch import nn
 
 import sharkbench
 from sharkbench.compiler.kernels import KERNELS
@@ -13,7 +16,7 @@ from sharkbench.core.manifest import Manifest
 from sharkbench.core.tuning import Tuning
 from sharkbench.frontend.lower import lower
 from tests import layers, tiny
-from tests.layers import some, workload_of_all
+from tests.layers import workload_of_all
 from tests.support import VULKAN, build_artifact, compile_in, golden_of, load_model, verdict_on, workload
 
 
@@ -30,21 +33,45 @@ def test_generation_with_padding_and_beams(tmp_path):
     assert (verdict.fault, verdict.check.first_difference) == (None, None)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_every_named_op_of_a_forward_pass(tmp_path, precision):
-    strategies = [layers.linears, layers.convolutions, layers.depthwise, layers.max_pools, layers.layer_norms]
-    strategies += [layers.rms_norms, layers.attentions]
-    recipes = [some(each, 2)[1] for each in strategies]
-    conv = torch.nn.Conv2d(96, 96, 3, padding=1)
-    load = workload_of_all([*recipes, (lambda: layers.ended(conv, (1, 96, 13, 11), (True, "gelu")), ())])
+def awkward_layers():
+    """The first two, and the pad, meet faults in IREE's SPIR-V backend that we steer around."""
+    depthwise = nn.Sequential(nn.ZeroPad2d((0, 2, 0, 2)), nn.Conv2d(70, 70, 2, (2, 1), 2, 2, 70))
+    return [
+        layers.ended(depthwise, (2, 70, 14, 6), (True, "gelu_tanh")),
+        layers.ended(nn.Conv2d(16, 128, (2, 3), 1, (0, 2), (2, 1), 2), (3, 16, 3, 4), (True, "relu6")),
+        layers.ended(nn.Linear(67, 151), (5, 67), (True, "silu")),
+        layers.ended(nn.Conv2d(96, 96, 3, padding=1), (2, 96, 13, 19), (True, "gelu")),
+        layers.ended(nn.MaxPool2d(3, 2, 1, ceil_mode=True), (1, 19, 8, 11), (False, None)),
+        layers.ended(layers.trained(nn.LayerNorm(70)), (7, 70), (False, None)),
+        layers.ended(nn.RMSNorm(151, 1e-6), (2, 7, 151), (False, None)),
+        layers.Layer(lambda _, *inputs: F.scaled_dot_product_attention(*inputs), [(2, 3, 7, 26)] * 3 + [(7, 7)]),
+        layers.Layer(lambda _, x: F.pad(x * 2, (2, 2)), [(3, 16, 4)]),
+    ]
+
+
+@pytest.mark.parametrize(("precision", "kinds"), [("fp32", 9), ("fp16", 7), ("int8", 7)])
+def test_every_named_op_of_a_forward_pass(tmp_path, precision, kinds):
+    load = workload_of_all([(lambda layer: layer, (each,)) for each in awkward_layers()])
     artifact = build_artifact(load, tmp_path, precision=precision, target=VULKAN)
     assert verdict_on(artifact).fault is None
-    used = {op for op in KERNELS if f'sharkbench.{op}"' in (artifact / "program.mlir").read_text()}
-    assert len(used) >= (9 if precision == "fp32" else 7)
+    assert sum(f'sharkbench.{op}"' in (artifact / "program.mlir").read_text() for op in KERNELS) >= kinds
+
+
+def test_a_device_that_is_lost_while_loading_is_replaced(tmp_path, monkeypatch):
+    artifact, made = build_artifact(workload(nn.Linear(4, 4), (torch.ones(1, 4),)), tmp_path, target=VULKAN), []
+
+    def lost_at_first(*arguments, real=iree.runtime.VmContext):
+        made.append(real(*arguments))
+        if len(made) == 1:
+            raise RuntimeError("Error creating vm context with modules: DATA_LOSS")
+        return made[-1]
+
+    monkeypatch.setattr(iree.runtime, "VmContext", lost_at_first)
+    assert (verdict_on(artifact).fault, len(made)) == (None, 2)
 
 
 def test_weights_stay_on_the_device_and_results_do_not(tmp_path):
-    layer, x = torch.nn.Linear(2048, 2048), torch.randn(1, 2048)
+    layer, x = nn.Linear(2048, 2048), torch.randn(1, 2048)
     module = sharkbench.load(build_artifact(workload(layer, (x,)), tmp_path, target=VULKAN), device="llvmpipe")
     first = module(input=x)["output"]
     kept, before = first.copy(), dict(module._device.allocator.statistics)

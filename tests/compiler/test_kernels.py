@@ -98,7 +98,7 @@ def test_a_formula_is_data(formula):
 def test_packing_loses_nothing(outputs, depth, columns, groups):
     weight = np.arange(groups * outputs * depth, dtype=np.float32).reshape(-1, depth)
     packing = Packing(weight.shape, columns, groups)
-    assert np.array_equal(packing.unpack(packing.pack(weight)), weight)
+    assert np.array_equal(packing.unpack(packing.pack(weight)).view(np.float32), weight)
 
 
 def test_the_schedule_follows_the_features():

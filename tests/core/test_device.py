@@ -62,6 +62,12 @@ def test_what_a_device_can_run(target, own, runs, refuses):
     assert (device.can_run(runs), device.can_run(refuses)) == (True, False)
 
 
+def test_a_card_runs_more_than_the_architecture_that_it_is_mapped_to():
+    hopper = describe_device("cuda", 0, "GPU-0", "H100", "\n- gpu-compute-capability: 9.0\n")
+    assert (hopper.can_run("sm_89"), hopper.can_run("sm_120")) == (True, False)
+    assert [vulkan(name, 0x10DE, "yes").can_run("sm_89") for name in ("RTX 4090", "Tesla T4")] == [True, False]
+
+
 def test_choosing_among_several():
     names = {"llvmpipe": "llvmpipe", "GeForce GTX 1080": "sm_60", "GeForce RTX 3090": "sm_80"}
     devices = [Device("vulkan", n, f"GPU-{n}", *each, n == 0) for n, each in enumerate(names.items())]

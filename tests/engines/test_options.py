@@ -7,9 +7,10 @@ from dataclasses import replace
 import onnx
 import onnx_ir
 import pytest
+import torch
 
 from sharkbench.core.device import Device
-from sharkbench.core.errors import RequestError
+from sharkbench.core.errors import RequestError, StageError
 from sharkbench.engines import engine_named
 from sharkbench.engines.base import Prepared
 from sharkbench.engines.onnx_graphs.entries import DOCUMENT_FILE, GRAPH_FILE, export_graph
@@ -18,6 +19,7 @@ from sharkbench.engines.onnx_graphs.fusions import fuse
 from sharkbench.engines.ort import OrtEngine
 from sharkbench.engines.ort_session import open_session
 from sharkbench.measure.check import check
+from sharkbench.models.precision import convert
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.qualify import examine
 from sharkbench.pipeline.run import open_run
@@ -94,6 +96,23 @@ def test_each_fusion_is_switched_in_the_graph_that_runs(tmp_path, unfused, optio
         assert (verdict.fault is None) == (option != "mask_format=none")
 
 
+def test_a_norm_is_spelt_out_in_an_early_opset(tmp_path):
+    path = tmp_path / "model.onnx"
+    torch.onnx.export(torch.nn.LayerNorm(4), (torch.ones(2, 4),), path, dynamo=False, opset_version=17)
+    fuse(model := onnx_ir.load(path), {"layer_norm": "off"})
+    onnx.checker.check_model(onnx_ir.to_proto(model), full_check=True)
+    assert "ReduceMean" in {node.op_type for node in model.graph}
+    with pytest.raises(StageError, match="none fused"):
+        fuse(model, {"mask_format": "none"})
+
+
+def test_half_precision_converts_a_buffer_that_is_not_saved():
+    layer = torch.nn.Linear(2, 2)
+    layer.register_buffer("positions", torch.ones(2), persistent=False)
+    convert(layer, "fp16")
+    assert layer(layer.positions).dtype == torch.float16
+
+
 def test_the_optimisation_level(tmp_path, unfused):
     def size(level):
         open_session(Prepared({}, (), options={"optimization": level}), 1, unfused[0] / GRAPH_FILE, tmp_path / "m.onnx")
@@ -130,9 +149,9 @@ def test_a_convolutional_model_is_quantised_statically(run, tmp_path):
 
 
 def test_torchscript_with_a_fuser_and_dynamic_shapes(run, bert_folder):
-    build = build_of(run, bert_folder, dynamic=True, engine_options="torchscript.fuser=none")
+    build = build_of(run, bert_folder, dynamic=True, engine_options="torchscript.fuser=nnc")
     result = first_variant(run, build, "torchscript", "frozen, optimised")
-    assert (result.status, result.details["fuser"], result.check.input_sets) == ("ok", "none", 8)
+    assert (result.status, result.details["fuser"], result.check.input_sets) == ("ok", "nnc", 8)
 
 
 @pytest.mark.parametrize(("name", "advice"), [("torch", "cannot use the GPU"), ("ort", "CUDA provider")])
@@ -141,7 +160,7 @@ def test_a_baseline_that_cannot_reach_the_gpu_says_so(run, bert_folder, name, ad
     build = replace(build_of(run, bert_folder, target="cuda", tf32=True), gpu=gpu, cuda=gpu, ask=run.ask)
     result = first_variant(run, build, name)
     assert (result.status, result.on_target, result.tf32, "card" in result.device) == ("ok", False, False, False)
-    assert advice in " ".join(result.notes)
+    assert (advice in " ".join(result.notes), result.check.bound) == (True, 1e-4)
     if name == "ort":
         with pytest.raises(RequestError, match=advice):
             first_variant(run, replace(build, case=replace(build.case, engine_options=("ort.provider=cuda",))), name)

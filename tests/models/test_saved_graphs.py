@@ -8,6 +8,7 @@ from torch import nn
 
 import sharkbench
 from sharkbench.core.errors import RequestError
+from sharkbench.models.moving import move
 from tests import tiny
 from tests.support import QUICK, build_artifact, load_model, open_model, outputs_of, results_in, run_cli, verdict_on
 
@@ -59,6 +60,27 @@ def test_a_torchscript_file_of_any_name(tmp_path, inputs, make):
     assert (
         verdict_on(build_artifact(load_model(tmp_path / "model.bin", tmp_path, inputs=inputs), tmp_path)).fault is None
     )
+
+
+class Pixels(nn.Module):
+    def forward(self, x):
+        return (x / 255 if x.dtype == torch.uint8 else x.float()) + torch.arange(3, device="cpu") * torch.tensor(
+            [1, 2, 3]
+        )
+
+
+def test_a_torchscript_files_integer_input_keeps_its_type(tmp_path):
+    torch.jit.script(Pixels()).save(tmp_path / "model.pt")
+    np.savez(tmp_path / "inputs.npz", x=IDS.byte().numpy())
+    load = load_model(tmp_path / "model.pt", tmp_path, inputs=str(tmp_path / "inputs.npz"))
+    found = sharkbench.load(build_artifact(load, tmp_path))(x=IDS.byte())["output"]
+    np.testing.assert_allclose(found, Pixels()(IDS.byte()), rtol=1e-6)
+
+
+@pytest.mark.parametrize("capture", [lambda *given: torch.export.export(*given).module(), torch.jit.trace])
+def test_a_saved_graph_moves_whole_to_another_device(capture):
+    move(graph := nn.Sequential(capture(Pixels(), (IDS,))), "meta")
+    assert graph(IDS.to("meta")).is_meta
 
 
 def test_an_onnx_file_with_external_data(tmp_path, inputs):

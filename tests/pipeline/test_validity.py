@@ -17,6 +17,7 @@ OPTIONS = {
     "a fusion of ort": {"engine_options": "ort.gelu=off"},
     "ort.io_binding": {"engine_options": "ort.io_binding=off"},
     "CUDA graphs": {"engine_options": "torch-compile.cuda_graphs=on"},
+    "a mask format without attention": {"engine_options": ["ort.attention=off", "ort.mask_format=raw"]},
     "the cuda provider": {"engine_options": "ort.provider=cuda"},
 }
 
@@ -53,6 +54,7 @@ def test_engine_options_have_one_spelling():
     ("options", "message"),
     [
         ({"engine_options": "gelu=off"}, "ENGINE.KEY=VALUE"),
+        ({"engine_options": 5}, "ENGINE.KEY=VALUE"),
         ({"engine_options": "tvm.x=1"}, "'tvm' has no options"),
         ({"engine_options": "ort.fast=on"}, "Choose from: provider"),
         ({"engine_options": "torchscript.fuser=nvfuser"}, "Choose from: nnc"),

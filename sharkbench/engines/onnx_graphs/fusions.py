@@ -18,6 +18,7 @@ from sharkbench.core.support import FUSIONS
 MICROSOFT = "com.microsoft"
 # The positions of an attention op's mask, and of what is added to its scores.
 MASK_INPUTS = {"Attention": (3, 5), "MultiHeadAttention": (4, 5)}
+AXES_ARE_AN_INPUT_FROM = {"ReduceSum": 13, "ReduceMean": 18}
 
 
 def fuse(model: Any, given: Mapping[str, str]) -> dict[str, int]:
@@ -58,6 +59,11 @@ def _made_by(value: Any, op_type: str) -> Any:
     return node if node is not None and node.op_type == op_type else None
 
 
+def _reads_an_input(value: Any) -> bool:
+    gather = _made_by(value, "Gather")
+    return gather is not None and gather.inputs[1].is_graph_input()
+
+
 class _Editor:
     def __init__(self, graph: Any) -> None:
         self._graph = graph
@@ -89,8 +95,10 @@ class _Editor:
             raise StageError("lower", f"ort.mask_format={form} needs an input named attention_mask. Leave it out.")
         mask = None if form == "none" else self._op("Cast", given, to=int(ir.DataType.INT32))
         if form == "index":
-            mask = self._op("ReduceSum", mask, self._constant([1], np.int64), keepdims=0)
-        for node in [node for node in self._graph if node.domain == MICROSOFT and node.op_type in MASK_INPUTS]:
+            mask = self._reduced("ReduceSum", mask, keepdims=0)
+        if not (nodes := [node for node in self._graph if node.domain == MICROSOFT and node.op_type in MASK_INPUTS]):
+            raise StageError("lower", f"ort.mask_format={form} needs fused attention, and none fused. Leave it out.")
+        for node in nodes:
             mask_at, bias_at = MASK_INPUTS[node.op_type]
             node.resize_inputs(max(len(node.inputs), bias_at + 1))
             node.replace_input_with(mask_at, mask)
@@ -111,9 +119,9 @@ class _Editor:
         x, gain, *bias = filter(None, node.inputs)
         if node.attributes.get_int("axis", -1) != -1 or any(each.uses() for each in node.outputs[1:]):
             return None
-        axes, epsilon = self._constant([-1], np.int64), self._constant(node.attributes.get_float("epsilon", 1e-5))
-        centred = self._op("Sub", x, self._op("ReduceMean", x, axes))
-        variance = self._op("ReduceMean", self._op("Mul", centred, centred), axes)
+        epsilon = self._constant(node.attributes.get_float("epsilon", 1e-5))
+        centred = self._op("Sub", x, self._reduced("ReduceMean", x))
+        variance = self._reduced("ReduceMean", self._op("Mul", centred, centred))
         scaled = self._op("Mul", self._op("Div", centred, self._op("Sqrt", self._op("Add", variance, epsilon))), gain)
         return self._op("Add", scaled, *bias) if bias else scaled
 
@@ -124,22 +132,34 @@ class _Editor:
             add = _made_by(value, "Add")
             return [term for each in add.inputs for term in terms(each)] if add and len(value.uses()) == 1 else [value]
 
-        lookups = [_made_by(term, "Gather") for term in terms(node.inputs[0])]
-        if len(lookups) not in (2, 3) or not all(lookups) or len(node.inputs) != 3 or len(node.inputs[0].uses()) > 1:
+        total, *weights = node.inputs
+        if len(weights) != 2 or len(total.uses()) > 1 or total.shape is None or len(total.shape) != 3:
             return None
-        shapes = [each.inputs[1].shape for each in lookups]
-        is_plain = all(each.inputs[0].is_initializer() and not each.attributes.get_int("axis", 0) for each in lookups)
-        if not is_plain or not all(shape is not None and len(shape) == 2 for shape in shapes):
+        # The positions come last, since only they may be shared by the batch.
+        lookups = [self._lookup(term) for term in sorted(terms(total), key=lambda term: not _reads_an_input(term))]
+        if len(lookups) not in (2, 3) or not all(lookups):
             return None
-        # Only the positions may be shared by the batch.
-        words, *segments, positions = sorted(lookups, key=lambda each: not each.inputs[1].is_graph_input())
-        if any(each.inputs[1].shape != node.inputs[0].shape[:2] for each in (words, *segments)):
+        words, *segments, positions = filter(None, lookups)
+        if any(ids.shape != total.shape[:2] for _, ids in (words, *segments)):
             return None
-        ids = [self._op("Cast", each.inputs[1], to=int(ir.DataType.INT32)) for each in (words, positions, *segments)]
-        operands = [ids[0], ids[2] if segments else None, words.inputs[0], positions.inputs[0]]
-        operands += [segments[0].inputs[0] if segments else None, *node.inputs[1:], None, ids[1]]
+        (word_table, word_ids), (position_table, position_ids), (segment_table, segment_ids) = (
+            (table, ids and self._op("Cast", ids, to=int(ir.DataType.INT32)))
+            for table, ids in (words, positions, *(segments or [(None, None)]))
+        )
+        operands = [word_ids, segment_ids, word_table, position_table, segment_table, *weights, None, position_ids]
         settings = {"epsilon": node.attributes.get_float("epsilon", 1e-5), "mask_index_type": 0}
         return self._op("EmbedLayerNormalization", *operands, domain=MICROSOFT, **settings)
+
+    def _lookup(self, term: Any) -> tuple[Any, Any] | None:
+        """A table and its indices. With fixed shapes, the exporter has looked up the positions already."""
+        if term.is_initializer() and len(term.shape) == 3 and term.shape[0] == 1:
+            table = term.const_value.numpy()[0]
+            return self._constant(table), self._constant([range(len(table))], np.int64)
+        gather = _made_by(term, "Gather")
+        if gather is None or gather.attributes.get_int("axis", 0) or not gather.inputs[0].is_initializer():
+            return None
+        table, ids = gather.inputs
+        return (table, ids) if ids.shape is not None and len(ids.shape) == 2 else None
 
     def split_bias_off_gelu(self, node: Any) -> Any:
         return self._op("Gelu", self._op("Add", *node.inputs), domain=MICROSOFT)
@@ -155,6 +175,12 @@ class _Editor:
 
     def approximate(self, node: Any) -> Any:
         return self._op("FastGelu", *node.inputs, domain=MICROSOFT)
+
+    def _reduced(self, op_type: str, x: Any, keepdims: int = 1) -> Any:
+        """Over the last axis."""
+        if self._graph.opset_imports[""] < AXES_ARE_AN_INPUT_FROM[op_type]:
+            return self._op(op_type, x, axes=[-1], keepdims=keepdims)
+        return self._op(op_type, x, self._constant([-1], np.int64), keepdims=keepdims)
 
     def _constant(self, value: Any, dtype: Any = np.float32) -> Any:
         return self._op("Constant", value=ir.tensor(np.array(value, dtype)))

@@ -37,7 +37,8 @@ def open_source(case: Case, live: object | None, offline: bool, scratch: Path) -
     if kind := kind_of(path):
         refuse_options(case, OWN_MODEL_OPTIONS, "a saved graph")
         return GraphFile(path, kind, scratch)
-    if path.suffix.lower() in SUFFIXES and not path.is_dir():
+    could_be_hub_id = len(path.parts) == 2 and not path.parent.exists()
+    if path.suffix.lower() in SUFFIXES and not path.is_dir() and not could_be_hub_id:
         raise not_a_graph(path)
     if path.is_file():
         in_checkpoint = (path.parent / "config.json").exists()
@@ -63,6 +64,6 @@ def _repository(case: Case, offline: bool, scratch: Path) -> Repository:
         raise
 
 
-def refuse_options(case: Case, names: tuple[str, ...], kind: str) -> None:
-    if given := [flag_for(name) for name in names if name in case.changed_fields()]:
+def refuse_options(case: Case, names: tuple[str, ...], kind: str, named: tuple[str, ...] = ()) -> None:
+    if given := [flag_for(name) for name in names if name in (*case.changed_fields(), *named)]:
         raise RequestError(f"{' and '.join(given)} cannot apply to {kind}. Leave that out.")

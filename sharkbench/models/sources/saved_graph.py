@@ -18,6 +18,8 @@ from sharkbench.models.sources.own_shapes import fill_shapes, make_dynamic
 from sharkbench.models.sources.user_module import signature_of, workload_of
 from sharkbench.models.workload import Workload
 
+WIDE_UNSIGNED = ("uint16", "uint32", "uint64")
+
 
 def inspect_graph(file: GraphFile, case: Case) -> Inspection:
     entry = _build(file, case).entries[FORWARD]
@@ -86,4 +88,5 @@ def _given(module: torch.nn.Module, case: Case) -> dict[str, Any]:
     require_known(arrays, list(parameters))
     if missing := [name for name in needed if name not in arrays]:
         raise RequestError(f"{case.model} needs --inputs FILE.npz with {', '.join(missing)}. {HOW_TO_SAVE}")
-    return {name: each.astype("int64") if each.dtype.kind in "iu" else each for name, each in arrays.items()}
+    # PyTorch has few ops for the wider unsigned types. Any other type may decide what the graph does.
+    return {name: each.astype("int64") if each.dtype in WIDE_UNSIGNED else each for name, each in arrays.items()}

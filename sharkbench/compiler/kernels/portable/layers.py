@@ -36,7 +36,10 @@ def _finished(f: Function, op: Kernel, sums: str, activation: str) -> str:
     def finish(value: Vector, *operands: Vector) -> Vector:
         return evaluate(activation, sum(operands, value), FUNCTIONS)
 
-    return f.compute(loops, _extents(loops, op.result), {sums: loops, **extras}, finish, element=op.elements["result"])
+    inputs = {sums: loops, **extras}
+    result = f.compute(loops, _extents(loops, op.result), inputs, finish, element=op.elements["result"])
+    # Fused with a reader that transposes, a window's sums are kept in the transposed result, and overwrite each other.
+    return f.sealed(result) if len(loops) > 2 else result
 
 
 def _extents(loops: str, shape: tuple[Any, ...]) -> dict[str, Any]:
@@ -46,6 +49,19 @@ def _extents(loops: str, shape: tuple[Any, ...]) -> dict[str, Any]:
 def _window(op: Product | Depthwise | MaxPool) -> list[str]:
     """Where tap (i, j) of the window of pixel (y, z) lies in image n."""
     return ["n", f"y * {op.stride[0]} + i * {op.dilation[0]}", f"z * {op.stride[1]} + j * {op.dilation[1]}"]
+
+
+@dataclass(frozen=True)
+class Seal(Kernel):
+    x: tuple[Any, ...]
+
+    @property
+    def flops(self) -> int:
+        return 0
+
+    def emit(self, name: str, schedule: Schedule) -> str:
+        f = Function.of(self)
+        return f.finish(name, f.sealed("x"))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Writes a function of linalg ops on tensors. A loop is named by a letter, as in einsum."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -84,6 +85,14 @@ class Function:
         type_ = tensor_type(shape, self.element(name))
         before, after = (f"{{{sizes}}}" if sizes else "" for sizes in map(self._dynamic, (self.shapes[name], shape)))
         return self.value(f"flow.tensor.reshape %{name} : {self.types[name]}{before} -> {type_}{after}", type_, shape)
+
+    def sealed(self, name: str) -> str:
+        """The same tensor, but IREE fuses nothing more with what made it. The two reshapes cancel out afterwards."""
+        shape, type_ = self.shapes[name], self.types[name]
+        flat = (math.prod(shape),)
+        flat_type, groups = tensor_type(flat, self.element(name)), [list(range(len(shape)))]
+        collapse = f"tensor.collapse_shape %{name} {groups} : {type_} into {flat_type}"
+        return self.reshape(self.value(collapse, flat_type, flat), shape)
 
     def corner(self, name: str, shape: Sequence[Any], steps: Sequence[int]) -> str:
         type_ = tensor_type(shape, self.element(name))
