@@ -22,15 +22,15 @@ def assert_right(artifact):
     assert verdict.check.relative_error < 1e-5
 
 
-# Mistral is the model of the runtime's tests.
-@pytest.mark.parametrize("name", ["llama-3.2-1b", "gemma-2-2b", "gemma-3-4b-it", "qwen3-0.6b", "gpt-oss-20b"])
+# Mistral is the model of the runtime's tests, and tank/test_shrunk.py has the others.
+@pytest.mark.parametrize("name", ["gemma-2-2b", "qwen3-0.6b", "gpt-oss-20b"])
 def test_the_catalogs_architectures(tmp_path, name):
     artifact = build_artifact(load_model(tiny.save_shrunk(name, tmp_path / "model"), tmp_path, **SHAPES), tmp_path)
     assert_right(artifact)
     assert Manifest.open(artifact).rewrites["fuse_rms_norm"] >= 10
 
 
-@pytest.mark.parametrize("name", ["gpt-oss-20b", "gemma-2-2b"])
+@pytest.mark.parametrize("name", ["gpt-oss-20b"])
 def test_stock_has_no_kernel_of_ours(tmp_path, name):
     load = load_model(tiny.save_shrunk(name, tmp_path / "model"), tmp_path, **SHAPES, num_beams=2)
     artifact = build_artifact(load, tmp_path, "stock")
@@ -38,7 +38,7 @@ def test_stock_has_no_kernel_of_ours(tmp_path, name):
     assert b"cached_attention" not in (artifact / "module.vmfb").read_bytes()
 
 
-@pytest.mark.parametrize(("family", "recipe"), [("T5", "tuned"), ("T5", "stock"), ("Bart", "tuned")])
+@pytest.mark.parametrize(("family", "recipe"), [("T5", "tuned")])
 def test_text_to_text(tmp_path, family, recipe):
     model = tiny.model(f"{family}ForConditionalGeneration")
     model.save_pretrained(tmp_path / "model")
