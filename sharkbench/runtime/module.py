@@ -130,7 +130,10 @@ class Module:
             }
 
     def _device_bytes(self) -> int:
-        return self._device.allocator.statistics["device_bytes_peak"]
+        # The Vulkan driver takes the weights from a pool that its allocator does not count.
+        is_uncounted = self._gpu and self._gpu.target == "vulkan"
+        weights = (self._folder / WEIGHTS_FILE).stat().st_size if is_uncounted else 0
+        return weights + self._device.allocator.statistics["device_bytes_peak"]
 
     def _to_host(self, view: Any, dtype: str) -> np.ndarray:
         return self._download(view, dtype) if self._gpu else to_array(view, dtype, self)

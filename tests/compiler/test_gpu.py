@@ -78,7 +78,8 @@ def test_weights_stay_on_the_device_and_results_do_not(tmp_path):
     for _ in range(20):
         module(input=x + 1)
     moved = module._device.allocator.statistics["device_bytes_allocated"] - before["device_bytes_allocated"]
-    assert moved < layer.weight.nbytes < module._device_bytes()
+    assert moved < layer.weight.nbytes
+    assert module._device_bytes() > layer.weight.nbytes + before["device_bytes_peak"]
     assert np.array_equal(first, kept)
 
 
@@ -93,6 +94,11 @@ def test_one_program_compiles_for_every_target(tmp_path, bert_folder):
         if manifest.backend == "cuda":
             code = (artifact / "module.vmfb").read_bytes()
             assert (b".target sm_80" in code, b"tf32" in code) == (True, False)
+
+
+def test_a_half_convolution_that_skips_the_last_row_compiles_for_cuda(tmp_path):
+    load = workload(nn.Conv2d(128, 128, 3, stride=2, padding=1), (torch.randn(1, 128, 56, 56),))
+    assert Manifest.open(build_artifact(load, tmp_path, precision="fp16", target="cuda:sm_80")).backend == "cuda"
 
 
 @pytest.mark.parametrize("target", ["cuda:pentium", "vulkan:arc", "rocm:gfx9", "metal:m9", "cpu:z80"])

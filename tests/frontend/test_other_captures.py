@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import transformers
 from torch import nn
 
 import sharkbench
@@ -71,3 +72,18 @@ def test_onnx(tmp_path, name, options, precisions):
         verdict = verdict_on(artifact)
         assert (verdict.fault, verdict.check.relative_error > 1e-4) == (None, precision != "fp32")
         assert precision in Manifest.open(artifact).weight_bytes
+
+
+def test_a_half_sum_that_a_product_and_a_later_sum_both_read(tmp_path):
+    """The shortcut's product would write it in two types, which IREE cannot compile at this width."""
+    config = transformers.ResNetConfig(embedding_size=512, hidden_sizes=[512, 1024], depths=[1, 3], image_size=112)
+    torch.manual_seed(0)
+    transformers.ResNetModel(config).save_pretrained(tmp_path / "model")
+    model = Model(*open_model(tmp_path / "model", tmp_path), {}, ())
+    export_graph(graph := new_folder(tmp_path), model, "portable")
+    golden = golden_of(load := model.load(), tmp_path, "fp16")
+    for program in (
+        lower(load, "stock", precision="fp16"),
+        lower_onnx(graph / GRAPH_FILE, signature_in(graph), "fp16"),
+    ):
+        assert verdict_on(compile_in(tmp_path, program, golden, Tuning())).fault is None

@@ -13,6 +13,8 @@ from sharkbench.models.precision import is_worth_quantising, quantised_blocks
 FLOAT = ir.DataType.FLOAT
 HALF_TYPES = {"fp16": ir.DataType.FLOAT16, "amp": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 PRODUCTS = ("MatMul", "Gemm", "Conv", "FusedMatMul")
+# Under autocast, these give 16 bits when they are given 16 bits.
+FOLLOWING = ("Add", "Sub", "Mul", "Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish")
 
 
 def apply_precision(model: Any, precision: str) -> None:
@@ -31,15 +33,34 @@ def _is_weight(value: Any) -> bool:
 
 def _to_half(graph: Any, dtype: ir.DataType, narrows_tables: bool) -> None:
     halves: dict[Any, Any] = {}
+    widened_results: set[Any] = set()
+
+    def follows_products(value: Any) -> bool:
+        node = value.producer()
+        if value in widened_results or node is None or node.op_type not in FOLLOWING:
+            return value in widened_results
+        return all(follows_products(each) for each in node.inputs if each and each.const_value is None)
+
+    def widened(half: Any, before: Any) -> Any:
+        widened_results.add(result := _add(graph, before, "Cast", [half], FLOAT, half.shape, to=int(FLOAT)))
+        halves[result] = half
+        return result
 
     def narrowed(value: Any, before: Any) -> Any:
-        if value not in halves:
-            halves[value] = (
-                _weight(graph, f"{value.name}.half", value.const_value.numpy().astype(dtype.numpy()))
-                if _is_weight(value)
-                else _add(graph, before, "Cast", [value], dtype, value.shape, to=int(dtype))
-            )
-        return halves[value]
+        if value in halves:
+            return halves[value]
+        if _is_weight(value):
+            half = _weight(graph, f"{value.name}.half", value.const_value.numpy().astype(dtype.numpy()))
+        elif follows_products(value):
+            # All its readers share the 16 bits. IREE can fail on a product that must write both types.
+            readers, following = list(value.uses()), graph[graph.index(value.producer()) + 1]
+            half = _add(graph, following, "Cast", [value], dtype, value.shape, to=int(dtype))
+            rounded = widened(half, following)
+            for reader, position in readers:
+                reader.replace_input_with(position, rounded)
+        else:
+            half = _add(graph, before, "Cast", [value], dtype, value.shape, to=int(dtype))
+        return halves.setdefault(value, half)
 
     for node in list(graph):
         is_lookup = narrows_tables and node.op_type == "Gather" and _is_weight(node.inputs[0])
@@ -51,10 +72,7 @@ def _to_half(graph: Any, dtype: ir.DataType, narrows_tables: bool) -> None:
                 each if each is None or (is_lookup and position) else narrowed(each, node)
                 for position, each in enumerate(node.inputs)
             ]
-            half = _again(graph, node, operands, dtype)
-            widened = _add(graph, node, "Cast", [half], FLOAT, half.shape, to=int(FLOAT))
-            halves[widened] = half
-            _replace(graph, node, widened)
+            _replace(graph, node, widened(_again(graph, node, operands, dtype), node))
 
 
 def _to_int8(graph: Any) -> None:

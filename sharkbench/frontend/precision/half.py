@@ -1,5 +1,6 @@
 """Gives products 16-bit operands and results. The elementwise ops between them compute in fp32, in registers."""
 
+import operator
 from typing import Any
 
 import torch
@@ -32,11 +33,36 @@ OTHERS: dict[Any, tuple[str, ...]] = {
     aten.embedding.default: ("weight",),
 }
 MOVING = (*REARRANGING, aten.constant_pad_nd.default, aten.clone.default)
+# Under autocast, these give 16 bits when they are given 16 bits.
+FOLLOWING = (
+    aten.add.Tensor,
+    aten.sub.Tensor,
+    aten.mul.Tensor,
+    aten.relu.default,
+    aten.leaky_relu.default,
+    aten.hardtanh.default,
+    aten.clamp.default,
+    aten.sigmoid.default,
+    aten._native_batch_norm_legit_no_training.default,
+    operator.getitem,
+)
 
 
 def to_half(graph: Graph, precision: str) -> None:
     dtype, ops = HALF_TYPES[precision], PRODUCTS if precision == "amp" else PRODUCTS | OTHERS
     halves: dict[Node, Node] = {}
+    widened_results: set[Node] = set()
+
+    def follows_products(node: Node) -> bool:
+        if node in widened_results or node.target not in FOLLOWING:
+            return node in widened_results
+        sources = [each for each in node.all_input_nodes if each.op != "get_attr"]
+        return bool(sources) and all(map(follows_products, sources))
+
+    def widened(half: Node, before: Node) -> Node:
+        widened_results.add(result := graph.call(before, aten._to_copy.default, half, dtype=torch.float32))
+        halves[result] = half
+        return result
 
     def is_at_hand(node: Node) -> bool:
         """Whether its 16-bit form takes no pass over memory."""
@@ -53,6 +79,11 @@ def to_half(graph: Graph, precision: str) -> None:
             half = graph.weight(f"{graph.constant_name(node)}.half", tensor.to(dtype))
         elif node.target in MOVING:
             half = graph.remake(before, node, self=narrowed(node.all_input_nodes[0], before))
+        elif follows_products(node):
+            # All its readers share the 16 bits. IREE can fail on a product that must write both types.
+            following = node.next
+            half = graph.call(following, aten._to_copy.default, node, dtype=dtype)
+            node.replace_all_uses_with(widened(half, following), lambda reader: reader is not half)
         else:
             half = graph.call(before, aten._to_copy.default, node, dtype=dtype)
         return halves.setdefault(node, half)
@@ -66,7 +97,4 @@ def to_half(graph: Graph, precision: str) -> None:
         if precision == "amp" and "residual" in operands and not is_at_hand(operands["residual"]):
             del operands["residual"]
         result = graph.remake(node, node, **{name: narrowed(each, node) for name, each in operands.items()})
-        if result.meta["val"].dtype == dtype:
-            half, result = result, graph.call(node, aten._to_copy.default, result, dtype=torch.float32)
-            halves[result] = half
-        graph.replace(node, result)
+        graph.replace(node, widened(result, node) if result.meta["val"].dtype == dtype else result)

@@ -51,6 +51,18 @@ def _window(op: Product | Depthwise | MaxPool) -> list[str]:
     return ["n", f"y * {op.stride[0]} + i * {op.dilation[0]}", f"z * {op.stride[1]} + j * {op.dilation[1]}"]
 
 
+def _covered(f: Function, op: Product) -> str:
+    """The image without the last rows and columns that a stride skips. With them, 16-bit CUDA code fails to compile."""
+    images, *sides, channels = op.x
+    reach = [
+        (outputs - 1) * step + (taps - 1) * gap + 1 if step > 1 and taps > 1 else side
+        for side, outputs, taps, step, gap in zip(
+            sides, op.result[1:3], op.weight[1:3], op.stride, op.dilation, strict=True
+        )
+    ]
+    return "x" if reach == sides else f.corner("x", (images, *reach, channels), [1] * 4)
+
+
 @dataclass(frozen=True)
 class Seal(Kernel):
     x: tuple[Any, ...]
@@ -77,16 +89,16 @@ class PortableProduct(Product):
         if self.scales:
             (blocks, outputs), channels = self.scales, self.weight[-1]
             shape = (outputs, math.prod(self.weight[1:-1]), blocks, channels // blocks)
-            inputs = {f.reshape(weight, shape): "ctbk", "scales": "bc"}
+            inputs: dict[str, Any] = {f.reshape(weight, shape): "ctbk", "scales": "bc"}
             weight = f.reshape(f.compute("ctbk", _extents("ctbk", shape), inputs, Vector.__mul__), self.weight)
         if len(self.x) == 2:
             sums = f.contract("nc", "k", _extents("nc", self.result), {"x": "nk", weight: "ck"})
         elif groups == 1:
-            sums = f.contract(
-                "nyzc", "ijk", _extents("nyzc", self.result), {"x": [*_window(self), "k"], weight: "cijk"}
-            )
+            inputs = {_covered(f, self): [*_window(self), "k"], weight: "cijk"}
+            sums = f.contract("nyzc", "ijk", _extents("nyzc", self.result), inputs)
         else:
-            x = f.reshape("x", (*self.x[:3], groups, self.x[3] // groups))
+            x = _covered(f, self)
+            x = f.reshape(x, (*f.shapes[x][:3], groups, self.x[3] // groups))
             weight = f.reshape(weight, (groups, self.weight[0] // groups, *self.weight[1:]))
             extents = _extents("nyzgc", (*self.result[:3], groups, self.weight[0] // groups))
             sums = f.contract("nyzgc", "ijk", extents, {x: [*_window(self), "g", "k"], weight: "gcijk"})
