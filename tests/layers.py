@@ -199,6 +199,20 @@ def rms_norms(rows, width, gain):
     return Layer(forward, [(2, rows, width)], {"weight": nn.Parameter(torch.randn(width))})
 
 
+@drawn(
+    st.sampled_from([1, 3, 32]),
+    st.sampled_from([1, 10, 37]),
+    st.sampled_from([(7,), (5, 9), (53, 41)]),
+    st.booleans(),
+    st.sampled_from([F.silu, F.gelu, torch.clone]),
+)
+def group_norms(groups, width, sides, is_affine, activate):
+    layer = nn.GroupNorm(groups, groups * width, affine=is_affine)
+    for weight in layer.parameters():
+        nn.init.normal_(weight)
+    return Layer(lambda m, x: activate(m.layer(x + 5)), [(2, groups * width, *sides)], {"layer": layer})
+
+
 def integers(tensor):
     return nn.Parameter(tensor, requires_grad=False)
 

@@ -183,12 +183,18 @@ class _Binder:
                 self._load_packed(value, packing) if packing and position == 1 else _to_builtin(value)
                 for position, value in enumerate(tensors)
             ]
-            if before := kernel.preparation(self.schedule):
-                type_ = ir.Type.parse(tensor_type(before.result, before.elements["result"]))
-                arguments[0] = _invoke(
-                    self._function(before, type(before).__name__.lower()), [*sizes.values, arguments[0]], type_
-                )
-            _replace(op, _invoke(self._function(kernel, kind), sizes.values + arguments, _builtin_type(op.result)))
+            _replace(op, self._dispatch(kernel, kind, sizes, arguments, _builtin_type(op.result)))
+
+    def _dispatch(self, kernel: Kernel, kind: str, sizes: "_Sizes", arguments: list[Any], result_type: Any) -> Any:
+        def run_first(helper: Kernel) -> Any:
+            type_ = ir.Type.parse(tensor_type(helper.result, helper.elements["result"]))
+            return self._dispatch(helper, type(helper).__name__.lower(), sizes, arguments[:1], type_)
+
+        if survey := kernel.survey(self.schedule):
+            arguments = [*arguments, run_first(survey)]
+        if before := kernel.preparation(self.schedule):
+            arguments = [run_first(before), *arguments[1:]]
+        return _invoke(self._function(kernel, kind), sizes.values + arguments, result_type)
 
     def _load_packed(self, weight: Any, packing: Packing) -> Any:
         plain_name = str(mlir.weight_name(weight))

@@ -21,6 +21,7 @@ from sharkbench.core.program import MLIR_FILE
 KINDS = {
     "attention": "attention",
     "^layer_norm|^rms_norm": "layer norm",
+    "^group_norm|^groupstatistics|^blockmoments": "group norm",
     "^depthwise": "depthwise",
     "^winograd": "winograd transform",
     "pool": "pooling",

@@ -13,9 +13,9 @@ README_FILE = "README.md"
 CPU_DRIVER = "local-task"
 
 
-def tool_arguments(golden: Golden, driver: str = CPU_DRIVER) -> list[str]:
+def tool_arguments(golden: Golden, driver: str = CPU_DRIVER, entry_point: str | None = None) -> list[str]:
     """What IREE's own tools need to make the timed call, from inside the Artifact's folder."""
-    timed = golden.sets[0]
+    timed = next(each for each in golden.sets if entry_point in (None, each.entry_point))
     return _arguments(timed.entry_point, [f"@{GOLDEN_FOLDER}/{file}" for file in timed.inputs.values()], driver)
 
 

@@ -12,6 +12,7 @@ REWRITES = (
     "pool_channels_last",
     "fuse_layer_norm",
     "fuse_rms_norm",
+    "fuse_group_norm",
     "fuse_attention",
     "sink_permutes",
     "fuse_bias",

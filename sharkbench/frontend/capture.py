@@ -16,7 +16,6 @@ aten = torch.ops.aten
 EXTRA_DECOMPOSITIONS: list[Any] = [
     aten._native_batch_norm_legit.no_stats,
     aten.grid_sampler_2d,
-    aten.native_group_norm,
     aten.upsample_bilinear2d,
 ]
 

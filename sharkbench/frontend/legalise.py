@@ -18,6 +18,7 @@ BATCH_NORM = aten._native_batch_norm_legit_no_training.default
 
 def legalise(graph: Graph) -> None:
     _expand_batch_norms(graph)
+    _expand_group_norms(graph)
     _squeeze_one_dimension_at_a_time(graph)
     _pick_masked_rows(graph)
     _fill_by_selecting(graph)
@@ -95,6 +96,29 @@ def _expand_batch_norms(graph: Graph) -> None:
         for user in list(node.users):
             if user.target is operator.getitem and user.args[1] == 0:
                 graph.replace(user, result)
+
+
+def _expand_group_norms(graph: Graph) -> None:
+    for node in graph.nodes(aten.native_group_norm.default):
+        given, shape = arguments(node), shape_of(node.all_input_nodes[0])
+        x = graph.view(
+            node, given["input"], [shape[0], given["group"], shape[1] // given["group"] * math.prod(shape[2:])]
+        )
+        result = graph.view(node, graph.inline(node, _standardised, x, eps=given["eps"]), shape)
+        for op, name in ((aten.mul.Tensor, "weight"), (aten.add.Tensor, "bias")):
+            if given[name] is not None:
+                result = graph.call(
+                    node, op, result, graph.view(node, given[name], [shape[1]] + [1] * (len(shape) - 2))
+                )
+        for user in list(node.users):
+            if user.target is operator.getitem and user.args[1] == 0:
+                graph.replace(user, result)
+
+
+def _standardised(rows: torch.Tensor, *, eps: float) -> torch.Tensor:
+    wide = rows.to(torch.promote_types(rows.dtype, torch.float32))
+    centred = wide - wide.mean([2], keepdim=True)
+    return (centred * torch.rsqrt((centred * centred).mean([2], keepdim=True) + eps)).to(rows.dtype)
 
 
 def _squeeze_one_dimension_at_a_time(graph: Graph) -> None:

@@ -137,6 +137,13 @@ def _rms_norm(x: Tensor, gain: Tensor | None, eps: float) -> Tensor:
     return F.rms_norm(x, x.shape[1:], gain, eps).contiguous()
 
 
+def _group_norm(
+    x: Tensor, gain: Tensor | None, bias: Tensor | None, activation: str, groups: int, eps: float
+) -> Tensor:
+    """`x` is [images, pixels, channels]."""
+    return _finish(F.group_norm(x.mT.contiguous(), groups, gain, None, eps).mT, bias, None, activation)
+
+
 def _attention(
     query: Tensor,
     key: Tensor,
@@ -191,4 +198,5 @@ WINOGRAD_INPUT = register(_winograd_input)
 WINOGRAD_OUTPUT = register(_winograd_output)
 LAYER_NORM = register(_layer_norm)
 RMS_NORM = register(_rms_norm)
+GROUP_NORM = register(_group_norm)
 ATTENTION = register(_attention)

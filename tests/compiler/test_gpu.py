@@ -44,6 +44,7 @@ def awkward_layers():
         layers.ended(nn.MaxPool2d(3, 2, 1, ceil_mode=True), (1, 19, 8, 11), (False, None)),
         layers.ended(layers.trained(nn.LayerNorm(70)), (7, 70), (False, None)),
         layers.ended(nn.RMSNorm(151, 1e-6), (2, 7, 151), (False, None)),
+        layers.ended(layers.trained(nn.GroupNorm(3, 30)), (2, 30, 9, 5), (False, "silu")),
         layers.Layer(lambda _, *inputs: F.scaled_dot_product_attention(*inputs), [(2, 3, 7, 26)] * 3 + [(7, 7)]),
         layers.Layer(lambda _, x: F.pad(x * 2, (2, 2)), [(3, 16, 4)]),
     ]

@@ -26,6 +26,7 @@ KERNELS = {
     "linear": (layers.linears, 6),
     "linear, narrow": (layers.narrow_linears, 5),
     "rms_norm": (layers.rms_norms, 2),
+    "group_norm": (layers.group_norms, 4),
     "cached_attention": (layers.cached_attentions, 5),
     "routed_linear": (layers.routed_linears, 3),
     "conv": (layers.convolutions, 5),

@@ -86,6 +86,7 @@ STRATEGIES = {
     "pool_channels_last": layers.max_pools,
     "fuse_layer_norm": layers.layer_norms,
     "fuse_rms_norm": layers.rms_norms,
+    "fuse_group_norm": layers.group_norms,
     "narrow_weights": layers.narrow_linears,
     "fuse_attention": layers.attentions,
     "sink_permutes": permutes,

@@ -3,6 +3,7 @@
 from sharkbench.compiler.kernels.attention import Attention
 from sharkbench.compiler.kernels.cache import CopyCacheRows, UpdateCache
 from sharkbench.compiler.kernels.cached_attention import CachedAttention
+from sharkbench.compiler.kernels.group_norm import GroupNorm
 from sharkbench.compiler.kernels.integer_product import QuantisedProduct
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.layer_norm import LayerNorm, RmsNorm
@@ -25,6 +26,7 @@ KERNELS: dict[str, tuple[type[Kernel], type[Kernel]]] = {
     "winograd_output": (WinogradOutput, layers.PortableWinogradOutput),
     "layer_norm": (LayerNorm, layers.PortableLayerNorm),
     "rms_norm": (RmsNorm, layers.PortableRmsNorm),
+    "group_norm": (GroupNorm, layers.PortableGroupNorm),
     "attention": (Attention, PortableAttention),
     "update_cache": (UpdateCache, generation.PortableUpdate),
     "copy_cache_rows": (CopyCacheRows, generation.PortableCopy),

@@ -52,12 +52,18 @@ class Kernel(ABC):
         """A kernel that the first operand goes through first."""
         return None
 
+    def survey(self, schedule: Schedule) -> "Kernel | None":
+        """A kernel that reads the first operand beforehand. Its result is this one's last operand."""
+        return None
+
     def emitter(self, schedule: Schedule) -> Emitter:
         shapes, elements = self.operands, self.elements
         if packing := self.packing(schedule):
             shapes["weight"], elements["weight"] = packing.packed_shape, packing.packed_element
         if before := self.preparation(schedule):
             shapes["x"], elements["x"] = before.result, before.elements["result"]
+        if survey := self.survey(schedule):
+            shapes["survey"] = survey.result
         return Emitter(schedule.lanes, shapes, self.result, elements, size_count=self.size_count)
 
     @abstractmethod

@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from sharkbench.frontend.cache_ops import ROUTED_LINEAR
 from sharkbench.frontend.graph import Graph, arguments
-from sharkbench.frontend.named_ops import ATTENTION, CONV, DEPTHWISE, LAYER_NORM, LINEAR, MAX_POOL, RMS_NORM
+from sharkbench.frontend.named_ops import ATTENTION, CONV, DEPTHWISE, GROUP_NORM, LAYER_NORM, LINEAR, MAX_POOL, RMS_NORM
 from sharkbench.frontend.rewrites.strided import REARRANGING
 from sharkbench.models.precision import HALF_TYPES
 
@@ -29,6 +29,7 @@ PRODUCTS: dict[Any, tuple[str, ...]] = {
 OTHERS: dict[Any, tuple[str, ...]] = {
     LAYER_NORM: ("x",),
     RMS_NORM: ("x",),
+    GROUP_NORM: ("x",),
     MAX_POOL: ("x",),
     aten.embedding.default: ("weight",),
 }

@@ -12,6 +12,7 @@ from sharkbench.frontend.rewrites.bias import fuse_bias
 from sharkbench.frontend.rewrites.conv import conv_as_matmul
 from sharkbench.frontend.rewrites.copies import drop_copies
 from sharkbench.frontend.rewrites.depthwise import slide_depthwise
+from sharkbench.frontend.rewrites.group_norm import fuse_group_norm
 from sharkbench.frontend.rewrites.layer_norm import fuse_layer_norm
 from sharkbench.frontend.rewrites.layout import sink_permutes
 from sharkbench.frontend.rewrites.linear import pack_linear
@@ -28,8 +29,8 @@ BY_NAME = {
     rewrite.__name__: rewrite
     for rewrite in (
         conv_as_matmul, conv_as_winograd, drop_copies, drop_unread_rows, fold_batch_norm, fold_scale, fuse_activation,
-        fuse_attention, fuse_bias, fuse_layer_norm, fuse_residual, fuse_rms_norm, narrow_weights, pack_linear,
-        pool_channels_last, sink_permutes, slide_depthwise,
+        fuse_attention, fuse_bias, fuse_group_norm, fuse_layer_norm, fuse_residual, fuse_rms_norm, narrow_weights,
+        pack_linear, pool_channels_last, sink_permutes, slide_depthwise,
     )
 }  # fmt: skip
 

@@ -1,4 +1,4 @@
-"""Fuses into a product whatever elementwise function of it follows, however the model spells that function."""
+"""Fuses into a product or a group norm whatever elementwise function of it follows, however that is spelt."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from sharkbench.core.formula import IDENTITY
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of, sole_user
-from sharkbench.frontend.named_ops import CONV, LINEAR
+from sharkbench.frontend.named_ops import CONV, GROUP_NORM, LINEAR
 from sharkbench.frontend.rewrites.patterns import RESHAPES, replace_product
 
 aten = torch.ops.aten
@@ -35,7 +35,7 @@ TEMPLATES = {
 
 def fuse_activation(graph: Graph) -> int:
     count = 0
-    for product in graph.nodes(LINEAR, CONV):
+    for product in graph.nodes(LINEAR, CONV, GROUP_NORM):
         x = product
         while (user := sole_user(x)) is not None and user.target in RESHAPES:
             x = user

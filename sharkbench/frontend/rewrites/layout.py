@@ -18,6 +18,8 @@ def sink_permutes(graph: Graph) -> int:
     for node in list(graph.fx.nodes):
         if node.target is PERMUTE:
             count += _merge(graph, node)
+        elif node.target is aten.index.Tensor:
+            count += _past_lookup(graph, node)
         elif is_plain_float(node) and all(map(is_plain_float, node.all_input_nodes)):
             sink = _past_elementwise if is_elementwise(node) else _SINKS.get(node.target)
             count += bool(sink and sink(graph, node))
@@ -90,6 +92,18 @@ def _past_cat(graph: Graph, node: Node) -> bool:
     return True
 
 
+def _past_lookup(graph: Graph, node: Node) -> bool:
+    """Resizing an image looks up its pixels. Channels-last, each lookup copies whole vectors."""
+    image, indices = arguments(node).values()
+    if image.target is not PERMUTE or _parts(image)[1] != _channels_first(4) or len(shape_of(node)) != 4:
+        return False
+    if [index and index.meta["val"].dtype for index in indices] != [None, None, torch.int64, torch.int64]:
+        return False
+    pixels = graph.call(node, aten.index.Tensor, _parts(image)[0], indices[1:])
+    graph.replace(node, graph.call(node, PERMUTE, pixels, _channels_first(4)))
+    return True
+
+
 def _past_mean(graph: Graph, node: Node) -> bool:
     given = arguments(node)
     if given["self"].target is not PERMUTE or not given["dim"]:
@@ -100,8 +114,26 @@ def _past_mean(graph: Graph, node: Node) -> bool:
     return True
 
 
+def _past_view(graph: Graph, node: Node) -> bool:
+    """Between tokens and an image: the channels stay last, and the other axes but the batch are split or joined."""
+    permute, shape = arguments(node)["self"], shape_of(node)
+    if permute.target is not PERMUTE or {len(shape), len(shape_of(permute))} != {3, 4}:
+        return False
+    source, order = _parts(permute)
+    if order != _channels_first(len(order)) or shape[:2] != shape_of(permute)[:2]:
+        return False
+    reshaped = graph.view(node, source, [shape[0], *shape[2:], shape[1]])
+    graph.replace(node, graph.call(node, PERMUTE, reshaped, _channels_first(len(shape))))
+    return True
+
+
+def _channels_first(rank: int) -> list[int]:
+    return [0, rank - 1, *range(1, rank - 1)]
+
+
 _SINKS: dict[Any, Callable[[Graph, Node], bool]] = {
     aten.constant_pad_nd.default: _past_pad,
     aten.cat.default: _past_cat,
     aten.mean.dim: _past_mean,
+    aten.view.default: _past_view,
 }

@@ -4,12 +4,17 @@ import torch
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments
+from sharkbench.frontend.rewrites.bias import fuse_bias
 from sharkbench.frontend.rewrites.patterns import product_and_vector, replace_product
 
 
 def fold_scale(graph: Graph) -> int:
     nodes = graph.nodes(torch.ops.aten.mul.Tensor)
-    return sum(_fold(graph, node, *found) for node in nodes if (found := product_and_vector(node)))
+    count = sum(_fold(graph, node, *found) for node in nodes if (found := product_and_vector(node)))
+    if count:  # A shift often follows, as in a frozen batch norm.
+        graph.tidy()
+        fuse_bias(graph)
+    return count
 
 
 def _fold(graph: Graph, node: Node, product: Node, factor: Node) -> bool:

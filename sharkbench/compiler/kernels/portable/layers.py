@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from sharkbench.compiler.kernels.group_norm import GroupNorm
 from sharkbench.compiler.kernels.integer_product import QuantisedProduct
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.layer_norm import LayerNorm, RmsNorm
@@ -162,6 +163,31 @@ class PortableLayerNorm(LayerNorm):
 @dataclass(frozen=True)
 class PortableRmsNorm(RmsNorm, PortableLayerNorm):
     pass
+
+
+@dataclass(frozen=True)
+class PortableGroupNorm(GroupNorm):
+    def survey(self, schedule: Schedule) -> None:
+        return None
+
+    def emit(self, name: str, schedule: Schedule) -> str:
+        f, (images, pixels, channels) = Function.of(self), self.x
+        width = channels // self.groups
+        shape, share = (images, pixels, self.groups, width), 1 / (pixels * width)
+        x, extents = f.reshape("x", shape), _extents("npgk", shape)
+        totals = f.compute("ng", extents, {x: "npgk"}, lambda x, total: total + x, over="pk")
+
+        def add_square(x: Vector, total: Vector, squares: Vector) -> Vector:
+            return squares + (x - total * share) * (x - total * share)
+
+        def normalise(x: Vector, total: Vector, squares: Vector, *gain: Vector) -> Vector:
+            return math.prod(gain, start=(x - total * share) * (squares * share + self.eps).apply("math.rsqrt"))
+
+        squares = f.compute("ng", extents, {x: "npgk", totals: "ng"}, add_square, over="pk")
+        inputs: dict[str, Any] = {x: "npgk", f.sealed(totals): "ng", f.sealed(squares): "ng"}
+        inputs |= {f.reshape("gain", shape[2:]): "gk"} if self.gain else {}
+        values = f.reshape(f.compute("npgk", extents, inputs, normalise), self.x)
+        return f.finish(name, _finished(f, self, values, self.activation))
 
 
 @dataclass(frozen=True)
