@@ -9,7 +9,7 @@ from sharkbench.cli.compile import compile_model
 from sharkbench.cli.compile_and_bench import compile_and_bench
 from sharkbench.cli.doctor import doctor
 from sharkbench.cli.profile import profile
-from sharkbench.cli.run import run
+from sharkbench.cli.run import KeepsOrder, run
 from sharkbench.cli.tune import tune
 
 app = typer.Typer(
@@ -22,7 +22,7 @@ app = typer.Typer(
 app.command("compile-and-bench")(compile_and_bench)
 app.command("compile")(compile_model)
 app.command("bench")(bench)
-app.command("run")(run)
+app.command("run", cls=KeepsOrder)(run)
 app.command("profile")(profile)
 app.command("tune")(tune)
 app.command("doctor")(doctor)

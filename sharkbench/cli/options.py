@@ -19,13 +19,20 @@ Model = Annotated[
     str,
     typer.Argument(
         metavar="MODEL",
-        help="A Hub id, a catalog name, a folder, FILE.py:FUNCTION, or a .pt2, TorchScript or .onnx file.",
+        help="A Hub id, a catalog name, a folder, FILE.py:FUNCTION, torchvision:NAME, "
+        "or a .pt2, TorchScript or .onnx file.",
     ),
 ]
 Engines = Annotated[
     list[str] | None, _option(f"Of {', '.join(ENGINES)}. [default: {','.join(DEFAULT_ENGINES)}]", "NAME[,NAME...]")
 ]
 
+ITEMS = {
+    "text": Annotated[list[str] | None, _option("A real text. May be repeated.", "TEXT", "--text")],
+    "text_file": Annotated[list[str] | None, _option("Real texts, one a line. May be repeated.", "FILE")],
+    "image": Annotated[list[str] | None, _option("A real image. May be repeated.", "FILE")],
+    "audio": Annotated[list[str] | None, _option("A real recording. May be repeated.", "FILE")],
+}
 BUILDING = {
     "task": Annotated[
         str | None,
@@ -46,12 +53,18 @@ BUILDING = {
     "dynamic": Annotated[bool, _option("One Artifact for a range of batch sizes and lengths.", None, "--dynamic")],
     "seq_len": Annotated[
         list[str] | None,
-        _option("Tokens; a list or a range, likewise. [default: 128, or the model's limit]", "N[,N...]"),
+        _option("Tokens or samples; a list or a range, likewise. [default: 128, or the model's limit]", "N[,N...]"),
     ],
     "prompt_len": Annotated[int | None, _option("For generation: the prompt's tokens. [default: 128]", "N")],
     "new_tokens": Annotated[int | None, _option("For generation: the tokens to make. [default: 128]", "N")],
     "num_beams": Annotated[int | None, _option("For generation: beam search. [default: 1, greedy]", "N")],
     "inputs": Annotated[str | None, _option("Your own inputs, keyed by name. They set the shapes.", "FILE.npz")],
+    **ITEMS,
+    "height": Annotated[int | None, _option("Of the image. [default: the model's]", "PIXELS")],
+    "width": Annotated[int | None, _option("Of the image. [default: the model's]", "PIXELS")],
+    "int_type": Annotated[str | None, _option("Of the integer inputs. [default: int64]", "int64|int32")],
+    "float_type": Annotated[str | None, _option("Of the float inputs. [default: float32]", "float32|float16")],
+    "ip_adapter": Annotated[str | None, _option("An IP-Adapter's weights, for a UNet.", "FILE")],
     "target": Annotated[str | None, _option("What to compile for. [default: cpu]", f"{'|'.join(TARGETS)}[:ARCH]")],
     "precision": Annotated[str | None, _option("The same for every engine. [default: fp32]", "|".join(PRECISIONS))],
     "tf32": Annotated[bool, _option("Lets engines on CUDA multiply fp32 as TF32.", None, "--tf32")],

@@ -13,7 +13,8 @@ def profile(
     model: options.Model,
     other: Annotated[str | None, typer.Argument(metavar="[OTHER]", help="Shows the difference to this one.")] = None,
     entry_point: Annotated[
-        str | None, typer.Option(metavar="decode|prefill", help="For generation. [default: decode]")
+        str | None,
+        typer.Option(metavar="NAME", help="decode or prefill; or text, image or audio. [default: decode, text]"),
     ] = None,
     **given: Any,
 ) -> None:

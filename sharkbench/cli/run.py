@@ -5,59 +5,139 @@ import logging
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from sharkbench.cli import options
 from sharkbench.cli.console import command
 from sharkbench.core.errors import RequestError
+from sharkbench.core.tasks import EMBEDDING_TYPES
 from sharkbench.report.text import printable
 
+if TYPE_CHECKING:
+    from sharkbench.core.signature import Arrays
+    from sharkbench.processing.items import Item
+    from sharkbench.processing.module import Module
+
+ORDER = "sharkbench.order"
 log = logging.getLogger(__name__)
 
 
-@options.takes({name: options.COMMON[name] for name in ("device", "threads", "verbose")})
+class KeepsOrder(TyperCommand):
+    """Notes how the options were interleaved, since the answers come in that order."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta[ORDER] = [each.name for each in self.make_parser(ctx).parse_args(list(args))[2]]
+        return super().parse_args(ctx, args)
+
+
+@options.takes(options.ITEMS, {name: options.COMMON[name] for name in ("device", "threads", "verbose")})
 def run(
+    context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An Artifact's folder.")],
-    text: Annotated[list[str] | None, typer.Option(help="A prompt. May be repeated.")] = None,
-    audio: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="A recording. May be repeated.")] = None,
+    inputs: Annotated[str | None, typer.Option(metavar="FILE.npz", help="Arrays, keyed by input name.")] = None,
     new_tokens: Annotated[int | None, typer.Option(metavar="N", help="At most. [default: all that fit]")] = None,
     num_beams: Annotated[int | None, typer.Option(metavar="N", help="[default: as it was compiled]")] = None,
     no_chat: Annotated[bool, typer.Option("--no-chat", help="Leaves out the chat template.")] = False,
     language: Annotated[str | None, typer.Option(metavar="CODE", help="Such as en. [default: detected]")] = None,
+    top_k: Annotated[int | None, typer.Option(metavar="N", help="How many labels. [default: 5]")] = None,
+    threshold: Annotated[float | None, typer.Option(metavar="SCORE", help="For objects. [default: 0.5]")] = None,
+    embedding_type: Annotated[
+        str | None, typer.Option(metavar="|".join(EMBEDDING_TYPES), help="[default: float32]")
+    ] = None,
     json_file: Annotated[Path | None, typer.Option("--json", metavar="FILE", help="Also writes the answers.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE.npz", help="Also as arrays.")] = None,
     **given: Any,
 ) -> None:
-    """Continue a text, or transcribe a recording, with an Artifact."""
+    """Use an Artifact on your own texts, images, recordings or arrays."""
     with command(given["verbose"]):
+        import numpy as np
+
         from sharkbench.core.case import MAXIMA, require_count
+        from sharkbench.processing.items import gather
         from sharkbench.processing.module import load
 
-        if bool(text) == bool(audio):
-            raise RequestError("Give either --text or --audio.")
+        remaining = {kind: iter(given[kind] or ()) for kind in options.ITEMS}
+        items = gather((kind, next(remaining[kind])) for kind in context.meta[ORDER] if kind in remaining)
+        if bool(items) == bool(inputs):
+            raise RequestError("Give --text, --text-file, --image or --audio, or else --inputs.")
         for name, count in (("new_tokens", new_tokens), ("num_beams", num_beams)):
             require_count(name, count, MAXIMA[name])
-        if (json_file := json_file and json_file.expanduser()) and (
-            json_file.is_dir() or not json_file.parent.is_dir()
-        ):
-            raise RequestError(f"Cannot write {json_file}. Give --json a file in a folder that exists.")
-        answerer, answers = load(folder, given["threads"], given["device"])._answerer, []
-        shared: dict[str, Any] = {"max_new_tokens": new_tokens, "num_beams": num_beams, "write": _write}
-        for item in text or audio or ():
-            answers += answerer.answer(text and item, audio and item, not no_chat, language, **shared)
-            _write("\n")
-            if not answers[-1]["is_complete"] and not new_tokens:
-                fix = "Compile with more --new-tokens." if text else "Part of a window's speech may be missing."
-                log.warning("the cache filled up before the model ended its answer. %s", fix)
+        read = [inputs, *(name for kind in options.ITEMS if kind != "text" for name in given[kind] or ())]
+        json_file, output = _writable(json_file, "--json", read), _writable(output, "--output", [*read, json_file])
+        module = load(folder, given["threads"], given["device"])
+        search = {"max_new_tokens": new_tokens, "num_beams": num_beams}
+        wishes = {"top_k": top_k, "threshold": threshold, "embedding_type": embedding_type}
+        module._refuse_unused(search | {"language": language}, wishes)
+        if inputs:
+            document, arrays = _on_arrays(module, inputs, search)
+        elif module.signature.generation:
+            document, arrays = _generate(module, items, not no_chat, language, search)
+        else:
+            document, arrays = _predict(module, items, wishes)
         if json_file:
-            json_file.write_text(json.dumps({"schema": 1, "answers": answers}, indent=1) + "\n")
+            json_file.write_text(json.dumps({"schema": 1, **document}, indent=1, default=np.ndarray.tolist) + "\n")
+        if output:
+            with output.open("wb") as file:  # Given a name, numpy would add to it.
+                np.savez(file, allow_pickle=False, **arrays)
 
 
-def _write(text: str) -> None:
+def _writable(path: Path | None, flag: str, taken: list[Any]) -> Path | None:
+    if (path := path and path.expanduser()) and (path.is_dir() or not path.parent.is_dir()):
+        raise RequestError(f"Cannot write {path}. Give {flag} a file in a folder that exists.")
+    if path and path.resolve() in [Path(name).expanduser().resolve() for name in taken if name]:
+        raise RequestError(f"{flag} would overwrite {path}, which this command also uses. Give it another file.")
+    return path
+
+
+def _on_arrays(module: "Module", file: str, search: dict[str, Any]) -> "tuple[dict[str, Any], Arrays]":
+    from sharkbench.models.inputs_file import read_inputs
+
+    inputs: dict[str, Any] = read_inputs(file)
+    outputs = {"tokens": module.generate(**inputs, **search)} if module.signature.generation else module(**inputs)
+    for name, array in outputs.items():
+        span = f", from {array.min():.4g} to {array.max():.4g}" if array.size else ""
+        _write(f"{name}: {array.dtype}{list(array.shape)}{span}\n")
+    return {"outputs": outputs}, outputs
+
+
+def _generate(
+    module: "Module", items: "list[Item]", chat: bool, language: str | None, search: dict[str, Any]
+) -> "tuple[dict[str, Any], Arrays]":
+    import numpy as np
+
+    answerer, answers = module._answerer, []
+    answerer.require_kinds(items)
+    for item in items:
+        answers += answerer.answer([item], chat, language, _write, **search)
+        _write("\n")
+        if not answers[-1]["is_complete"] and not search["max_new_tokens"]:
+            is_text = item.kind == "text"
+            fix = "Compile with more --new-tokens." if is_text else "Part of a window's speech may be missing."
+            log.warning("the cache filled up before the model ended its answer. %s", fix)
+    tokens = {f"tokens_{number}": np.array(answer["tokens"], np.int64) for number, answer in enumerate(answers)}
+    return {"answers": answers}, {"text": np.array([answer["text"] for answer in answers]), **tokens}
+
+
+def _predict(module: "Module", items: "list[Item]", wishes: dict[str, Any]) -> "tuple[dict[str, Any], Arrays]":
+    from sharkbench.report.answers import answer_lines
+
+    answers = module._predict(items, wishes)
+    log.info("preparation %.1f ms, model %.1f ms, post-processing %.1f ms", *answers.timing_ms.values())
+    for line in answer_lines([item.name for item in items], answers, answers.similarities):
+        _write(line + "\n", may_stop=False)
+    # A mask has a number for each pixel, which only --output holds.
+    light = [{key: value for key, value in answer.items() if key != "mask"} for answer in answers]
+    return {"answers": light, "similarities": answers.similarities, "timing_ms": answers.timing_ms}, answers._arrays()
+
+
+def _write(text: str, may_stop: bool = True) -> None:
     encoding = sys.stdout.encoding
     try:
         print(printable(text).encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
     except BrokenPipeError:  # The reader has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise typer.Exit from None
+        if may_stop:
+            raise typer.Exit from None

@@ -50,7 +50,7 @@ def compile_program(
     (folder / MLIR_FILE).write_text(program.mlir, encoding="utf-8")
     shutil.copytree(golden.folder, folder / GOLDEN_FOLDER, copy_function=shutil.copyfile)
     for name, path in processor_files.items():
-        (folder / PROCESSOR_FOLDER).mkdir(exist_ok=True)
+        (folder / PROCESSOR_FOLDER / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, folder / PROCESSOR_FOLDER / name)
 
     manifest = Manifest(

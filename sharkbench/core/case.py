@@ -15,6 +15,8 @@ CHOICES = {
     "precision": PRECISIONS,
     "capture": CAPTURES,
     "recipe": ("tuned", "stock"),
+    "int_type": ("int64", "int32"),
+    "float_type": ("float32", "float16"),
 }
 MAXIMA = {
     "batch_size": 65_536,
@@ -24,13 +26,19 @@ MAXIMA = {
     "new_tokens": 1_048_576,
     "num_beams": 64,
     "layers": 1024,
+    "height": 16_384,
+    "width": 16_384,
 }
 GENERATION_FIELDS = ("prompt_len", "new_tokens", "num_beams")
 SHAPE_FIELDS = ("batch_size", "seq_len", *GENERATION_FIELDS)
+IMAGE_FIELDS, TYPE_FIELDS = ("height", "width"), ("int_type", "float_type")
+# Real inputs, in place of generated ones.
+ITEM_FIELDS = ("text", "text_file", "image", "audio")
 # With --dynamic: the field of each range, and of the size in it that is timed.
 RANGES = {"batch_range": "batch_size", "seq_range": "seq_len"}
 # The fields that hold several values, and the option that gives one.
 REPEATED = {"iree_flags": "--iree-flag", "disabled_rewrites": "--disable-rewrite", "engine_options": "--engine-option"}
+REPEATED |= {name: "--" + name.replace("_", "-") for name in ITEM_FIELDS}
 
 
 def flag_for(field_name: str) -> str:
@@ -80,6 +88,15 @@ class Case:
     seq_range: tuple[int, int] | None = None
     tf32: bool = False
     engine_options: tuple[str, ...] = ()
+    height: int | None = None
+    width: int | None = None
+    int_type: str = "int64"
+    float_type: str = "float32"
+    ip_adapter: str | None = None
+    text: tuple[str, ...] = ()
+    text_file: tuple[str, ...] = ()
+    image: tuple[str, ...] = ()
+    audio: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -99,6 +116,8 @@ class Case:
             require_count(name, getattr(self, name), maximum)
         if self.layers and self.weights != "random":
             raise RequestError("--layers changes the model, so its weights no longer fit. Add --weights random.")
+        if self.inputs and (clashing := [name for name in (*ITEM_FIELDS, *IMAGE_FIELDS) if getattr(self, name)]):
+            raise RequestError(f"--inputs sets the inputs and their shapes. Drop it, or drop {flag_for(clashing[0])}.")
         for flag in self.iree_flags:
             if not flag.startswith("--"):
                 raise RequestError(f"{flag!r} is not a flag. Write it as --iree-flag=--NAME=VALUE.")
@@ -115,6 +134,10 @@ class Case:
         """The target without its architecture."""
         return self.target.partition(":")[0]
 
+    @property
+    def items(self) -> list[tuple[str, tuple[str, ...]]]:
+        return [(name, values) for name in ITEM_FIELDS if (values := getattr(self, name))]
+
     def options_of(self, engine: str) -> dict[str, str]:
         return engine_options.options_of(engine, self.engine_options)
 
@@ -127,6 +150,8 @@ class Case:
             "layers": self.layers,
             "batch": within(self.batch_size, self.batch_range),
             "length": within(self.seq_len, self.seq_range),
+            "height": self.height,
+            "width": self.width,
             "prompt": self.prompt_len,
             "new tokens": self.new_tokens,
             "beams": self.num_beams,
@@ -144,3 +169,8 @@ class Case:
         known = {f.name: data[f.name] for f in fields(cls) if f.name in data}
         known.update({name: tuple(value) for name, value in known.items() if isinstance(value, list)})
         return cls(**known)
+
+
+def refuse_options(case: Case, names: tuple[str, ...], kind: str, named: tuple[str, ...] = ()) -> None:
+    if given := [flag_for(name) for name in names if name in (*case.changed_fields(), *named)]:
+        raise RequestError(f"{' and '.join(given)} cannot apply to {kind}. Leave that out.")

@@ -29,4 +29,5 @@ def summarise(error: BaseException, max_lines: int = 6) -> str:
 
 
 def missing_package(name: str, purpose: str) -> RequestError:
+    name = {"PIL": "pillow"}.get(name, name)
     return RequestError(f"{purpose} needs the package {name}, which is not installed. Run: pip install {name}")

@@ -61,13 +61,18 @@ class GoldenSet:
 
 @dataclass(frozen=True)
 class Golden:
-    """The first set is the one that is timed. The outputs are fp32's, and the bounds are for `precision`."""
+    """Each entry point's first set is timed. The outputs are fp32's, and the bounds are for `precision`."""
 
     folder: Path
     reference: str
     signature: Signature
     sets: list[GoldenSet]
     precision: str = "fp32"
+
+    @property
+    def timed_sets(self) -> list[GoldenSet]:
+        names = [each.entry_point for each in self.sets]
+        return [self.sets[names.index(name)] for name in dict.fromkeys(names)]
 
     def array(self, file: str) -> np.ndarray:
         return np.load(inside(self.folder, file), mmap_mode="r", allow_pickle=False)

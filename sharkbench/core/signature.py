@@ -121,11 +121,15 @@ class EntryPoint:
 
 @dataclass(frozen=True)
 class Signature:
-    """`state` holds the shapes of the fp32 tensors that a module keeps between calls."""
+    """`state` holds the shapes of the fp32 tensors that a module keeps between calls.
+
+    `processing` holds the `labels` and the `image` recipe of a model whose library keeps them in code.
+    """
 
     entry_points: dict[str, EntryPoint]
     state: dict[str, tuple[int, ...]] = field(default_factory=dict)
     generation: Generation | None = None
+    processing: dict[str, Any] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -143,4 +147,5 @@ class Signature:
             },
             {name: tuple(shape) for name, shape in data.get("state", {}).items()},
             Generation.from_json(data["generation"]) if data.get("generation") else None,
+            data.get("processing", {}),
         )

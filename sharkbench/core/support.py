@@ -48,6 +48,8 @@ LIMITS = (
         task="generation",
         capture=("torchscript", "onnx"),
     ),
+    _limit("An ONNX graph has one entry point. Use --capture fx.", task="two towers", capture="onnx"),
+    _limit("It is built for one entry point. Use torch or ort.", task="two towers", engine="tensorrt"),
     _limit("An ONNX file cannot be traced. Drop --capture.", source="onnx", capture="torchscript"),
     _limit("It works on our CPU kernels. Drop --target.", command=("profile", "tune"), target=GPUS),
     _limit("It counts the work of one shape. Drop --dynamic.", command="profile", option="--dynamic"),

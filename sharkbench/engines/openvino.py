@@ -1,6 +1,6 @@
 """OpenVINO, set for latency and held to the precision. Left alone, it picks bf16 on CPUs that have it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,12 +8,12 @@ from typing import Any
 from sharkbench.core.errors import StageError
 from sharkbench.core.files import write_document
 from sharkbench.core.result import Result
-from sharkbench.core.signature import BATCH, FORWARD, LENGTH, Arrays
+from sharkbench.core.signature import BATCH, LENGTH, Arrays, EntryPoint
 from sharkbench.core.stages import stage
 from sharkbench.core.versions import installed_version
 from sharkbench.engines.base import Build, Model, Prepared
 from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, FORMAT_VERSION
-from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, exported_graph, signature_in
+from sharkbench.engines.onnx_graphs.entries import exported_graph, graph_file, signature_in
 from sharkbench.engines.stepped import Stepped
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
@@ -21,7 +21,7 @@ from sharkbench.store.keys import versions
 
 IMPORTER = "sharkbench.engines.openvino_import"
 # By variant: from OpenVINO's own PyTorch converter, and ONNX in the standard ops that every runtime knows.
-GRAPH_FILES = {"pytorch": "model.xml", "onnx": GRAPH_FILE}
+SUFFIXES = {"pytorch": ".xml", "onnx": ".onnx"}
 # The graph that ONNX Runtime calls plain.
 GENERATION_GRAPH = "onnx, opset 23"
 
@@ -35,7 +35,7 @@ class OpenVinoEngine:
         if build.case.new_tokens:
             yield from ([GENERATION_GRAPH], ["onnx"])
         else:
-            yield ["onnx"] if build.model and getattr(build.model.source, "kind", None) == "onnx" else list(GRAPH_FILES)
+            yield ["onnx"] if build.model and getattr(build.model.source, "kind", None) == "onnx" else list(SUFFIXES)
 
     def prepare(self, build: Build, variant: str) -> Prepared:
         assert build.model
@@ -57,12 +57,18 @@ class OpenVinoEngine:
 
     def load(self, prepared: Prepared, threads: int) -> Call:
         assert prepared.folder
-        compiled = _compiled(threads, prepared.precision, prepared.folder / GRAPH_FILES[prepared.details["graph"]])
+        suffix = SUFFIXES[prepared.details["graph"]]
+        calls = {
+            name: self._caller(_compiled(threads, prepared.precision, _graph(prepared.folder, name, suffix)), entry)
+            for name, entry in signature_in(prepared.folder).entry_points.items()
+        }
+        return lambda entry_point, inputs: calls[entry_point](inputs)
+
+    def _caller(self, compiled: Any, entry: EntryPoint) -> Callable[[Arrays], Arrays]:
         request = compiled.create_infer_request()
-        entry = signature_in(prepared.folder).entry_points[FORWARD]
         ports = {spec.name: port for spec in entry.inputs for port in compiled.inputs if spec.name in port.get_names()}
 
-        def call(entry_point: str, inputs: Arrays) -> Arrays:
+        def call(inputs: Arrays) -> Arrays:
             # Outputs are not copied: they last until the next call, which is all that the check and the clock need.
             given = {port: inputs[name] for name, port in ports.items()}
             outputs = request.infer(given, share_inputs=True, share_outputs=True)
@@ -95,10 +101,19 @@ def _compiled(threads: int, precision: str, model: Any) -> Any:
 
 
 def _convert(folder: Path, model: Model) -> None:
+    workload = model.load_forward()
+    for name, entry in workload.entries.items():
+        _convert_entry(_graph(folder, name, SUFFIXES["pytorch"]), entry)
+    write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
+
+
+def _graph(folder: Path, entry_point: str, suffix: str) -> Path:
+    return (folder / graph_file(entry_point)).with_suffix(suffix)
+
+
+def _convert_entry(path: Path, entry: Any) -> None:
     from sharkbench.engines.openvino_import import openvino
 
-    workload = model.load_forward()
-    entry = workload.entries[FORWARD]
     with stage("capture"):
         exported = entry.export()
     with stage("lower"):
@@ -108,5 +123,4 @@ def _convert(folder: Path, model: Model) -> None:
         converted.reshape(
             {spec.name: list(spec.shape_at({BATCH: -1, LENGTH: -1})) for spec in entry.entry_point.inputs}
         )
-        openvino.save_model(converted, folder / GRAPH_FILES["pytorch"], compress_to_fp16=False)
-    write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
+        openvino.save_model(converted, path, compress_to_fp16=False)

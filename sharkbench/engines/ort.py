@@ -1,26 +1,29 @@
 """ONNX Runtime, on the best graph that its own tools can make. None of our rewrites reach it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import Any
 
 from sharkbench.core.device import Device
 from sharkbench.core.errors import RequestError
 from sharkbench.core.result import Result
-from sharkbench.core.signature import FORWARD, Arrays
+from sharkbench.core.signature import FORWARD, Arrays, EntryPoint
 from sharkbench.core.support import FUSIONS
+from sharkbench.core.tasks import KINDS
 from sharkbench.core.versions import installed_version
 from sharkbench.engines import cuda
 from sharkbench.engines.base import Build, Prepared, main_types
 from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, ENCODER_FILE
 from sharkbench.engines.onnx_generation.ort_decoder import OrtDecoder
-from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, PACKAGES, converted_graph, exported_graph, signature_in
+from sharkbench.engines.onnx_graphs.entries import PACKAGES, converted_graph, exported_graph, graph_file, signature_in
 from sharkbench.engines.onnx_graphs.export import DATA_SUFFIX
 from sharkbench.engines.ort_session import cuda_obstacle, open_session
 from sharkbench.engines.stepped import Stepped
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
 
-FILES = (DOCUMENT_FILE, GRAPH_FILE, GRAPH_FILE + DATA_SUFFIX, ENCODER_FILE, ENCODER_FILE + DATA_SUFFIX)
+GRAPHS = (*map(graph_file, (FORWARD, *KINDS)), ENCODER_FILE)
+FILES = (DOCUMENT_FILE, *GRAPHS, *(name + DATA_SUFFIX for name in GRAPHS))
 # Ends the name of a variant whose int8 weights and activations have a scale for each block.
 IN_BLOCKS = " in blocks"
 IMPORTS = ("onnxruntime",)
@@ -73,17 +76,23 @@ class OrtEngine:
 
     def load(self, prepared: Prepared, threads: int) -> Call:
         assert prepared.folder
-        session = open_session(prepared, threads, prepared.folder / GRAPH_FILE)
-        output_names = [spec.name for spec in signature_in(prepared.folder).entry_points[FORWARD].outputs]
+        calls = {
+            name: self._caller(open_session(prepared, threads, prepared.folder / graph_file(name)), entry, prepared)
+            for name, entry in signature_in(prepared.folder).entry_points.items()
+        }
+        return lambda entry_point, inputs: calls[entry_point](inputs)
+
+    def _caller(self, session: Any, entry: EntryPoint, prepared: Prepared) -> Callable[[Arrays], Arrays]:
+        output_names = [spec.name for spec in entry.outputs]
         input_names = [each.name for each in session.get_inputs()]
         results, place = [each.name for each in session.get_outputs()], "cuda" if prepared.device else "cpu"
         binding = session.io_binding()
 
-        def call(entry_point: str, inputs: Arrays) -> Arrays:
+        def call(inputs: Arrays) -> Arrays:
             outputs = session.run(None, {name: inputs[name] for name in input_names})
             return dict(zip(output_names, outputs, strict=False))
 
-        def bound_call(entry_point: str, inputs: Arrays) -> Arrays:
+        def bound_call(inputs: Arrays) -> Arrays:
             for name in input_names:
                 binding.bind_cpu_input(name, inputs[name])
             for name in results:

@@ -5,6 +5,7 @@ from typing import Any
 
 from sharkbench.core.device import Device
 from sharkbench.core.errors import StageError
+from sharkbench.core.tasks import KINDS
 from sharkbench.core.versions import ONNX_RUNTIME_GPU_FIX
 from sharkbench.engines import cuda
 from sharkbench.engines.base import Prepared
@@ -37,8 +38,8 @@ def open_session(prepared: Prepared, threads: int, path: Path, optimised_copy: P
     level = LEVELS[prepared.options.get("optimization", "all")]
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.optimized_model_filepath = str(optimised_copy or "")
-    # Otherwise an encoder's idle threads would spin against those of the step that follows it.
-    if path.name == ENCODER_FILE:
+    # Otherwise the idle threads of an encoder or a tower would spin against those of the graph that follows it.
+    if path.name == ENCODER_FILE or path.stem in KINDS:
         options.add_session_config_entry("session.force_spinning_stop", "1")
     off = [name for option, names in OWN_FUSIONS.items() if prepared.options.get(option) == "off" for name in names]
     return _session(path, options, prepared.device, prepared.tf32, disabled_optimizers=off)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.result import Result
-from sharkbench.core.signature import FORWARD, Arrays
+from sharkbench.core.signature import Arrays
 from sharkbench.core.versions import installed_version
 from sharkbench.engines import cuda
 from sharkbench.engines.base import Build, Prepared, main_types
@@ -102,27 +102,32 @@ def caller(prepared: Prepared, threads: int, wrap: Wrap | None = None) -> Call:
 
     assert prepared.model
     device, precision = start(prepared, threads), prepared.precision
-    entry = prepared.model.load_forward().entries[FORWARD]
+    workload = prepared.model.load_forward()
     is_plain = (device, precision) == ("cpu", "fp32")
 
-    def tensors_of(inputs: Arrays, copy: bool) -> tuple[torch.Tensor, ...]:
+    def tensors_of(entry: "Entry", inputs: Arrays, copy: bool) -> tuple[torch.Tensor, ...]:
         tensors = entry.boundary.tensors(inputs, copy)
         return tensors if is_plain else tuple(placed(each, precision, device) for each in tensors)
 
     if wrap:
-        _ = entry.entry_point  # While the model still takes fp32 on the CPU.
-    _convert(entry.boundary, prepared, device)
+        _ = workload.signature  # While the model still takes fp32 on the CPU.
+    _convert(workload.boundaries, prepared, device)
     with computing_in(precision, device):
-        function = wrap(entry, tensors_of(entry.traced_inputs, copy=True)) if wrap else entry.boundary.named_outputs
+        functions = {
+            name: wrap(entry, tensors_of(entry, entry.traced_inputs, copy=True))
+            if wrap
+            else entry.boundary.named_outputs
+            for name, entry in workload.entries.items()
+        }
     # A model that writes to its inputs must get copies. The first call tells, and no other model pays.
-    writes_inputs: list[bool] = []
+    writes_inputs: dict[str, bool] = {}
 
     def call(entry_point: str, inputs: Arrays) -> Arrays:
-        tensors = tensors_of(inputs, copy=all(writes_inputs))
+        tensors = tensors_of(workload.entries[entry_point], inputs, copy=writes_inputs.get(entry_point, True))
         with torch.inference_mode():
-            outputs = to_arrays(function(*tensors))
-        if not writes_inputs:
-            writes_inputs.append(any(tensor._version for tensor in tensors))
+            outputs = to_arrays(functions[entry_point](*tensors))
+        if entry_point not in writes_inputs:
+            writes_inputs[entry_point] = any(tensor._version for tensor in tensors)
         return outputs
 
     # Autocast keeps its 16-bit copies of the weights for as long as it is on, so it stays on.

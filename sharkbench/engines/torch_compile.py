@@ -62,7 +62,8 @@ class TorchCompileEngine:
         compiler, golden = _compiler(prepared), Golden.open(prepared.golden)
         call = caller(prepared, threads, lambda entry, _: compiler(entry.boundary.named_outputs))
         with stage("compile"):
-            call(golden.sets[0].entry_point, golden.inputs(golden.sets[0]))
+            for timed in golden.timed_sets:
+                call(timed.entry_point, golden.inputs(timed))
         return call
 
     def load_generator(self, prepared: Prepared, threads: int) -> Generator:

@@ -16,9 +16,10 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 @dataclasses.dataclass(frozen=True)
 class Slot:
-    """Marks where a named input goes among the model's arguments."""
+    """Marks where a named input goes among the model's arguments. One that `is_cast` comes in a narrower type."""
 
     name: str
+    is_cast: bool = False
 
 
 class Boundary(torch.nn.Module):
@@ -36,7 +37,7 @@ class Boundary(torch.nn.Module):
 
     def named_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
         remaining = iter(inputs)
-        leaves = [next(remaining) if isinstance(leaf, Slot) else leaf for leaf in self._leaves]
+        leaves = [self._taken(leaf, next(remaining)) if isinstance(leaf, Slot) else leaf for leaf in self._leaves]
         args, kwargs = pytree.tree_unflatten(leaves, self._structure)
         returned = self.model(*args, **kwargs)
         outputs = dict(_tensors_in(returned, ""))
@@ -46,6 +47,11 @@ class Boundary(torch.nn.Module):
                 "Return a tensor, or a tuple, dict or dataclass of tensors."
             )
         return outputs
+
+    def _taken(self, slot: Slot, tensor: Tensor) -> Tensor:
+        if not slot.is_cast:
+            return tensor
+        return tensor.to(next(self.model.parameters()).dtype if tensor.is_floating_point() else torch.int64)
 
     def tensors(self, arrays: Arrays, copy: bool = True) -> tuple[Tensor, ...]:
         """Copies by default, since a model may write to its inputs."""

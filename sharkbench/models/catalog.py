@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,22 @@ TANK = PACKAGE / "tank" if (PACKAGE / "tank").is_dir() else PACKAGE.parent / "ta
 
 @dataclass(frozen=True)
 class CatalogEntry:
-    """`config` is enough of the model's config.json to build it with random weights."""
+    """`config` is enough of the model's config.json to build it with random weights. `files` holds other settings."""
 
     id: str
     task: str
     config: dict[str, Any] | None = None
+    files: dict[str, dict[str, Any]] = field(default_factory=dict)
+    alias: str | None = None
 
     def config_json(self) -> str:
         return json.dumps(self.config).replace('"null"', "null")
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """The text of each file, by its path."""
+        own = {"config.json": self.config_json()} if self.config else {}
+        return own | {path: json.dumps(content) for path, content in self.files.items()}
 
     @property
     def name(self) -> str:
@@ -34,5 +42,5 @@ def catalog() -> list[CatalogEntry]:
 
 
 def find_in_catalog(model: str) -> CatalogEntry | None:
-    """By its Hub id, or by its name without the owner."""
-    return next((entry for entry in catalog() if model.lower() in (entry.id.lower(), entry.name)), None)
+    """By its Hub id, by its name without the owner, or by its alias."""
+    return next((entry for entry in catalog() if model.lower() in (entry.id.lower(), entry.name, entry.alias)), None)

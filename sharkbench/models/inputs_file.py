@@ -2,10 +2,13 @@
 
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from sharkbench.core.case import Case, flag_for
 from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
 
@@ -46,3 +49,10 @@ def require_known(arrays: Arrays, accepted: list[str]) -> None:
             f"--inputs has {', '.join(unknown)}, which the model does not take. It takes {', '.join(accepted)}. "
             + HOW_TO_SAVE
         )
+
+
+def with_sizes(case: Case, sizes: dict[str, Any]) -> Case:
+    for name, size in sizes.items():
+        if getattr(case, name) not in (None, size):
+            raise RequestError(f"--inputs sets the shapes, and has {size} for {flag_for(name)}. Drop {flag_for(name)}.")
+    return replace(case, **sizes)

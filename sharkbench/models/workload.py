@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -129,17 +130,22 @@ class Workload:
     entries: dict[str, Entry]
     notes: list[str] = field(default_factory=list)
     reference: str = f"torch {torch.__version__}"
+    processing: dict[str, Any] = field(default_factory=dict)
 
     @property
     def signature(self) -> Signature:
-        return Signature({name: entry.entry_point for name, entry in self.entries.items()})
+        return Signature({name: entry.entry_point for name, entry in self.entries.items()}, processing=self.processing)
+
+    @property
+    def boundaries(self) -> torch.nn.Module:
+        return torch.nn.ModuleDict({f"_{name}": entry.boundary for name, entry in self.entries.items()})
 
     def export(self, entry_point: str, capture: str = "fx") -> torch.export.ExportedProgram:
         return self.entries[entry_point].export(capture)
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Every parameter, buffer and tensor attribute, tied ones once."""
-        modules = torch.nn.ModuleDict({f"_{name}": entry.boundary for name, entry in self.entries.items()})
+        modules = self.boundaries
         attributes = {
             f"{path}.{name}": value
             for path, module in modules.named_modules()

@@ -29,6 +29,7 @@ PACKAGES = {
     "peft": ("peft", "adapters"),
     "tokenizers": ("tokenizers", "run"),
     "jinja2": ("jinja2", "run"),
+    "pillow": ("PIL.Image", "run --image"),
     "soundfile": ("soundfile", "run --audio"),
     "soxr": ("soxr", "run --audio"),
     "onnxruntime": ("onnxruntime", "the ort engine"),
@@ -122,6 +123,10 @@ def _optional_engines() -> list[Finding]:
         Finding(
             "torch-tensorrt",
             installed_version("torch-tensorrt") or "absent; for the tensorrt engine, install the extra [tensorrt]",
+        ),
+        *(
+            Finding(name, installed_version(name) or f"absent; for its models, run: pip install {name}")
+            for name in ("timm", "diffusers")
         ),
         Finding("c++ compiler", shutil.which(cpp_compiler()) or "absent; for the torch-compile engine, install g++"),
     ]

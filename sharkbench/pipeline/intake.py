@@ -8,16 +8,18 @@ from typing import Any
 
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE
 from sharkbench.core import cpu
-from sharkbench.core.case import RANGES, SHAPE_FIELDS, Case
+from sharkbench.core.case import IMAGE_FIELDS, RANGES, SHAPE_FIELDS, Case, refuse_options
+from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_file, hash_value
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
-from sharkbench.core.signature import FORWARD
 from sharkbench.core.stages import stage
 from sharkbench.engines.base import Build, Model
+from sharkbench.models.generators.plugins import plugin_versions
 from sharkbench.models.inputs_file import read_inputs
-from sharkbench.models.sources import OWN_MODEL_OPTIONS, open_source, refuse_options
+from sharkbench.models.sources import OWN_MODEL_OPTIONS, open_source
 from sharkbench.models.sources.base import Inspection, Source
 from sharkbench.pipeline.run import Run
+from sharkbench.processing.items import gather
 from sharkbench.store.cache import Entry
 from sharkbench.store.keys import versions
 from sharkbench.store.tunings import TUNINGS_FOLDER, read_tuning
@@ -41,6 +43,11 @@ def open_models(
     if first.inputs:
         read_inputs(first.inputs)
         inputs_hash = hash_file(Path(first.inputs).expanduser())
+    gather(first.items)
+    files = [Path(name).expanduser() for kind, names in first.items if kind != "text" for name in names]
+    if unrepeatable := [path for path in files if not path.is_file()]:
+        raise RequestError(f"{unrepeatable[0]} can be read only once, and several workers need it. Save it as a file.")
+    inputs_hash = hash_value(list(map(hash_file, files))) if files else inputs_hash
     log.info("load: %s", first.model)
     source = open_source(first, live, run.settings.offline, run.cache.scratch)
 
@@ -50,7 +57,7 @@ def open_models(
             "source": identity,
             "request": request,
             "inputs": inputs_hash,
-            "versions": versions(*source.packages),
+            "versions": versions(*source.packages) | plugin_versions(),
         }
 
     inspections = {}
@@ -70,14 +77,16 @@ def open_models(
                 imports=imports,
             )
             inspection = Inspection.from_json(entry.facts)
-        filled = replace(case, **{name: getattr(inspection.case, name) for name in ("task", *SHAPE_FIELDS, *RANGES)})
+        filled = replace(
+            case, **{name: getattr(inspection.case, name) for name in ("task", *SHAPE_FIELDS, *IMAGE_FIELDS, *RANGES)}
+        )
         approve(filled)
         if inspection.footprint:
             inspection.footprint.require_fit(filled, run.memory_bytes)
         inspections[filled] = inspection
     if (first.seq_len or first.seq_range) and not any(case.seq_len or case.prompt_len for case in inspections):
         log.warning("--seq-len is ignored, since this model takes no text")
-    source.fetch_weights(first)
+    source.fetch_weights(next(iter(inspections)))
     return [
         Model(
             source,
@@ -165,9 +174,7 @@ def _golden(folder: Path, model: Model, precision: str) -> dict[str, Any]:
             from sharkbench.measure.generation_reference import build_generation_golden
 
             build_generation_golden(folder, workload, precision)
-    modules = (
-        workload.entries[FORWARD].boundary.modules() if isinstance(workload, Workload) else workload.model.modules()
-    )
+    modules = (workload.boundaries if isinstance(workload, Workload) else workload.model).modules()
     return {
         "notes": notes,
         "weight_bytes": sum(tensor.nbytes for tensor in workload.tensors().values()),

@@ -48,8 +48,11 @@ class Loaded:
         started = time.perf_counter()
         self._call = engine.load(prepared, threads)
         self._load_seconds = time.perf_counter() - started
-        timed = golden.sets[0]
-        self._timed_call = partial(self._call, timed.entry_point, golden.inputs(timed))
+        self._timed = [(each.entry_point, golden.inputs(each)) for each in golden.timed_sets]
+
+    def _timed_call(self) -> None:
+        for entry_point, inputs in self._timed:
+            self._call(entry_point, inputs)
 
     def warm_up(self) -> Startup:
         """Each round discards one more call, so a slow model needs no further ones here."""

@@ -36,7 +36,7 @@ def write_output(source: Path, folder: Path) -> None:
             inside(folder, name).unlink(missing_ok=True)
         # With the document first, an interrupted move leaves a folder that is refused to run and safe to rewrite.
         for name in sorted(names, key=lambda name: name not in (MANIFEST_FILE, ort.DOCUMENT_FILE)):
-            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).replace(folder / name)
     except OSError as error:
         raise RequestError(
@@ -47,9 +47,8 @@ def write_output(source: Path, folder: Path) -> None:
 
 
 def _earlier_output(folder: Path) -> list[str]:
-    graph = list(ort.FILES)
-    if all((folder / name).is_file() for name in graph[:2]):
-        return graph
+    if (folder / ort.DOCUMENT_FILE).is_file() and any((folder / name).is_file() for name in ort.GRAPHS):
+        return list(ort.FILES)
     try:
         return [*Manifest.open(folder).files, MANIFEST_FILE, README_FILE]
     except RequestError:

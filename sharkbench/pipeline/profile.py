@@ -18,7 +18,6 @@ from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
 from sharkbench.core.profile import Dispatch, MachineLimits, Profile
 from sharkbench.core.result import Result
-from sharkbench.core.signature import FORWARD
 from sharkbench.measure.dispatch_times import DispatchTimes, time_dispatches
 from sharkbench.models.sources import is_artifact, refuse_options
 from sharkbench.pipeline import jobs
@@ -91,7 +90,7 @@ def _checked(run: Run, case: Case) -> Entrant:
 def _profiled_call(entrant: Entrant, entry_point: str | None, settings: Settings) -> _Call:
     assert entrant.folder and entrant.trial
     signature, seconds = Manifest.open(entrant.folder).signature, entrant.trial.call_seconds
-    choices = [name for name in (FORWARD, DECODE, PREFILL) if name in signature.entry_points]
+    choices = [DECODE, PREFILL] if signature.generation else list(signature.entry_points)
     if (name := entry_point or choices[0]) not in choices:
         raise RequestError(f"This model has no --entry-point {name}. Use {' or '.join(choices)}.")
     if signature.generation:
@@ -99,7 +98,7 @@ def _profiled_call(entrant: Entrant, entry_point: str | None, settings: Settings
         arguments = step_arguments(signature, name, (signature.generation.capacity - tokens) // 2)
         seconds /= (entrant.result.case.new_tokens or 1) if name == DECODE else 1
     else:
-        arguments = tool_arguments(Golden.open(entrant.folder / GOLDEN_FOLDER))
+        arguments = tool_arguments(Golden.open(entrant.folder / GOLDEN_FOLDER), entry_point=name)
     return _Call(entrant.folder, name, arguments, settings.iterations or max(round(ROUND_SECONDS / seconds), MIN_CALLS))
 
 

@@ -8,11 +8,13 @@ from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from typing import Any
 
-from sharkbench.core.case import RANGES, Case, flag_for, require_count
+from sharkbench.core.case import ITEM_FIELDS, RANGES, Case, flag_for, require_count
 from sharkbench.core.engine_options import normalised
 from sharkbench.core.errors import RequestError
 from sharkbench.core.machine import MAX_THREADS
 from sharkbench.core.support import DEFAULT_ENGINES
+from sharkbench.core.tasks import ALIASES
+from sharkbench.processing.items import listed
 
 MAXIMA = {"threads": MAX_THREADS, "processes": 1000, "iterations": 1_000_000}
 MAX_CASES = 256
@@ -72,6 +74,13 @@ def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
         if not isinstance(given["inputs"], (str, os.PathLike)):
             raise RequestError("inputs is the path of an .npz file. Pass tensors as model=(module, inputs).")
         given["inputs"] = os.fspath(given["inputs"])
+    for name in given.keys() & {*ITEM_FIELDS, "ip_adapter"}:
+        if not all(isinstance(each, (str, os.PathLike)) for each in listed(given[name])):
+            raise RequestError(f"{name} takes {'strings' if name == 'text' else 'the paths of files'}.")
+        values = tuple(map(os.fspath, listed(given[name])))
+        given[name] = values if name in ITEM_FIELDS else values[0]
+    if isinstance(given.get("task"), str):
+        given["task"] = ALIASES.get(given["task"], given["task"])
     batch_sizes, seq_lens = (_sizes(name, given.pop(name, None)) for name in ("batch_size", "seq_len"))
     if len(batch_sizes) * len(seq_lens) > MAX_CASES:
         raise RequestError(f"This sweep has more than {MAX_CASES} shapes. Shorten --batch-size or --seq-len.")

@@ -6,7 +6,8 @@ from sharkbench.core import cpu
 from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
 from sharkbench.core.support import CAPTURES, FUSIONS, Limit, limit_on
-from sharkbench.models.tasks import TASKS, TEXT_TO_TEXT
+from sharkbench.core.tasks import TWO_TOWERS
+from sharkbench.models.tasks import always_generates
 
 
 def with_own_capture(case: Case, source: str | None) -> Case:
@@ -16,7 +17,7 @@ def with_own_capture(case: Case, source: str | None) -> Case:
 
 def limit_for(case: Case, command: str, source: str | None, engine: str | None = None) -> Limit | None:
     """Before a model is inspected its task may be unknown, so this is asked again afterwards."""
-    generates = case.task in TEXT_TO_TEXT or (case.task in TASKS and TASKS[case.task].generates) or case.new_tokens
+    generates = always_generates(case.task) or case.new_tokens
     ort, compiled = case.options_of("ort"), case.options_of("torch-compile")
     options = {
         "--tf32": case.tf32,
@@ -35,7 +36,7 @@ def limit_for(case: Case, command: str, source: str | None, engine: str | None =
             "target": [case.backend],
             "precision": [case.precision],
             "capture": [case.capture],
-            "task": ["generation"] if generates else [],
+            "task": ["generation"] if generates else ["two towers"] * (case.task in TWO_TOWERS),
             "option": [name for name, is_given in options.items() if is_given],
             "cpu without": cpu.lacking(cpu.LINUX_NAMES),
         }

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.generation import PREFILL
 from sharkbench.core.signature import Arrays
+from sharkbench.core.tasks import AUDIO, MAIN_INPUTS
+from sharkbench.processing.items import Item, require_kinds
 from sharkbench.processing.steering import steering_for
 from sharkbench.processing.text import Stream, Tokenizer, padded
 from sharkbench.runtime.module import Module
@@ -24,26 +25,26 @@ class Answerer:
         assert module.signature.generation
         self._module, self._generation, self._folder = module, module.signature.generation, folder
         self._main = module.signature.entry_points[PREFILL].inputs[0]
-        self._tokenizer = tokenizer
+        self._tokenizer, self._kind = tokenizer, MAIN_INPUTS[self._main.name]
+
+    def require_kinds(self, items: list[Item]) -> None:
+        require_kinds(items, [self._kind])
 
     def answer(
         self,
-        text: Any = None,
-        audio: Any = None,
+        given: list[Item],
         chat: bool = True,
         language: str | None = None,
         write: Write | None = None,
         **search: Any,
     ) -> list[Answer]:
         """`write` gets the text as it grows, and is for one input at a time."""
-        kind, given, other = ("text", text, audio) if self._main.name == "input_ids" else ("audio", audio, text)
-        if given is None or other is not None:
-            raise RequestError(f"This model takes {kind}, and nothing else. Give it --{kind}.")
-        items = list(given) if isinstance(given, (list, tuple)) else [given]
+        self.require_kinds(given)
+        items = [item.value for item in given]
         run: Callable[..., list[Answer]] = partial(
             self._run, steering=steering_for(self._folder, self._generation, language), **search
         )
-        if kind == "audio":
+        if self._kind == AUDIO:
             return self._transcribe(items, run, write)
         start = self._generation.end_tokens[:1]  # Where there is no start token, a text follows the end of another.
         prompts = [self._tokenizer.encode(each, chat) or list(start) for each in items]

@@ -1,4 +1,4 @@
-"""Sound files to the log-mel windows that a speech model hears."""
+"""Sound files to samples, and to the log-mel windows that a speech model hears."""
 
 import os
 from collections.abc import Iterator
@@ -10,8 +10,10 @@ import soundfile
 import soxr
 
 from sharkbench.core.errors import RequestError
-from sharkbench.processing.files import read_settings
+from sharkbench.processing.files import processor_settings
+from sharkbench.processing.items import existing_file
 
+DEFAULT_RATE = 16_000
 MAX_SECONDS = 4 * 3600
 BLOCK_FRAMES = 1 << 18
 # A long recording is cut at the quietest moment in the last part of each window, so that no word is cut in two.
@@ -26,43 +28,52 @@ class Ear:
     """`bins` and `frames` are the shape of the model's input."""
 
     def __init__(self, folder: Path, bins: int, frames: int) -> None:
-        settings = read_settings(folder, "preprocessor_config.json")
-        settings = read_settings(folder, "processor_config.json").get("feature_extractor", settings)
+        settings = processor_settings(folder)
         if (kind := settings.get("feature_extractor_type", "WhisperFeatureExtractor")) != "WhisperFeatureExtractor":
             raise RequestError(f"Audio cannot be prepared as a {kind} does. Pass its features to module.generate.")
-        self.rate, self._hop = settings.get("sampling_rate", 16_000), settings.get("hop_length", 160)
+        self.rate, self._hop = settings.get("sampling_rate", DEFAULT_RATE), settings.get("hop_length", 160)
         self._span, self._frames = settings.get("n_fft", 400), frames
+        self.size = frames * self._hop
         self._filters = _mel_filters(bins, np.fft.rfftfreq(self._span, 1 / self.rate))
 
     def read(self, audio: Any) -> np.ndarray:
-        """A file of any rate and number of channels, or samples of one channel that are at the model's rate."""
-        if isinstance(audio, (str, os.PathLike)):
-            samples = _read_file(Path(audio).expanduser(), self.rate)
-        elif isinstance(audio, np.ndarray) and audio.ndim == 1 and audio.dtype.kind == "f":
-            samples = audio.astype(np.float32)
-        else:
-            raise RequestError(f"Audio is a file's path, or a 1-D array of float samples at {self.rate} Hz.")
-        if not len(samples) or not np.isfinite(samples).all():
-            name = "The audio" if isinstance(audio, np.ndarray) else audio
-            raise RequestError(f"{name} holds no sound, or samples that are not numbers. Record or export it again.")
-        return samples
+        return read_audio(audio, self.rate)
 
     def windows(self, samples: np.ndarray) -> Iterator[np.ndarray]:
-        size, quiet = self._frames * self._hop, round(QUIET_SECONDS * self.rate)
-        while len(samples) > size:
-            moments = max(int(size * CUT_WITHIN) // quiet, 1)
-            loudness = np.square(samples[size - moments * quiet : size]).reshape(moments, -1).sum(axis=1)
-            cut = size - int(loudness[::-1].argmin()) * quiet - quiet // 2
-            yield self._features(samples[:cut])
-            samples = samples[cut:]
-        yield self._features(samples)
+        return map(self.features, cut_at_pauses(samples, self.size, self.rate))
 
-    def _features(self, samples: np.ndarray) -> np.ndarray:
-        whole = np.pad(samples.astype(np.float64), (0, self._frames * self._hop - len(samples)))
+    def features(self, samples: np.ndarray) -> np.ndarray:
+        whole = np.pad(samples.astype(np.float64), (0, self.size - len(samples)))
         frames = np.lib.stride_tricks.sliding_window_view(np.pad(whole, self._span // 2, "reflect"), self._span)
         spectra = np.fft.rfft(frames[:: self._hop][: self._frames] * np.hanning(self._span + 1)[:-1])
         decades = np.log10(np.maximum(self._filters @ np.square(np.abs(spectra)).T, 1e-10))
         return (np.maximum(decades, decades.max() - DECADES) / 4 + 1).astype(np.float32)
+
+
+def read_audio(audio: Any, rate: int) -> np.ndarray:
+    """A file of any rate and number of channels, or samples of one channel that are at `rate`."""
+    if isinstance(audio, (str, os.PathLike)):
+        samples = _read_file(existing_file(audio, "sound"), rate)
+    elif isinstance(audio, np.ndarray) and audio.ndim == 1 and audio.dtype.kind == "f":
+        samples = audio.astype(np.float32)
+    else:
+        raise RequestError(f"Audio is a file's path, or a 1-D array of float samples at {rate} Hz.")
+    if not len(samples) or not np.isfinite(samples).all():
+        name = "The audio" if isinstance(audio, np.ndarray) else audio
+        raise RequestError(f"{name} holds no sound, or samples that are not numbers. Record or export it again.")
+    return samples
+
+
+def cut_at_pauses(samples: np.ndarray, size: int, rate: int) -> Iterator[np.ndarray]:
+    """Into parts of at most `size` samples."""
+    quiet = max(min(round(QUIET_SECONDS * rate), int(size * CUT_WITHIN)), 1)
+    while len(samples) > size:
+        moments = max(int(size * CUT_WITHIN) // quiet, 1)
+        loudness = np.square(samples[size - moments * quiet : size]).reshape(moments, -1).sum(axis=1)
+        cut = size - int(loudness[::-1].argmin()) * quiet - quiet // 2
+        yield samples[:cut]
+        samples = samples[cut:]
+    yield samples
 
 
 def _mel_filters(bins: int, frequencies: np.ndarray) -> np.ndarray:
@@ -74,8 +85,6 @@ def _mel_filters(bins: int, frequencies: np.ndarray) -> np.ndarray:
 
 
 def _read_file(path: Path, rate: int) -> np.ndarray:
-    if not path.exists() or path.is_dir():
-        raise RequestError(f"There is no sound file {path}. Check the path.")
     try:
         with soundfile.SoundFile(os.fsencode(path)) as file:
             resampler, pieces, frames = soxr.ResampleStream(file.samplerate, rate, 1), [], 0

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tokenizers
@@ -10,6 +11,7 @@ import tokenizers
 from sharkbench.core.errors import RequestError, summarise
 from sharkbench.core.signature import Arrays
 from sharkbench.processing.chat import ChatTemplate
+from sharkbench.processing.files import quiet_transformers
 
 # Far more than any cache holds. It keeps a whole book from being tokenized only to be refused.
 MAX_TEXT_CHARACTERS = 10_000_000
@@ -19,20 +21,13 @@ UNFINISHED_CHARACTER = "\ufffd"
 
 class Tokenizer:
     def __init__(self, folder: Path) -> None:
-        (self._encode, self._decode), self._chat = _open(folder), ChatTemplate.find(folder)
+        (self._encode, self._decode), self._chat = _coders(folder), ChatTemplate.find(folder)
 
     def is_chat(self, wanted: bool) -> bool:
         return wanted and self._chat is not None
 
     def encode(self, text: str, chat: bool) -> list[int]:
-        if not isinstance(text, str):
-            raise RequestError(f"A text is a string, not a {type(text).__name__}.")
-        if len(text) > MAX_TEXT_CHARACTERS:
-            raise RequestError(f"A text has more than {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
-        try:
-            text.encode()
-        except UnicodeError as error:
-            raise RequestError("The text is not valid UTF-8. Convert it, for example with iconv.") from error
+        require_text(text)
         if chat and self._chat:  # A template writes its own special tokens.
             return self._encode(self._chat.render(text), add_special_tokens=False)
         return self._encode(text)
@@ -66,24 +61,50 @@ def padded(rows: list[list[int]]) -> Arrays:
     return {"input_ids": np.array([row + [0] * (width - len(row)) for row in rows], np.int64), "attention_mask": mask}
 
 
-def _open(folder: Path) -> tuple[Callable[..., list[int]], Callable[[list[int]], str]]:
+def require_text(text: object) -> str:
+    if not isinstance(text, str):
+        raise RequestError(f"A text is a string, not a {type(text).__name__}.")
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise RequestError(f"A text has more than {MAX_TEXT_CHARACTERS:,} characters. Shorten it.")
+    try:
+        text.encode()
+    except UnicodeError as error:
+        raise RequestError("The text is not valid UTF-8. Convert it, for example with iconv.") from error
+    return text
+
+
+def fast_tokenizer(folder: Path) -> tokenizers.Tokenizer:
+    """It neither pads nor cuts."""
+    opened = _open(folder)
+    backend = getattr(opened, "backend_tokenizer", opened)
+    if not isinstance(backend, tokenizers.Tokenizer):
+        raise RequestError("This model's tokenizer has no tokenizer.json form. Give token ids with --inputs FILE.npz.")
+    backend.no_padding()
+    backend.no_truncation()
+    return backend
+
+
+def _coders(folder: Path) -> tuple[Callable[..., list[int]], Callable[[list[int]], str]]:
     """The functions that encode and decode."""
+    if not (folder / "tokenizer.json").exists():
+        older = _open(folder)
+        return older.encode, partial(older.decode, skip_special_tokens=True)
+    backend = fast_tokenizer(folder)
+    return lambda text, **options: backend.encode(text, **options).ids, backend.decode
+
+
+def _open(folder: Path) -> Any:
     is_modern = (folder / "tokenizer.json").exists()
     if not is_modern and not any(path for pattern in VOCABULARY_FILES for path in folder.glob(pattern)):
         raise RequestError(
             "This Artifact has no tokenizer, since its model came with none. Save the tokenizer in the model's folder "
-            "and compile again, or pass token ids to module.generate."
+            "and compile again, or give token ids with --inputs FILE.npz."
         )
     try:
         if is_modern:
-            backend = tokenizers.Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8-sig"))
-            backend.no_padding()
-            backend.no_truncation()
-            return lambda text, **options: backend.encode(text, **options).ids, backend.decode
-        from transformers import AutoTokenizer  # It alone knows the older formats.
-
-        older = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        return older.encode, partial(older.decode, skip_special_tokens=True)
+            return tokenizers.Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8-sig"))
+        with quiet_transformers() as transformers:  # It alone knows the older formats.
+            return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except ModuleNotFoundError:
         raise
     except ImportError as error:

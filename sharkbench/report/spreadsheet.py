@@ -5,7 +5,7 @@ import io
 from operator import attrgetter
 from typing import Any
 
-from sharkbench.core.case import SHAPE_FIELDS
+from sharkbench.core.case import IMAGE_FIELDS, SHAPE_FIELDS
 from sharkbench.core.result import Result
 from sharkbench.report.text import spreadsheet_text
 
@@ -26,6 +26,7 @@ LAST_COLUMNS = {
     **{name: name for name in ("on_target", "software_device", "tf32", "device_memory_mb")},
     **{name: f"case.{name}" for name in ("capture", "dynamic")},
     "top_agreement": "check.top_agreement",
+    **{name: f"case.{name}" for name in IMAGE_FIELDS},
 }
 
 

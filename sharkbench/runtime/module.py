@@ -48,7 +48,7 @@ class Module:
         manifest, self._gpu = _runnable(Path(path).expanduser(), device)
         import iree.runtime
 
-        self.signature = manifest.signature
+        self.signature, self._task = manifest.signature, manifest.case.task
         self._iree = iree.runtime
         self._lock = threading.RLock()
         for attempts_left in reversed(range(LOAD_ATTEMPTS)):
@@ -95,10 +95,15 @@ class Module:
                 "This Artifact generates tokens. Call module.generate(...), or compile with --task causal-lm "
                 "for a single forward pass."
             )
-        if unnamed:
-            names = ", ".join(f"{spec.name}=..." for spec in self.signature.entry_points[FORWARD].inputs)
-            raise RequestError(f"Pass the inputs by name: module({names})")
-        return self._call(FORWARD, inputs)
+        names = {name: [spec.name for spec in entry.inputs] for name, entry in self.signature.entry_points.items()}
+        known = [each for own in names.values() for each in own]
+        if unnamed or (FORWARD not in names and (not inputs or inputs.keys() - known)):
+            raise RequestError(f"Pass the inputs by name: module({', '.join(f'{each}=...' for each in known)})")
+        if FORWARD in names:
+            return self._call(FORWARD, inputs)
+        # Of several towers, those that are given inputs run.
+        given = {name: {each: inputs[each] for each in own if each in inputs} for name, own in names.items()}
+        return {key: array for name, own in given.items() if own for key, array in self._call(name, own).items()}
 
     def generate(
         self, *unnamed: Any, max_new_tokens: int | None = None, num_beams: int | None = None, **inputs: Any

@@ -36,7 +36,7 @@ def test_ordinary_files(tmp_path, name, rate, channels):
 def test_a_long_recording_is_cut_where_it_is_quiet_and_nothing_is_lost(tmp_path, monkeypatch):
     samples = np.ones(70 * RATE)
     samples[27 * RATE : round(27.1 * RATE)] = 0
-    monkeypatch.setattr(Ear, "_features", lambda _, window: len(window) / RATE)
+    monkeypatch.setattr(Ear, "features", lambda _, window: len(window) / RATE)
     assert list(Ear(tmp_path, 80, 3000).windows(samples)) == pytest.approx([27.05, 29.95, 13])
 
 

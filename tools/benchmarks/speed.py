@@ -1,6 +1,6 @@
 """Races the models of tank/speed.toml, and writes the tables and the chart in docs/performance.md and the README.
 
-.venv/bin/python tools/benchmarks/speed.py [headline] [carry-over] [--keep DIR]
+.venv/bin/python tools/benchmarks/speed.py [headline] [carry-over] [tasks] [--keep DIR]
 
 With --keep, each race's Results are kept in DIR as JSON, and one that is already there is not run again.
 """
@@ -28,7 +28,16 @@ from sharkbench.pipeline.settings import parse_one_shape
 from sharkbench.report.files import to_json
 
 TANK = Path(__file__).parents[2] / "tank"
-ENGINES = {"headline": ["iree", "ort", "openvino", "torch-compile", "torch"], "carry-over": ["iree", "ort"]}
+ENGINES = {
+    "headline": ["iree", "ort", "openvino", "torch-compile", "torch", "stock"],
+    "carry-over": ["iree", "ort", "stock"],
+    "tasks": ["iree", "ort"],
+}
+WRITERS = {
+    "headline": speed_report.write_headline,
+    "carry-over": speed_report.write_carry_over,
+    "tasks": speed_report.write_tasks,
+}
 # These calls take up to seconds each, so there are fewer of them.
 SLOW = {"iterations": 3}
 
@@ -52,6 +61,9 @@ def races(part: str) -> Iterator[Race]:
     if part == "headline":
         yield from map(race, catalog["set"])
         return
+    if part == "tasks":
+        yield from (race(entry, entry["shape"], **entry.get("options", {})) for entry in catalog["tasks"])
+        return
     yield from map(race, catalog["others"])
     for entry in catalog["set"]:
         yield race(entry, "1 thread", threads=1, **SLOW)
@@ -67,9 +79,10 @@ def run_race(race: Race, engines: list[str]) -> str:
     with open_run(settings) as run:
         (model,) = intake.open_models(run, [case], None)
         build = intake.build_from_model(run, model)
-        entrants = {name: qualify(run, build, name, engine_named(name)) for name in engines}
-        stock = replace(build, case=replace(build.case, recipe="stock"), tuning=None)
-        entrants["stock"] = qualify(run, stock, "stock", engine_named("iree"))
+        entrants = {name: qualify(run, build, name, engine_named(name)) for name in engines if name != "stock"}
+        if "stock" in engines:
+            stock = replace(build, case=replace(build.case, recipe="stock"), tuning=None)
+            entrants["stock"] = qualify(run, stock, "stock", engine_named("iree"))
         return to_json(bench(run, entrants))
 
 
@@ -85,13 +98,13 @@ def measure(part: str, folder: Path) -> list[speed_report.Row]:
             path.write_text(run_race(race, ENGINES[part]))
         results = {result["engine"]: result for result in json.loads(path.read_text())["results"]}
         rows.append(speed_report.Row(race.name, race.change, results))
-        print(race.name, race.change, rows[-1].speedup("ort"), rows[-1].speedup("stock"), flush=True)
+        print(race.name, race.change, *map(rows[-1].speedup, ENGINES[part][1:]), flush=True)
     return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="headline|carry-over", help="[default: both]")
+    parser.add_argument("parts", nargs="*", metavar="|".join(ENGINES), help="[default: all]")
     parser.add_argument("--keep", type=Path, metavar="DIR")
     given = parser.parse_args()
     if unknown := set(given.parts) - ENGINES.keys():
@@ -104,7 +117,7 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for part in given.parts or ENGINES:
             rows = measure(part, folder)
-            (speed_report.write_headline if part == "headline" else speed_report.write_carry_over)(rows)
+            WRITERS[part](rows)
             faults += [fault for row in rows for fault in row.faults()]
     sys.exit("\n".join(faults) or None)
 

@@ -85,6 +85,21 @@ def write_carry_over(rows: list[Row]) -> None:
     fill(PERFORMANCE, "carry-over", table(header, lines))
 
 
+def write_tasks(rows: list[Row]) -> None:
+    header = ["task", "model", "shape", "ms", "over ONNX Runtime"]
+    lines = [
+        [
+            f"`{row.results['iree']['case']['task']}`",
+            row.name,
+            row.change,
+            row.ms("iree"),
+            row.speedup("ort"),
+        ]
+        for row in rows
+    ]
+    fill(PERFORMANCE, "tasks", table(header, lines))
+
+
 def _mean(rows: list[Row], rival: str) -> str:
     """Only of the whole set: a mean that left out a failure would flatter."""
     found = [row.against(rival) for row in rows]

@@ -1,6 +1,7 @@
 """Gets a Case's ONNX graphs through the cache."""
 
 import shutil
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,10 @@ def converted_graph(build: Build, graph: Entry, in_blocks: bool) -> Entry:
     return build.step("onnx", key, convert_graph, *arguments, first_stage="lower", imports=imports)
 
 
+def graph_file(entry_point: str) -> str:
+    return GRAPH_FILE if entry_point == FORWARD else f"{entry_point}.onnx"
+
+
 def signature_in(folder: Path) -> Signature:
     return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, Signature.from_json)
 
@@ -47,30 +52,44 @@ def export_graph(folder: Path, model: Model, variant: str, fusions: Mapping[str,
 
         return export_generation(folder, model.load_generative(), variant)
     workload = model.load_forward()
-    entry = workload.entries[FORWARD]
+    facts = [
+        _export_entry(folder / graph_file(name), each, variant, fusions) for name, each in workload.entries.items()
+    ]
+    write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
+    return _summed(facts)
+
+
+def _summed(facts: list[dict[str, Any]]) -> dict[str, Any]:
+    """Counts and sizes add up over the graphs."""
+    return {
+        key: dict(sum((Counter(each[key]) for each in facts), Counter())) if isinstance(value, dict) else value
+        for key, value in facts[-1].items()
+    }
+
+
+def _export_entry(path: Path, entry: Any, variant: str, fusions: Mapping[str, str] | None) -> dict[str, Any]:
     inputs, with_shapes = entry.boundary.input_names, getattr(entry.boundary.model, "with_shapes", None)
     with stage("capture"):
         outputs = [spec.name + ("_output" if spec.name in inputs else "") for spec in entry.entry_point.outputs]
     capture = (lambda: with_shapes(entry.entry_point)) if with_shapes else entry.export
-    facts = write_onnx(folder / GRAPH_FILE, capture, variant, inputs, outputs, fusions=fusions)
-    write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
-    return facts
+    return write_onnx(path, capture, variant, inputs, outputs, fusions=fusions)
 
 
 def convert_graph(folder: Path, source: Path, model: Model, precision: str, in_blocks: bool) -> dict[str, Any]:
     from sharkbench.engines.onnx_graphs.precision import convert
 
     shutil.copyfile(source / DOCUMENT_FILE, folder / DOCUMENT_FILE)
-    facts: dict[str, Any] = {}
-    for path in sorted(source.glob("*.onnx")):  # An encoder comes before its step, whose facts count.
-        facts = convert(path, folder / path.name, precision, model.generates, in_blocks, _calibration(model))
-    return facts
+    facts = [
+        convert(path, folder / path.name, precision, model.generates, in_blocks, _calibration(model, path.name))
+        for path in sorted(source.glob("*.onnx"))
+    ]
+    return facts[-1] if model.generates else _summed(facts)  # An encoder comes before its step, whose facts count.
 
 
-def _calibration(model: Model) -> Iterator[Arrays]:
+def _calibration(model: Model, file: str) -> Iterator[Arrays]:
     """Like the inputs of the check, and none of them."""
     from sharkbench.models.variations import redrawn
 
-    entry = model.load_forward().entries[FORWARD]
+    entry = next(each for name, each in model.load_forward().entries.items() if graph_file(name) == file)
     for seed in range(100, 100 + CALIBRATION_SETS):
         yield redrawn(entry.example, entry.entry_point, "light", seed)

@@ -11,7 +11,7 @@ from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 from sharkbench.core.signature import Arrays
 from sharkbench.models.generation.workload import Generative
 from sharkbench.models.precision import computing_in, placed
-from sharkbench.models.tasks.selection import accepted_inputs
+from sharkbench.models.tasks.selection import parameters_of
 
 
 class OwnLoop:
@@ -39,7 +39,7 @@ class OwnLoop:
             decoder_start_token_id=self._generation.start_token,
             **({"cache_implementation": cache, "max_cache_len": length} if cache == "static" else {}),
         )
-        if not self._generation.has_encoder and "logits_to_keep" not in accepted_inputs(type(self._model)):
+        if not self._generation.has_encoder and "logits_to_keep" not in parameters_of(type(self._model).forward):
             self._model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: (inputs[0][:, -1:],))
         self._is_first = True
         if compiler:

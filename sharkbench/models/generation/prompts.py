@@ -9,7 +9,6 @@ from sharkbench.core.signature import Arrays, EntryPoint, TensorSpec
 from sharkbench.models.generation.shapes import capacity_of
 from sharkbench.models.generation.workload import Generative
 from sharkbench.models.generators import CHECKED_PADDINGS, Request, generate, specs_for
-from sharkbench.models.inputs_file import read_inputs
 from sharkbench.models.sources.base import SEED
 from sharkbench.models.tasks import Task
 from sharkbench.runtime.generation.decoder import aligned
@@ -24,20 +23,19 @@ def prompt_specs(config: Any, task: Task, case: Case) -> dict[str, TensorSpec]:
     return specs_for(names, _request(config, case))
 
 
-def given_prompt(specs: dict[str, TensorSpec], case: Case) -> Arrays:
-    assert case.inputs
-    prompt = EntryPoint(tuple(specs.values()), ()).bind(read_inputs(case.inputs))
+def given_prompt(specs: dict[str, TensorSpec], given: Arrays) -> Arrays:
+    prompt = EntryPoint(tuple(specs.values()), ()).bind(given)
     if "attention_mask" in prompt and not prompt["attention_mask"].any(axis=1).all():
         raise RequestError("A row of attention_mask in --inputs is all zeros. Give each prompt at least one token.")
     return prompt
 
 
-def generative(model: Any, task: Task, case: Case, notes: list[str]) -> Generative:
+def generative(model: Any, task: Task, case: Case, given: Arrays | None, notes: list[str]) -> Generative:
     specs, request = prompt_specs(model.config, task, case), _request(model.config, case)
     generation = _generation(model, case, specs[task.main_input])
     prompts = [generate(specs, request, padding, seed) for seed, padding in enumerate(CHECKED_PADDINGS, SEED + 1)]
-    if case.inputs:
-        prompts[0] = given_prompt(specs, case)
+    if given:
+        prompts[0] = given_prompt(specs, given)
     for prompt in prompts if "input_ids" in specs else ():
         ids, positions = aligned(prompt, request.seq_len, right=not generation.has_encoder)
         prompt["attention_mask"] = (positions != PADDING).astype(ids.dtype)

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from sharkbench.core.case import Case, flag_for
+from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
+from sharkbench.models.inputs_file import with_sizes
 from sharkbench.models.tasks import Task
 
 DEFAULT_TOKENS = 128
@@ -73,8 +74,4 @@ def _from_inputs(case: Case, task: Task, given: Arrays) -> Case:
         raise RequestError(
             f"--inputs must hold {task.main_input} with the shape {layout}. It holds {', '.join(given)}."
         )
-    sizes = {"batch_size": len(main), "prompt_len": main.shape[1] if is_text else None}
-    for name, size in sizes.items():
-        if getattr(case, name) not in (None, size):
-            raise RequestError(f"--inputs sets the shapes, and has {size} for {flag_for(name)}. Drop {flag_for(name)}.")
-    return replace(case, batch_size=len(main), prompt_len=sizes["prompt_len"])
+    return with_sizes(case, {"batch_size": len(main), "prompt_len": main.shape[1] if is_text else None})

@@ -17,7 +17,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from sharkbench.core.errors import StageError
 from sharkbench.models.generation.workload import Generative
-from sharkbench.models.tasks.selection import accepted_inputs
+from sharkbench.models.tasks.selection import parameters_of
 
 NAME = "sharkbench"
 CACHED_LAYERS = {"full_attention", "sliding_attention", "attention"}
@@ -82,7 +82,9 @@ def step(
         inputs = {"input_ids": ids, "position_ids": positions}
     else:
         inputs = {"decoder_input_ids": ids, "encoder_outputs": BaseModelOutput(last_hidden_state=encoded)}
-        inputs["cache" if "cache" in accepted_inputs(type(model)) else "past_key_values"] = _Position(positions[0, 0])
+        inputs["cache" if "cache" in parameters_of(type(model).forward) else "past_key_values"] = _Position(
+            positions[0, 0]
+        )
     AttentionInterface.register(NAME, _Adapter(attend, positions, encoded is not None))
     ExpertsInterface.register(NAME, lambda experts, *routed: _run_experts(experts, route, *routed))
     with ExitStack() as stack:
@@ -121,7 +123,7 @@ def survey(workload: Generative) -> list[Attention]:
         step(model, zero, zero, note, encoded=encode(model, example) if workload.generation.has_encoder else None)
     if not calls:
         raise refuse("does not use Transformers' attention interface")
-    if not workload.generation.has_encoder and "position_ids" not in accepted_inputs(type(model)):
+    if not workload.generation.has_encoder and "position_ids" not in parameters_of(type(model).forward):
         raise refuse("takes no position_ids")
     return calls
 

@@ -3,22 +3,28 @@
 import tempfile
 from pathlib import Path
 
-from sharkbench.core.case import GENERATION_FIELDS, Case, flag_for
+from sharkbench.core.case import GENERATION_FIELDS, IMAGE_FIELDS, ITEM_FIELDS, TYPE_FIELDS, Case, refuse_options
 from sharkbench.core.errors import RequestError
 from sharkbench.core.manifest import MANIFEST_FILE
+from sharkbench.core.tasks import DIFFUSION_PARTS
 from sharkbench.models.catalog import find_in_catalog
+from sharkbench.models.sources import torchvision_model
 from sharkbench.models.sources.base import Source
-from sharkbench.models.sources.checkpoint import CONFIG, Checkpoint
+from sharkbench.models.sources.checkpoint import Checkpoint
+from sharkbench.models.sources.diffusion import Pipeline, is_diffusion
 from sharkbench.models.sources.graph_file import SUFFIXES, GraphFile, kind_of, not_a_graph
 from sharkbench.models.sources.python import LiveModule, PythonFile
 from sharkbench.models.sources.repository import Folder, Repository, open_repository
-from sharkbench.models.tasks import task_named
+from sharkbench.models.tasks import tasks_named
 
 MODEL_FORMS = (
     "MODEL is a Hub id, a catalog name, a model's folder, an Artifact's folder, FILE.py:FUNCTION, "
-    "or a .pt2, TorchScript or .onnx file."
+    "torchvision:NAME, or a .pt2, TorchScript or .onnx file."
 )
-OWN_MODEL_OPTIONS = ("task", "num_labels", "revision", "weights", "layers", *GENERATION_FIELDS)
+OWN_MODEL_OPTIONS = (
+    "task", "num_labels", "revision", "weights", "layers", "ip_adapter",
+    *GENERATION_FIELDS, *IMAGE_FIELDS, *TYPE_FIELDS, *ITEM_FIELDS,
+)  # fmt: skip
 
 
 def is_artifact(model: str) -> bool:
@@ -31,6 +37,8 @@ def open_source(case: Case, live: object | None, offline: bool, scratch: Path) -
     if live is not None or file.endswith(".py"):
         refuse_options(case, OWN_MODEL_OPTIONS, "a module that Python code builds")
         return LiveModule(live, scratch) if live is not None else PythonFile(Path(file).expanduser(), function, scratch)
+    if case.model.startswith(torchvision_model.PREFIX):
+        return torchvision_model.TorchvisionModel(case, offline, scratch)
     path = Path(case.model).expanduser()
     if path.suffix == ".py" and not path.is_dir():
         raise RequestError(f"Name the function that returns (module, inputs): {case.model}:FUNCTION")
@@ -45,25 +53,27 @@ def open_source(case: Case, live: object | None, offline: bool, scratch: Path) -
         raise RequestError(
             f"{case.model} is a file. " + (f"Pass its folder, {path.parent}." if in_checkpoint else MODEL_FORMS)
         )
-    if case.task:
-        task_named(case.task)
-    return Checkpoint(_repository(case, offline, scratch), case, offline, scratch)
+    if case.task and case.task not in DIFFUSION_PARTS:
+        tasks_named(case.task)
+    repository = _repository(case, offline, scratch)
+    if is_diffusion(repository):
+        return Pipeline(repository, case, offline, scratch)
+    if case.task in DIFFUSION_PARTS:
+        raise RequestError(f"--task {case.task} needs a Diffusers pipeline or component, and {case.model} is neither.")
+    return Checkpoint(repository, case, offline, scratch)
 
 
 def _repository(case: Case, offline: bool, scratch: Path) -> Repository:
     entry = None if Path(case.model).expanduser().is_dir() else find_in_catalog(case.model)
-    if entry and entry.config and case.weights == "random" and not case.revision:
+    if entry and entry.settings and case.weights == "random" and not case.revision:
         folder = Path(tempfile.mkdtemp(dir=scratch))
-        (folder / CONFIG).write_text(entry.config_json())
+        for path, text in entry.settings.items():
+            (folder / path).parent.mkdir(exist_ok=True)
+            (folder / path).write_text(text)
         return Folder(folder, entry.id)
     try:
         return open_repository(entry.id if entry else case.model, case.revision, offline)
     except RequestError as error:
-        if entry and entry.config:
+        if entry and entry.settings:
             raise RequestError(f"{error} With --weights random, this model needs no download.") from error
         raise
-
-
-def refuse_options(case: Case, names: tuple[str, ...], kind: str, named: tuple[str, ...] = ()) -> None:
-    if given := [flag_for(name) for name in names if name in (*case.changed_fields(), *named)]:
-        raise RequestError(f"{' and '.join(given)} cannot apply to {kind}. Leave that out.")

@@ -37,7 +37,7 @@ class Adapter:
 
     def task(self) -> str | None:
         """The task with a head that it was trained for, if it says."""
-        by_class = (task.name for task in TASKS.values() if task.head and self._trained_class.endswith(task.head))
+        by_class = (task.name for task in TASKS if task.head and self._trained_class.endswith(task.head))
         return TASK_TYPES.get(self.config.get("task_type"), next(by_class, None))
 
     def is_for_features(self) -> bool:

@@ -1,5 +1,6 @@
 """Makes a randomly initialised model behave like a trained one, as far as checking and timing care."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -32,7 +33,15 @@ def _round_to_mxfp4(blocks: torch.Tensor) -> None:
     blocks.copy_(magnitudes[nearest] * scale * blocks.sign())
 
 
-def calibrate_batch_norms(model: torch.nn.Module, inputs: Arrays) -> None:
+def wake_zeroed_layers(model: Any) -> Any:
+    """Some layers start training at zero. Left so, they would hide all that comes before them from the check."""
+    for layer in model.modules():
+        if isinstance(layer, (torch.nn.Linear, torch.nn.Conv2d)) and not layer.weight.any():
+            layer.reset_parameters()
+    return model
+
+
+def calibrate_batch_norms(model: torch.nn.Module, draw: Callable[[], Arrays]) -> None:
     """Untrained statistics let the signal die away: to denormals, which are slow, or to zeros, which prove nothing."""
     norms = [module for module in model.modules() if isinstance(module, _BatchNorm)]
     if not norms:
@@ -46,7 +55,7 @@ def calibrate_batch_norms(model: torch.nn.Module, inputs: Arrays) -> None:
     torch.set_num_threads(1)  # The sums must round alike in every process.
     try:
         with torch.no_grad():
-            model(**{name: torch.from_numpy(array) for name, array in inputs.items()})
+            model(**{name: torch.from_numpy(array) for name, array in draw().items()})
     finally:
         torch.set_num_threads(threads)
         model.eval()

@@ -11,6 +11,8 @@ from sharkbench.core.versions import require
 
 HUB_TIMEOUT_S = 30
 MAX_JSON_BYTES = 256 << 20
+# A repository is known by one of these.
+MARKS = ("config.json", "adapter_config.json", "model_index.json")
 log = logging.getLogger(__name__)
 
 
@@ -21,6 +23,8 @@ class Repository(Protocol):
 
     def get(self, file: str) -> Path: ...
 
+    def files_in(self, folder: str) -> list[str]: ...
+
 
 class Folder:
     def __init__(self, path: Path, name: str, commit: str | None = None) -> None:
@@ -29,6 +33,21 @@ class Folder:
 
     def get(self, file: str) -> Path:
         return self.path / file
+
+    def files_in(self, folder: str) -> list[str]:
+        return sorted(child.name for child in (self.path / folder).glob("*") if child.exists())
+
+
+class Subfolder:
+    def __init__(self, parent: Repository, folder: str) -> None:
+        self._parent, self._folder = parent, folder
+        self.name, self.commit, self.files = f"{parent.name}/{folder}", parent.commit, parent.files_in(folder)
+
+    def get(self, file: str) -> Path:
+        return self._parent.get(f"{self._folder}/{file}")
+
+    def files_in(self, folder: str) -> list[str]:
+        return self._parent.files_in(f"{self._folder}/{folder}")
 
 
 class Hub:
@@ -39,9 +58,10 @@ class Hub:
 
         info = huggingface_hub.model_info(name, revision=revision, timeout=HUB_TIMEOUT_S)
         self.name, self.commit = name, info.sha
-        self.files = sorted(sibling.rfilename for sibling in info.siblings or () if "/" not in sibling.rfilename)
+        self._paths = sorted(sibling.rfilename.rpartition("/") for sibling in info.siblings or ())
+        self.files = self.files_in("")
         # A download by the revision's own name lets --offline resolve that name later.
-        for file in {"config.json", "adapter_config.json"}.intersection(self.files):
+        for file in set(MARKS).intersection(self.files):
             huggingface_hub.hf_hub_download(name, file, revision=revision, etag_timeout=HUB_TIMEOUT_S)
 
     def get(self, file: str) -> Path:
@@ -51,6 +71,9 @@ class Hub:
             return Path(huggingface_hub.hf_hub_download(self.name, file, revision=self.commit))
         except Exception as error:
             raise _explain(error, self.name, self.commit) from error
+
+    def files_in(self, folder: str) -> list[str]:
+        return [file for parent, _, file in self._paths if parent == folder]
 
 
 def open_repository(name: str, revision: str | None, offline: bool) -> Repository:
@@ -94,7 +117,7 @@ def read_json(repository: Repository, file: str) -> Any:
 def _downloaded(name: str, revision: str | None) -> Folder | None:
     import huggingface_hub
 
-    for file in ("config.json", "adapter_config.json"):
+    for file in MARKS:
         try:
             found = huggingface_hub.try_to_load_from_cache(name, file, revision=revision)
         except ValueError:

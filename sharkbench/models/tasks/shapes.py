@@ -1,36 +1,27 @@
-"""Which inputs a checkpoint gets, and how large they are and may be."""
+"""How large a checkpoint's inputs are and may be."""
 
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from sharkbench.core.case import Case, flag_for
+from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
-from sharkbench.core.signature import Arrays, TensorSpec
+from sharkbench.core.signature import Arrays
+from sharkbench.core.tasks import AUDIO, IMAGE, TEXT
 from sharkbench.models.dynamic import fill_ranges, timed_size
-from sharkbench.models.generators import GENERATORS, Request, specs_for
-from sharkbench.models.inputs_file import require_known
-from sharkbench.models.tasks import Task
-from sharkbench.models.tasks.selection import accepted_inputs
+from sharkbench.models.inputs_file import with_sizes
+from sharkbench.models.real_inputs import MAX_DEFAULT_BATCH, Rows, items_of
+from sharkbench.models.tasks.parts import Part
+from sharkbench.processing.audio import DEFAULT_RATE
+from sharkbench.processing.preparation import Context
 
-DEFAULT_SEQ_LEN = 128
-DEFAULT_IMAGE_SIZE = 224
-
-
-def input_names(cls: Any, config: Any, task: Task) -> list[str]:
-    """What the model's own tokenizer or processor would produce."""
-    if task.generates and config.is_encoder_decoder:
-        return [task.main_input, "decoder_input_ids"]
-    if task.main_input != "input_ids":
-        return [task.main_input]
-    wanted = {
-        "input_ids": True,
-        "attention_mask": True,
-        "token_type_ids": (getattr(config, "type_vocab_size", None) or 0) > 1,
-        "decoder_input_ids": getattr(config, "is_encoder_decoder", False) and not task.head,
-    }
-    return [name for name, is_wanted in wanted.items() if is_wanted and name in accepted_inputs(cls)]
+DEFAULT_SEQ_LEN, DEFAULT_SECONDS = 128, 10
+# The most that real inputs make of a length that nothing else limits.
+LONGEST_REAL_TEXT, LONGEST_REAL_SECONDS = 8192, 30
+# Each set of the check must keep some frames after its padding.
+MIN_SAMPLES = 4000
+LAYOUTS = {TEXT: "[batch, length]", IMAGE: "[batch, channels, height, width]", AUDIO: "[batch, samples]"}
 
 
 def length_limit(model: torch.nn.Module, config: Any) -> int | None:
@@ -43,47 +34,62 @@ def length_limit(model: torch.nn.Module, config: Any) -> int | None:
     return limit if limit and limit > 0 else None
 
 
-def image_size(config: Any, processor: dict[str, Any]) -> tuple[int, int]:
-    size = getattr(config, "image_size", None) or processor.get("crop_size") or processor.get("size")
-    if isinstance(size, dict):
-        size = (size["height"], size["width"]) if size.get("height") else size.get("shortest_edge")
-    size = size or DEFAULT_IMAGE_SIZE
-    return (size, size) if isinstance(size, int) else (size[-2], size[-1])
-
-
-def fill_shapes(case: Case, task: Task, limit: int | None, given: Arrays | None) -> Case:
-    is_text = task.main_input == "input_ids"
+def fill_shapes(case: Case, parts: list[Part], limit: int | None, given: Arrays | None, context: Context) -> Case:
+    """Of two towers, the first takes the text."""
+    first = parts[0]
+    limit = limit if first.kind == TEXT else None
     if given is not None:
-        main = given.get(task.main_input)
-        layout = "[batch, length]" if is_text else "[batch, channels, height, width]"
-        if main is None or main.ndim != layout.count(",") + 1:
-            found = ", ".join(f"{name}{list(array.shape)}" for name, array in given.items())
-            raise RequestError(f"--inputs must hold {task.main_input} with the shape {layout}. It holds {found}.")
-        sizes = {"batch_size": len(main)} | ({"seq_len": main.shape[1]} if is_text else {})
-        for name, size in sizes.items():
-            if getattr(case, name) not in (None, size):
-                raise RequestError(
-                    f"--inputs sets the shapes, and has {size} for {flag_for(name)}. Drop {flag_for(name)}."
-                )
-        case = replace(case, batch_size=sizes["batch_size"], seq_len=sizes.get("seq_len"))
-    case = fill_ranges(case, is_text, limit)
-    seq_len = timed_size(case, "seq_range", min(DEFAULT_SEQ_LEN, limit or DEFAULT_SEQ_LEN)) if is_text else None
+        case = _from_inputs(case, parts, given)
+    elif case.items:
+        case = _from_items(case, parts, limit, context)
+    if first.hears_samples:
+        if case.seq_range:
+            raise RequestError("A window of sound has one length. Give --seq-len SAMPLES; the batch may vary.")
+        if given is None and (case.seq_len or MIN_SAMPLES) < MIN_SAMPLES:
+            raise RequestError(f"For this model --seq-len counts samples of sound. Use {MIN_SAMPLES} or more.")
+    case = fill_ranges(case, first.kind == TEXT, limit)
+    default = DEFAULT_SECONDS * _rate(first) if first.hears_samples else min(DEFAULT_SEQ_LEN, limit or DEFAULT_SEQ_LEN)
+    seq_len = timed_size(case, "seq_range", default) if first.has_length else None
     if seq_len and limit and seq_len > limit:
         raise RequestError(
             f"A length of {seq_len} is beyond this model's limit of {limit} tokens. Use --seq-len {limit} or less."
         )
+    if case.height or case.width:
+        height, width = parts[-1].request(case).image_size
+        case = replace(case, height=height, width=width)
     return replace(case, batch_size=timed_size(case, "batch_range", 1), seq_len=seq_len)
 
 
-def conform_given(given: Arrays, cls: Any, request: Request) -> tuple[Arrays, dict[str, TensorSpec]]:
-    """The user's arrays in the types that the model expects, and what is known about each."""
-    accepted = accepted_inputs(cls)
-    require_known(given, accepted)
-    specs = specs_for([name for name in given if name in GENERATORS], request)
-    for name in specs.keys() & {"pixel_values", "decoder_input_ids"}:  # Their sizes are the user's to choose.
-        specs[name] = replace(specs[name], shape=specs[name].shape[:1] + given[name].shape[1:])
-    arrays = {}
-    for name in sorted(given, key=accepted.index):
-        plain_type = {"f": "float32", "b": "bool"}.get(given[name].dtype.kind, "int64")
-        arrays[name] = (specs.get(name) or TensorSpec(name, plain_type, given[name].shape)).conform(given[name])
-    return arrays, specs
+def _rate(part: Part) -> int:
+    return part.processor.get("sampling_rate", DEFAULT_RATE)
+
+
+def _from_inputs(case: Case, parts: list[Part], given: Arrays) -> Case:
+    sizes: dict[str, int] = {}
+    for part in parts:
+        main, layout = given.get(part.main_input), LAYOUTS[part.kind]
+        if part.kind == AUDIO and not part.hears_samples:
+            layout = f"[batch, {', '.join(map(str, part.specs(case)[part.main_input].shape[1:]))}]"
+        if main is None or main.ndim != layout.count(",") + 1:
+            found = ", ".join(f"{name}{list(array.shape)}" for name, array in given.items())
+            raise RequestError(f"--inputs must hold {part.main_input} with the shape {layout}. It holds {found}.")
+        if sizes.setdefault("batch_size", len(main)) != len(main):
+            raise RequestError("--inputs must hold as many rows for one tower as for the other. Repeat some.")
+        sizes |= {"seq_len": main.shape[1]} if part.has_length else {}
+    return with_sizes(case, sizes)
+
+
+def _from_items(case: Case, parts: list[Part], limit: int | None, context: Context) -> Case:
+    """Sizes that were not asked for become just large enough."""
+    items, counts = items_of(case, [part.kind for part in parts]), []
+    for part in (part for part in parts if part.kind in items):
+        room = LONGEST_REAL_SECONDS * _rate(part) if part.hears_samples else limit or LONGEST_REAL_TEXT
+        roomy = replace(case, seq_len=case.seq_len or (case.seq_range or (1, room))[1])
+        rows = Rows.of(items[part.kind], context, part.specs(roomy), case.batch_size)
+        counts.append(len(rows.pieces))
+        if part.has_length and not case.seq_len:
+            least = MIN_SAMPLES if part.hears_samples else (case.seq_range or (1,))[0]
+            case = replace(case, seq_len=max(rows.extent[0], least))
+        if "pixel_mask" in part.input_names and not (case.height or case.width):
+            case = replace(case, height=rows.extent[1], width=rows.extent[2])
+    return replace(case, batch_size=timed_size(case, "batch_range", min(max(counts), MAX_DEFAULT_BATCH)))

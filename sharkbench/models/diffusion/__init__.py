@@ -1,0 +1,1 @@
+"""The parts of a Diffusers pipeline, as Workloads."""

@@ -1,0 +1,51 @@
+"""What an item is turned into: rows of an entry point's inputs, which are padded and batched to fit it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sharkbench.core.errors import RequestError
+from sharkbench.core.signature import BATCH, LENGTH, Arrays, EntryPoint
+
+# A dynamic Artifact would take far more at once, for no gain in speed.
+MAX_DYNAMIC_ROWS = 16
+
+
+@dataclass
+class Piece:
+    """One row, without the batch's axis. Where it is smaller than an input, `fill` or zero pads it.
+
+    `facts` is what the answer needs to know of the preparation. `outputs` is this row of the model's.
+    """
+
+    inputs: Arrays
+    facts: dict[str, Any] = field(default_factory=dict)
+    fill: dict[str, int] = field(default_factory=dict)
+    outputs: Arrays = field(default_factory=dict)
+
+
+def rows_at_once(entry: EntryPoint) -> int:
+    low, high = entry.ranges.get(BATCH) or (entry.inputs[0].shape[0],) * 2
+    return max(low, min(high, MAX_DYNAMIC_ROWS))
+
+
+def stacked(pieces: list[Piece], entry: EntryPoint) -> Arrays:
+    """One call's inputs. Rows that are missing repeat the others."""
+    least = {symbol: low for symbol, (low, _) in entry.ranges.items()}
+    needed = {BATCH: len(pieces), LENGTH: max(len(piece.inputs[entry.inputs[0].name]) for piece in pieces)}
+    sizes = {symbol: max(low, needed[symbol]) for symbol, low in least.items()}
+    batch = {}
+    for spec in entry.inputs:
+        if spec.name not in pieces[0].inputs:
+            raise RequestError(f"This model also takes {spec.name}, which no file gives. Use --inputs FILE.npz.")
+        batch[spec.name] = np.full(spec.shape_at(sizes), pieces[0].fill.get(spec.name, 0), spec.dtype)
+        for number, row in enumerate(batch[spec.name]):
+            values = pieces[number % len(pieces)].inputs[spec.name]
+            row[tuple(map(slice, values.shape))] = values
+    return batch
+
+
+def in_groups(values: list[Any], size: int) -> Iterator[list[Any]]:
+    return (values[start : start + size] for start in range(0, len(values), size))

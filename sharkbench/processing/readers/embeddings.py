@@ -1,0 +1,51 @@
+"""Embeddings, in the form that is wished for."""
+
+import numpy as np
+
+from sharkbench.core.errors import RequestError
+from sharkbench.core.tasks import SENTENCE_EMBEDDING, TEXT, TWO_TOWERS
+from sharkbench.processing.items import Item
+from sharkbench.processing.pieces import Piece
+from sharkbench.processing.pooling import declared_modes, declared_steps, pooled
+from sharkbench.processing.preparation import Context
+from sharkbench.processing.readers.base import Reading, Wishes, averaged
+
+
+def read_embedding(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
+    outputs = pieces[0].outputs
+    if context.task in TWO_TOWERS:
+        embedding = unit(averaged(pieces, f"{item.kind}_embeds"))
+    elif context.task == SENTENCE_EMBEDDING:
+        embedding = outputs["sentence_embedding"].copy()
+    elif item.kind == TEXT:
+        embedding = _pooled_here(context, outputs["last_hidden_state"][: len(pieces[0].inputs["input_ids"])])
+    elif "pooler_output" in outputs:
+        embedding = outputs["pooler_output"].flatten()
+    else:  # The first token of a transformer, or the mean of a map of features.
+        states = outputs["last_hidden_state"]
+        embedding = states[0].copy() if states.ndim == 2 else states.mean((1, 2))
+    stored = in_form(embedding, wishes.embedding_type)
+    return Reading({"embedding": stored}, {"embeddings": stored}, embedding=embedding)
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
+
+
+def in_form(embedding: np.ndarray, form: str) -> np.ndarray:
+    """Each is scaled by itself, which keeps its direction and makes it independent of the rest of the batch."""
+    if form == "bits":
+        return np.packbits(embedding > 0)
+    if form == "float32":
+        return embedding
+    levels = np.round(embedding * (127 / max(np.abs(embedding).max(), 1e-30)))
+    return (levels + 128 * (form == "uint8")).astype(form)
+
+
+def _pooled_here(context: Context, states: np.ndarray) -> np.ndarray:
+    pooling, *later = declared_steps(context.folder)
+    if any(step.kind == "Dense" for step in later):
+        raise RequestError(f"This model has a layer after its pooling. Compile with --task {SENTENCE_EMBEDDING}.")
+    mask = np.ones((1, len(states)), np.float32)
+    (embedding,) = pooled(states[None], mask, declared_modes(context.folder, pooling), np)
+    return unit(embedding) if later else embedding

@@ -1,0 +1,86 @@
+"""Answers about a text's own tokens: entities, and words for its masks."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sharkbench.core.errors import RequestError
+from sharkbench.processing.items import Item
+from sharkbench.processing.pieces import Piece
+from sharkbench.processing.preparation import Context
+from sharkbench.processing.readers.base import Reading, Wishes, best, softmax
+
+OUTSIDE = "O"
+
+
+@dataclass(frozen=True)
+class Token:
+    id: int
+    start: int
+    end: int
+    word: int
+    logits: np.ndarray
+
+
+def read_entities(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
+    """A word has the label of its first token, and neighbouring words of one kind are one entity."""
+    groups: list[dict[str, Any]] = []
+    word, is_open = None, False
+    for token in _tokens(pieces):
+        if token.word != word:
+            scores, word = softmax(token.logits), token.word
+            label = context.label(int(scores.argmax()))
+            place, kind = label.split("-", 1) if re.match("[BIESLU]-", label) else ("I", label)
+            if not (is_open and place in "IEL" and groups[-1]["label"] == kind):
+                groups.append({"label": kind, "start": token.start, "scores": []})
+            groups[-1]["scores"].append(scores.max())
+            is_open = place in "BI"
+        groups[-1]["end"] = token.end
+    entities = []
+    for group in (group for group in groups if group["label"] != OUTSIDE):
+        text = item.value[group["start"] : group["end"]].lstrip()
+        span = {"start": group["end"] - len(text), "end": group["end"]}
+        entities.append({"text": text, "label": group["label"], "score": float(np.mean(group["scores"])), **span})
+    arrays = {
+        "spans": np.array([[each["start"], each["end"]] for each in entities], np.int64).reshape(-1, 2),
+        "labels": np.array([each["label"] for each in entities], str),
+        "scores": np.array([each["score"] for each in entities], np.float32),
+    }
+    return Reading({"entities": entities}, arrays, tuple(arrays))
+
+
+def read_masks(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
+    tokenizer = pieces[0].facts["tokenizer"]
+    marks = {
+        id_: each.content
+        for id_, each in tokenizer.get_added_tokens_decoder().items()
+        if "mask" in each.content.lower()
+    }
+    if not (scores := [softmax(token.logits) for token in _tokens(pieces) if token.id in marks]):
+        raise RequestError(
+            f"The text {item.value[:40]!r} has no mask. Write {next(iter(marks.values()), 'one')} in it."
+        )
+    masks = [
+        [
+            {"label": tokenizer.decode([index], False).strip(), "score": float(each[index])}
+            for index in best(each, wishes.top_k)
+        ]
+        for each in scores
+    ]
+    return Reading({"masks": masks}, {"scores": np.array(scores)}, ("scores",))
+
+
+def _tokens(pieces: list[Piece]) -> list[Token]:
+    """Where windows overlap, each token comes from the one in which it is further from an edge."""
+    found: dict[tuple[int, int, int], tuple[int, Token]] = {}
+    for piece in pieces:
+        encoding = piece.facts["encoding"]
+        for place, (id_, (start, end), word) in enumerate(
+            zip(encoding.ids, encoding.offsets, encoding.word_ids, strict=True)
+        ):
+            margin = min(place, len(encoding) - place)
+            if word is not None and margin >= found.get((start, end, id_), (0,))[0]:
+                found[start, end, id_] = margin, Token(id_, start, end, word, piece.outputs["logits"][place])
+    return sorted((token for _, token in found.values()), key=lambda token: token.start)

@@ -1,0 +1,63 @@
+"""Texts and images, as people save them."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from sharkbench import RequestError
+from sharkbench.processing import images, items
+
+TEXTS = ["Grüße, café", "two  words", "日本語"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_file_of_texts(tmp_path, encoding, end):
+    (tmp_path / "texts").write_bytes(end.join(["", TEXTS[0], " ", "", *TEXTS[1:], ""]).encode(encoding))
+    assert items.read_texts(tmp_path / "texts") == TEXTS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"", "no text"), (b"\r\n \n", "no text"), (b"\x89PNG\0\xff", "not text"), (b"a" * 101, "larger than")],
+)
+def test_bad_files_of_texts(tmp_path, monkeypatch, content, message):
+    monkeypatch.setattr(items, "MAX_TEXT_FILE_BYTES", 100)
+    (tmp_path / "bad.txt").write_bytes(content)
+    with pytest.raises(RequestError, match=f"bad.txt .*{message}"):
+        items.read_texts(tmp_path / "bad.txt")
+
+
+def picture():
+    """Grey, so that every mode holds it, and unlike any turn of itself."""
+    return np.add.outer(np.arange(32) * 2, np.arange(48) * 4).astype(np.uint8)
+
+
+@pytest.mark.parametrize("name", ["L.jpg", "RGB.JPEG", "CMYK.jpg", "P.png", "LA.png", "RGBA.png", "RGBA.webp"])
+def test_an_image_is_read_upright_in_any_mode(tmp_path, name):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(picture())).convert(name.partition(".")[0]).save(tmp_path / name, exif=exif, quality=98)
+    np.testing.assert_allclose(images.read_image(tmp_path / name), np.dstack([picture()] * 3).astype(int), atol=5)
+
+
+def test_deep_grey_is_scaled_and_the_transparent_is_white(tmp_path):
+    Image.fromarray(picture().astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    assert np.array_equal(np.asarray(images.read_image(tmp_path / "deep.png"))[..., 0], picture())
+    Image.new("P", (2, 2)).save(tmp_path / "clear.png", transparency=0)
+    assert np.asarray(images.read_image(tmp_path / "clear.png")).min() == 255
+
+
+def test_bad_images(tmp_path):
+    Image.fromarray(picture()).save(tmp_path / "whole.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "whole.jpg").read_bytes()[:-40])
+    (tmp_path / "empty.png").touch()
+    Image.new("1", (14_000, 13_000)).save(tmp_path / "huge.png")
+    for name, message in {
+        "cut.jpg": "truncated",
+        "empty.png": "empty",
+        "huge.png": "Scale it",
+        "no.png": "path",
+    }.items():
+        with pytest.raises(RequestError, match=f"{name}.*{message}"):
+            images.read_image(tmp_path / name)
