@@ -19,7 +19,12 @@ def test_a_file_of_texts(tmp_path, encoding, end):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"", "no text"), (b"\r\n \n", "no text"), (b"\x89PNG\0\xff", "not text"), (b"a" * 101, "larger than")],
+    [
+        (b"", "no text"),
+        (b"\r\n \n", "no text"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not text"),
+        (b"a" * 101, "larger than"),
+    ],
 )
 def test_bad_files_of_texts(tmp_path, monkeypatch, content, message):
     monkeypatch.setattr(items, "MAX_TEXT_FILE_BYTES", 100)

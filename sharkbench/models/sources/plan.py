@@ -63,6 +63,8 @@ def plan_for(checkpoint: Checkpoint, case: Case) -> Plan:
     config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=case.trust_remote_code)
     if "pretrained_cfg" in saved and config.num_labels and not config.architectures:
         config.architectures = ["TimmWrapperForImageClassification"]
+    if "pretrained_cfg" in saved and config.model_args:
+        config.model_args.pop("num_classes", None)  # timm saves it twice, and Transformers would pass both.
     if case.layers:
         set_layers(config, case.layers)
     adapter = Adapter(checkpoint.adapter_folder) if checkpoint.has_adapter else None
