@@ -1,4 +1,4 @@
-"""Sound files to samples, and to the log-mel windows that a speech model hears."""
+"""Sound to samples, and to the log-mel windows that a speech model hears."""
 
 import os
 from collections.abc import Iterator
@@ -6,16 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
-import soxr
 
 from sharkbench.core.errors import RequestError
 from sharkbench.processing.files import processor_settings
 from sharkbench.processing.items import existing_file
+from sharkbench.processing.sound_files import read_sound_file
 
 DEFAULT_RATE = 16_000
-MAX_SECONDS = 4 * 3600
-BLOCK_FRAMES = 1 << 18
 # A long recording is cut at the quietest moment in the last part of each window, so that no word is cut in two.
 CUT_WITHIN, QUIET_SECONDS = 0.2, 0.1
 # Slaney's mel scale is linear up to 1 kHz, and logarithmic above.
@@ -53,7 +50,7 @@ class Ear:
 def read_audio(audio: Any, rate: int) -> np.ndarray:
     """A file of any rate and number of channels, or samples of one channel that are at `rate`."""
     if isinstance(audio, (str, os.PathLike)):
-        samples = _read_file(existing_file(audio, "sound"), rate)
+        samples = read_sound_file(existing_file(audio, "sound"), rate)
     elif isinstance(audio, np.ndarray) and audio.ndim == 1 and audio.dtype.kind == "f":
         samples = audio.astype(np.float32)
     else:
@@ -82,20 +79,3 @@ def _mel_filters(bins: int, frequencies: np.ndarray) -> np.ndarray:
     corners = KNEE_HZ * np.where(mels < KNEE_MEL, mels / KNEE_MEL, np.exp((mels - KNEE_MEL) / MELS_PER_LOG))
     triangles = np.lib.stride_tricks.sliding_window_view(corners, 3)
     return np.array([np.interp(frequencies, each, [0, 2 / (each[2] - each[0]), 0]) for each in triangles])
-
-
-def _read_file(path: Path, rate: int) -> np.ndarray:
-    try:
-        with soundfile.SoundFile(os.fsencode(path)) as file:
-            resampler, pieces, frames = soxr.ResampleStream(file.samplerate, rate, 1), [], 0
-            # A header's length may be unknown or wrong, as when the file was written to a pipe.
-            while len(block := file.read(BLOCK_FRAMES, "float32", always_2d=True)):
-                pieces.append(resampler.resample_chunk(block.mean(axis=1)))
-                if (frames := frames + len(block)) > MAX_SECONDS * file.samplerate:
-                    raise RequestError(f"{path} is longer than {MAX_SECONDS // 3600} hours. Cut it into parts.")
-            return np.concatenate([*pieces, resampler.resample_chunk(np.zeros(0, np.float32), last=True)])
-    except soundfile.LibsndfileError as error:
-        raise RequestError(
-            f"{path} cannot be read as sound ({error.error_string.rstrip('.')}). Use WAV, FLAC, MP3, Ogg or AIFF; "
-            "ffmpeg converts other formats."
-        ) from error

@@ -2,10 +2,11 @@
 
 import os
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from sharkbench.core.errors import RequestError, summarise
 from sharkbench.processing.items import existing_file
@@ -13,6 +14,16 @@ from sharkbench.processing.items import existing_file
 # Pillow would hand some others, such as EPS, to a program.
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 MAX_PIXELS = 170_000_000
+# By EXIF orientation. Pillow's own function also rewrites the other tags, and fails on any that a camera mistyped.
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def read_image(image: Any) -> Image.Image:
@@ -44,9 +55,19 @@ def read_image(image: Any) -> Image.Image:
 
 
 def _as_seen(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # Converting 16-bit grey would clip it to white.
-        image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+    image.load()
+    with suppress(Exception):  # A viewer shows the pixels, whatever is wrong with the EXIF.
+        image = image.transpose(UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
+    if image.mode[0] in "IF":
+        image = _grey_in_bytes(image)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _grey_in_bytes(image: Image.Image) -> Image.Image:
+    """Pillow would clip deep grey. 32 bits have no agreed white, so the least usual one that holds all is taken."""
+    values = np.nan_to_num(np.asarray(image, np.float32)).clip(0)
+    whites = [0xFFFF] if image.mode.startswith("I;16") else [1, 0xFF, 0xFFFF]
+    white = next((each for each in whites if values.max() <= each), values.max())
+    return Image.fromarray(np.rint(values / white * 0xFF).astype(np.uint8))

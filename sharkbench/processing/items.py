@@ -3,6 +3,7 @@
 import codecs
 import os
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -66,10 +67,13 @@ def mixed(items: Any) -> list[tuple[str, Any]]:
 
 
 def existing_file(name: str | os.PathLike[str], kind: str) -> Path:
-    path = Path(name).expanduser()
-    if not path.exists() or path.is_dir():
-        raise RequestError(f"There is no {kind} file {path}. Check the path.")
-    return path
+    path = Path(name)
+    with suppress(RuntimeError):  # ~$photo.jpg names no user.
+        path = path.expanduser()
+    with suppress(OSError):
+        if path.exists() and not path.is_dir():
+            return path
+    raise RequestError(f"There is no {kind} file {path}. Check the path.")
 
 
 def read_texts(name: str | os.PathLike[str]) -> list[str]:

@@ -23,6 +23,7 @@ class Piece:
     inputs: Arrays
     facts: dict[str, Any] = field(default_factory=dict)
     fill: dict[str, int] = field(default_factory=dict)
+    pads_left: bool = False
     outputs: Arrays = field(default_factory=dict)
 
 
@@ -43,7 +44,7 @@ def stacked(pieces: list[Piece], entry: EntryPoint) -> Arrays:
         batch[spec.name] = np.full(spec.shape_at(sizes), pieces[0].fill.get(spec.name, 0), spec.dtype)
         for number, row in enumerate(batch[spec.name]):
             values = pieces[number % len(pieces)].inputs[spec.name]
-            row[tuple(map(slice, values.shape))] = values
+            row[slice(-len(values), None) if pieces[0].pads_left else tuple(map(slice, values.shape))] = values
     return batch
 
 

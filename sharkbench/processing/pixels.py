@@ -35,7 +35,13 @@ class ImagePreparer:
         if self._recipe:
             pixels = _by_recipe(image, self._recipe, (self._width, self._height), self._channels)
         else:
-            pixels = self._process(image, **({} if self._may_crop else {"do_center_crop": False}))
+            try:
+                pixels = self._process(image, **({} if self._may_crop else {"do_center_crop": False}))
+            except ValueError as error:
+                raise RequestError(
+                    f"The model's processor cannot take {item.name}, of {image.width} by {image.height} pixels "
+                    f"({summarise(error, 1)}). Crop it nearer to a square."
+                ) from error
         wanted, found = (self._height, self._width), pixels.shape[1:]
         if found != wanted and not (self._has_mask and all(np.less_equal(found, wanted))):
             if self._has_mask:

@@ -10,6 +10,7 @@ from sharkbench.core.errors import RequestError
 from sharkbench.processing.files import read_settings
 
 MODULES_FILE, SETTINGS_FILE = "modules.json", "sentence_bert_config.json"
+PROMPTS_FILE = "config_sentence_transformers.json"
 # Each mode by its name in older checkpoints, in the order in which several are joined.
 MODES = {
     "cls_token": "cls",
@@ -62,6 +63,20 @@ def declared_modes(folder: Path, step: Step) -> list[str]:
     if unknown := [mode for mode in modes if mode not in MODES.values()]:
         raise RequestError(f"There is no pooling mode {unknown[0]}. Use one of: {', '.join(MODES.values())}.")
     return modes
+
+
+def default_prompt(folder: Path) -> str:
+    """What the checkpoint puts before every text."""
+    settings = read_settings(folder, PROMPTS_FILE)
+    prompt = (settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or ""
+    if prompt and not read_settings(folder / declared_steps(folder)[0].folder, "config.json").get(
+        "include_prompt", True
+    ):
+        raise RequestError(
+            "This model leaves its default prompt out of the pooling, which an Artifact cannot. Compile with "
+            "--task feature-extraction, give token ids with --inputs FILE.npz, and pool the states yourself."
+        )
+    return prompt
 
 
 def pooled(states: Any, mask: Any, modes: list[str], library: Any) -> Any:

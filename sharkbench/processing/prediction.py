@@ -93,10 +93,8 @@ class Predictor:
 
     def _read(self, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
         reading = READERS[self._context.task](self._context, item, pieces, wishes)
-        if item.kind == TEXT and len(pieces) == 1:
-            reading.answer.update(
-                token_count=len(pieces[0].inputs["input_ids"]), cut_tokens=pieces[0].facts["cut_tokens"]
-            )
+        if item.kind == TEXT:
+            reading.answer.update({name: pieces[0].facts[name] for name in ("token_count", "cut_tokens")})
         return reading
 
 

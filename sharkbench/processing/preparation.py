@@ -27,6 +27,10 @@ class Context:
     def config(self) -> dict[str, Any]:
         return read_settings(self.folder, "config.json")
 
+    @property
+    def label_count(self) -> int:
+        return len(self.processing.get("labels") or self.config.get("id2label") or range(2))
+
     def label(self, index: int) -> str:
         if labels := self.processing.get("labels"):
             return labels[index]

@@ -4,7 +4,7 @@ import soundfile
 import transformers
 
 import sharkbench
-from sharkbench.processing.audio import Ear
+from sharkbench.processing.audio import Ear, read_audio
 from tests import tiny
 from tests.support import run_cli, transformers_tokens, until_end
 
@@ -38,6 +38,43 @@ def test_a_long_recording_is_cut_where_it_is_quiet_and_nothing_is_lost(tmp_path,
     samples[27 * RATE : round(27.1 * RATE)] = 0
     monkeypatch.setattr(Ear, "features", lambda _, window: len(window) / RATE)
     assert list(Ear(tmp_path, 80, 3000).windows(samples)) == pytest.approx([27.05, 29.95, 13])
+
+
+def saved(path, seconds=8, **options):
+    """It starts with noise, so that its first bit rate is far above the rest."""
+    samples = tones(44_100, seconds)
+    samples[:20_000] += np.random.default_rng(0).normal(0, 0.2, 20_000)
+    soundfile.write(path, samples, 44_100, **options)
+    return path.read_bytes()
+
+
+def test_an_mp3_is_decoded_without_a_seam(tmp_path):
+    saved(tmp_path / "a.mp3")
+    np.testing.assert_allclose(read_audio(tmp_path / "a.mp3", 44_100), soundfile.read(tmp_path / "a.mp3")[0], atol=1e-6)
+
+
+def test_files_that_misstate_their_length_are_read_whole(tmp_path):
+    mp3 = saved(tmp_path / "a.mp3", bitrate_mode="VARIABLE", compression_level=0.2)
+    wav, flac, ogg = (saved(tmp_path / f"a.{suffix}") for suffix in ("wav", "flac", "ogg"))
+    uncounted, before, after = mp3[mp3.index(b"\xff\xfb", 4) :], b"ID3\3\0\0\0\0\1\0" + bytes(128), b"TAG" + bytes(125)
+    for content, seconds in (
+        (before + uncounted + after, 8),
+        (uncounted[:-50], 8),
+        ((before + mp3 + after) * 2, 16),
+        (ogg * 2, 16),
+        (wav[:40] + b"\xff" * 4 + wav[44:], 8),
+        (flac[:22] + bytes(4) + flac[26:], 8),
+    ):
+        (tmp_path / "sound").write_bytes(content)
+        assert len(read_audio(tmp_path / "sound", RATE)) / RATE == pytest.approx(seconds, abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.flac", "a.mp3", "a.ogg"])
+def test_a_file_that_was_cut_short_is_refused(tmp_path, name):
+    content = saved(tmp_path / name)
+    (tmp_path / name).write_bytes(content[: len(content) * 3 // 4])
+    with pytest.raises(sharkbench.RequestError, match=f"{name} .*damaged"):
+        read_audio(tmp_path / name, RATE)
 
 
 def test_bad_files(tmp_path):

@@ -1,8 +1,11 @@
 """Texts and images, as people save them."""
 
+import re
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from sharkbench import RequestError
 from sharkbench.processing import images, items
@@ -53,6 +56,22 @@ def test_deep_grey_is_scaled_and_the_transparent_is_white(tmp_path):
     assert np.asarray(images.read_image(tmp_path / "clear.png")).min() == 255
 
 
+def test_grey_of_32_bits(tmp_path):
+    for values in (picture().astype(np.int32), picture().astype(np.int32) * 257, picture() / np.float32(255)):
+        Image.fromarray(values).save(tmp_path / "deep.tif")
+        assert np.array_equal(np.asarray(images.read_image(tmp_path / "deep.tif"))[..., 0], picture())
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_image_is_turned_beside_a_mistyped_tag(tmp_path, orientation):
+    turn, resolution = struct.pack("<HHII", 0x112, 3, 1, orientation), struct.pack("<HHI4s", 0x11A, 2, 3, b"72")
+    for name, tags in (("right.png", [turn]), ("wrong.png", [turn, resolution])):
+        exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + b"".join(tags) + bytes(4)
+        Image.fromarray(picture()).save(tmp_path / name, exif=exif)
+    with Image.open(tmp_path / "right.png") as right:
+        assert np.array_equal(images.read_image(tmp_path / "wrong.png"), ImageOps.exif_transpose(right).convert("RGB"))
+
+
 def test_bad_images(tmp_path):
     Image.fromarray(picture()).save(tmp_path / "whole.jpg")
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "whole.jpg").read_bytes()[:-40])
@@ -63,6 +82,7 @@ def test_bad_images(tmp_path):
         "empty.png": "empty",
         "huge.png": "Scale it",
         "no.png": "path",
+        "~$no.png": "path",
     }.items():
-        with pytest.raises(RequestError, match=f"{name}.*{message}"):
+        with pytest.raises(RequestError, match=f"{re.escape(name)}.*{message}"):
             images.read_image(tmp_path / name)

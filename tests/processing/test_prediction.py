@@ -124,6 +124,7 @@ def test_sentences_are_pooled_as_declared(tmp_path, mode):
 
     later = [Dense(24, 8), Normalize()] if mode in ("cls", "max") else []
     library = SentenceTransformer(modules=[library[0], Pooling(24, mode), *later])
+    library.prompts, library.default_prompt_name = {"query": "ask: "}, "query" if mode == "mean" else None
     library.save(str(tmp_path / "model"), create_model_card=False)
     for task in ["sentence-similarity", *[None] * (not later)]:
         found = predictor(tmp_path / "model", tmp_path, task=task, batch_size=2)("text", *TEXTS)
@@ -147,9 +148,42 @@ def test_embedding_types_and_a_text_that_is_cut(tmp_path, caplog):
 def test_entities_are_found_to_the_end_of_a_long_text(tmp_path):
     folder = tiny.save_tokenizer(tiny.save("BertForTokenClassification", tmp_path / "model"), None)
     text = "ab cd " * 20 + "end"
-    entities = predictor(folder, tmp_path, seq_len=16)("text", text)[0]["entities"]
+    (answer,) = predictor(folder, tmp_path, seq_len=16)("text", text)
+    entities = answer["entities"]
+    assert (answer["token_count"], answer["cut_tokens"]) == (len(text), 0)
     assert "".join(each["text"] for each in entities).replace(" ", "") == text.replace(" ", "")
     assert all(text[each["start"] : each["end"]] == each["text"] for each in entities)
+
+
+def test_a_tower_that_sees_its_padding_gets_all_of_it(tmp_path):
+    folder = tmp_path / "model"
+    config = transformers.SiglipConfig(text_config=tiny_media.TOWER, vision_config=tiny_media.VISION)
+    (model := transformers.SiglipModel(config).eval().requires_grad_(False)).save_pretrained(folder)
+    declared = tiny.save_tokenizer(folder, None) / "tokenizer_config.json"
+    declared.write_text(json.dumps(json.loads(declared.read_text()) | {"model_input_names": ["input_ids"]}))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokens = tokenizer("a dog", padding="max_length", max_length=tiny.POSITIONS, return_tensors="pt")
+    expected = torch.nn.functional.normalize(model.get_text_features(tokens.input_ids).pooler_output)[0]
+    for options in ({}, {"dynamic": True}, {"text": ("a dog",)}):
+        (answer,) = predictor(folder, tmp_path, **options)("text", "a dog")
+        np.testing.assert_allclose(answer["embedding"], expected, atol=1e-5)
+        assert answer["token_count"] == 5
+    with pytest.raises(sharkbench.RequestError, match=f"--seq-len {tiny.POSITIONS}"):
+        predictor(folder, tmp_path, seq_len=8)("text", "a dog")
+
+
+def test_a_head_that_reads_the_last_position_is_padded_on_the_left(tmp_path):
+    config = transformers.XLNetConfig(vocab_size=99, d_model=24, n_layer=1, n_head=2, initializer_range=0.5)
+    (model := transformers.XLNetForSequenceClassification(config).eval()).save_pretrained(tmp_path / "model")
+    folder = tiny.save_tokenizer(tmp_path / "model", None)
+    expected = model(**transformers.AutoTokenizer.from_pretrained(folder)("a dog", return_tensors="pt")).logits
+    found = predictor(folder, tmp_path, seq_len=16)("text", "a dog")
+    np.testing.assert_allclose(found._arrays()["logits"], expected.detach(), atol=1e-4)
+
+
+def test_a_new_head_has_labels_of_its_own(tmp_path):
+    (answer,) = both("ViTForImageClassification", tmp_path, num_labels=4)[0]("image", PHOTO)
+    assert sorted(each["label"] for each in answer["labels"]) == [f"LABEL_{number}" for number in range(4)]
 
 
 def test_timm_and_torchvision_prepare_images_their_own_way(tmp_path, monkeypatch):
@@ -170,6 +204,7 @@ def test_timm_and_torchvision_prepare_images_their_own_way(tmp_path, monkeypatch
         found = predictor(name, tmp_path)("image", PHOTO)
         np.testing.assert_allclose(found._arrays()["logits"], own(prepare(PHOTO)[None]).detach(), atol=1e-5)
         assert not found[0]["labels"][0]["label"].startswith("LABEL")
+    assert len(predictor(tmp_path / "timm", tmp_path, num_labels=3)("image", PHOTO)[0]["labels"]) == 3
 
 
 def test_two_towers_from_files_to_answers_without_pytorch(tmp_path):

@@ -11,7 +11,7 @@ from sharkbench.core.versions import require
 from sharkbench.models.sources.base import Inspection
 from sharkbench.models.sources.repository import Folder, Repository, Subfolder, open_repository, read_json
 from sharkbench.models.sources.view import CONFIG, View
-from sharkbench.processing.pooling import MODULES_FILE, SETTINGS_FILE, Step, steps_in
+from sharkbench.processing.pooling import MODULES_FILE, PROMPTS_FILE, SETTINGS_FILE, Step, steps_in
 
 if TYPE_CHECKING:
     from sharkbench.models.generation.workload import Generative
@@ -31,7 +31,7 @@ ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 PROCESSOR_FILES = (
     "tokenizer*.json", "tokenizer.model", "vocab.*", "merges.txt", "s*piece*.model", "*.spm",
     "special_tokens_map.json", "added_tokens.json", "*processor_config.json", "chat_template.*", CONFIG,
-    GENERATION_CONFIG, MODULES_FILE, SETTINGS_FILE,
+    GENERATION_CONFIG, MODULES_FILE, SETTINGS_FILE, PROMPTS_FILE,
 )  # fmt: skip
 
 

@@ -1,7 +1,7 @@
 """What a checkpoint is to be loaded as: its config, its task and the class that serves that."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,15 +35,17 @@ class Plan:
 
     @property
     def context(self) -> Context:
-        """timm has no image processor, and keeps its labels in code."""
+        """timm has no image processor, and keeps its labels in code. A new head has not the config's labels."""
+        labels = [label for _, label in sorted((self.config.id2label or {}).items())]
         if not (recipe := getattr(self.config, "pretrained_cfg", None)):
-            return Context(self.folder, self.task.name, {})
+            saved = Context(self.folder, self.task.name, {})
+            is_new = self.task.has_labels and len(labels) != saved.label_count
+            return replace(saved, processing={"labels": labels}) if is_new else saved
         import timm.data
 
         data = timm.data.resolve_data_config(recipe)
         image = {"crop_share": data["crop_pct"], "crop_mode": data["crop_mode"], "interpolation": data["interpolation"]}
         image |= {name: list(data[name]) for name in ("mean", "std")}
-        labels = [label for _, label in sorted(self.config.id2label.items())]
         return Context(self.folder, self.task.name, {"image": image, "labels": labels})
 
 

@@ -156,7 +156,10 @@ def _with_saved_weights(plan: Plan, case: Case, notes: list[str]) -> Any:
     if not missing:
         return model
     body = f"{model.base_model_prefix}."
-    only_head = bool(plan.task.head) and all(not key.startswith(body) or ".pooler." in key for key in missing)
+    timm_head = f"{body}{(getattr(plan.config, 'pretrained_cfg', None) or {}).get('classifier')}."
+    only_head = bool(plan.task.head) and all(
+        not key.startswith(body) or ".pooler." in key or key.startswith(timm_head) for key in missing
+    )
     if only_head and case.num_labels:
         notes.append(f"The head is new, seeded and untrained: {', '.join(missing)}.")
         return model

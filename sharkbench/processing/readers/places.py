@@ -15,7 +15,7 @@ MAX_COMPARED_PIXELS = 4 << 20
 def read_objects(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
     (piece,) = pieces
     logits, (centres, sides) = piece.outputs["logits"], np.split(piece.outputs["pred_boxes"], 2, axis=-1)
-    if logits.shape[-1] > len(context.config.get("id2label") or range(2)):  # The last class is "no object".
+    if logits.shape[-1] > context.label_count:  # The last class is "no object".
         scores = softmax(logits)[:, :-1]
         scores = np.where(scores == scores.max(-1, keepdims=True), scores, 0)
     else:
