@@ -9,6 +9,7 @@ from sharkbench.core.signature import EntryPoint
 from sharkbench.processing import spectrograms
 from sharkbench.processing.audio import DEFAULT_RATE, Ear, cut_at_pauses, read_audio
 from sharkbench.processing.files import processor_settings
+from sharkbench.processing.filler import padded_neutrally
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
 from sharkbench.processing.preparation import Context
@@ -19,6 +20,7 @@ class AudioPreparer:
 
     def __init__(self, context: Context, entry: EntryPoint) -> None:
         self._name, shape = entry.inputs[0].name, entry.inputs[0].shape[1:]
+        self._config = context.config
         self._settings = settings = processor_settings(context.folder)
         self._rate = settings.get("sampling_rate", DEFAULT_RATE)
         self._features: Callable[[np.ndarray], np.ndarray]
@@ -49,19 +51,6 @@ class AudioPreparer:
     def _waveform(self, samples: np.ndarray) -> np.ndarray:
         if self._settings.get("do_normalize", True):
             samples = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-7)
-        return np.concatenate([samples, _filler(samples, self._size - len(samples))])
-
-
-def _filler(samples: np.ndarray, size: int) -> np.ndarray:
-    """Some models normalise each filter's output over the whole window, masked or not. This leaves those as they are.
-
-    It is a copy with the energy of the whole gap or, where no copy fits, noise with the same spectrum.
-    """
-    if size >= len(samples):
-        return np.pad(samples * np.sqrt(size / len(samples)), (0, size - len(samples)))
-    if not size:
-        return samples[:0]
-    powers = np.square(np.abs(np.fft.rfft(samples))) / len(samples) ** 2
-    bins = np.rint(np.arange(len(powers)) * size / len(samples)).astype(int).clip(max=size // 2)
-    phases = np.exp(2j * np.pi * np.random.default_rng(0).random(size // 2 + 1))
-    return np.fft.irfft(np.sqrt(np.bincount(bins, powers, size // 2 + 1)) * phases * size, size)
+        if self._config.get("feat_extract_norm") == "group":
+            return padded_neutrally(samples, self._size, self._config["conv_kernel"][0], self._config["conv_stride"][0])
+        return samples

@@ -1,6 +1,5 @@
 """Preparation and answers against each model's own library. PyTorch stands in for the Artifact, but for the last."""
 
-import difflib
 import json
 import subprocess
 import sys
@@ -79,16 +78,13 @@ def test_sound_labels_hear_the_whole_clip(tmp_path, class_name):
     assert scores(others[0]) != scores(others[1])
 
 
-@pytest.mark.parametrize(("seconds", "alike"), [(0.3, 1), (0.8, 0.98), (1, 1)])
-def test_padding_leaves_a_transcript_as_it_is(tmp_path, seconds, alike):
-    """Where no copy of the clip fits, noise fills the gap. That is close, but may tip a random model's ties."""
+@pytest.mark.parametrize("seconds", [0.3, 0.7, 1])
+def test_padding_leaves_a_transcript_as_it_is(tmp_path, seconds):
     predict, model, extractor = both("Wav2Vec2ForCTC", tmp_path, seq_len=RATE)
     samples = noisy(RATE, seconds)
     logits = model(**extractor(samples, sampling_rate=RATE, return_tensors="pt")).logits
     expected = transformers.AutoTokenizer.from_pretrained(tmp_path / "model").decode(logits[0].argmax(-1))
-    found = predict("audio", samples)[0]["text"]
-    assert found
-    assert difflib.SequenceMatcher(None, found, " ".join(expected.split())).ratio() >= alike
+    assert predict("audio", samples)[0]["text"] == " ".join(expected.split()) != ""
 
 
 def test_boxes(tmp_path):
