@@ -4,7 +4,7 @@ import torch
 
 from sharkbench.engines import ort
 from sharkbench.engines.base import Model, Prepared
-from sharkbench.engines.onnx_graphs.entries import export_graph
+from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, export_graph
 from sharkbench.measure.check import check
 from tests import tiny
 from tests.support import golden_of, new_folder, open_model, workload
@@ -24,7 +24,7 @@ def test_attention_is_fused_and_the_weights_are_outside_the_protobuf(tmp_path, c
     source, case = open_model(tiny.save(class_name, tmp_path / "model"), tmp_path, batch_size=2, seq_len=9)
     folder, facts = export_and_check(Model(source, case, {}, ()), variant, tmp_path)
     assert sum(count for name, count in facts["fusions"].items() if "Attention" in name) == 1
-    graph = onnx.load(folder / ort.GRAPH_FILE, load_external_data=False).graph
+    graph = onnx.load(folder / GRAPH_FILE, load_external_data=False).graph
     assert max(len(tensor.raw_data) for tensor in graph.initializer) <= 1024
 
 

@@ -20,6 +20,7 @@ OPTIONS = {
     "a mask format without attention": {"engine_options": ["ort.attention=off", "ort.mask_format=raw"]},
     "the cuda provider": {"engine_options": "ort.provider=cuda"},
 }
+TASKS = {"generation": "summarization", "two towers": "zero-shot-image-classification"}
 
 
 def case_of(**options):
@@ -37,7 +38,7 @@ def test_every_limit_can_be_met(monkeypatch, limit):
     for values in itertools.product(*limit.when.values()):
         facts = {"target": "cuda", "command": "compile", **dict(zip(limit.when, values, strict=True))}
         options = {name: facts[name] for name in ("target", "precision", "capture") if name in facts}
-        options |= OPTIONS.get(facts.get("option"), {}) | ({"task": "summarization"} if "task" in facts else {})
+        options |= OPTIONS.get(facts.get("option"), {}) | ({"task": TASKS[facts["task"]]} if "task" in facts else {})
         facts["target"] = options["target"] = (
             "cpu" if "command" in limit.when and "target" not in limit.when else facts["target"]
         )
