@@ -12,23 +12,20 @@ import numpy as np
 import torch
 import transformers
 
-import sharkbench
 from sharkbench.compiler.artifact import compile_program
 from sharkbench.compiler.target import compile_flags, resolve_target
 from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden
 from sharkbench.core.tuning import Tuning
-from sharkbench.engines.iree import IreeEngine, describe_artifact
 from sharkbench.frontend.lower import lower
-from sharkbench.measure.check import check
-from sharkbench.measure.generation_check import check_generation
 from sharkbench.measure.generation_reference import build_generation_golden
 from sharkbench.measure.reference import build_golden
 from sharkbench.models.generation.workload import Generative
 from sharkbench.models.sources import open_source
 from sharkbench.models.sources.own_shapes import fill_shapes, make_dynamic
 from sharkbench.models.sources.user_module import workload_of
+from tests.verdicts import verdict_on as verdict_on
 
 VULKAN = "vulkan:llvmpipe"
 
@@ -75,13 +72,6 @@ def compile_in(scratch, program, golden, tuning, flags=(), target="cpu"):
     target = resolve_target(toolchain, compile_flags(recipe, flags, target=target), target)
     compile_program(folder, program, golden, case, toolchain, target, {}, tuning)
     return folder
-
-
-def verdict_on(artifact):
-    golden = Golden.open(artifact / "golden")
-    if golden.signature.generation:
-        return check_generation(IreeEngine().load_generator(describe_artifact(artifact), 2), golden)[0]
-    return check(sharkbench.load(artifact)._call, golden)
 
 
 def interpreted(graph, entry):

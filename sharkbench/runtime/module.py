@@ -3,6 +3,7 @@
 import ctypes
 import os
 import threading
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,9 @@ class Module:
                 if not self._gpu or "DATA_LOSS" not in str(error):
                     raise
                 # Closing a lost device crashes, so it is kept for ever, with all that the attempt made.
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object((error, dict(vars(self)))))
+                _, *frames = (frame for frame, _line in traceback.walk_tb(error.__traceback__))
+                made = [vars(self).copy(), *({**frame.f_locals, "self": None} for frame in frames)]
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(made))
                 iree.runtime._binding.disable_leak_checker()
                 if not attempts_left:
                     raise

@@ -1,13 +1,11 @@
 """Runs for real on Vulkan, through Mesa's software driver; and compiles for devices that are absent."""
 
-import iree.runtime
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-import sharkbench
 from sharkbench.compiler.kernels import KERNELS
 from sharkbench.compiler.target import compile_flags, resolve_target
 from sharkbench.compiler.toolchain import installed_toolchain
@@ -18,18 +16,19 @@ from sharkbench.frontend.lower import lower
 from tests import layers, tiny
 from tests.layers import workload_of_all
 from tests.support import VULKAN, build_artifact, compile_in, golden_of, load_model, verdict_on, workload
+from tests.vulkan import apart, bytes_moved, lose_the_first_device
 
 
 @pytest.mark.parametrize("name", ["ViTForImageClassification", "ResNetForImageClassification", "LlamaModel"])
 def test_tiny_models(tmp_path, name):
     load = load_model(tiny.save(name, tmp_path / "model"), tmp_path, batch_size=2)
-    assert verdict_on(build_artifact(load, tmp_path, target=VULKAN)).fault is None
+    assert apart(verdict_on, build_artifact(load, tmp_path, target=VULKAN)).fault is None
 
 
 def test_generation_with_padding_and_beams(tmp_path):
     folder = tiny.save("LlamaForCausalLM", tmp_path / "model")
     load = load_model(folder, tmp_path, batch_size=2, prompt_len=9, new_tokens=5, num_beams=2)
-    verdict = verdict_on(build_artifact(load, tmp_path, target=VULKAN))
+    verdict = apart(verdict_on, build_artifact(load, tmp_path, target=VULKAN))
     assert (verdict.fault, verdict.check.first_difference) == (None, None)
 
 
@@ -54,34 +53,22 @@ def awkward_layers():
 def test_every_named_op_of_a_forward_pass(tmp_path, precision, kinds):
     load = workload_of_all([(lambda layer: layer, (each,)) for each in awkward_layers()])
     artifact = build_artifact(load, tmp_path, precision=precision, target=VULKAN)
-    assert verdict_on(artifact).fault is None
+    assert apart(verdict_on, artifact).fault is None
     assert sum(f'sharkbench.{op}"' in (artifact / "program.mlir").read_text() for op in KERNELS) >= kinds
 
 
-def test_a_device_that_is_lost_while_loading_is_replaced(tmp_path, monkeypatch):
-    artifact, made = build_artifact(workload(nn.Linear(4, 4), (torch.ones(1, 4),)), tmp_path, target=VULKAN), []
-
-    def lost_at_first(*arguments, real=iree.runtime.VmContext):
-        made.append(real(*arguments))
-        if len(made) == 1:
-            raise RuntimeError("Error creating vm context with modules: DATA_LOSS")
-        return made[-1]
-
-    monkeypatch.setattr(iree.runtime, "VmContext", lost_at_first)
-    assert (verdict_on(artifact).fault, len(made)) == (None, 2)
+def test_a_device_that_is_lost_while_loading_is_replaced(tmp_path):
+    artifact = build_artifact(workload(nn.Linear(4, 4), (torch.ones(1, 4),)), tmp_path, target=VULKAN)
+    verdict, devices, is_freed = apart(lose_the_first_device, artifact)
+    assert (verdict.fault, devices > 1, is_freed) == (None, True, True)
 
 
 def test_weights_stay_on_the_device_and_results_do_not(tmp_path):
     layer, x = nn.Linear(2048, 2048), torch.randn(1, 2048)
-    module = sharkbench.load(build_artifact(workload(layer, (x,)), tmp_path, target=VULKAN), device="llvmpipe")
-    first = module(input=x)["output"]
-    kept, before = first.copy(), dict(module._device.allocator.statistics)
-    for _ in range(20):
-        module(input=x + 1)
-    moved = module._device.allocator.statistics["device_bytes_allocated"] - before["device_bytes_allocated"]
-    assert moved < layer.weight.nbytes
-    assert module._device_bytes() > layer.weight.nbytes + before["device_bytes_peak"]
-    assert np.array_equal(first, kept)
+    artifact = build_artifact(workload(layer, (x,)), tmp_path, target=VULKAN)
+    moved, beyond_allocator, before, after = apart(bytes_moved, artifact, x.numpy())
+    assert moved < layer.weight.nbytes < beyond_allocator
+    assert np.array_equal(before, after)
 
 
 def test_one_program_compiles_for_every_target(tmp_path, bert_folder):
