@@ -123,7 +123,7 @@ class EntryPoint:
 class Signature:
     """`state` holds the shapes of the fp32 tensors that a module keeps between calls.
 
-    `processing` holds the `labels` and the `image` recipe of a model whose library keeps them in code.
+    `processing` holds the `labels` and the `image` recipe where the processor's files lack them, or a head is new.
     """
 
     entry_points: dict[str, EntryPoint]

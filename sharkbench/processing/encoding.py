@@ -24,13 +24,13 @@ RESERVED_POSITIONS = 2
 class TextPreparer:
     def __init__(self, context: Context, entry: EntryPoint) -> None:
         settings = read_settings(context.folder, SETTINGS_FILE)
-        self._room = entry.ranges[LENGTH][1] if LENGTH in entry.ranges else entry.inputs[0].shape[1]
+        room = entry.ranges[LENGTH][1] if LENGTH in entry.ranges else entry.inputs[0].shape[1]
         declared = read_settings(context.folder, "tokenizer_config.json")
         own = settings.get("max_seq_length") or declared.get("model_max_length")
-        self._limit = int(min(self._room, own or self._room))
+        self._limit = int(min(room, own or room))
         config = context.config.get("text_config") or context.config
         positions = config.get("max_position_embeddings") or np.inf
-        self._is_model_limit = min(own or np.inf, positions - RESERVED_POSITIONS) <= self._room
+        self._is_model_limit = min(own or np.inf, positions - RESERVED_POSITIONS) <= room
         self._prompt = default_prompt(context.folder) if context.task in PROMPTED_TASKS else ""
         self._lowers, self._is_windowed = settings.get("do_lower_case", False), context.task in WINDOWED_TASKS
         self._tokenizer = fast_tokenizer(context.folder)
@@ -50,7 +50,7 @@ class TextPreparer:
         self._sees_padding = context.task in TWO_TOWERS and declared.get("model_input_names") == ["input_ids"]
         if self._sees_padding:
             length = min(own or np.inf, positions)
-            if self._room < length < np.inf:
+            if room < length < np.inf:
                 raise RequestError(f"This model reads every text as {length} tokens. Compile with --seq-len {length}.")
             self._tokenizer.enable_padding(pad_id=self._fill["input_ids"], length=self._limit)
 
