@@ -7,6 +7,7 @@ from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
 
 from sharkbench.frontend.decompositions import OWN_DECOMPOSITIONS
+from sharkbench.frontend.experts import route_experts
 from sharkbench.frontend.graph import Graph
 from sharkbench.frontend.legalise import take_both_branches
 
@@ -30,5 +31,6 @@ def decompose(exported: ExportedProgram) -> Graph:
     table.update(OWN_DECOMPOSITIONS)
     graph = Graph(exported.run_decompositions(table))
     take_both_branches(graph)
+    route_experts(graph)
     graph.tidy()
     return graph

@@ -33,10 +33,25 @@ def _erfc(x: Tensor) -> Tensor:
     return 1 - torch.erf(x)
 
 
+def _histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    if min == max:  # The bins then span the values themselves.
+        return NotImplemented
+    values = x.flatten().float()
+    places = ((values - min) * bins / (max - min)).floor().clamp(max=bins - 1)
+    is_counted = (places == torch.arange(bins)[:, None]) & (values <= max)
+    return is_counted.long().sum(1).to(x.dtype)
+
+
+def _empty_permuted(size: Sequence[int], order: Sequence[int], *, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
+    return torch.zeros(size, dtype=dtype)
+
+
 OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.eye.default: _eye,
     aten.eye.m: _eye,
     aten.erfc.default: _erfc,
+    aten.histc.default: _histc,
+    aten.empty_permuted.default: _empty_permuted,
     aten.roll.default: _roll,
     aten.fmod.Scalar: _fmod_scalar,
 }
