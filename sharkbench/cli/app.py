@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from sharkbench.cli import tank
 from sharkbench.cli.bench import bench
 from sharkbench.cli.compile import compile_model
 from sharkbench.cli.compile_and_bench import compile_and_bench
@@ -25,6 +26,7 @@ app.command("bench")(bench)
 app.command("run", cls=KeepsOrder)(run)
 app.command("profile")(profile)
 app.command("tune")(tune)
+app.add_typer(tank.app, name="tank")
 app.command("doctor")(doctor)
 
 

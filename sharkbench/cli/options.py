@@ -19,7 +19,7 @@ Model = Annotated[
     str,
     typer.Argument(
         metavar="MODEL",
-        help="A Hub id, a catalog name, a folder, FILE.py:FUNCTION, torchvision:NAME, "
+        help="A Hub id, a catalog name, a folder, FILE.py:FUNCTION, torchvision:NAME, architecture:TYPE, "
         "or a .pt2, TorchScript or .onnx file.",
     ),
 ]
@@ -84,7 +84,8 @@ BUILDING = {
     ],
     "ignore_tune": Annotated[bool, _option("Uses the defaults, whatever tune has stored.", None, "--ignore-tune")],
     "rebuild": Annotated[bool, _option("Builds again what the cache holds.", None, "--rebuild")],
-    "offline": Annotated[bool, _option("Never connects to the Hub.", None, "--offline")],
+    "offline": Annotated[bool, _option("Never connects, to the Hub or to a tank.", None, "--offline")],
+    "catalog": Annotated[list[str] | None, _option("A folder of your own catalog files. May be repeated.", "DIR")],
 }
 TIMING = {
     "processes": Annotated[int | None, _option("Sets of fresh processes. [default: 5]", "N")],

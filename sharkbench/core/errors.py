@@ -9,6 +9,10 @@ class RequestError(SharkbenchError, ValueError):
     """The request cannot be served as given. The message names the cause and the fix."""
 
 
+class Unavailable(RequestError):
+    """A model or a package is not at hand here. A tank may stand in for it, and a suite goes on without it."""
+
+
 class StageError(SharkbenchError):
     """A stage failed. `lasting` marks a failure that the same inputs would meet again."""
 
@@ -30,4 +34,4 @@ def summarise(error: BaseException, max_lines: int = 6) -> str:
 
 def missing_package(name: str, purpose: str) -> RequestError:
     name = {"PIL": "pillow"}.get(name, name)
-    return RequestError(f"{purpose} needs the package {name}, which is not installed. Run: pip install {name}")
+    return Unavailable(f"{purpose} needs the package {name}, which is not installed. Run: pip install {name}")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from sharkbench.core.errors import RequestError, summarise
 
 T = TypeVar("T")
+MAX_DOCUMENT_BYTES = 64 << 20
 
 
 def hash_file(path: Path) -> str:
@@ -19,6 +20,14 @@ def hash_file(path: Path) -> str:
 def hash_value(value: Any) -> str:
     """The hash of JSON-like data, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def size_text(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.95:
+            return f"{count:.{0 if unit == 'B' else 1}f} {unit}"
+        count /= 1000
+    return f"{count:.1f} TB"
 
 
 def files_under(folder: Path) -> dict[str, Path]:
@@ -40,6 +49,8 @@ def write_document(path: Path, version: int, content: dict[str, Any]) -> None:
 def read_document(path: Path, version: int, parse: Callable[[dict[str, Any]], T]) -> T:
     """Reads a document of at most `version`."""
     try:
+        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+            raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES >> 20} MiB")
         content = json.loads(path.read_bytes())
         if content["format_version"] > version:
             raise RequestError(
@@ -49,5 +60,5 @@ def read_document(path: Path, version: int, parse: Callable[[dict[str, Any]], T]
         return parse(content)
     except RequestError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise RequestError(f"{path} cannot be read ({summarise(error)}). Copy or build it again.") from error

@@ -60,7 +60,9 @@ class Step(Protocol):
 
 @dataclass(frozen=True)
 class Build:
-    """One Case on its way. It comes from a `model`, or else from an `artifact` that is built again.
+    """One Case on its way. It comes from a `model`, or else from an `artifact` that is built again, or from a tank.
+
+    A tank gives an `artifact` that is `ready` as it is, or a `program` with the `processor`'s files.
 
     `tuning` is what `tune` stored for it on this CPU. `gpu` is the target's device if it is here, and `cuda` is the
     same GPU as CUDA knows it. `ask` calls a function in a worker, after some imports. `tf32_golden` has wider bounds,
@@ -85,6 +87,9 @@ class Build:
     cuda: Device | None = None
     devices_of: Callable[[str], list[Device]] = list_devices
     ask: Callable[..., Any] = lambda imports, function, *arguments: function(*arguments)
+    ready: Entry | None = None
+    program: Entry | None = None
+    processor: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ WINOGRAD = "conv_as_winograd"
 STORED, DIRECT = "what tune stored", f"tuned without {WINOGRAD}"
 # These serve our CPU kernels. On a GPU, IREE's own code for the plain op is the safer choice.
 CPU_REWRITES = (WINOGRAD, "narrow_weights")
+COMPILING = ("sharkbench.compiler.artifact",)
 
 
 class IreeEngine:
@@ -57,6 +58,8 @@ class IreeEngine:
             yield ["stock"]
 
     def prepare(self, build: Build, variant: str) -> Prepared:
+        if build.ready:
+            return self._describe(build, build.ready)
         tuning = build.tuning if variant == STORED else Tuning((WINOGRAD,) if variant == DIRECT else ())
         assert tuning
         prepared = self.prepare_with(build, "stock" if variant == "stock" else "tuned", tuning)
@@ -75,7 +78,7 @@ class IreeEngine:
         processor_files = (
             build.model.source.processor_files()
             if build.model
-            else files_under(Path(build.artifact or "", PROCESSOR_FOLDER))
+            else files_under(build.processor or Path(build.artifact or "", PROCESSOR_FOLDER))
         )
         key = {
             "case": build.case.to_json(),
@@ -87,14 +90,19 @@ class IreeEngine:
             "tuning": replace(tuning, disabled_rewrites=()).to_json(),
         }
         arguments = (program.folder, build.golden, build.case, toolchain, target, processor_files, tuning)
-        artifact = build.step("artifact", key, _compile, *arguments, first_stage="compile")
-        prepared = describe_artifact(artifact.folder, build.gpu.index if build.gpu else None, build.devices_of)
-        details = {**prepared.details, "from_artifact": build.artifact is not None}
-        return replace(prepared, entries=(*earlier, program, artifact), details=details)
+        artifact = build.step("artifact", key, _compile, *arguments, first_stage="compile", imports=COMPILING)
+        return self._describe(build, *earlier, program, artifact)
+
+    def _describe(self, build: Build, *entries: Entry) -> Prepared:
+        prepared = describe_artifact(entries[-1].folder, build.gpu.index if build.gpu else None, build.devices_of)
+        details = {**prepared.details, "from_artifact": build.model is None}
+        return replace(prepared, entries=entries, details=details)
 
     def _program(self, build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
         """Last, after what it is made from."""
         case, model = build.case, build.model
+        if build.program:
+            return [build.program]
         if model is None:
             assert build.artifact
             key: dict[str, Any] = {"artifact": Manifest.open(build.artifact).files}

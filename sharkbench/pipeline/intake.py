@@ -9,7 +9,7 @@ from typing import Any
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE
 from sharkbench.core import cpu
 from sharkbench.core.case import IMAGE_FIELDS, RANGES, SHAPE_FIELDS, Case, refuse_options
-from sharkbench.core.errors import RequestError
+from sharkbench.core.errors import RequestError, Unavailable
 from sharkbench.core.files import hash_file, hash_value
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.core.stages import stage
@@ -18,7 +18,9 @@ from sharkbench.models.generators.plugins import plugin_versions
 from sharkbench.models.inputs_file import read_inputs
 from sharkbench.models.sources import OWN_MODEL_OPTIONS, open_source
 from sharkbench.models.sources.base import Inspection, Source
+from sharkbench.models.sources.repository import Folder
 from sharkbench.pipeline.run import Run
+from sharkbench.pipeline.settings import catalog_of
 from sharkbench.processing.items import gather
 from sharkbench.store.cache import Entry
 from sharkbench.store.keys import versions
@@ -26,6 +28,7 @@ from sharkbench.store.tunings import TUNINGS_FOLDER, read_tuning
 
 # Exporting needs the second, and it takes seconds to import.
 TORCH = ("torch", "torch._dynamo")
+TRANSFORMERS = (*TORCH, "transformers.modeling_utils")
 # What a Workload does not depend on. The model's name stands in the key as the hashes of its files.
 NOT_IN_MODEL_KEY = (
     "model", "revision", "inputs", "target", "recipe", "iree_flags", "disabled_rewrites", "precision", "capture",
@@ -36,6 +39,22 @@ log = logging.getLogger(__name__)
 
 def open_models(
     run: Run, cases: list[Case], live: object | None, approve: Callable[[Case], None] = lambda case: None
+) -> list[Model]:
+    """Where the model is not at hand, a tank may have its files."""
+    try:
+        return _open_models(run, cases, live, approve)
+    except Unavailable:
+        if not run.tank:
+            raise
+        from sharkbench.pipeline.tank.recall import stored_source
+
+        if not (stored := stored_source(run, cases[0])):
+            raise
+    return _open_models(run, cases, live, approve, stored)
+
+
+def _open_models(
+    run: Run, cases: list[Case], live: object | None, approve: Callable[[Case], None], stored: Folder | None = None
 ) -> list[Model]:
     """Every Case of a sweep is inspected before any weights are fetched, so bad input is refused early."""
     first = cases[0]
@@ -49,7 +68,13 @@ def open_models(
         raise RequestError(f"{unrepeatable[0]} can be read only once, and several workers need it. Save it as a file.")
     inputs_hash = hash_value(list(map(hash_file, files))) if files else inputs_hash
     log.info("load: %s", first.model)
-    source = open_source(first, live, run.settings.offline, run.cache.scratch)
+
+    def make(function: Callable[..., Any], *arguments: Any) -> tuple[Path, dict[str, Any]]:
+        key = {"arguments": arguments, "versions": versions("torch", "transformers", "timm")}
+        entry = run.step("config", key, function, *arguments, first_stage="load", imports=TRANSFORMERS)
+        return entry.folder, entry.facts
+
+    source = open_source(first, live, run.settings.offline, run.cache.scratch, catalog_of(run.settings), make, stored)
 
     def key(case: Case, identity: Any) -> dict[str, Any]:
         request = {name: value for name, value in case.changed_fields().items() if name not in NOT_IN_MODEL_KEY}
@@ -66,7 +91,7 @@ def open_models(
             with run.using_cpu(), run.pool.worker(TORCH, "load") as worker:
                 inspection = worker.call("load", source.inspect, case)
         else:
-            imports = (*TORCH, *["transformers.modeling_utils"] * ("transformers" in source.packages))
+            imports = TRANSFORMERS if "transformers" in source.packages else TORCH
             entry = run.step(
                 "inspection",
                 key(case, source.identity()),
@@ -136,6 +161,7 @@ def build_from_artifact(run: Run, cases: list[Case]) -> Build:
     """An Artifact keeps its Program and its Golden, so only the target and the flags are open to choice."""
     folder = Path(cases[0].model).expanduser()
     fixed: tuple[str, ...] = (*OWN_MODEL_OPTIONS, "batch_size", "seq_len", "inputs", "disabled_rewrites")
+    run.cache.hold_folder(folder)
     manifest = open_intact(folder)
     built = replace(manifest.case, recipe=manifest.recipe)
     fixed += tuple(

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError, StageError
+from sharkbench.core.errors import RequestError, StageError, Unavailable
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.result import Result
 from sharkbench.core.support import DEFAULT_ENGINES
@@ -56,6 +57,7 @@ def bench_artifact(folder: Path, settings: Settings) -> list[Result]:
 
 
 def examine_artifact(run: Run, folder: Path) -> Entrant:
+    run.cache.hold_folder(folder)
     manifest = intake.open_intact(folder)
     prepared = describe_artifact(folder, run.settings.device, run.devices)
     if prepared.obstacle:
@@ -107,6 +109,13 @@ def qualify_all(
         models = intake.open_models(run, cases, live, approve)
     except StageError as error:
         yield from (all_failed(case, error) for case in cases)
+        return
+    except Unavailable as error:
+        if not run.tank:
+            raise
+        from sharkbench.pipeline.tank.recall import stored_builds
+
+        yield from (entrants(build.case, partial(replace, build)) for build in stored_builds(run, cases, error))
         return
     for number, model in enumerate(models, 1):
         log.info("case %d of %d: %s", number, len(models), model.case.shape_label)

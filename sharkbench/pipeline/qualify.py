@@ -24,6 +24,7 @@ GENERATION_CHOICE_SETS = 2
 MEMORY_SHARE = 0.9
 # An engine's variants all go through these alike, so after a failure there the others are not tried.
 SHARED_STAGES = ("load", "capture")
+NO_BASELINES = "The tank does not hold the PyTorch model. Store it with: sharkbench tank build MODEL --with-baselines"
 log = logging.getLogger(__name__)
 
 
@@ -35,6 +36,7 @@ class Entrant:
     folder: Path | None = None
     process: EngineProcess | None = None
     trial: Trial | None = None
+    build: Build | None = None
 
 
 def new_result(
@@ -48,6 +50,7 @@ def new_result(
 def qualify(run: Run, build: Build, name: str, engine: Engine) -> Entrant:
     if engine.needs_model and not build.model:
         reason = "An Artifact does not hold the PyTorch model. Give the model itself to compare engines."
+        reason = reason if build.artifact and not build.ready else NO_BASELINES
         return Entrant(new_result(run, build.case, name, "skipped", "load", reason))
     tried: dict[str, Entrant] = {}
     results: dict[str, Result] = {}
@@ -68,7 +71,7 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Entrant:
         others = [item for item in tried.items() if item[1].result.error != chosen.result.error]
         chosen.result.notes += [f"Also, {_why_not(*item)}" for item in others]
     chosen.result.notes[:0] = build.notes
-    return chosen
+    return replace(chosen, build=build)
 
 
 def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared, golden: Path) -> Entrant:

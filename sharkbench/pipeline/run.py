@@ -1,12 +1,14 @@
 """What one command shares between its Cases: the cache, the workers and the settings."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psutil
 
@@ -20,17 +22,41 @@ from sharkbench.runtime.device import list_devices
 from sharkbench.store.cache import Cache, Entry, cache_root
 from sharkbench.store.keys import code_hash
 
+if TYPE_CHECKING:
+    from sharkbench.store.tank import Tank
+
+TANK_VARIABLE = "SHARKBENCH_TANK"
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Run:
+    """`touched` lists the entries that its steps have given."""
+
     settings: Settings
     cache: Cache
     pool: Pool
     threads: int
     memory_bytes: float
+    touched: list[Entry] = field(default_factory=list)
     _answers: dict[tuple[Any, ...], Any] = field(default_factory=dict)
+
+    @cached_property
+    def tank(self) -> "Tank | None":
+        """What was pulled, and the tank that the environment names. Most runs have neither, and import none of it."""
+        url = os.environ.get(TANK_VARIABLE, "").strip()
+        if not url and not (self.cache.root / "records").exists():
+            return None
+        from sharkbench.store.remotes import is_folder, open_remote
+        from sharkbench.store.tank import Tank
+
+        if url and self.settings.offline and not is_folder(url):
+            log.info("$%s is left alone, because of --offline", TANK_VARIABLE)
+            url = ""
+        try:
+            return Tank(self.cache, open_remote(url) if url else None, is_optional=True)
+        except RequestError as error:
+            raise RequestError(f"${TANK_VARIABLE} cannot be used. {error}") from error
 
     def ask(self, imports: tuple[str, ...], function: Callable[..., Any], *arguments: Any) -> Any:
         """What a function says of this machine. It is called once, in a worker, since a driver may crash."""
@@ -69,7 +95,7 @@ class Run:
         imports: tuple[str, ...] = (),
         cache: Cache | None = None,
     ) -> Entry:
-        """The cache's entry for `key`, built in a worker on a miss."""
+        """The cache's entry for `key`. On a miss it is taken from the tank, or else built in a worker."""
 
         def build(folder: Path) -> dict[str, Any] | None:
             with self.pool.worker(imports, first_stage) as worker:
@@ -87,25 +113,32 @@ class Run:
                     # Kept like a success, so that a repeat run does not fail slowly again.
                     return {"failure": [error.stage, error.message]}
 
-        entry = (cache or self.cache).get(kind, {**key, "code": code_hash()}, build, self.using_cpu)
+        fetch = partial(self._from_tank, kind)
+        entry = (cache or self.cache).get(kind, {**key, "code": code_hash()}, build, self.using_cpu, fetch)
         if entry.cached:
             log.info("  %s: cached", kind)
         if "failure" in entry.facts:
             raise StageError(*entry.facts["failure"])
+        self.touched.append(entry)
         return entry
+
+    def _from_tank(self, kind: str, folder: Path, key_hash: str) -> Entry | None:
+        return self.tank.stand_in(kind, folder, key_hash) if self.tank else None
 
 
 @contextmanager
-def open_run(settings: Settings) -> Iterator[Run]:
+def open_run(settings: Settings, among: int = 1) -> Iterator[Run]:
+    """One `among` several gets its share of the cores and the memory."""
     if sys.platform != "linux":
         raise RequestError("Building and timing need Linux, whose process controls they use. On Windows, use WSL.")
     memory = (
         settings.memory_limit * 1e9
         if settings.memory_limit
-        else min(psutil.virtual_memory().available, memory_headroom())
+        else min(psutil.virtual_memory().available, memory_headroom()) / among
     )
+    cores = max(default_threads() // among, 1)
     with (
         Cache(cache_root(), settings.rebuild) as cache,
-        Pool(cache.scratch, Limits(settings.timeout, memory), settings.offline) as pool,
+        Pool(cache.scratch, Limits(settings.timeout, memory), settings.offline, cores if among > 1 else None) as pool,
     ):
-        yield Run(settings, cache, pool, settings.threads or default_threads(), memory)
+        yield Run(settings, cache, pool, settings.threads or cores, memory)

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.case import ITEM_FIELDS, RANGES, Case, flag_for, require_count
 from sharkbench.core.engine_options import normalised
@@ -15,6 +16,9 @@ from sharkbench.core.machine import MAX_THREADS
 from sharkbench.core.support import DEFAULT_ENGINES
 from sharkbench.core.tasks import ALIASES
 from sharkbench.processing.items import listed
+
+if TYPE_CHECKING:
+    from sharkbench.models.catalog import Catalog
 
 MAXIMA = {"threads": MAX_THREADS, "processes": 1000, "iterations": 1_000_000}
 MAX_CASES = 256
@@ -32,6 +36,7 @@ class Settings:
     ignore_tune: bool = False
     timeout: float = 1800
     memory_limit: float | None = None
+    catalog: tuple[str, ...] = ()
     # No option itself: those that were given, even with their default values, and that an Artifact may contradict.
     named: tuple[str, ...] = ()
 
@@ -46,7 +51,22 @@ class Settings:
             raise RequestError("--engines names no engine. Use, for example, --engines iree,torch,ort.")
 
 
+def catalog_of(settings: Settings) -> "Catalog":
+    """Imported late, since timing an Artifact needs none of it."""
+    from sharkbench.models.catalog import open_catalog
+
+    return open_catalog(settings.catalog)
+
+
 def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Settings]:
+    """With what the catalog says of the model."""
+    cases, settings = parse_request(model, options)
+    if settings.catalog or not Path(model).expanduser().is_dir():
+        cases = list(map(catalog_of(settings).applied, cases))
+    return cases, settings
+
+
+def parse_request(model: str, options: dict[str, Any]) -> tuple[list[Case], Settings]:
     """Options as the command line or Python gives them. Lists of batch sizes and lengths make a sweep."""
     case_names, setting_names = ({each.name for each in fields(cls)} for cls in (Case, Settings))
     known = sorted((case_names | setting_names) - {"model", "named", *RANGES})
@@ -74,11 +94,11 @@ def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
         if not isinstance(given["inputs"], (str, os.PathLike)):
             raise RequestError("inputs is the path of an .npz file. Pass tensors as model=(module, inputs).")
         given["inputs"] = os.fspath(given["inputs"])
-    for name in given.keys() & {*ITEM_FIELDS, "ip_adapter"}:
+    for name in given.keys() & {*ITEM_FIELDS, "ip_adapter", "catalog"}:
         if not all(isinstance(each, (str, os.PathLike)) for each in listed(given[name])):
             raise RequestError(f"{name} takes {'strings' if name == 'text' else 'the paths of files'}.")
         values = tuple(map(os.fspath, listed(given[name])))
-        given[name] = values if name in ITEM_FIELDS else values[0]
+        given[name] = values[0] if name == "ip_adapter" else values
     if isinstance(given.get("task"), str):
         given["task"] = ALIASES.get(given["task"], given["task"])
     batch_sizes, seq_lens = (_sizes(name, given.pop(name, None)) for name in ("batch_size", "seq_len"))

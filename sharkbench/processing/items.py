@@ -84,7 +84,7 @@ def read_texts(name: str | os.PathLike[str]) -> list[str]:
     if len(content) > MAX_TEXT_FILE_BYTES:
         raise RequestError(f"{path} is larger than {MAX_TEXT_FILE_BYTES >> 20} MiB. Split it.")
     try:
-        text = content.decode(_encoding_of(content))
+        text = content.decode(encoding_of(content))
     except UnicodeError:
         text = "\0"
     if "\0" in text:
@@ -96,7 +96,7 @@ def read_texts(name: str | os.PathLike[str]) -> list[str]:
     return texts
 
 
-def _encoding_of(content: bytes) -> str:
+def encoding_of(content: bytes) -> str:
     if marked := next((name for mark, name in MARKS.items() if content.startswith(mark)), None):
         return marked
     # Without a mark, UTF-16 shows by the zero bytes of its spaces, line ends and Latin letters.

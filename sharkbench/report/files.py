@@ -41,6 +41,9 @@ class ReportFiles:
         if len({path.resolve() for path in self._paths.values()}) < len(self._paths):
             raise RequestError("Two reports would go to the same file. Give each its own.")
 
+    def __bool__(self) -> bool:
+        return bool(self._paths)
+
     def write(self, results: list[Result], **more: Any) -> None:
         """`more` holds further fields for the JSON."""
         writers = FORMATS | {"json": lambda results: to_json(results, **more)}

@@ -17,7 +17,7 @@ STATUS_STYLES = {
     "skipped": "yellow",
 }
 UNLIMITED_WIDTH = 1000
-TEXT_COLUMNS = ("layers", "outcome")
+TEXT_COLUMNS = ("layers", "outcome", "task", "shape")
 
 
 def print_results(results: list[Result], console: Console | None = None) -> None:

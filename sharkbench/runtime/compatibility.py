@@ -31,7 +31,7 @@ def find_place(
     else:
         rebuild += f" --target {manifest.backend}"
     installed = installed_version(RUNTIME_PACKAGE)
-    if installed is None or _release(installed) != _release(manifest.runtime_version):
+    if not same_release(installed, manifest.runtime_version):
         return None, (
             f"This Artifact needs IREE runtime {manifest.runtime_version}, and {installed or 'none'} is installed. "
             f"Run: pip install {RUNTIME_PACKAGE}=={manifest.runtime_version}, or build it again here: {rebuild}"
@@ -53,5 +53,5 @@ def cpu_misfit(architecture: str, features: Iterable[str]) -> str | None:
     return f"needs CPU features that this machine lacks: {', '.join(lacking)}" if lacking else None
 
 
-def _release(version: str) -> list[str]:
-    return version.split(".")[:2]
+def same_release(installed: str | None, needed: str) -> bool:
+    return installed is not None and installed.split(".")[:2] == needed.split(".")[:2]

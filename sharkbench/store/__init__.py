@@ -1,1 +1,1 @@
-"""The content-addressed cache."""
+"""The content-addressed cache, and the tanks that it shares its builds with."""

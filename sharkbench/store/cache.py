@@ -6,9 +6,9 @@ import shutil
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from sharkbench.core.errors import RequestError
 from sharkbench.core.files import files_under, hash_file, hash_value, read_document, write_document
 
 FORMAT_VERSION = 1
-ENTRY_FILE = "entry.json"
+ENTRY_FILE, HOLDS_FILE = "entry.json", "holds"
 log = logging.getLogger(__name__)
 
 
@@ -42,6 +42,14 @@ class Entry:
     def digest(self) -> str:
         return hash_value(self.hashes)
 
+    @property
+    def kind(self) -> str:
+        return self.folder.parents[1].name
+
+    @property
+    def key_hash(self) -> str:
+        return self.folder.parent.name
+
     def size(self, *names: str) -> int:
         return sum((self.folder / name).stat().st_size for name in names or self.hashes)
 
@@ -54,10 +62,10 @@ class Cache:
         self.scratch = root / "scratch" / uuid.uuid4().hex
         self._rebuild = rebuild
         self._built: set[Path] = set()
-        self._scratch_lock = filelock.FileLock(self.scratch / "lock")
+        self._scratch_lock = filelock.FileLock(self.scratch / "lock", thread_local=False)
 
     def __enter__(self) -> "Cache":
-        with self._writing(), self.lock("scratch"):
+        with self.writing(), self.lock("scratch"):
             self._sweep_scratch()
             self.scratch.mkdir(parents=True)
             self._scratch_lock.acquire()
@@ -76,11 +84,32 @@ class Cache:
         except filelock.Timeout:
             if waiting_for:
                 log.info("waiting for another sharkbench, which is %s", waiting_for)
-            lock.acquire(poll_interval=0.25)
+            lock.acquire(poll_interval=0.05)
         try:
             yield
         finally:
             lock.release()
+
+    def hold(self, names: Iterable[str]) -> None:
+        """Keeps these hashes, of keys or of blobs, from being pruned until this run ends. Hold first, then look."""
+        with self.writing(), self.lock("scratch"), (self.scratch / HOLDS_FILE).open("a") as file:
+            file.writelines(f"{name}\n" for name in names)
+
+    def hold_folder(self, folder: Path) -> None:
+        """For an Artifact that is used where it lies."""
+        if (place := folder.resolve().parent).is_relative_to(self.root / "entries"):
+            self.hold([place.name])
+
+    @contextmanager
+    def holds(self) -> Iterator[set[str]]:
+        """What all living runs hold. None can add to it meanwhile."""
+        with self.lock("scratch"):
+            self._sweep_scratch()
+            held: set[str] = set()
+            for path in self.scratch.parent.glob(f"*/{HOLDS_FILE}"):
+                with suppress(FileNotFoundError):
+                    held.update(path.read_text().split())
+            yield held
 
     def get(
         self,
@@ -88,26 +117,40 @@ class Cache:
         key: dict[str, Any],
         build: Callable[[Path], dict[str, Any] | None],
         turn: Callable[[], AbstractContextManager[object]] = nullcontext,
+        fetch: Callable[[Path, str], Entry | None] = lambda folder, key_hash: None,
     ) -> Entry:
         """The entry for `key`. If it is absent or damaged, `build` fills an empty folder and returns its facts.
 
-        It runs inside `turn`, and waiting for that is not part of its time.
+        It runs inside `turn`, and waiting for that is not part of its time. `fetch` may fill the folder before it.
         """
+
+        def fill(folder: Path) -> Entry:
+            if not self._rebuild and (fetched := fetch(folder, hash_value(key))):
+                return fetched
+            with turn():
+                started = time.perf_counter()
+                facts = build(folder) or {}
+                seconds = time.perf_counter() - started
+            with self.writing():
+                hashes = {name: self._share(path) for name, path in files_under(folder).items()}
+            return Entry(folder, hashes, facts, seconds, cached=False)
+
+        return self.get_or_fill(kind, key, fill)
+
+    def get_or_fill(self, kind: str, key: dict[str, Any], fill: Callable[[Path], Entry]) -> Entry:
         place = self.root / "entries" / kind / hash_value(key)
+        self.hold([place.name, kind])
         with self.lock(place.name, f"building the same {kind}"):
             if (not self._rebuild or place in self._built) and (entry := _intact(place)):
+                mark_used(place / ENTRY_FILE)
                 return entry
-            with self._writing():
+            with self.writing():
                 staging = Path(tempfile.mkdtemp(dir=self.scratch)) / "entry"
                 (staging / "files").mkdir(parents=True)
             try:
-                with turn():
-                    started = time.perf_counter()
-                    facts = build(staging / "files") or {}
-                    seconds = time.perf_counter() - started
-                with self._writing():
-                    hashes = {name: self._share(path) for name, path in files_under(staging / "files").items()}
-                    content = {"key": key, "hashes": hashes, "facts": facts, "seconds": seconds}
+                entry = fill(staging / "files")
+                with self.writing():
+                    content = {"key": key, "hashes": entry.hashes, "facts": entry.facts, "seconds": entry.seconds}
                     write_document(staging / ENTRY_FILE, FORMAT_VERSION, content)
                     place.parent.mkdir(parents=True, exist_ok=True)
                     if place.exists():
@@ -116,14 +159,44 @@ class Cache:
             finally:
                 shutil.rmtree(staging.parent, ignore_errors=True)
             self._built.add(place)
-            return Entry(place / "files", hashes, facts, seconds, cached=False)
+            return replace(entry, folder=place / "files")
+
+    def blob(self, digest: str) -> Path:
+        return self.root / "blobs" / digest
+
+    def has_blob(self, digest: str) -> bool:
+        try:
+            return hash_file(self.blob(digest)) == digest
+        except OSError:
+            return False
+
+    def link(self, source: Path, target: Path) -> None:
+        """Gives a file a second name, all at once. Without hard links it is copied."""
+        partial = self.scratch / uuid.uuid4().hex
+        with self.writing():
+            try:
+                partial.hardlink_to(source)
+            except OSError:
+                shutil.copyfile(source, partial)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            partial.replace(target)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RequestError(
+                f"Cannot write to the cache in {self.root}: {error.strerror or error}. "
+                "Make room there, as with sharkbench tank gc, or set SHARKBENCH_CACHE to another folder."
+            ) from error
 
     def _share(self, path: Path) -> str:
         """Makes `path` and the blob of its content one file."""
         digest = hash_file(path)
-        blob, link = self.root / "blobs" / digest, self.scratch / uuid.uuid4().hex
+        blob, link = self.blob(digest), self.scratch / uuid.uuid4().hex
         blob.parent.mkdir(exist_ok=True)
-        source, target = (blob, path) if blob.exists() and hash_file(blob) == digest else (path, blob)
+        source, target = (blob, path) if self.has_blob(digest) else (path, blob)
         with suppress(OSError):  # A file system without hard links only loses the sharing.
             link.hardlink_to(source)
             link.replace(target)
@@ -131,27 +204,29 @@ class Cache:
 
     def _sweep_scratch(self) -> None:
         """Removes what runs left behind when the machine went down."""
-        for folder in self.scratch.parent.glob("*"):
+        for folder in set(self.scratch.parent.glob("*")) - {self.scratch}:
             with suppress(OSError), filelock.FileLock(folder / "lock", blocking=False):
                 shutil.rmtree(folder, ignore_errors=True)
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RequestError(
-                f"Cannot write to the cache in {self.root}: {error.strerror or error}. "
-                "Make room there, or set SHARKBENCH_CACHE to another folder."
-            ) from error
+
+def mark_used(document: Path) -> None:
+    """What was used least lately is pruned first."""
+    with suppress(OSError):
+        document.touch()
+
+
+def read_entry(place: Path) -> Entry:
+    """As its document describes it."""
+    return read_document(
+        place / ENTRY_FILE,
+        FORMAT_VERSION,
+        lambda data: Entry(place / "files", dict(data["hashes"]), data["facts"], data["seconds"], cached=True),
+    )
 
 
 def _intact(place: Path) -> Entry | None:
-    def parse(data: dict[str, Any]) -> Entry | None:
-        entry = Entry(place / "files", data["hashes"], data["facts"], data["seconds"], cached=True)
-        return entry if all(hash_file(entry.folder / name) == digest for name, digest in entry.hashes.items()) else None
-
     try:
-        return read_document(place / ENTRY_FILE, FORMAT_VERSION, parse)
-    except RequestError:
+        entry = read_entry(place)
+        return entry if all(hash_file(entry.folder / name) == digest for name, digest in entry.hashes.items()) else None
+    except (RequestError, OSError):
         return None

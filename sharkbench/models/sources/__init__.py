@@ -1,15 +1,18 @@
 """Tells from MODEL which kind of source it is."""
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.case import GENERATION_FIELDS, IMAGE_FIELDS, ITEM_FIELDS, TYPE_FIELDS, Case, refuse_options
-from sharkbench.core.errors import RequestError
+from sharkbench.core.errors import RequestError, Unavailable
 from sharkbench.core.manifest import MANIFEST_FILE
 from sharkbench.core.tasks import DIFFUSION_PARTS
-from sharkbench.models.catalog import find_in_catalog
+from sharkbench.models import architectures
+from sharkbench.models.architectures.source import Architecture
 from sharkbench.models.sources import torchvision_model
-from sharkbench.models.sources.base import Source
+from sharkbench.models.sources.base import Maker, Source
 from sharkbench.models.sources.checkpoint import Checkpoint
 from sharkbench.models.sources.diffusion import Pipeline, is_diffusion
 from sharkbench.models.sources.graph_file import SUFFIXES, GraphFile, kind_of, not_a_graph
@@ -17,9 +20,12 @@ from sharkbench.models.sources.python import LiveModule, PythonFile
 from sharkbench.models.sources.repository import Folder, Repository, open_repository
 from sharkbench.models.tasks import tasks_named
 
+if TYPE_CHECKING:
+    from sharkbench.models.catalog import Catalog, CatalogEntry
+
 MODEL_FORMS = (
     "MODEL is a Hub id, a catalog name, a model's folder, an Artifact's folder, FILE.py:FUNCTION, "
-    "torchvision:NAME, or a .pt2, TorchScript or .onnx file."
+    "torchvision:NAME, architecture:TYPE, or a .pt2, TorchScript or .onnx file."
 )
 OWN_MODEL_OPTIONS = (
     "task", "num_labels", "revision", "weights", "layers", "ip_adapter",
@@ -32,13 +38,31 @@ def is_artifact(model: str) -> bool:
     return (folder / MANIFEST_FILE).is_file() and not any(folder.glob("*config.json"))
 
 
-def open_source(case: Case, live: object | None, offline: bool, scratch: Path) -> Source:
+def open_source(
+    case: Case,
+    live: object | None,
+    offline: bool,
+    scratch: Path,
+    catalog: "Catalog | None" = None,
+    make: Maker | None = None,
+    stored: Folder | None = None,
+) -> Source:
+    """`stored` holds the model's files as a tank kept them."""
+    from sharkbench.models.catalog import open_catalog
+
+    def make_here(function: Any, *arguments: Any) -> tuple[Path, dict[str, Any]]:
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        return folder, function(folder, *arguments)
+
+    catalog = catalog or open_catalog()
     file, _, function = case.model.rpartition(":")
     if live is not None or file.endswith(".py"):
         refuse_options(case, OWN_MODEL_OPTIONS, "a module that Python code builds")
         return LiveModule(live, scratch) if live is not None else PythonFile(Path(file).expanduser(), function, scratch)
     if case.model.startswith(torchvision_model.PREFIX):
         return torchvision_model.TorchvisionModel(case, offline, scratch)
+    if case.model.startswith(architectures.PREFIX):
+        return Architecture(case, catalog.architectures, make or make_here, scratch)
     path = Path(case.model).expanduser()
     if path.suffix == ".py" and not path.is_dir():
         raise RequestError(f"Name the function that returns (module, inputs): {case.model}:FUNCTION")
@@ -55,7 +79,7 @@ def open_source(case: Case, live: object | None, offline: bool, scratch: Path) -
         )
     if case.task and case.task not in DIFFUSION_PARTS:
         tasks_named(case.task)
-    repository = _repository(case, offline, scratch)
+    repository = stored or _repository(case, catalog.entry_for(case.model), offline, scratch)
     if is_diffusion(repository):
         return Pipeline(repository, case, offline, scratch)
     if case.task in DIFFUSION_PARTS:
@@ -63,17 +87,18 @@ def open_source(case: Case, live: object | None, offline: bool, scratch: Path) -
     return Checkpoint(repository, case, offline, scratch)
 
 
-def _repository(case: Case, offline: bool, scratch: Path) -> Repository:
-    entry = None if Path(case.model).expanduser().is_dir() else find_in_catalog(case.model)
+def _repository(case: Case, entry: "CatalogEntry | None", offline: bool, scratch: Path) -> Repository:
     if entry and entry.settings and case.weights == "random" and not case.revision:
         folder = Path(tempfile.mkdtemp(dir=scratch))
         for path, text in entry.settings.items():
-            (folder / path).parent.mkdir(exist_ok=True)
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(text)
         return Folder(folder, entry.id)
     try:
         return open_repository(entry.id if entry else case.model, case.revision, offline)
-    except RequestError as error:
+    except Unavailable as error:
+        with suppress(Unavailable):  # The Hub knows some models without their owner, and so may its cache.
+            return open_repository(case.model, case.revision, offline=True)
         if entry and entry.settings:
-            raise RequestError(f"{error} With --weights random, this model needs no download.") from error
+            raise Unavailable(f"{error} With --weights random, this model needs no download.") from error
         raise

@@ -1,5 +1,6 @@
 """What the pipeline asks of a source. Importing a source imports no framework."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from sharkbench.models.workload import Workload
 
 SEED = 0
+# Has a worker fill a folder with `function(folder, *arguments)`, once, and gives the folder and the function's facts.
+Maker = Callable[..., tuple[Path, dict[str, Any]]]
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,11 @@ class Checkpoint:
     def is_sentence_encoder(self) -> bool:
         return MODULES_FILE in self._base.files
 
+    @property
+    def repositories(self) -> list[Repository]:
+        """The one that was named, then its base."""
+        return list(dict.fromkeys(filter(None, (self._adapter, self._base))))
+
     def identity(self) -> dict[str, Any]:
         commits = [repository.commit for repository in (self._base, self._adapter) if repository]
         return {"commits": commits, "files": dict(self._view.hashes)}
@@ -109,6 +114,8 @@ class Checkpoint:
 def _base_of(adapter: Repository, offline: bool) -> Repository:
     if CONFIG in adapter.files and set(WEIGHTS) & set(adapter.files):
         return adapter
+    if isinstance(adapter, Folder) and adapter.base:
+        return adapter.base
     config = read_json(adapter, ADAPTER_CONFIG)
     name = config.get("base_model_name_or_path")
     fix = f"Set base_model_name_or_path in its {ADAPTER_CONFIG}."
@@ -123,7 +130,7 @@ def _base_of(adapter: Repository, offline: bool) -> Repository:
     try:
         return open_repository(name, None if Path(name).is_dir() else config.get("revision"), offline)
     except RequestError as error:
-        raise RequestError(f"The base model of the adapter {adapter.name} is not at hand. {error} {fix}") from error
+        raise type(error)(f"The base model of the adapter {adapter.name} is not at hand. {error} {fix}") from error
 
 
 def _not_a_model(repository: Repository) -> RequestError:

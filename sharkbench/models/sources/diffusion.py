@@ -38,6 +38,7 @@ class Pipeline:
         require(self.packages, "A diffusion model")
         refuse_options(case, ("num_labels", "layers", *GENERATION_FIELDS, *ITEM_FIELDS), "a diffusion model")
         self._view, self._commit = View(scratch, offline), repository.commit
+        self.repositories = [repository]
         self._components, first = _components_of(repository)
         tasks = [task for task, component in DIFFUSION_PARTS.items() if component in self._components]
         # With random weights, a ControlNet can be made to match the UNet.

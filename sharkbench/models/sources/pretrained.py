@@ -38,7 +38,7 @@ TRAINING_ONLY = ("masked_spec_embed", "num_batches_tracked")
 def inspect_checkpoint(checkpoint: Checkpoint, case: Case) -> Inspection:
     with refusing(case, "Transformers"):
         plan = plan_for(checkpoint, case)
-        hollow = _hollow(plan.cls, plan.config)
+        hollow = hollow_model(plan.cls, plan.config)
         limit = shapes.length_limit(hollow, plan.config)
     case, parts = replace(case, task=plan.task.name), plan.parts
     unused = ("ip_adapter", *IMAGE_FIELDS * (parts[-1].kind != IMAGE))
@@ -73,25 +73,30 @@ def load_checkpoint(checkpoint: Checkpoint, case: Case) -> Workload | Generative
             model = plan.cls._from_config(plan.config, dtype=torch.float32)
             round_as_saved(model, saved_type, _is_mxfp4(plan.config))
             if plan.task.main_input == "pixel_values":
-                calibrate_batch_norms(model, lambda: _probe(plan, case, CALIBRATION_BATCH))
+                calibrate_batch_norms(model, lambda: probe_inputs(plan, case, CALIBRATION_BATCH))
             notes.append("The weights are random" + (f", and --layers is {case.layers}." if case.layers else "."))
         else:
             model = _with_saved_weights(plan, case, notes)
         if plan.adapter:
             short = replace(case, seq_len=case.seq_len if plan.parts[0].hears_samples else min(case.seq_len or 8, 8))
-            model = plan.adapter.merge_into(model, _probe(plan, short, 1))
+            model = plan.adapter.merge_into(model, probe_inputs(plan, short, 1))
             plan = replace(plan, config=model.config)
             notes.append("The adapter is merged into its base model.")
+    return workload_around(model, plan, case, notes)
+
+
+def workload_around(model: Any, plan: Plan, case: Case, notes: list[str]) -> Workload | Generative:
+    with refusing(case, "Transformers"):
         if plan.task.generates:
             given, more = _given_prompt(plan, case)
         else:
-            modules = _modules(model, plan, case)
+            modules = modules_of(model, plan, case)
     if plan.task.generates:
         return prompts.generative(model, plan.task, case, given, notes + more)
     return workload_from(plan.parts, modules, case, plan.context, notes)
 
 
-def _probe(plan: Plan, case: Case, batch_size: int) -> Arrays:
+def probe_inputs(plan: Plan, case: Case, batch_size: int) -> Arrays:
     case = replace(case, batch_size=batch_size, int_type="int64", float_type="float32")
     drawn = [generate(part.specs(case), part.request(case), "longest", SEED) for part in plan.parts]
     return {name: array for inputs in drawn for name, array in inputs.items()}
@@ -103,7 +108,7 @@ def _given_prompt(plan: Plan, case: Case) -> tuple[Arrays | None, list[str]]:
     return read_inputs(case.inputs) if case.inputs else None, []
 
 
-def _modules(model: Any, plan: Plan, case: Case) -> list[torch.nn.Module]:
+def modules_of(model: Any, plan: Plan, case: Case) -> list[torch.nn.Module]:
     model.config.return_dict = True
     model.config.get_text_config().use_cache = False
     if plan.task.name == SENTENCE_EMBEDDING:
@@ -111,7 +116,7 @@ def _modules(model: Any, plan: Plan, case: Case) -> list[torch.nn.Module]:
     return [Tower(model, kind) for kind, _ in plan.task.towers] or [model]
 
 
-def _hollow(cls: Any, config: Any) -> Any:
+def hollow_model(cls: Any, config: Any) -> Any:
     with torch.device("meta"):
         return cls._from_config(copy.deepcopy(config))
 
@@ -123,7 +128,7 @@ def _footprint(plan: Plan, hollow: Any, case: Case) -> Footprint:
     layers, layer_bytes = getattr(plan.config.get_text_config(), "num_hidden_layers", None) or 1, 0
     with suppress(Exception):  # Not every model can be made shallower. Then that is not offered.
         set_layers(shallow := copy.deepcopy(plan.config), 1)
-        layer_bytes = (size(hollow) - size(_hollow(plan.cls, shallow))) // (layers - 1)
+        layer_bytes = (size(hollow) - size(hollow_model(plan.cls, shallow))) // (layers - 1)
     return Footprint(size(hollow), layer_bytes, layers, cache_bytes(case, plan.config) if plan.task.generates else 0)
 
 

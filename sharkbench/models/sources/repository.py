@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any, Protocol
 
-from sharkbench.core.errors import RequestError, summarise
+from sharkbench.core.errors import RequestError, Unavailable, summarise
 from sharkbench.core.versions import require
 
 HUB_TIMEOUT_S = 30
@@ -20,6 +20,8 @@ class Repository(Protocol):
     name: str
     commit: str | None
     files: list[str]
+    # Those that were asked for so far.
+    used: dict[str, Path]
 
     def get(self, file: str) -> Path: ...
 
@@ -27,12 +29,15 @@ class Repository(Protocol):
 
 
 class Folder:
-    def __init__(self, path: Path, name: str, commit: str | None = None) -> None:
-        self.path, self.name, self.commit = path.resolve(), name, commit
+    """An adapter that came out of a tank has its `base` model with it."""
+
+    def __init__(self, path: Path, name: str, commit: str | None = None, base: "Folder | None" = None) -> None:
+        self.path, self.name, self.commit, self.base = path.resolve(), name, commit, base
+        self.used: dict[str, Path] = {}
         self.files = sorted(child.name for child in path.iterdir() if child.exists())
 
     def get(self, file: str) -> Path:
-        return self.path / file
+        return self.used.setdefault(file, self.path / file)
 
     def files_in(self, folder: str) -> list[str]:
         return sorted(child.name for child in (self.path / folder).glob("*") if child.exists())
@@ -42,9 +47,10 @@ class Subfolder:
     def __init__(self, parent: Repository, folder: str) -> None:
         self._parent, self._folder = parent, folder
         self.name, self.commit, self.files = f"{parent.name}/{folder}", parent.commit, parent.files_in(folder)
+        self.used: dict[str, Path] = {}
 
     def get(self, file: str) -> Path:
-        return self._parent.get(f"{self._folder}/{file}")
+        return self.used.setdefault(file, self._parent.get(f"{self._folder}/{file}"))
 
     def files_in(self, folder: str) -> list[str]:
         return self._parent.files_in(f"{self._folder}/{folder}")
@@ -58,6 +64,7 @@ class Hub:
 
         info = huggingface_hub.model_info(name, revision=revision, timeout=HUB_TIMEOUT_S)
         self.name, self.commit = name, info.sha
+        self.used: dict[str, Path] = {}
         self._paths = sorted(sibling.rfilename.rpartition("/") for sibling in info.siblings or ())
         self.files = self.files_in("")
         # A download by the revision's own name lets --offline resolve that name later.
@@ -68,9 +75,10 @@ class Hub:
         import huggingface_hub
 
         try:
-            return Path(huggingface_hub.hf_hub_download(self.name, file, revision=self.commit))
+            path = huggingface_hub.hf_hub_download(self.name, file, revision=self.commit)
         except Exception as error:
             raise _explain(error, self.name, self.commit) from error
+        return self.used.setdefault(file, Path(path))
 
     def files_in(self, folder: str) -> list[str]:
         return [file for parent, _, file in self._paths if parent == folder]
@@ -83,7 +91,7 @@ def open_repository(name: str, revision: str | None, offline: bool) -> Repositor
             raise RequestError(f"--revision is for Hub models, and {name} is a local folder. Leave it out.")
         return Folder(path, name)
     if not name.strip() or name.startswith(("/", ".", "~")) or name.count("/") > 1 or name.endswith("/"):
-        raise RequestError(f"There is no folder {name!r}. Give a model's folder, or a Hub id such as owner/name.")
+        raise Unavailable(f"There is no folder {name!r}. Give a model's folder, or a Hub id such as owner/name.")
     require(("huggingface-hub",), "A model from the Hub")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
@@ -96,7 +104,7 @@ def open_repository(name: str, revision: str | None, offline: bool) -> Repositor
             log.warning("the Hub cannot be reached, so this is the copy of %s that was downloaded before", name)
             return downloaded
         raise _explain(error, name, revision) from error
-    raise RequestError(f"{name} is not a folder here, and has not been downloaded. Run once without --offline.")
+    raise Unavailable(f"{name} is not a folder here, and has not been downloaded. Run once without --offline.")
 
 
 def read_json(repository: Repository, file: str) -> Any:
@@ -137,17 +145,17 @@ def _explain(error: Exception, name: str, revision: str | None) -> RequestError:
 
     login = "log in with `hf auth login` or set HF_TOKEN"
     if isinstance(error, errors.GatedRepoError):
-        return RequestError(f"{name} is gated. Ask for access at https://huggingface.co/{name}, then {login}.")
+        return Unavailable(f"{name} is gated. Ask for access at https://huggingface.co/{name}, then {login}.")
     if isinstance(error, errors.HFValidationError):
-        return RequestError(f"{name!r} is neither a folder nor a Hub id such as owner/name. Check the spelling.")
+        return Unavailable(f"{name!r} is neither a folder nor a Hub id such as owner/name. Check the spelling.")
     if revision and _status(error) == 404 and not isinstance(error, errors.RepositoryNotFoundError):
         return RequestError(f"The Hub has no revision {revision!r} of {name}. Check --revision.")
     if _status(error) in (401, 403, 404):
-        return RequestError(
+        return Unavailable(
             f"{name} is not a folder here, and the Hub does not serve it (HTTP {_status(error)}). "
             f"Check the spelling. If it is private or gated, {login}."
         )
-    return RequestError(
+    return Unavailable(
         f"Cannot download {name} from the Hub ({summarise(error, 1)}). "
         "Check the network, the proxy and the free disk space, or pass a local folder."
     )

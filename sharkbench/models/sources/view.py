@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.errors import RequestError
+from sharkbench.core.errors import RequestError, Unavailable
 from sharkbench.core.files import hash_file
 from sharkbench.models.sources.repository import Repository, read_json
 
@@ -43,7 +43,7 @@ class View:
         first = next((file for file in choices if file in repository.files), None)
         if first is None:
             fix = "Run once without --offline" if repository.commit and self._offline else "Save the weights there"
-            raise RequestError(
+            raise Unavailable(
                 f"{repository.name} has no weights: none of {', '.join(choices)}. {fix}, or use --weights random."
             )
         shards = (

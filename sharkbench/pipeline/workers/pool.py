@@ -28,7 +28,7 @@ QUIET_ENVIRONMENT = {
 class Pool:
     """Open it with `with`. There is one fork server a framework, so no engine's memory holds another's."""
 
-    def __init__(self, scratch: Path, limits: Limits, offline: bool = False) -> None:
+    def __init__(self, scratch: Path, limits: Limits, offline: bool = False, cores: int | None = None) -> None:
         self._scratch, self._limits = scratch, limits
         self._environment = {
             **os.environ,
@@ -37,6 +37,8 @@ class Pool:
         }
         if offline:
             self._environment["HF_HUB_OFFLINE"] = "1"
+        if cores:
+            self._environment["OMP_NUM_THREADS"] = str(cores)
         self._servers: dict[str, _ForkServer] = {}
 
     def __enter__(self) -> "Pool":

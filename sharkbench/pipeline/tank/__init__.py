@@ -1,0 +1,1 @@
+"""Builds for the tank, and takes builds out of it."""

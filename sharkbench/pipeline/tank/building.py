@@ -1,0 +1,163 @@
+"""`tank build`: takes models through the stages, and writes a record of each build."""
+
+import logging
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from sharkbench.core.case import Case, require_count
+from sharkbench.core.errors import RequestError, Unavailable
+from sharkbench.core.files import files_under, hash_file
+from sharkbench.core.manifest import PROCESSOR_FOLDER, Manifest
+from sharkbench.core.result import Result
+from sharkbench.core.support import DEFAULT_ENGINES
+from sharkbench.core.versions import installed_version
+from sharkbench.engines.base import Build
+from sharkbench.pipeline import intake
+from sharkbench.pipeline.jobs import qualify_all
+from sharkbench.pipeline.placement import place
+from sharkbench.pipeline.qualify import Entrant, new_result
+from sharkbench.pipeline.run import Run, open_run
+from sharkbench.pipeline.settings import parse_options
+from sharkbench.pipeline.tank.recall import REPOSITORY_FOLDERS
+from sharkbench.pipeline.tank.requests import Requests
+from sharkbench.store import records
+from sharkbench.store.cache import Entry
+from sharkbench.store.records import ARTIFACT, GOLDEN, PROCESSOR, PROGRAM, SOURCE, Fit, Record, Sealed
+from sharkbench.store.shelf import Shelf
+
+MAX_JOBS = 256
+# Imported once for a whole suite, where each worker would import them again. Nothing is timed in such a run.
+WARM = (
+    *intake.TRANSFORMERS, "sharkbench.frontend.lower", "sharkbench.measure.reference", "sharkbench.pipeline.intake",
+    "sharkbench.engines.iree", "sharkbench.models.architectures.building", "torch.export._trace",
+)  # fmt: skip
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Job:
+    cases: list[Case]
+    names: list[str]
+
+
+def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, name: str | None = None) -> list[Result]:
+    """One model of several that cannot be served is a Result, and the others go on."""
+    if not requests.models:
+        raise RequestError("Name a MODEL, or give --suite NAME. sharkbench tank list shows both.")
+    if name is not None and (len(requests.models) > 1 or name.split() != [name] or "@" in name):
+        raise RequestError("--name gives one model a name of one word, such as support-bot-v2.")
+    require_count("jobs", jobs, MAX_JOBS)
+    work = [
+        _Job(parse_options(model, requests.options)[0], [name.lower()] if name else requests.catalog.names_of(model))
+        for model in requests.models
+    ]
+    settings = replace(requests.settings, engines=DEFAULT_ENGINES if with_baselines else ("iree",))
+    jobs, results = min(jobs, len(work)), []
+    with ExitStack() as stack:
+        runs = [stack.enter_context(open_run(settings, among=jobs)) for _ in range(jobs)]
+        place(runs[0], work[0].cases[0], compiles=True)  # A wrong target or flag is the request's fault.
+        shelved, idle = Shelf(runs[0].cache).all(), SimpleQueue[Run]()
+        for run in runs:
+            idle.put(run)
+
+        def one(job: _Job) -> list[Result]:
+            run = idle.get()
+            try:
+                if len(work) > jobs and installed_version("torch"):
+                    run.pool.worker(WARM, "load").close()
+                return list(_build(run, job, shelved))
+            except RequestError as error:
+                if len(work) == 1:
+                    raise
+                status: Any = "skipped" if isinstance(error, Unavailable) else "failed"
+                return [new_result(run, case, "iree", status, "load", str(error)) for case in job.cases]
+            finally:
+                idle.put(run)
+
+        for number, own in enumerate(stack.enter_context(ThreadPool(jobs)).imap(one, work), 1):
+            log.info("%d of %d: %s is %s", number, len(work), own[0].model, own[0].status)
+            results += own
+    for result in (result for result in results if result.engine == "iree"):
+        _compare_with_expectation(result, requests)
+    return results
+
+
+def _build(run: Run, job: _Job, shelved: list[Sealed]) -> Iterator[Result]:
+    run.touched.clear()
+    for entrants in qualify_all(run, job.cases, None, "compile"):
+        if record := _record_of(run, entrants["iree"], job.names):
+            entrants["iree"].result.details["record"] = Shelf(run.cache).add_built(record, shelved).digest
+        run.touched.clear()
+        yield from (entrant.result for entrant in entrants.values())
+
+
+def _record_of(run: Run, entrant: Entrant, names: list[str]) -> Record | None:
+    """A Program that IREE fails on is kept too, for another compiler to try. A wrong Artifact is not."""
+    if not (build := entrant.build):
+        return None
+    touched = [*filter(None, (build.program, build.ready)), *run.touched]
+    programs, goldens = ([entry for entry in touched if entry.kind == kind] for kind in (PROGRAM, GOLDEN))
+    artifacts = [entry for entry in touched if entry.kind == ARTIFACT and entry.folder == entrant.folder]
+    if not (programs or artifacts):
+        return None
+    # The last variant that was tried is the one that passed, and the first is the one that was asked for.
+    entries = [*(programs[-1:] if artifacts else programs[:1]), *goldens, *artifacts[:1]]
+    entries.append(_copied(run, PROCESSOR, _processor_files(build), {}))
+    if "torch" in run.settings.engines:
+        entries += [*(entry for entry in touched if entry.kind == "onnx"), *_source(run, entrant, build)]
+    manifest, shelf = Manifest.open(artifacts[0].folder) if artifacts else None, Shelf(run.cache)
+    return Record(
+        format_version=records.FORMAT_VERSION,
+        names=names,
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        case=build.case,
+        recipe=manifest.recipe if manifest else build.case.recipe,
+        fit=Fit(**{name: getattr(manifest, name) for name in Fit.model_fields}) if manifest else None,
+        entries=list(map(shelf.keep, {entry.folder: entry for entry in entries}.values())),
+    )
+
+
+def _processor_files(build: Build) -> dict[str, Path]:
+    if build.model:
+        return build.model.source.processor_files()
+    return files_under(build.processor or Path(build.artifact or "", PROCESSOR_FOLDER))
+
+
+def _source(run: Run, entrant: Entrant, build: Build) -> list[Entry]:
+    """Code and saved graphs are never stored, since a tank must not be able to have them run."""
+    repositories = getattr(build.model and build.model.source, "repositories", None)
+    if repositories is None:
+        entrant.result.notes.append("A tank does not store such a model. For the baselines, carry its own files too.")
+    if not repositories:
+        return []
+    placed = dict(zip(REPOSITORY_FOLDERS, repositories, strict=False))
+    files = {f"{folder}/{name}": path for folder, each in placed.items() for name, path in each.used.items()}
+    return [_copied(run, SOURCE, files, {folder: each.commit for folder, each in placed.items()})]
+
+
+def _copied(run: Run, kind: str, files: Mapping[str, Path], facts: dict[str, Any]) -> Entry:
+    def copy(folder: Path) -> dict[str, Any]:
+        with run.cache.writing():
+            for name, path in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, folder / name)
+        return facts
+
+    key = {"hashes": {name: hash_file(path) for name, path in files.items()}, "facts": facts}
+    return replace(run.cache.get(kind, key, copy), seconds=0)
+
+
+def _compare_with_expectation(result: Result, requests: Requests) -> None:
+    if not (expected := requests.catalog.expected_failure(result)) or result.status in ("skipped", "compiled"):
+        return
+    if result.stage == expected.stage and expected.error in (result.error or ""):
+        result.details["expected_failure"] = {"cause": expected.cause, "fault": expected.fault}
+    else:
+        result.notes.append(f"It was expected to fail at {expected.stage}: {expected.cause}")

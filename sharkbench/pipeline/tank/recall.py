@@ -1,0 +1,77 @@
+"""Takes a model's files, or a build of it, out of a tank by name. None of this needs PyTorch or the Hub."""
+
+import logging
+from dataclasses import replace
+
+from sharkbench.core.case import Case
+from sharkbench.core.errors import RequestError, Unavailable
+from sharkbench.core.files import hash_value
+from sharkbench.core.manifest import GOLDEN_FOLDER
+from sharkbench.engines.base import Build
+from sharkbench.models.sources.repository import Folder
+from sharkbench.pipeline.intake import open_intact
+from sharkbench.pipeline.run import Run
+from sharkbench.pipeline.settings import catalog_of
+from sharkbench.pipeline.tank.choice import Wish, choose, named_rows
+from sharkbench.store.records import ARTIFACT, GOLDEN, PROCESSOR, PROGRAM, SOURCE, Row
+from sharkbench.store.tank import Tank
+
+# In a stored source: the model's own files, and those of an adapter's base.
+REPOSITORY_FOLDERS = ("model", "base")
+log = logging.getLogger(__name__)
+
+
+def stored_source(run: Run, case: Case) -> Folder | None:
+    assert run.tank
+    rows = [
+        row
+        for row in named_rows(run.tank.rows, Wish.of(case, catalog_of(run.settings)))
+        if SOURCE in row.keys and row.case.revision == case.revision and case.weights in ("random", row.case.weights)
+    ]
+    if not rows:
+        return None
+    # A pipeline's record has the weights of its own part alone.
+    sealed = run.tank.record(min(rows, key=lambda row: row.case.task != case.task).digest)
+    if not (stored := sealed.record.first(SOURCE)):
+        return None
+    log.info("%s is not at hand, so its files come from the tank", case.model)
+    entry, folder = run.tank.unpack(sealed, stored), None
+    for name in reversed(REPOSITORY_FOLDERS):
+        if (entry.folder / name).is_dir():
+            folder = Folder(entry.folder / name, case.model, entry.facts.get(name), folder)
+    return folder
+
+
+def stored_builds(run: Run, cases: list[Case], cause: Unavailable) -> list[Build]:
+    """For a model that is not at hand, because of `cause`."""
+    assert run.tank
+    catalog = catalog_of(run.settings)
+    wishes = [Wish.of(case, catalog) for case in cases]
+    if not named_rows(run.tank.rows, wishes[0]):
+        raise cause
+    try:
+        chosen = [choose(run, run.tank.rows, wish) for wish in wishes]
+    except Unavailable as error:
+        raise Unavailable(f"{cause} {error}") from error
+    log.info("%s is not at hand, so its build comes from the tank", cases[0].model)
+    return [build_of(run, run.tank, *each, case) for each, case in zip(chosen, cases, strict=True)]
+
+
+def build_of(run: Run, tank: Tank, row: Row, fits: bool, asked: Case) -> Build:
+    """What goes to the compiler is the request's alone. Flags from a tank could name any file."""
+    sealed = tank.record(row.digest)
+    own = {name: getattr(asked, name) for name in ("model", "target", "iree_flags", "tf32", "engine_options")}
+    case = replace(sealed.record.case, recipe=sealed.record.recipe, trust_remote_code=False, **own)
+    notes = (f"This is the tank's build of {row.time}, sha256:{row.digest[:12]}.",)
+    parts = [sealed.record.first(kind) for kind in (PROGRAM, GOLDEN, PROCESSOR) if kind in row.keys]
+    if not fits and len(found := list(filter(None, parts))) == 3:
+        tank.fetch(sealed, found)
+        program, golden, processor = (tank.unpack(sealed, each) for each in found)
+        stored = Build(case, golden.folder, golden.digest, run.step, run.threads, notes=notes)
+        return replace(stored, program=program, processor=processor.folder)
+    if not (artifact := sealed.record.first(ARTIFACT)):
+        raise RequestError(f"The record of {row.names[0]} has no Artifact and no whole Program. Build it again.")
+    entry = tank.unpack(sealed, artifact)
+    digest = hash_value(open_intact(entry.folder).files)
+    stored = Build(case, entry.folder / GOLDEN_FOLDER, digest, run.step, run.threads, notes=notes)
+    return replace(stored, artifact=entry.folder, ready=entry if fits else None)

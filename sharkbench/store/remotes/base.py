@@ -1,0 +1,121 @@
+"""The few things that are asked of a remote, and its errors, sorted by what can be done about them."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from fsspec.callbacks import Callback
+
+from sharkbench.core.errors import RequestError, summarise
+
+# Is told how many more bytes have moved.
+Moved = Callable[[int], None]
+
+
+class Missing(RequestError):
+    """There is no such file."""
+
+
+class Refused(RequestError):
+    """Access is denied."""
+
+
+class Flaky(RequestError):
+    """Another try may work."""
+
+
+class Remote:
+    """Paths start at the tank. A file that is being written is never seen in part."""
+
+    access_advice = "Check the credentials."
+    piece_bytes = 8 << 20
+
+    def __init__(self, url: str, file_system: Any, root: str | None = None) -> None:
+        self._url, self._fs, self._root = url, file_system, root or url
+
+    def __str__(self) -> str:
+        """Without any password or signature."""
+        return re.sub(r"(?<=://)[^/]*@|\?.*", "", self._url) if "://" in self._url else self._url
+
+    def read(self, path: str, offset: int = 0) -> Iterator[bytes]:
+        with self.explaining(path), self._fs.open(f"{self._root}/{path}", "rb", cache_type="none") as file:
+            file.seek(offset)
+            while piece := file.read(self.piece_bytes):
+                yield piece
+
+    def size(self, path: str) -> int | None:
+        try:
+            with self.explaining(path):
+                return self._fs.size(f"{self._root}/{path}")
+        except Missing:
+            return None
+
+    def names(self, folder: str) -> list[str] | None:
+        """None where listing is not possible, or not allowed."""
+        try:
+            with self.explaining(folder):
+                self._fs.invalidate_cache()
+                return [name.rpartition("/")[2] for name in self._fs.ls(f"{self._root}/{folder}", detail=False)]
+        except Missing:
+            return []
+        except Refused:
+            return None
+
+    def write(self, path: str, source: Path, moved: Moved) -> None:
+        try:
+            with self.explaining(path):
+                target, options = f"{self._root}/{path}", self.upload_options(source)
+                self._fs.put_file(str(source), target, callback=_Report(moved), **options)
+        except Missing as error:
+            raise RequestError(f"The bucket or repository of {self} does not exist. Create it first.") from error
+
+    def upload_options(self, source: Path) -> dict[str, int]:
+        return {}
+
+    def require_writable(self) -> None:
+        return None
+
+    def publishing(self) -> AbstractContextManager[object]:
+        """Keeps other writers of the index waiting, where that can be done."""
+        return nullcontext()
+
+    @contextmanager
+    def explaining(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except RequestError:
+            raise
+        except Exception as error:
+            raise self.explain(error, path) from error
+
+    def explain(self, error: Exception, path: str) -> RequestError:
+        status = status_of(error)
+        if isinstance(error, PermissionError) or status in (401, 403):
+            return Refused(f"{self} denies access{f' (HTTP {status})' if status else ''}. {self.access_advice}")
+        if isinstance(error, (FileNotFoundError, NotADirectoryError)) or status in (404, 410):
+            return Missing(f"{self} has no {path}. Push to it again.")
+        cause = f"HTTP {status}" if status else summarise(error, 1).replace(self._url, str(self))
+        if re.search("certificate.verify", str(error), re.IGNORECASE):
+            return RequestError(f"The certificate of {self} is not trusted. Name its CA's file in SSL_CERT_FILE.")
+        is_lasting = status and status < 500 and status not in (408, 409, 412, 429)
+        return (RequestError if is_lasting else Flaky)(
+            f"{self} does not answer as a tank should ({cause}). Check the URL, the network and the proxy."
+        )
+
+
+def status_of(error: BaseException | None) -> int | None:
+    """Each client keeps it in a place of its own."""
+    places = (getattr(error, "status", None), getattr(getattr(error, "response", None), "status_code", None))
+    found = (each for each in (*places, getattr(error, "code", None)) if isinstance(each, int) and 400 <= each < 600)
+    return next(found, None)
+
+
+class _Report(Callback):
+    def __init__(self, moved: Moved) -> None:
+        super().__init__()
+        self._moved = moved
+
+    def relative_update(self, inc: int = 1) -> None:
+        self._moved(inc)

@@ -1,0 +1,84 @@
+"""The records in the cache: what `tank build` made, and what was pulled. Their files are the cache's blobs."""
+
+import logging
+import os
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from sharkbench.core.errors import RequestError
+from sharkbench.store.cache import Cache, Entry, mark_used
+from sharkbench.store.records import Record, Sealed, StoredEntry
+
+RECORDS_FOLDER = "records"
+log = logging.getLogger(__name__)
+
+
+class Shelf:
+    def __init__(self, cache: Cache) -> None:
+        self._cache, self.folder = cache, cache.root / RECORDS_FOLDER
+
+    def path(self, digest: str) -> Path:
+        return self.folder / f"{digest}.json"
+
+    def digests(self) -> list[str]:
+        return [name.removesuffix(".json") for name in _names_in(self.folder) if name.endswith(".json")]
+
+    def get(self, digest: str) -> Sealed | None:
+        """None if it is absent or damaged."""
+        with suppress(OSError, RequestError):
+            if (sealed := Sealed(self.path(digest).read_bytes(), self.folder)).digest == digest:
+                return sealed
+        return None
+
+    def all(self) -> list[Sealed]:
+        return list(filter(None, map(self.get, self.digests())))
+
+    def blobs(self) -> set[str]:
+        return set(_names_in(self._cache.root / "blobs"))
+
+    def put(self, sealed: Sealed) -> None:
+        self._cache.hold([sealed.digest])
+        if self.get(sealed.digest):
+            mark_used(self.path(sealed.digest))
+            return
+        with self._cache.writing():
+            self.folder.mkdir(exist_ok=True)
+            partial = self._cache.scratch / uuid.uuid4().hex
+            partial.write_bytes(sealed.content)
+            partial.replace(self.path(sealed.digest))
+
+    def keep(self, entry: Entry) -> StoredEntry:
+        """Makes sure that each of the entry's files is a blob."""
+        self._cache.hold(entry.hashes.values())
+        for name, digest in entry.hashes.items():
+            blob, path = self._cache.blob(digest), entry.folder / name
+            if not (blob.exists() and blob.samefile(path)) and not self._cache.has_blob(digest):
+                self._cache.link(path, blob)
+        return StoredEntry.of(entry)
+
+    def add_built(self, record: Record, others: list[Sealed]) -> Sealed:
+        """A build that changed nothing keeps its record, and so its digest. Otherwise it replaces the earlier one."""
+        sealed = Sealed(record.to_bytes(), self.folder)
+        record = sealed.record
+        earlier = [each for each in others if _request_of(each.record) == _request_of(record)]
+        for each in earlier:
+            if each.record.names == record.names and all(entry in each.record.entries for entry in record.entries):
+                sealed = each
+        self.put(sealed)
+        for each in earlier:
+            if each.digest != sealed.digest:
+                self.path(each.digest).unlink(missing_ok=True)
+        return sealed
+
+
+def _request_of(record: Record) -> tuple[object, ...]:
+    case = record.case.changed_fields() | {"model": record.names[0]}
+    return case, record.fit
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208 (Paths take too long to make for so many.)
+    except FileNotFoundError:
+        return []

@@ -1,0 +1,182 @@
+"""Rehashes and prunes the cache, and rehashes a remote."""
+
+import shutil
+import uuid
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sharkbench.core.errors import RequestError
+from sharkbench.core.files import files_under, hash_file
+from sharkbench.store.cache import ENTRY_FILE, Cache, read_entry
+from sharkbench.store.index import INDEX_FILE, read_index
+from sharkbench.store.records import blobs_of
+from sharkbench.store.shelf import Shelf
+from sharkbench.store.tank import Tank
+from sharkbench.store.transfer import PARTIAL_FOLDER, Progress, Traffic, blob_path, fault_of_remote_blob, side_by_side
+
+# torch.compile keeps its own files there. They are held by this name, which is the kind of its entries.
+INDUCTOR_FOLDER = "inductor"
+
+
+@dataclass
+class Verified:
+    checked: Traffic = field(default_factory=Traffic)
+    faults: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Pruned:
+    """`size` is what is left, in bytes."""
+
+    removed: int
+    freed: int
+    size: int
+
+
+@dataclass(frozen=True)
+class _Item:
+    """What is pruned as a whole. `sizes` is by inode, since files are shared. A run holds it by its `name`."""
+
+    path: Path
+    name: str
+    used: float
+    sizes: dict[int, int]
+    blobs: list[str]
+
+
+def verify_cache(cache: Cache) -> Verified:
+    """What is damaged is removed, so that the next run builds or pulls it."""
+    verified, shelf = Verified(), Shelf(cache)
+    blobs = [cache.blob(digest) for digest in sorted(shelf.blobs())]
+    places = sorted(cache.root.glob("entries/*/*"))
+    cache.hold(path.name for path in (*blobs, *places))
+    progress = Progress("verify", sum(_sizes(blobs).values()), verified.checked)
+    digests: dict[int, str] = {}
+
+    def matches(path: Path, digest: str) -> bool:
+        with suppress(OSError):
+            if (found := path.stat()).st_ino not in digests:
+                digests[found.st_ino] = hash_file(path)
+                progress.moved(found.st_size)
+                progress.finished_blob()
+            return digests[found.st_ino] == digest
+        return False
+
+    damaged = [blob for blob in blobs if blob.exists() and not matches(blob, blob.name)]
+    for place in places:
+        with cache.lock(place.name):
+            try:
+                entry = read_entry(place)
+                faults = [name for name, digest in entry.hashes.items() if not matches(entry.folder / name, digest)]
+            except RequestError as error:
+                faults = [] if "format version" in str(error) or not place.exists() else [ENTRY_FILE]
+            if faults:
+                verified.faults.append(f"{faults[0]} of the {place.parent.name} {place.name[:12]} is damaged")
+                _discard(cache, place)
+    damaged += [shelf.path(digest) for digest in shelf.digests() if _is_altered(shelf.path(digest), digest)]
+    for path in damaged:
+        verified.faults.append(f"{path.relative_to(cache.root)} is damaged")
+        _discard(cache, path)
+    return verified
+
+
+def verify_remote(tank: Tank) -> Verified:
+    remote, verified = tank.remote, Verified()
+    assert remote
+    sizes: dict[str, int] = {}
+    owners: dict[str, str] = {}
+    tank.local.clear()  # The remote's own copies of the records are to be read.
+    for row in tank.remote_rows.values():
+        try:
+            blobs = blobs_of(tank.record(row.digest).record.entries)
+        except RequestError as error:
+            verified.faults.append(f"the record of {row.names[0]} is unusable. {error}".rstrip("."))
+            continue
+        sizes |= blobs
+        owners |= dict.fromkeys(blobs, row.names[0])
+    progress = Progress("verify", sum(sizes.values()), verified.checked)
+    faults = side_by_side(lambda digest: fault_of_remote_blob(remote, digest, sizes[digest], progress), sizes)
+    verified.checked.blobs = len(sizes)
+    verified.faults += [
+        f"{blob_path(digest)} of {owners[digest]} {fault}" for digest, fault in zip(sizes, faults, strict=True) if fault
+    ]
+    if read_index(remote).is_stale:
+        verified.faults.append(f"{INDEX_FILE} lacks a push, which readers over HTTP do not see")
+    return verified
+
+
+def prune(cache: Cache, max_size: int, dry_run: bool = False) -> Pruned:
+    """Removes what nothing needs, and then what was used least lately, until the rest fits or is in use."""
+    shelf, trash = Shelf(cache), cache.scratch / uuid.uuid4().hex
+    with cache.holds() as held:
+        items, blobs = _items(cache, shelf), {digest: _sizes([cache.blob(digest)]) for digest in shelf.blobs()}
+        blob_users = Counter([*held, *(digest for item in items for digest in item.blobs)])
+        owners = [*(item.sizes for item in items), *blobs.values()]
+        links = Counter(inode for sizes in owners for inode in sizes)
+        before = size = sum({inode: each for sizes in owners for inode, each in sizes.items()}.values())
+        doomed: list[Path] = []
+
+        def drop(path: Path, sizes: dict[int, int]) -> None:
+            nonlocal size
+            doomed.append(path)
+            links.subtract(sizes.keys())
+            size -= sum(each for inode, each in sizes.items() if not links[inode])
+
+        for digest in (digest for digest in blobs if not blob_users[digest]):
+            drop(cache.blob(digest), blobs[digest])
+        removed = 0
+        for item in sorted(items, key=lambda item: item.used):
+            if size > max_size and item.name not in held:
+                removed += 1
+                drop(item.path, item.sizes)
+                blob_users.subtract(item.blobs)
+                for digest in (digest for digest in item.blobs if digest in blobs and not blob_users[digest]):
+                    drop(cache.blob(digest), blobs[digest])
+        # Renaming is quick and all at once, and other runs are waiting.
+        trash.mkdir()
+        for number, path in enumerate(() if dry_run else doomed):
+            with suppress(FileNotFoundError):
+                path.rename(trash / str(number))
+    shutil.rmtree(trash, ignore_errors=True)
+    return Pruned(removed, before - size, size)
+
+
+def _items(cache: Cache, shelf: Shelf) -> list[_Item]:
+    def item(path: Path, name: str, document: Path, blobs: Iterable[str] = ()) -> _Item:
+        files = files_under(path).values() if path.is_dir() else [path]
+        return _Item(path, name, document.stat().st_mtime if document.exists() else 0, _sizes(files), [*{*blobs}])
+
+    def hashes_in(place: Path) -> Iterable[str]:
+        with suppress(RequestError):
+            return read_entry(place).hashes.values()
+        return ()
+
+    items = [item(place, place.name, place / ENTRY_FILE, hashes_in(place)) for place in cache.root.glob("entries/*/*")]
+    for digest in shelf.digests():
+        sealed, path = shelf.get(digest), shelf.path(digest)
+        items.append(item(path, digest, path, blobs_of(sealed.record.entries) if sealed else ()))
+    others = [*cache.root.glob(f"{PARTIAL_FOLDER}/*"), *cache.root.glob(INDUCTOR_FOLDER)]
+    return items + [item(path, path.name, path) for path in others]
+
+
+def _sizes(paths: Iterable[Path]) -> dict[int, int]:
+    sizes = {}
+    for path in paths:
+        with suppress(FileNotFoundError):
+            found = path.stat()
+            sizes[found.st_ino] = found.st_size
+    return sizes
+
+
+def _is_altered(path: Path, digest: str) -> bool:
+    with suppress(FileNotFoundError):
+        return hash_file(path) != digest
+    return False
+
+
+def _discard(cache: Cache, path: Path) -> None:
+    with suppress(FileNotFoundError):
+        path.rename(cache.scratch / uuid.uuid4().hex)
