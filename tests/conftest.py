@@ -1,9 +1,13 @@
 import os
+import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+for name in ("SHARKBENCH_TANK", "SHARKBENCH_TANK_TOKEN", "AWS_PROFILE"):
+    os.environ.pop(name, None)
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -23,6 +27,22 @@ def seeded():
     import torch
 
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    from tests.servers import seaweedfs
+
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as environment:
+        yield environment
+
+
+@pytest.fixture
+def s3_url(s3_server, monkeypatch):
+    """Of a tank that is not there yet."""
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://tanks/{uuid.uuid4().hex}"
 
 
 @pytest.fixture(scope="session")

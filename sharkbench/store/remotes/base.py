@@ -108,8 +108,8 @@ class Remote:
 def status_of(error: BaseException | None) -> int | None:
     """Each client keeps it in a place of its own."""
     places = (getattr(error, "status", None), getattr(getattr(error, "response", None), "status_code", None))
-    found = (each for each in (*places, getattr(error, "code", None)) if isinstance(each, int) and 400 <= each < 600)
-    return next(found, None)
+    status = next(filter(None, places), None) or getattr(error, "code", None)
+    return status if isinstance(status, int) and 400 <= status < 600 else None
 
 
 class _Report(Callback):
