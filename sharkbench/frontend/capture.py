@@ -6,6 +6,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
 
+from sharkbench.frontend.complex_numbers import split_complex_numbers
 from sharkbench.frontend.decompositions import OWN_DECOMPOSITIONS
 from sharkbench.frontend.experts import route_experts
 from sharkbench.frontend.graph import Graph
@@ -32,5 +33,6 @@ def decompose(exported: ExportedProgram) -> Graph:
     graph = Graph(exported.run_decompositions(table))
     take_both_branches(graph)
     route_experts(graph)
+    split_complex_numbers(graph)
     graph.tidy()
     return graph

@@ -1,10 +1,13 @@
 """Decompositions for ops whose default form IREE cannot take."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from sharkbench.frontend.symbols import size_of
 
 aten = torch.ops.aten
 
@@ -46,12 +49,68 @@ def _empty_permuted(size: Sequence[int], order: Sequence[int], *, dtype: torch.d
     return torch.zeros(size, dtype=dtype)
 
 
+def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    """Unsorted, any order will do, and IREE has only this one."""
+    return NotImplemented if sorted else torch.topk(x, k, dim, largest, sorted=True)
+
+
+def _running_extreme(x: Tensor, dim: int, *, beats: Callable[[Tensor, Tensor], Tensor]) -> Any:
+    """Each round compares with what lies twice as far back. Of equals the later wins, and NaN wins over all."""
+    if not x.ndim or not isinstance(size := x.shape[dim], int):
+        return NotImplemented
+    places = _places(x, dim).expand(x.shape)
+    for power in range((size - 1).bit_length()):
+        back = (torch.arange(size) - 2**power).clamp(min=0)
+        earlier, earlier_places = x.index_select(dim, back), places.index_select(dim, back)
+        wins = beats(earlier, x) | ((earlier != earlier) & (x == x)) if x.is_floating_point() else beats(earlier, x)
+        x, places = torch.where(wins, earlier, x), torch.where(wins, earlier_places, places)
+    return x.clone(), places.clone()
+
+
+def _searchsorted(
+    rows: Tensor, values: Tensor, *, out_int32: bool = False, right: bool = False, side: Any = None, sorter: Any = None
+) -> Tensor:
+    """A place in a sorted row is the count of what comes before it."""
+    rows = rows if rows.ndim == 1 else rows.unsqueeze(-2)
+    is_after = values.unsqueeze(-1) < rows if right or side == "right" else values.unsqueeze(-1) <= rows
+    return (~is_after).long().sum(-1).to(torch.int32 if out_int32 else torch.int64)
+
+
+def _scatter_one(x: Tensor, dim: int, index: Tensor, values: Any, *, adds: bool = False) -> Any:
+    """IREE fails on one index for each row, as a router that picks one expert has."""
+    shapes = [index.shape, values.shape] if isinstance(values, Tensor) else [index.shape]
+    if (
+        not x.ndim
+        or 0 in _sizes(x.shape)
+        or any(_sizes(shape) != _sizes(x.narrow(dim, 0, 1).shape) for shape in shapes)
+    ):
+        return NotImplemented
+    values = values if isinstance(values, Tensor) else torch.full((), values, dtype=x.dtype)
+    return torch.where(_places(x, dim) == index, x + values if adds else values, x)
+
+
+def _sizes(shape: Sequence[Any]) -> list[Any]:
+    return list(map(size_of, shape))
+
+
+def _places(x: Tensor, dim: int) -> Tensor:
+    return torch.arange(x.shape[dim]).reshape([-1] + [1] * (x.ndim - 1 - dim % x.ndim))
+
+
 OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.eye.default: _eye,
     aten.eye.m: _eye,
     aten.erfc.default: _erfc,
     aten.histc.default: _histc,
     aten.empty_permuted.default: _empty_permuted,
+    aten.scatter.src: _scatter_one,
+    aten.scatter.value: _scatter_one,
+    aten.scatter_add.default: partial(_scatter_one, adds=True),
+    aten.topk.default: _topk,
+    aten.cummax.default: partial(_running_extreme, beats=torch.gt),
+    aten.cummin.default: partial(_running_extreme, beats=torch.lt),
+    aten.searchsorted.Tensor: _searchsorted,
+    aten.bucketize.Tensor: lambda values, boundaries, **options: _searchsorted(boundaries, values, **options),
     aten.roll.default: _roll,
     aten.fmod.Scalar: _fmod_scalar,
 }

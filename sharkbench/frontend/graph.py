@@ -69,7 +69,7 @@ class Graph:
         remade.meta.update(_layer_of(node))
         return remade
 
-    def inline(self, before: Node, function: Callable[..., torch.Tensor], *operands: Node, **settings: Any) -> Node:
+    def inline(self, before: Node, function: Callable[..., Any], *operands: Node, **settings: Any) -> Any:
         """Adds the ops that `function` performs, in front of `before`."""
         with self._fake_mode:
             fakes = [operand.meta["val"].contiguous() for operand in operands]

@@ -1,3 +1,5 @@
+from importlib import import_module
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -35,6 +37,66 @@ def test_assigning_through_a_mask_and_the_sines_of_large_angles(tmp_path):
     load = workload(Function(forward), (torch.randn(2, 7, 8), torch.rand(2, 7) > 0.5))
     verdict = verdict_on(build_artifact(load, tmp_path, "stock"))
     assert (verdict.fault, verdict.check.relative_error < 1e-5) == (None, True)
+
+
+def test_ops_of_routers_and_sparse_attention(tmp_path):
+    def forward(_, x, counts):
+        best, edges = x.argmax(-1, keepdim=True), torch.tensor([0, 2, 2, 5])
+        return (
+            x.topk(3, sorted=False).values.sum(-1),
+            torch.zeros_like(x).scatter(-1, best, 2),
+            x.scatter(1, x.argmin(1, keepdim=True), x[:, :1] * 3),
+            x.scatter_add(2, best, x[..., :1]),
+            *counts.cummax(1),
+            *x.cummin(-1),
+            torch.searchsorted(counts.cumsum(1), counts * 3),
+            torch.searchsorted(edges, counts, side="right"),
+            torch.bucketize(counts, edges),
+            torch.histc(x, 5, -1, 1),
+        )
+
+    load = workload(Function(forward), (torch.randn(2, 7, 8), torch.randint(6, (2, 7))))
+    assert verdict_on(build_artifact(load, tmp_path, "stock")).fault is None
+
+
+def test_windows_that_fit_only_once(tmp_path):
+    def forward(m, x):
+        return m.square(x[..., :2, :2]), m.wide(x), F.avg_pool2d(x, 10_000, ceil_mode=True)
+
+    layers = {"square": torch.nn.Conv2d(3, 4, 3, 2, 1), "wide": torch.nn.Conv2d(3, 3, 2, 3, dilation=2, groups=3)}
+    load = workload(Function(forward, **layers), (torch.randn(2, 3, 5, 9),))
+    assert verdict_on(build_artifact(load, tmp_path, "stock")).fault is None
+
+
+@pytest.mark.parametrize("options", [{}, {"dynamic": True}])
+def test_complex_numbers(tmp_path, options):
+    def forward(m, x):
+        z = torch.view_as_complex(x.reshape(-1, 5, 4, 2))
+        turned = z * (torch.polar(torch.ones_like(x[..., :4]), x[..., :4]) * 0.5)[:, :, :1] * m.table[None]
+        half = torch.fft.rfft2(x, norm="ortho")
+        return (
+            torch.view_as_real(turned).flatten(2),
+            ((z.conj() - 2j) / (z + 5) + x[..., 4:]).exp().abs(),
+            torch.fft.ifft(torch.fft.fftn(x, dim=(1, 2)) * 1j, dim=1).imag,
+            torch.fft.irfft2(half * half),
+            torch.fft.irfft(half, 7, norm="forward"),
+        )
+
+    module = Function(forward)
+    module.register_buffer("table", torch.randn(5, 4, dtype=torch.complex64))
+    assert verdict_on(build_artifact(workload(module, (torch.randn(3, 5, 8),), **options), tmp_path)).fault is None
+
+
+@pytest.mark.parametrize("options", [{}, {"dynamic": True}])
+def test_grouped_products(tmp_path, options):
+    def forward(m, x):
+        experts, order = x[:, :4].argmax(1).sort()
+        ends = (experts[:, None] <= torch.arange(4)).sum(0).int()
+        return torch.ops.transformers.grouped_mm_fallback(x[order], m.weight.transpose(1, 2), ends).sum(0)
+
+    import_module("transformers.integrations.moe")
+    module = Function(forward, weight=torch.nn.Parameter(torch.randn(4, 24, 16)))
+    assert verdict_on(build_artifact(workload(module, (torch.randn(9, 16),), **options), tmp_path)).fault is None
 
 
 def test_a_model_that_writes_to_its_input(tmp_path):
