@@ -23,12 +23,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Model:
-    """A source with the Case that it serves. `key` changes whenever the Workload could."""
+    """A source with the Case that it serves. `key` changes whenever the Workload could.
+
+    `name` is the same however MODEL was spelt.
+    """
 
     source: Source
     case: Case
     key: dict[str, Any]
     imports: tuple[str, ...]
+    name: str = ""
 
     @property
     def generates(self) -> bool:

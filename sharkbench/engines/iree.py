@@ -81,7 +81,7 @@ class IreeEngine:
             else files_under(build.processor or Path(build.artifact or "", PROCESSOR_FOLDER))
         )
         key = {
-            "case": build.case.to_json(),
+            "case": replace(build.case, model=build.model.name if build.model else build.case.model).to_json(),
             "program": program.digest,
             "golden": build.golden_digest,
             "processor": {name: hash_file(path) for name, path in processor_files.items()},

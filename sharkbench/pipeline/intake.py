@@ -74,7 +74,8 @@ def _open_models(
         entry = run.step("config", key, function, *arguments, first_stage="load", imports=TRANSFORMERS)
         return entry.folder, entry.facts
 
-    source = open_source(first, live, run.settings.offline, run.cache.scratch, catalog_of(run.settings), make, stored)
+    catalog = catalog_of(run.settings)
+    source = open_source(first, live, run.settings.offline, run.cache.scratch, catalog, make, stored)
 
     def key(case: Case, identity: Any) -> dict[str, Any]:
         request = {name: value for name, value in case.changed_fields().items() if name not in NOT_IN_MODEL_KEY}
@@ -118,6 +119,7 @@ def _open_models(
             case,
             key(case, inspection.fingerprint or source.identity()),
             (*TORCH, *inspection.imports),
+            catalog.names_of(case.model)[0],
         )
         for case, inspection in inspections.items()
     ]

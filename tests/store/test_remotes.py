@@ -123,7 +123,9 @@ def test_errors_name_the_cause_and_keep_a_password_to_themselves(tmp_path, s3_ur
         push(tmp_path, s3_url)
 
 
-@pytest.mark.parametrize("name", ["../../../../../../out", "a/../../out", "ABSOLUTE", "..\\out", "weights/x", "x" * 300])
+@pytest.mark.parametrize(
+    "name", ["../../../../../../out", "a/../../out", "ABSOLUTE", "..\\out", "weights/x", "x" * 300]
+)
 def test_a_record_cannot_write_outside_the_cache(tmp_path, tank, name):
     def add(record):
         files = record["entries"][0]["files"]

@@ -47,7 +47,9 @@ class Catalog:
             is_path = Path(model.partition(".py:")[0] + ".py" * (".py:" in model)).expanduser().exists()
             own = short_name(str(Path(model).expanduser().resolve())) if is_path else model
             names = [own, short_name(own), model]
-        elif self.find(entry.id) is entry and not entry.id.startswith((".", "/", "~")):
+        elif self.find(entry.id) is entry and not (
+            entry.id.startswith((".", "/", "~")) or _beside(entry.file, entry.id)
+        ):
             names = [entry.id, entry.name, short_name(entry.id)]
         else:
             names = [entry.name]

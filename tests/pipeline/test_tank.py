@@ -1,0 +1,124 @@
+"""The tank's commands. Each cache stands for a machine."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from tests.records import blob_in, forge
+from tests.servers import serving_files
+from tests.support import QUICK, results_in, run_cli
+from tests.tiny import save_bert
+
+SHAPE = ("--seq-len", 9)
+
+
+class Machine:
+    def __init__(self, folder, without=(), **environment):
+        """Importing a package that it is `without` ends the process, and a worker too."""
+        self.folder = folder
+        for name in without:
+            (folder / "traps" / name).mkdir(parents=True)
+            (folder / "traps" / name / "__init__.py").write_text(f"open({str(folder / 'imported')!r}, 'w'); exit(9)")
+        folder.mkdir(exist_ok=True)
+        own = {"SHARKBENCH_CACHE": "cache", "HF_HOME": "hub", "PYTHONPATH": "traps"}
+        self.environment = {name: str(folder / path) for name, path in own.items()} | environment
+
+    def __call__(self, *arguments, code=0):
+        done = run_cli(*arguments, cwd=self.folder, env=os.environ | self.environment)
+        assert (done.returncode, (self.folder / "imported").exists()) == (code, False), done.stdout + done.stderr
+        return done
+
+    def json(self, *arguments):
+        self(*arguments, "--json", "out.json")
+        return json.loads((self.folder / "out.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def builder(tmp_path_factory):
+    machine = Machine(tmp_path_factory.mktemp("builder"))
+    (machine.folder / "my-bert").mkdir()
+    save_bert(machine.folder / "my-bert")
+    machine("tank", "build", "my-bert", *SHAPE, "--with-baselines")
+    machine("tank", "push", "tank")
+    return machine
+
+
+@pytest.fixture
+def tank(builder, tmp_path):
+    return shutil.copytree(builder.folder / "tank", tmp_path / "tank")
+
+
+def test_from_s3_to_a_benchmark_without_pytorch(tmp_path, builder, s3_url):
+    builder("tank", "push", s3_url)
+    machine = Machine(tmp_path, without=["torch", "transformers"])
+    (row,) = machine.json("tank", "list", "--from", s3_url)["records"]
+    assert (row["local_size"], row["remote_size"] > 0) == (None, True)
+    first, second = (machine.json("tank", "pull", "my-bert", "--from", s3_url, "-o", "out") for _ in range(2))
+    assert (first["transferred"]["blobs"] > 0, second["transferred"]) == (True, {"blobs": 0, "bytes": 0})
+    assert first["results"] == []
+    assert machine.json("bench", "out", *QUICK)["results"][0]["status"] == "ok"
+    assert 0 < machine.json("tank", "list")["records"][0]["local_size"] < row["remote_size"]
+
+
+def test_where_no_artifact_fits_the_program_is_compiled_without_pytorch(tmp_path, tank):
+    index = json.loads((tank / "index.json").read_text())
+    index["records"][0]["fit"]["architecture"] = "riscv64"
+    (tank / "index.json").write_text(json.dumps(index))
+    machine = Machine(tmp_path, without=["torch", "transformers"])
+    (result,) = machine.json("tank", "pull", "my-bert", "--from", tank, "-o", "out")["results"]
+    assert (result["status"], result["recipe"], (tmp_path / "out/manifest.json").exists()) == ("ok", "tuned", True)
+    assert (
+        "only with --precision fp32"
+        in machine("tank", "pull", "my-bert", "--from", tank, "--precision", "int8", code=2).stderr
+    )
+    assert "Did you mean my-bert?" in machine("tank", "pull", "my-bort", "--from", tank, code=2).stderr
+
+
+def test_a_pull_takes_the_target_that_is_asked_for(tmp_path, builder):
+    builder("tank", "build", "my-bert", *SHAPE, "--target", "cuda:sm_80")
+    pushed = builder.json("tank", "push", tmp_path / "tank")["records"]
+    assert len(pushed) == 2
+    machine = Machine(tmp_path, without=["torch"])
+    for options, backend in (((), "cpu"), (("--target", "cuda:sm_80"), "cuda")):
+        assert machine.json("tank", "pull", "my-bert", "--from", "tank", "-o", backend, *options)["results"] == []
+        assert json.loads((tmp_path / backend / "manifest.json").read_text())["backend"] == backend
+
+
+def test_three_engines_offline_from_a_carried_tank(tmp_path, tank):
+    with serving_files(tank) as server:
+        Machine(tmp_path / "online", without=["torch"])("tank", "pull", "my-bert", "--from", server.url, "--to", "usb")
+        server.requests.clear()
+        proxies = dict.fromkeys(("HF_ENDPOINT", "http_proxy", "https_proxy"), server.url)
+        machine = Machine(tmp_path / "offline", SHARKBENCH_TANK=str(tmp_path / "online/usb"), **proxies)
+        done = machine("compile-and-bench", "my-bert", *SHAPE, "--offline", *QUICK, "--json", "out.json")
+        machine.environment["SHARKBENCH_TANK"] = server.url
+        machine("tank", "list", "--offline")
+        assert "never connects" in machine("tank", "pull", "my-bert", "--offline", code=2).stderr
+        assert server.requests == []
+    statuses = {engine: result["status"] for engine, result in results_in(machine.folder / "out.json").items()}
+    assert (statuses, done.stdout.count(" ok ")) == ({"iree": "ok", "torch": "ok", "ort": "ok"}, 3)
+
+
+def test_commands_look_in_the_tank_before_they_build(tmp_path, builder, tank):
+    with serving_files(tank) as server:
+        machine = Machine(tmp_path, SHARKBENCH_TANK=server.url)
+        log = machine("compile", builder.folder / "my-bert", *SHAPE, "-o", "out").stderr
+    assert all(f"{kind}: from the tank" in log for kind in ("golden", "program", "artifact")), log
+    assert "capture" not in log
+    assert "going on without the tank" in machine("compile", builder.folder / "my-bert", *SHAPE, "-o", "again").stderr
+
+
+def test_a_digest_pins_every_byte(tmp_path, tank):
+    machine = Machine(tmp_path)
+    pinned = "my-bert@sha256:" + machine.json("tank", "list", "--from", tank)["records"][0]["digest"]
+    machine("tank", "pull", pinned, "--from", tank)
+    machine("tank", "gc", "--max-size", "0")
+    forge(tank, lambda record: record.update(time="2030-01-01T00:00:00+00:00"))
+    assert "has 0 records" in machine("tank", "pull", pinned, "--from", tank, code=2).stderr
+    index = json.loads((tank / "index.json").read_text())
+    forged, index["records"][0]["digest"] = index["records"][0]["digest"], pinned[-64:]
+    (tank / "index.json").write_text(json.dumps(index))
+    shutil.copyfile(blob_in(tank, forged), blob_in(tank, pinned[-64:]))
+    assert "does not match its hash" in machine("tank", "pull", pinned, "--from", tank, code=2).stderr
