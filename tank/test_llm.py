@@ -3,22 +3,20 @@
 tools/test tank/test_llm.py -s -rs -k "random and qwen3"
 """
 
-import tomllib
-from pathlib import Path
-
 import pytest
 
 import sharkbench
+from sharkbench.models.catalog import open_catalog
 from sharkbench.report.terminal import print_results
 
-SUITE = tomllib.loads(Path(__file__).with_name("suites.toml").read_text())["llm"]
+CATALOG = open_catalog()
 
 
 @pytest.mark.parametrize("weights", ["pretrained", "random"])
-@pytest.mark.parametrize("model", SUITE["models"])
+@pytest.mark.parametrize("model", CATALOG.members("llm", list))
 def test_llm(model, weights):
     try:
-        results = sharkbench.compile_and_bench(model, weights=weights, **SUITE["options"])
+        results = sharkbench.compile_and_bench(model, weights=weights, **CATALOG.suite("llm").options)
     except sharkbench.RequestError as error:
         pytest.skip(str(error))
     print_results(results)

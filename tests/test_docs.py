@@ -25,6 +25,21 @@ def test_every_option_is_documented(command):
     assert [option for option in options if f"`{option}" not in USAGE] == []
 
 
+@pytest.mark.parametrize("command", ["list", "build", "push", "pull", "verify", "gc"])
+def test_every_option_of_the_tank_is_documented(command):
+    options = set(re.findall(r"--[a-z-]+", run_cli("tank", command, "--help").stdout)) - {"--help", "--output"}
+    documented = USAGE + (ROOT / "docs/tank.md").read_text()
+    assert options
+    assert [option for option in options if f"`{option}" not in documented] == []
+
+
+def test_the_example_catalog_is_valid(tmp_path):
+    (tmp_path / "models.toml").write_text(
+        re.search(r"```toml\n(.*?)```", (ROOT / "docs/catalog.md").read_text(), re.S)[1]
+    )
+    assert "support-classifier" in run_cli("tank", "list", "--suite", "ours", "--catalog", tmp_path).stdout
+
+
 def test_every_rewrite_is_documented_in_order():
     assert re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/recipes.md").read_text(), re.MULTILINE)[: len(REWRITES)] == list(
         REWRITES

@@ -1,5 +1,6 @@
 """The package as users install it. These tests download from the package index."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import QUICK
+from tests.support import QUICK, run_cli
 
 ROOT = Path(__file__).parents[1]
 
@@ -61,3 +62,13 @@ def test_a_copied_artifact_runs_on_numpy_and_the_runtime_alone(tmp_path, wheel, 
     assert (refused.returncode, "pip install typer" in refused.stderr) == (2, True)
     environment_with(tmp_path / "env", wheel, "typer", "rich", "psutil", "filelock", "platformdirs")
     assert " ok " in run(bin_ / "sharkbench", "bench", copy, *QUICK, cwd=tmp_path)
+
+    for arguments in (("build", bert_artifact, "--name", "small"), ("push", tmp_path / "tank", "small")):
+        assert run_cli("tank", *arguments).returncode == 0
+    pull = [bin_ / "sharkbench", "tank", "pull", "small", "--from", "tank", "-o", "pulled"]
+    elsewhere = {"cwd": tmp_path, "env": os.environ | {"SHARKBENCH_CACHE": str(tmp_path / "cache")}}
+    refused = subprocess.run(pull, capture_output=True, text=True, **elsewhere)
+    assert (refused.returncode, "pip install pydantic" in refused.stderr) == (2, True), refused.stderr
+    environment_with(tmp_path / "env", wheel, "pydantic", "fsspec")
+    run(*pull, **elsewhere)
+    assert " ok " in run(bin_ / "sharkbench", "bench", "pulled", *QUICK, **elsewhere)

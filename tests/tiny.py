@@ -6,7 +6,7 @@ import tokenizers
 import torch
 import transformers
 
-from sharkbench.models.catalog import find_in_catalog
+from sharkbench.models.catalog import open_catalog
 from sharkbench.models.sources.depth import set_layers
 
 VOCABULARY, POSITIONS = 99, 40
@@ -56,7 +56,7 @@ CONFIGS |= {
 
 def shrunk(name):
     """A catalog entry's config with fewer layers, tokens and experts, a short window, and every kind of layer."""
-    saved = json.loads(find_in_catalog(name).config_json())
+    saved = json.loads(open_catalog().find(name).config_json())
     saved.pop("quantization_config", None)
     saved.get("text_config", saved).update(DECODER | HEADS | TOKENS)
     saved.update(TOKENS)

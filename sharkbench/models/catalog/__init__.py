@@ -111,10 +111,6 @@ def open_catalog(folders: Iterable[str] = ()) -> Catalog:
     )
 
 
-def find_in_catalog(model: str) -> CatalogEntry | None:
-    return open_catalog().find(model)
-
-
 def _read(path: Path) -> CatalogFile:
     """Once for each state of the file, since a suite asks for every model."""
     found = path.stat()
