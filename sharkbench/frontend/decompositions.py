@@ -54,15 +54,34 @@ def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool =
     return NotImplemented if sorted else torch.topk(x, k, dim, largest, sorted=True)
 
 
+def _sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
+    """IREE cannot sort a dynamic length. Here each value counts those that come before it."""
+    if not x.ndim or isinstance(x.shape[dim], int):
+        return NotImplemented
+    rows, places = x.movedim(dim, -1), torch.arange(x.shape[dim])
+    own, other = rows.unsqueeze(-1), rows.unsqueeze(-2)
+    is_before, is_after = _exceeds(own, other), _exceeds(other, own)
+    if descending:
+        is_before, is_after = is_after, is_before
+    ranks = (is_before | (~is_after & (places < places[:, None]))).long().sum(-1)
+    order = torch.where(ranks.unsqueeze(-2) == places[:, None], places, 0).sum(-1).movedim(-1, dim)
+    return x.gather(dim, order), order
+
+
+def _exceeds(a: Tensor, b: Tensor, beats: Callable[[Tensor, Tensor], Tensor] = torch.gt) -> Tensor:
+    """NaN beats any number."""
+    return beats(a, b) | ((a != a) & (b == b)) if a.is_floating_point() else beats(a, b)
+
+
 def _running_extreme(x: Tensor, dim: int, *, beats: Callable[[Tensor, Tensor], Tensor]) -> Any:
-    """Each round compares with what lies twice as far back. Of equals the later wins, and NaN wins over all."""
+    """Each round compares with what lies twice as far back. Of equals the later wins."""
     if not x.ndim or not isinstance(size := x.shape[dim], int):
         return NotImplemented
     places = _places(x, dim).expand(x.shape)
     for power in range((size - 1).bit_length()):
         back = (torch.arange(size) - 2**power).clamp(min=0)
         earlier, earlier_places = x.index_select(dim, back), places.index_select(dim, back)
-        wins = beats(earlier, x) | ((earlier != earlier) & (x == x)) if x.is_floating_point() else beats(earlier, x)
+        wins = _exceeds(earlier, x, beats)
         x, places = torch.where(wins, earlier, x), torch.where(wins, earlier_places, places)
     return x.clone(), places.clone()
 
@@ -106,6 +125,8 @@ OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.scatter.src: _scatter_one,
     aten.scatter.value: _scatter_one,
     aten.scatter_add.default: partial(_scatter_one, adds=True),
+    aten.sort.default: _sort,
+    aten.sort.stable: _sort,
     aten.topk.default: _topk,
     aten.cummax.default: partial(_running_extreme, beats=torch.gt),
     aten.cummin.default: partial(_running_extreme, beats=torch.lt),

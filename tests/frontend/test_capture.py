@@ -59,6 +59,14 @@ def test_ops_of_routers_and_sparse_attention(tmp_path):
     assert verdict_on(build_artifact(load, tmp_path, "stock")).fault is None
 
 
+def test_sorting_a_dynamic_length(tmp_path):
+    def forward(_, x):
+        return *x.round().sort(dim=0, stable=True), *x.sort(descending=True)
+
+    load = workload(Function(forward), (torch.randn(3, 7),), dynamic=True)
+    assert verdict_on(build_artifact(load, tmp_path, "stock")).fault is None
+
+
 def test_windows_that_fit_only_once(tmp_path):
     def forward(m, x):
         return m.square(x[..., :2, :2]), m.wide(x), F.avg_pool2d(x, 10_000, ceil_mode=True)

@@ -64,8 +64,8 @@ Which model types of Transformers compile and pass the [check](method.md#the-che
 [shrunk models](catalog.md#architectures) of the suite `architectures`, in fp32 on a CPU.
 `tools/benchmarks/coverage.py` writes this page, and names the commands.
 
-Transformers {versions["transformers"]}, PyTorch {versions["torch"]}, IREE {versions["iree-base-compiler"]}, on \
-{environment["machine"]["cpu"]}.
+Transformers {versions["transformers"]}, PyTorch {versions["torch"]}, IREE {versions["iree-base-compiler"]},
+on {environment["cpu"]}.
 
 | model types | |
 |---|---:|

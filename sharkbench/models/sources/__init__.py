@@ -10,8 +10,8 @@ from sharkbench.core.errors import RequestError, Unavailable
 from sharkbench.core.manifest import MANIFEST_FILE
 from sharkbench.core.tasks import DIFFUSION_PARTS
 from sharkbench.models import architectures
-from sharkbench.models.architectures.source import Architecture
 from sharkbench.models.sources import torchvision_model
+from sharkbench.models.sources.architecture import Architecture
 from sharkbench.models.sources.base import Maker, Source
 from sharkbench.models.sources.checkpoint import Checkpoint
 from sharkbench.models.sources.diffusion import Pipeline, is_diffusion

@@ -33,7 +33,7 @@ class Architecture(Checkpoint):
         options = self._options if is_own_task and not (case.inputs or case.dynamic) else {}
         missing = {name: value for name, value in options.items() if getattr(case, name) is None}
         inspection = super().inspect(replace(case, **{"task": case.task or self._options["task"], **missing}))
-        return replace(inspection, imports=[*inspection.imports, f"{__package__}.building"])
+        return replace(inspection, imports=[*inspection.imports, "sharkbench.models.architectures.building"])
 
     def fetch_weights(self, case: Case) -> None:
         return None
