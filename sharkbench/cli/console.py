@@ -72,6 +72,8 @@ def _explain(error: BaseException) -> tuple[str, int]:
         return "Interrupted.", INTERRUPTED
     if isinstance(error, ModuleNotFoundError):
         error = missing_package(str(error.name), "This command")
+    if isinstance(error, RuntimeError) and "home directory" in str(error):  # From Path.expanduser.
+        error = RequestError("A path starts with ~ and the name of no user. Write ~/ for your own home.")
     if isinstance(error, (RequestError, OSError)):
         return f"error: {error}", BAD_REQUEST
     return (

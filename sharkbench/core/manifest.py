@@ -44,7 +44,7 @@ class Manifest:
         if not (folder / MANIFEST_FILE).is_file():
             raise RequestError(
                 f"{folder} is not an Artifact: it has no {MANIFEST_FILE}. "
-                "Make one with: sharkbench compile MODEL -o DIR"
+                "Make one with: sharkbench compile MODEL -o DIR, or fetch one with: sharkbench tank pull NAME -o DIR"
             )
         return read_document(folder / MANIFEST_FILE, FORMAT_VERSION, cls._from_json)
 

@@ -66,9 +66,12 @@ def examine_artifact(run: Run, folder: Path) -> Entrant:
 
 
 def qualify_all(
-    run: Run, cases: list[Case], live: object | None, command: str = "compile-and-bench"
+    run: Run, cases: list[Case], live: object | None, command: str = "compile-and-bench", builds_only: bool = False
 ) -> Iterator[dict[str, Entrant]]:
-    """Yields the engines of one Case at a time, so that nothing is being built while they are timed."""
+    """Yields the engines of one Case at a time, so that nothing is being built while they are timed.
+
+    Unless it `builds_only`, a tank's build may stand in for a model that is not at hand.
+    """
     engines = {name: engine_named(name) for name in run.settings.engines}
     from_artifact = live is None and is_artifact(cases[0].model)
     source = None if live is not None else kind_of(Path(cases[0].model).expanduser())
@@ -111,7 +114,7 @@ def qualify_all(
         yield from (all_failed(case, error) for case in cases)
         return
     except Unavailable as error:
-        if not run.tank:
+        if builds_only or run.settings.rebuild or not run.tank:
             raise
         from sharkbench.pipeline.tank.recall import stored_builds
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -94,8 +94,12 @@ class Run:
         first_stage: str,
         imports: tuple[str, ...] = (),
         cache: Cache | None = None,
+        is_own: bool = False,
     ) -> Entry:
-        """The cache's entry for `key`. On a miss it is taken from the tank, or else built in a worker."""
+        """The cache's entry for `key`. On a miss it is taken from the tank, or else built in a worker.
+
+        One that `is_own` never comes from a tank, and is kept apart from those that may have.
+        """
 
         def build(folder: Path) -> dict[str, Any] | None:
             with self.pool.worker(imports, first_stage) as worker:
@@ -113,17 +117,17 @@ class Run:
                     # Kept like a success, so that a repeat run does not fail slowly again.
                     return {"failure": [error.stage, error.message]}
 
-        fetch = partial(self._from_tank, kind)
-        entry = (cache or self.cache).get(kind, {**key, "code": code_hash()}, build, self.using_cpu, fetch)
+        def fetch(folder: Path, key_hash: str) -> Entry | None:
+            return self.tank.stand_in(kind, folder, key_hash) if self.tank and not is_own else None
+
+        key = {**key, "code": code_hash(), **({"own": True} if is_own else {})}
+        entry = (cache or self.cache).get(kind, key, build, self.using_cpu, fetch)
         if entry.cached:
             log.info("  %s: cached", kind)
         if "failure" in entry.facts:
             raise StageError(*entry.facts["failure"])
         self.touched.append(entry)
         return entry
-
-    def _from_tank(self, kind: str, folder: Path, key_hash: str) -> Entry | None:
-        return self.tank.stand_in(kind, folder, key_hash) if self.tank else None
 
 
 @contextmanager

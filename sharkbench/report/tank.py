@@ -8,7 +8,7 @@ from sharkbench.core.files import size_text
 from sharkbench.core.result import Result
 from sharkbench.report.table import NOTHING, Table
 from sharkbench.report.text import printable
-from sharkbench.store.records import ARTIFACT, BASELINE_KINDS, Row
+from sharkbench.store.records import ARTIFACT, BASELINE_KINDS, PROGRAM, Row
 
 if TYPE_CHECKING:
     from sharkbench.pipeline.tank.listing import Listing
@@ -105,7 +105,7 @@ def _cells(row: Row) -> list[str]:
     case, fit = row.case, row.fit
     target = f"{fit.backend}:{fit.cpu or fit.architecture}" if fit else "any"
     has_baselines = not row.keys.keys().isdisjoint(BASELINE_KINDS)
-    holds = ("artifact" if ARTIFACT in row.keys else "program") + ",baselines" * has_baselines
+    holds = next((kind for kind in (ARTIFACT, PROGRAM) if kind in row.keys), NOTHING) + ",baselines" * has_baselines
     shape = ", ".join(filter(None, (case.shape_label, "random weights" * (case.weights == "random"))))
     facts = [case.task or NOTHING, shape or NOTHING, target, case.precision, row.recipe, holds]
     return [row.names[0], *facts, row.time[:16].replace("T", " "), row.digest[:SHOWN_DIGITS]]

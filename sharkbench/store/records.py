@@ -65,10 +65,14 @@ class Fit(Document):
 
 
 class Summary(Document):
-    """The first of `names` is the model's own. `recipe` is the one really used. Without an Artifact there is no fit."""
+    """The first of `names` is the model's own. `recipe` is the one really used. Without an Artifact there is no fit.
+
+    `edition` is the same for all builds of the same files of a model, and changes when it is trained again.
+    """
 
     names: Annotated[list[str], Field(min_length=1)]
     time: str
+    edition: str = ""
     case: Case
     recipe: str
     fit: Fit | None

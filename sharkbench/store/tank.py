@@ -13,6 +13,7 @@ from sharkbench.store.records import (
     MAX_RECORD_BYTES,
     PROGRAM,
     SHARED_KINDS,
+    Record,
     Row,
     Sealed,
     StoredEntry,
@@ -119,7 +120,12 @@ class Tank:
             if not (part := part_in(sealed, here)):
                 log.warning("too little of %s is here to push; pull or build it again", sealed.record.names[0])
                 continue
-            sealed = sealed if sealed.digest in known else part
+            if sealed.digest not in known and part is not sealed:
+                log.warning(
+                    "only part of %s is here, so it goes under another digest; to copy a tank whole, use pull --to",
+                    sealed.record.names[0],
+                )
+                sealed = part
             self.cache.hold([sealed.digest])
             with self.cache.writing():
                 (document := self.cache.scratch / sealed.digest).write_bytes(sealed.content)
@@ -138,10 +144,14 @@ class Tank:
         return Entry(folder, hashes, entry.facts, entry.seconds, cached=True)
 
 
+def entries_in(record: Record, blobs: set[str]) -> list[StoredEntry]:
+    return [entry for entry in record.entries if all(digest in blobs for digest, _ in entry.files.values())]
+
+
 def part_in(sealed: Sealed, blobs: set[str]) -> Sealed | None:
     """The record of those entries whose blobs are all among these, if they are of any use."""
     record = sealed.record
-    entries = [entry for entry in record.entries if all(digest in blobs for digest, _ in entry.files.values())]
+    entries = entries_in(record, blobs)
     kinds = {entry.kind for entry in entries}
     if len(entries) == len(record.entries):
         return sealed

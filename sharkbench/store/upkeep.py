@@ -29,11 +29,12 @@ class Verified:
 
 @dataclass(frozen=True)
 class Pruned:
-    """`size` is what is left, in bytes."""
+    """`size` is what is left, in bytes. `builds` names the models whose records went."""
 
     removed: int
     freed: int
     size: int
+    builds: list[str]
 
 
 @dataclass(frozen=True)
@@ -135,13 +136,15 @@ def prune(cache: Cache, max_size: int, dry_run: bool = False) -> Pruned:
                 blob_users.subtract(item.blobs)
                 for digest in (digest for digest in item.blobs if digest in blobs and not blob_users[digest]):
                     drop(cache.blob(digest), blobs[digest])
+        records = (shelf.get(path.stem) for path in doomed if path.parent == shelf.folder)
+        builds = sorted({sealed.record.names[0] for sealed in records if sealed})
         # Renaming is quick and all at once, and other runs are waiting.
         trash.mkdir()
         for number, path in enumerate(() if dry_run else doomed):
             with suppress(FileNotFoundError):
                 path.rename(trash / str(number))
     shutil.rmtree(trash, ignore_errors=True)
-    return Pruned(removed, before - size, size)
+    return Pruned(removed, before - size, size, builds)
 
 
 def _items(cache: Cache, shelf: Shelf) -> list[_Item]:

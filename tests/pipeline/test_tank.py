@@ -8,7 +8,7 @@ import pytest
 
 from tests.records import blob_in, forge
 from tests.servers import serving_files
-from tests.support import QUICK, results_in, run_cli
+from tests.support import QUICK, results_in, run_cli, write_model
 from tests.tiny import save_bert
 
 SHAPE = ("--seq-len", 9)
@@ -107,7 +107,7 @@ def test_commands_look_in_the_tank_before_they_build(tmp_path, builder, tank):
         log = machine("compile", builder.folder / "my-bert", *SHAPE, "-o", "out").stderr
     assert all(f"{kind}: from the tank" in log for kind in ("golden", "program", "artifact")), log
     assert "capture" not in log
-    assert "going on without the tank" in machine("compile", builder.folder / "my-bert", *SHAPE, "-o", "again").stderr
+    assert "going on without the tank" in machine("compile", write_model(tmp_path, "return x"), "-o", "other").stderr
 
 
 def test_a_digest_pins_every_byte(tmp_path, tank):
@@ -122,3 +122,40 @@ def test_a_digest_pins_every_byte(tmp_path, tank):
     (tank / "index.json").write_text(json.dumps(index))
     shutil.copyfile(blob_in(tank, forged), blob_in(tank, pinned[-64:]))
     assert "does not match its hash" in machine("tank", "pull", pinned, "--from", tank, code=2).stderr
+
+
+def test_the_latest_weights_win_unless_older_ones_are_pinned(tmp_path, tank):
+    def size_of(*arguments):
+        machine(*arguments, "-o", "out")
+        manifest = json.loads((tmp_path / "out/manifest.json").read_text())
+        return manifest["signature"]["entry_points"]["forward"]["inputs"][0]["shape"]
+
+    machine = Machine(tmp_path, SHARKBENCH_TANK=str(tank))
+    (old,) = machine.json("tank", "list")["records"]
+    model = write_model(tmp_path, "return self.layer(x)")
+    machine("tank", "build", model, "--name", "my-bert", "--target", "cuda:sm_80")
+    machine("tank", "push", tank)
+    assert size_of("tank", "pull", "my-bert") == size_of("compile", "my-bert") == [2, 5]
+    assert size_of("compile", f"my-bert@sha256:{old['digest']}") == [1, 9]
+    assert "has 0 records" in machine("compile", "my-bert@sha256:000000000000", "-o", "out", code=2).stderr
+    machine("compile", "my-bert", "--rebuild", "--offline", "-o", "out", code=2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("push", "my-bert"), "the tank comes first"),
+        (("push", "~tank"), "Write ~/"),
+        (("pull", "my-bert", "--batch-size", "1,2", "-o", "out"), "one shape"),
+        (("pull", "my-bert", "--to", ""), "--to writes a folder"),
+        (("pull", "my-bert@0123456789abcdef"), "NAME@sha256:DIGEST"),
+        (("pull", "my-bert", "--from", "127.0.0.1:8000"), "Write http://"),
+        (("build", "a/model.py:make", "b/model.py:make"), "would both be called model.py:make"),
+    ],
+)
+def test_a_slip_is_refused(tmp_path, builder, tank, arguments, message):
+    machine = Machine(tmp_path, SHARKBENCH_CACHE=str(builder.folder / "cache"), SHARKBENCH_TANK=str(tank))
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        write_model(tmp_path / name, "return x")
+    assert message in machine("tank", *arguments, code=2).stderr

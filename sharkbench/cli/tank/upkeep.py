@@ -61,6 +61,8 @@ def gc(
         removed = f"{'Would remove' if dry_run else 'Removed'} {pruned.removed} entries and records"
         in_use = ", which is in use" * (pruned.size > limit)
         print(f"{removed}, and {size_text(pruned.freed)}. That leaves {size_text(pruned.size)}{in_use}.")
+        if pruned.builds:
+            print(printable(f"Among them are builds of {', '.join(pruned.builds)}."))
 
 
 def _bytes_in(size: str) -> int:

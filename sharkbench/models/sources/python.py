@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError, summarise
+from sharkbench.core.errors import RequestError, Unavailable, summarise
 from sharkbench.core.versions import require
 from sharkbench.models.sources.base import Inspection
 
@@ -60,7 +60,7 @@ class PythonFile(PythonSource):
         try:
             ast.parse(path.read_bytes(), str(path))
         except OSError as error:
-            raise RequestError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+            raise Unavailable(f"Cannot read {path}: {error.strerror}. Check the path.") from error
         except (SyntaxError, ValueError) as error:
             raise RequestError(f"{path} is not valid Python: {error}. Mend it, and save it as UTF-8.") from error
 

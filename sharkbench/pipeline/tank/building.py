@@ -13,7 +13,7 @@ from typing import Any
 
 from sharkbench.core.case import Case, require_count
 from sharkbench.core.errors import RequestError, Unavailable
-from sharkbench.core.files import files_under, hash_file
+from sharkbench.core.files import files_under, hash_file, hash_value
 from sharkbench.core.manifest import PROCESSOR_FOLDER, Manifest
 from sharkbench.core.result import Result
 from sharkbench.core.support import DEFAULT_ENGINES
@@ -64,6 +64,8 @@ def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, n
         runs = [stack.enter_context(open_run(settings, among=jobs)) for _ in range(jobs)]
         place(runs[0], work[0].cases[0], compiles=True)  # A wrong target or flag is the request's fault.
         shelved, idle = Shelf(runs[0].cache).all(), SimpleQueue[Run]()
+        if name is None:
+            _require_own_names(work, shelved)
         for run in runs:
             idle.put(run)
 
@@ -89,9 +91,27 @@ def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, n
     return results
 
 
+def _require_own_names(work: list[_Job], shelved: list[Sealed]) -> None:
+    """A model here is named by the end of its path, which runs of a trainer share."""
+
+    def place_of(model: str) -> Path | None:
+        path = Path(model.partition(".py:")[0] + ".py" * (".py:" in model)).expanduser()
+        return path.resolve() if path.exists() else None
+
+    owners = {each.record.names[0]: each.record.case.model for each in sorted(shelved, key=lambda it: it.record.time)}
+    for job in work:
+        name, model = job.names[0], job.cases[0].model
+        other, owners[name] = owners.get(name, model), model
+        if len({place_of(model), place_of(other)} - {None}) > 1:
+            raise RequestError(
+                f"{other} and {model} would both be called {name}. "
+                f"Build this one with --name OTHER-NAME, or with --name {name} as the other's successor."
+            )
+
+
 def _build(run: Run, job: _Job, shelved: list[Sealed]) -> Iterator[Result]:
     run.touched.clear()
-    for entrants in qualify_all(run, job.cases, None, "compile"):
+    for entrants in qualify_all(run, job.cases, None, "compile", builds_only=True):
         if record := _record_of(run, entrants["iree"], job.names):
             entrants["iree"].result.details["record"] = Shelf(run.cache).add_built(record, shelved).digest
         run.touched.clear()
@@ -117,6 +137,7 @@ def _record_of(run: Run, entrant: Entrant, names: list[str]) -> Record | None:
         format_version=records.FORMAT_VERSION,
         names=names,
         time=datetime.now(UTC).isoformat(timespec="seconds"),
+        edition=hash_value(build.model.key["source"] if build.model else build.golden_digest)[:16],
         case=build.case,
         recipe=manifest.recipe if manifest else build.case.recipe,
         fit=Fit(**{name: getattr(manifest, name) for name in Fit.model_fields}) if manifest else None,

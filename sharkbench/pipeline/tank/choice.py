@@ -19,6 +19,7 @@ OPEN_FIELDS = ("task", "num_labels", "revision", "recipe", "dynamic", *SHAPE_FIE
 # A Program serves any value of these.
 LATE_FIELDS = ("model", "target", "iree_flags", "engine_options", "tf32", "trust_remote_code")
 MIN_DIGITS, MAX_SHOWN = 12, 8
+PIN = "@sha256:"
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,13 @@ class Wish:
     @classmethod
     def of(cls, case: Case, catalog: Catalog, named: tuple[str, ...] = ()) -> "Wish":
         """The model may end in @sha256:DIGEST."""
-        model, mark, digest = case.model.rpartition("@sha256:")
+        model, mark, digest = case.model.rpartition(PIN)
         if mark and not re.fullmatch(rf"[0-9a-fA-F]{{{MIN_DIGITS},64}}", digest):
             raise RequestError(
                 f"A digest has {MIN_DIGITS} to 64 hexadecimal digits. Copy it from sharkbench tank list."
             )
+        if (mark and not model) or re.search(rf"@[0-9a-f]{{{MIN_DIGITS},}}$", case.model):
+            raise RequestError(f"{case.model} is no name. To pin a build, write NAME{PIN}DIGEST.")
         case = replace(case, model=model) if mark else case
         names = list(dict.fromkeys([catalog.names_of(case.model)[0], case.model.lower()]))
         return cls(names, case, catalog.applied(case), named, digest.lower() if mark else None)
@@ -78,6 +81,7 @@ def choose(run: Run, rows: list[Row], wish: Wish, may_move: bool = False) -> tup
     if is_open and wish.digest:
         return matching[0], _fits(run, matching[0], wish, matching[0].case.backend)
     nearest = [row for row in matching if _distance(row, wish)[0] == _distance(matching[0], wish)[0]]
+    nearest = of_latest_edition(nearest)
     fitting = [row for row in nearest if _fits(run, row, wish, wish.case.target)]
     if is_open and not fitting:
         fitting = [row for row in nearest if row.case.backend != "cpu" and _runs_here(run, row, wish)]
@@ -85,6 +89,12 @@ def choose(run: Run, rows: list[Row], wish: Wish, may_move: bool = False) -> tup
         # The most features make the fastest code.
         return min(fitting, key=lambda row: (_distance(row, wish), -len(row.fit.cpu_features if row.fit else ()))), True
     return min(nearest, key=lambda row: (_distance(row, wish), row.case.backend != wish.case.backend)), False
+
+
+def of_latest_edition(rows: list[Row]) -> list[Row]:
+    """Which weights a machine gets must not depend on its CPU."""
+    latest = max(rows, key=lambda row: row.time)
+    return [row for row in rows if row.edition == latest.edition]
 
 
 def _request_of(row: Row) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from sharkbench.models.catalog.schema import CatalogEntry, Suite
 from sharkbench.pipeline.run import TANK_VARIABLE
 from sharkbench.pipeline.tank.requests import gather_requests
 from sharkbench.store.cache import Cache, cache_root
-from sharkbench.store.records import Row, blobs_of
+from sharkbench.store.records import Row, Sealed, blobs_of
 from sharkbench.store.remotes import is_folder, open_remote
-from sharkbench.store.tank import Tank
+from sharkbench.store.tank import Tank, entries_in
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ def list_tank(
     pattern: str | None, url: str | None, suite: str | None, tags: list[str], given: dict[str, Any]
 ) -> Listing:
     offline, usual = bool(given.get("offline")), os.environ.get(TANK_VARIABLE, "").strip()
+    is_optional = not url
     url = url or (usual if not offline or is_folder(usual) else None)
     remote = open_remote(url, offline) if url else None
     requests = gather_requests([], suite, given)
@@ -54,13 +55,13 @@ def list_tank(
         if is_asked_for(names) and wanted <= set(entry.tags if entry else ())
     }
     with Cache(cache_root()) as cache:
-        tank = Tank(cache, remote)
+        tank = Tank(cache, remote, is_optional)
         here, rows = tank.shelf.blobs(), tank.remote_rows
         sizes = {
             digest: sum(size for blob, size in blobs_of(sealed.record.entries).items() if blob in here)
             for digest, sealed in tank.local.items()
         }
-        every = {digest: sealed.row for digest, sealed in tank.local.items() if digest not in rows} | rows
+        every = {digest: _as_it_is(each, here) for digest, each in tank.local.items() if digest not in rows} | rows
     builds = [
         Listed(row, sizes.get(digest), row.size if digest in rows else None)
         for digest, row in every.items()
@@ -68,3 +69,11 @@ def list_tank(
     ]
     builds.sort(key=lambda each: (each.row.names[0], each.row.time))
     return Listing(models, {} if pattern or suite or wanted else catalog.suites, builds)
+
+
+def _as_it_is(sealed: Sealed, blobs: set[str]) -> Row:
+    """A pull fetches only what it needs."""
+    kinds = {entry.kind for entry in entries_in(sealed.record, blobs)}
+    if kinds == (row := sealed.row).keys.keys():
+        return row
+    return row.model_copy(update={"keys": {kind: keys for kind, keys in row.keys.items() if kind in kinds}})

@@ -17,7 +17,7 @@ from sharkbench.pipeline.placement import place, placed
 from sharkbench.pipeline.qualify import qualify
 from sharkbench.pipeline.run import TANK_VARIABLE, Run, open_run
 from sharkbench.pipeline.settings import parse_request
-from sharkbench.pipeline.tank.choice import Wish, choose, matching_rows, named_rows
+from sharkbench.pipeline.tank.choice import PIN, Wish, choose, matching_rows, named_rows
 from sharkbench.pipeline.tank.recall import build_of
 from sharkbench.pipeline.tank.requests import Requests, gather_requests
 from sharkbench.store.cache import Cache, cache_root
@@ -44,6 +44,8 @@ def push(url: str, models: list[str], suite: str | None, given: dict[str, Any], 
     remote = open_remote(url, bool(given.get("offline")))
     with Cache(cache_root()) as cache:
         tank = Tank(cache)
+        if is_folder(url) and not Path(url).exists() and any(url.lower() in row.names for row in tank.rows):
+            raise RequestError(f"{url} is a model, and the tank comes first. Run: sharkbench tank push URL {url}")
         requests = gather_requests(models, suite, given, lambda: _architectures_in(tank))
         rows = [] if requests.models else tank.rows
         for wish in _wishes(requests):
@@ -70,9 +72,9 @@ def pull(
         raise RequestError(f"There is no default tank. Give --from URL, or set {TANK_VARIABLE}.")
     if not (models or suite):
         raise RequestError("Name what to pull, or give --suite NAME. sharkbench tank list --from URL shows the names.")
-    if output and (to or suite or len(models) > 1):
-        raise RequestError("-o writes one Artifact. Give one NAME, and neither --suite nor --to.")
-    if to and not is_folder(to):
+    if output and (to or suite or len(models) > 1 or len(_wishes(gather_requests(models, None, given))) > 1):
+        raise RequestError("-o writes one Artifact. Give one NAME and one shape, and neither --suite nor --to.")
+    if to is not None and not (to.strip() and is_folder(to)):
         raise RequestError("--to writes a folder. To copy to another tank, pull to a folder and upload that.")
     if output:
         require_writable(output)
@@ -124,7 +126,7 @@ def _to_carry(rows: list[Row], wish: Wish) -> list[tuple[Row, bool, Wish]]:
 
 def _deliver(run: Run, tank: Tank, row: Row, fits: bool, wish: Wish, moved: Moved, output: Path | None) -> None:
     """An Artifact that fits is not run. One that is compiled here is checked, like any other."""
-    asked = wish.case
+    asked = replace(wish.case, model=f"{wish.case.model}{PIN}{row.digest}") if wish.digest else wish.case
     if wish.digest and "target" not in wish.named:
         asked = replace(asked, target=row.case.backend)
     if not fits:

@@ -2,17 +2,19 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError, Unavailable
 from sharkbench.core.files import hash_value
 from sharkbench.core.manifest import GOLDEN_FOLDER
+from sharkbench.core.tasks import DIFFUSION_PARTS
 from sharkbench.engines.base import Build
 from sharkbench.models.sources.repository import Folder
 from sharkbench.pipeline.intake import open_intact
 from sharkbench.pipeline.run import Run
 from sharkbench.pipeline.settings import catalog_of
-from sharkbench.pipeline.tank.choice import Wish, choose, named_rows
+from sharkbench.pipeline.tank.choice import PIN, Wish, choose, named_rows, of_latest_edition
 from sharkbench.store.records import ARTIFACT, GOLDEN, PROCESSOR, PROGRAM, SOURCE, Row
 from sharkbench.store.tank import Tank
 
@@ -23,16 +25,18 @@ log = logging.getLogger(__name__)
 
 def stored_source(run: Run, case: Case) -> Folder | None:
     assert run.tank
+    if (wish := Wish.of(case, catalog_of(run.settings))).digest:
+        return None  # What is pinned is a build, and another would be made from these.
     rows = [
         row
-        for row in named_rows(run.tank.rows, Wish.of(case, catalog_of(run.settings)))
-        if SOURCE in row.keys and row.case.revision == case.revision and case.weights in ("random", row.case.weights)
+        for row in named_rows(run.tank.rows, wish)
+        if row.case.revision == case.revision and case.weights in ("random", row.case.weights)
     ]
-    if not rows:
-        return None
     # A pipeline's record has the weights of its own part alone.
-    sealed = run.tank.record(min(rows, key=lambda row: row.case.task != case.task).digest)
-    if not (stored := sealed.record.first(SOURCE)):
+    rows = [row for row in rows if row.case.task == case.task and row.case.task in DIFFUSION_PARTS] or rows
+    if not (rows := rows and [row for row in of_latest_edition(rows) if SOURCE in row.keys]):
+        return None
+    if not (stored := (sealed := run.tank.record(rows[0].digest)).record.first(SOURCE)):
         return None
     log.info("%s is not at hand, so its files come from the tank", case.model)
     entry, folder = run.tank.unpack(sealed, stored), None
@@ -63,15 +67,16 @@ def build_of(run: Run, tank: Tank, row: Row, fits: bool, asked: Case) -> Build:
     own = {name: getattr(asked, name) for name in ("model", "target", "iree_flags", "tf32", "engine_options")}
     case = replace(sealed.record.case, recipe=sealed.record.recipe, trust_remote_code=False, **own)
     notes = (f"This is the tank's build of {row.time}, sha256:{row.digest[:12]}.",)
+    step = partial(run.step, is_own=PIN in asked.model)
     parts = [sealed.record.first(kind) for kind in (PROGRAM, GOLDEN, PROCESSOR) if kind in row.keys]
     if not fits and len(found := list(filter(None, parts))) == 3:
         tank.fetch(sealed, found)
         program, golden, processor = (tank.unpack(sealed, each) for each in found)
-        stored = Build(case, golden.folder, golden.digest, run.step, run.threads, notes=notes)
+        stored = Build(case, golden.folder, golden.digest, step, run.threads, notes=notes)
         return replace(stored, program=program, processor=processor.folder)
     if not (artifact := sealed.record.first(ARTIFACT)):
         raise RequestError(f"The record of {row.names[0]} has no Artifact and no whole Program. Build it again.")
     entry = tank.unpack(sealed, artifact)
     digest = hash_value(open_intact(entry.folder).files)
-    stored = Build(case, entry.folder / GOLDEN_FOLDER, digest, run.step, run.threads, notes=notes)
+    stored = Build(case, entry.folder / GOLDEN_FOLDER, digest, step, run.threads, notes=notes)
     return replace(stored, artifact=entry.folder, ready=entry if fits else None)

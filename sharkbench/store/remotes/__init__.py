@@ -1,6 +1,8 @@
 """Where a tank may be. Each kind of place is one of fsspec's file systems."""
 
+import re
 from collections.abc import Callable
+from pathlib import Path
 from urllib.parse import unquote
 
 from sharkbench.core.errors import RequestError
@@ -24,6 +26,8 @@ def open_remote(url: str, offline: bool = False) -> Remote:
     if not url.strip():
         raise RequestError(f"The tank's URL is empty. {FORMS}")
     scheme, separator, rest = url.strip().partition("://")
+    if re.match(r"[\w.-]+:\d+(/|$)", url) and not Path(url).exists():
+        raise RequestError(f"{url} lacks its scheme. Write http://{url}")
     if is_folder(url):
         return FolderRemote(unquote(rest) if separator else url)
     if scheme.lower() not in KINDS or not rest.strip("/"):
