@@ -36,6 +36,12 @@ def _erfc(x: Tensor) -> Tensor:
     return 1 - torch.erf(x)
 
 
+def _copysign(x: Tensor, sign: Tensor) -> Tensor:
+    """The reciprocal tells -0 from 0."""
+    x, sign = (each.to(torch.result_type(x * 1.0, sign)) for each in (x, sign))
+    return torch.where((sign < 0) | (1 / sign < 0), -x.abs(), x.abs())
+
+
 def _histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     if min == max:  # The bins then span the values themselves.
         return NotImplemented
@@ -120,6 +126,7 @@ OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.eye.default: _eye,
     aten.eye.m: _eye,
     aten.erfc.default: _erfc,
+    aten.copysign.Tensor: _copysign,
     aten.histc.default: _histc,
     aten.empty_permuted.default: _empty_permuted,
     aten.scatter.src: _scatter_one,

@@ -12,7 +12,15 @@ from sharkbench.core.generation import DECODE, PADDING, PREFILL, REORDER, SLOT_B
 from sharkbench.core.signature import EntryPoint, Signature, TensorSpec
 from sharkbench.frontend.cache_ops import CACHED_ATTENTION, COPY_CACHE_ROWS, READ_CACHE, ROUTED_LINEAR, UPDATE_CACHE
 from sharkbench.models.export import export
-from sharkbench.models.generation.stepping import Attention, Method, cache_name, encode, step, survey
+from sharkbench.models.generation.stepping import (
+    Attention,
+    Method,
+    cache_name,
+    encode,
+    stand_in_for_encoded,
+    step,
+    survey,
+)
 from sharkbench.models.generation.workload import Generative
 
 # A prompt goes in by chunks. This many tokens pay for reading the weights, and a short prompt wastes little.
@@ -75,8 +83,7 @@ class EntryPoints:
         return self._step(zeros + self._generation.start_token, zeros, encode(self._model, named), lengths, True)
 
     def _decode(self, ids: Tensor, positions: Tensor, encoder_lengths: Tensor | None = None) -> Tensor:
-        # The model projects these stand-ins, and since its keys and values come from the cache, that work is dropped.
-        encoded = torch.zeros(len(ids), 1, self._model.config.hidden_size) if self._cross else None
+        encoded = stand_in_for_encoded(self._model, len(ids)) if self._cross else None
         return self._step(ids, positions, encoded, encoder_lengths)
 
     def _step(

@@ -83,7 +83,7 @@ class _TolerantNodeImporter(fx_importer.GraphNodeImporter):
     def _import_torch_op_overload(self, loc: Any, node: Node, concrete_target: Any = None) -> None:
         try:
             super()._import_torch_op_overload(loc, node, concrete_target)
-        except (NotImplementedError, TypeError):
+        except (NotImplementedError, TypeError, KeyError):
             self._import_opaque(loc, node)
 
     def _import_hop(self, loc: Any, node: Node, hop: Any) -> None:

@@ -22,6 +22,7 @@ def legalise(graph: Graph) -> None:
     _squeeze_one_dimension_at_a_time(graph)
     _crop_to_single_windows(graph)
     _keep_pools_within_their_inputs(graph)
+    _make_empty_views_anew(graph)
     _pick_masked_rows(graph)
     _fill_by_selecting(graph)
     _keep_ids_in_their_tables(graph)
@@ -160,6 +161,12 @@ def _keep_pools_within_their_inputs(graph: Graph) -> None:
             kernel = list(map(min, kernel, sizes))
             stride = [min(step, size) for step, size in zip((list(stride) * 2)[:2], sizes, strict=True)]
             graph.replace(node, graph.remake(node, node, kernel_size=kernel, stride=stride))
+
+
+def _make_empty_views_anew(graph: Graph) -> None:
+    for node in graph.nodes(aten.view.default):
+        if is_fixed(*shape_of(node)) and 0 in shape_of(node):
+            graph.replace(node, graph.call(node, aten.full.default, shape_of(node), 0, dtype=node.meta["val"].dtype))
 
 
 def _pick_masked_rows(graph: Graph) -> None:

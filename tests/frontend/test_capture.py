@@ -53,6 +53,8 @@ def test_ops_of_routers_and_sparse_attention(tmp_path):
             torch.searchsorted(edges, counts, side="right"),
             torch.bucketize(counts, edges),
             torch.histc(x, 5, -1, 1),
+            x.copysign(x.roll(1).round()),
+            torch.cat([x[None], x[..., :0].view(1, 2, 7, 0)], -1),
         )
 
     load = workload(Function(forward), (torch.randn(2, 7, 8), torch.randint(6, (2, 7))))

@@ -14,7 +14,15 @@ from sharkbench.engines.onnx_generation.fusions import fuse_step
 from sharkbench.engines.onnx_generation.layout import ENCODER_FILE, STEP_FILE, Layout, present
 from sharkbench.engines.onnx_graphs.export import write_onnx
 from sharkbench.models.export import export
-from sharkbench.models.generation.stepping import Attention, Method, cache_name, encode, step, survey
+from sharkbench.models.generation.stepping import (
+    Attention,
+    Method,
+    cache_name,
+    encode,
+    stand_in_for_encoded,
+    step,
+    survey,
+)
 from sharkbench.models.generation.workload import Generative
 
 PARTS = ("key", "value")
@@ -124,7 +132,7 @@ class _Exporter:
             return hidden.gather(1, given["last"][:, None, None].expand(-1, 1, hidden.shape[2]))[:, 0]
 
         ids = given["input_ids"]
-        encoded = torch.zeros(len(ids), 1, self._model.config.hidden_size) if self.layout.crosses else None
+        encoded = stand_in_for_encoded(self._model, len(ids)) if self.layout.crosses else None
         logits = step(self._model, ids, given["positions"], attend, sorting_route, encoded, last)
         return logits, *(presents[name] for name in self.layout.caches)
 

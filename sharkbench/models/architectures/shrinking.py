@@ -10,7 +10,8 @@ Rule = Callable[[Settings], None]
 
 VOCABULARY, IMAGE_SIDE, PATCHES_A_SIDE = 256, 64, 4
 MODEL_WIDTHS = ("hidden_size", "d_model", "n_embd", "embed_dim", "dim", "hidden_dim", "emb_dim", "embedding_dim")
-HEADS = r"(\w+_)?(n|num)_(\w+_)?heads?|\w*attention_heads|num_query_groups|heads"
+# An indexer keeps its heads. With few, many of its scores are equal, and `topk` may pick any of those.
+HEADS = r"(?!index\w*_n_heads)(\w+_)?(n|num)_(\w+_)?heads?|\w*attention_heads|num_query_groups|heads"
 SHARED_HEADS = r"\w*(key_value|_kv_|query_groups)\w*"
 # A head's own size, which many other fields follow from, always stays.
 WIDTHS = r"(?!\w*(head|kv|patch|image|vocab|window|chunk|state|kernel))\w*(size|dim|width|channels|d_model|d_ssm)"

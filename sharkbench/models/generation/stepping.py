@@ -67,6 +67,11 @@ def encode(model: Any, inputs: dict[str, Tensor]) -> Tensor:
     return model.get_encoder()(**inputs, return_dict=True).last_hidden_state
 
 
+def stand_in_for_encoded(model: Any, rows: int) -> Tensor:
+    """The model projects it, and since its keys and values come from the cache, that work is dropped."""
+    return torch.zeros(rows, 1, getattr(model.config, "encoder", model.config).hidden_size)
+
+
 def step(
     model: Any,
     ids: Tensor,
@@ -134,6 +139,13 @@ class _Position(Cache):
     def __init__(self, position: Tensor) -> None:
         super().__init__(layers=[])
         self._position = position
+        self.is_updated: dict[int, bool] = {}
+
+    @property
+    def self_attention_cache(self) -> "_Position":
+        return self
+
+    cross_attention_cache = self_attention_cache
 
     def get_seq_length(self, *_: Any, **__: Any) -> Tensor:
         return self._position
