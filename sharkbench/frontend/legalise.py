@@ -9,6 +9,7 @@ from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
 from sharkbench.frontend.symbols import is_fixed, is_polynomial, size_of
+from sharkbench.frontend.windows import legalise_windows
 
 aten = torch.ops.aten
 # A turn as a sum. The first two parts have so few bits that their multiples are exact in fp32.
@@ -20,8 +21,7 @@ def legalise(graph: Graph) -> None:
     _expand_batch_norms(graph)
     _expand_group_norms(graph)
     _squeeze_one_dimension_at_a_time(graph)
-    _crop_to_single_windows(graph)
-    _keep_pools_within_their_inputs(graph)
+    legalise_windows(graph)
     _make_empty_views_anew(graph)
     _pick_masked_rows(graph)
     _fill_by_selecting(graph)
@@ -131,36 +131,6 @@ def _squeeze_one_dimension_at_a_time(graph: Graph) -> None:
         for dim in sorted({dim % rank for dim in dims} if rank else (), reverse=True):
             source = graph.call(node, aten.squeeze.dim, source, dim)
         graph.replace(node, source)
-
-
-def _crop_to_single_windows(graph: Graph) -> None:
-    """Where a strided convolution has room for one window and a little more, IREE takes all of it for the window."""
-    for node in graph.nodes(aten.convolution.default):
-        given = arguments(node)
-        x, sizes, kernel = given["input"], shape_of(node)[2:], shape_of(given["weight"])[2:]
-        if given["transposed"] or 1 not in sizes or not is_fixed(*shape_of(x)[2:]):
-            continue
-        padding, dilation = ((list(given[name]) * len(sizes))[: len(sizes)] for name in ("padding", "dilation"))
-        for axis in (axis for axis, size in enumerate(sizes) if size == 1):
-            window, size = dilation[axis] * (kernel[axis] - 1) + 1, shape_of(x)[axis + 2]
-            if size + 2 * padding[axis] > window:
-                pads = [0, 0] * (len(sizes) - 1 - axis) + [padding[axis]] * 2
-                x = graph.call(node, aten.constant_pad_nd.default, x, pads, 0.0) if padding[axis] else x
-                x, padding[axis] = graph.call(node, aten.slice.Tensor, x, axis + 2, 0, window), 0
-        if x is not given["input"]:
-            graph.replace(node, graph.remake(node, node, input=x, padding=padding))
-
-
-def _keep_pools_within_their_inputs(graph: Graph) -> None:
-    """With `ceil_mode` a window may be far larger than its input, and IREE would pad the input to match."""
-    for node in graph.nodes(aten.avg_pool2d.default):
-        given = arguments(node)
-        sizes, kernel = shape_of(given["self"])[-2:], (list(given["kernel_size"]) * 2)[:2]
-        if is_fixed(*sizes) and not any(given["padding"]) and any(map(operator.gt, kernel, sizes)):
-            stride = given["stride"] or kernel
-            kernel = list(map(min, kernel, sizes))
-            stride = [min(step, size) for step, size in zip((list(stride) * 2)[:2], sizes, strict=True)]
-            graph.replace(node, graph.remake(node, node, kernel_size=kernel, stride=stride))
 
 
 def _make_empty_views_anew(graph: Graph) -> None:

@@ -69,9 +69,16 @@ def test_sorting_a_dynamic_length(tmp_path):
     assert verdict_on(build_artifact(load, tmp_path, "stock")).fault is None
 
 
-def test_windows_that_fit_only_once(tmp_path):
+def test_windows_of_odd_sizes(tmp_path):
     def forward(m, x):
-        return m.square(x[..., :2, :2]), m.wide(x), F.avg_pool2d(x, 10_000, ceil_mode=True)
+        return (
+            m.square(x[..., :2, :2]),
+            m.wide(x),
+            F.avg_pool2d(x, 10_000, ceil_mode=True),
+            F.avg_pool2d(x, (3, 2)),
+            F.adaptive_avg_pool2d(x, (3, 12)),
+            F.pad(x, (1, -1, -2, 0), value=3),
+        )
 
     layers = {"square": torch.nn.Conv2d(3, 4, 3, 2, 1), "wide": torch.nn.Conv2d(3, 3, 2, 3, dilation=2, groups=3)}
     load = workload(Function(forward, **layers), (torch.randn(2, 3, 5, 9),))
