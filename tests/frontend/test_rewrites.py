@@ -129,6 +129,11 @@ CASES = {
     ),
     "mask subtracted": (matrix(lambda m, x: (x @ x.mT - m.b.T).softmax(-1) @ x), (2, 5, 6), {"fuse_attention": 1}),
     "scores subtracted": (matrix(lambda m, x: (m.b.T - x @ x.mT).softmax(-1) @ x), (2, 5, 6), {"fuse_attention": 0}),
+    "the scores of two products, added": (
+        matrix(lambda m, x: (x @ x.mT / 2 + x.sin() @ x.mT / 3 + m.b.T).softmax(-1) @ x),
+        (2, 5, 6),
+        {"fuse_attention": 0},
+    ),
     "some of the queries": (
         matrix(lambda m, x: (((x @ m.w)[:, :-1] @ x.mT).softmax(-1) @ x @ m.w)[:, 0]),
         (1, 9, 6),

@@ -125,8 +125,16 @@ def _scores(graph: Graph, node: Node, readers: int = 1) -> Scores | None:
         else:
             is_mask = node.target is aten.add.Tensor or operand is pair[0]
         if is_mask and shape_of(operand) == shape_of(node) and (scores := _scores(graph, operand)):
-            return replace(scores, masks=(*scores.masks, (node, operand)))
+            return None if _is_product(other) else replace(scores, masks=(*scores.masks, (node, operand)))
     return None
+
+
+def _is_product(mask: Node) -> bool:
+    """IREE would fuse the mask's transpose into such a product, and can crash when it then tiles the data."""
+    if len(mask.users) > 1 or mask.target is aten.bmm.default:
+        return len(mask.users) == 1
+    is_fused = mask.target is aten.view.default or torch.Tag.pointwise in getattr(mask.target, "tags", ())
+    return is_fused and any(map(_is_product, mask.all_input_nodes))
 
 
 def _weak_fill(graph: Graph, op: Node, scores: Node) -> Node | None:
