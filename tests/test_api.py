@@ -27,6 +27,7 @@ def test_a_live_module_is_compiled_as_it_is_and_left_unchanged(tmp_path):
     np.testing.assert_allclose(sharkbench.load(path)(x=x)["doubled"], module.eval()(x)["doubled"].detach(), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_live_transformers_model_on_every_engine(tmp_path):
     inputs = {"attention_mask": torch.ones(2, 6, dtype=torch.long), "input_ids": torch.ones(2, 6, dtype=torch.long)}
     model = (tiny.model("GPT2LMHeadModel"), inputs)

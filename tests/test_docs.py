@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 USAGE = (ROOT / "docs/usage.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_python_example_runs_as_a_script(tmp_path):
     (tmp_path / "example.py").write_text(re.search(r"```python\n(.*?)```", USAGE, re.DOTALL)[1])
     printed = subprocess.check_output([sys.executable, "example.py"], cwd=tmp_path, text=True)

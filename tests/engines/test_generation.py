@@ -14,6 +14,7 @@ from tests.support import golden_of, load_model, new_folder, run_cli
 
 
 @pytest.mark.parametrize("name", ["gemma-2-2b", "gpt-oss-20b", "T5ForConditionalGeneration"])
+@pytest.mark.slow
 def test_every_graph_with_padding_and_beams(tmp_path, name):
     folder = (tiny.save if name[0].isupper() else tiny.save_shrunk)(name, tmp_path / "model")
     load = load_model(folder, tmp_path, batch_size=2, prompt_len=11, new_tokens=tiny.WINDOW, num_beams=2)
@@ -27,6 +28,7 @@ def test_every_graph_with_padding_and_beams(tmp_path, name):
             assert (verdict.fault, verdict.check.first_difference) == (None, None), (variant, engine)
 
 
+@pytest.mark.slow
 def test_the_main_job_generates(tmp_path):
     options = ["--seq-len", 6, "--new-tokens", 5, "--processes", 2, "--iterations", 3, "--json", tmp_path / "out.json"]
     done = run_cli("compile-and-bench", tiny.save("GPT2LMHeadModel", tmp_path / "model"), *options)

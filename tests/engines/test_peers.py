@@ -4,9 +4,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import QUICK, results_in, run_cli, write_model
 
 
+@pytest.mark.slow
 def test_torch_compile_and_openvino_stand_in_the_table(tmp_path, bert_folder):
     engines = ["--engines", "torch-compile,openvino", "--threads", 1, "--seq-len", 7]
     engines += ["--engine-option", "torch-compile.mode=reduce-overhead"]

@@ -74,6 +74,7 @@ def test_onnx(tmp_path, name, options, precisions):
         assert precision in Manifest.open(artifact).weight_bytes
 
 
+@pytest.mark.slow
 def test_a_half_sum_that_a_product_and_a_later_sum_both_read(tmp_path):
     """The shortcut's product would write it in two types, which IREE cannot compile at this width."""
     config = transformers.ResNetConfig(embedding_size=512, hidden_sizes=[512, 1024], depths=[1, 3], image_size=112)

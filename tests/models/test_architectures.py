@@ -51,10 +51,16 @@ def test_a_type_that_cannot_be_built_says_why(tmp_path, model_type, given, error
 )
 def test_a_model_that_would_hide_a_fault_is_refused(forward, message):
     model = Function(forward, layers=torch.nn.ModuleList(torch.nn.Linear(8, 8) for _ in range(2)))
+    load = workload(model, (torch.randn(4, 8),))
+    entry = load.entries["forward"]
+    # A user's module is also checked on its own example, which an architecture never is.
+    others = entry.samples(entry.entry_point)[1:]
+    entry.samples = lambda _: others
     with pytest.raises(Lifeless, match=message):
-        require_lively(model, workload(model, (torch.randn(4, 8),)))
+        require_lively(model, load)
 
 
+@pytest.mark.slow
 def test_a_failing_type_is_listed_and_the_others_go_on(tmp_path):
     models = [f"architecture:{name}" for name in ("lxmert", "autoformer", "llama4_text")]
     done = run_cli("tank", "build", *models, "--offline", "--json", tmp_path / "out.json")

@@ -61,6 +61,7 @@ def hub(tmp_path):
     server.server_close()
 
 
+@pytest.mark.slow
 def test_download_revisions_and_working_offline(hub):
     too_long = hub.run("team/tiny", "--seq-len", 41)
     assert (too_long.returncode, "limit of 40" in too_long.stderr) == (2, True)

@@ -40,6 +40,7 @@ def test_wrong_numbers_are_never_timed_or_written(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_an_unsupported_op_fails_once_and_is_remembered(tmp_path):
     model = write_model(tmp_path, "return torch.special.bessel_j0(self.layer(x))")
     for repeat in (False, True):
@@ -59,6 +60,7 @@ def test_an_unsound_model_fails_every_engine_in_its_own_name(tmp_path):
     ("sabotage", "reason"),
     [("1 / 0", "tuned failed at lower: ZeroDivisionError"), ("original(graph, name, tensor * 2)", "wrong numbers")],
 )
+@pytest.mark.slow
 def test_tuned_falls_back_to_stock_and_says_so(tmp_path, sabotage, reason):
     setup = f"""
         from sharkbench.frontend.graph import Graph
@@ -79,6 +81,7 @@ def test_tuned_falls_back_to_stock_and_says_so(tmp_path, sabotage, reason):
     assert "iree (stock, fallback)" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_model_that_winograd_upsets_keeps_the_other_rewrites(tmp_path):
     setup = """
         from sharkbench.frontend.graph import Graph
@@ -93,6 +96,7 @@ def test_a_model_that_winograd_upsets_keeps_the_other_rewrites(tmp_path):
     assert result["notes"][0].startswith("Uses tuned without conv_as_winograd, because tuned gave wrong numbers")
 
 
+@pytest.mark.slow
 def test_a_cpu_that_is_absent_gives_compiled(tmp_path, bert_artifact):
     other = "aarch64" if cpu.architecture() == "x86_64" else "x86_64"
     flags = [f"--iree-flag=--iree-llvmcpu-target-{each}" for each in (f"triple={other}-linux-gnu", "cpu=generic")]
@@ -128,6 +132,7 @@ MOMENTS = {
 @pytest.mark.parametrize(
     ("moment", "ending"), [("timing", signal.SIGKILL), ("timing", signal.SIGINT), ("compiling", signal.SIGKILL)]
 )
+@pytest.mark.slow
 def test_nothing_is_left_behind(tmp_path, moment, ending):
     model = write_model(tmp_path, "return self.layer(x)")
     cache, log = tmp_path / "cache", tmp_path / "log"

@@ -13,6 +13,7 @@ HIDDEN, INNER = 24, 37
 ROWS = {"stock": 2 * 9, "tuned": 2}
 
 
+@pytest.mark.slow
 def test_both_recipes_are_mapped_to_layers_and_compared(tmp_path, bert_folder, bert_artifact):
     stock = sharkbench.compile(bert_folder, tmp_path / "stock", batch_size=2, seq_len=9, recipe="stock")
     done = run_cli("profile", stock, bert_artifact, *QUICK, "--json", tmp_path / "out.json")
@@ -31,6 +32,7 @@ def test_both_recipes_are_mapped_to_layers_and_compared(tmp_path, bert_folder, b
     assert "B takes" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_wrong_model_is_not_profiled(tmp_path):
     done = run_cli("profile", write_model(tmp_path, "return self.layer(x) + torch.compiler.is_exporting()"))
     assert (done.returncode, "wrong at check" in done.stdout, "GFLOP" in done.stdout) == (1, True, False)

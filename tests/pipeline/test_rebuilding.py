@@ -44,6 +44,7 @@ def built(run, monkeypatch):
     return build
 
 
+@pytest.mark.slow
 def test_a_checkpoint(built, bert_folder, tmp_path, monkeypatch):
     folder = shutil.copytree(bert_folder, tmp_path / "model")
     built(folder)

@@ -76,6 +76,7 @@ def test_where_no_artifact_fits_the_program_is_compiled_without_pytorch(tmp_path
     assert "Did you mean my-bert?" in machine("tank", "pull", "my-bort", "--from", tank, code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_pull_takes_the_target_that_is_asked_for(tmp_path, builder):
     builder("tank", "build", "my-bert", *SHAPE, "--target", "cuda:sm_80")
     pushed = builder.json("tank", "push", tmp_path / "tank")["records"]
@@ -101,6 +102,7 @@ def test_three_engines_offline_from_a_carried_tank(tmp_path, tank):
     assert (statuses, done.stdout.count(" ok ")) == ({"iree": "ok", "torch": "ok", "ort": "ok"}, 3)
 
 
+@pytest.mark.slow
 def test_commands_look_in_the_tank_before_they_build(tmp_path, builder, tank):
     with serving_files(tank) as server:
         machine = Machine(tmp_path, SHARKBENCH_TANK=server.url)
@@ -124,6 +126,7 @@ def test_a_digest_pins_every_byte(tmp_path, tank):
     assert "does not match its hash" in machine("tank", "pull", pinned, "--from", tank, code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_latest_weights_win_unless_older_ones_are_pinned(tmp_path, tank):
     def size_of(*arguments):
         machine(*arguments, "-o", "out")

@@ -65,6 +65,7 @@ def test_an_engine_killed_during_the_race(two, monkeypatch):
     assert (killed.status, killed.stage, killed.latency_ms) == ("failed", "bench", None)
 
 
+@pytest.mark.slow
 def test_one_thread_means_one_thread_in_every_engine():
     model = (torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(4))), torch.randn(512, 512))
     results = sharkbench.compile_and_bench(

@@ -32,6 +32,7 @@ def search(monkeypatch, folder, candidates, ratios):
     return tune.tune(Case(str(folder), seq_len=7), Settings(), 3600)
 
 
+@pytest.mark.slow
 def test_a_winner_is_checked_stored_and_used_on_this_cpu_alone(monkeypatch, tmp_path, bert_folder, caplog):
     # With three lanes, a sum across the lanes comes out wrong.
     candidates = [Tuning(schedule={"lanes": 3}), Tuning(flags=("--no-such-flag",)), Tuning(("fold_scale",)), FASTER]
@@ -55,6 +56,7 @@ def test_a_winner_is_checked_stored_and_used_on_this_cpu_alone(monkeypatch, tmp_
     assert "run tune again" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_gain_within_the_noise_is_not_stored(monkeypatch, bert_folder):
     found = search(monkeypatch, bert_folder, [FASTER], [Speedup(1.3, 0.5, 3), Speedup(1.2, 0.99, 1.45)])
     assert (found.best, found.is_stored, found.file) == (FASTER, False, None)
@@ -72,6 +74,7 @@ def test_the_budget_ends_the_search(tmp_path, bert_folder):
     assert json.loads((tmp_path / "out.json").read_text())["search"]["attempts"] == []
 
 
+@pytest.mark.slow
 def test_a_real_race_gives_a_ratio(monkeypatch, bert_folder):
     monkeypatch.setattr(tune, "changes", lambda *_: [FASTER])
     monkeypatch.setattr(tune, "FINAL_SETS", 2)

@@ -96,6 +96,7 @@ def test_bad_files(tmp_path):
             Ear(tmp_path, 80, 3000).read(tmp_path / name)
 
 
+@pytest.mark.slow
 def test_whisper_from_a_file_to_its_transcript(tmp_path):
     model, extractor = (
         tiny.model("WhisperForConditionalGeneration"),

@@ -203,6 +203,7 @@ def test_timm_and_torchvision_prepare_images_their_own_way(tmp_path, monkeypatch
     assert len(predictor(tmp_path / "timm", tmp_path, num_labels=3)("image", PHOTO)[0]["labels"]) == 3
 
 
+@pytest.mark.slow
 def test_two_towers_from_files_to_answers_without_pytorch(tmp_path):
     folder, clip = tiny_media.save("ClapModel", tmp_path / "model"), noisy(48_000, 0.7)
     soundfile.write(tmp_path / "clip.wav", clip, 48_000, "FLOAT")

@@ -120,6 +120,7 @@ def test_a_full_disk(tmp_path, server, move, message):
 
 
 @pytest.mark.parametrize("kind", ["folder", "s3"])
+@pytest.mark.slow
 def test_twenty_pulls_and_pushes_killed_at_random_leave_nothing_corrupt(tmp_path, request, kind):
     base = request.getfixturevalue("s3_url") if kind == "s3" else tmp_path / "tanks"
     files = {"weights": noise(0, 18 << 20), **{f"small{n}": noise(n) for n in range(1, 6)}}
