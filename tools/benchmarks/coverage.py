@@ -1,13 +1,19 @@
-"""Writes docs/coverage.md from runs of the suite `architectures`. Of two Results for one Case, the later counts.
+"""Writes docs/coverage.md, and its rows as docs/coverage.csv, from runs of the suite `architectures`.
 
 tools/run tank build --suite architectures --recipe stock --jobs 2 --json stock.json
 tools/run tank build --suite architectures --recipe tuned --jobs 2 --json tuned.json
 .venv/bin/python tools/benchmarks/coverage.py stock.json tuned.json
+
+Each run takes over an hour on 2 cores, so it may be made in parts. With --add, the rows that the runs lack are kept.
+Of two Results for one Case, the later counts.
 """
 
+import argparse
+import csv
 import json
 import sys
 from collections import defaultdict
+from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -16,56 +22,78 @@ from sharkbench.models.catalog import open_catalog
 from sharkbench.models.catalog.schema import ExpectedFailure
 
 PAGE = Path(__file__).parents[2] / "docs/coverage.md"
-Results = dict[str, dict[str, Any]]
+ROWS = PAGE.with_suffix(".csv")
 
 
-def passes(result: dict[str, Any]) -> bool:
-    return result["status"] == "ok" and result["recipe"] == result["case"]["recipe"]
+@dataclass(frozen=True)
+class Row:
+    type: str
+    recipe: str
+    task: str
+    status: str
+    recipe_used: str
+    relative_error: str
+    stage: str
+    fault: str = ""
+    cause: str = ""
+
+    @property
+    def passes(self) -> bool:
+        return self.status == "ok" and self.recipe_used == self.recipe
 
 
-def expectation_of(result: dict[str, Any], expectations: list[ExpectedFailure]) -> ExpectedFailure:
+def row_of(result: dict[str, Any], expectations: list[ExpectedFailure]) -> Row:
+    case, error = result["case"], f"{result['check']['relative_error']:.1e}" if result["status"] == "ok" else ""
+    cells = [result["model"].removeprefix(PREFIX), case["recipe"], case["task"], result["status"], result["recipe"]]
+    cells = [cell or "" for cell in (*cells, error, result["stage"])]
+    if result["status"] in ("ok", "skipped"):
+        return Row(*cells)
     for each in expectations:
-        is_listed = result["model"] in each.models and result["case"]["recipe"] in each.recipes
+        is_listed = result["model"] in each.models and case["recipe"] in each.recipes
         if is_listed and each.stage == result["stage"] and each.error in result["error"]:
-            return each
+            return Row(*cells, each.fault, each.cause)
     sys.exit(f"tank/expectations.toml does not explain {result['model']} at {result['stage']}: {result['error']}")
 
 
-def listed(names: list[str]) -> str:
-    return ", ".join(f"`{name}`" for name in sorted(names))
+def listed(rows: list[Row]) -> str:
+    return ", ".join(f"`{row.type}`" for row in rows)
 
 
-def causes(failed: Results) -> str:
-    expectations, groups = open_catalog().expected_failures, defaultdict(list)
-    for name, result in failed.items():
-        each = expectation_of(result, expectations)
-        groups[each.stage, each.fault, each.cause].append(name)
-    ordered = sorted(groups.items(), key=lambda group: -len(group[1]))
-    rows = [f"| {' | '.join(cells)} | {listed(names)} |" for cells, names in ordered]
-    return "\n".join(["| stage | fault | cause | types |", "|---|---|---|---|", *rows])
+def grouped(rows: list[Row], *columns: str) -> str:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[" | ".join(getattr(row, column) for column in columns)].append(row)
+    lines = [f"| {cells} | {listed(own)} |" for cells, own in sorted(groups.items(), key=lambda group: -len(group[1]))]
+    return "\n".join([f"| {' | '.join(columns)} | types |", "|---" * len(columns) + "|---|", *lines])
 
 
-def page(stock: Results, tuned: Results, environment: dict[str, Any]) -> str:
-    skipped = [name for name, result in stock.items() if result["status"] == "skipped"]
-    unbuilt = {name: each for name, each in stock.items() if (each["status"], each["stage"]) == ("failed", "load")}
-    running = {name: result for name, result in stock.items() if name not in skipped and name not in unbuilt}
-    passing = [name for name, result in running.items() if passes(result)]
-    lost = [name for name in passing if not passes(tuned[name])]
-    gained = [name for name in running if name not in passing and passes(tuned[name])]
-    by_task = defaultdict(list)
-    for name in passing:
-        by_task[stock[name]["case"]["task"]].append(name)
-    tasks = "\n".join(f"| {task} | {listed(names)} |" for task, names in sorted(by_task.items()))
-    errors = [stock[name]["check"]["relative_error"] for name in passing]
+def setting_of(environment: dict[str, Any]) -> str:
     versions = environment["versions"]
+    return (
+        f"Transformers {versions['transformers']}, PyTorch {versions['torch']}, IREE {versions['iree-base-compiler']}"
+    )
+
+
+def page(rows: list[Row], environment: dict[str, Any]) -> str:
+    stock = [row for row in rows if row.recipe == "stock"]
+    tuned = {row.type: row for row in rows if row.recipe == "tuned"}
+    skipped = [row for row in stock if row.status == "skipped"]
+    unbuilt = [row for row in stock if (row.status, row.stage) == ("failed", "load")]
+    running = [row for row in stock if row.stage != "load"]
+    passing, failing = ([row for row in running if row.passes == wanted] for wanted in (True, False))
+    untried = [row for row in passing if row.type not in tuned]
+    lost = [row for row in passing if row.type in tuned and not tuned[row.type].passes]
+    gained = [row for row in failing if row.type in tuned and tuned[row.type].passes]
+    remarks = {"With `tuned`, these fail or fall back": lost, "Only `tuned` passes": gained}
+    remarks["These have no Result with `tuned`"] = untried
+    errors = [float(row.relative_error) for row in rows if row.passes]
     return f"""# Coverage
 
 Which model types of Transformers compile and pass the [check](method.md#the-check), as the
 [shrunk models](catalog.md#architectures) of the suite `architectures`, in fp32 on a CPU.
-`tools/benchmarks/coverage.py` writes this page, and names the commands.
+`tools/benchmarks/coverage.py` writes this page and [its rows]({ROWS.name}), and names the commands.
 
-Transformers {versions["transformers"]}, PyTorch {versions["torch"]}, IREE {versions["iree-base-compiler"]},
-on {environment["cpu"]}.
+{setting_of(environment)}, on {environment["cpu"]}.
 
 | model types | |
 |---|---:|
@@ -74,22 +102,23 @@ on {environment["cpu"]}.
 | could not be built | {len(unbuilt)} |
 | run in PyTorch | {len(running)} |
 | pass with `stock` | {len(passing)} ({len(passing) / len(running):.1%}) |
-| of those, pass with `tuned` and no fallback | {len(passing) - len(lost)} |
+| of those, were run with `tuned` | {len(passing) - len(untried)} |
+| of those, pass with `tuned` and no fallback | {len(passing) - len(untried) - len(lost)} |
 | pass only with `tuned` | {len(gained)} |
 
-The largest relative error with `stock` is {max(errors):.0e}.\
-{f" With `tuned`, these fail or fall back: {listed(lost)}." if lost else ""}\
-{f" Only `tuned` passes {listed(gained)}." if gained else ""}
+The largest relative error of a pass is {max(errors):.0e}.\
+{"".join(f" {remark}: {listed(own)}." for remark, own in remarks.items() if own)}
+
 Each type is tried at one task and one shape, and mostly by one forward pass. A multimodal type may run only its
 language model. So a pass does not promise that every head, or generation, compiles.
 
 ## Run in PyTorch, and fail with `stock`
 
-{causes({name: result for name, result in running.items() if name not in passing})}
+{grouped(failing, "stage", "fault", "cause")}
 
 ## Could not be built
 
-{causes(unbuilt)}
+{grouped(unbuilt, "fault", "cause")}
 
 ## Take none of our tasks' inputs
 
@@ -97,20 +126,27 @@ language model. So a pass does not promise that every head, or generation, compi
 
 ## Pass
 
-| task | types |
-|---|---|
-{tasks}
+{grouped(passing, "task")}
 """
 
 
 def main() -> None:
-    runs = [json.loads(Path(name).read_text()) for name in sys.argv[1:]]
-    by_recipe: dict[str, Results] = {"stock": {}, "tuned": {}}
-    for result in (result for run in runs for result in run["results"]):
-        by_recipe[result["case"]["recipe"]][result["model"].removeprefix(PREFIX)] = result
-    if not runs or by_recipe["stock"].keys() != by_recipe["tuned"].keys():
-        sys.exit(f"Give runs of the same types with both recipes.\n\n{__doc__}")
-    PAGE.write_text(page(by_recipe["stock"], by_recipe["tuned"], runs[-1]["environment"]))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("runs", nargs="+", type=Path)
+    parser.add_argument("--add", action="store_true")
+    given = parser.parse_args()
+    runs, expectations = [json.loads(path.read_text()) for path in given.runs], open_catalog().expected_failures
+    setting, *others = {setting_of(run["environment"]) for run in runs}
+    if others or (given.add and f"{setting}," not in PAGE.read_text()):
+        sys.exit("These runs and rows come from different versions. Run the whole suite again.")
+    rows = [Row(**each) for each in csv.DictReader(ROWS.read_text().splitlines())] if given.add else []
+    rows += [row_of(result, expectations) for run in runs for result in run["results"]]
+    rows = sorted({(row.type, row.recipe): row for row in rows}.values(), key=astuple)
+    if not any(row.recipe == "stock" and row.passes for row in rows):
+        sys.exit("Give a run with --recipe stock too, or --add.")
+    PAGE.write_text(page(rows, runs[-1]["environment"]))
+    with ROWS.open("w") as file:
+        csv.writer(file, lineterminator="\n").writerows([[each.name for each in fields(Row)], *map(astuple, rows)])
 
 
 if __name__ == "__main__":
