@@ -4,12 +4,15 @@ from typing import Annotated
 
 import typer
 
-from sharkbench.cli import tank
+from sharkbench.cli import history, tank
 from sharkbench.cli.bench import bench
+from sharkbench.cli.compare import compare
 from sharkbench.cli.compile import compile_model
 from sharkbench.cli.compile_and_bench import compile_and_bench
 from sharkbench.cli.doctor import doctor
+from sharkbench.cli.nightly import nightly
 from sharkbench.cli.profile import profile
+from sharkbench.cli.report import report
 from sharkbench.cli.run import KeepsOrder, run
 from sharkbench.cli.tune import tune
 
@@ -27,6 +30,10 @@ app.command("run", cls=KeepsOrder)(run)
 app.command("profile")(profile)
 app.command("tune")(tune)
 app.add_typer(tank.app, name="tank")
+app.command("nightly")(nightly)
+app.command("compare")(compare)
+app.command("report")(report)
+app.add_typer(history.app, name="history")
 app.command("doctor")(doctor)
 
 

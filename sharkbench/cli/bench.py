@@ -9,7 +9,7 @@ from sharkbench.cli import options
 from sharkbench.cli.console import command, conclude
 
 
-@options.takes(options.TIMING, options.COMMON)
+@options.takes(options.TIMING, options.TOOLCHAIN, options.COMMON)
 def bench(folder: Annotated[Path, typer.Argument(metavar="DIR", help="An Artifact's folder.")], **given: Any) -> None:
     """Check an Artifact against its Golden, and time it."""
     with command(given.pop("verbose")):

@@ -10,7 +10,7 @@ from sharkbench.cli.console import command, conclude
 from sharkbench.report.text import printable
 
 
-@options.takes(options.BUILDING, options.COMMON)
+@options.takes(options.BUILDING, options.TOOLCHAIN, options.COMMON)
 def compile_model(
     model: options.Model,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new folder, or an earlier output.")],

@@ -6,7 +6,7 @@ from sharkbench.cli import options
 from sharkbench.cli.console import command, conclude
 
 
-@options.takes(options.BUILDING, options.TIMING, options.COMMON)
+@options.takes(options.BUILDING, options.TIMING, options.TOOLCHAIN, options.COMMON)
 def compile_and_bench(model: options.Model, engines: options.Engines = None, **given: Any) -> None:
     """Build, check and time a model on every engine."""
     with command(given.pop("verbose")):

@@ -16,7 +16,10 @@ from sharkbench.report.text import printable
 if TYPE_CHECKING:
     from sharkbench.core.result import Result
     from sharkbench.report.files import ReportFiles
+    from sharkbench.report.nights.files import NightFiles
     from sharkbench.report.table import Table
+    from sharkbench.suite.history.database import History
+    from sharkbench.suite.review import Review
 
 VERDICT, BAD_REQUEST, INTERRUPTED = 1, 2, 130
 
@@ -64,6 +67,18 @@ def conclude(results: "list[Result]", reports: "ReportFiles", tables: "list[Tabl
         else:
             print_results(results)
     if any(result.is_failure for result in results):
+        raise typer.Exit(VERDICT)
+
+
+def conclude_night(history: "History", review: "Review", files: "NightFiles") -> None:
+    from sharkbench.report.nights.tables import review_tables
+    from sharkbench.report.terminal import print_tables
+
+    try:
+        files.write(history, [review])
+    finally:
+        print_tables(review_tables(review))
+    if review.is_worse:
         raise typer.Exit(VERDICT)
 
 

@@ -8,7 +8,7 @@ from sharkbench.cli import options
 from sharkbench.cli.console import command, conclude
 
 
-@options.takes(options.BUILDING, options.TIMING, options.COMMON)
+@options.takes(options.BUILDING, options.TIMING, options.TOOLCHAIN, options.COMMON)
 def profile(
     model: options.Model,
     other: Annotated[str | None, typer.Argument(metavar="[OTHER]", help="Shows the difference to this one.")] = None,

@@ -8,7 +8,9 @@ from sharkbench.cli import options
 from sharkbench.cli.console import command, conclude
 
 
-@options.takes({name: kind for name, kind in options.BUILDING.items() if name != "ignore_tune"}, options.COMMON)
+@options.takes(
+    {name: kind for name, kind in options.BUILDING.items() if name != "ignore_tune"}, options.TOOLCHAIN, options.COMMON
+)
 def tune(
     model: options.Model,
     budget: Annotated[float, typer.Option(metavar="SECONDS", help="For the whole command.")] = 600,

@@ -1,7 +1,9 @@
 """Compiles a Program to an Artifact, and recovers the Program from one."""
 
+import json
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -21,6 +23,8 @@ from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, PROCESSOR_FOLDE
 from sharkbench.core.program import MLIR_FILE, Program
 from sharkbench.core.tuning import Tuning
 
+STATISTICS = "--iree-scheduling-dump-statistics"
+
 
 def compile_program(
     folder: Path,
@@ -31,12 +35,13 @@ def compile_program(
     target: Target,
     processor_files: Mapping[str, Path],
     tuning: Tuning,
-) -> None:
+) -> dict[str, float]:
+    """Gives the compiler's own figures."""
     flags = compile_flags(program.recipe, case.iree_flags, tuning.flags, target.name, case.dynamic)
     schedule = replace(schedule_for(target.features), **tuning.schedule)
     bound = bind_kernels(program.mlir, schedule, program.recipe, target.backend)
     try:
-        toolchain.run([*flags, "-o", str(folder / MODULE_FILE)], bound.mlir)
+        figures = _compile(toolchain, flags, bound.mlir, folder)
     except StageError:
         if not converts(bound.mlir, toolchain, flags):
             refuse_unsupported_ops(program.mlir, toolchain, flags)
@@ -74,6 +79,21 @@ def compile_program(
     )
     manifest.save(folder)
     (folder / README_FILE).write_text(instructions(manifest, golden), encoding="utf-8")
+    return figures | {"module_bytes": manifest.files[MODULE_FILE]["size"]}
+
+
+def _compile(toolchain: Toolchain, flags: list[str], mlir: str, folder: Path) -> dict[str, float]:
+    counts = folder / "statistics.json"
+    counting = [f"{STATISTICS}-format=json", f"{STATISTICS}-file={counts}"]
+    if any(flag.startswith(STATISTICS) for flag in flags):
+        counting = []
+    done = toolchain.measure([*flags, *counting, "-o", str(folder / MODULE_FILE)], mlir)
+    figures = {"compile_s": done.seconds, "compiler_bytes": done.peak_bytes}
+    with suppress(OSError, ValueError, LookupError):  # A fork of IREE may count otherwise.
+        counted = json.loads(counts.read_bytes())["stream-aggregate"]["execution"]
+        figures |= {"dispatches": counted["dispatch-count"], "scratch_bytes": counted["transient-memory-size"]}
+    counts.unlink(missing_ok=True)
+    return figures
 
 
 def program_of(folder: Path) -> Program:

@@ -16,7 +16,7 @@ CPU_DRIVER = "local-task"
 def tool_arguments(golden: Golden, driver: str = CPU_DRIVER, entry_point: str | None = None) -> list[str]:
     """What IREE's own tools need to make the timed call, from inside the Artifact's folder."""
     timed = next(each for each in golden.sets if entry_point in (None, each.entry_point))
-    return _arguments(timed.entry_point, [f"@{GOLDEN_FOLDER}/{file}" for file in timed.inputs.values()], driver)
+    return call_arguments(timed.entry_point, [f"@{GOLDEN_FOLDER}/{file}" for file in timed.inputs.values()], driver)
 
 
 def step_arguments(signature: Signature, name: str, position: int, driver: str = CPU_DRIVER) -> list[str]:
@@ -29,10 +29,10 @@ def step_arguments(signature: Signature, name: str, position: int, driver: str =
         element = spec.dtype[0] + spec.dtype[-2:]
         return f"{'x'.join(map(str, spec.shape))}x{element}={','.join(map(str, values))}"
 
-    return _arguments(name, list(map(described, signature.entry_points[name].inputs)), driver)
+    return call_arguments(name, list(map(described, signature.entry_points[name].inputs)), driver)
 
 
-def _arguments(function: str, inputs: list[str], driver: str) -> list[str]:
+def call_arguments(function: str, inputs: list[str], driver: str) -> list[str]:
     return [
         f"--device={driver}",
         f"--module={MODULE_FILE}",

@@ -1,13 +1,17 @@
 """The flags of each target and recipe, and the architecture that they resolve to."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from sharkbench.compiler.kernels.emitter import STACK_BYTES
 from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.core import cpu
+from sharkbench.core.case import Case
 from sharkbench.core.device import nearest_cuda
 from sharkbench.core.errors import RequestError, StageError
+from sharkbench.core.stages import stage
 
 # A small constant inside a dispatch fails to compile to SPIR-V.
 NO_INLINED_TABLES = "--iree-flow-inline-constants-max-byte-length=0"
@@ -68,7 +72,18 @@ def compile_flags(
     return flags
 
 
-def resolve_target(toolchain: Toolchain, flags: list[str], name: str = "cpu") -> Target:
+def ask_target(ask: Callable[..., Any], toolchain: Toolchain, case: Case, recipe: str, name: str) -> Target:
+    """`ask` calls in a worker, since a compiler may crash or hang on anything."""
+    flags = tuple(compile_flags(recipe, case.iree_flags, target=name))
+    return ask((), _resolve_in_worker, toolchain, flags, name, bool(case.iree_flags))
+
+
+def _resolve_in_worker(toolchain: Toolchain, flags: tuple[str, ...], name: str, has_user_flags: bool) -> Target:
+    with stage("compile"):
+        return resolve_target(toolchain, list(flags), name, has_user_flags)
+
+
+def resolve_target(toolchain: Toolchain, flags: list[str], name: str = "cpu", has_user_flags: bool = True) -> Target:
     """Asks the compiler, on an empty module. This also finds a mistyped flag or architecture before any real work."""
     backend, _, wanted = name.partition(":")
     unknown = RequestError(f"IREE does not know --target {name}. Use, for example, {EXAMPLES[backend]}.")
@@ -77,7 +92,11 @@ def resolve_target(toolchain: Toolchain, flags: list[str], name: str = "cpu") ->
     except StageError as error:
         if wanted and re.search(r"Unknown \w+ target|Unknown CPU", error.message):
             raise unknown from error
+        if not has_user_flags or "was ended by" in error.message:
+            raise
         raise RequestError(f"The compiler refuses these flags: {error.message}\nCorrect --iree-flag.") from error
+    if not printed.strip() and not has_user_flags:
+        raise StageError("compile", "iree-compile reported success and wrote no module.")
     devices = {BACKENDS.get(each, each) for each in re.findall(r'device\.target<"(\w+)"', printed)}
     attributes = dict(re.findall(r'\b(cpu|cpu_features|target_triple|arch) = "([^"]*)"', printed))
     if devices != {backend} or (backend == "cpu" and "target_triple" not in attributes):

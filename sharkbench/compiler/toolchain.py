@@ -1,42 +1,75 @@
-"""The installed IREE compiler, known by its binary's hash."""
+"""One IREE compiler with its own runtime, known by its binaries' hashes."""
 
 import re
+import resource
 import signal
 import subprocess
+import tempfile
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from sharkbench.core.errors import StageError, missing_package
+from sharkbench.core.errors import RequestError, StageError, missing_package
 from sharkbench.core.files import hash_file
+from sharkbench.core.kept_runtime import KeptRuntime
 from sharkbench.core.versions import installed_version
 
 COMPILER_PACKAGE = "iree-base-compiler"
 MAX_MESSAGE_LINES = 4
+WATCH_SECONDS = 0.05
+Stamp = tuple[Path, int, int]
+
+
+class ToolchainChanged(RequestError):
+    """Results from two compilers must not pass for those of one."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    printed: str
+    seconds: float
+    peak_bytes: int
 
 
 @dataclass(frozen=True)
 class Toolchain:
+    """The installed one has no kept `runtime`. `stamps` are of binaries that someone may overwrite."""
+
     version: str
     executable: Path
     sha256: str
+    runtime: KeptRuntime | None = None
+    stamps: tuple[Stamp, ...] = ()
 
     def describe(self) -> dict[str, str]:
         return {"name": "iree", "version": self.version, "sha256": self.sha256}
 
     def run(self, arguments: list[str], mlir: str) -> str:
         """Runs the compiler on MLIR text, and returns what it prints."""
-        done = subprocess.run([self.executable, "-", *arguments], input=mlir.encode(), capture_output=True)
-        if done.returncode == 0:
-            return done.stdout.decode(errors="replace")
-        log = done.stderr.decode(errors="replace")
-        lines = [line for line in log.splitlines() if line.strip()]
-        errors = [re.sub(r"^<\w+>:[\d:]+ ", "", line) for line in lines if "error:" in line]
-        message = "\n".join(line[:400] for line in (errors or lines)[:MAX_MESSAGE_LINES])
-        if done.returncode < 0:
-            raise StageError("compile", f"iree-compile was ended by {signal.Signals(-done.returncode).name}\n{message}")
-        raise StageError("compile", message, lasting=bool(errors) and not re.search("No space left|[Mm]emory", log))
+        return self.measure(arguments, mlir).printed
+
+    def measure(self, arguments: list[str], mlir: str) -> Compiled:
+        started = time.perf_counter()
+        try:
+            status, printed, log, peak = _watched([str(self.executable), "-", *arguments], mlir)
+        finally:
+            self.require_unchanged()
+        if status:
+            raise _failure(status, log)
+        return Compiled(printed, time.perf_counter() - started, peak)
+
+    def require_unchanged(self) -> None:
+        if changed := [stamp[0] for stamp in self.stamps if stamp_of(stamp[0]) != stamp]:
+            raise ToolchainChanged(f"{changed[0]} changed during the run. Run again once the build has finished.")
+
+
+def stamp_of(path: Path) -> Stamp:
+    with suppress(OSError):
+        return path, (found := path.stat()).st_mtime_ns, found.st_size
+    return path, 0, 0
 
 
 @cache
@@ -48,3 +81,36 @@ def installed_toolchain() -> Toolchain:
     binaries = Path(spec.submodule_search_locations[0]) / "_mlir_libs"
     library = next(binaries.glob("*IREECompiler.*"))
     return Toolchain(version, binaries / "iree-compile", hash_file(library))
+
+
+def _watched(command: list[str], text: str) -> tuple[int, str, str, int]:
+    """Its exit status, what it printed, its log and its peak memory."""
+    peak, earlier = 0, max(map(_greatest_kb, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)))
+    with tempfile.TemporaryFile() as source:
+        source.write(text.encode())
+        source.seek(0)
+        with subprocess.Popen(command, stdin=source, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+            while process.returncode is None:
+                with suppress(subprocess.TimeoutExpired):
+                    printed, log = process.communicate(timeout=WATCH_SECONDS)
+                with suppress(OSError, IndexError):
+                    status = Path(f"/proc/{process.pid}/status").read_text()
+                    peak = max(peak, int(status.partition("VmHWM:")[2].split()[0]))
+    # The kernel's own count is exact and sees through a wrapper script, but it starts at this process's size.
+    if (counted := _greatest_kb(resource.RUSAGE_CHILDREN)) > earlier * 1.1:
+        peak = counted
+    return process.returncode, printed.decode(errors="replace"), log.decode(errors="replace"), peak * 1024
+
+
+def _greatest_kb(who: int) -> int:
+    return resource.getrusage(who).ru_maxrss
+
+
+def _failure(status: int, log: str) -> StageError:
+    lines = [line for line in log.splitlines() if line.strip()]
+    errors = [re.sub(r"^<\w+>:[\d:]+ ", "", line) for line in lines if "error:" in line]
+    message = "\n".join(line[:400] for line in (errors or lines)[:MAX_MESSAGE_LINES])
+    if status < 0:
+        return StageError("compile", f"iree-compile was ended by {signal.Signals(-status).name}\n{message}", log=log)
+    lasting = bool(errors) and not re.search("No space left|[Mm]emory", log)
+    return StageError("compile", message or f"iree-compile exited with status {status}.", lasting, log)

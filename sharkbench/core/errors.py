@@ -1,5 +1,8 @@
 """The errors that callers can tell apart."""
 
+# The characters that are kept at each end of a log.
+LOG_END = 6000
+
 
 class SharkbenchError(Exception):
     """Base of every error that sharkbench raises on purpose."""
@@ -14,10 +17,14 @@ class Unavailable(RequestError):
 
 
 class StageError(SharkbenchError):
-    """A stage failed. `lasting` marks a failure that the same inputs would meet again."""
+    """A stage failed. `lasting` marks a failure that the same inputs would meet again.
 
-    def __init__(self, stage: str, message: str, lasting: bool = False) -> None:
+    `log` is what the compiler printed, or a traceback.
+    """
+
+    def __init__(self, stage: str, message: str, lasting: bool = False, log: str = "") -> None:
         super().__init__(stage, message, lasting)
+        self.log = log if len(log) <= 2 * LOG_END else f"{log[:LOG_END]}\n[...]\n{log[-LOG_END:]}"
         self.stage = stage
         self.message = message
         self.lasting = lasting

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
+from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.core.case import Case
 from sharkbench.core.device import Device
+from sharkbench.core.kept_runtime import KeptRuntime
 from sharkbench.core.result import Result
 from sharkbench.core.stages import stage
 from sharkbench.core.tuning import Tuning
@@ -70,7 +72,7 @@ class Build:
 
     `tuning` is what `tune` stored for it on this CPU. `gpu` is the target's device if it is here, and `cuda` is the
     same GPU as CUDA knows it. `ask` calls a function in a worker, after some imports. `tf32_golden` has wider bounds,
-    for the engines that really use TF32.
+    for the engines that really use TF32. Without a `toolchain`, the installed one compiles.
     """
 
     case: Case
@@ -94,6 +96,7 @@ class Build:
     ready: Entry | None = None
     program: Entry | None = None
     processor: Path | None = None
+    toolchain: Toolchain | None = None
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,7 @@ class Prepared:
     tf32: bool = False
     options: dict[str, str] = field(default_factory=dict)
     golden: Path = Path()
+    runtime: KeptRuntime | None = None
 
 
 def main_types(weight_bytes: Mapping[str, int]) -> tuple[str, ...]:

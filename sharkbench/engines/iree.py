@@ -6,19 +6,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sharkbench.compiler.target import Target, compile_flags, resolve_target
+from sharkbench.compiler.target import Target, ask_target
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE, Toolchain, installed_toolchain
 from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.case import Case
 from sharkbench.core.device import Device
+from sharkbench.core.errors import StageError
 from sharkbench.core.files import files_under, hash_file
 from sharkbench.core.golden import Golden
+from sharkbench.core.kept_runtime import KeptRuntime
 from sharkbench.core.manifest import MODULE_FILE, PROCESSOR_FOLDER, Manifest
 from sharkbench.core.program import Program
 from sharkbench.core.result import Result
 from sharkbench.core.stages import stage
 from sharkbench.core.tuning import Tuning
 from sharkbench.engines.base import Build, Model, Prepared, main_types
+from sharkbench.engines.iree_tools import NO_STATE, ToolModule
 from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, exported_graph, signature_in
 from sharkbench.engines.onnx_graphs.export import private_copy
 from sharkbench.engines.stepped import Stepped
@@ -71,9 +74,8 @@ class IreeEngine:
         return replace(prepared, details=prepared.details | ({"tune": "ignored"} if build.tuning else {}))
 
     def prepare_with(self, build: Build, recipe: str, tuning: Tuning) -> Prepared:
-        toolchain = installed_toolchain()
-        flags = compile_flags(recipe, build.case.iree_flags, target=build.target)
-        target = resolve_target(toolchain, flags, build.target)
+        toolchain = build.toolchain or installed_toolchain()
+        target = ask_target(build.ask, toolchain, build.case, recipe, build.target)
         *earlier, program = self._program(build, recipe, tuning)
         processor_files = (
             build.model.source.processor_files()
@@ -94,8 +96,9 @@ class IreeEngine:
         return self._describe(build, *earlier, program, artifact)
 
     def _describe(self, build: Build, *entries: Entry) -> Prepared:
-        prepared = describe_artifact(entries[-1].folder, build.gpu.index if build.gpu else None, build.devices_of)
-        details = {**prepared.details, "from_artifact": build.model is None}
+        wanted, runtime = build.gpu.index if build.gpu else None, build.toolchain.runtime if build.toolchain else None
+        prepared = describe_artifact(entries[-1].folder, wanted, build.devices_of, runtime)
+        details = {**prepared.details, "from_artifact": build.model is None, "compiler": entries[-1].facts}
         return replace(prepared, entries=entries, details=details)
 
     def _program(self, build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
@@ -119,6 +122,10 @@ class IreeEngine:
 
     def load(self, prepared: Prepared, threads: int) -> Call:
         assert prepared.folder
+        if prepared.runtime:
+            if not prepared.runtime.bindings:
+                return ToolModule(prepared.folder, prepared.runtime, threads, prepared.device).call
+            _require_loaded(prepared.runtime)
         self._module = Module(prepared.folder, threads, prepared.device.index if prepared.device else None)
         return self._module._call
 
@@ -126,18 +133,23 @@ class IreeEngine:
         call = self.load(prepared, threads)
         return Stepped(CompiledDecoder(self._module.signature, call))
 
-    def device_bytes(self) -> int:
+    def device_bytes(self) -> int | None:
         """By its own count, for a device whose driver tells nothing."""
-        return self._module._device_bytes()
+        return self._module._device_bytes() if hasattr(self, "_module") else None
 
 
 def describe_artifact(
-    folder: Path, wanted: int | str | None = None, devices_of: Callable[[str], list[Device]] = list_devices
+    folder: Path,
+    wanted: int | str | None = None,
+    devices_of: Callable[[str], list[Device]] = list_devices,
+    runtime: KeptRuntime | None = None,
 ) -> Prepared:
     manifest = Manifest.open(folder)
-    device, obstacle = find_place(manifest, folder, wanted, devices_of)
+    device, obstacle = find_place(manifest, folder, wanted, devices_of, runtime.version if runtime else None)
+    if runtime and not runtime.bindings and manifest.signature.generation:
+        obstacle = obstacle or NO_STATE
     return Prepared(
-        manifest.toolchain,
+        manifest.toolchain | ({"runtime_sha256": runtime.sha256} if runtime else {}),
         imports=("iree.runtime",),
         folder=folder,
         size=sum(manifest.files[name]["size"] for name in (MODULE_FILE, WEIGHTS_FILE)),
@@ -154,7 +166,18 @@ def describe_artifact(
         weight_types=main_types(manifest.weight_bytes),
         device=device,
         precision=manifest.case.precision,
+        runtime=runtime,
     )
+
+
+def _require_loaded(runtime: KeptRuntime) -> None:
+    """An editable installation of IREE can come before anything on the path."""
+    import iree.runtime
+
+    if not Path(iree.runtime.__file__).is_relative_to(runtime.folder):
+        raise StageError(
+            "run", f"{iree.runtime.__file__} was loaded in place of runtime {runtime.version}. Uninstall it."
+        )
 
 
 def _lower(folder: Path, model: Model, recipe: str, disabled_rewrites: list[str]) -> None:
@@ -185,10 +208,10 @@ def _compile(
     target: Target,
     processor_files: dict[str, Any],
     tuning: Tuning,
-) -> None:
+) -> dict[str, float]:
     from sharkbench.compiler.artifact import compile_program
 
     with stage("compile"):
-        compile_program(
+        return compile_program(
             folder, Program.open(program), Golden.open(golden), case, toolchain, target, processor_files, tuning
         )

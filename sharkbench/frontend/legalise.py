@@ -21,6 +21,7 @@ def legalise(graph: Graph) -> None:
     _expand_batch_norms(graph)
     _expand_group_norms(graph)
     _squeeze_one_dimension_at_a_time(graph)
+    _any_as_not_all(graph)
     legalise_windows(graph)
     _make_empty_views_anew(graph)
     _pick_masked_rows(graph)
@@ -79,6 +80,15 @@ def _has_same_places(view: Node, source: Node) -> bool:
         return [size_of(value.storage_offset()), *(each for each in steps if each[0] != 1)]
 
     return places(view) == places(source)
+
+
+def _any_as_not_all(graph: Graph) -> None:
+    """IREE 3.9 lacks `any`, which every softmax of PyTorch's attention holds. A Program is for every release."""
+    for node in graph.nodes(aten.any.dim):
+        source, dim, keepdim = arguments(node).values()
+        if source.meta["val"].dtype == torch.bool:
+            none = graph.call(node, aten.all.dim, graph.call(node, aten.logical_not.default, source), dim, keepdim)
+            graph.replace(node, graph.call(node, aten.logical_not.default, none))
 
 
 def _expand_batch_norms(graph: Graph) -> None:

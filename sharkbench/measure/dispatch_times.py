@@ -4,10 +4,10 @@ import json
 import re
 import subprocess
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 from sharkbench.core.errors import StageError
+from sharkbench.core.kept_runtime import BENCHMARK_TOOL, KeptRuntime, runtime_tool
 from sharkbench.runtime.device import runtime_flags
 
 MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
@@ -22,11 +22,11 @@ class DispatchTimes:
     each_ms: dict[str, float]
 
 
-def time_dispatches(folder: Path, arguments: list[str], threads: int, calls: int) -> DispatchTimes:
-    spec = find_spec("iree._runtime_libs")
-    assert spec and spec.submodule_search_locations
+def time_dispatches(
+    folder: Path, arguments: list[str], threads: int, calls: int, runtime: KeptRuntime | None = None
+) -> DispatchTimes:
     command = [
-        str(Path(spec.submodule_search_locations[0]) / "iree-benchmark-module"),
+        str(runtime_tool(BENCHMARK_TOOL, runtime)),
         *arguments,
         *runtime_flags(threads),
         "--print_device_statistics=true",

@@ -19,15 +19,27 @@ def latency(samples: Samples) -> Latency:
 
 def speedup(own: Samples, other: Samples) -> Speedup:
     """Rounds are paired, so drift cancels. Sets are independent, so the interval is taken over them."""
-    log_ratios = [
-        np.median([math.log(np.median(theirs) / np.median(ours)) for ours, theirs in zip(*pair, strict=True)])
+    return speedup_of(log_ratios(own, other))
+
+
+def log_ratios(own: Samples, other: Samples) -> list[float]:
+    """One for each set."""
+    return [
+        float(np.median([math.log(np.median(theirs) / np.median(ours)) for ours, theirs in zip(*pair, strict=True)]))
         for pair in zip(own, other, strict=True)
     ]
-    centre = float(np.mean(log_ratios))
-    if len(log_ratios) < 2:
+
+
+def speedup_of(ratios: list[float]) -> Speedup:
+    centre = float(np.mean(ratios))
+    if len(ratios) < 2:
         return Speedup(math.exp(centre), None, None)
+    width = margin(ratios, (1 - CONFIDENCE) / 2)
+    return Speedup(math.exp(centre), math.exp(centre - width), math.exp(centre + width))
+
+
+def margin(values: list[float], risk: float) -> float:
+    """How far the true mean may lie to one side of theirs, with that chance of lying further."""
     from scipy.special import stdtrit
 
-    quantile = stdtrit(len(log_ratios) - 1, (1 + CONFIDENCE) / 2)
-    margin = float(quantile * np.std(log_ratios, ddof=1)) / math.sqrt(len(log_ratios))
-    return Speedup(math.exp(centre), math.exp(centre - margin), math.exp(centre + margin))
+    return float(stdtrit(len(values) - 1, 1 - risk) * np.std(values, ddof=1)) / math.sqrt(len(values))

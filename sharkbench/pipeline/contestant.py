@@ -47,7 +47,8 @@ class EngineProcess:
 
     def _load(self) -> None:
         # Importing our own modules is not part of an engine's load time.
-        self._worker = self.pool.worker((*self.prepared.imports, __name__, type(self.engine).__module__), "run")
+        imports, runtime = (*self.prepared.imports, __name__, type(self.engine).__module__), self.prepared.runtime
+        self._worker = self.pool.worker(imports, "run", runtime.bindings if runtime else None)
         self._worker.call("run", load_engine, self.engine, self.prepared, self.threads, self.golden, keep=True)
 
     def _ask(self, stage: str, method: str, *arguments: Any) -> Any:

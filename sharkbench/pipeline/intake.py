@@ -153,7 +153,7 @@ def tuning_file(run: Run, model: Model) -> Path:
         "model": {name: value for name, value in model.key.items() if name != "versions"},
         "given": [model.case.iree_flags, model.case.disabled_rewrites],
         "cpu": [cpu.cpu_name(), cpu.host_features()],
-        "compiler": versions(COMPILER_PACKAGE),
+        "compiler": {COMPILER_PACKAGE: run.toolchain.version} if run.toolchain else versions(COMPILER_PACKAGE),
     }
     key |= {name: value for name, value in model.case.changed_fields().items() if name in ("precision", "capture")}
     return run.cache.root / TUNINGS_FOLDER / f"{hash_value(key)}.json"

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 def compile_and_bench(cases: list[Case], settings: Settings, live: object | None = None) -> list[Result]:
     with open_run(settings) as run:
+        run.require_bindings()
         return [result for entrants in qualify_all(run, cases, live) for result in bench(run, entrants)]
 
 
@@ -53,13 +54,14 @@ def compile_to(output: Path, case: Case, settings: Settings, live: object | None
 def bench_artifact(folder: Path, settings: Settings) -> list[Result]:
     """Needs neither the compiler nor PyTorch."""
     with open_run(settings) as run:
+        run.require_bindings()
         return bench(run, {"iree": examine_artifact(run, folder)})
 
 
 def examine_artifact(run: Run, folder: Path) -> Entrant:
     run.cache.hold_folder(folder)
     manifest = intake.open_intact(folder)
-    prepared = describe_artifact(folder, run.settings.device, run.devices)
+    prepared = describe_artifact(folder, run.settings.device, run.devices, run.runtime)
     if prepared.obstacle:
         raise RequestError(prepared.obstacle)
     return examine(run, manifest.case, "iree", IreeEngine(), prepared, folder / GOLDEN_FOLDER)
@@ -91,7 +93,8 @@ def qualify_all(
         )
 
     def all_failed(case: Case, error: StageError) -> dict[str, Entrant]:
-        return {name: Entrant(new_result(run, case, name, "failed", error.stage, error.message)) for name in engines}
+        results = {name: new_result(run, case, name, "failed", error.stage, error.message) for name in engines}
+        return {name: Entrant(result, log=error.log) for name, result in results.items()}
 
     def one(build: Build, name: str) -> Entrant:
         if build.model and (limit := limit_for(build.case, command, source, name)):

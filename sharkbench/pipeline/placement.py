@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from sharkbench.compiler.target import EXAMPLES, compile_flags, resolve_target
+from sharkbench.compiler.target import EXAMPLES, Target, ask_target
 from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core.case import Case
 from sharkbench.core.device import Device
@@ -24,13 +24,15 @@ class Placement:
 
 
 def place(run: Run, case: Case, compiles: bool) -> Placement:
+    def resolve(name: str) -> Target:
+        return ask_target(run.ask, run.toolchain or installed_toolchain(), case, case.recipe, name)
+
     backend, _, wanted = case.target.partition(":")
     if backend == "cpu" and run.settings.device is not None:
         raise RequestError(CPU_HAS_NO_CHOICE)
     resolved = None
     if compiles and (wanted or backend == "metal" or (backend == "cpu" and case.iree_flags)):
-        flags = compile_flags(case.recipe, case.iree_flags, target=case.target)
-        resolved = resolve_target(installed_toolchain(), flags, case.target)
+        resolved = resolve(case.target)
     if backend == "cpu":
         misfit = resolved and wanted and cpu_misfit(resolved.architecture, resolved.required_features)
         return Placement(case.target, absence=f"A module for {case.target} {misfit}." if misfit else None)
@@ -45,13 +47,12 @@ def place(run: Run, case: Case, compiles: bool) -> Placement:
         return Placement(case.target, absence=absence(backend, architecture, devices))
     target = case.target if resolved else f"{backend}:{gpu.architecture}"
     if compiles and not resolved:
-        resolve_target(installed_toolchain(), compile_flags(case.recipe, case.iree_flags, target=target), target)
+        resolve(target)
     twins = () if gpu.is_software or backend == "rocm" else run.devices("cuda")
     return Placement(target, gpu, next((each for each in twins if each.uuid == gpu.uuid), None))
 
 
 def placed(run: Run, build: Build, placement: Placement) -> Build:
     devices_of = run.devices if placement.gpu or run.settings.device is None else lambda target: []
-    return replace(
-        build, target=placement.target, gpu=placement.gpu, cuda=placement.cuda, devices_of=devices_of, ask=run.ask
-    )
+    build = replace(build, devices_of=devices_of, ask=run.ask, toolchain=run.toolchain)
+    return replace(build, target=placement.target, gpu=placement.gpu, cuda=placement.cuda)

@@ -42,8 +42,8 @@ def profile(
     cases: list[Case], settings: Settings, entry_point: str | None = None
 ) -> tuple[list[Result], list[Profile]]:
     """One of each for each Case. There are no Profiles if any failed its check."""
-    toolchain = installed_toolchain()
     with open_run(replace(settings, engines=("iree",))) as run:
+        toolchain = run.toolchain or installed_toolchain()
         entrants = [_checked(run, case) for case in cases]
         results = [entrant.result for entrant in entrants]
         if absent := [result.error for result in results if result.status == "compiled"]:
@@ -56,7 +56,7 @@ def profile(
             listed = [
                 worker.call("compile", _list_dispatches, each.folder, toolchain, each.entry_point) for each in calls
             ]
-            schedule = worker.call("compile", _compile_probes, run.cache.scratch, toolchain)
+            schedule = worker.call("compile", _compile_probes, run.cache.scratch, installed_toolchain())
         probe_rounds, *rounds = zip(*_rounds(run, calls), strict=True)
         limits = _limits(schedule, probe_rounds)
         return results, [
@@ -118,15 +118,14 @@ def _compile_probes(folder: Path, toolchain: Toolchain) -> Schedule:
 def _rounds(run: Run, calls: list[_Call]) -> list[list[DispatchTimes]]:
     """The probes come first in each round."""
     ones = f"--input={'x'.join(map(str, probes.READ_SHAPE))}xf32=1"
-    tasks = [
-        (run.cache.scratch, ["--device=local-task", f"--module={MODULE_FILE}", "--function=forward", ones], PROBE_CALLS)
-    ]
-    tasks += [(call.folder, call.arguments, call.count) for call in calls]
+    probing = ["--device=local-task", f"--module={MODULE_FILE}", "--function=forward", ones]
+    tasks: list[tuple[object, ...]] = [(run.cache.scratch, probing, run.threads, PROBE_CALLS)]
+    tasks += [(call.folder, call.arguments, run.threads, call.count, run.runtime) for call in calls]
     rounds = []
     with run.using_cpu(alone=True), run.pool.worker((), "bench") as worker:
         for number in range(1, run.settings.processes + 1):
             log.info("  round %d of %d", number, run.settings.processes)
-            rounds.append([worker.call("bench", time_dispatches, *task[:2], run.threads, task[2]) for task in tasks])
+            rounds.append([worker.call("bench", time_dispatches, *task) for task in tasks])
     return rounds
 
 

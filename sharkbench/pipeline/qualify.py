@@ -30,13 +30,18 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Entrant:
-    """An engine's Result so far. It has a `process` and a `trial` if it passed the check."""
+    """An engine's Result so far. It has a `process` and a `trial` if it passed the check.
+
+    `log` goes with its error. `preferred` is the Case's own recipe, where that failed and another stood in.
+    """
 
     result: Result
     folder: Path | None = None
     process: EngineProcess | None = None
     trial: Trial | None = None
     build: Build | None = None
+    log: str = ""
+    preferred: "Entrant | None" = None
 
 
 def new_result(
@@ -65,12 +70,16 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Entrant:
             chosen.result.notes += [
                 f"Uses {variant}, because {_why_not(*item)}" for item in tried.items() if item[0] not in usable
             ]
+            if chosen.result.recipe != build.case.recipe:
+                chosen.preferred = tried.get(build.case.recipe)
             break
     else:
         chosen, *_ = tried.values()
         others = [item for item in tried.items() if item[1].result.error != chosen.result.error]
         chosen.result.notes += [f"Also, {_why_not(*item)}" for item in others]
     chosen.result.notes[:0] = build.notes
+    if name == "iree" and run.toolchain:
+        chosen.result.details["iree"] = run.settings.iree
     return replace(chosen, build=build)
 
 
@@ -103,7 +112,7 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
         with run.using_cpu():
             trial = process.trial()
     except StageError as error:
-        return Entrant(replace(result, status="failed", stage=error.stage, error=error.message))
+        return Entrant(replace(result, status="failed", stage=error.stage, error=error.message), log=error.log)
     result.check = trial.verdict.check
     result.device_memory_mb = trial.device_memory and trial.device_memory / 1e6
     if (step := result.check.first_difference) is not None and not trial.verdict.fault:
@@ -131,7 +140,7 @@ def _try(run: Run, build: Build, name: str, engine: Engine, variant: str) -> Ent
         prepared = engine.prepare(build, variant)
     except StageError as error:
         result = new_result(run, build.case, name, "failed", error.stage, error.message)
-        return Entrant(replace(result, recipe=variant if variant == build.case.recipe else None))
+        return Entrant(replace(result, recipe=variant if variant == build.case.recipe else None), log=error.log)
     golden = build.tf32_golden if prepared.tf32 and build.tf32_golden else build.golden
     return examine(run, build.case, name, engine, prepared, golden)
 

@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
+from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.core.device import Device
 from sharkbench.core.errors import RequestError, StageError
+from sharkbench.core.kept_runtime import KeptRuntime
 from sharkbench.core.machine import default_threads, memory_headroom
 from sharkbench.pipeline.settings import Settings
 from sharkbench.pipeline.workers.pool import Pool
@@ -44,7 +46,7 @@ class Run:
     @cached_property
     def tank(self) -> "Tank | None":
         """What was pulled, and the tank that the environment names. Most runs have neither, and import none of it."""
-        url = os.environ.get(TANK_VARIABLE, "").strip()
+        url = self.settings.tank or os.environ.get(TANK_VARIABLE, "").strip()
         if not url and not (self.cache.root / "records").exists():
             return None
         from sharkbench.store.remotes import is_folder, open_remote
@@ -57,6 +59,26 @@ class Run:
             return Tank(self.cache, open_remote(url) if url else None, is_optional=True)
         except RequestError as error:
             raise RequestError(f"${TANK_VARIABLE} cannot be used. {error}") from error
+
+    @cached_property
+    def toolchain(self) -> Toolchain | None:
+        """The one that `--iree` names, unless that is the installed one."""
+        if self.settings.iree is None:
+            return None
+        from sharkbench.pipeline.toolchains import open_toolchain
+
+        return open_toolchain(self.cache, self.settings.iree, self.settings.offline)
+
+    @property
+    def runtime(self) -> KeptRuntime | None:
+        return self.toolchain.runtime if self.toolchain else None
+
+    def require_bindings(self) -> None:
+        if self.runtime and not self.runtime.bindings:
+            raise RequestError(
+                f"--iree {self.settings.iree} has no bindings for this Python, so it cannot be timed on our clock. "
+                "Build it with -DIREE_BUILD_PYTHON_BINDINGS=ON, or use compile, nightly or compare."
+            )
 
     def ask(self, imports: tuple[str, ...], function: Callable[..., Any], *arguments: Any) -> Any:
         """What a function says of this machine. It is called once, in a worker, since a driver may crash."""
@@ -115,7 +137,7 @@ class Run:
                     if not error.lasting:
                         raise
                     # Kept like a success, so that a repeat run does not fail slowly again.
-                    return {"failure": [error.stage, error.message]}
+                    return {"failure": [error.stage, error.message, True, error.log]}
 
         def fetch(folder: Path, key_hash: str) -> Entry | None:
             return self.tank.stand_in(kind, folder, key_hash) if self.tank and not is_own else None

@@ -37,8 +37,11 @@ class Settings:
     timeout: float = 1800
     memory_limit: float | None = None
     catalog: tuple[str, ...] = ()
+    iree: str | None = None
     # No option itself: those that were given, even with their default values, and that an Artifact may contradict.
     named: tuple[str, ...] = ()
+    # Nor is this. It stands for $SHARKBENCH_TANK on a cluster's workers.
+    tank: str | None = None
 
     def __post_init__(self) -> None:
         for name, maximum in MAXIMA.items():
@@ -69,7 +72,7 @@ def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
 def parse_request(model: str, options: dict[str, Any]) -> tuple[list[Case], Settings]:
     """Options as the command line or Python gives them. Lists of batch sizes and lengths make a sweep."""
     case_names, setting_names = ({each.name for each in fields(cls)} for cls in (Case, Settings))
-    known = sorted((case_names | setting_names) - {"model", "named", *RANGES})
+    known = sorted((case_names | setting_names) - {"model", "named", "tank", *RANGES})
     if unknown := sorted(options.keys() - set(known)):
         hint = get_close_matches(unknown[0], known, 1) or known
         raise RequestError(f"There is no option {unknown[0]}. Use: {', '.join(hint)}.")
@@ -90,6 +93,8 @@ def parse_request(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
     for name, timed in RANGES.items():
         if limits := _take_range(timed, given):
             given |= {name: limits, "dynamic": True}
+    if "iree" in given:
+        given["iree"] = str(given["iree"])
     if "inputs" in given:
         if not isinstance(given["inputs"], (str, os.PathLike)):
             raise RequestError("inputs is the path of an .npz file. Pass tensors as model=(module, inputs).")

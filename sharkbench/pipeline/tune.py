@@ -78,9 +78,11 @@ def tune(case: Case, settings: Settings, budget: float) -> Search:
     deadline = time.monotonic() + budget
     # Candidates are built in scratch space, so that they do not fill the user's cache.
     with open_run(settings) as run, Cache(run.cache.scratch / "candidates") as candidates:
+        run.require_bindings()
         try:
             (model,) = intake.open_models(run, [case], None, approve)
-            build = replace(intake.build_from_model(run, model), step=partial(run.step, cache=candidates))
+            step = partial(run.step, cache=candidates)
+            build = replace(intake.build_from_model(run, model), step=step, toolchain=run.toolchain)
         except StageError as error:
             return Search(new_result(run, case, "iree", "failed", error.stage, error.message))
         search, path = _Searcher(run, build, deadline).search(), intake.tuning_file(run, model)

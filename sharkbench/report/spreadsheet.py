@@ -30,8 +30,9 @@ LAST_COLUMNS = {
 }
 
 
-def to_csv(results: list[Result]) -> str:
-    rows = [_row(result) for result in results]
+def to_csv(results: list[Result], more: list[dict[str, Any]] | None = None) -> str:
+    """`more` holds further columns for each Result."""
+    rows = [_row(result, own) for result, own in zip(results, more or [{}] * len(results), strict=True)]
     text = io.StringIO()
     names = dict.fromkeys(name for row in rows for name in row)
     writer = csv.DictWriter(text, sorted(names, key=LAST_COLUMNS.__contains__))
@@ -40,7 +41,7 @@ def to_csv(results: list[Result]) -> str:
     return text.getvalue()
 
 
-def _row(result: Result) -> dict[str, Any]:
+def _row(result: Result, more: dict[str, Any]) -> dict[str, Any]:
     row = {
         name: attrgetter(path)(result) if getattr(result, path.partition(".")[0]) is not None else None
         for name, path in (COLUMNS | LAST_COLUMNS).items()
@@ -49,4 +50,4 @@ def _row(result: Result) -> dict[str, Any]:
     for other, speedup in (result.speedup or {}).items():
         name = f"speedup_vs_{other}"
         row |= {name: speedup.ratio, f"{name}_low": speedup.low, f"{name}_high": speedup.high}
-    return {name: spreadsheet_text(value) if isinstance(value, str) else value for name, value in row.items()}
+    return {name: spreadsheet_text(value) if isinstance(value, str) else value for name, value in (row | more).items()}

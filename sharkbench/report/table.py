@@ -21,10 +21,19 @@ class Table:
 
 
 def tables(results: list[Result]) -> list[Table]:
-    by_case: dict[str, list[Result]] = {}
+    return [_table(group) for group in by_case(results)]
+
+
+def by_case(results: list[Result]) -> list[list[Result]]:
+    groups: dict[str, list[Result]] = {}
     for result in results:
-        by_case.setdefault(result.case_id, []).append(result)
-    return [_table(group) for group in by_case.values()]
+        groups.setdefault(result.case_id, []).append(result)
+    return list(groups.values())
+
+
+def baseline_of(results: list[Result]) -> str | None:
+    timed = [result.engine for result in results if result.latency_ms]
+    return next((name for name in (*BASELINES, *timed[::-1]) if name in timed), None)
 
 
 def title_of(result: Result, *others: Result) -> str:
@@ -46,8 +55,7 @@ def title_of(result: Result, *others: Result) -> str:
 
 
 def _table(results: list[Result]) -> Table:
-    timed = [result.engine for result in results if result.latency_ms]
-    baseline = next((name for name in (*BASELINES, *timed[::-1]) if name in timed), None)
+    baseline = baseline_of(results)
     cells = [_cells(result, baseline) for result in results]
     header = [name for name in cells[0] if any(row[name] != NOTHING for row in cells)]
     return Table(

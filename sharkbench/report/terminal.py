@@ -15,9 +15,10 @@ STATUS_STYLES = {
     "failed": "bold red",
     "compiled": "yellow",
     "skipped": "yellow",
+    "fallback": "yellow",
 }
 UNLIMITED_WIDTH = 1000
-TEXT_COLUMNS = ("layers", "outcome", "task", "shape")
+TEXT_COLUMNS = ("layers", "outcome", "task", "shape", "status", "machine", "suite")
 
 
 def print_results(results: list[Result], console: Console | None = None) -> None:

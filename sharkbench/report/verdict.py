@@ -82,6 +82,8 @@ def _options(result: Result) -> dict:
         }
     if result.details.get("tune") == "ignored":
         options["ignore_tune"] = True
+    if "iree" in result.details:
+        options["iree"] = result.details["iree"]
     if result.engine != "iree":
         options = {
             name: value for name, value in options.items() if name not in ("recipe", "iree_flags", "disabled_rewrites")

@@ -12,6 +12,8 @@ from sharkbench.core.versions import installed_version
 from sharkbench.runtime.device import absence, choose_device, list_devices
 
 RUNTIME_PACKAGE = "iree-base-runtime"
+# In the version of a build folder, before the start of its compiler's hash.
+BUILD_MARK = "+build."
 CPU_HAS_NO_CHOICE = "--device chooses among GPUs, and the target is the CPU. Leave it out."
 
 
@@ -20,6 +22,7 @@ def find_place(
     folder: Path,
     wanted: int | str | None = None,
     devices_of: Callable[[str], list[Device]] = list_devices,
+    runtime_version: str | None = None,
 ) -> tuple[Device | None, str | None]:
     """The GPU that the module runs on, if any; and why it cannot run here, with the command that mends it."""
     rebuild = f"sharkbench compile {shlex.quote(str(folder))} -o NEW_DIR"
@@ -30,11 +33,14 @@ def find_place(
             return None, f"This Artifact {misfit}. Build it again here: {rebuild}"
     else:
         rebuild += f" --target {manifest.backend}"
-    installed = installed_version(RUNTIME_PACKAGE)
-    if not same_release(installed, manifest.runtime_version):
+    installed, needed = runtime_version or installed_version(RUNTIME_PACKAGE), manifest.runtime_version
+    if not same_release(installed, needed):
+        fix = f"Run: pip install {RUNTIME_PACKAGE}=={needed}"
+        fix = f"Give --iree {needed}" if runtime_version else fix
+        fix = "Use the runtime of that build, as with --iree DIR" if BUILD_MARK in needed else fix
         return None, (
-            f"This Artifact needs IREE runtime {manifest.runtime_version}, and {installed or 'none'} is installed. "
-            f"Run: pip install {RUNTIME_PACKAGE}=={manifest.runtime_version}, or build it again here: {rebuild}"
+            f"This Artifact needs IREE runtime {needed}, and {installed or 'none'} is "
+            f"{'in use' if runtime_version else 'installed'}. {fix}, or build it again here: {rebuild}"
         )
     if manifest.backend == "cpu":
         return None, None

@@ -51,6 +51,10 @@ class Module:
 
         self.signature, self._task = manifest.signature, manifest.case.task
         self._iree = iree.runtime
+        if hasattr(iree.runtime, "dtypes"):
+            self._element_type = iree.runtime.dtypes.map_dtype_to_hal_element_type
+        else:  # Its place in earlier releases.
+            self._element_type = iree.runtime.array_interop.map_dtype_to_element_type
         self._lock = threading.RLock()
         for attempts_left in reversed(range(LOAD_ATTEMPTS)):
             try:
@@ -153,5 +157,5 @@ class Module:
             allowed_usage=usage.DEFAULT if self._gpu else usage.DEFAULT | usage.MAPPING,
             device=self._device,
             buffer=array,
-            element_type=self._iree.dtypes.map_dtype_to_hal_element_type(array.dtype),
+            element_type=self._element_type(array.dtype),
         )

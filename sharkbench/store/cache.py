@@ -20,6 +20,8 @@ from sharkbench.core.files import files_under, hash_file, hash_value, read_docum
 
 FORMAT_VERSION = 1
 ENTRY_FILE, HOLDS_FILE = "entry.json", "holds"
+# These kinds are copies, which no rebuilding would change, and which other runs may be executing.
+TOOLCHAIN, RUNTIME = COPIES = "toolchain", "runtime"
 log = logging.getLogger(__name__)
 
 
@@ -141,7 +143,7 @@ class Cache:
         place = self.root / "entries" / kind / hash_value(key)
         self.hold([place.name, kind])
         with self.lock(place.name, f"building the same {kind}"):
-            if (not self._rebuild or place in self._built) and (entry := _intact(place)):
+            if (not self._rebuild or place in self._built or kind in COPIES) and (entry := _intact(place)):
                 mark_used(place / ENTRY_FILE)
                 return entry
             with self.writing():

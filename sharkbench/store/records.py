@@ -35,6 +35,10 @@ def _staying_inside(files: dict[str, Any]) -> dict[str, Any]:
     return files
 
 
+# The digest and the size of each, by its name.
+Files = Annotated[dict[str, tuple[Digest, Size]], Field(max_length=MAX_FILES), AfterValidator(_staying_inside)]
+
+
 class Document(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -44,7 +48,7 @@ class StoredEntry(Document):
 
     kind: str
     key: Digest
-    files: Annotated[dict[str, tuple[Digest, Size]], Field(max_length=MAX_FILES), AfterValidator(_staying_inside)]
+    files: Files
     facts: dict[str, Any]
     seconds: float
 

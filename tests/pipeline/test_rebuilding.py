@@ -62,13 +62,13 @@ def test_a_checkpoint(built, bert_folder, tmp_path, monkeypatch):
     assert built(folder) == ["artifact"]
 
     with monkeypatch.context() as patch:
-        resolve = iree.resolve_target
+        resolve = iree.ask_target
 
         def with_one_more_feature(*arguments):
             target = resolve(*arguments)
             return Target(target.architecture, target.cpu, (*target.features, "later"))
 
-        patch.setattr(iree, "resolve_target", with_one_more_feature)
+        patch.setattr(iree, "ask_target", with_one_more_feature)
         assert built(folder) == ["artifact"]
     with monkeypatch.context() as patch:
         version = keys.installed_version

@@ -9,7 +9,7 @@ from sharkbench.cli.console import command, conclude
 from sharkbench.cli.tank.options import Suite
 
 
-@options.takes(options.BUILDING, options.COMMON)
+@options.takes(options.BUILDING, options.TOOLCHAIN, options.COMMON)
 def build(
     models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL]...", show_default=False)] = None,
     suite: Suite = None,

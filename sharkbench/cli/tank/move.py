@@ -12,7 +12,7 @@ from sharkbench.cli.tank.options import From, Suite, some
 Names = Annotated[
     list[str] | None, typer.Argument(metavar="[NAME]...", help="Or NAME@sha256:DIGEST.", show_default=False)
 ]
-NOT_FOR_PULLING = ("trust_remote_code", "engine_options", "tf32", "ignore_tune", "csv", "markdown")
+NOT_FOR_PULLING = ("trust_remote_code", "engine_options", "tf32", "ignore_tune", "csv", "markdown", "html")
 PULLING = {name: kind for name, kind in (options.BUILDING | options.COMMON).items() if name not in NOT_FOR_PULLING}
 
 

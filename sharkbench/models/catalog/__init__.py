@@ -8,9 +8,8 @@ from pathlib import Path
 
 from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
-from sharkbench.core.result import Result
 from sharkbench.models.catalog.reading import mistake, read_catalog_file
-from sharkbench.models.catalog.schema import CatalogEntry, CatalogFile, ExpectedFailure, Shapes, Suite, short_name
+from sharkbench.models.catalog.schema import CatalogEntry, CatalogFile, Shapes, Suite, short_name
 
 PACKAGE = Path(__file__).parents[2]
 # A wheel holds it inside the package, and a checkout beside it.
@@ -90,19 +89,6 @@ class Catalog:
         if members := [*listed, *tagged, *(architectures() if suite.every == "architecture" else ())]:
             return list(dict.fromkeys(members))
         raise mistake(suite.file, f"suites.{name}", "it selects no model. Give it models or tags")
-
-    def expected_failure(self, result: Result) -> ExpectedFailure | None:
-        """What is expected of this Result's Case, whatever became of it."""
-        case = result.case
-        return next(
-            (
-                each
-                for each in self.expected_failures
-                if case.model in each.models
-                and (case.target in each.targets and case.recipe in each.recipes and case.precision in each.precisions)
-            ),
-            None,
-        )
 
 
 def open_catalog(folders: Iterable[str] = ()) -> Catalog:

@@ -50,18 +50,23 @@ def mistake(path: Path, key: str, advice: str) -> RequestError:
     return RequestError(f"{path}: {key}: {advice.rstrip('.')}.")
 
 
-def _parsed(path: Path) -> dict[str, Any]:
+def text_of(path: Path) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise RequestError(f"{path} is larger than {MAX_BYTES >> 20} MiB. Split it into several files.")
         text = content.decode(encoding_of(content)).lstrip("\ufeff")
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        return text.replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise RequestError(f"{path} cannot be read: {error.strerror}.") from error
     except UnicodeError as error:
         raise RequestError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from error
+
+
+def _parsed(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text_of(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise RequestError(
             f"{path} is not TOML: {error}. Text goes in straight quotes, and each model starts with [[models]]."

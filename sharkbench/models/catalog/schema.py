@@ -1,4 +1,4 @@
-"""What a catalog file may hold. docs/tank.md describes each key."""
+"""What a catalog file may hold. docs/catalog.md describes each key."""
 
 import json
 from pathlib import Path, PurePosixPath
@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, JsonValue, PrivateAttr
 
-from sharkbench.core.case import MAXIMA
+from sharkbench.core.case import MAXIMA, Case
 from sharkbench.core.tasks import ALIASES, DIFFUSION_PARTS
 from sharkbench.models.tasks import TASKS, TEXT_TO_TEXT
 
@@ -112,12 +112,21 @@ class ExpectedFailure(Section):
 
     cause: Text
     stage: Literal["load", "capture", "lower", "compile", "run", "check"]
-    fault: Literal["iree", "pytorch", "model", "sharkbench"]
-    error: Text
+    fault: Literal["iree", "pytorch", "model", "sharkbench", "unknown"]
+    error: str = ""
     models: list[Text]
     targets: list[str] = ["cpu"]
     recipes: list[Literal["stock", "tuned"]] = ["stock", "tuned"]
     precisions: list[str] = ["fp32"]
+
+    def covers(self, names: list[str], case: Case) -> bool:
+        """`names` are the model's, in lower case. A target without an architecture stands for all of them."""
+        return (
+            any(model.lower() in names for model in self.models)
+            and (case.target in self.targets or case.backend in self.targets)
+            and case.recipe in self.recipes
+            and case.precision in self.precisions
+        )
 
 
 class CatalogFile(Section):

@@ -112,13 +112,13 @@ def _require_own_names(work: list[_Job], shelved: list[Sealed]) -> None:
 def _build(run: Run, job: _Job, shelved: list[Sealed]) -> Iterator[Result]:
     run.touched.clear()
     for entrants in qualify_all(run, job.cases, None, "compile", builds_only=True):
-        if record := _record_of(run, entrants["iree"], job.names):
+        if record := record_of(run, entrants["iree"], job.names):
             entrants["iree"].result.details["record"] = Shelf(run.cache).add_built(record, shelved).digest
         run.touched.clear()
         yield from (entrant.result for entrant in entrants.values())
 
 
-def _record_of(run: Run, entrant: Entrant, names: list[str]) -> Record | None:
+def record_of(run: Run, entrant: Entrant, names: list[str]) -> Record | None:
     """A Program that IREE fails on is kept too, for another compiler to try. A wrong Artifact is not."""
     if not (build := entrant.build):
         return None
@@ -176,9 +176,11 @@ def _copied(run: Run, kind: str, files: Mapping[str, Path], facts: dict[str, Any
 
 
 def _compare_with_expectation(result: Result, requests: Requests) -> None:
-    if not (expected := requests.catalog.expected_failure(result)) or result.status in ("skipped", "compiled"):
+    names = requests.catalog.names_of(result.model)
+    expected = [each for each in requests.catalog.expected_failures if each.covers(names, result.case)]
+    if not expected or result.status in ("skipped", "compiled"):
         return
-    if result.stage == expected.stage and expected.error in (result.error or ""):
-        result.details["expected_failure"] = {"cause": expected.cause, "fault": expected.fault}
+    if met := [each for each in expected if result.stage == each.stage and each.error in (result.error or "")]:
+        result.details["expected_failure"] = {"cause": met[0].cause, "fault": met[0].fault}
     else:
-        result.notes.append(f"It was expected to fail at {expected.stage}: {expected.cause}")
+        result.notes.append(f"It was expected to fail at {expected[0].stage}: {expected[0].cause}")

@@ -12,7 +12,7 @@ from sharkbench.pipeline.run import open_run
 from sharkbench.pipeline.settings import Settings, catalog_of, parse_request
 
 # A catalog is data that people pass around, so it cannot say these.
-NOT_IN_SUITES = ("trust_remote_code", "catalog")
+NOT_IN_SUITES = ("trust_remote_code", "catalog", "iree")
 
 
 @dataclass(frozen=True)

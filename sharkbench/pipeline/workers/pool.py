@@ -39,7 +39,7 @@ class Pool:
             self._environment["HF_HUB_OFFLINE"] = "1"
         if cores:
             self._environment["OMP_NUM_THREADS"] = str(cores)
-        self._servers: dict[str, _ForkServer] = {}
+        self._servers: dict[tuple[str, Path | None], _ForkServer] = {}
 
     def __enter__(self) -> "Pool":
         command = [sys.executable, "-I", "-S", guardian.__file__, str(self._scratch)]
@@ -58,12 +58,15 @@ class Pool:
             self._end(server)
         self._guardian.communicate()
 
-    def worker(self, imports: tuple[str, ...], stage: str) -> Worker:
-        """A process that has never computed anything. `imports` begins with its framework."""
-        framework = imports[0] if imports else ""
-        server = self._servers.get(framework)
+    def worker(self, imports: tuple[str, ...], stage: str, packages: Path | None = None) -> Worker:
+        """A process that has never computed anything. `imports` begins with its framework.
+
+        What is in the folder `packages` comes before what is installed.
+        """
+        kind = imports[0] if imports else "", packages
+        server = self._servers.get(kind)
         if server is None or server.process.poll() is not None:
-            server = self._servers[framework] = _ForkServer(self._environment, self._limits.seconds)
+            server = self._servers[kind] = _ForkServer(self._environment_with(packages), self._limits.seconds)
             self._tell_guardian(f"+{server.process.pid}")
         log = self._scratch / f"{uuid.uuid4().hex}.log"
         try:
@@ -81,6 +84,12 @@ class Pool:
             return None
 
         return Worker(pid, connection, log, self._limits, reap)
+
+    def _environment_with(self, packages: Path | None) -> dict[str, str]:
+        if packages is None:
+            return self._environment
+        path = os.pathsep.join(filter(None, (str(packages), self._environment.get("PYTHONPATH"))))
+        return {**self._environment, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
 
     def _end(self, server: "_ForkServer") -> None:
         if server.process.poll() is None:

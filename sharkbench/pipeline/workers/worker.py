@@ -69,7 +69,10 @@ class Worker:
                     on_stage(stage)
         except (EOFError, ConnectionError) as error:
             raise self._death(stage) from error
-        raise value[0]
+        failure, traceback = value
+        if isinstance(failure, StageError) and not failure.log:
+            failure = StageError(failure.stage, failure.message, failure.lasting, traceback)
+        raise failure
 
     def suspend(self) -> None:
         self._signal(signal.SIGSTOP)
@@ -127,7 +130,8 @@ class Worker:
         # After a fatal signal Python prints the stack, innermost frame first.
         crash = next((index for index, line in enumerate(printed) if line.startswith("Fatal Python error")), None)
         relevant = printed[-LAST_LOG_LINES:] if crash is None else printed[max(crash - 2, 0) : crash + 3]
-        return StageError(stage, "\n".join([f"The worker {how}.", *(line[:300] for line in relevant)]))
+        message = "\n".join([f"The worker {how}.", *(line[:300] for line in relevant)])
+        return StageError(stage, message, log="\n".join(printed))
 
     def _printed(self) -> list[str]:
         with suppress(OSError), self._log_file.open("rb") as file:

@@ -1,0 +1,40 @@
+"""The options that nightly, compare and report share."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from sharkbench.cli.options import BUILDING, COMMON, TIMING, option
+
+if TYPE_CHECKING:
+    from sharkbench.suite.night import Request
+
+NOT_FOR_NIGHTS = ("target", "ignore_tune", "engine_options", "tf32", "json", "csv", "markdown", "html", "verbose")
+SUITE = {"suite": Annotated[str | None, option("A suite of the catalog.", "NAME")]}
+MACHINE = {"machine": Annotated[str | None, option("The name under which machines count as one.", "NAME")]}
+RUNNING = {
+    **SUITE,
+    "targets": Annotated[list[str] | None, option("May be repeated. [default: cpu]", "TARGET[,TARGET...]", "--target")],
+    "status_only": Annotated[bool, option("Builds and checks, and races nothing.", None, "--status-only")],
+    "min_change": Annotated[float | None, option("The smallest change of time that counts. [default: 5]", "PERCENT")],
+    "jobs": Annotated[int | None, option("Cases that are built side by side, here or on each worker.", "N")],
+    "cluster": Annotated[str | None, option("A Dask scheduler. It needs $SHARKBENCH_TANK.", "ADDRESS")],
+    **MACHINE,
+    **{name: kind for name, kind in (BUILDING | TIMING | COMMON).items() if name not in NOT_FOR_NIGHTS},
+    "recipe": Annotated[str | None, option("IREE alone, or with our kernels. [default: stock]", "stock|tuned")],
+    "engines": Annotated[list[str] | None, option("Only iree.", "NAME")],
+}
+FILES = {
+    "output": Annotated[str | None, option("Writes the HTML report there.", "DIR", "--output", "-o")],
+    "json": COMMON["json"],
+    "csv": COMMON["csv"],
+    "markdown": Annotated[str | None, option("Also writes a summary for CI, as Markdown.", "FILE")],
+    "junit": Annotated[str | None, option("Also writes the Cases as JUnit XML.", "FILE")],
+    "verbose": COMMON["verbose"],
+}
+
+
+def request_of(models: list[str] | None, given: dict[str, Any]) -> "Request":
+    from sharkbench.suite.night import Request
+
+    named = {name: value for name, value in given.items() if value is not None and value is not False}
+    own = {name: named.pop(name) for name in Request.model_fields if name in named}
+    return Request(models=models or [], options=named, **own)

@@ -1,0 +1,37 @@
+"""`sharkbench nightly`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from sharkbench.cli import night_options, options
+from sharkbench.cli.console import command, conclude_night
+from sharkbench.cli.options import option
+
+JUDGING = {
+    "expectations": Annotated[str | None, option("Your own expected failures, in place of ours.", "FILE")],
+    "update_expectations": Annotated[bool, option("Rewrites them to match this run.", None, "--update-expectations")],
+    "baseline": Annotated[str | None, option("What to race. [default: the last accepted run]", "RUN")],
+    "accept": Annotated[bool, option("Makes this run the baseline of later ones.", None, "--accept")],
+    "shard": Annotated[str | None, option("Runs one of N parts, counted from 1.", "I/N")],
+    "cases": Annotated[
+        list[str] | None, option("Only this one, and not recorded. May be repeated.", "ID|MODEL", "--case")
+    ],
+}
+
+
+@options.takes(options.TOOLCHAIN, JUDGING, night_options.RUNNING, night_options.FILES)
+def nightly(
+    models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL]...", show_default=False)] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continues a run that was killed.")] = False,
+    **given: Any,
+) -> None:
+    """Run a suite on a toolchain, and say what got worse."""
+    with command(given.pop("verbose")):
+        from sharkbench.report.nights.files import NightFiles
+        from sharkbench.suite.history.database import open_history
+        from sharkbench.suite.nightly import run_nightly
+
+        files = NightFiles(given)
+        with open_history() as history:
+            conclude_night(history, run_nightly(history, night_options.request_of(models, given), resume), files)

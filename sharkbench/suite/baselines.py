@@ -1,0 +1,33 @@
+"""What tonight's outcomes are held against."""
+
+from functools import cache
+
+from sharkbench.suite.history.database import History
+from sharkbench.suite.night import Night, Outcome
+
+
+class Baselines:
+    """Those of a machine's suite, or else the outcomes of one `chosen` run."""
+
+    def __init__(self, history: History, machine: str, suite: str, chosen: Night | None = None) -> None:
+        self._history = history
+        self.night = cache(lambda night_id: history.nights(id=night_id)[0])
+        if chosen:
+            outcomes = history.outcomes(chosen).values()
+            self._built = self._whole = {each.case_id: {each.basis: chosen.id} for each in outcomes if each.basis}
+        else:
+            self._built, self._whole = (history.baselines(machine, suite, whole) for whole in (False, True))
+
+    def any_of(self, case_id: str) -> Outcome | None:
+        """The latest, if the Case was built for several kinds of hardware."""
+        runs = self._built.get(case_id, {}).values()
+        return self._history.outcome(max(runs), case_id) if runs else None
+
+    def for_signals(self, outcome: Outcome) -> Outcome | None:
+        night_id = self._built.get(outcome.case_id, {}).get(outcome.basis)
+        return self._history.outcome(night_id, outcome.case_id) if night_id else None
+
+    def for_race(self, outcome: Outcome) -> tuple[Night, Outcome] | None:
+        """Where the baseline's Artifact is gone, the first that is kept after it stands in."""
+        night_id = self._whole.get(outcome.case_id, {}).get(outcome.basis)
+        return (self.night(night_id), self._history.outcome(night_id, outcome.case_id)) if night_id else None

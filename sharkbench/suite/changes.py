@@ -1,0 +1,124 @@
+"""What differs between two outcomes of one Case, and whether it is for the worse."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sharkbench.core.files import size_text
+from sharkbench.suite.causes import cause_of
+from sharkbench.suite.night import BUILT, Finding, Outcome
+
+PROGRAM_CHANGED = " Its Program changed too, so the compiler may not be the cause."
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A change counts from `factor` times, and by more than `floor`. Without a factor it is only tracked."""
+
+    title: str
+    text: Callable[[float], str]
+    factor: float | None = None
+    floor: float = 0
+
+    def counts(self, low: float, high: float) -> bool:
+        return self.factor is not None and high >= low * self.factor and high - low > self.floor
+
+
+SIGNALS = {
+    "dispatches": Signal("dispatches", "{:,.0f}".format, 1.1, 1),
+    "module_bytes": Signal("module size", size_text, 1.1, 16_000),
+    "scratch_bytes": Signal("scratch memory", size_text, 1.1, 64_000),
+    "error": Signal("numerical error", "{:.1e}".format, 10, 1e-5),
+    "compile_s": Signal("compile time", "{:.1f} s".format),
+    "compiler_bytes": Signal("compiler memory", size_text),
+}
+
+
+def state_text(outcome: Outcome) -> str:
+    failure = outcome.failure
+    return f"{outcome.state} at {failure.stage}" if failure and outcome.state != "wrong" else outcome.state
+
+
+def changes_between(before: Outcome | None, after: Outcome) -> list[Finding]:
+    """Every difference that is no noise, however small."""
+    if before is None:
+        return [Finding(kind="new case", text=f"It was not run before, and is {state_text(after)}.")]
+    if status := _status_change(before, after):
+        return [status]
+    findings = signal_findings(before, after)
+    small = [
+        f"{signal.title} {_from_to(signal, old, new)}"
+        for signal, old, new in _compared(before, after)
+        if not signal.counts(*sorted((old, new))) and (signal.factor != 10 or max(old, new) >= 2 * min(old, new))
+    ]
+    return findings + [Finding(kind="small change", text=f"{'; '.join(small)}.")] * bool(small)
+
+
+def signal_findings(before: Outcome, after: Outcome) -> list[Finding]:
+    return [
+        Finding(
+            kind=f"{signal.title} {'up' if new > old else 'down'}",
+            text=f"From {_from_to(signal, old, new)}.{_caveat(before, after)}",
+            is_worse=new > old,
+        )
+        for signal, old, new in _compared(before, after)
+        if signal.counts(*sorted((old, new)))
+    ]
+
+
+def lost_ground(before: Outcome, after: Outcome) -> Finding | None:
+    """Expectations say nothing of a Case that is no longer tried."""
+    if after.state == "skipped" or (after.state, before.state) == ("compiled", "ok"):
+        text = f"It was {state_text(before)}, and is {after.state}: {after.result.error}"
+        return Finding(kind="no longer runs", text=text, is_worse=True)
+    return None
+
+
+def race_finding(before: Outcome | None, after: Outcome) -> Finding | None:
+    if not (race := after.race):
+        return None
+    if race.verdict == "failed":
+        return Finding(kind="fails when timed", text=race.note, is_worse=True)
+    if race.verdict not in ("slower", "faster", "unclear") or not (speedup := race.speedup):
+        return None
+    times = [1 / (value or speedup.ratio) - 1 for value in (speedup.ratio, speedup.high, speedup.low)]
+    text = "Its time changed by {:+.1%} ({:+.1%} to {:+.1%}) against run {}.".format(*times, race.baseline)
+    if race.verdict == "unclear":
+        return Finding(kind="unclear speed", text=f"{text} The machine was too noisy to confirm that.")
+    return Finding(kind=race.verdict, text=text + _caveat(before, after), is_worse=race.verdict == "slower")
+
+
+def _status_change(before: Outcome, after: Outcome) -> Finding | None:
+    old, new = state_text(before), state_text(after)
+    why = f": {after.failure.headline}" if after.failure else "."
+    if old == new:
+        if before.failure and after.failure and cause_of(before.failure) != cause_of(after.failure):
+            return Finding(kind="another cause", text=f"It is still {new}{why} Before: {cause_of(before.failure)}")
+        return None
+    text = f"It was {old}, and is {new}{why}"
+    if before.state in BUILT and (lost := lost_ground(before, after)):
+        return lost
+    if after.state == "ok":
+        return Finding(kind="now passes", text=text)
+    if not after.failure or before.state == "skipped" or (after.state == "fallback" and before.failure):
+        return Finding(kind=f"now {after.state}", text=text)
+    kind = "another stage" if before.failure else "new fallback" if after.state == "fallback" else "new failure"
+    return Finding(kind=kind, text=text, is_worse=True)
+
+
+def _compared(before: Outcome, after: Outcome) -> list[tuple[Signal, float, float]]:
+    if not before.basis or before.basis != after.basis:
+        return []
+    values = [(signal, getattr(before.signals, name), getattr(after.signals, name)) for name, signal in SIGNALS.items()]
+    return [
+        (signal, old, new) for signal, old, new in values if signal.factor and None not in (old, new) and old != new
+    ]
+
+
+def _from_to(signal: Signal, old: float, new: float) -> str:
+    if signal.text(old) == signal.text(new):
+        return f"{old:,.0f} to {new:,.0f} B"
+    return f"{signal.text(old)} to {signal.text(new)}"
+
+
+def _caveat(before: Outcome | None, after: Outcome) -> str:
+    return PROGRAM_CHANGED if before and before.program != after.program else ""

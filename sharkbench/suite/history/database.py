@@ -1,0 +1,224 @@
+"""Runs and their outcomes in SQLite. Each write is one transaction, so a killed run loses nothing that it saved."""
+
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import filelock
+import platformdirs
+from pydantic import TypeAdapter
+
+from sharkbench.core.errors import RequestError
+from sharkbench.core.result import Latency
+from sharkbench.suite.courier import blobs_in
+from sharkbench.suite.history.kept import Kept
+from sharkbench.suite.night import Night, Outcome, Planned, Signals
+
+SCHEMA_VERSION, APPLICATION_ID = 1, 0x5348524B
+DATABASE_FILE, SUFFIXES = "history.sqlite", (".sqlite", ".sqlite3", ".db")
+# Of each series, so many of the latest runs keep their Artifacts and raw samples. So does every baseline.
+WHOLE_RUNS = 7
+FIGURES = (*Signals.model_fields, "speedup", "low", "high")
+SCHEMA = (
+    """CREATE TABLE nights (
+        number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, machine TEXT NOT NULL, suite TEXT NOT NULL,
+        series TEXT NOT NULL, shard TEXT NOT NULL, started TEXT NOT NULL, finished INTEGER NOT NULL,
+        accepted INTEGER NOT NULL, document BLOB NOT NULL, plan BLOB NOT NULL)""",
+    f"""CREATE TABLE outcomes (
+        night INTEGER NOT NULL REFERENCES nights ON DELETE CASCADE, case_id TEXT NOT NULL, state TEXT NOT NULL,
+        basis TEXT NOT NULL, worse INTEGER NOT NULL, whole INTEGER NOT NULL, {", ".join(FIGURES)},
+        PRIMARY KEY (night, case_id)) WITHOUT ROWID""",
+    """CREATE TABLE documents (
+        night INTEGER NOT NULL REFERENCES nights ON DELETE CASCADE, case_id TEXT NOT NULL, document BLOB NOT NULL,
+        PRIMARY KEY (night, case_id))""",
+)
+# For each Case, the first run that built it since the last accepted run that had it.
+BASELINES = """
+    WITH own AS (SELECT number, id, started, accepted FROM nights WHERE finished AND machine = ? AND suite = ?),
+    since AS (
+        SELECT case_id, MAX(started) AS time FROM own JOIN outcomes ON night = number WHERE accepted GROUP BY case_id)
+    SELECT case_id, basis, id, MIN(started) FROM own JOIN outcomes ON night = number LEFT JOIN since USING (case_id)
+    WHERE basis != '' AND whole >= ? AND started >= COALESCE(time, '') GROUP BY case_id, basis
+"""
+_PLAN = TypeAdapter(list[Planned])
+
+
+def history_path() -> Path:
+    return Path(os.environ.get("SHARKBENCH_HISTORY") or Path(platformdirs.user_data_dir("sharkbench"), "history"))
+
+
+@contextmanager
+def open_history(place: Path | None = None, must_exist: bool = False) -> Iterator["History"]:
+    """`place` is a folder, or the database itself."""
+    place = (place or history_path()).expanduser().absolute()
+    is_file = place.is_file() or (place.suffix.lower() in SUFFIXES and not place.is_dir())
+    path = place if is_file else place / DATABASE_FILE
+    if must_exist and not path.exists():
+        raise RequestError(f"There is no history in {place}. Run sharkbench nightly, or set SHARKBENCH_HISTORY.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(path, timeout=600, isolation_level=None)) as connection:
+            yield History(connection, path)
+    except (sqlite3.DatabaseError, zlib.error) as error:
+        raise RequestError(
+            f"The history {path} cannot be used: {error}. Make room, restore it, or set SHARKBENCH_HISTORY elsewhere."
+        ) from error
+
+
+class History:
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self._connection, self.path = connection, path
+        self.kept = Kept(path.with_name(f"{path.name}.kept"))
+        connection.execute("PRAGMA foreign_keys = ON")
+        if self._is_blank():
+            with self.writing():
+                for statement in SCHEMA * self._is_blank():
+                    connection.execute(statement)
+                connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+        if self._one("PRAGMA application_id") != APPLICATION_ID:
+            raise RequestError(f"{path} is another program's database. Set SHARKBENCH_HISTORY to a folder of its own.")
+        if (version := self._one("PRAGMA user_version")) > SCHEMA_VERSION:
+            raise RequestError(
+                f"{path} has schema version {version}, and this sharkbench reads up to {SCHEMA_VERSION}. Upgrade it."
+            )
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """One writer at a time, which also guards the kept files."""
+        if self._connection.in_transaction:
+            yield
+            return
+        self._connection.execute("BEGIN IMMEDIATE")
+        with self._connection:
+            yield
+
+    def lock_of(self, night: Night) -> filelock.BaseFileLock:
+        """Held while the night runs."""
+        return filelock.FileLock(self.path.with_name(f"{self.path.name}.running") / night.id, blocking=False)
+
+    def nights(self, **wanted: object) -> list[Night]:
+        """The oldest first. `wanted` names values of columns, and None stands for any."""
+        wanted = {column: value for column, value in wanted.items() if value is not None}
+        where = "".join(f" AND {column} = :{column}" for column in wanted)
+        rows = self._connection.execute(f"SELECT document FROM nights WHERE 1{where} ORDER BY started, id", wanted)
+        return [Night.model_validate_json(zlib.decompress(document)) for (document,) in rows]
+
+    def plan(self, night: Night) -> list[Planned]:
+        """All Cases of its suite, also those of other shards."""
+        return _PLAN.validate_json(zlib.decompress(self._one("SELECT plan FROM nights WHERE id = ?", night.id)))
+
+    def outcomes(self, night: Night) -> dict[str, Outcome]:
+        query = "SELECT case_id, documents.document FROM nights JOIN documents ON night = number WHERE id = ?"
+        return {case_id: _outcome(document) for case_id, document in self._connection.execute(query, (night.id,))}
+
+    def outcome(self, night_id: str, case_id: str) -> Outcome:
+        query = "SELECT documents.document FROM nights JOIN documents ON night = number WHERE id = ? AND case_id = ?"
+        return _outcome(self._one(query, night_id, case_id))
+
+    def baselines(self, machine: str, suite: str, whole: bool = False) -> dict[str, dict[str, str]]:
+        """The id of a run, by Case and basis. With `whole`, only of those whose Artifact is kept."""
+        found: dict[str, dict[str, str]] = {}
+        for case_id, basis, night_id, _ in self._connection.execute(BASELINES, (machine, suite, whole)):
+            found.setdefault(case_id, {})[basis] = night_id
+        return found
+
+    def figures(self, night: Night) -> list[tuple[Any, ...]]:
+        """Each Case's id, state and FIGURES, without reading its document."""
+        query = f"SELECT case_id, state, {', '.join(FIGURES)} FROM nights JOIN outcomes ON night = number WHERE id = ?"
+        return self._connection.execute(query, (night.id,)).fetchall()
+
+    def counts(self, night: Night) -> tuple[int, int, int]:
+        """Of its outcomes: all, those that are ok, and those that are worse."""
+        sums = "COUNT(*), TOTAL(state = 'ok'), TOTAL(worse)"
+        query = f"SELECT {sums} FROM nights JOIN outcomes ON night = number WHERE id = ?"
+        total, passing, worse = self._connection.execute(query, (night.id,)).fetchone()
+        return total, int(passing), int(worse)
+
+    def add(self, night: Night, plan: list[Planned], outcomes: Iterable[Outcome] = ()) -> None:
+        row = [night.id, night.machine, night.suite, night.series, night.request.shard or "", night.started]
+        row += [0, 0, b"", zlib.compress(_PLAN.dump_json(plan, exclude_defaults=True))]  # type: ignore[list-item]
+        with self.writing():
+            self._connection.execute(f"INSERT INTO nights VALUES (NULL{', ?' * len(row)})", row)
+            self.save(night, outcomes)
+
+    def save(self, night: Night, outcomes: Iterable[Outcome] = ()) -> None:
+        with self.writing():
+            state = (bool(night.finished), night.accepted, _packed(night), night.id)
+            self._connection.execute("UPDATE nights SET finished = ?, accepted = ?, document = ? WHERE id = ?", state)
+            number = self._one("SELECT number FROM nights WHERE id = ?", night.id)
+            for outcome in outcomes:
+                self._put(number, outcome)
+
+    def remove(self, night: Night) -> None:
+        self._connection.execute("DELETE FROM nights WHERE id = ?", (night.id,))
+
+    def accept(self, night: Night) -> Night:
+        """Later runs of its series are no longer accepted, so that this one is the baseline."""
+        with self.writing():
+            for other in self.nights(series=night.series, shard=night.request.shard or "", accepted=True):
+                if other.started > night.started:
+                    self.save(other.model_copy(update={"accepted": False}))
+            self.save(night := night.model_copy(update={"accepted": True}))
+        return night
+
+    def prune(self) -> None:
+        """Lets go of the Artifacts and raw samples that no race will need. Everything else stays for ever."""
+        ranked = "SELECT id, ROW_NUMBER() OVER (PARTITION BY series, shard ORDER BY started DESC) AS age FROM nights"
+        whole = "SELECT number, id, case_id, machine, suite FROM nights JOIN outcomes ON night = number WHERE whole"
+        with self.writing():
+            recent = {
+                row[0] for row in self._connection.execute(f"SELECT id FROM ({ranked}) WHERE age <= {WHOLE_RUNS}")
+            }
+            rows = self._connection.execute(whole).fetchall()
+            baselines = {place: self.baselines(*place, whole=True) for place in {row[3:] for row in rows}}
+            needed, owners = [], {night.id for night in self.nights(finished=False)}
+            for number, night_id, case_id, *place in rows:
+                outcome = self.outcome(night_id, case_id)
+                if night_id in recent or night_id in baselines[tuple(place)].get(case_id, {}).values():
+                    needed.append(outcome.artifact)
+                    owners.add(night_id)
+                else:
+                    self._put(number, slimmed(outcome))
+            needed += [night.runtime.files for night_id in owners for night in self.nights(id=night_id)]
+            self.kept.remove_all_but(set(blobs_in(needed)))
+
+    def _put(self, number: int, outcome: Outcome) -> None:
+        key, race = (number, outcome.case_id), outcome.race
+        speedup = vars(race.speedup).values() if race and race.speedup else [None] * 3
+        speedup = [1.0] * 3 if race and race.verdict == "same" else speedup
+        row = [*key, outcome.state, outcome.basis, outcome.is_worse, bool(outcome.artifact)]
+        row += [*vars(outcome.signals).values(), *speedup]
+        self._connection.execute(f"REPLACE INTO outcomes VALUES ({', '.join('?' * len(row))})", row)
+        self._connection.execute("REPLACE INTO documents VALUES (?, ?, ?)", (*key, _packed(outcome)))
+
+    def _is_blank(self) -> bool:
+        return not self._one("SELECT COUNT(*) FROM sqlite_master")
+
+    def _one(self, query: str, *values: object) -> Any:
+        return self._connection.execute(query, values).fetchone()[0]
+
+
+def slimmed(outcome: Outcome) -> Outcome:
+    """Without its Artifact and its raw samples. Each set's ratio stays."""
+
+    def summary(latency: Latency | None) -> Latency | None:
+        return latency and replace(latency, samples=[])
+
+    if race := outcome.race:
+        race = race.model_copy(update={name: summary(getattr(race, name)) for name in ("latency_ms", "baseline_ms")})
+    return outcome.model_copy(update={"artifact": None, "race": race})
+
+
+def _packed(document: Night | Outcome) -> bytes:
+    # Defaults are written too, so that a later change to one cannot change the past.
+    return zlib.compress(document.model_dump_json().encode())
+
+
+def _outcome(document: bytes) -> Outcome:
+    return Outcome.model_validate_json(zlib.decompress(document))

@@ -1,0 +1,157 @@
+"""A nightly run, and what became of each of its Cases. The history stores these as they are."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from sharkbench.core.case import Case
+from sharkbench.core.result import Latency, Result, Speedup
+from sharkbench.store.records import Document, Files
+
+# From the worst. `fallback` passes, but not with the recipe that was asked for.
+STATES = ("wrong", "failed", "fallback", "skipped", "compiled", "ok")
+BUILT = ("ok", "compiled")
+
+
+class Request(Document):
+    """What `nightly` was given. `options` are those that it shares with other commands."""
+
+    models: list[str] = Field(default_factory=list)
+    suite: str | None = None
+    targets: list[str] = Field(default_factory=list)
+    options: dict[str, Any] = Field(default_factory=dict)
+    cases: list[str] = Field(default_factory=list)
+    shard: str | None = None
+    expectations: str | None = None
+    update_expectations: bool = False
+    baseline: str | None = None
+    accept: bool = False
+    machine: str | None = None
+    status_only: bool = False
+    min_change: float = 5
+    jobs: int = 1
+    cluster: str | None = None
+
+
+class Planned(Document):
+    """The Case is as it was asked for, so its id does not depend on how far it gets.
+
+    `names` are the model's, and `label` tells it from the suite's other Cases of that target.
+    """
+
+    case: Case
+    names: Annotated[list[str], Field(min_length=1)]
+    label: str
+    command: str
+
+
+class RuntimeFiles(Document):
+    version: str
+    sha256: str
+    files: Files
+
+
+class Night(Document):
+    """A `series` is one machine, one suite and the same options. Only the toolchain differs along it."""
+
+    id: Annotated[str, Field(pattern=r"^[\w-]{1,64}$")]
+    started: str
+    finished: str | None = None
+    accepted: bool = False
+    machine: str
+    suite: str
+    series: str
+    request: Request
+    toolchain: dict[str, str]
+    runtime: RuntimeFiles
+    environment: dict[str, Any]
+
+    @property
+    def version(self) -> str:
+        return self.toolchain.get("version", "")
+
+
+class Failure(Document):
+    """Of the Case's own recipe, also where another stood in for it."""
+
+    stage: str
+    error: str
+    is_wrong: bool = False
+    log: str = ""
+
+    @property
+    def headline(self) -> str:
+        first, second, *_ = [*self.error.strip().splitlines(), "", ""]
+        return f"{first} {second.strip()}" if first.endswith(":") else first
+
+
+class Signals(Document):
+    """The first four have no noise."""
+
+    dispatches: int | None = None
+    module_bytes: int | None = None
+    scratch_bytes: int | None = None
+    error: float | None = None
+    compile_s: float | None = None
+    compiler_bytes: int | None = None
+
+
+class Race(Document):
+    """Against the run `baseline`. `first` and `second` are the log ratios of each race's sets."""
+
+    verdict: Literal["same", "equal", "slower", "faster", "unclear", "failed", "not raced"]
+    baseline: str
+    speedup: Speedup | None = None
+    first: list[float] = Field(default_factory=list)
+    second: list[float] = Field(default_factory=list)
+    latency_ms: Latency | None = None
+    baseline_ms: Latency | None = None
+    note: str = ""
+
+
+class Finding(Document):
+    kind: str
+    text: str
+    is_worse: bool = False
+
+
+class Expected(Document):
+    cause: str
+    fault: str
+
+
+class Outcome(Document):
+    """Two Artifacts of a Case can be compared if they have the same `basis`: Signature, recipe and hardware.
+
+    `cpu` stands for the kind of CPU that built it. `program` and `module` are hashes.
+    """
+
+    planned: Planned
+    result: Result
+    failure: Failure | None = None
+    signals: Signals = Signals()
+    basis: str = ""
+    cpu: str = ""
+    program: str = ""
+    module: str = ""
+    artifact: Files | None = None
+    race: Race | None = None
+    expected: Expected | None = None
+    findings: list[Finding] = Field(default_factory=list)
+
+    @property
+    def case_id(self) -> str:
+        return self.planned.case.id
+
+    @property
+    def state(self) -> str:
+        return "fallback" if self.failure and not self.result.is_failure else self.result.status
+
+    @property
+    def is_worse(self) -> bool:
+        return any(finding.is_worse for finding in self.findings)
+
+
+def without_result(planned: Planned, reason: str) -> Outcome:
+    result = Result(planned.case, "iree", "skipped", 0, "none", stage="load", error=reason)
+    return Outcome(planned=planned, result=result, findings=[Finding(kind="no result", text=reason, is_worse=True)])

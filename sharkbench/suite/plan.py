@@ -1,0 +1,163 @@
+"""From a request to its Cases, each with the command that runs it again."""
+
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sharkbench.core.case import flag_for, require_count
+from sharkbench.core.errors import RequestError
+from sharkbench.core.files import hash_value
+from sharkbench.core.versions import installed_version
+from sharkbench.models.catalog import Catalog
+from sharkbench.pipeline.settings import Settings, parse_options, parse_request
+from sharkbench.pipeline.tank.building import MAX_JOBS
+from sharkbench.pipeline.tank.requests import gather_requests
+from sharkbench.pipeline.toolchains import pinned
+from sharkbench.suite.night import Planned, Request
+
+DEFAULT_RECIPE, NO_SUITE = "stock", "ad-hoc"
+MAX_SHARDS, MAX_CHANGE = 1000, 1000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`everything` is the whole suite, and `chosen` is what --shard and --case leave of it."""
+
+    request: Request
+    settings: Settings
+    catalog: Catalog
+    suite: str
+    options_hash: str
+    everything: list[Planned]
+    chosen: list[Planned]
+
+
+def make_plan(request: Request) -> Plan:
+    request = _checked(request)
+    requests = gather_requests(request.models, request.suite, request.options)
+    options = {"recipe": DEFAULT_RECIPE, **requests.options}
+    targets = request.targets or [options.get("target", "cpu")]
+    everything: dict[str, Planned] = {}
+    for model in requests.models:
+        for target in targets:
+            cases = parse_options(model, {**options, "target": target})[0]
+            names = requests.catalog.names_of(model)
+            for case in cases:
+                label = names[0] if "/" in case.model and not _is_hub_id(case.model) else model
+                label += f" ({case.shape_label})" * (len(cases) > 1)
+                command = _command(request, model, case.id, case.target)
+                everything.setdefault(case.id, Planned(case=case, names=names, label=label, command=command))
+    blank = [case.id for target in targets for case in parse_request("", {**options, "target": target})[0]]
+    # What tune stored on one machine would make its nights unlike another's.
+    settings = replace(requests.settings, engines=("iree",), ignore_tune=True)
+    planned = _told_apart(list(everything.values()))
+    suite = request.suite.lower() if request.suite else NO_SUITE
+    return Plan(
+        request,
+        settings,
+        requests.catalog,
+        suite,
+        hash_value([sorted(blank), sorted(request.models)]),
+        planned,
+        _chosen(planned, request),
+    )
+
+
+def shard_of(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text.strip(), re.ASCII)
+    if not match or not 1 <= int(match[1]) <= int(match[2]) <= MAX_SHARDS:
+        raise RequestError(
+            f"--shard is I/N, with I from 1 to N and N up to {MAX_SHARDS}, such as 1/4. It got {text!r}."
+        )
+    return int(match[1]), int(match[2])
+
+
+def _checked(request: Request) -> Request:
+    """With every path and version in a form that means the same later."""
+    if not (request.models or request.suite):
+        raise RequestError("Give --suite NAME, or name a MODEL. sharkbench tank list shows both.")
+    require_count("jobs", request.jobs, MAX_JOBS)
+    if not 0 < request.min_change <= MAX_CHANGE:
+        raise RequestError(f"--min-change is in percent, above 0 and up to {MAX_CHANGE}, not {request.min_change:g}.")
+    if request.machine is not None and not request.machine.strip():
+        raise RequestError("--machine is empty. Give a name, or leave it out.")
+    if request.cases and (request.accept or request.shard):
+        raise RequestError("A run with --case is not recorded, so it takes no --accept and no --shard. Leave one out.")
+    options = {name: value for name, value in request.options.items() if value is not None and value is not False}
+    if set(parse_request("", {"engines": options.pop("engines", ["iree"])})[1].engines) != {"iree"}:
+        raise RequestError("A nightly run tests IREE alone. Drop --engines, or compare engines with compile-and-bench.")
+    if iree := pinned(options.pop("iree", None), bool(options.get("offline"))):
+        options["iree"] = iree
+    if "catalog" in options:
+        options["catalog"] = list(map(_whole_path, options["catalog"]))
+    targets = [target for each in request.targets for target in each.lower().replace(",", " ").split()]
+    return request.model_copy(
+        update={
+            "options": options,
+            "targets": list(dict.fromkeys(targets)),
+            "expectations": request.expectations and _whole_path(request.expectations),
+            "shard": request.shard if request.shard is None else "{}/{}".format(*shard_of(request.shard)),
+        }
+    )
+
+
+def _is_hub_id(model: str) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", model)) and not Path(model).exists()
+
+
+def _whole_path(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
+
+
+def _told_apart(planned: list[Planned]) -> list[Planned]:
+    """Two files or folders may end in the same name. Then each goes by its whole path."""
+    owners: dict[str, set[str]] = {}
+    for each in planned:
+        owners.setdefault(each.names[0], set()).add(each.case.model)
+
+    def by_path(each: Planned) -> Planned:
+        label = each.label.replace(each.names[0], each.case.model, 1)
+        return each.model_copy(update={"names": [each.case.model.lower()], "label": label})
+
+    return [by_path(each) if len(owners[each.names[0]]) > 1 else each for each in planned]
+
+
+def _chosen(planned: list[Planned], request: Request) -> list[Planned]:
+    if request.shard:
+        index, count = shard_of(request.shard)
+        # By model, so that all targets of one share its Program.
+        models = list(dict.fromkeys(each.names[0] for each in planned))
+        if not (own := set(models[index - 1 :: count])):
+            raise RequestError(
+                f"Shard {request.shard} has no Case, as there are {len(models)} models. Use fewer shards."
+            )
+        return [each for each in planned if each.names[0] in own]
+
+    def is_called(name: str) -> Callable[[Planned], bool]:
+        return lambda each: name.lower() in (each.case.id, *each.names)
+
+    if unknown := [name for name in request.cases if not any(map(is_called(name), planned))]:
+        raise RequestError(
+            f"--case {unknown[0]} selects no Case. Give an id or a model of the report, with the options of that run."
+        )
+    return [each for each in planned if not request.cases or any(is_called(name)(each) for name in request.cases)]
+
+
+def _command(request: Request, model: str, case_id: str, target: str) -> str:
+    named = [f"./{model}" if model.startswith("-") else model] if model in request.models else []
+    options: dict[str, Any] = {"suite": request.suite, "case": case_id, "target": target}
+    options |= {"iree": installed_version("iree-base-compiler"), **request.options, "rebuild": None}
+    options |= request.model_dump(
+        include={"expectations", "baseline", "machine", "status_only", "min_change"}, exclude_defaults=True
+    )
+    words = ["sharkbench", "nightly", *named]
+    for name, given in options.items():
+        for value in given if isinstance(given, list) else [given]:
+            if value is True:
+                words.append(flag_for(name))
+            elif value is not None:
+                words += [f"{flag_for(name)}={value}"] if str(value).startswith("-") else [flag_for(name), str(value)]
+    return shlex.join(words)

@@ -1,0 +1,127 @@
+"""Races tonight's Artifact against the baseline's, each on its own runtime. No stored time is ever compared."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from sharkbench.compiler.instructions import tool_arguments
+from sharkbench.core.errors import StageError
+from sharkbench.core.golden import Golden
+from sharkbench.core.kept_runtime import BENCHMARK_TOOL, KeptRuntime, runtime_tool
+from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
+from sharkbench.engines.base import Prepared
+from sharkbench.engines.iree import IreeEngine, describe_artifact
+from sharkbench.engines.iree_tools import device_uri, run_tool
+from sharkbench.measure import statistics
+from sharkbench.measure.change import Rule, judge_change
+from sharkbench.measure.clock import Round
+from sharkbench.measure.dispatch_times import MILLISECONDS
+from sharkbench.measure.race import Contestant, Plan, Startup, plan_rounds, race
+from sharkbench.pipeline.contestant import EngineProcess
+from sharkbench.pipeline.qualify import MEMORY_SHARE
+from sharkbench.pipeline.run import Run
+from sharkbench.runtime.device import runtime_flags
+from sharkbench.suite.night import Race
+
+SET_SECONDS = 0.6
+NEW, OLD = "new", "old"
+
+
+class _DroppedOut(Exception):
+    """Its arguments are the side and its error."""
+
+
+def race_artifacts(run: Run, sides: Mapping[str, tuple[Path, KeptRuntime]], baseline: str, rule: Rule) -> Race:
+    """`sides` holds the NEW and the OLD Artifact."""
+    prepared = {
+        side: describe_artifact(folder, run.settings.device, run.devices, runtime)
+        for side, (folder, runtime) in sides.items()
+    }
+    if obstacles := [each.obstacle for each in prepared.values() if each.obstacle]:
+        return Race(verdict="not raced", baseline=baseline, note=obstacles[0])
+    # Both sides need the same clock.
+    by_tools = not all(runtime.bindings for _, runtime in sides.values())
+    if by_tools and not all(runtime_tool(BENCHMARK_TOOL, runtime).exists() for _, runtime in sides.values()):
+        return Race(verdict="not raced", baseline=baseline, note=f"Without Python bindings, it needs {BENCHMARK_TOOL}.")
+    contestants: dict[str, Contestant] = {
+        side: ToolProcess(run, each, sides[side][0])
+        if by_tools
+        else EngineProcess(run.pool, IreeEngine(), each, run.threads, sides[side][0] / GOLDEN_FOLDER)
+        for side, each in prepared.items()
+    }
+    generates = bool(Manifest.open(sides[NEW][0]).signature.generation)
+    samples: dict[str, statistics.Samples] = {NEW: [], OLD: []}
+
+    def timed(plan: Plan) -> tuple[dict[str, statistics.Samples], int]:
+        timings = race(contestants, plan)
+        for side in (NEW, OLD):
+            if timings[side].error:
+                raise _DroppedOut(side, timings[side].error)
+        memory = sum(timing.peak_memory for timing in timings.values())
+        return {side: timing.samples for side, timing in timings.items()}, memory
+
+    def ratios(sets: int) -> list[float]:
+        more, _ = timed(Plan(sets, rounds, memory > run.memory_bytes * MEMORY_SHARE))
+        for side, own in samples.items():
+            own += more[side]
+        return statistics.log_ratios(more[NEW], more[OLD])
+
+    try:
+        with run.using_cpu(alone=True):
+            trial, memory = timed(Plan(1, [1], in_blocks=True))
+            seconds = [own[0][0][0] for own in trial.values()]
+            rounds = plan_rounds(seconds, run.settings.iterations, SET_SECONDS, generates)
+            change = judge_change(ratios, rule)
+    except _DroppedOut as dropped:
+        side, error = dropped.args
+        if side == NEW:
+            return Race(verdict="failed", baseline=baseline, note=str(error))
+        return Race(verdict="not raced", baseline=baseline, note=f"The baseline's Artifact fails here: {error}")
+    return Race(
+        verdict=change.judgement,
+        baseline=baseline,
+        speedup=statistics.speedup_of(change.second or change.first),
+        first=change.first,
+        second=change.second,
+        latency_ms=statistics.latency(samples[NEW]),
+        baseline_ms=statistics.latency(samples[OLD]),
+        note=f"Both sides were timed by {BENCHMARK_TOOL}." if by_tools else "",
+    )
+
+
+@dataclass(frozen=True)
+class ToolProcess:
+    """A Contestant for a runtime without bindings. Each round is a process, and gives the mean of its calls."""
+
+    run: Run
+    prepared: Prepared
+    folder: Path
+
+    def start(self) -> Startup:
+        return Startup(0, 0)
+
+    def time(self, calls: int) -> Round:
+        golden, device = Golden.open(self.folder / GOLDEN_FOLDER), device_uri(self.prepared.device)
+        tool = [str(runtime_tool(BENCHMARK_TOOL, self.prepared.runtime)), *runtime_flags(self.run.threads)]
+        commands = [[*tool, *tool_arguments(golden, device, each.entry_point)] for each in golden.timed_sets]
+        with self.run.pool.worker(("", __name__), "bench") as worker:
+            seconds = sum(worker.call("bench", _mean_seconds, command, self.folder, calls) for command in commands)
+        return Round([seconds], seconds, seconds)
+
+    def peak_memory(self) -> int:
+        return 0
+
+    def stop(self) -> None:
+        return None
+
+
+def _mean_seconds(command: list[str], folder: Path, calls: int) -> float:
+    """The first repetition warms up."""
+    flags = ["--benchmark_format=json", f"--benchmark_min_time={calls}x", "--benchmark_repetitions=2"]
+    printed = run_tool([*command, *flags], folder, "bench")
+    try:
+        timed = json.JSONDecoder().raw_decode(printed)[0]["benchmarks"][1]
+        return timed["real_time"] * MILLISECONDS[timed["time_unit"]] / 1e3
+    except (ValueError, LookupError) as error:
+        raise StageError("bench", f"{BENCHMARK_TOOL} printed no time: {printed[:200]!r}") from error

@@ -1,0 +1,85 @@
+"""A finished run as it is read in the morning: its outcomes, and what changed since the run before."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sharkbench.suite.changes import changes_between, race_finding, state_text
+from sharkbench.suite.history.database import History
+from sharkbench.suite.history.naming import find_night
+from sharkbench.suite.night import Finding, Night, Outcome
+
+# Runs that began within this time are of one night.
+ONE_NIGHT = timedelta(hours=20)
+Listed = list[tuple[Outcome, Finding]]
+
+
+@dataclass(frozen=True)
+class Review:
+    """In a comparison, the differences from `previous` are the findings, and there are no `changes` beside them."""
+
+    night: Night
+    outcomes: list[Outcome]
+    previous: Night | None
+    changes: Listed
+    is_comparison: bool = False
+
+    @property
+    def findings(self) -> Listed:
+        return worst_first([(outcome, finding) for outcome in self.outcomes for finding in outcome.findings])
+
+    @property
+    def is_worse(self) -> bool:
+        return any(outcome.is_worse for outcome in self.outcomes)
+
+
+def worst_first(listed: Listed) -> Listed:
+    return sorted(listed, key=lambda item: (not item[1].is_worse, item[1].kind == "small change", item[1].kind))
+
+
+def review_of(history: History, night: Night, outcomes: list[Outcome] | None = None) -> Review:
+    if outcomes is None:
+        stored = history.outcomes(night)
+        outcomes = [stored[each.case.id] for each in history.plan(night) if each.case.id in stored]
+    series = history.nights(series=night.series, finished=True)
+    earlier = [
+        each for each in series if each.started < night.started and each.request.shard in (None, night.request.shard)
+    ]
+    if not earlier:
+        return Review(night, outcomes, None, [])
+    before, changes = history.outcomes(earlier[-1]), []
+    for outcome in outcomes:
+        old = before.pop(outcome.case_id, None)
+        changes += [(outcome, finding) for finding in (*changes_between(old, outcome), *_speed_change(old, outcome))]
+    if not (night.request.shard or night.request.cases):
+        changes += removed(list(before.values()))
+    return Review(night, outcomes, earlier[-1], worst_first(changes))
+
+
+def removed(outcomes: list[Outcome]) -> Listed:
+    return [(each, Finding(kind="removed", text=f"It was {state_text(each)}, and was not run.")) for each in outcomes]
+
+
+def latest_nights(history: History, run: str | None, machine: str | None, suite: str | None) -> list[Night]:
+    """The named run. Or else the latest, after the other series that its machine ran that night."""
+    last = find_night(history, run or "latest", machine=machine, suite=suite and suite.lower())
+    if run:
+        return [last]
+    since = (datetime.fromisoformat(last.started) - ONE_NIGHT).isoformat()
+    latest: dict[str, dict[str | None, Night]] = {}
+    for night in history.nights(machine=last.machine, suite=suite and suite.lower(), finished=True):
+        if night.started >= since:
+            shards = latest.get(night.series, {}) if night.request.shard else {}
+            alike = {shard: each for shard, each in shards.items() if shard and each.toolchain == night.toolchain}
+            latest[night.series] = alike | {night.request.shard: night}
+    return sorted((night for shards in latest.values() for night in shards.values()), key=lambda night: night.started)
+
+
+def _speed_change(old: Outcome | None, new: Outcome) -> list[Finding]:
+    """Verdicts are compared, and never times."""
+    was, now = old and old.race and old.race.verdict, new.race and new.race.verdict
+    if was == now:
+        return []
+    if finding := race_finding(None, new):
+        return [finding]
+    is_mended = was == "slower" and now in ("same", "equal")
+    return [Finding(kind="no longer slower", text="It is as fast as its baseline.")] * is_mended

@@ -1,0 +1,73 @@
+"""Build folders that misbehave on request, and nights that are made up."""
+
+import json
+import shutil
+from datetime import UTC, datetime, timedelta
+
+from sharkbench.compiler.toolchain import installed_toolchain
+from sharkbench.core.case import Case
+from sharkbench.core.kept_runtime import BENCHMARK_TOOL, RUN_TOOL, runtime_tool
+from sharkbench.core.result import Result, Speedup
+from sharkbench.suite.history.naming import new_id
+from sharkbench.suite.night import Failure, Night, Outcome, Planned, Race, Request, RuntimeFiles, Signals
+
+
+def script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+
+
+def build_folder(folder, faults=None, bindings=False, call_ms=None, flags=""):
+    """Overwrites it. `faults` holds shell commands, by a width that a model has. `call_ms` is a made-up time."""
+    shutil.rmtree(folder, ignore_errors=True)
+    (tools := folder / "tools").mkdir(parents=True)
+    cases = "".join(f"*,{width}]*) {command};; " for width, command in (faults or {}).items())
+    script(
+        tools / "iree-compile",
+        f'text=$(cat)\ncase "$*" in *--compile-to*) ;; *) case "$text" in {cases} esac;; esac\n'
+        f'printf %s "$text" | "{installed_toolchain().executable}" "$@" {flags}',
+    )
+    for name in (RUN_TOOL, BENCHMARK_TOOL):
+        shutil.copy(runtime_tool(name, None), tools)
+    if call_ms:
+        timed = {"real_time": call_ms, "time_unit": "ms"}
+        script(tools / BENCHMARK_TOOL, f"echo '{json.dumps({'benchmarks': [timed, timed]})}'")
+    if bindings:
+        (python := folder / "runtime/bindings/python/iree").mkdir(parents=True)
+        for name in ("runtime", "_runtime", "_runtime_libs"):
+            (python / name).symlink_to(runtime_tool(RUN_TOOL, None).parents[1] / name)
+    return folder
+
+
+def made_up(name, status="ok", stage="compile", error="it broke", ratio=None, verdict="equal", case=None, **signals):
+    case = Case(name, **{"recipe": "stock", **(case or {})})
+    planned = Planned(
+        case=case, names=[name.lower()], label=name, command=f"sharkbench nightly {name} --case {case.id}"
+    )
+    stage = "check" if status == "wrong" else stage
+    fails = status in ("failed", "wrong", "fallback")
+    told = {"stage": stage, "error": error} if status not in ("ok", "fallback") else {}
+    is_built = status in ("ok", "compiled")
+    return Outcome(
+        planned=planned,
+        result=Result(case, "iree", status.replace("fallback", "ok"), 2, "a CPU", recipe="stock", **told),
+        failure=Failure(stage=stage, error=error, is_wrong=status == "wrong", log=f"log: {error}") if fails else None,
+        signals=Signals(error=signals.pop("relative_error", None), **signals),
+        basis="basis" * is_built,
+        race=ratio and Race(verdict=verdict, baseline="earlier", speedup=Speedup(ratio, ratio * 0.98, ratio * 1.02)),
+    )
+
+
+def record(history, day, outcomes, plan=None, shard=None, **fields):
+    started = (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=day)).isoformat(timespec="microseconds")
+    defaults = {"machine": "box", "suite": "ours", "series": "one", "finished": started}
+    night = Night(
+        id=new_id(started),
+        started=started,
+        request=Request(suite="ours", shard=shard),
+        runtime=RuntimeFiles(version="3.14.0", sha256="0", files={}),
+        environment={"cpu": "a CPU"},
+        **{"toolchain": {"version": f"3.15.0rc{int(day)}"}, **defaults, **fields},
+    )
+    history.add(night, [each.planned for each in plan or outcomes], outcomes)
+    return night
