@@ -34,6 +34,14 @@ def test_every_option_of_the_tank_is_documented(command):
     assert [option for option in options if f"`{option}" not in documented] == []
 
 
+@pytest.mark.parametrize("command", ["nightly", "compare", "report", "history import"])
+def test_every_option_of_nightly_runs_is_documented(command):
+    options = set(re.findall(r"--[a-z-]+", run_cli(*command.split(), "--help").stdout)) - {"--help", "--output"}
+    documented = USAGE + (ROOT / "docs/nightly.md").read_text()
+    assert options
+    assert [option for option in options if f"`{option}" not in documented] == []
+
+
 def test_the_example_catalog_is_valid(tmp_path):
     (tmp_path / "models.toml").write_text(
         re.search(r"```toml\n(.*?)```", (ROOT / "docs/catalog.md").read_text(), re.S)[1]

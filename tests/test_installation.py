@@ -45,7 +45,18 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path, wheel, bert_
     assert run(bin_ / "python", "-c", "import sharkbench; print(sharkbench.__file__)", cwd=tmp_path).startswith(
         str(site)
     )
-    table = run(bin_ / "sharkbench", "compile-and-bench", bert_folder, "--seq-len", 7, *QUICK, cwd=tmp_path)
+    table = run(
+        bin_ / "sharkbench",
+        "compile-and-bench",
+        bert_folder,
+        "--seq-len",
+        7,
+        *QUICK,
+        "--html",
+        "page.html",
+        cwd=tmp_path,
+    )
+    assert "</style>" in (tmp_path / "page.html").read_text()
     assert table.count(" ok ") == 3
     assert (site / "sharkbench/tank/models.toml").exists()
 

@@ -29,9 +29,7 @@ class ClusterCrew:
         try:
             import distributed
         except ModuleNotFoundError as error:
-            raise RequestError(
-                "--cluster needs Dask. Run: pip install 'dask[distributed]', here and on each worker."
-            ) from error
+            raise RequestError("--cluster needs Dask. Run: pip install 'dask[distributed]'") from error
         self._settings, self._samples, self._jobs, self._night = settings, samples, jobs, uuid.uuid4().hex
         self._surveys: dict[str, Survey] = {}
         self._unusable: dict[str, str] = {}
