@@ -80,8 +80,8 @@ def race_finding(before: Outcome | None, after: Outcome) -> Finding | None:
         return Finding(kind="fails when timed", text=race.note, is_worse=True)
     if race.verdict not in ("slower", "faster", "unclear") or not (speedup := race.speedup):
         return None
-    times = [1 / (value or speedup.ratio) - 1 for value in (speedup.ratio, speedup.high, speedup.low)]
-    text = "Its time changed by {:+.1%} ({:+.1%} to {:+.1%}) against run {}.".format(*times, race.baseline)
+    mean, least, most = (1 / (value or speedup.ratio) - 1 for value in (speedup.ratio, speedup.high, speedup.low))
+    text = f"Its time changed by {mean:+.1%} ({least:+.1%} to {most:+.1%}) against run {race.baseline}."
     if race.verdict == "unclear":
         return Finding(kind="unclear speed", text=f"{text} The machine was too noisy to confirm that.")
     return Finding(kind=race.verdict, text=text + _caveat(before, after), is_worse=race.verdict == "slower")

@@ -161,7 +161,7 @@ class _Work:
 
     def _against_baseline(self, outcome: Outcome) -> list[Finding]:
         before, other = self.baselines.for_signals(outcome), self.baselines.any_of(outcome.case_id)
-        findings = [other and lost_ground(other, outcome), race_finding(before, outcome)]
+        findings = [lost_ground(other, outcome) if other else None, race_finding(before, outcome)]
         return [*filter(None, findings), *(signal_findings(before, outcome) if before else ())]
 
     def _note(self, outcome: Outcome, is_new: bool = False) -> None:

@@ -176,7 +176,7 @@ class History:
                 row[0] for row in self._connection.execute(f"SELECT id FROM ({ranked}) WHERE age <= {WHOLE_RUNS}")
             }
             rows = self._connection.execute(whole).fetchall()
-            baselines = {place: self.baselines(*place, whole=True) for place in {row[3:] for row in rows}}
+            baselines = {place: self.baselines(place[0], place[1], whole=True) for place in {row[3:] for row in rows}}
             needed, owners = [], {night.id for night in self.nights(finished=False)}
             for number, night_id, case_id, *place in rows:
                 outcome = self.outcome(night_id, case_id)
@@ -190,7 +190,7 @@ class History:
 
     def _put(self, number: int, outcome: Outcome) -> None:
         key, race = (number, outcome.case_id), outcome.race
-        speedup = vars(race.speedup).values() if race and race.speedup else [None] * 3
+        speedup: Iterable[float | None] = vars(race.speedup).values() if race and race.speedup else [None] * 3
         speedup = [1.0] * 3 if race and race.verdict == "same" else speedup
         row = [*key, outcome.state, outcome.basis, outcome.is_worse, bool(outcome.artifact)]
         row += [*vars(outcome.signals).values(), *speedup]
