@@ -1,7 +1,6 @@
 """One IREE compiler with its own runtime, known by its binaries' hashes."""
 
 import re
-import resource
 import signal
 import subprocess
 import tempfile
@@ -12,7 +11,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from sharkbench.core.errors import RequestError, StageError, missing_package
+from sharkbench.core.errors import MachineError, StageError, missing_package
 from sharkbench.core.files import hash_file
 from sharkbench.core.kept_runtime import KeptRuntime
 from sharkbench.core.versions import installed_version
@@ -23,7 +22,7 @@ WATCH_SECONDS = 0.05
 Stamp = tuple[Path, int, int]
 
 
-class ToolchainChanged(RequestError):
+class ToolchainChanged(MachineError):
     """Results from two compilers must not pass for those of one."""
 
 
@@ -85,7 +84,7 @@ def installed_toolchain() -> Toolchain:
 
 def _watched(command: list[str], text: str) -> tuple[int, str, str, int]:
     """Its exit status, what it printed, its log and its peak memory."""
-    peak, earlier = 0, max(map(_greatest_kb, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)))
+    peak, earlier = 0, max(_greatest_kb())
     with tempfile.TemporaryFile() as source:
         source.write(text.encode())
         source.seek(0)
@@ -97,13 +96,16 @@ def _watched(command: list[str], text: str) -> tuple[int, str, str, int]:
                     status = Path(f"/proc/{process.pid}/status").read_text()
                     peak = max(peak, int(status.partition("VmHWM:")[2].split()[0]))
     # The kernel's own count is exact and sees through a wrapper script, but it starts at this process's size.
-    if (counted := _greatest_kb(resource.RUSAGE_CHILDREN)) > earlier * 1.1:
+    if (counted := _greatest_kb()[1]) > earlier * 1.1:
         peak = counted
     return process.returncode, printed.decode(errors="replace"), log.decode(errors="replace"), peak * 1024
 
 
-def _greatest_kb(who: int) -> int:
-    return resource.getrusage(who).ru_maxrss
+def _greatest_kb() -> list[int]:
+    """Of this process, and of its largest child so far."""
+    import resource  # Windows lacks it, and must get as far as being told to use WSL.
+
+    return [resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
 
 
 def _failure(status: int, log: str) -> StageError:

@@ -16,6 +16,10 @@ class Unavailable(RequestError):
     """A model or a package is not at hand here. A tank may stand in for it, and a suite goes on without it."""
 
 
+class MachineError(RequestError):
+    """The machine is at fault, as with a full disk. A nightly run stops, where it would blame every Case."""
+
+
 class StageError(SharkbenchError):
     """A stage failed. `lasting` marks a failure that the same inputs would meet again.
 

@@ -14,7 +14,7 @@ import psutil
 
 from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.core.device import Device
-from sharkbench.core.errors import RequestError, StageError
+from sharkbench.core.errors import MachineError, RequestError, StageError
 from sharkbench.core.kept_runtime import KeptRuntime
 from sharkbench.core.machine import default_threads, memory_headroom
 from sharkbench.pipeline.settings import Settings
@@ -91,7 +91,7 @@ class Run:
         try:
             return self.ask(("iree.runtime",), list_devices, target)
         except StageError as error:
-            raise RequestError(f"The {target} driver fails. Install it again. {error.message}") from error
+            raise MachineError(f"The {target} driver fails. Install it again. {error.message}") from error
 
     @contextmanager
     def using_cpu(self, alone: bool = False) -> Iterator[None]:

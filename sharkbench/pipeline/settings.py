@@ -42,6 +42,8 @@ class Settings:
     named: tuple[str, ...] = ()
     # Nor is this. It stands for $SHARKBENCH_TANK on a cluster's workers.
     tank: str | None = None
+    # Nor this. A night tests the compiler, so it takes no Artifact from a tank by name, and no other recipe.
+    tests_compiler: bool = False
 
     def __post_init__(self) -> None:
         for name, maximum in MAXIMA.items():
@@ -72,7 +74,7 @@ def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
 def parse_request(model: str, options: dict[str, Any]) -> tuple[list[Case], Settings]:
     """Options as the command line or Python gives them. Lists of batch sizes and lengths make a sweep."""
     case_names, setting_names = ({each.name for each in fields(cls)} for cls in (Case, Settings))
-    known = sorted((case_names | setting_names) - {"model", "named", "tank", *RANGES})
+    known = sorted((case_names | setting_names) - {"model", "named", "tank", "tests_compiler", *RANGES})
     if unknown := sorted(options.keys() - set(known)):
         hint = get_close_matches(unknown[0], known, 1) or known
         raise RequestError(f"There is no option {unknown[0]}. Use: {', '.join(hint)}.")

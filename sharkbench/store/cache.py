@@ -15,7 +15,7 @@ from typing import Any
 import filelock
 import platformdirs
 
-from sharkbench.core.errors import RequestError
+from sharkbench.core.errors import MachineError, RequestError
 from sharkbench.core.files import files_under, hash_file, hash_value, read_document, write_document
 
 FORMAT_VERSION = 1
@@ -188,7 +188,7 @@ class Cache:
         try:
             yield
         except OSError as error:
-            raise RequestError(
+            raise MachineError(
                 f"Cannot write to the cache in {self.root}: {error.strerror or error}. "
                 "Make room there, as with sharkbench tank gc, or set SHARKBENCH_CACHE to another folder."
             ) from error

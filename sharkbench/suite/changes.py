@@ -39,7 +39,7 @@ def state_text(outcome: Outcome) -> str:
 
 
 def changes_between(before: Outcome | None, after: Outcome) -> list[Finding]:
-    """Every difference that is no noise, however small."""
+    """Every difference that is no noise. The numerical error is named from twice or half."""
     if before is None:
         return [Finding(kind="new case", text=f"It was not run before, and is {state_text(after)}.")]
     if status := _status_change(before, after):
@@ -70,6 +70,9 @@ def lost_ground(before: Outcome, after: Outcome) -> Finding | None:
     if after.state == "skipped" or (after.state, before.state) == ("compiled", "ok"):
         text = f"It was {state_text(before)}, and is {after.state}: {after.result.error}"
         return Finding(kind="no longer runs", text=text, is_worse=True)
+    if before.state == "fallback" and after.result.is_failure:
+        text = f"It fell back to {before.result.recipe}, and now that fails too. {' '.join(after.result.notes)}"
+        return Finding(kind="no longer runs", text=text.strip(), is_worse=True)
     return None
 
 
@@ -78,6 +81,8 @@ def race_finding(before: Outcome | None, after: Outcome) -> Finding | None:
         return None
     if race.verdict == "failed":
         return Finding(kind="fails when timed", text=race.note, is_worse=True)
+    if race.verdict == "not raced":
+        return Finding(kind="not raced", text=race.note)
     if race.verdict not in ("slower", "faster", "unclear") or not (speedup := race.speedup):
         return None
     mean, least, most = (1 / (value or speedup.ratio) - 1 for value in (speedup.ratio, speedup.high, speedup.low))
@@ -95,7 +100,7 @@ def _status_change(before: Outcome, after: Outcome) -> Finding | None:
             return Finding(kind="another cause", text=f"It is still {new}{why} Before: {cause_of(before.failure)}")
         return None
     text = f"It was {old}, and is {new}{why}"
-    if before.state in BUILT and (lost := lost_ground(before, after)):
+    if before.result.status in BUILT and (lost := lost_ground(before, after)):
         return lost
     if after.state == "ok":
         return Finding(kind="now passes", text=text)

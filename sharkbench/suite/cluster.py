@@ -106,7 +106,7 @@ class ClusterCrew:
             except (distributed.KilledWorker, distributed.CancelledError) as error:
                 raise Lost from error
             except TimeoutError:
-                if future.status == "error":
+                if future.status == "error" and isinstance(future.exception(), TimeoutError):
                     raise
                 if address not in self._threads():
                     future.cancel()

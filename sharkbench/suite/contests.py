@@ -12,6 +12,7 @@ from sharkbench.suite.night import Night, Outcome, Race
 from sharkbench.suite.scheduling import Crew, work_through
 from sharkbench.suite.workplace import Contest
 
+GONE = "An Artifact is damaged, or no longer kept."
 log = logging.getLogger(__name__)
 
 
@@ -41,9 +42,7 @@ def raced(
             sides = (new, runtimes[0]), (old, runtimes[1])
             contests.append(Contest(each.outcome.planned, each.outcome.cpu, *sides, each.baseline.id, rule))
         else:
-            race = Race(
-                verdict="not raced", baseline=each.baseline.id, note="An Artifact is damaged, or no longer kept."
-            )
+            race = Race(verdict="not raced", baseline=each.baseline.id, note=GONE)
         if race:
             yield each.outcome.model_copy(update={"race": race})
     for number, (contest, race) in enumerate(work_through(crew, contests, alone=True), 1):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import filelock
 
+from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_value
 from sharkbench.measure.change import Rule
@@ -19,10 +20,10 @@ from sharkbench.store.cache import Cache, cache_root
 from sharkbench.store.remotes import is_folder
 from sharkbench.suite.baselines import Baselines
 from sharkbench.suite.changes import lost_ground, race_finding, signal_findings
-from sharkbench.suite.contests import Pairing, raced
+from sharkbench.suite.contests import GONE, Pairing, raced
 from sharkbench.suite.courier import Courier
 from sharkbench.suite.expectations import Expectations, judge_statuses, open_expectations, update_expectations
-from sharkbench.suite.history.database import History
+from sharkbench.suite.history.database import History, slimmed
 from sharkbench.suite.history.naming import find_night, new_id, now
 from sharkbench.suite.night import Finding, Night, Outcome, Planned, Request, without_result
 from sharkbench.suite.plan import Plan, make_plan
@@ -39,15 +40,19 @@ def run_nightly(history: History, request: Request, resume: bool = False) -> Rev
     if resume and not (request.models or request.suite):
         if not (interrupted := _interrupted(history, machine=request.machine)):
             raise RequestError("No run was left unfinished, so there is nothing to --resume. Give --suite NAME.")
-        anew = request.model_dump(include={"jobs", "cluster"}, exclude_defaults=True)
-        request = interrupted.request.model_copy(update=anew)
+        anew = request.model_dump(exclude_defaults=True)
+        options = anew.pop("options", {})
+        if anew.keys() & {"targets", "shard", "cases"} or options.keys() & {"iree", *Case.__dataclass_fields__}:
+            raise RequestError("--resume alone keeps the killed run's Cases. Drop the options that change them.")
+        request = interrupted.request.model_copy(update={**anew, "options": interrupted.request.options | options})
     plan = make_plan(request)
     request = plan.request
     expectations = open_expectations(request.expectations, plan.catalog, request.update_expectations)
     with ExitStack() as stack:
         crew, cache, courier = stack.enter_context(open_crew(plan.settings, request, plan.chosen))
         night = _new_night(plan, crew)
-        chosen = find_night(history, request.baseline, series=night.series) if request.baseline else None
+        shards = (None, request.shard)
+        chosen = find_night(history, request.baseline, shards, series=night.series) if request.baseline else None
         if chosen and chosen.machine != night.machine:
             raise RequestError(
                 f"The run {chosen.id} is of the machine {chosen.machine}, and this is {night.machine}. "
@@ -61,7 +66,7 @@ def run_nightly(history: History, request: Request, resume: bool = False) -> Rev
         courier.receive(night.runtime.files)
         is_recorded = not request.cases
         earlier = _to_resume(history, night, interrupted) if resume and is_recorded else None
-        night = earlier or night
+        night = earlier.model_copy(update={"request": request}) if earlier else night
         if is_recorded:
             lock = history.lock_of(night)
             stack.callback(Path(lock.lock_file).unlink, missing_ok=True)
@@ -138,6 +143,10 @@ class _Work:
         rule = Rule(self.plan.request.min_change / 100, len(self.plan.everything), self.plan.settings.processes)
         for outcome in raced(self.crew, pairings, rule, self.history.kept, self.cache, self.courier):
             self._note(outcome)
+            if self.is_recorded and outcome.race and outcome.race.note == GONE:  # Let the next one stand in.
+                found = self.baselines.for_race(outcome)
+                assert found
+                self.history.save(found[0], [slimmed(found[1])])
 
     def finish(self, expectations: Expectations) -> Review:
         outcomes = [self.outcomes[each.case.id] for each in self.plan.chosen]

@@ -19,6 +19,7 @@ from sharkbench.pipeline.toolchains import pinned
 from sharkbench.suite.night import Planned, Request
 
 DEFAULT_RECIPE, NO_SUITE = "stock", "ad-hoc"
+PATH_OPTIONS = {"catalog", "inputs", "text_file", "image", "audio", "ip_adapter"}
 MAX_SHARDS, MAX_CHANGE = 1000, 1000
 
 
@@ -52,7 +53,7 @@ def make_plan(request: Request) -> Plan:
                 everything.setdefault(case.id, Planned(case=case, names=names, label=label, command=command))
     blank = [case.id for target in targets for case in parse_request("", {**options, "target": target})[0]]
     # What tune stored on one machine would make its nights unlike another's.
-    settings = replace(requests.settings, engines=("iree",), ignore_tune=True)
+    settings = replace(requests.settings, engines=("iree",), ignore_tune=True, tests_compiler=True)
     planned = _told_apart(list(everything.values()))
     suite = request.suite.lower() if request.suite else NO_SUITE
     return Plan(
@@ -91,17 +92,24 @@ def _checked(request: Request) -> Request:
         raise RequestError("A nightly run tests IREE alone. Drop --engines, or compare engines with compile-and-bench.")
     if iree := pinned(options.pop("iree", None), bool(options.get("offline"))):
         options["iree"] = iree
-    if "catalog" in options:
-        options["catalog"] = list(map(_whole_path, options["catalog"]))
+    for name in options.keys() & PATH_OPTIONS:
+        given = options[name]
+        options[name] = _whole_path(given) if isinstance(given, str) else list(map(_whole_path, given))
     targets = [target for each in request.targets for target in each.lower().replace(",", " ").split()]
     return request.model_copy(
         update={
+            "models": list(map(_whole_model, request.models)),
             "options": options,
             "targets": list(dict.fromkeys(targets)),
             "expectations": request.expectations and _whole_path(request.expectations),
             "shard": request.shard if request.shard is None else "{}/{}".format(*shard_of(request.shard)),
         }
     )
+
+
+def _whole_model(model: str) -> str:
+    path, colon, function = model.rpartition(":") if ".py:" in model else (model, "", "")
+    return f"{_whole_path(path)}{colon}{function}" if path and Path(path).expanduser().exists() else model
 
 
 def _is_hub_id(model: str) -> bool:
@@ -147,7 +155,7 @@ def _chosen(planned: list[Planned], request: Request) -> list[Planned]:
 
 
 def _command(request: Request, model: str, case_id: str, target: str) -> str:
-    named = [f"./{model}" if model.startswith("-") else model] if model in request.models else []
+    named = [model] if model in request.models else []
     options: dict[str, Any] = {"suite": request.suite, "case": case_id, "target": target}
     options |= {"iree": installed_version("iree-base-compiler"), **request.options, "rebuild": None}
     options |= request.model_dump(

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sharkbench.compiler.instructions import tool_arguments
@@ -55,7 +55,9 @@ def race_artifacts(run: Run, sides: Mapping[str, tuple[Path, KeptRuntime]], base
 
     def timed(plan: Plan) -> tuple[dict[str, statistics.Samples], int]:
         timings = race(contestants, plan)
-        for side in (NEW, OLD):
+        if any(timing.error for timing in timings.values()):  # Once may be the machine's doing.
+            timings = race(contestants, replace(plan, in_blocks=True))
+        for side in (OLD, NEW):
             if timings[side].error:
                 raise _DroppedOut(side, timings[side].error)
         memory = sum(timing.peak_memory for timing in timings.values())

@@ -12,7 +12,7 @@ from typing import Any
 from sharkbench.compiler.toolchain import ToolchainChanged, installed_toolchain
 from sharkbench.core import cpu
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError, StageError, Unavailable
+from sharkbench.core.errors import MachineError, RequestError, StageError, Unavailable
 from sharkbench.core.files import hash_value
 from sharkbench.core.kept_runtime import KeptRuntime
 from sharkbench.core.manifest import MODULE_FILE, Manifest
@@ -127,10 +127,12 @@ class Workplace:
                 new_result(run, planned.case, "iree", "failed", error.stage, error.message), log=error.log
             )
         except RequestError as error:
-            if task.is_only_request or isinstance(error, ToolchainChanged):
+            if task.is_only_request or isinstance(error, MachineError):
                 raise
             status: Any = "skipped" if isinstance(error, Unavailable) else "failed"
             entrant = Entrant(new_result(run, planned.case, "iree", status, "load", str(error)))
+        if "No space left on device" in (entrant.result.error or ""):
+            raise MachineError("A disk is full. Make room, as with sharkbench tank gc, and run again with --resume.")
         if any(entry.kind == PROGRAM and not entry.cached for entry in run.touched):
             self._share_program(entrant, planned)
             with suppress(StageError):  # A night that captures one model captures more.

@@ -91,7 +91,10 @@ def test_a_missing_shard_is_reported_and_other_machines_are_not_mixed_in(history
         merge_shards(history, [*shards, record(history, -1, plan[2:], plan, "3/3", machine="other", **same)])
     review = review_of(history, merged := merge_shards(history, shards))
     assert [(each.planned.label, finding.kind) for each, finding in review.findings] == [("c", "no result")]
-    assert (review.is_worse, history.nights(machine="box")) == (True, [merged])
+    assert review.is_worse
+    whole = merge_shards(history, [*shards, record(history, 0.03, plan[2:], plan, "3/3", **same)])
+    assert {night.id for night in history.nights(machine="box")} == {merged.id, whole.id}
+    assert not review_of(history, whole).is_worse
 
 
 @pytest.mark.parametrize(

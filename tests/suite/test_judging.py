@@ -98,6 +98,7 @@ def test_failures_that_differ_in_particulars_have_one_cause():
         (made_up("m"), made_up("m", "failed"), [("new failure", True)]),
         (made_up("m"), made_up("m", "skipped"), [("no longer runs", True)]),
         (made_up("m"), made_up("m", "compiled"), [("no longer runs", True)]),
+        (made_up("m", "fallback"), made_up("m", "failed"), [("no longer runs", True)]),
         (made_up("m", "failed"), made_up("m", "skipped"), [("now skipped", False)]),
         (made_up("m", "failed"), made_up("m", "wrong"), [("another stage", True)]),
         (made_up("m", dispatches=100), made_up("m", dispatches=101), [("small change", False)]),

@@ -18,6 +18,7 @@ def kinds(results):
     return {name: [finding["kind"] for finding in each["findings"]] for name, each in results.items()}
 
 
+@pytest.mark.slow
 def test_a_compiler_that_misbehaves_costs_one_case_each(nightly, tmp_path):
     hog = f'exec "{sys.executable}" -c "import time; x = b\'x\' * 1_500_000_000; time.sleep(99)"'
     build = build_folder(tmp_path / "build", {11: "kill -ABRT $$", 12: "exit 0", 13: "exec sleep 999", 14: hog})
@@ -47,6 +48,7 @@ def test_red_stays_red_until_it_is_expected_and_a_pass_is_then_reported(nightly,
     assert kinds(nightly("two", "--expectations", file, "--status-only"))["m11"] == ["unexpected pass"]
 
 
+@pytest.mark.slow
 def test_the_baseline_races_on_its_own_runtime_after_its_build_folder_is_gone(nightly, tmp_path, monkeypatch):
     def night(call_ms, *options, status=0):
         # The made-up time is in the runtime, so only a kept runtime can still give the old one.
@@ -66,6 +68,10 @@ def test_the_baseline_races_on_its_own_runtime_after_its_build_folder_is_gone(ni
     night(108, "--accept", status=1)
     assert night(108)["race"]["verdict"] == "same"
     assert run_cli("compare", first["run"], "latest", "--iterations", 1).returncode == 1
+
+    for folder in ("cache", "history/history.sqlite.kept"):
+        shutil.rmtree(tmp_path / folder)
+    assert [finding["kind"] for finding in night(109)["findings"]] == ["not raced"]
 
 
 @pytest.mark.parametrize("bindings", [True, False])

@@ -135,7 +135,9 @@ def _distance(row: Row, wish: Wish) -> tuple[tuple[bool, int], bool]:
 
 def _fits(run: Run, row: Row, wish: Wish, target: str) -> bool:
     backend, _, wanted = target.partition(":")
-    if not (fit := row.fit) or fit.backend != backend or run.toolchain or not _has_runtime_and_flags(row, wish):
+    if run.toolchain or run.settings.tests_compiler:
+        return False
+    if not (fit := row.fit) or fit.backend != backend or not _has_runtime_and_flags(row, wish):
         return False
     if wanted:
         return row.case.target == target or wanted in (fit.architecture, fit.cpu)

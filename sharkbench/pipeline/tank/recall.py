@@ -50,7 +50,7 @@ def stored_builds(run: Run, cases: list[Case], cause: Unavailable) -> list[Build
     """For a model that is not at hand, because of `cause`."""
     assert run.tank
     catalog = catalog_of(run.settings)
-    wishes = [Wish.of(case, catalog) for case in cases]
+    wishes = [Wish.of(case, catalog, ("recipe",) * run.settings.tests_compiler) for case in cases]
     if not named_rows(run.tank.rows, wishes[0]):
         raise cause
     try:

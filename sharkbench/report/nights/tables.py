@@ -29,8 +29,7 @@ def review_tables(review: Review) -> list[Table]:
         tables.append(Table(f"Since {wording.run_text(review.previous)}", [], [], _lines(review.changes)))
     if review.findings:
         tables.append(Table("Findings", [], [], _lines(review.findings, with_commands=True)))
-    unraced = sorted({each.race.note for each in outcomes if each.race and each.race.verdict == "not raced"})
-    remarks = [wording.tally(outcomes), wording.speed_note(review), *(f"Not raced: {note}" for note in unraced)]
+    remarks = [wording.tally(outcomes), wording.speed_note(review)]
     is_recorded = not (review.is_comparison or night.request.cases)
     title = f"Run {night.id}{', accepted' * night.accepted}" if is_recorded else "Summary"
     return [*tables, Table(title, [], [], remarks, wording.verdict_of(outcomes))]

@@ -45,6 +45,12 @@ BASELINES = """
     SELECT case_id, basis, id, MIN(started) FROM own JOIN outcomes ON night = number LEFT JOIN since USING (case_id)
     WHERE basis != '' AND whole >= ? AND started >= COALESCE(time, '') GROUP BY case_id, basis
 """
+RECENT = f"""
+    SELECT id FROM (
+        SELECT id, TOTAL(finished) OVER (PARTITION BY series, shard ORDER BY started DESC) - finished AS later
+        FROM nights)
+    WHERE later < {WHOLE_RUNS}
+"""
 _PLAN = TypeAdapter(list[Planned])
 
 
@@ -169,15 +175,12 @@ class History:
 
     def prune(self) -> None:
         """Lets go of the Artifacts and raw samples that no race will need. Everything else stays for ever."""
-        ranked = "SELECT id, ROW_NUMBER() OVER (PARTITION BY series, shard ORDER BY started DESC) AS age FROM nights"
         whole = "SELECT number, id, case_id, machine, suite FROM nights JOIN outcomes ON night = number WHERE whole"
         with self.writing():
-            recent = {
-                row[0] for row in self._connection.execute(f"SELECT id FROM ({ranked}) WHERE age <= {WHOLE_RUNS}")
-            }
+            recent = {night_id for (night_id,) in self._connection.execute(RECENT)}
             rows = self._connection.execute(whole).fetchall()
             baselines = {place: self.baselines(place[0], place[1], whole=True) for place in {row[3:] for row in rows}}
-            needed, owners = [], {night.id for night in self.nights(finished=False)}
+            needed, owners = [], {night.id for night in self.nights(finished=False)} & recent
             for number, night_id, case_id, *place in rows:
                 outcome = self.outcome(night_id, case_id)
                 if night_id in recent or night_id in baselines[tuple(place)].get(case_id, {}).values():

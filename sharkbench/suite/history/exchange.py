@@ -83,7 +83,7 @@ def import_nights(history: History, source: Path, with_artifacts: bool) -> list[
 
 
 def merge_shards(history: History, shards: list[Night]) -> Night:
-    """The new run replaces them. A Case that none of them holds is reported in it."""
+    """The new run replaces them. If one is missing, its Cases are reported, and the others stay to be merged again."""
     first, plan = min(shards, key=lambda night: night.started), history.plan(shards[0])
     if whole := [night.id for night in shards if not night.request.shard]:
         raise RequestError(f"The run {whole[0]} is no shard. To add whole runs to a history, use: history import")
@@ -109,7 +109,7 @@ def merge_shards(history: History, shards: list[Night]) -> Night:
     )
     missing = "It has no Result, since its shard is missing."
     with history.writing():
-        for night in shards:
+        for night in shards if len(shards) == numbers[0][1] else ():
             history.remove(night)
         if not history.nights(id=merged.id):
             history.add(merged, plan, [outcomes.get(each.case.id) or without_result(each, missing) for each in plan])

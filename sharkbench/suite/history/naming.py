@@ -18,12 +18,15 @@ def new_id(started: str, mark: str = "") -> str:
     return f"{datetime.fromisoformat(started):%Y%m%d-%H%M%S}-{(mark or uuid.uuid4().hex)[:6]}"
 
 
-def find_night(history: History, name: str, **within: object) -> Night:
-    """By its id, a piece of that, or a keyword. `within` narrows what a keyword may mean."""
+def find_night(history: History, name: str, shards: tuple[str | None, ...] = (), **within: object) -> Night:
+    """By its id, a piece of that, or a keyword. `shards` and `within` narrow what a keyword may mean."""
     if name in KEYWORDS:
-        nights = history.nights(finished=True, **within)
+        nights = [
+            each for each in history.nights(finished=True, **within) if not shards or each.request.shard in shards
+        ]
         if name == "previous":
-            nights = [night for night in nights[:-1] if night.series == nights[-1].series]
+            alike = [(each.series, each.request.shard) for each in nights]
+            nights = [each for each, kind in zip(nights[:-1], alike, strict=False) if kind == alike[-1]]
         elif name == "accepted":
             nights = [night for night in nights if night.accepted]
         if not nights:
