@@ -11,7 +11,7 @@ aten = torch.ops.aten
 def legalise_windows(graph: Graph) -> None:
     _crop_convolutions(graph)
     _crop_pools(graph)
-    _pool_unevenly_by_products(graph)
+    _spell_out_adaptive_pools(graph)
     _slice_for_negative_pads(graph)
 
 
@@ -49,15 +49,20 @@ def _crop_pools(graph: Graph) -> None:
             graph.replace(node, graph.remake(node, node, self=x, kernel_size=kernel, stride=stride))
 
 
-def _pool_unevenly_by_products(graph: Graph) -> None:
+def _spell_out_adaptive_pools(graph: Graph) -> None:
+    """IREE takes no uneven one, and fails to fuse an even one with a transposition."""
     for node in graph.nodes(aten._adaptive_avg_pool2d.default):
         x = node.all_input_nodes[0]
         sizes, counts = shape_of(x)[-2:], shape_of(node)[-2:]
-        if not is_fixed(*sizes, *counts) or not (sizes[0] % counts[0] or sizes[1] % counts[1]):
+        if not is_fixed(*sizes, *counts) or counts == [1, 1]:
             continue
-        for size, count in zip(sizes[::-1], counts[::-1], strict=True):
-            shares = torch.nn.functional.adaptive_avg_pool1d(torch.eye(size), count).to(x.meta["val"].dtype)
-            x = graph.inline(node, _pooled_and_turned, x, graph.weight(node.name, shares))
+        if sizes[0] % counts[0] or sizes[1] % counts[1]:
+            for size, count in zip(sizes[::-1], counts[::-1], strict=True):
+                shares = torch.nn.functional.adaptive_avg_pool1d(torch.eye(size), count).to(x.meta["val"].dtype)
+                x = graph.inline(node, _pooled_and_turned, x, graph.weight(node.name, shares))
+        elif sizes != counts:
+            window = [size // count for size, count in zip(sizes, counts, strict=True)]
+            x = graph.call(node, aten.avg_pool2d.default, x, window, window)
         graph.replace(node, x)
 
 

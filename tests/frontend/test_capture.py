@@ -77,6 +77,8 @@ def test_windows_of_odd_sizes(tmp_path):
             F.avg_pool2d(x, 10_000, ceil_mode=True),
             F.avg_pool2d(x, (3, 2)),
             F.adaptive_avg_pool2d(x, (3, 12)),
+            F.adaptive_avg_pool2d(x.permute(0, 3, 1, 2), (3, 5)).permute(0, 2, 3, 1),
+            F.adaptive_avg_pool2d(x[..., :4, :4], 2).permute(0, 2, 3, 1),
             F.pad(x, (1, -1, -2, 0), value=3),
         )
 
