@@ -7,9 +7,9 @@ from typing import Any
 from sharkbench.core.errors import RequestError, StageError
 from sharkbench.core.result import Result
 from sharkbench.pipeline import jobs
+from sharkbench.pipeline.commands import LIVE_MODULE_PREFIX
 from sharkbench.pipeline.settings import parse_one_shape, parse_options
 from sharkbench.report.files import ReportFiles
-from sharkbench.report.verdict import LIVE_MODULE_PREFIX
 
 
 def compile_and_bench(model: Any, **options: Any) -> list[Result]:

@@ -11,6 +11,9 @@ from sharkbench.core.result import Result, Speedup
 from sharkbench.suite.history.naming import new_id
 from sharkbench.suite.night import Failure, Night, Outcome, Planned, Race, Request, RuntimeFiles, Signals
 
+# sharkbench sends the text, and a reproducer's script names its file.
+READING = 'case "$1" in --*) set -- /dev/null "$@";; esac; text=$(cat "$1"); shift; set -- - "$@"'
+
 
 def script(path, body):
     path.write_text(f"#!/bin/sh\n{body}\n")
@@ -18,20 +21,22 @@ def script(path, body):
 
 
 def build_folder(folder, faults=None, bindings=False, call_ms=None, flags=""):
-    """Overwrites it. `faults` holds shell commands, by a width that a model has. `call_ms` is a made-up time."""
+    """Overwrites it. `faults` holds shell commands, by a model's width or by a pattern. `call_ms` is made up."""
     shutil.rmtree(folder, ignore_errors=True)
     (tools := folder / "tools").mkdir(parents=True)
-    cases = "".join(f"*,{width}]*) {command};; " for width, command in (faults or {}).items())
+    patterns = {f"*,{key}]*" if isinstance(key, int) else key: command for key, command in (faults or {}).items()}
+    cases = "".join(f"{pattern}) {command};; " for pattern, command in patterns.items())
     script(
         tools / "iree-compile",
-        f'text=$(cat)\ncase "$*" in *--compile-to*) ;; *) case "$text" in {cases} esac;; esac\n'
+        f'{READING}\ncase "$*" in *--compile-to*) ;; *) case "$text" in {cases} esac;; esac\n'
         f'printf %s "$text" | "{installed_toolchain().executable}" "$@" {flags}',
     )
     for name in (RUN_TOOL, BENCHMARK_TOOL):
         shutil.copy(runtime_tool(name, None), tools)
     if call_ms:
         timed = {"real_time": call_ms, "time_unit": "ms"}
-        script(tools / BENCHMARK_TOOL, f"echo '{json.dumps({'benchmarks': [timed, timed]})}'")
+        as_json, as_csv = json.dumps({"benchmarks": [timed, timed]}), f'"BM_made_up",1,{call_ms}'
+        script(tools / BENCHMARK_TOOL, f"case \"$*\" in *=csv*) echo '{as_csv}';; *) echo '{as_json}';; esac")
     if bindings:
         (python := folder / "runtime/bindings/python/iree").mkdir(parents=True)
         for name in ("runtime", "_runtime", "_runtime_libs"):

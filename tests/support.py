@@ -19,6 +19,7 @@ from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden
 from sharkbench.core.tuning import Tuning
 from sharkbench.frontend.lower import lower
+from sharkbench.frontend.rewrites import rewrite_passes
 from sharkbench.measure.generation_reference import build_generation_golden
 from sharkbench.measure.reference import build_golden
 from sharkbench.models.generation.workload import Generative
@@ -72,6 +73,10 @@ def compile_in(scratch, program, golden, tuning, flags=(), target="cpu"):
     target = resolve_target(toolchain, compile_flags(recipe, flags, target=target), target)
     compile_program(folder, program, golden, case, toolchain, target, {}, tuning)
     return folder
+
+
+def apply_rewrites(graph, disabled=()):
+    return {name: count for name, apply in rewrite_passes(disabled).items() if (count := apply(graph)) is not None}
 
 
 def interpreted(graph, entry):

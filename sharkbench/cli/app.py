@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sharkbench.cli import history, tank
+from sharkbench.cli import history, tank, triage
 from sharkbench.cli.bench import bench
 from sharkbench.cli.compare import compare
 from sharkbench.cli.compile import compile_model
@@ -34,6 +34,9 @@ app.command("nightly")(nightly)
 app.command("compare")(compare)
 app.command("report")(report)
 app.add_typer(history.app, name="history")
+app.command("bisect")(triage.bisect)
+app.command("reduce")(triage.reduce)
+app.command("locate")(triage.locate)
 app.command("doctor")(doctor)
 
 

@@ -7,7 +7,7 @@ import typer
 
 from sharkbench.cli import options
 from sharkbench.cli.console import command, conclude
-from sharkbench.report.text import printable
+from sharkbench.core.text import printable
 
 
 @options.takes(options.BUILDING, options.TOOLCHAIN, options.COMMON)

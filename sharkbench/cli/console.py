@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from sharkbench.core.errors import RequestError, missing_package, summarise
-from sharkbench.report.text import printable
+from sharkbench.core.text import printable
 
 if TYPE_CHECKING:
     from sharkbench.core.result import Result

@@ -9,7 +9,7 @@ import typer
 
 from sharkbench.cli.console import BAD_REQUEST, command
 from sharkbench.core.support import LIMITS
-from sharkbench.report.text import printable
+from sharkbench.core.text import printable
 
 
 def doctor(

@@ -24,6 +24,8 @@ JUDGING = {
 def nightly(
     models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL]...", show_default=False)] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continues a run that was killed.")] = False,
+    triage: Annotated[bool, typer.Option("--triage", help="Reduces, locates and bisects what is new.")] = False,
+    triage_budget: Annotated[float, typer.Option(metavar="SECONDS", help="For all of that.")] = 1800,
     **given: Any,
 ) -> None:
     """Run a suite on a toolchain, and say what got worse."""
@@ -31,7 +33,11 @@ def nightly(
         from sharkbench.report.nights.files import NightFiles
         from sharkbench.suite.history.database import open_history
         from sharkbench.suite.nightly import run_nightly
+        from sharkbench.triage.night import triage_night
+        from sharkbench.triage.reduce import require_budget
 
         files = NightFiles(given)
+        require_budget("--triage-budget", triage_budget)
         with open_history() as history:
-            conclude_night(history, run_nightly(history, night_options.request_of(models, given), resume), files)
+            review = run_nightly(history, night_options.request_of(models, given), resume)
+            conclude_night(history, triage_night(history, review, triage_budget) if triage else review, files)

@@ -16,9 +16,9 @@ def report(
     """Write the latest night as a static site, or as Markdown, JUnit XML, CSV or JSON."""
     with command(given.pop("verbose")):
         from sharkbench.core.errors import RequestError
+        from sharkbench.core.text import printable
         from sharkbench.report.nights.files import NightFiles
         from sharkbench.report.nights.wording import tally, verdict_of
-        from sharkbench.report.text import printable
         from sharkbench.suite.history.database import open_history
         from sharkbench.suite.review import latest_nights, review_of
 

@@ -14,7 +14,7 @@ from sharkbench.cli import options
 from sharkbench.cli.console import command
 from sharkbench.core.errors import RequestError
 from sharkbench.core.tasks import EMBEDDING_TYPES
-from sharkbench.report.text import printable
+from sharkbench.core.text import printable
 
 if TYPE_CHECKING:
     from sharkbench.core.signature import Arrays

@@ -4,14 +4,14 @@ import json
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from sharkbench.compiler.binding import bind_kernels
+from sharkbench.compiler.compilation import Compilation
 from sharkbench.compiler.instructions import README_FILE, instructions
-from sharkbench.compiler.kernels.schedule import schedule_for
 from sharkbench.compiler.packing import Packing
-from sharkbench.compiler.target import Target, compile_flags
+from sharkbench.compiler.target import Target
 from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.compiler.unsupported import converts, refuse_unsupported_ops
 from sharkbench.core.archive import WEIGHTS_FILE, read_archive, write_archive
@@ -37,17 +37,15 @@ def compile_program(
     tuning: Tuning,
 ) -> dict[str, float]:
     """Gives the compiler's own figures."""
-    flags = compile_flags(program.recipe, case.iree_flags, tuning.flags, target.name, case.dynamic)
-    schedule = replace(schedule_for(target.features), **tuning.schedule)
+    compilation = Compilation(case, program.recipe, toolchain, target, tuning)
+    flags, schedule = compilation.flags, compilation.schedule
     bound = bind_kernels(program.mlir, schedule, program.recipe, target.backend)
     try:
         figures = _compile(toolchain, flags, bound.mlir, folder)
-    except StageError:
+    except StageError as error:
         if not converts(bound.mlir, toolchain, flags):
-            refuse_unsupported_ops(program.mlir, toolchain, flags)
+            refuse_unsupported_ops(program.mlir, toolchain, flags, error.log)
         raise
-    if not (folder / MODULE_FILE).is_file() or not (folder / MODULE_FILE).stat().st_size:
-        raise StageError("compile", "iree-compile reported success and wrote no module.")
 
     weights = {name: program.weights[name] for name in bound.plain}
     weights |= {name: packing.pack(program.weights[plain]) for name, (plain, packing) in bound.packed.items()}
@@ -87,7 +85,7 @@ def _compile(toolchain: Toolchain, flags: list[str], mlir: str, folder: Path) ->
     counting = [f"{STATISTICS}-format=json", f"{STATISTICS}-file={counts}"]
     if any(flag.startswith(STATISTICS) for flag in flags):
         counting = []
-    done = toolchain.measure([*flags, *counting, "-o", str(folder / MODULE_FILE)], mlir)
+    done = toolchain.compile_to(folder / MODULE_FILE, [*flags, *counting], mlir)
     figures = {"compile_s": done.seconds, "compiler_bytes": done.peak_bytes}
     with suppress(OSError, ValueError, LookupError):  # A fork of IREE may count otherwise.
         counted = json.loads(counts.read_bytes())["stream-aggregate"]["execution"]

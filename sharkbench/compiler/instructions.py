@@ -32,6 +32,11 @@ def step_arguments(signature: Signature, name: str, position: int, driver: str =
     return call_arguments(name, list(map(described, signature.entry_points[name].inputs)), driver)
 
 
+def timed_arguments(signature: Signature, golden: Golden, driver: str = CPU_DRIVER) -> list[str]:
+    """The timed call, or one step of a generation."""
+    return step_arguments(signature, DECODE, 0, driver) if signature.generation else tool_arguments(golden, driver)
+
+
 def call_arguments(function: str, inputs: list[str], driver: str) -> list[str]:
     return [
         f"--device={driver}",
@@ -54,15 +59,14 @@ def instructions(manifest: Manifest, golden: Golden) -> str:
         for entry in signature.entry_points.values()
         for symbol, (low, high) in entry.ranges.items()
     )
+    arguments, use = timed_arguments(signature, golden, driver), ".generate" * bool(signature.generation)
     if signature.generation:
-        arguments, use = step_arguments(signature, DECODE, 0, driver), ".generate"
         expected = (
             "This takes one step, with token 1 at position 0. A whole answer needs one process, since the cache\n"
             "stays in the module: call `prefill` until the prompt is in, then `decode` for each token.\n"
             "A token at position -1 is padding."
         )
     else:
-        arguments, use = tool_arguments(golden, driver), ""
         files = ", ".join(f"{GOLDEN_FOLDER}/{output.file}" for output in timed.outputs.values())
         expected = f"The reference's outputs for these inputs are {files}."
     command = " \\\n        ".join(map(shlex.quote, ["iree-run-module", *arguments, *outputs]))

@@ -20,6 +20,14 @@ def op_name(op: Any) -> str:
     return op.attributes["name"].value if op.name == "torch.operator" else op.name
 
 
+def origin(op: Any) -> tuple[str, str]:
+    """The layer that an op came from, and its source line if that is known."""
+    if not hasattr(op.location, "name_str"):
+        return "the model", ""
+    line = op.location.child_loc
+    return op.location.name_str, f"{line.filename}:{line.start_line}" if hasattr(line, "filename") else ""
+
+
 def producer(value: Any) -> Any:
     """The op that defines a value, or None for a block's argument."""
     return getattr(value.owner, "operation", None)

@@ -50,6 +50,12 @@ class Toolchain:
         """Runs the compiler on MLIR text, and returns what it prints."""
         return self.measure(arguments, mlir).printed
 
+    def compile_to(self, module: Path, flags: list[str], mlir: str) -> Compiled:
+        done = self.measure([*flags, "-o", str(module)], mlir)
+        if not module.is_file() or not module.stat().st_size:
+            raise StageError("compile", "iree-compile reported success and wrote no module.")
+        return done
+
     def measure(self, arguments: list[str], mlir: str) -> Compiled:
         started = time.perf_counter()
         try:
@@ -108,11 +114,15 @@ def _greatest_kb() -> list[int]:
     return [resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
 
 
-def _failure(status: int, log: str) -> StageError:
+def error_in(log: str) -> str:
     lines = [line for line in log.splitlines() if line.strip()]
     errors = [re.sub(r"^<\w+>:[\d:]+ ", "", line) for line in lines if "error:" in line]
-    message = "\n".join(line[:400] for line in (errors or lines)[:MAX_MESSAGE_LINES])
+    return "\n".join(line[:400] for line in (errors or lines)[:MAX_MESSAGE_LINES])
+
+
+def _failure(status: int, log: str) -> StageError:
+    message = error_in(log)
     if status < 0:
         return StageError("compile", f"iree-compile was ended by {signal.Signals(-status).name}\n{message}", log=log)
-    lasting = bool(errors) and not re.search("No space left|[Mm]emory", log)
+    lasting = "error:" in log and not re.search("No space left|[Mm]emory", log)
     return StageError("compile", message or f"iree-compile exited with status {status}.", lasting, log)

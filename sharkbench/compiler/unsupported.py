@@ -13,8 +13,8 @@ MAX_LAYERS_NAMED = 6
 CONSTANTS = ("torch.constant.", "torch.prim.ListConstruct", "onnx.Constant")
 
 
-def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str]) -> None:
-    """Tries each distinct op alone, and raises if any fails."""
+def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str], log: str = "") -> None:
+    """Tries each distinct op alone, and raises if any fails. `log` is of the whole Program's failure."""
     if not converts("module {}", toolchain, flags):
         return  # The compiler is at fault, not the ops.
     layers: dict[str, dict[str, None]] = defaultdict(dict)
@@ -36,12 +36,12 @@ def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str]) ->
                 else:
                     continue
                 if not supported:
-                    layers[name.removeprefix("torch.")][_layer(op.location)] = None
+                    layers[name.removeprefix("torch.")][" at ".join(filter(None, mlir.origin(op)))] = None
     if layers:
         lines = [f"  {name}, in {_listed(list(places))}" for name, places in layers.items()]
         heading = f"IREE does not support {len(layers)} of this model's ops:"
         advice = "Express them with other ops, or leave out the iree engine with --engines."
-        raise StageError("lower", "\n".join([heading, *lines, advice]), lasting=True)
+        raise StageError("lower", "\n".join([heading, *lines, advice]), lasting=True, log=log)
 
 
 def _alone(op: Any, parent: Any) -> str:
@@ -80,13 +80,6 @@ def converts(text: str, toolchain: Toolchain, flags: list[str]) -> bool:
     except StageError:
         return False
     return True
-
-
-def _layer(location: Any) -> str:
-    if not isinstance(location, ir.NameLoc):
-        return "the model"
-    line = location.child_loc
-    return location.name_str + (f" at {line.filename}:{line.start_line}" if isinstance(line, ir.FileLineColLoc) else "")
 
 
 def _listed(places: list[str]) -> str:

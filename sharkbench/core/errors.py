@@ -37,6 +37,10 @@ class StageError(SharkbenchError):
         return f"{self.stage} failed: {self.message}"
 
 
+class OutOfTime(SharkbenchError):
+    """A budget is used up. It says nothing about what was running."""
+
+
 def summarise(error: BaseException, max_lines: int = 6) -> str:
     """The type and opening lines of a library's exception, whose full text can run to pages."""
     lines = [line.rstrip()[:400] for line in str(error).splitlines() if line.strip()]

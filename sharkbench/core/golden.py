@@ -50,6 +50,17 @@ class Expected:
 
 
 @dataclass(frozen=True)
+class Miss:
+    """Which output is wrong, and by how much. Sets and steps count from 0."""
+
+    set: int
+    output: str
+    step: int = 0
+    whole: float | None = None
+    element: float | None = None
+
+
+@dataclass(frozen=True)
 class GoldenSet:
     """For generation, `script` holds the tokens to feed and says which logits were kept. See docs/artifacts.md."""
 

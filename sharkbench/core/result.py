@@ -99,6 +99,7 @@ class Result:
     schedule: str | None = None
     details: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    reproducer: str | None = None
 
     def __post_init__(self) -> None:
         self.precision = self.precision or self.case.precision

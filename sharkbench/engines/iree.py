@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sharkbench.compiler.compilation import Compilation, CompileError
 from sharkbench.compiler.target import Target, ask_target
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE, Toolchain, installed_toolchain
 from sharkbench.core.archive import WEIGHTS_FILE
@@ -92,7 +93,11 @@ class IreeEngine:
             "tuning": replace(tuning, disabled_rewrites=()).to_json(),
         }
         arguments = (program.folder, build.golden, build.case, toolchain, target, processor_files, tuning)
-        artifact = build.step("artifact", key, _compile, *arguments, first_stage="compile", imports=COMPILING)
+        try:
+            artifact = build.step("artifact", key, _compile, *arguments, first_stage="compile", imports=COMPILING)
+        except StageError as error:
+            compilation = Compilation(build.case, recipe, toolchain, target, tuning)
+            raise CompileError(error, program.folder, compilation) from error
         return self._describe(build, *earlier, program, artifact)
 
     def _describe(self, build: Build, *entries: Entry) -> Prepared:

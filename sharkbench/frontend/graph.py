@@ -25,6 +25,8 @@ class Graph:
         self.module: GraphModule = exported.graph_module
         self.fx = self.module.graph
         self.weight_names: dict[int, str] = {}
+        # The node that has taken each one's place, and so should have its value.
+        self.successors: dict[Node, Node] = {}
         self._weights: dict[tuple[Any, ...], Node] = {}
         fakes = (node.meta.get("val") for node in self.fx.nodes)
         self._fake_mode: FakeTensorMode = next(fake.fake_mode for fake in fakes if hasattr(fake, "fake_mode"))
@@ -88,6 +90,7 @@ class Graph:
         return map_arg(other.output_node().args[0], copies.__getitem__)
 
     def replace(self, old: Node, new: Node) -> None:
+        self.successors[old] = new
         old.replace_all_uses_with(new)
         self.fx.erase_node(old)
 

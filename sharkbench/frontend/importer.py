@@ -28,6 +28,17 @@ def import_graphs(graphs: dict[str, Graph]) -> tuple[str, dict[str, np.ndarray]]
     return importer.module.operation.get_asm(enable_debug_info=True), weights.arrays
 
 
+def origin_of(node: Node) -> tuple[str, str]:
+    """The module that an op came from, with its class, and its source line, with no path of this machine."""
+    if not (stack := list(node.meta.get("nn_module_stack", {}).values())):
+        return "the model", ""
+    path, class_name = stack[-1]
+    layer = f"{path.removeprefix('model').lstrip('.') or 'the model'} ({class_name.rpartition('.')[2]})"
+    frames = re.findall(r'File "([^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
+    frames = [frame for frame in frames if "/torch/" not in frame[0]] or frames
+    return layer, f"{Path(frames[-1][0]).name}:{frames[-1][1]}" if frames else ""
+
+
 class _Weights(fx_importer.FxImporterHooks):
     def __init__(self) -> None:
         self.names: dict[int, str] = {}
@@ -63,18 +74,12 @@ class _Weights(fx_importer.FxImporterHooks):
 
 
 class _LayerLocations(fx_importer.ContextCache):
-    """Locates each op by the module that it came from and its source line, with no path of this machine."""
-
     def get_node_location(self, node: Node) -> Any:
-        stack = list(node.meta.get("nn_module_stack", {}).values())
-        path, class_name = stack[-1] if stack else ("", "")
-        layer = f"{path.removeprefix('model').lstrip('.') or 'the model'} ({class_name.rpartition('.')[2]})"
-        frames = re.findall(r'File "([^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
-        frames = [frame for frame in frames if "/torch/" not in frame[0]] or frames
-        if not stack or not frames:
-            return ir.Location.name(layer if stack else "the model", context=self._c)
-        line = ir.Location.file(Path(frames[-1][0]).name, int(frames[-1][1]), 0, context=self._c)
-        return ir.Location.name(layer, line, context=self._c)
+        layer, line = origin_of(node)
+        if not line:
+            return ir.Location.name(layer, context=self._c)
+        file, _, number = line.rpartition(":")
+        return ir.Location.name(layer, ir.Location.file(file, int(number), 0, context=self._c), context=self._c)
 
 
 class _TolerantNodeImporter(fx_importer.GraphNodeImporter):

@@ -1,17 +1,17 @@
 """Takes a Workload through capture and lowering to a Program."""
 
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 
 from sharkbench.core.program import Program
 from sharkbench.core.stages import stage
 from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.entry_points import EntryPoints
+from sharkbench.frontend.graph import Graph
 from sharkbench.frontend.importer import import_graphs
 from sharkbench.frontend.legalise import legalise
 from sharkbench.frontend.precision import FP32_REWRITES, apply_precision
-from sharkbench.frontend.rewrites import apply_rewrites
+from sharkbench.frontend.rewrites import rewrite_passes
 from sharkbench.models.generation.workload import Generative
 from sharkbench.models.workload import Workload
 
@@ -22,19 +22,25 @@ def lower(
     disabled_rewrites: Collection[str] = (),
     precision: str = "fp32",
     capture: str = "fx",
+    watch: Callable[[str, dict[str, Graph]], None] = lambda step, graphs: None,
 ) -> Program:
+    """`watch` sees the graphs after capture, and after each pass that may have changed them."""
     disabled_rewrites = {*disabled_rewrites, *(() if precision == "fp32" else FP32_REWRITES)}
     with stage("capture"):
         entries = EntryPoints(workload) if isinstance(workload, Generative) else workload
         signature = entries.signature
         export = partial(entries.export, capture=capture) if isinstance(entries, Workload) else entries.export
         graphs = {name: decompose(export(name)) for name in signature.entry_points}
+    watch("capture", graphs)
     with stage("lower"):
-        rewrites: Counter[str] = Counter()
-        for graph in graphs.values():
-            if recipe == "tuned":
-                rewrites.update(apply_rewrites(graph, disabled_rewrites))
-            apply_precision(graph, precision)
-            legalise(graph)
+        passes = rewrite_passes(disabled_rewrites) if recipe == "tuned" else {}
+        passes |= {"precision": partial(apply_precision, precision=precision), "legalise": legalise}
+        rewrites = {}
+        for name, apply in passes.items():
+            counts = [apply(graph) for graph in graphs.values()]
+            if count := sum(filter(None, counts)):
+                rewrites[name] = count
+            if count or None in counts:
+                watch(name, graphs)
         mlir, weights = import_graphs(graphs)
-    return Program(mlir, weights, signature, recipe, dict(+rewrites))
+    return Program(mlir, weights, signature, recipe, rewrites)

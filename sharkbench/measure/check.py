@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sharkbench.core.golden import Expected, Golden
+from sharkbench.core.golden import Expected, Golden, Miss
 from sharkbench.core.result import Check
 from sharkbench.core.signature import Arrays
 from sharkbench.measure.distance import Distance, distance
@@ -20,6 +20,7 @@ class Verdict:
 
     check: Check
     fault: str | None
+    miss: Miss | None = None
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,21 @@ class Finding:
     needed_float64: bool = False
     # For each row of the output that holds the answers, whether its greatest is where the reference's is.
     agreements: tuple[bool, ...] = ()
+    miss: Miss | None = None
+
+    def placed(self, golden: Golden, number: int, output: str, step: int | None = None) -> "Finding":
+        """With its fault told of one output of one set."""
+        if not self.fault:
+            return self
+        where = f"step {step}, " * (step is not None) + f"input set {number + 1} of {len(golden.sets)}"
+        errors = [getattr(self.distance, name, math.inf) for name in ("whole", "element")]
+        miss = Miss(number, output, step or 0, *(error if math.isfinite(error) else None for error in errors))
+        return replace(self, fault=f"Output {output} {self.fault} ({where}).", miss=miss)
 
 
 def check(call: Call, golden: Golden) -> Verdict:
     findings = []
-    for number, golden_set in enumerate(golden.sets, 1):
+    for number, golden_set in enumerate(golden.sets):
         outputs = call(golden_set.entry_point, golden.inputs(golden_set))
         answers = min(golden_set.outputs, key=lambda name: "logits" not in name)
         for name, expected in golden_set.outputs.items():
@@ -42,8 +53,7 @@ def check(call: Call, golden: Golden) -> Verdict:
             found = judge(outputs.get(name), reference, expected, exact)
             if name == answers and found.distance and reference.size:
                 found = replace(found, agreements=agreements(outputs[name], reference))
-            where = f"input set {number} of {len(golden.sets)}"
-            findings.append(replace(found, fault=found.fault and f"Output {name} {found.fault} ({where})."))
+            findings.append(found.placed(golden, number, name))
     return verdict_of(findings, golden)
 
 
@@ -73,7 +83,8 @@ def verdict_of(findings: list[Finding], golden: Golden) -> Verdict:
         top_answers=len(agreed),
         bound=max(expected.bound.whole for each in golden.sets for expected in each.outputs.values()),
     )
-    return Verdict(summary, next((finding.fault for finding in findings if finding.fault), None))
+    first = next((finding for finding in findings if finding.fault), Finding(None))
+    return Verdict(summary, first.fault, first.miss)
 
 
 def judge(

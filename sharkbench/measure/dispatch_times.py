@@ -16,10 +16,14 @@ STATISTIC = re.compile(r"host_execute (\S+) +count=(\d+) total=([\d.]+) (\w+)")
 
 @dataclass(frozen=True)
 class DispatchTimes:
-    """Means over the calls. A dispatch lasts from the start of its first workgroup to the end of its last."""
+    """Means over the calls. A dispatch lasts from the start of its first workgroup to the end of its last.
+
+    `counts` is how often one call runs each.
+    """
 
     call_ms: float
     each_ms: dict[str, float]
+    counts: dict[str, int]
 
 
 def time_dispatches(
@@ -37,10 +41,9 @@ def time_dispatches(
     if done.returncode:
         raise StageError("bench", f"iree-benchmark-module failed: {done.stderr.strip()[-400:]}")
     (run,) = json.JSONDecoder().raw_decode(done.stdout)[0]["benchmarks"]
+    found = STATISTIC.findall(done.stdout + done.stderr)
     return DispatchTimes(
         run["real_time"] * MILLISECONDS[run["time_unit"]],
-        {
-            name: float(total) * MILLISECONDS[unit] / int(count)
-            for name, count, total, unit in STATISTIC.findall(done.stdout + done.stderr)
-        },
+        {name: float(total) * MILLISECONDS[unit] / int(count) for name, count, total, unit in found},
+        {name: int(count) // calls for name, count, _, _ in found},
     )

@@ -28,15 +28,7 @@ class Distance:
 
 def distance(actual: np.ndarray, expected: np.ndarray) -> Distance:
     """For arrays of one shape. A NaN, or an infinity on one side only, is infinitely far."""
-    peak = max((np.abs(chunk[_ordinary(chunk)]).max(initial=0) for chunk in _chunks(expected)), default=0) or 1
-    energy = count = 0.0
-    for chunk in _chunks(expected):
-        ordinary = chunk[_ordinary(chunk)]
-        energy += np.square(np.abs(ordinary) / peak).sum()
-        count += ordinary.size
-    # An output that is all zeros has no scale, so errors count as they are.
-    rms = peak * np.sqrt(energy / count) if energy else 1.0
-
+    _, rms, count = scale_of(expected)
     squares, worst, worst_index = 0.0, 0.0, 0
     for index, (got, wanted) in enumerate(zip(_chunks(actual), _chunks(expected), strict=True)):
         with np.errstate(invalid="ignore", over="ignore"):
@@ -49,6 +41,18 @@ def distance(actual: np.ndarray, expected: np.ndarray) -> Distance:
             worst, worst_index = relative.max(), index * CHUNK + int(relative.argmax())
     place = np.unravel_index(worst_index, expected.shape) if expected.size else ()
     return Distance(float(np.sqrt(squares / max(count, 1))), float(worst), tuple(map(int, place)))
+
+
+def scale_of(array: np.ndarray) -> tuple[float, float, int]:
+    """The peak, the RMS and the number of its ordinary elements."""
+    peak = max((np.abs(chunk[_ordinary(chunk)]).max(initial=0) for chunk in _chunks(array)), default=0) or 1
+    energy, count = 0.0, 0
+    for chunk in _chunks(array):
+        ordinary = chunk[_ordinary(chunk)]
+        energy += np.square(np.abs(ordinary) / peak).sum()
+        count += ordinary.size
+    # An output that is all zeros has no scale, so errors count as they are.
+    return float(peak), float(peak * np.sqrt(energy / count)) if energy else 1.0, count
 
 
 def _ordinary(chunk: np.ndarray) -> np.ndarray:

@@ -82,7 +82,7 @@ def _findings(generator: Generator, golden: Golden, number: int) -> list[Finding
             found = judge(sample_of(logits, columns), reference[step], expected, second, name_of)
             # The reference's likeliest token is the first that was kept.
             found = replace(found, agreements=tuple((logits.argmax(axis=1) == columns[:, 0]).tolist()))
-        findings.append(replace(found, fault=found.fault and f"Output logits {found.fault} (step {step}, {where})."))
+        findings.append(found.placed(golden, number, "logits", step))
 
     if (steps := follow_script(generator, golden.inputs(golden_set), script, see)) != len(reference):
         findings.append(Finding(None, f"It took {steps} steps, and the reference {len(reference)} ({where})."))

@@ -10,6 +10,7 @@ from sharkbench.measure import statistics
 from sharkbench.measure.generation_speed import generation_speed
 from sharkbench.measure.race import Timing
 from sharkbench.pipeline.qualify import Entrant, race_entrants
+from sharkbench.pipeline.reproducers import leave_reproducer
 from sharkbench.pipeline.run import Run
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ def bench(run: Run, entrants: dict[str, Entrant]) -> list[Result]:
             result = passed[name].result
             if timing.error:
                 result.status, result.stage, result.error = "failed", timing.error.stage, timing.error.message
+                passed[name].log = timing.error.log
                 continue
             _record(result, timing)
             others = {other: theirs for other, theirs in finished.items() if other != name}
@@ -38,6 +40,8 @@ def bench(run: Run, entrants: dict[str, Entrant]) -> list[Result]:
                 result.notes.append("The engines do not fit in memory together, so they took turns in blocks.")
             if run.threads > default_threads():
                 result.notes.append(f"{run.threads} threads shared {default_threads()} physical cores.")
+    for entrant in passed.values():
+        leave_reproducer(run, entrant)
     return [entrant.result for entrant in entrants.values()]
 
 

@@ -22,6 +22,7 @@ from sharkbench.pipeline.bench import bench
 from sharkbench.pipeline.output import require_writable, write_output
 from sharkbench.pipeline.placement import place, placed
 from sharkbench.pipeline.qualify import Entrant, examine, new_result, qualify
+from sharkbench.pipeline.reproducers import leave_reproducer
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.settings import Settings
 from sharkbench.pipeline.validity import limit_for, require_used, require_valid, with_own_capture
@@ -64,7 +65,7 @@ def examine_artifact(run: Run, folder: Path) -> Entrant:
     prepared = describe_artifact(folder, run.settings.device, run.devices, run.runtime)
     if prepared.obstacle:
         raise RequestError(prepared.obstacle)
-    return examine(run, manifest.case, "iree", IreeEngine(), prepared, folder / GOLDEN_FOLDER)
+    return leave_reproducer(run, examine(run, manifest.case, "iree", IreeEngine(), prepared, folder / GOLDEN_FOLDER))
 
 
 def qualify_all(
@@ -94,12 +95,12 @@ def qualify_all(
 
     def all_failed(case: Case, error: StageError) -> dict[str, Entrant]:
         results = {name: new_result(run, case, name, "failed", error.stage, error.message) for name in engines}
-        return {name: Entrant(result, log=error.log) for name, result in results.items()}
+        return {name: leave_reproducer(run, Entrant(result, log=error.log)) for name, result in results.items()}
 
     def one(build: Build, name: str) -> Entrant:
         if build.model and (limit := limit_for(build.case, command, source, name)):
             return Entrant(new_result(run, build.case, name, "skipped", "load", limit.reason))
-        return qualify(run, build, name, engines[name])
+        return leave_reproducer(run, qualify(run, build, name, engines[name]))
 
     def entrants(case: Case, make_build: Callable[[], Build]) -> dict[str, Entrant]:
         try:

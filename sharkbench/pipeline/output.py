@@ -8,6 +8,7 @@ from sharkbench.compiler.instructions import README_FILE
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import files_under, inside
 from sharkbench.core.manifest import MANIFEST_FILE, Manifest
+from sharkbench.core.reproducer import DOCUMENT_FILE, Reproducer, is_reproducer
 from sharkbench.engines import ort
 
 STAGING = ".sharkbench-partial"
@@ -35,7 +36,7 @@ def write_output(source: Path, folder: Path) -> None:
         for name in set(earlier) - set(names):
             inside(folder, name).unlink(missing_ok=True)
         # With the document first, an interrupted move leaves a folder that is refused to run and safe to rewrite.
-        for name in sorted(names, key=lambda name: name not in (MANIFEST_FILE, ort.DOCUMENT_FILE)):
+        for name in sorted(names, key=lambda name: name not in (MANIFEST_FILE, ort.DOCUMENT_FILE, DOCUMENT_FILE)):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).replace(folder / name)
     except OSError as error:
@@ -50,6 +51,8 @@ def _earlier_output(folder: Path) -> list[str]:
     if (folder / ort.DOCUMENT_FILE).is_file() and any((folder / name).is_file() for name in ort.GRAPHS):
         return list(ort.FILES)
     try:
+        if is_reproducer(folder):
+            return Reproducer.open(folder).files
         return [*Manifest.open(folder).files, MANIFEST_FILE, README_FILE]
     except RequestError:
         return []

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sharkbench.compiler.compilation import CompileError
 from sharkbench.core import cpu
 from sharkbench.core.case import Case
 from sharkbench.core.errors import StageError
+from sharkbench.core.golden import Miss
 from sharkbench.core.result import Result, Status
 from sharkbench.engines.base import Build, Engine, Prepared
 from sharkbench.measure import statistics
@@ -33,6 +35,7 @@ class Entrant:
     """An engine's Result so far. It has a `process` and a `trial` if it passed the check.
 
     `log` goes with its error. `preferred` is the Case's own recipe, where that failed and another stood in.
+    The last three fields are for its reproducer: the `artifact` is known even if it failed the check.
     """
 
     result: Result
@@ -42,6 +45,9 @@ class Entrant:
     build: Build | None = None
     log: str = ""
     preferred: "Entrant | None" = None
+    compile_error: CompileError | None = None
+    artifact: Path | None = None
+    miss: Miss | None = None
 
 
 def new_result(
@@ -112,14 +118,16 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
         with run.using_cpu():
             trial = process.trial()
     except StageError as error:
-        return Entrant(replace(result, status="failed", stage=error.stage, error=error.message), log=error.log)
+        failed = replace(result, status="failed", stage=error.stage, error=error.message)
+        return Entrant(failed, log=error.log, artifact=prepared.folder)
     result.check = trial.verdict.check
     result.device_memory_mb = trial.device_memory and trial.device_memory / 1e6
     if (step := result.check.first_difference) is not None and not trial.verdict.fault:
         result.notes.append(f"Running freely, its tokens first differ from the reference's at step {step}.")
     if trial.verdict.fault:
-        return Entrant(replace(result, status="wrong", stage="check", error=trial.verdict.fault))
-    return Entrant(result, prepared.folder, process, trial)
+        wrong = replace(result, status="wrong", stage="check", error=trial.verdict.fault)
+        return Entrant(wrong, artifact=prepared.folder, miss=trial.verdict.miss)
+    return Entrant(result, prepared.folder, process, trial, artifact=prepared.folder)
 
 
 def race_entrants(run: Run, entrants: dict[str, Entrant], sets: int, **budget: Any) -> tuple[Plan, dict[str, Timing]]:
@@ -140,7 +148,8 @@ def _try(run: Run, build: Build, name: str, engine: Engine, variant: str) -> Ent
         prepared = engine.prepare(build, variant)
     except StageError as error:
         result = new_result(run, build.case, name, "failed", error.stage, error.message)
-        return Entrant(replace(result, recipe=variant if variant == build.case.recipe else None), log=error.log)
+        result.recipe = variant if variant == build.case.recipe else None
+        return Entrant(result, log=error.log, compile_error=error if isinstance(error, CompileError) else None)
     golden = build.tf32_golden if prepared.tf32 and build.tf32_golden else build.golden
     return examine(run, build.case, name, engine, prepared, golden)
 

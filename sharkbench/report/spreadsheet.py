@@ -7,7 +7,7 @@ from typing import Any
 
 from sharkbench.core.case import IMAGE_FIELDS, SHAPE_FIELDS
 from sharkbench.core.result import Result
-from sharkbench.report.text import spreadsheet_text
+from sharkbench.core.text import spreadsheet_text
 
 _SAME_NAME = "case_id model engine target device recipe precision threads status stage error"
 _FIGURES = "items_per_s peak_memory_mb compile_s load_s first_call_ms size_mb cpu_over_wall"
@@ -27,6 +27,7 @@ LAST_COLUMNS = {
     **{name: f"case.{name}" for name in ("capture", "dynamic")},
     "top_agreement": "check.top_agreement",
     **{name: f"case.{name}" for name in IMAGE_FIELDS},
+    "reproducer": "reproducer",
 }
 
 

@@ -147,6 +147,7 @@ def _remarks(results: list[Result]) -> list[str]:
         excused = ["passed by being about as near to a float64 run as PyTorch is."] * bool(
             result.status == "ok" and result.check and result.check.needed_float64
         )
-        for remark in (*error, *excused, *result.notes):
+        left = [f"A reproducer is in {result.reproducer}"] if result.reproducer else []
+        for remark in (*error, *excused, *result.notes, *left):
             engines.setdefault(remark, []).append(result.engine)
     return [f"{', '.join(names)}: {remark}" for remark, names in engines.items()]

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.files import size_text
 from sharkbench.core.result import Result
+from sharkbench.core.text import printable
 from sharkbench.report.table import NOTHING, Table
-from sharkbench.report.text import printable
 from sharkbench.store.records import ARTIFACT, BASELINE_KINDS, PROGRAM, Row
 
 if TYPE_CHECKING:
@@ -36,7 +36,8 @@ def builds_table(results: list[Result]) -> Table:
     for result in results:
         expected = result.details.get("expected_failure")
         error = f"As expected: {expected['cause']}" if expected else result.error
-        for text in filter(None, (error, *result.notes)):
+        left = result.reproducer and not expected and f"A reproducer is in {result.reproducer}"
+        for text in filter(None, (error, *result.notes, left or None)):
             said[text].append(result.model + f" ({result.engine})" * (result.engine != "iree"))
     counts = Counter(result.status for result in results if result.engine == "iree")
     return Table(

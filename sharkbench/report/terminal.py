@@ -6,8 +6,8 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from sharkbench.core.result import Result
+from sharkbench.core.text import printable
 from sharkbench.report.table import Table, tables
-from sharkbench.report.text import printable
 
 STATUS_STYLES = {
     "ok": "green",
@@ -16,9 +16,12 @@ STATUS_STYLES = {
     "compiled": "yellow",
     "skipped": "yellow",
     "fallback": "yellow",
+    "good": "green",
+    "bad": "bold red",
+    "begins": "bold red",
 }
 UNLIMITED_WIDTH = 1000
-TEXT_COLUMNS = ("layers", "outcome", "task", "shape", "status", "machine", "suite")
+TEXT_COLUMNS = ("layers", "outcome", "task", "shape", "status", "machine", "suite", "line")
 
 
 def print_results(results: list[Result], console: Console | None = None) -> None:

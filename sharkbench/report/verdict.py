@@ -1,14 +1,10 @@
 """Who won, and the command that writes the winner's files."""
 
-import shlex
 from statistics import geometric_mean
 
-from sharkbench.core.case import RANGES, REPEATED, Case, flag_for
-from sharkbench.core.machine import default_threads
 from sharkbench.core.result import Result
 from sharkbench.engines import engine_named
-
-LIVE_MODULE_PREFIX = "<module "
+from sharkbench.pipeline.commands import LIVE_MODULE_PREFIX, compile_command, options_of
 
 
 def ranking(results: list[Result]) -> list[Result]:
@@ -49,46 +45,11 @@ def winners_command(results: list[Result]) -> tuple[str, str] | None:
     if best is None:
         return None
     lead = "" if best is ranked[0] else f"{ranked[0].engine} has no files to write. "
-    options = _options(best)
+    options = options_of(best)
     if best.model.startswith(LIVE_MODULE_PREFIX):
         keywords = "".join(f", {name}={value!r}" for name, value in options.items())
         return (
             f"{lead}Write {best.engine}'s files with:",
             f'sharkbench.compile(model, output="artifact"{keywords})',
         )
-    model = f"./{best.model}" if best.model.startswith("-") else best.model
-    words = ["sharkbench", "compile", model]
-    for name, value in options.items():
-        if name in REPEATED:
-            words += [f"{flag_for(name)}={each}" for each in value]
-        else:
-            words += [flag_for(name)] if value is True else [flag_for(name), str(value)]
-    return f"{lead}Write {best.engine}'s files with:", shlex.join([*words, "-o", "artifact"])
-
-
-def _options(result: Result) -> dict:
-    case: Case = result.case
-    options = {name: value for name, value in case.changed_fields().items() if name != "model"}
-    own = tuple(each for each in options.pop("engine_options", ()) if each.startswith(f"{result.engine}."))
-    options |= {"engine_options": own} if own else {}
-    for name, timed in RANGES.items():
-        if limits := options.pop(name, None):
-            options[timed] = f"{limits[0]}:{limits[1]},{options[timed]}"
-    if result.details.get("from_artifact"):
-        options = {name: value for name, value in options.items() if name in ("iree_flags", "target")}
-    elif (case.inputs or not case.task) and not case.dynamic:  # The inputs set the shapes.
-        options = {
-            name: value for name, value in options.items() if name not in ("batch_size", "seq_len", "prompt_len")
-        }
-    if result.details.get("tune") == "ignored":
-        options["ignore_tune"] = True
-    if "iree" in result.details:
-        options["iree"] = result.details["iree"]
-    if result.engine != "iree":
-        options = {
-            name: value for name, value in options.items() if name not in ("recipe", "iree_flags", "disabled_rewrites")
-        }
-        options["engine"] = result.engine
-        if result.threads != default_threads():  # The best graph depends on it.
-            options["threads"] = result.threads
-    return options
+    return f"{lead}Write {best.engine}'s files with:", f"{compile_command(best.model, options)} -o artifact"

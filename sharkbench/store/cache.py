@@ -22,6 +22,7 @@ FORMAT_VERSION = 1
 ENTRY_FILE, HOLDS_FILE = "entry.json", "holds"
 # These kinds are copies, which no rebuilding would change, and which other runs may be executing.
 TOOLCHAIN, RUNTIME = COPIES = "toolchain", "runtime"
+REPRODUCER = "reproducer"
 log = logging.getLogger(__name__)
 
 

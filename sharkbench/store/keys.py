@@ -8,7 +8,7 @@ from sharkbench.core.versions import installed_version
 
 PACKAGE_FOLDER = Path(__file__).parent.parent
 # These take no part in building.
-UNKEYED_LAYERS = ("cli", "report", "suite", "processing")
+UNKEYED_LAYERS = ("cli", "report", "triage", "suite", "processing")
 
 
 @cache

@@ -73,7 +73,10 @@ def _compare(history: History, old: Night, new: Night, request: Request) -> Revi
         settings = parse_request("", request.options)[1]
         rule = Rule(request.min_change / 100, len(after), settings.processes)
         with open_crew(settings, request, [each.outcome.planned for each in pairings]) as (crew, cache, courier):
-            after |= {each.case_id: each for each in raced(crew, pairings, rule, history.kept, cache, courier)}
+            for each in raced(crew, pairings, rule, history.kept, cache, courier):
+                after[each.case_id] = each
+                if each.reproducer and not each.failure:
+                    history.kept.take_from(cache, each.reproducer)
     outcomes = []
     for case_id, each in after.items():
         findings = [

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sharkbench.measure.change import Rule
 from sharkbench.store.cache import Cache
@@ -48,7 +48,20 @@ def raced(
     for number, (contest, race) in enumerate(work_through(crew, contests, alone=True), 1):
         race = race or Race(verdict="failed", baseline=contest.baseline, note="Each worker that raced it was lost.")
         log.info("race %d of %d: %s is %s", number, len(contests), contest.planned.label, race.verdict)
-        yield outcomes[contest.planned.case.id].model_copy(update={"race": race})
+        outcome = outcomes[contest.planned.case.id]
+        update = {
+            "race": race.model_copy(update={"reproducer": None}),
+            "reproducer": outcome.reproducer or race.reproducer,
+        }
+        yield at_home(outcome.model_copy(update=update), courier)
+
+
+def at_home(outcome: Outcome, courier: Courier) -> Outcome:
+    """Its reproducer may have been made on another machine."""
+    if not outcome.reproducer:
+        return outcome
+    folder = courier.bring_reproducer(outcome.reproducer)
+    return outcome.model_copy(update={"result": replace(outcome.result, reproducer=str(folder))})
 
 
 def _can_race(outcome: Outcome, cpu: str, devices: list[str]) -> bool:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_value
-from sharkbench.store.cache import Cache, read_entry
+from sharkbench.core.reproducer import make_scripts_runnable
+from sharkbench.store.cache import REPRODUCER, Cache, read_entry
 from sharkbench.store.records import Files
 from sharkbench.store.remotes import open_remote
 from sharkbench.store.shelf import Shelf
@@ -42,6 +43,18 @@ class Courier:
         self._cache.hold(blobs := blobs_in([files]))
         if self._remote:
             download(self._remote, self._cache, blobs, Traffic())
+
+    def bring_reproducer(self, files: Files) -> Path:
+        """Into the cache, where it outlasts the run."""
+        source = self.unpack(files)
+
+        def link(folder: Path) -> None:
+            for name in files:
+                self._cache.link(source / name, folder / name)
+
+        folder = self._cache.get(REPRODUCER, {"files": files}, link).folder
+        make_scripts_runnable(folder)
+        return folder
 
     def unpack(self, files: Files) -> Path:
         """Into a folder that lasts as long as the run."""

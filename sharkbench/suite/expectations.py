@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.core.errors import RequestError
+from sharkbench.core.symptom import telling_piece
 from sharkbench.models.catalog import PACKAGE, TANK, Catalog
 from sharkbench.models.catalog.reading import read_catalog_file, text_of
 from sharkbench.models.catalog.schema import FORMAT_VERSION, ExpectedFailure
-from sharkbench.suite.causes import cause_of, telling_piece
+from sharkbench.suite.causes import cause_of
 from sharkbench.suite.night import Expected, Finding, Outcome
 
 OURS, SECTION = TANK / "expectations.toml", "expected_failures"
@@ -112,7 +113,7 @@ def update_expectations(path: Path, outcomes: list[Outcome]) -> Expectations:
                 "cause": cause_of(failure),
                 "stage": failure.stage,
                 "fault": "unknown",
-                "error": telling_piece(failure),
+                "error": "" if failure.is_wrong else telling_piece(failure.error),
             }
             known = [
                 each.model_dump(include=set(told)) for each in before.failures if each.error and _meets(outcome, each)

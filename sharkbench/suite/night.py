@@ -6,6 +6,7 @@ from pydantic import Field
 
 from sharkbench.core.case import Case
 from sharkbench.core.result import Latency, Result, Speedup
+from sharkbench.core.symptom import headline
 from sharkbench.store.records import Document, Files
 
 # From the worst. `fallback` passes, but not with the recipe that was asked for.
@@ -81,8 +82,7 @@ class Failure(Document):
 
     @property
     def headline(self) -> str:
-        first, second, *_ = [*self.error.strip().splitlines(), "", ""]
-        return f"{first} {second.strip()}" if first.endswith(":") else first
+        return headline(self.error)
 
 
 class Signals(Document):
@@ -107,6 +107,7 @@ class Race(Document):
     latency_ms: Latency | None = None
     baseline_ms: Latency | None = None
     note: str = ""
+    reproducer: Files | None = None
 
 
 class Finding(Document):
@@ -123,7 +124,8 @@ class Expected(Document):
 class Outcome(Document):
     """Two Artifacts of a Case can be compared if they have the same `basis`: Signature, recipe and hardware.
 
-    `cpu` stands for the kind of CPU that built it. `program` and `module` are hashes.
+    `cpu` stands for the kind of CPU that built it. `program` and `module` are hashes. `triage` is what --triage
+    found, and `reduced` is the reproducer that it made.
     """
 
     planned: Planned
@@ -138,6 +140,9 @@ class Outcome(Document):
     race: Race | None = None
     expected: Expected | None = None
     findings: list[Finding] = Field(default_factory=list)
+    reproducer: Files | None = None
+    reduced: Files | None = None
+    triage: list[Finding] = Field(default_factory=list)
 
     @property
     def case_id(self) -> str:

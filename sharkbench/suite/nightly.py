@@ -20,7 +20,7 @@ from sharkbench.store.cache import Cache, cache_root
 from sharkbench.store.remotes import is_folder
 from sharkbench.suite.baselines import Baselines
 from sharkbench.suite.changes import lost_ground, race_finding, signal_findings
-from sharkbench.suite.contests import GONE, Pairing, raced
+from sharkbench.suite.contests import GONE, Pairing, at_home, raced
 from sharkbench.suite.courier import Courier
 from sharkbench.suite.expectations import Expectations, judge_statuses, open_expectations, update_expectations
 from sharkbench.suite.history.database import History, slimmed
@@ -129,7 +129,7 @@ class _Work:
                 if is_shared and not alone and outcome.failure and SHORT_OF_MEMORY.search(outcome.failure.error):
                     attempts.append(task)
                     continue
-                self._note(outcome, is_new=True)
+                self._note(at_home(outcome, self.courier), is_new=True)
                 log.info(
                     "%d of %d: %s is %s", len(self.outcomes), len(self.plan.chosen), task.planned.label, outcome.state
                 )
@@ -181,6 +181,8 @@ class _Work:
             with self.history.writing():
                 if is_new and outcome.artifact:
                     self.history.kept.take_from(self.cache, outcome.artifact)
+                if outcome.reproducer and (is_new or not outcome.failure):
+                    self.history.kept.take_from(self.cache, outcome.reproducer)
                 self.history.save(self.night, [outcome])
 
 

@@ -76,13 +76,17 @@ def shard_of(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def require_change(percent: float) -> None:
+    if not 0 < percent <= MAX_CHANGE:
+        raise RequestError(f"--min-change is in percent, above 0 and up to {MAX_CHANGE}, not {percent:g}.")
+
+
 def _checked(request: Request) -> Request:
     """With every path and version in a form that means the same later."""
     if not (request.models or request.suite):
         raise RequestError("Give --suite NAME, or name a MODEL. sharkbench tank list shows both.")
     require_count("jobs", request.jobs, MAX_JOBS)
-    if not 0 < request.min_change <= MAX_CHANGE:
-        raise RequestError(f"--min-change is in percent, above 0 and up to {MAX_CHANGE}, not {request.min_change:g}.")
+    require_change(request.min_change)
     if request.machine is not None and not request.machine.strip():
         raise RequestError("--machine is empty. Give a name, or leave it out.")
     if request.cases and (request.accept or request.shard):

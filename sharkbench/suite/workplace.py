@@ -22,6 +22,8 @@ from sharkbench.pipeline.environment import environment
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.placement import place
 from sharkbench.pipeline.qualify import Entrant, new_result
+from sharkbench.pipeline.reproducers import leave_reproducer
+from sharkbench.pipeline.reproducers.slowdown import slowdown_reproducer
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.settings import Settings
 from sharkbench.pipeline.tank.building import WARM, record_of
@@ -131,6 +133,7 @@ class Workplace:
                 raise
             status: Any = "skipped" if isinstance(error, Unavailable) else "failed"
             entrant = Entrant(new_result(run, planned.case, "iree", status, "load", str(error)))
+        leave_reproducer(run, entrant)
         if "No space left on device" in (entrant.result.error or ""):
             raise MachineError("A disk is full. Make room, as with sharkbench tank gc, and run again with --resume.")
         if any(entry.kind == PROGRAM and not entry.cached for entry in run.touched):
@@ -145,7 +148,13 @@ class Workplace:
             for side, (artifact, runtime) in ((NEW, task.new), (OLD, task.old))
         }
         try:
-            return race_artifacts(self.run, sides, task.baseline, task.rule)
+            race = race_artifacts(self.run, sides, task.baseline, task.rule)
+            if race.verdict == "slower" and race.speedup and race.latency_ms:
+                with suppress(StageError):
+                    figures = 1 / race.speedup.ratio, race.latency_ms.median
+                    folder = slowdown_reproducer(self.run, sides[NEW], sides[OLD], *figures)
+                    return race.model_copy(update={"reproducer": self._courier.pack(folder)})
+            return race
         finally:
             for folder, _ in sides.values():
                 shutil.rmtree(folder, ignore_errors=True)
@@ -173,6 +182,7 @@ class Workplace:
             failure=_failure(failed) if failed else None,
             signals=Signals(**counted, error=result.check.relative_error if result.check else None),
             cpu=cpu_kind(),
+            reproducer=self._courier.pack(Path(result.reproducer)) if result.reproducer else None,
         )
         if not entrant.folder:
             return outcome

@@ -19,11 +19,19 @@ from sharkbench.core.tuning import Tuning
 from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.lower import lower
 from sharkbench.frontend.precision import FP32_REWRITES, apply_precision
-from sharkbench.frontend.rewrites import apply_rewrites
 from sharkbench.measure.distance import distance
 from tests import layers
 from tests.layers import SIZES, Layer, ended, some, workload_of_all
-from tests.support import Function, build_artifact, compile_in, golden_of, interpreted, verdict_on, workload
+from tests.support import (
+    Function,
+    apply_rewrites,
+    build_artifact,
+    compile_in,
+    golden_of,
+    interpreted,
+    verdict_on,
+    workload,
+)
 
 
 def linear(rows, depth, columns):

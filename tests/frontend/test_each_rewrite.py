@@ -9,10 +9,10 @@ from torch import nn
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.tuning import REWRITES
 from sharkbench.frontend.capture import decompose
-from sharkbench.frontend.rewrites import BY_NAME, apply_rewrites
+from sharkbench.frontend.rewrites import BY_NAME
 from tests import layers
 from tests.layers import BATCHES, CHANNELS, SIZES, Layer, drawn, pairs, some, trained, workload_of_all
-from tests.support import build_artifact, interpreted, verdict_on
+from tests.support import apply_rewrites, build_artifact, interpreted, verdict_on
 
 LAYERS_AT_ONCE = 4
 LENGTHS = st.sampled_from([2, 5, 17, 67])

@@ -9,7 +9,7 @@ from sharkbench.cli import options
 from sharkbench.cli.console import VERDICT, command
 from sharkbench.cli.tank.options import some
 from sharkbench.core.errors import RequestError
-from sharkbench.report.text import printable
+from sharkbench.core.text import printable
 
 SIZE = r"[0-9]{1,18}(\.[0-9]+)? ?([kmgt](i?b)?|b)?"
 

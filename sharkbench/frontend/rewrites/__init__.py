@@ -1,6 +1,7 @@
 """The `tuned` recipe's rewrites. Each matches a pattern of ops, and returns how often it applied."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 
 from sharkbench.core.tuning import REWRITES
 from sharkbench.frontend.graph import Graph
@@ -35,11 +36,12 @@ BY_NAME = {
 }  # fmt: skip
 
 
-def apply_rewrites(graph: Graph, disabled: Collection[str] = ()) -> dict[str, int]:
-    gather_strided_views(graph)
-    counts = {}
-    for name in REWRITES:
-        if name not in disabled:
-            counts[name] = BY_NAME[name](graph)
-            graph.tidy()
-    return counts
+def rewrite_passes(disabled: Collection[str] = ()) -> dict[str, Callable[[Graph], int | None]]:
+    rewrites = {name: partial(_apply, name) for name in REWRITES if name not in disabled}
+    return {"gather_strided_views": gather_strided_views, **rewrites}
+
+
+def _apply(name: str, graph: Graph) -> int:
+    count = BY_NAME[name](graph)
+    graph.tidy()
+    return count

@@ -10,6 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_file
@@ -32,6 +34,18 @@ def newest_version(keyword: str, offline: bool) -> str:
     if not (match := re.search(rf"{COMPILER_PACKAGE} \((\S+)\)", printed)):
         raise RequestError(f"The package index names no version of {COMPILER_PACKAGE}. Give one with --iree.")
     return match[1]
+
+
+def releases_between(first: str, last: str, offline: bool) -> list[str]:
+    """In order from the first, without the two. Pre-releases count if either is one."""
+    if offline:
+        raise RequestError("The list of releases is in the package index, and --offline never connects. Name them.")
+    ends = Version(first), Version(last)
+    options = PRE_RELEASES * any(each.is_prerelease for each in ends)
+    printed = _pip("The list of releases", "index", "versions", COMPILER_PACKAGE, *options)
+    listed = re.findall(r"[^,\s]+", printed.partition("Available versions:")[2].partition("\n")[0])
+    between = (name for name in listed if min(ends) < Version(name) < max(ends))
+    return sorted(between, key=Version, reverse=ends[0] > ends[1])
 
 
 def install_release(cache: Cache, version: str, offline: bool) -> Path:

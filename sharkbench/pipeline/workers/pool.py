@@ -6,7 +6,9 @@ import socket
 import subprocess
 import sys
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -84,6 +86,16 @@ class Pool:
             return None
 
         return Worker(pid, connection, log, self._limits, reap)
+
+    @contextmanager
+    def limited(self, **limits: float) -> Iterator[None]:
+        """Tightens the Limits of the workers that start inside."""
+        outer = self._limits
+        self._limits = replace(outer, **{name: min(value, getattr(outer, name)) for name, value in limits.items()})
+        try:
+            yield
+        finally:
+            self._limits = outer
 
     def _environment_with(self, packages: Path | None) -> dict[str, str]:
         if packages is None:

@@ -1,6 +1,7 @@
 """The near side of one worker: calls with a time and a memory limit."""
 
 import logging
+import math
 import os
 import signal
 import time
@@ -13,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from sharkbench.core.errors import StageError
+from sharkbench.core.errors import OutOfTime, StageError
 
 # Looking at a worker takes CPU time from it, so one that is being timed is looked at rarely.
 WATCH_SECONDS, TIMED_WATCH_SECONDS = 0.1, 2.0
@@ -23,8 +24,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Limits:
+    """`seconds` is for each call, and `until` is the monotonic time at which a budget for all of them ends."""
+
     seconds: float
     memory_bytes: float
+    until: float = math.inf
 
 
 class Worker:
@@ -53,6 +57,7 @@ class Worker:
     ) -> Any:
         """With `keep`, the value stays in the worker, and later calls name its methods."""
         deadline = time.monotonic() + self._limits.seconds
+        self._enforce_budget()
         try:
             self._connection.send((stage, function, arguments, keep))
             while True:
@@ -88,7 +93,13 @@ class Worker:
             if log.isEnabledFor(logging.DEBUG) and (printed := self._printed()):
                 log.debug("%s", "\n".join(printed))
 
+    def _enforce_budget(self) -> None:
+        if time.monotonic() > self._limits.until:
+            self.close()
+            raise OutOfTime("The budget is used up.")
+
     def _enforce_limits(self, stage: str, deadline: float) -> None:
+        self._enforce_budget()
         if time.monotonic() > deadline:
             self.close()
             raise StageError(

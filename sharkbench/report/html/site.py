@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from sharkbench.core.errors import RequestError
+from sharkbench.core.files import size_text
 from sharkbench.report.html import TEMPLATES, render
 from sharkbench.report.html.charts import Line, RatioAxis, line, stretches
+from sharkbench.report.html.reproducers import publish
 from sharkbench.report.nights import wording
 from sharkbench.suite.causes import by_cause
 from sharkbench.suite.changes import SIGNALS, state_text
@@ -66,6 +68,7 @@ def write_site(folder: Path, history: History, reviews: list[Review], downloads:
         "pages": PAGES,
         "downloads": downloads,
     }
+    shared |= {"reproducers": publish(folder, outcomes, history.kept), "size_text": size_text}
     shared |= {"wording": wording, "state_text": state_text, "signals": SIGNALS, "max_listed": MAX_LISTED}
     content: dict[str, dict[str, Any]] = {
         "index": {

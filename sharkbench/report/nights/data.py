@@ -34,8 +34,8 @@ def _result(outcome: Outcome) -> Result:
 
 
 def _result_json(night: Night, outcome: Outcome) -> dict[str, Any]:
-    own = {"failure": True, "signals": True, "expected": True, "findings": True, "race": True}
-    added = outcome.model_dump(mode="json", include=own, exclude={"race": {"latency_ms"}})
+    own = {"failure": True, "signals": True, "expected": True, "findings": True, "race": True, "triage": True}
+    added = outcome.model_dump(mode="json", include=own, exclude={"race": {"latency_ms", "reproducer"}})
     return _result(outcome).to_json() | added | _shared(night, outcome)
 
 

@@ -2,8 +2,8 @@
 
 from xml.etree import ElementTree
 
+from sharkbench.core.text import printable
 from sharkbench.report.nights import wording
-from sharkbench.report.text import printable
 from sharkbench.suite.changes import state_text
 from sharkbench.suite.night import Outcome
 from sharkbench.suite.review import Review

@@ -1,7 +1,7 @@
 """A night as Markdown, short enough for a CI job's summary."""
 
+from sharkbench.core.text import markdown_text, printable
 from sharkbench.report.nights import wording
-from sharkbench.report.text import markdown_text, printable
 from sharkbench.suite.causes import by_cause
 from sharkbench.suite.review import Listed, Review
 
@@ -23,6 +23,8 @@ def _blocks(review: Review) -> list[str]:
         blocks += ["### Findings", *_listed(review.findings)]
     if review.changes and review.previous:
         blocks += [f"### Since {markdown_text(wording.run_text(review.previous))}", *_listed(review.changes)]
+    if triaged := [(outcome, finding) for outcome in outcomes for finding in outcome.triage]:
+        blocks += ["### Triage", *_listed(triaged)]
     rows = [
         [
             cause.stage,

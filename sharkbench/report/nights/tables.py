@@ -21,7 +21,7 @@ def review_tables(review: Review) -> list[Table]:
     if causes := by_cause(outcomes):
         lines = [
             f"{'expected' if cause.is_expected else 'unexpected'}, at {cause.stage}: {cause.text}\n"
-            f"  {_named([outcome.planned.label for outcome in cause.outcomes])}"
+            f"  {_named([outcome.planned.label for outcome in cause.outcomes])}{_reproducer(cause.outcomes[0])}"
             for cause in causes
         ]
         tables.append(Table("Failures by cause", [], [], lines))
@@ -29,6 +29,8 @@ def review_tables(review: Review) -> list[Table]:
         tables.append(Table(f"Since {wording.run_text(review.previous)}", [], [], _lines(review.changes)))
     if review.findings:
         tables.append(Table("Findings", [], [], _lines(review.findings, with_commands=True)))
+    if triaged := [(outcome, finding) for outcome in outcomes for finding in outcome.triage]:
+        tables.append(Table("Triage", [], [], _lines(triaged)))
     remarks = [wording.tally(outcomes), wording.speed_note(review)]
     is_recorded = not (review.is_comparison or night.request.cases)
     title = f"Run {night.id}{', accepted' * night.accepted}" if is_recorded else "Summary"
@@ -68,8 +70,13 @@ def _lines(listed: Listed, with_commands: bool = False) -> list[str]:
     return [
         f"{finding.kind}: {outcome.planned.label} on {outcome.result.target} ({outcome.case_id}). {finding.text}"
         + f"\n  {outcome.planned.command}" * (with_commands and finding.is_worse)
+        + _reproducer(outcome) * (with_commands and finding.is_worse)
         for outcome, finding in listed
     ]
+
+
+def _reproducer(outcome: Outcome) -> str:
+    return f"\n  A reproducer is in {outcome.result.reproducer}" if outcome.result.reproducer else ""
 
 
 def _named(labels: list[str]) -> str:

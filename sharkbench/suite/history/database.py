@@ -174,8 +174,9 @@ class History:
         return night
 
     def prune(self) -> None:
-        """Lets go of the Artifacts and raw samples that no race will need. Everything else stays for ever."""
+        """Lets go of the Artifacts and raw samples that no race will need, and of old reproducers. The rest stays."""
         whole = "SELECT number, id, case_id, machine, suite FROM nights JOIN outcomes ON night = number WHERE whole"
+        ailing = "SELECT id, case_id FROM nights JOIN outcomes ON night = number WHERE (state != 'ok' OR speedup < 1)"
         with self.writing():
             recent = {night_id for (night_id,) in self._connection.execute(RECENT)}
             rows = self._connection.execute(whole).fetchall()
@@ -188,6 +189,9 @@ class History:
                     owners.add(night_id)
                 else:
                     self._put(number, slimmed(outcome))
+            for night_id, case_id in self._connection.execute(f"{ailing} AND id IN ({RECENT})").fetchall():
+                outcome = self.outcome(night_id, case_id)
+                needed += [outcome.reproducer, outcome.reduced]
             needed += [night.runtime.files for night_id in owners for night in self.nights(id=night_id)]
             self.kept.remove_all_but(set(blobs_in(needed)))
 

@@ -37,7 +37,8 @@ class Exported(Document):
     @property
     def blobs(self) -> dict[str, int]:
         artifacts = [outcome.artifact for outcome in self.outcomes if outcome.artifact]
-        return blobs_in([*artifacts, self.night.runtime.files]) if artifacts else {}
+        reproducers = [files for outcome in self.outcomes for files in (outcome.reproducer, outcome.reduced)]
+        return blobs_in([*artifacts, *reproducers, self.night.runtime.files if artifacts else None])
 
 
 def export_nights(history: History, nights: list[Night], path: Path, with_artifacts: bool) -> None:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from sharkbench.core.errors import RequestError
 from sharkbench.suite.history.database import History
-from sharkbench.suite.night import Night
+from sharkbench.suite.night import Night, Outcome
 
 KEYWORDS = ("latest", "previous", "accepted")
 
@@ -40,3 +40,11 @@ def find_night(history: History, name: str, shards: tuple[str | None, ...] = (),
     if not found[0].finished:
         raise RequestError(f"The run {found[0].id} has not finished. Finish it with: sharkbench nightly --resume")
     return found[0]
+
+
+def find_case(history: History, case_id: str, run: str | None) -> tuple[Night, Outcome]:
+    """In the named run, or else in the latest that has it."""
+    for night in [find_night(history, run)] if run else reversed(history.nights(finished=True)):
+        if any(row[0] == case_id for row in history.figures(night)):
+            return night, history.outcome(night.id, case_id)
+    raise RequestError(f"{f'The run {run}' if run else 'The history'} has no Case {case_id}. Copy an id from a report.")

@@ -1,0 +1,45 @@
+"""All that decides what the compiler makes of a Program."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sharkbench.compiler.kernels.schedule import Schedule, schedule_for
+from sharkbench.compiler.target import Target, compile_flags
+from sharkbench.compiler.toolchain import Toolchain
+from sharkbench.core.case import Case
+from sharkbench.core.errors import StageError
+from sharkbench.core.manifest import Manifest
+from sharkbench.core.tuning import Tuning
+
+
+@dataclass(frozen=True)
+class Compilation:
+    case: Case
+    recipe: str
+    toolchain: Toolchain
+    target: Target
+    tuning: Tuning
+
+    @property
+    def flags(self) -> list[str]:
+        return compile_flags(self.recipe, self.case.iree_flags, self.tuning.flags, self.target.name, self.case.dynamic)
+
+    @property
+    def schedule(self) -> Schedule:
+        return replace(schedule_for(self.target.features), **self.tuning.schedule)
+
+    @classmethod
+    def repeating(cls, manifest: Manifest, toolchain: Toolchain) -> "Compilation":
+        """With the flags and the kernels of an Artifact."""
+        name = manifest.case.target if manifest.backend == "cpu" else f"{manifest.backend}:{manifest.architecture}"
+        target = Target(manifest.architecture, manifest.cpu, tuple(manifest.cpu_features), manifest.backend, name)
+        tuning = Tuning(schedule=manifest.schedule, flags=tuple(manifest.flags))
+        return cls(manifest.case, manifest.recipe, toolchain, target, tuning)
+
+
+class CompileError(StageError):
+    """It knows the folder of the Program that failed, and how that was compiled."""
+
+    def __init__(self, error: StageError, program: Path, compilation: Compilation) -> None:
+        super().__init__(error.stage, error.message, error.lasting)
+        self.log, self.program, self.compilation = error.log, program, compilation

@@ -1,0 +1,47 @@
+"""What is left of an error without its names and numbers. Failures with the same symptom count as one."""
+
+import re
+
+GAP, MAX_LENGTH = "…", 200
+WRONG_NUMBERS = "The numbers are wrong."
+# Places in source files, paths, types, SSA values, symbols, lists of sizes, hashes, and numbers that stand alone.
+_PARTICULAR = re.compile(
+    r"^\S+:\d+:\d+: |(?<![\w.])(?:\.?/[^\s:'\"]+)+|<[^<>]*\d[^<>]*>+|[%@][\w$.#]+|\[[\d, ?x-]+\]|\b0x[0-9a-f]+\b"
+    r"|\b[0-9a-f]{12,}\b|\b\w*_dispatch_\w+|(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?!\w)"
+)
+# In a stack trace of LLVM's, after the frames that print it.
+_FRAME = re.compile(r"^ *#?\d+ +(?:\S+\.so\S* +)?0x[0-9a-f]+ +(mlir::[\w:]+)", re.MULTILINE)
+
+
+def headline(error: str) -> str:
+    first, second, *_ = [*error.strip().splitlines(), "", ""]
+    return f"{first} {second.strip()}" if first.endswith(":") else first
+
+
+def symptom_of(error: str, log: str = "") -> str:
+    text = re.sub(f"^{GAP}(?=error)", "", _general(error)).replace(f"{GAP} of this model's ops:{GAP}", "")
+    frame = _FRAME.search(log) if "ended by" in text else None
+    return f"{text}, in {frame[1]}" if frame else text
+
+
+def telling_piece(error: str) -> str:
+    """What all errors with this symptom hold."""
+    pieces = [piece.strip() for piece in _general(error).split(GAP) if piece.strip() in error]
+    if not pieces:
+        return ""
+    return pieces[-1] if " ops:" in headline(error) else max(pieces, key=len)
+
+
+def is_crash(error: str) -> bool:
+    return bool(re.search("was ended by SIG|The worker (crashed|was killed)", headline(error)))
+
+
+def ran_out_of(error: str) -> str:
+    """Which limit of a worker was met: "time", "memory" or none."""
+    return "time" if error.startswith("It timed out") else "memory" * error.startswith("It ran out of memory")
+
+
+def _general(error: str) -> str:
+    # Of a list of unsupported ops, the first op counts, and not the layers that use it.
+    line = re.sub(r"(?<= ops:) (\S+), in .*", rf"{GAP}\1", headline(error))
+    return _PARTICULAR.sub(GAP, line)[:MAX_LENGTH]

@@ -1,0 +1,35 @@
+"""Makes the calls of calls.npz in one process, since IREE's tools forget a KV cache between calls.
+
+It is copied into reproducers, and needs only IREE's runtime and numpy: python replay.py MODULE DRIVER
+"""
+
+import sys
+
+import iree.runtime as runtime
+import numpy as np
+
+
+def main(module: str, driver: str) -> int:
+    stored, config, weights = np.load("calls.npz"), runtime.Config(driver), runtime.ParameterIndex()
+    weights.load("weights.irpa")
+    *_, compiled = runtime.load_vm_modules(
+        runtime.create_io_parameters_module(config.vm_instance, weights.create_provider(scope="model")),
+        runtime.create_hal_module(config.vm_instance, config.device),
+        runtime.VmModule.mmap(config.vm_instance, module),
+        config=config,
+    )
+    for number, function in enumerate(stored["functions"]):
+        result = compiled[str(function)](*(stored[name] for name in stored if name.startswith(f"call{number}_")))
+    if "expected" not in stored:
+        return 0
+    # Some columns of each row of logits were kept, and then its least and its greatest.
+    logits = np.array(result.to_host())[stored["rows"]]
+    sample = np.c_[np.take_along_axis(logits, stored["columns"], 1), logits.min(1), logits.max(1)]
+    worst = np.where(sample == stored["expected"], 0, np.abs(sample - stored["expected"])).max()
+    passes = bool(worst <= stored["tolerance"])
+    print(f"[{'SUCCESS' if passes else 'FAILED'}] logits are off by {worst:.3g}; allowed is {stored['tolerance']:.3g}")
+    return int(not passes)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,51 @@
+"""Puts the reproducers that a history keeps into its site, each as a zip file."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from sharkbench.core.reproducer import REPORT_FILE
+from sharkbench.store.records import Files
+from sharkbench.suite.history.kept import Kept
+from sharkbench.suite.night import Outcome
+
+FOLDER = "reproducers"
+# Pages takes a site of 1 GB.
+MAX_BYTES, MAX_TOTAL_BYTES = 50e6, 500e6
+
+
+@dataclass(frozen=True)
+class Published:
+    """Without a `link`, it is too large for the site."""
+
+    title: str
+    link: str | None
+    size: int
+    report: str
+
+
+def publish(site: Path, outcomes: list[Outcome], kept: Kept) -> dict[str, list[Published]]:
+    """By Case id. What is reduced or got worse has the first claim to room."""
+    for stale in (site / FOLDER).glob(f"{'[0-9a-f]' * 12}*.zip"):
+        stale.unlink()
+    published: dict[str, list[Published]] = {}
+    room = MAX_TOTAL_BYTES
+    for outcome in sorted(outcomes, key=lambda each: (not each.reduced, not each.is_worse)):
+        for title, suffix, files in (("reduced", "-reduced", outcome.reduced), ("reproducer", "", outcome.reproducer)):
+            if files and REPORT_FILE in files and all((kept.folder / digest).exists() for digest, _ in files.values()):
+                size, link = sum(size for _, size in files.values()), None
+                if size <= min(MAX_BYTES, room):
+                    room, link = room - size, f"{FOLDER}/{outcome.case_id}{suffix}.zip"
+                    _write(site / link, files, kept)
+                report = (kept.folder / files[REPORT_FILE][0]).read_text(encoding="utf-8", errors="replace")
+                published.setdefault(outcome.case_id, []).append(Published(title, link, size, report))
+    return published
+
+
+def _write(path: Path, files: Files, kept: Kept) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, (digest, _) in files.items():
+            member = zipfile.ZipInfo(f"{path.stem}/{name}")
+            member.external_attr = (0o100755 if name.endswith(".sh") else 0o100644) << 16
+            archive.writestr(member, (kept.folder / digest).read_bytes(), zipfile.ZIP_DEFLATED, compresslevel=1)

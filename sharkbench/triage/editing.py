@@ -1,0 +1,179 @@
+"""Makes an MLIR module smaller, whatever its dialects. Each edit leaves it valid."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from iree.compiler import ir, passmanager
+
+from sharkbench.compiler import mlir
+from sharkbench.triage.edits import Counts, Edit
+
+FUNCTIONS = ("func.func", "util.func")
+TENSORS = ("tensor<", "!torch.vtensor", "!torch.tensor")
+# These describe arguments and results by their places.
+BY_PLACE = ("arg_attrs", "res_attrs", "tied_operands", "iree.reflection")
+
+
+class Editor:
+    """It edits the public functions that have one block. `value_of` gives the input for a new argument."""
+
+    def __init__(self, text: str | bytes) -> None:
+        self.context = ir.Context()
+        self.context.allow_unregistered_dialects = True
+        self.module = ir.Module.parse(text, self.context)
+        self.inputs: list[Any] = []
+        self.value_of: Callable[[Any], Any] | None = None
+        self._has_locations = True
+
+    @property
+    def text(self) -> str:
+        return self.module.operation.get_asm(enable_debug_info=self._has_locations) + "\n"
+
+    @property
+    def symbols(self) -> list[Any]:
+        ops = (each.operation for each in self.module.body.operations)
+        return [op for op in ops if "sym_name" in op.attributes and not _is_private(op)]
+
+    @property
+    def functions(self) -> list[Any]:
+        return [op for op in self.symbols if op.name in FUNCTIONS and len(op.regions[0].blocks) == 1]
+
+    @property
+    def ops(self) -> list[Any]:
+        """Those that compute tensors, or have effects. Constants and lists only come along with them."""
+        return [op for function in self.functions for op in ops_of(function)[:-1] if not _comes_along(op)]
+
+    @property
+    def outputs(self) -> list[tuple[Any, int]]:
+        return [(each, index) for each in self.functions for index in range(len(ops_of(each)[-1].operands))]
+
+    @property
+    def tensor_ops(self) -> int:
+        """Of all functions, without the casts between torch's types and the builtin ones."""
+        functions = (each.operation for each in self.module.body.operations if each.operation.name in FUNCTIONS)
+        ops = (op for function in functions for op in mlir.walk(function) if not op.name.startswith("torch_c."))
+        return sum(any(map(_is_tensor, op.results)) for op in ops)
+
+    def counts(self) -> Counts:
+        ops = len(self.ops)
+        listed = {"symbols": len(self.symbols), "outputs": len(self.outputs), "tensor ops": self.tensor_ops}
+        return listed | dict.fromkeys(("ops", "loose ops", "bypass"), ops)
+
+    def apply(self, edit: Edit) -> bool:
+        """Whether something is left that could fail."""
+        chosen = slice(edit.start, edit.stop)
+        with self.context, ir.Location.unknown():
+            if edit.action == "symbols":
+                for op in self.symbols[chosen]:
+                    op.attributes["sym_visibility"] = ir.StringAttr.get("private")
+            elif edit.action == "outputs":
+                self.cut_outputs(self.outputs[chosen])
+            elif edit.action in ("ops", "loose ops"):
+                self.drop(self.ops[chosen], keeps_their_operands=edit.action == "ops")
+            elif edit.action == "bypass" and not self._bypass(self.ops[chosen]):
+                return False
+            self._has_locations = edit.action != "locations" and self._has_locations
+            passes = "inline," * (edit.action == "inline") + "symbol-dce"
+            with suppress(ir.MLIRError):
+                passmanager.PassManager.parse(f"builtin.module({passes})").run(self.module.operation)
+                return bool(self.symbols) and (not self.functions or bool(self.ops))
+        return False
+
+    def drop(self, ops: list[Any], keeps_their_operands: bool) -> None:
+        """What they gave becomes an argument. What they read becomes an output, or else only if nothing reads it."""
+        dropped = set(ops)
+        for function in self.functions:
+            block, own = body_of(function), [op for op in ops_of(function) if op in dropped]
+            read = [value for op in own for value in _tensors_read_by(op, block) if mlir.producer(value) not in dropped]
+            for result in (result for op in own for result in op.results):
+                if self.value_of:
+                    self.inputs.append(self.value_of(result))
+                result.replace_all_uses_with(block.add_argument(result.type, ir.Location.unknown()))
+            for op in reversed(own):
+                op.erase()
+            _sweep(function, _comes_along)
+            read = [value for value in read if keeps_their_operands or not list(value.uses)]
+            self.give(function, [*ops_of(function)[-1].operands, *read])
+
+    def cut_outputs(self, outputs: list[tuple[Any, int]]) -> None:
+        for function in dict.fromkeys(function for function, _ in outputs):
+            values = enumerate(ops_of(function)[-1].operands)
+            self.give(function, [value for index, value in values if (function, index) not in outputs], sweeps=True)
+
+    def give(self, function: Any, values: Iterable[Any], sweeps: bool = False) -> None:
+        """Makes these the function's outputs, and takes away the arguments that nothing reads."""
+        block = body_of(function)
+        set_outputs(function, [value for value in dict.fromkeys(values) if mlir.producer(value) is not None])
+        _sweep(function, (lambda op: bool(op.results)) if sweeps else _comes_along)
+        for index in reversed(range(len(block.arguments))):
+            if not list(block.arguments[index].uses):
+                block.erase_argument(index)
+                del self.inputs[index : index + 1]
+        set_outputs(function, list(ops_of(function)[-1].operands))
+
+    def _bypass(self, ops: list[Any]) -> bool:
+        """An op gives way to an operand of its own type."""
+        count = 0
+        for op in ops:
+            alike = [each for each in op.operands if len(op.results) == 1 and each.type == op.result.type]
+            if alike:
+                op.result.replace_all_uses_with(max(alike, key=lambda each: mlir.producer(each) is not None))
+                count += 1
+        for function in self.functions:
+            self.give(function, list(ops_of(function)[-1].operands), sweeps=True)
+        return count > 0
+
+
+def body_of(function: Any) -> Any:
+    return function.regions[0].blocks[0]
+
+
+def ops_of(function: Any) -> list[Any]:
+    return [each.operation for each in body_of(function).operations]
+
+
+def name_of(function: Any) -> str:
+    return function.attributes["sym_name"].value
+
+
+def set_outputs(function: Any, values: list[Any]) -> None:
+    block, old = body_of(function), ops_of(function)[-1]
+    ir.Operation.create(old.name, operands=values, loc=old.location, ip=ir.InsertionPoint(old))
+    old.erase()
+    type_ = ir.FunctionType.get([each.type for each in block.arguments], [each.type for each in values])
+    function.attributes["function_type"] = ir.TypeAttr.get(type_)
+    for name in BY_PLACE:
+        if name in function.attributes:
+            del function.attributes[name]
+
+
+def _is_private(op: Any) -> bool:
+    return "sym_visibility" in op.attributes and op.attributes["sym_visibility"].value == "private"
+
+
+def _is_tensor(value: Any) -> bool:
+    return str(value.type).startswith(TENSORS)
+
+
+def _comes_along(op: Any) -> bool:
+    if op.name == "util.global.load":
+        return all(use.owner.operation.name.startswith("torch_c.") for use in op.result.uses)
+    return bool(op.results) and not op.regions and not any(map(_is_tensor, op.results))
+
+
+def _tensors_read_by(op: Any, block: Any) -> Iterator[Any]:
+    """Those that other ops of the block compute. It sees through lists, and into the op's own regions."""
+    for value in (value for each in (op, *mlir.walk(op)) for value in each.operands):
+        source = mlir.producer(value)
+        if source is not None and source.parent == block.owner.operation:
+            if _comes_along(source):
+                yield from _tensors_read_by(source, block)
+            elif _is_tensor(value) and not source.name.startswith("torch_c.from"):
+                yield value
+
+
+def _sweep(function: Any, may_go: Callable[[Any], bool]) -> None:
+    for op in reversed(ops_of(function)[:-1]):
+        if not any(list(result.uses) for result in op.results) and may_go(op):
+            op.erase()

@@ -1,0 +1,27 @@
+"""Reads an MLIR file as people save it."""
+
+import codecs
+from pathlib import Path
+
+from sharkbench.core.errors import RequestError
+
+SUFFIXES = (".mlir", ".mlirbc")
+MAX_BYTES = 1 << 30
+BYTECODE_MAGIC = b"ML\xefR"
+
+
+def read_mlir(path: Path) -> str | bytes:
+    """Bytecode is given as it is."""
+    if not path.is_file():
+        raise RequestError(f"There is no file {path}. Correct its name.")
+    if path.stat().st_size > MAX_BYTES:
+        raise RequestError(f"{path} is larger than 1 GiB. Take its weights out, with: iree-ir-tool strip-data")
+    content = path.read_bytes()
+    if content.startswith(BYTECODE_MAGIC):
+        return content
+    # PowerShell saves what a command prints as UTF-16.
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    if not text.strip() or "\0" in text:
+        raise RequestError(f"{path} is empty, or is not MLIR. Give the program as text or as bytecode.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,105 @@
+"""Tries a program on a toolchain, and says whether it passes, fails as a reproducer does, or fails otherwise."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from sharkbench.compiler.compilation import Compilation
+from sharkbench.compiler.toolchain import Toolchain
+from sharkbench.core.errors import RequestError, StageError
+from sharkbench.core.files import hash_file, inside
+from sharkbench.core.golden import Golden, Miss
+from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
+from sharkbench.core.program import Program
+from sharkbench.core.reproducer import Reproducer
+from sharkbench.core.symptom import WRONG_NUMBERS, headline, symptom_of
+from sharkbench.engines.base import Prepared
+from sharkbench.engines.iree import COMPILING, IreeEngine, describe_artifact
+from sharkbench.pipeline.qualify import examine
+from sharkbench.pipeline.run import Run
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Without a `stage`, it passed."""
+
+    stage: str | None = None
+    error: str = ""
+    log: str = ""
+    is_wrong: bool = False
+    miss: Miss | None = None
+
+    @classmethod
+    def failing(cls, error: StageError) -> "Seen":
+        return cls(error.stage, error.message, error.log)
+
+    def beside(self, reproducer: Reproducer) -> Literal["passes", "same", "other"]:
+        if self.stage is None:
+            return "passes"
+        symptom = WRONG_NUMBERS if self.is_wrong else symptom_of(self.error, self.log)
+        is_same_stage = (self.stage == "compile") == (reproducer.kind == "compile")
+        return "same" if is_same_stage and symptom == reproducer.symptom else "other"
+
+    def __str__(self) -> str:
+        if self.stage is None:
+            return "passes"
+        return f"{'gives wrong numbers' if self.is_wrong else f'fails at {self.stage}'}: {headline(self.error)[:300]}"
+
+
+@contextmanager
+def scratch_folder(run: Run) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=run.cache.scratch, ignore_cleanup_errors=True) as name:
+        yield Path(name)
+
+
+def compile_text(run: Run, toolchain: Toolchain, flags: list[str], text: str, folder: Path) -> None:
+    with run.using_cpu(), run.pool.worker(COMPILING, "compile") as worker:
+        worker.call("compile", toolchain.compile_to, folder / MODULE_FILE, flags, text)
+
+
+def probe(run: Run, source: Path, reproducer: Reproducer, toolchain: Toolchain, folder: Path) -> Seen:
+    """Compiles the reproducer in `source` into `folder`. With an Artifact, `folder` becomes one and is checked."""
+    if not reproducer.mlir:
+        raise RequestError(
+            f"{source} was made without IREE's compiler. Make it again: sharkbench compile {source} -o DIR"
+        )
+    try:
+        compile_text(run, toolchain, reproducer.flags, reproducer.text_in(source), folder)
+    except StageError as error:
+        return Seen.failing(error)
+    if not reproducer.has_artifact:
+        return Seen()
+    manifest, module = Manifest.open(source), folder / MODULE_FILE
+    for name in manifest.files.keys() - {MODULE_FILE}:
+        run.cache.link(inside(source, name), folder / name)
+    files = manifest.files | {MODULE_FILE: {"size": module.stat().st_size, "sha256": hash_file(module)}}
+    replace(manifest, files=files, toolchain=toolchain.describe(), runtime_version=toolchain.version).save(folder)
+    return check_artifact(run, folder, toolchain)
+
+
+def check_artifact(run: Run, folder: Path, toolchain: Toolchain) -> Seen:
+    prepared = runnable(run, folder, toolchain)
+    entrant = examine(run, Manifest.open(folder).case, "iree", IreeEngine(), prepared, folder / GOLDEN_FOLDER)
+    result = entrant.result
+    return Seen(result.stage, result.error or "", entrant.log, result.status == "wrong", entrant.miss)
+
+
+def runnable(run: Run, folder: Path, toolchain: Toolchain) -> Prepared:
+    prepared = describe_artifact(folder, run.settings.device, run.devices, toolchain.runtime)
+    if prepared.obstacle:
+        raise RequestError(prepared.obstacle)
+    return prepared
+
+
+def compile_changed(folder: Path, program: Program, golden: Golden, source: Path, toolchain: Toolchain) -> None:
+    """In a worker: makes an Artifact of a changed Program, in the way that the one in `source` was made."""
+    from sharkbench.compiler.artifact import compile_program
+
+    like = Compilation.repeating(Manifest.open(source), toolchain)
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    compile_program(folder, program, golden, like.case, toolchain, like.target, {}, like.tuning)

@@ -1,0 +1,214 @@
+"""Shrinks a program for as long as the same failure stays."""
+
+import logging
+import shlex
+import shutil
+import tempfile
+import time
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sharkbench.compiler.toolchain import installed_toolchain
+from sharkbench.core.errors import OutOfTime, RequestError, StageError
+from sharkbench.core.reproducer import REDUCED_FILE, RUN_SCRIPT, Reproducer, is_reproducer, make_scripts_runnable
+from sharkbench.core.symptom import headline, ran_out_of
+from sharkbench.engines.iree import COMPILING
+from sharkbench.pipeline.output import require_writable, write_output
+from sharkbench.pipeline.reproducers import writing
+from sharkbench.pipeline.run import Run
+from sharkbench.triage.edits import Action, Counts, Edit
+from sharkbench.triage.probe import Seen, check_artifact, compile_text, scratch_folder
+from sharkbench.triage.subject import Subject, require_failure
+
+MAX_BUDGET = 1e6
+# A candidate that takes so many times as long as the whole program has met another fault.
+PATIENCE, MIN_SECONDS = 5, 30
+# A smaller program must keep this share of the error. Otherwise it may be wrong only by rounding.
+MIN_ERROR_SHARE = 0.1
+ORDER: tuple[Action, ...] = ("symbols", "outputs", "ops", "loose ops", "bypass")
+EDITING = (*COMPILING, "sharkbench.triage.editing", __name__)
+SHRINKING = ("torch", "sharkbench.triage.values.shrinking", __name__)
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """The counts are of tensor ops. It `is_finished` if no edit that we know keeps the failure."""
+
+    folder: str
+    symptom: str
+    ops_before: int
+    ops: int
+    tries: int
+    seconds: float
+    is_finished: bool
+
+    @property
+    def command(self) -> str:
+        return shlex.join(["sh", str(Path(self.folder, RUN_SCRIPT))])
+
+    def __str__(self) -> str:
+        more = "" if self.is_finished else " It was stopped early, and goes on if you give it that folder."
+        path = Path(self.folder, REDUCED_FILE)
+        return f"{path} has {self.ops} of the {self.ops_before} tensor ops, and fails in the same way.{more}"
+
+
+def require_budget(option: str, seconds: float) -> None:
+    if not 0 < seconds <= MAX_BUDGET:
+        raise RequestError(f"{option} is in seconds, above 0 and up to a million, not {seconds:g}.")
+
+
+def require_room(folder: Path) -> None:
+    require_writable(folder)
+    if (
+        folder.exists()
+        and any(folder.glob("[!.]*"))
+        and not (is_reproducer(folder) and (folder / REDUCED_FILE).exists())
+    ):
+        raise RequestError(f"{folder} holds something other than an earlier reduction. Choose a new folder with -o.")
+
+
+def reduce(run: Run, subject: Subject, output: Path, budget: float) -> Reduction:
+    """Each smaller program is written at once, so an interruption loses nothing."""
+    source, reproducer = require_failure(subject, ("compile", "run", "wrong"), "reduce")
+    reducer, started = _Reducer(run, source, reproducer, output), time.monotonic()
+    is_finished = False
+    with run.pool.limited(until=started + budget):
+        try:
+            reducer.begin()
+            seconds = max(PATIENCE * (time.monotonic() - started), MIN_SECONDS)
+            with run.pool.limited(**({} if ran_out_of(reproducer.error) == "time" else {"seconds": seconds})):
+                reducer.shrink()
+            is_finished = True
+        except OutOfTime:
+            if not reducer.counts:
+                raise RequestError(f"One try takes longer than the budget of {budget:.0f} s. Raise it.") from None
+        except KeyboardInterrupt:
+            if reducer.counts:
+                log.warning("the smallest program so far is in %s", output)
+            raise
+    sizes = reducer.ops_before, reducer.counts["tensor ops"]
+    return Reduction(str(output), reproducer.symptom, *sizes, reducer.tries, time.monotonic() - started, is_finished)
+
+
+class _Reducer:
+    def __init__(self, run: Run, source: Path, reproducer: Reproducer, output: Path) -> None:
+        self.run, self.output, self.toolchain = run, output, run.toolchain or installed_toolchain()
+        self.best, self.reproducer, self.original = source, reproducer, reproducer
+        self.counts: Counts = {}
+        self.ops_before = self.tries = 0
+        self._seen: set[int] = set()
+        self._why_not = ""
+
+    def begin(self) -> None:
+        if not self._attempt(Edit("none")):
+            advice = "Use sharkbench locate: the fault may lie before IREE." if self.original.kind == "wrong" else ""
+            raise RequestError(
+                f"On IREE {self.toolchain.version}, the program by itself {self._why_not}\n"
+                f"{advice or 'Give the toolchain that fails with --iree.'}"
+            )
+        self.ops_before = self.counts["tensor ops"]
+
+    def shrink(self) -> None:
+        if not self.original.has_artifact:
+            self._attempt(Edit("inline"))
+        while sum(map(self._sweep, ORDER)):
+            pass
+        if not self.original.has_artifact:
+            self._attempt(Edit("locations"))
+
+    def _sweep(self, action: Action) -> bool:
+        """Takes away ever shorter stretches, from the end, where that saves the most time."""
+        has_shrunk, length = False, self.counts[action]
+        while length > 1:
+            length = (min(length, self.counts[action]) + 1) // 2
+            stop = self.counts[action]
+            while stop > 0:
+                has_shrunk |= self._attempt(Edit(action, max(stop - length, 0), stop))
+                stop = min(stop - length, self.counts[action])
+        return has_shrunk
+
+    def _attempt(self, edit: Edit) -> bool:
+        with scratch_folder(self.run) as scratch:
+            try:
+                made = self._make(edit, scratch / "artifact")
+            except StageError as error:
+                self._why_not = f"cannot be taken apart: {headline(error.message)}"
+                return False
+            if made is None:
+                return False
+            text, counts = made
+            self._seen.add(zlib.crc32(text.encode()))
+            self.tries += 1
+            seen = self._try(text, scratch)
+            if not self._is_same(seen):
+                self._why_not = "agrees with PyTorch's run of it." if self.original.has_artifact else "compiles."
+                self._why_not = str(seen) if seen.stage else self._why_not
+                return False
+            self._keep(text, seen, scratch / "artifact", finds_pass=edit.action == "locations")
+        self.counts = counts
+        log.info("%d tensor ops, after %d tries", counts["tensor ops"], self.tries)
+        return True
+
+    def _make(self, edit: Edit, artifact: Path) -> tuple[str, Counts] | None:
+        more = (self.toolchain, artifact) if self.original.has_artifact else ()
+        imports = SHRINKING if more else EDITING
+        with self.run.using_cpu(), self.run.pool.worker(imports, "compile") as worker:
+            return worker.call("compile", _edited, self.best, self.reproducer, edit, self._seen, *more)
+
+    def _try(self, text: str, scratch: Path) -> Seen:
+        if self.original.has_artifact:
+            return check_artifact(self.run, scratch / "artifact", self.toolchain)
+        try:
+            compile_text(self.run, self.toolchain, self.original.flags, text, scratch)
+        except StageError as error:
+            return Seen.failing(error)
+        return Seen()
+
+    def _is_same(self, seen: Seen) -> bool:
+        if seen.beside(self.original) != "same":
+            return False
+        before, now = self.original.miss, seen.miss
+        return not (before and now and now.whole) or now.whole >= MIN_ERROR_SHARE * (before.whole or 1)
+
+    def _keep(self, text: str, seen: Seen, artifact: Path, finds_pass: bool) -> None:
+        folder = Path(tempfile.mkdtemp(dir=self.run.cache.scratch))
+        toolchain = self.toolchain.describe()
+        reproducer = replace(self.original, mlir=REDUCED_FILE, error=seen.error, miss=seen.miss, toolchain=toolchain)
+        how: tuple[Any, ...] = (
+            writing.of_text,
+            folder,
+            reproducer,
+            seen.log,
+            text,
+            self.toolchain if finds_pass else None,
+        )
+        if reproducer.has_artifact:
+            how = (writing.of_artifact, folder, reproducer, seen.log, artifact)
+        with self.run.pool.worker(EDITING, "compile") as worker:
+            worker.call("compile", *how)
+        write_output(folder, self.output)
+        make_scripts_runnable(self.output)
+        if self.counts:
+            with suppress(OSError):
+                shutil.rmtree(self.best)
+        self.best, self.reproducer = folder, Reproducer.open(folder)
+
+
+def _edited(source: Path, reproducer: Reproducer, edit: Edit, seen: set[int], *more: Any) -> tuple[str, Counts] | None:
+    """In a worker. A program whose text has been `seen` is not made again."""
+
+    def is_new(text: str) -> bool:
+        return zlib.crc32(text.encode()) not in seen
+
+    if reproducer.has_artifact:
+        from sharkbench.triage.values.shrinking import edited_artifact
+
+        return edited_artifact(source, reproducer, edit, is_new, *more)
+    from sharkbench.triage.editing import Editor
+
+    editor = Editor(reproducer.text_in(source))
+    return (editor.text, editor.counts()) if editor.apply(edit) and is_new(editor.text) else None

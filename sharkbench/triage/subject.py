@@ -1,0 +1,196 @@
+"""From what a command was given to a folder that it can work on: a reproducer, or an Artifact that passes."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sharkbench.compiler.compilation import Compilation
+from sharkbench.compiler.target import ask_target
+from sharkbench.compiler.toolchain import installed_toolchain
+from sharkbench.core.case import Case, refuse_options
+from sharkbench.core.errors import RequestError, StageError
+from sharkbench.core.files import hash_value
+from sharkbench.core.manifest import Manifest
+from sharkbench.core.reproducer import Reproducer, is_reproducer
+from sharkbench.core.result import Result
+from sharkbench.core.symptom import headline
+from sharkbench.core.tuning import Tuning
+from sharkbench.models.sources import is_artifact
+from sharkbench.pipeline.jobs import qualify_all
+from sharkbench.pipeline.placement import place
+from sharkbench.pipeline.qualify import Entrant, new_result
+from sharkbench.pipeline.reproducers import compile_failure, keep, writing
+from sharkbench.pipeline.run import Run, open_run
+from sharkbench.pipeline.settings import Settings, parse_one_shape, parse_request
+from sharkbench.pipeline.toolchains import VERSION
+from sharkbench.suite.courier import Courier
+from sharkbench.suite.history.database import History, open_history
+from sharkbench.suite.history.naming import find_case
+from sharkbench.suite.night import Night, Outcome
+from sharkbench.triage.mlir_files import SUFFIXES, read_mlir
+from sharkbench.triage.probe import compile_text
+
+CASE_ID = re.compile("[0-9a-f]{12}")
+# What a reproducer or a night has settled. The rest of a Case's options would ask for another Case.
+OPEN_FIELDS = ("model", "trust_remote_code")
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Without a `reproducer`, it passes, and `folder` is its Artifact if it has one.
+
+    `case` names the model behind it, which may be loaded only if it `is_trusted`. `results` are of building it now.
+    """
+
+    folder: Path | None
+    reproducer: Reproducer | None
+    case: Case
+    is_trusted: bool
+    results: list[Result]
+
+
+@contextmanager
+def open_subject(name: str, options: dict[str, Any], needs_reference: bool = False) -> Iterator[tuple[Run, Subject]]:
+    options = {key: value for key, value in options.items() if value is not None and value is not False}
+    run_name, path = options.pop("run", None), Path(name).expanduser()
+    if CASE_ID.fullmatch(name.lower()) and not path.exists():
+        _refuse_other_case(options, "a Case of a nightly run")
+        with open_history(must_exist=True) as history:
+            night, outcome = find_case(history, name.lower(), run_name)
+            with open_night_subject(history, night, outcome, options) as opened:
+                yield opened
+        return
+    if run_name:
+        raise RequestError(f"--run chooses among the runs that have a Case id, and {name} is none. Leave it out.")
+    if is_reproducer(path):
+        asked, reproducer = _refuse_other_case(options, "a reproducer"), Reproducer.open(path)
+        with _open({"iree": _release_of(reproducer, options), **options}) as run:
+            yield run, _stored(run, path, asked.trust_remote_code)
+    elif path.suffix.lower() in SUFFIXES and not path.is_dir():
+        if needs_reference:
+            raise RequestError(f"{name} has no reference to be held against. Give the MODEL, or a reproducer's folder.")
+        case, text = _one_case(name, options), read_mlir(path)
+        allowed = {"model", "target", "iree_flags", "dynamic", "recipe"}
+        refuse_options(case, tuple(case.changed_fields().keys() - allowed), "an MLIR file")
+        with _open(options) as run:
+            yield run, _of_text(run, replace(case, recipe="stock"), text)
+    else:
+        case, _ = parse_one_shape("This command", name, options)
+        with _open(options) as run:
+            yield run, _built(run, case)
+
+
+@contextmanager
+def open_night_subject(
+    history: History, night: Night, outcome: Outcome, options: dict[str, Any]
+) -> Iterator[tuple[Run, Subject]]:
+    """The night's own reproducer, while that is kept."""
+    own = {name: value for name, value in night.request.options.items() if name in Settings.__dataclass_fields__}
+    if VERSION.fullmatch(night.version):
+        own["iree"] = night.version
+    with _open({**own, "rebuild": None, **options}) as run:
+        if outcome.reproducer and history.kept.lend_to(run.cache, outcome.reproducer):
+            folder = Courier(run.cache).unpack(outcome.reproducer)
+            yield run, Subject(folder, Reproducer.open(folder), outcome.planned.case, True, [])
+        else:
+            yield run, _built(run, outcome.planned.case)
+
+
+def require_failure(subject: Subject, kinds: tuple[str, ...], command: str) -> tuple[Path, Reproducer]:
+    """Refuses what a command has nothing to say about."""
+    if not (subject.folder and (reproducer := subject.reproducer)):
+        raise RequestError(f"{subject.case.model} does not fail, so there is nothing to {command}.")
+    if reproducer.kind not in kinds:
+        advice = {
+            "frontend": "That is before IREE sees it.",
+            "compile": "There are no numbers to look at. Use sharkbench reduce or bisect.",
+            "run": "There are no numbers to look at. Use sharkbench reduce or bisect.",
+            "slowdown": "Its report has the time of each dispatch, and sharkbench bisect finds the release.",
+        }[reproducer.kind]
+        raise RequestError(
+            f"{command} cannot serve a failure at {reproducer.stage}: {headline(reproducer.error)}\n{advice}"
+        )
+    return subject.folder, reproducer
+
+
+def _open(options: dict[str, Any]) -> Any:
+    settings = parse_request("", options)[1]
+    return open_run(replace(settings, engines=("iree",), tests_compiler=True))
+
+
+def _one_case(name: str, options: dict[str, Any]) -> Case:
+    return parse_request(name, options)[0][0]
+
+
+def _refuse_other_case(options: dict[str, Any], what: str) -> Case:
+    asked = _one_case("", options)
+    refuse_options(asked, tuple(asked.changed_fields().keys() - {*OPEN_FIELDS}), f"{what}, which has its own")
+    return asked
+
+
+def _release_of(reproducer: Reproducer, options: dict[str, Any]) -> str | None:
+    if VERSION.fullmatch(version := reproducer.toolchain.get("version", "")):
+        return version
+    if "iree" not in options:
+        log.warning("it was made with the build %s, and the installed IREE is used. Give that with --iree DIR", version)
+    return None
+
+
+def _stored(run: Run, folder: Path, is_trusted: bool) -> Subject:
+    reproducer = Reproducer.open(folder)
+    run.cache.hold_folder(folder)
+    if missing := [name for name in reproducer.files if not (folder / name).is_file()]:
+        raise RequestError(f"The reproducer {folder} lacks {missing[0]}. Copy the whole folder again.")
+    is_own = folder.resolve().is_relative_to(run.cache.root / "entries")
+    return Subject(folder, reproducer, reproducer.case, is_trusted or is_own, [])
+
+
+def _built(run: Run, case: Case) -> Subject:
+    """Where another recipe stood in, it is about the Case's own."""
+    (entrants,) = qualify_all(run, [case], None, "compile")
+    entrant = entrants["iree"].preferred or entrants["iree"]
+    result = entrant.result
+    if result.status == "skipped" or (result.is_failure and not result.reproducer):
+        raise RequestError(f"{result.error} {' '.join(entrants['iree'].result.notes)}")
+    folder = Path(result.reproducer) if result.reproducer else entrant.folder
+    reproducer = Reproducer.open(Path(result.reproducer)) if result.reproducer else None
+    if is_artifact(case.model):  # It may come from a tank, so the model that it names is not the user's own choice.
+        named = Manifest.open(Path(case.model).expanduser()).case
+        return Subject(folder, reproducer, named, case.trust_remote_code, [result])
+    return Subject(folder, reproducer, case, True, [result])
+
+
+def _of_text(run: Run, case: Case, text: str | bytes) -> Subject:
+    toolchain, placement = run.toolchain or installed_toolchain(), place(run, case, compiles=True)
+    target = ask_target(run.ask, toolchain, case, case.recipe, placement.target)
+    compilation = Compilation(case, case.recipe, toolchain, target, Tuning())
+    if isinstance(text, bytes):
+        text = _from_bytecode(run, text, case.model)
+    try:
+        compile_text(run, toolchain, compilation.flags, text, Path(tempfile.mkdtemp(dir=run.cache.scratch)))
+    except StageError as error:
+        result = new_result(run, case, "iree", "failed", error.stage, error.message)
+        reproducer = compile_failure(run, Entrant(result, log=error.log), compilation)
+        folder = keep(run, reproducer, [hash_value(text)], writing.of_text, error.log, text, toolchain)
+        return Subject(folder, Reproducer.open(folder), case, False, [replace(result, reproducer=str(folder))])
+    return Subject(None, None, case, False, [])
+
+
+def _from_bytecode(run: Run, content: bytes, name: str) -> str:
+    try:
+        with run.pool.worker((), "compile") as worker:
+            return worker.call("compile", _as_text, content)
+    except StageError as error:
+        raise RequestError(f"{name} is bytecode that the installed IREE cannot read. Save it as text.") from error
+
+
+def _as_text(content: bytes) -> str:
+    from sharkbench.triage.editing import Editor
+
+    return Editor(content).text

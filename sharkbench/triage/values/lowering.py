@@ -1,0 +1,140 @@
+"""Finds where a Program that is wrong by itself became so, by lowering its model again and running each stage."""
+
+import warnings
+from collections.abc import Callable
+from difflib import SequenceMatcher
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from sharkbench.compiler.artifact import program_of
+from sharkbench.core.errors import RequestError
+from sharkbench.core.golden import Miss
+from sharkbench.core.program import Program
+from sharkbench.core.signature import Signature
+from sharkbench.core.tuning import REWRITES
+from sharkbench.engines.base import Model
+from sharkbench.frontend.graph import Graph
+from sharkbench.frontend.lower import lower
+from sharkbench.measure.replay import Replay, replay_in
+from sharkbench.models.workload import Workload
+from sharkbench.triage.editing import Editor
+from sharkbench.triage.layers import CAPTURE, IMPORT, STORED, Value
+from sharkbench.triage.values.comparison import compare, last_form_of, origin
+from sharkbench.triage.values.evaluation import Runnable, Trace, fault_of
+from sharkbench.triage.values.reading import constant, read_program
+
+OTHER_MODEL = "The model is no longer the one that this was built from. Build it again, and give locate the MODEL."
+
+
+class _Found(RequestError):
+    """Ends the lowering. It is one of our errors, so that it passes through a stage."""
+
+
+def first_wrong_step(model: Model, folder: Path, miss: Miss | None) -> tuple[str, list[Value]]:
+    """The name of a pass, or CAPTURE, IMPORT or STORED; and each value beside what it was before that."""
+    warnings.simplefilter("ignore")
+    stored, workload = program_of(folder), model.load()
+    watcher = _Watcher(replay_in(folder, miss), stored.signature, workload)
+    if isinstance(workload, Workload) and workload.signature.entry_points != stored.signature.entry_points:
+        raise RequestError(OTHER_MODEL)
+    unused = [name for name in REWRITES if name not in stored.rewrites]
+    try:
+        fresh = lower(workload, stored.recipe, unused, model.case.precision, model.case.capture, watcher.watch)
+    except _Found as found:
+        return found.args
+    read = [_read(program) for program in (fresh, stored)]
+    if fault_of(read[0].run(watcher.replay.calls), watcher.replay):
+        return IMPORT, watcher.against(watcher.runnable, read[0])
+    return STORED, watcher.against(*read)
+
+
+def _read(program: Program) -> Runnable:
+    return read_program(Editor(program.mlir), program.weights, program.signature)
+
+
+class _Watcher:
+    def __init__(self, replay: Replay, signature: Signature, workload: Any) -> None:
+        self.replay, self._signature, self._workload = replay, signature, workload
+        self._traces: list[Trace] = []
+
+    def watch(self, step: str, graphs: dict[str, Graph]) -> None:
+        self.runnable = Runnable(
+            self._signature,
+            {name: graph.fx for name, graph in graphs.items()},
+            {name: graph.module for name, graph in graphs.items()},
+        )
+        traces, outputs = self.runnable.trace(self.replay.calls)
+        if fault_of(outputs, self.replay):
+            before = self._carried_over(graphs, traces) if self._traces else [self._of_modules(traces[0])]
+            raise _Found(step if self._traces else CAPTURE, self._compare(self.runnable, before))
+        self._traces = traces
+
+    def against(self, right: Runnable, wrong: Runnable) -> list[Value]:
+        """Their ops are paired in order, by their line and their shape."""
+        ours, theirs = (each.trace(self.replay.calls)[0] for each in (right, wrong))
+        paired: list[Trace] = []
+        for own, other in zip(ours, theirs, strict=True):
+            nodes = [[node for node, value in trace.items() if _is_computed(node, value)] for trace in (own, other)]
+            keys = [
+                [_key(node, trace[node]) for node in listed] for listed, trace in zip(nodes, (own, other), strict=True)
+            ]
+            blocks = SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_matching_blocks()
+            pairs = {nodes[0][a + step]: nodes[1][b + step] for a, b, size in blocks for step in range(size)}
+            matched = set(pairs.values())
+            paired.append({node: other[last_form_of(twin, matched)] for node, twin in pairs.items()})
+        return self._compare(right, paired)
+
+    def _compare(self, runnable: Runnable, others: list[Trace]) -> list[Value]:
+        return list(compare(runnable, self.replay.calls, others, self.replay.expected.bound).values())
+
+    def _carried_over(self, graphs: dict[str, Graph], after: list[Trace]) -> list[Trace]:
+        """The values from before a pass, by the nodes that should have them now."""
+        successors = {old: new for graph in graphs.values() for old, new in graph.successors.items()}
+        carried = []
+        for before, now in zip(self._traces, after, strict=True):
+            heirs = {}
+            for node, value in before.items():
+                while node not in now and node in successors:
+                    node = successors[node]
+                if node in now:
+                    heirs[node] = value
+            carried.append({last_form_of(node, heirs): value for node, value in heirs.items()})
+        return carried
+
+    def _of_modules(self, trace: Trace) -> Trace:
+        """What the untouched model's modules return, by the last node of each call that has that shape."""
+        if not isinstance(self._workload, Workload):
+            raise RequestError("The captured steps already differ from the model. To see where, add --task causal-lm.")
+        ((name, inputs),) = self.replay.calls
+        entry, returned = self._workload.entries[name], dict[str, list[Any]]()
+
+        def keeping(path: str) -> Callable[..., None]:
+            def keep(_module: Any, _inputs: Any, output: Any) -> None:
+                first = next(iter(torch.utils._pytree.tree_leaves(output)), None)
+                returned.setdefault(path, []).append(first.clone() if isinstance(first, torch.Tensor) else first)
+
+            return keep
+
+        for path, module in entry.boundary.named_modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                module.register_forward_hook(keeping(path))
+        if fault_of(entry.run(inputs), self.replay):
+            raise RequestError(OTHER_MODEL)
+        last: dict[str, tuple[Node, torch.Tensor]] = {}
+        for node, value in trace.items():
+            for call, (path, _) in node.meta.get("nn_module_stack", {}).items():
+                outputs, number = returned.get(path, []), int(call.partition("@")[2] or 0)
+                if number < len(outputs) and getattr(outputs[number], "shape", 0) == getattr(value, "shape", None):
+                    last[call] = node, outputs[number]
+        return dict(reversed(last.values()))
+
+
+def _is_computed(node: Node, value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and node.target is not constant
+
+
+def _key(node: Node, value: torch.Tensor) -> tuple[Any, ...]:
+    return origin(node), str(getattr(node.target, "overloadpacket", "")), value.shape

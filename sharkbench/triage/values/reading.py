@@ -1,0 +1,108 @@
+"""Reads a Program's MLIR back into graphs that PyTorch can run. That run is the reference for each of its values."""
+
+import operator
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from iree.compiler import ir
+from torch.fx import Graph, Node
+
+from sharkbench.compiler import mlir
+from sharkbench.core.errors import RequestError
+from sharkbench.core.signature import Signature
+from sharkbench.triage.editing import Editor, body_of, name_of, ops_of
+from sharkbench.triage.values.evaluation import Runnable
+
+DTYPES = {
+    "f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64, "i1": torch.bool,
+    "si8": torch.int8, "ui8": torch.uint8, "si16": torch.int16, "si32": torch.int32, "si64": torch.int64,
+}  # fmt: skip
+RESOURCE = re.compile(r'^ +"?([\w.]+)"?: "0x[0-9A-F]{8}([0-9A-F]*)"', re.MULTILINE)
+# They give their operand.
+CASTS = ("torch.derefine", "torch.tensor_static_info_cast")
+
+
+@dataclass
+class ReadProgram(Runnable):
+    """`nodes` has the node of each value of the MLIR."""
+
+    nodes: dict[Any, Node] = field(default_factory=dict)
+
+
+def read_program(editor: Editor, weights: Mapping[str, np.ndarray], signature: Signature) -> ReadProgram:
+    read = ReadProgram(signature, {})
+    resources = dict(RESOURCE.findall(editor.text))
+    for function in editor.functions:
+        graph = read.graphs[name_of(function)] = Graph()
+        values = {each: graph.placeholder(f"input{each.arg_number}") for each in body_of(function).arguments}
+        *ops, last = ops_of(function)
+        for op in ops:
+            if op.name in ("torch_c.from_builtin_tensor", "torch.vtensor.literal"):
+                tensor = _constant_tensor(op, weights, resources)
+                made: Any = graph.call_function(constant, (tensor,))
+            else:
+                made = _read_op(graph, op, [values[each] for each in op.operands])
+            results = [made] if len(op.results) < 2 else [_item(graph, made, index) for index in range(len(op.results))]
+            for result, value in zip(op.results, results, strict=False):
+                values[result] = value
+                if isinstance(value, Node):
+                    value.meta.setdefault("origin", mlir.origin(op))
+        graph.output(tuple(values[each] for each in last.operands))
+        read.nodes |= {value: node for value, node in values.items() if isinstance(node, Node)}
+    return read
+
+
+def constant(tensor: torch.Tensor) -> torch.Tensor:
+    """The op of a weight."""
+    return tensor
+
+
+def dtype_of(value: Any) -> torch.dtype:
+    return DTYPES[str(value.type).removesuffix(">").rpartition(",")[2]]
+
+
+def _item(graph: Graph, results: Node, index: int) -> Node:
+    return graph.call_function(operator.getitem, (results, index))
+
+
+def _read_op(graph: Graph, op: Any, operands: list[Any]) -> Any:
+    name = mlir.op_name(op)
+    if name == "torch.constant.device":
+        return torch.device("cpu")
+    if name.startswith("torch.constant."):
+        return mlir.constant(op.result)
+    if name == "torch.prim.ListConstruct":
+        return operands
+    if name in (*CASTS, "torch.prim.ListUnpack"):
+        return operands[0]
+    if name == "util.global.load":
+        return None
+    _, namespace, packet, overload = [*name.split("."), "default", "", ""][:4]
+    try:
+        target = getattr(getattr(getattr(torch.ops, namespace), packet), overload)
+    except AttributeError:
+        raise RequestError(
+            f"PyTorch cannot run the op {name}, so its values have no reference. Use --capture fx."
+        ) from None
+    named = list(zip(target._schema.arguments, operands, strict=False))
+    keywords = {each.name: value for each, value in named if each.kwarg_only}
+    return graph.call_function(target, tuple(value for each, value in named if not each.kwarg_only), keywords)
+
+
+def _constant_tensor(op: Any, weights: Mapping[str, np.ndarray], resources: dict[str, str]) -> torch.Tensor:
+    shape, dtype = mlir.tensor_parts(op.result)[0], dtype_of(op.result)
+    if 0 in shape:
+        return torch.empty(shape, dtype=dtype)
+    if name := mlir.weight_name(op.result):
+        content = np.ascontiguousarray(weights[name]).reshape(-1).view(np.uint8)
+    elif resource := re.match(r'dense_resource<"?([\w.]+)', str(attribute := op.attributes["value"])):
+        content = np.frombuffer(bytearray.fromhex(resources[resource[1]]), np.uint8)
+    elif ir.DenseElementsAttr(attribute).is_splat:
+        return torch.full(shape, attribute.get_splat_value().value, dtype=dtype)
+    else:
+        return torch.tensor(list(attribute), dtype=dtype).reshape(shape)
+    return torch.from_numpy(content).view(dtype).reshape(shape)

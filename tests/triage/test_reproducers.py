@@ -1,0 +1,75 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from sharkbench.core.reproducer import Reproducer
+from sharkbench.core.symptom import symptom_of
+from tests.faults import faulty_compiler
+from tests.nights import build_folder
+from tests.support import build_artifact, load_model, write_model
+from tests.triage.conftest import run_script
+
+REFUSING = 'echo "<stdin>:3:1: error: no \\`lowering\' for \\$(touch x) 19" >&2; exit 1'
+
+
+def reproducer_of(command, tmp_path, *arguments):
+    found = command("compile", *arguments, "-o", tmp_path / "artifact", status=1)
+    folder = found["results"][0]["reproducer"]
+    assert f"A reproducer is in {folder}" in found["said"]
+    return Path(shutil.copytree(folder, tmp_path / "a copy"))
+
+
+def test_a_compile_failure_needs_no_weights_and_names_its_pass(command, tmp_path):
+    model = write_model(tmp_path, "return self.layer(x).lgamma()")
+    folder = reproducer_of(command, tmp_path, model, "--recipe", "stock")
+    assert not list(folder.glob("**/*.irpa")) + list(folder.glob("**/*.npy"))
+    reproducer, report = Reproducer.open(folder), (folder / "REPORT.md").read_text()
+    assert "Pass" in reproducer.failing_pass or "Convert" in reproducer.failing_pass
+    assert reproducer.failing_pass in report and "--iree-opt-data-tiling" in report
+    shown = run_script(folder / "run.sh")
+    assert shown.returncode == 1 and "lgamma" in shown.stderr
+
+
+@pytest.mark.parametrize("fault", [REFUSING, "kill -SEGV $$", "exit 0"])
+def test_the_script_for_git_tells_this_failure_from_others(command, net, tmp_path, fault):
+    bad = build_folder(tmp_path / "bad", {19: fault})
+    script = reproducer_of(command, tmp_path, net, "--iree", bad) / "bisect.sh"
+    other = build_folder(tmp_path / "other", {19: "echo 'error: something else' >&2; exit 1"})
+    statuses = [
+        run_script(script, tools=tools).returncode for tools in (bad / "tools", None, other / "tools", tmp_path)
+    ]
+    assert statuses == [1, 0, 125, 125]
+    assert run_script(script, "false").returncode == 125
+    assert not (script.parent / "x").exists()
+
+
+def test_slightly_wrong_numbers_show_with_irees_own_tools(command, net, tmp_path):
+    bad = faulty_compiler(tmp_path / "bad", "second", 4e-4)
+    folder = reproducer_of(command, tmp_path, net, "--iree", bad)
+    shown = run_script(folder / "run.sh", tools=bad / "tools")
+    assert shown.returncode == 1 and "does not match" in shown.stderr
+    assert run_script(folder / "run.sh").returncode == 0
+
+
+@pytest.mark.slow
+def test_wrong_logits_show_after_the_calls_that_lead_to_them(command, chat_folder, tmp_path):
+    shapes = {"prompt_len": 5, "new_tokens": 3, "num_beams": 2}
+    artifact = build_artifact(load_model(chat_folder, tmp_path, **shapes), tmp_path)
+    bad = faulty_compiler(tmp_path / "bad", "model.norm", 0.01)
+    folder = reproducer_of(command, tmp_path, artifact, "--iree", bad)
+    assert [run_script(folder / "run.sh", tools=tools).returncode for tools in (bad / "tools", None)] == [1, 0]
+
+
+def test_a_failure_before_iree_says_how_to_see_it(command, tmp_path):
+    model = write_model(tmp_path, "return self.layer(x) if x.sum() > -100 else x")
+    folder = reproducer_of(command, tmp_path, model)
+    assert f"sharkbench compile {model}" in (folder / "REPORT.md").read_text()
+    assert "before IREE" in command("reduce", folder, "-o", tmp_path / "reduced", status=2)
+
+
+def test_one_error_in_two_models_is_one_symptom():
+    errors = (
+        f"modeling_{name}.py:{len(name)}:0: error: 'linalg.yield' op expected {len(name)}" for name in ("a", "bc")
+    )
+    assert set(map(symptom_of, errors)) == {"error: 'linalg.yield' op expected …"}
