@@ -1,15 +1,70 @@
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from sharkbench.cli.app import app
 from sharkbench.core.tuning import REWRITES
-from tests.support import run_cli
+from tests.nights import build_folder
+from tests.support import QUICK, run_cli
+from tests.tiny import save, save_tokenizer
 
 ROOT = Path(__file__).parents[1]
 USAGE = (ROOT / "docs/usage.md").read_text()
+
+
+PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
+# The pages whose commands are run, with a tiny model in place of each real one.
+QUICK_PAGES = ("README.md", "tank.md", "nightly.md", "tuning.md")
+# These need a server, a GPU, another machine, a real failure or minutes.
+NOT_QUICK = re.compile(
+    r"s3://|http|URL|DIGEST|CASE|--target|--shard|shard\S*zip|compare 3|--budget|O2|--iree 3|--audio"
+)
+
+
+def commands_in(page):
+    """Each line of its shell blocks that calls sharkbench, as its arguments."""
+    lines = (line for block in re.findall(r"```sh\n(.*?)```", PAGES[page], re.DOTALL) for line in block.splitlines())
+    words = (shlex.split(line, comments=True) for line in lines if line.startswith(("sharkbench ", "tools/run ")))
+    return [each[1:] for each in words]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_every_command_has_only_real_options_and_every_link_leads_somewhere(page):
+    for arguments in commands_in(page):
+        done = CliRunner().invoke(app, [*arguments, "--help"])
+        assert done.exit_code == 0, f"{arguments}: {done.output}"
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        path = ROOT / ("" if page == "README.md" else "docs") / (target or page)
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+        assert anchor in ("", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)), target
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", QUICK_PAGES)
+def test_the_quick_commands_run(page, chat_folder, tmp_path, monkeypatch):
+    classifier = save_tokenizer(save("BertForSequenceClassification", tmp_path / "classifier"))
+    (tmp_path / "tiny.toml").write_text(f'[suites.smoke]\nmodels = ["{classifier}"]\n')
+    monkeypatch.setenv("SHARKBENCH_HISTORY", str(tmp_path / "history"))
+    stand_ins = {
+        r"distilbert/.*|all-MiniLM-L6-v2|MODEL": classifier,
+        r"HuggingFaceTB/.*": chat_folder,
+        r"/(srv|media/usb)/tank": tmp_path / "tank",
+        r"~/iree-build": build_folder(tmp_path / "build", bindings=True),
+    }
+    quick = [arguments for arguments in commands_in(page) if not NOT_QUICK.search(" ".join(arguments))]
+    assert len(quick) > 2
+    for arguments in quick:
+        words = [next((own for name, own in stand_ins.items() if re.fullmatch(name, word)), word) for word in arguments]
+        words += ["--catalog", "tiny.toml"] * ("smoke" in words) + ["--new-tokens", 4] * (chat_folder in words)
+        words += QUICK * (words[0] in ("compile-and-bench", "bench", "profile"))
+        for _ in range(1 + (words[0] == "nightly")):  # So that there is a previous run.
+            done = run_cli(*words, cwd=tmp_path)
+            assert done.returncode == 0, f"{arguments}: {done.stdout}{done.stderr}"
 
 
 @pytest.mark.slow
@@ -34,10 +89,10 @@ def test_every_option_of_the_tank_is_documented(command):
     assert [option for option in options if f"`{option}" not in documented] == []
 
 
-@pytest.mark.parametrize("command", ["nightly", "compare", "report", "history import"])
+@pytest.mark.parametrize("command", ["nightly", "compare", "report", "history import", "bisect", "reduce", "locate"])
 def test_every_option_of_nightly_runs_is_documented(command):
     options = set(re.findall(r"--[a-z-]+", run_cli(*command.split(), "--help").stdout)) - {"--help", "--output"}
-    documented = USAGE + (ROOT / "docs/nightly.md").read_text()
+    documented = USAGE + (ROOT / "docs/nightly.md").read_text() + (ROOT / "docs/triage.md").read_text()
     assert options
     assert [option for option in options if f"`{option}" not in documented] == []
 

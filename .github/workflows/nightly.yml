@@ -69,7 +69,7 @@ jobs:
           IREE: ${{ inputs.iree || 'latest-pre' }}
           ACCEPT: ${{ inputs.accept && '--accept' || '' }}
         run: >
-          sharkbench nightly --suite "$SUITE" --iree "$IREE" --target "$TARGET" --machine "$MACHINE" --jobs 2
+          sharkbench nightly --suite "$SUITE" --iree "$IREE" --target "$TARGET" --machine "$MACHINE" --jobs 2 --triage
           --resume ${ACCEPT:+"$ACCEPT"} --markdown "$GITHUB_STEP_SUMMARY"
       - name: Save the history
         if: always()

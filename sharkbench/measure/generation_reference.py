@@ -1,6 +1,7 @@
 """Builds the Golden of a generation task with Transformers' own loop: tokens, and a bounded sample of logits."""
 
 import logging
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,12 +44,16 @@ def build_generation_golden(folder: Path, workload: Generative, precision: str =
             with rounding:
                 rounded = _replay(loop, prompt, {name: array[:ROUNDED_STEPS] for name, array in script.items()})
             moved += map(distance, rounded, logits)
-        is_needed = exact and could_matter(distance(logits[:PROBE_STEPS], exact["logits"]), FP32_BOUND)
+        is_needed = exact and (
+            could_matter(_at_worst_step(logits[:PROBE_STEPS], exact["logits"]), FP32_BOUND)
+            or could_matter(_at_worst_step(_nudged(loop, workload.model, prompt, script), logits), FP32_BOUND)
+        )
         exact = _in_float64(loop, prompt, script) if is_needed else {}
         if not number:
             is_greedy = generation.num_beams == 1
             script["answer"] = script["tokens"].T if is_greedy else loop.generate(prompt, steps, lambda: None)
-        written = write_set(folder, f"set{number}", GENERATE, prompt, {"logits": logits}, {"logits": FP32_BOUND}, exact)
+        outputs, bounds = {"logits": logits}, {"logits": FP32_BOUND}
+        written = write_set(folder, f"set{number}", GENERATE, prompt, outputs, bounds, exact, _at_worst_step)
         files = {name: f"set{number}_{name}.npy" for name in script}
         for name, file in files.items():
             np.save(folder / file, np.ascontiguousarray(script[name]))
@@ -86,6 +91,24 @@ def _replay(loop: OwnLoop, prompt: Arrays, script: Arrays) -> np.ndarray:
     samples = []
     follow_script(loop, prompt, script, lambda step, logits: samples.append(sample_of(logits, script["columns"][step])))
     return np.stack(samples)
+
+
+def _at_worst_step(actual: np.ndarray, expected: np.ndarray) -> Distance:
+    """The check judges each step by itself."""
+    steps = list(map(distance, actual, expected))
+    return Distance(max(step.whole for step in steps), max(step.element for step in steps), ())
+
+
+def _nudged(loop: OwnLoop, model: torch.nn.Module, prompt: Arrays, script: Arrays) -> np.ndarray:
+    """With embeddings that are off by their last bit, every sum rounds anew. That shows a late step that is touchy."""
+
+    def nudge(_module: torch.nn.Module, _inputs: object, output: object) -> object:
+        return torch.nextafter(output, output * 2) if isinstance(output, torch.Tensor) else output
+
+    with ExitStack() as hooks:
+        for table in (each for each in model.modules() if isinstance(each, torch.nn.Embedding)):
+            hooks.enter_context(table.register_forward_hook(nudge))
+        return _replay(loop, prompt, script)
 
 
 def _in_float64(loop: OwnLoop, prompt: Arrays, script: Arrays) -> Arrays:

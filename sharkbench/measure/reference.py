@@ -1,6 +1,7 @@
 """Builds a Golden by running the untouched PyTorch model."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -127,6 +128,7 @@ def write_set(
     outputs: Arrays,
     bounds: dict[str, Bound],
     exact: Arrays,
+    apart: Callable[[np.ndarray, np.ndarray], Distance] = distance,
 ) -> GoldenSet:
     def save(kind: str, index: int, array: np.ndarray) -> str:
         np.save(folder / f"{prefix}_{kind}{index}.npy", np.asarray(array, order="C"))
@@ -138,7 +140,7 @@ def write_set(
         expected[name] = Expected(file, bound)
         if bound == EXACT or name not in exact or exact[name].shape != array.shape:
             continue
-        own = distance(array, exact[name])
+        own = apart(array, exact[name])
         if could_matter(own, bound) and own.whole <= MAX_REFERENCE_ERROR:
             exact_bound = Bound(
                 max(FLOAT64_SLACK * own.whole, bound.whole), max(FLOAT64_SLACK * own.element, bound.element)

@@ -1,11 +1,11 @@
 """A record names every file of one build by its hash, so its own hash pins them all. It may come from anyone."""
 
 import hashlib
-import json
 from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import from_json
 
 from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
@@ -129,7 +129,7 @@ def blobs_of(entries: list[StoredEntry]) -> dict[str, int]:
 
 def parsed_or_none(content: bytes) -> Any:
     try:
-        return json.loads(content)
+        return from_json(content)
     except (ValueError, RecursionError):
         return None
 

@@ -1,14 +1,18 @@
 """The records in the cache: what `tank build` made, and what was pulled. Their files are the cache's blobs."""
 
+import hashlib
 import logging
 import os
 import uuid
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
 
 from sharkbench.core.errors import RequestError
 from sharkbench.store.cache import Cache, Entry, mark_used
-from sharkbench.store.records import Record, Sealed, StoredEntry
+from sharkbench.store.records import Record, Sealed, StoredEntry, require_known_version
 
 RECORDS_FOLDER = "records"
 log = logging.getLogger(__name__)
@@ -33,6 +37,20 @@ class Shelf:
 
     def all(self) -> list[Sealed]:
         return list(filter(None, map(self.get, self.digests())))
+
+    def summaries(self) -> dict[str, tuple[dict[str, Any], int]]:
+        """By digest: the fields of a Row, with the entries that are here, and the size of the files that are.
+
+        Thousands are read for a list, so they are not validated again. Their hashes show that they are unchanged.
+        """
+        here, found = self.blobs(), {}
+        for digest in self.digests():
+            with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+                with open(f"{self.folder}/{digest}.json", "rb") as file:  # noqa: PTH123
+                    content = file.read()
+                if hashlib.sha256(content).hexdigest() == digest:
+                    found[digest] = _summary(from_json(content), digest, here)
+        return found
 
     def blobs(self) -> set[str]:
         return set(_names_in(self._cache.root / "blobs"))
@@ -70,6 +88,18 @@ class Shelf:
             if each.digest != sealed.digest:
                 self.path(each.digest).unlink(missing_ok=True)
         return sealed
+
+
+def _summary(record: dict[str, Any], digest: str, here: set[str]) -> tuple[dict[str, Any], int]:
+    require_known_version(record, digest)
+    sizes: dict[str, int] = {}
+    keys: dict[str, list[str]] = {}
+    for entry in record.pop("entries"):
+        sizes |= (own := dict(entry["files"].values()))
+        if here.issuperset(own):  # A pull fetches only what it needs.
+            keys.setdefault(entry["kind"], []).append(entry["key"])
+    record.update(digest=digest, size=sum(sizes.values()), keys=keys)
+    return record, sum(map(sizes.__getitem__, here.intersection(sizes)))
 
 
 def _request_of(record: Record) -> tuple[object, ...]:

@@ -1,9 +1,9 @@
 """Reads an MLIR file as people save it."""
 
-import codecs
 from pathlib import Path
 
 from sharkbench.core.errors import RequestError
+from sharkbench.processing.items import encoding_of
 
 SUFFIXES = (".mlir", ".mlirbc")
 MAX_BYTES = 1 << 30
@@ -19,9 +19,7 @@ def read_mlir(path: Path) -> str | bytes:
     content = path.read_bytes()
     if content.startswith(BYTECODE_MAGIC):
         return content
-    # PowerShell saves what a command prints as UTF-16.
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    text = content.decode(encoding_of(content), errors="replace").lstrip("\ufeff")
     if not text.strip() or "\0" in text:
         raise RequestError(f"{path} is empty, or is not MLIR. Give the program as text or as bytecode.")
     return text.replace("\r\n", "\n").replace("\r", "\n")

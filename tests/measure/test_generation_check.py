@@ -42,6 +42,25 @@ class Faulty(OwnLoop):
         super().follow(prompt, steps - self.lost_steps, faulty)
 
 
+def test_a_late_step_that_is_touchy_gets_a_second_opinion(chat_folder, tmp_path):
+    """At its seventh step this model adds and takes away a huge number, which keeps few of the logits' bits."""
+    load, steps = load_model(chat_folder, tmp_path, prompt_len=8, new_tokens=STEPS), itertools.count()
+
+    def count(_module, _args, kwargs):
+        nonlocal steps
+        steps = itertools.count() if kwargs["input_ids"].shape[1] > 1 else steps
+
+    def cancel(_module, inputs, logits):
+        huge = inputs[0].abs().sum() * 20
+        return (logits + huge) - huge if next(steps) == 6 else logits
+
+    plain = golden_of(load, tmp_path).sets[0].outputs["logits"]
+    load.model.register_forward_pre_hook(count, with_kwargs=True)
+    load.model.get_output_embeddings().register_forward_hook(cancel)
+    touchy = golden_of(load, tmp_path).sets[0].outputs["logits"]
+    assert plain.exact is None and touchy.exact and touchy.exact_bound.whole > touchy.bound.whole
+
+
 def one_logit(value):
     return lambda logits: np.where(np.arange(logits.size).reshape(logits.shape) == 140, value, logits)
 

@@ -1,5 +1,6 @@
 """`sharkbench tank list`."""
 
+import gc
 from typing import Annotated, Any
 
 import typer
@@ -21,6 +22,7 @@ def list_tank(
 ) -> None:
     """Show the catalog, and the builds here and in a remote."""
     with command(given.pop("verbose")):
+        gc.disable()  # Thousands of records hold no cycles, and looking for them would take a third of the time.
         from sharkbench.pipeline.tank import listing
         from sharkbench.report.files import ReportFiles
         from sharkbench.report.tank import listing_json, listing_text
@@ -30,3 +32,4 @@ def list_tank(
         if reports:
             reports.write([], **listing_json(found))
         print(listing_text(found))
+        gc.freeze()  # Nor at the exit.

@@ -10,9 +10,10 @@ from sharkbench.models.catalog.schema import CatalogEntry, Suite
 from sharkbench.pipeline.run import TANK_VARIABLE
 from sharkbench.pipeline.tank.requests import gather_requests
 from sharkbench.store.cache import Cache, cache_root
-from sharkbench.store.records import Row, Sealed, blobs_of
+from sharkbench.store.index import ROWS
+from sharkbench.store.records import Row
 from sharkbench.store.remotes import is_folder, open_remote
-from sharkbench.store.tank import Tank, entries_in
+from sharkbench.store.tank import Tank
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,10 @@ def list_tank(
     }
     with Cache(cache_root()) as cache:
         tank = Tank(cache, remote, is_optional)
-        here, rows = tank.shelf.blobs(), tank.remote_rows
-        sizes = {
-            digest: sum(size for blob, size in blobs_of(sealed.record.entries).items() if blob in here)
-            for digest, sealed in tank.local.items()
-        }
-        every = {digest: _as_it_is(each, here) for digest, each in tank.local.items() if digest not in rows} | rows
+        local, rows = tank.shelf.summaries(), tank.remote_rows
+    sizes = {digest: size for digest, (_, size) in local.items()}
+    only_here = ROWS.validate_python([fields for digest, (fields, _) in local.items() if digest not in rows])
+    every = {row.digest: row for row in only_here} | rows
     builds = [
         Listed(row, sizes.get(digest), row.size if digest in rows else None)
         for digest, row in every.items()
@@ -69,11 +68,3 @@ def list_tank(
     ]
     builds.sort(key=lambda each: (each.row.names[0], each.row.time))
     return Listing(models, {} if pattern or suite or wanted else catalog.suites, builds)
-
-
-def _as_it_is(sealed: Sealed, blobs: set[str]) -> Row:
-    """A pull fetches only what it needs."""
-    kinds = {entry.kind for entry in entries_in(sealed.record, blobs)}
-    if kinds == (row := sealed.row).keys.keys():
-        return row
-    return row.model_copy(update={"keys": {kind: keys for kind, keys in row.keys.items() if kind in kinds}})
