@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Annotated, Any
 
 from sharkbench.cli.options import BUILDING, COMMON, TIMING, option
+from sharkbench.core.case import only_given
 
 if TYPE_CHECKING:
     from sharkbench.suite.night import Request
@@ -35,6 +36,6 @@ FILES = {
 def request_of(models: list[str] | None, given: dict[str, Any]) -> "Request":
     from sharkbench.suite.night import Request
 
-    named = {name: value for name, value in given.items() if value is not None and value is not False}
+    named = only_given(given)
     own = {name: named.pop(name) for name in Request.model_fields if name in named}
     return Request(models=models or [], options=named, **own)

@@ -8,6 +8,7 @@ from iree.compiler import ir
 from sharkbench.compiler import mlir
 from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.core.errors import StageError
+from sharkbench.core.text import some_of
 
 MAX_LAYERS_NAMED = 6
 CONSTANTS = ("torch.constant.", "torch.prim.ListConstruct", "onnx.Constant")
@@ -38,7 +39,7 @@ def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str], lo
                 if not supported:
                     layers[name.removeprefix("torch.")][" at ".join(filter(None, mlir.origin(op)))] = None
     if layers:
-        lines = [f"  {name}, in {_listed(list(places))}" for name, places in layers.items()]
+        lines = [f"  {name}, in {some_of(list(places), MAX_LAYERS_NAMED, '; ')}" for name, places in layers.items()]
         heading = f"IREE does not support {len(layers)} of this model's ops:"
         advice = "Express them with other ops, or leave out the iree engine with --engines."
         raise StageError("lower", "\n".join([heading, *lines, advice]), lasting=True, log=log)
@@ -80,8 +81,3 @@ def converts(text: str, toolchain: Toolchain, flags: list[str]) -> bool:
     except StageError:
         return False
     return True
-
-
-def _listed(places: list[str]) -> str:
-    more = f" and {len(places) - MAX_LAYERS_NAMED} more" if len(places) > MAX_LAYERS_NAMED else ""
-    return "; ".join(places[:MAX_LAYERS_NAMED]) + more

@@ -45,6 +45,11 @@ def flag_for(field_name: str) -> str:
     return REPEATED.get(field_name, "--" + RANGES.get(field_name, field_name).replace("_", "-"))
 
 
+def only_given(options: dict[str, Any]) -> dict[str, Any]:
+    """The command line passes None or False for an option that was left out."""
+    return {name: value for name, value in options.items() if value is not None and value is not False}
+
+
 def require_count(name: str, value: object, maximum: int) -> None:
     if value is not None and (type(value) is not int or not 1 <= value <= maximum):
         raise RequestError(f"{flag_for(name)} must be a whole number from 1 to {maximum}, not {value!r}.")

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,6 +35,21 @@ def size_text(count: float) -> str:
 def files_under(folder: Path) -> dict[str, Path]:
     """Every file below a folder, by its relative name."""
     return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def is_writable(path: Path, as_folder: bool) -> bool:
+    """Whether it is there, or can be made, as a folder or as a file."""
+    nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
+    return nearest.is_dir() == (as_folder or nearest != path) and os.access(nearest, os.W_OK)
+
+
+def link_or_copy(source: Path, target: Path, partial: Path) -> None:
+    """Gives a file a second name, all at once. Without hard links it is copied."""
+    try:
+        partial.hardlink_to(source)
+    except OSError:
+        shutil.copyfile(source, partial)
+    partial.replace(target)
 
 
 def inside(folder: Path, name: str) -> Path:

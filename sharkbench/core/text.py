@@ -1,8 +1,16 @@
-"""Keeps a model's name or a compiler's message plain text, wherever it is shown."""
+"""Words for messages and reports. A model's name or a compiler's message stays plain text wherever it is shown."""
 
 import re
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def some_of(names: list[str], most: int, separator: str = ", ") -> str:
+    return separator.join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def printable(text: str) -> str:

@@ -1,12 +1,11 @@
 """Copies an engine's files out of the cache, without touching any of the user's."""
 
-import os
 import shutil
 from pathlib import Path
 
 from sharkbench.compiler.instructions import README_FILE
 from sharkbench.core.errors import RequestError
-from sharkbench.core.files import files_under, inside
+from sharkbench.core.files import files_under, inside, is_writable
 from sharkbench.core.manifest import MANIFEST_FILE, Manifest
 from sharkbench.core.reproducer import DOCUMENT_FILE, Reproducer, is_reproducer
 from sharkbench.engines import ort
@@ -16,10 +15,9 @@ STAGING = ".sharkbench-partial"
 
 def require_writable(folder: Path) -> None:
     """Refuses, before anything is built, a place that holds other things or cannot be written."""
-    nearest = next(path for path in (folder, *folder.resolve().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise RequestError(f"Cannot write to {folder}: {nearest} is not a writable folder. Choose another with -o.")
-    if nearest == folder and not _earlier_output(folder) and any(child.name != STAGING for child in folder.iterdir()):
+    if not is_writable(folder, as_folder=True):
+        raise RequestError(f"Cannot write to {folder}: it is not a writable folder, or in one. Choose another with -o.")
+    if folder.exists() and not _earlier_output(folder) and any(child.name != STAGING for child in folder.iterdir()):
         raise RequestError(
             f"{folder} holds files that sharkbench did not write. Choose an empty or a new folder with -o."
         )

@@ -1,12 +1,12 @@
 """Writes Results to the files that the user asked for."""
 
 import json
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from sharkbench.core.errors import RequestError
+from sharkbench.core.files import is_writable
 from sharkbench.core.result import Result
 from sharkbench.pipeline.environment import environment
 from sharkbench.report.markdown import to_markdown
@@ -56,8 +56,7 @@ def claim_paths(options: dict[str, Any], formats: Iterable[str]) -> dict[str, Pa
     given = {name: options.pop(name, None) for name in formats}
     paths = {name: Path(path).expanduser() for name, path in given.items() if path is not None}
     for name, path in paths.items():
-        nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
-        if nearest.is_dir() == (nearest == path) or not os.access(nearest, os.W_OK):
+        if not is_writable(path, as_folder=False):
             raise RequestError(f"--{name} {path} cannot be written. Give the name of a file in a writable folder.")
     if len({path.resolve() for path in paths.values()}) < len(paths):
         raise RequestError("Two reports would go to the same file. Give each its own.")

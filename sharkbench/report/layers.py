@@ -1,5 +1,7 @@
 """Writes many layers' names briefly, as in encoder.{0-5}.attention.{query,key}."""
 
+from sharkbench.core.text import some_of
+
 MAX_NAMES = 2
 
 
@@ -11,8 +13,7 @@ def short_list(layers: list[str]) -> str:
             key = (name[:position], name[position + 1 :], len(name))
             groups.setdefault(key, []).extend(name[position : position + 1])
         names = [(*before, *_alternatives(parts), *after) for (before, after, _), parts in groups.items()]
-    more = f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
-    return ", ".join(".".join(name) for name in names[:MAX_NAMES]) + more
+    return some_of([".".join(name) for name in names], MAX_NAMES)
 
 
 def _alternatives(parts: list[str]) -> list[str]:

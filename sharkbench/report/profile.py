@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from sharkbench.core.profile import Dispatch, Profile
+from sharkbench.core.text import counted
 from sharkbench.measure.statistics import speedup
 from sharkbench.report.layers import short_list
 from sharkbench.report.table import NOTHING, Table
@@ -16,7 +17,7 @@ def profile_tables(profile: Profile) -> list[Table]:
     limits, shown, rest = profile.limits, profile.dispatches[:MAX_ROWS], profile.dispatches[MAX_ROWS:]
     title = (
         f"{_name(profile)}: {profile.call_ms:.2f} ms a call of {profile.entry_point} "
-        f"on {profile.threads} thread{'s' * (profile.threads > 1)}. "
+        f"on {counted(profile.threads, 'thread')}. "
         f"Rates are also shares of the limits, now {limits.gflop_per_s:.0f} GFLOP/s and {limits.gb_per_s:.1f} GB/s."
     )
     dispatches = [

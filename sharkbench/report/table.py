@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from sharkbench.core.result import Result, Speedup
+from sharkbench.core.text import counted
 from sharkbench.report.verdict import verdict, winners_command
 
 BASELINES = ("ort", "torch")
@@ -41,7 +42,7 @@ def title_of(result: Result, *others: Result) -> str:
     case, threads = result.case, result.threads
     placed = [each for each in (result, *others) if each.on_target and each.toolchain]
     device = (placed or [result])[0].device
-    where = f"{threads} thread{'s' * (threads > 1)} of {device}"
+    where = f"{counted(threads, 'thread')} of {device}"
     if case.backend != "cpu" or result.status == "compiled":
         where = f"{case.target} ({device})" if placed else case.target
     facts = [

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.files import size_text
 from sharkbench.core.result import Result
-from sharkbench.core.text import printable
+from sharkbench.core.text import printable, some_of
 from sharkbench.report.table import NOTHING, Table
 from sharkbench.store.records import ARTIFACT, BASELINE_KINDS, PROGRAM, Row
 
@@ -44,7 +44,7 @@ def builds_table(results: list[Result]) -> Table:
         f"Built for {results[0].case.target}, in {results[0].case.precision}",
         ["model", "task", "shape", "engine", "status", "recipe", "size", "sha256"],
         rows,
-        [f"{_some_of(models)}: {text}" for text, models in said.items()],
+        [f"{some_of(models, MAX_NAMED)}: {text}" for text, models in said.items()],
         ", ".join(f"{count} {status}" for status, count in counts.most_common()) + ".",
     )
 
@@ -119,7 +119,3 @@ def _columns(header: list[str], rows: list[list[str]]) -> str:
     ]
     widths = [min(max(map(len, column)), 80) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines) if rows else ""
-
-
-def _some_of(names: list[str]) -> str:
-    return ", ".join(names[:MAX_NAMED]) + f" and {len(names) - MAX_NAMED} more" * (len(names) > MAX_NAMED)

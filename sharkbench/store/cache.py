@@ -16,7 +16,7 @@ import filelock
 import platformdirs
 
 from sharkbench.core.errors import MachineError, RequestError
-from sharkbench.core.files import files_under, hash_file, hash_value, read_document, write_document
+from sharkbench.core.files import files_under, hash_file, hash_value, link_or_copy, read_document, write_document
 
 FORMAT_VERSION = 1
 ENTRY_FILE, HOLDS_FILE = "entry.json", "holds"
@@ -174,15 +174,9 @@ class Cache:
             return False
 
     def link(self, source: Path, target: Path) -> None:
-        """Gives a file a second name, all at once. Without hard links it is copied."""
-        partial = self.scratch / uuid.uuid4().hex
         with self.writing():
-            try:
-                partial.hardlink_to(source)
-            except OSError:
-                shutil.copyfile(source, partial)
             target.parent.mkdir(parents=True, exist_ok=True)
-            partial.replace(target)
+            link_or_copy(source, target, self.scratch / uuid.uuid4().hex)
 
     @contextmanager
     def writing(self) -> Iterator[None]:

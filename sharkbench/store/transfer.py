@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_file, size_text
+from sharkbench.core.text import counted
 from sharkbench.store.cache import Cache
 from sharkbench.store.remotes.base import Flaky, Missing, Remote
 
@@ -30,7 +31,7 @@ class Traffic:
     bytes: int = 0
 
     def __str__(self) -> str:
-        return f"{self.blobs} blob{'s' * (self.blobs != 1)}, {size_text(self.bytes)}"
+        return f"{counted(self.blobs, 'blob')}, {size_text(self.bytes)}"
 
 
 class Progress:

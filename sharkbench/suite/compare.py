@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sharkbench.core.case import only_given
 from sharkbench.core.errors import RequestError
 from sharkbench.measure.change import Rule
 from sharkbench.pipeline.settings import parse_request
@@ -25,7 +26,7 @@ FOR_RUNS = ("threads", "device", "processes", "iterations", "timeout", "memory_l
 @contextmanager
 def compared(first: str, second: str, request: Request) -> Iterator[tuple[History, Review]]:
     """With a suite or models, the two are toolchains. Their runs are not recorded, so no baseline moves."""
-    given = {name: value for name, value in request.options.items() if value is not None and value is not False}
+    given = only_given(request.options)
     if not (request.suite or request.models):
         with open_history(must_exist=first in KEYWORDS) as history:
             if request.targets or given.keys() - set(FOR_RUNS):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.case import flag_for, require_count
+from sharkbench.core.case import flag_for, only_given, require_count
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_value
 from sharkbench.core.versions import installed_version
@@ -91,7 +91,7 @@ def _checked(request: Request) -> Request:
         raise RequestError("--machine is empty. Give a name, or leave it out.")
     if request.cases and (request.accept or request.shard):
         raise RequestError("A run with --case is not recorded, so it takes no --accept and no --shard. Leave one out.")
-    options = {name: value for name, value in request.options.items() if value is not None and value is not False}
+    options = only_given(request.options)
     if set(parse_request("", {"engines": options.pop("engines", ["iree"])})[1].engines) != {"iree"}:
         raise RequestError("A nightly run tests IREE alone. Drop --engines, or compare engines with compile-and-bench.")
     if iree := pinned(options.pop("iree", None), bool(options.get("offline"))):

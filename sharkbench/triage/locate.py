@@ -13,6 +13,7 @@ from sharkbench.core.errors import RequestError, StageError
 from sharkbench.core.golden import Miss
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.symptom import headline
+from sharkbench.core.text import counted
 from sharkbench.core.tuning import REWRITES, Tuning
 from sharkbench.engines.base import Model, Prepared
 from sharkbench.engines.iree import IreeEngine
@@ -61,7 +62,7 @@ class _Finder:
 
     def expose(self, chosen: Any) -> tuple[bool, dict[int, Value]]:
         """Whether the outputs are still wrong with these values exposed, and the values' errors."""
-        log.info("compiling with %d value%s exposed", len(chosen), "s" * (len(chosen) != 1))
+        log.info("compiling with %s exposed", counted(len(chosen), "value"))
         with scratch_folder(self.run) as scratch:
             self.ask("compile", list(chosen), self.toolchain, artifact := scratch / "artifact")
             prepared = runnable(self.run, artifact, self.toolchain)

@@ -12,7 +12,7 @@ from typing import Any
 from sharkbench.compiler.compilation import Compilation
 from sharkbench.compiler.target import ask_target
 from sharkbench.compiler.toolchain import installed_toolchain
-from sharkbench.core.case import Case, refuse_options
+from sharkbench.core.case import Case, only_given, refuse_options
 from sharkbench.core.errors import RequestError, StageError
 from sharkbench.core.files import hash_value
 from sharkbench.core.manifest import Manifest
@@ -57,7 +57,7 @@ class Subject:
 
 @contextmanager
 def open_subject(name: str, options: dict[str, Any], needs_reference: bool = False) -> Iterator[tuple[Run, Subject]]:
-    options = {key: value for key, value in options.items() if value is not None and value is not False}
+    options = only_given(options)
     run_name, path = options.pop("run", None), Path(name).expanduser()
     if CASE_ID.fullmatch(name.lower()) and not path.exists():
         _refuse_other_case(options, "a Case of a nightly run")

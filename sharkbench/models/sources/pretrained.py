@@ -13,6 +13,7 @@ from sharkbench.core.case import GENERATION_FIELDS, IMAGE_FIELDS, TYPE_FIELDS, C
 from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
 from sharkbench.core.tasks import IMAGE, SENTENCE_EMBEDDING
+from sharkbench.core.text import some_of
 from sharkbench.models.footprint import Footprint
 from sharkbench.models.generation import prompts
 from sharkbench.models.generation.shapes import cache_bytes, fill_generation
@@ -168,7 +169,7 @@ def _with_saved_weights(plan: Plan, case: Case, notes: list[str]) -> Any:
     if only_head and case.num_labels:
         notes.append(f"The head is new, seeded and untrained: {', '.join(missing)}.")
         return model
-    listed = ", ".join(missing[:5]) + (f" and {len(missing) - 5} more" if len(missing) > 5 else "")
+    listed = some_of(missing, 5)
     if plan.adapter and only_head and plan.adapter.head_size():
         fix = "Training made those at random, and the adapter did not save them. Add them to its modules_to_save."
     elif only_head and plan.task.has_labels:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from sharkbench.core.case import only_given
 from sharkbench.core.errors import RequestError
 from sharkbench.models import architectures
 from sharkbench.models.catalog import Catalog
@@ -29,7 +30,7 @@ def gather_requests(
     models: list[str], suite: str | None, given: dict[str, Any], listed: Callable[[], list[str]] | None = None
 ) -> Requests:
     """`listed` gives the architectures, in place of Transformers."""
-    options = {name: value for name, value in given.items() if value is not None and value is not False}
+    options = only_given(given)
     settings = parse_request("", options)[1]
     catalog = catalog_of(settings)
     if suite:

@@ -1,6 +1,5 @@
 """A night as a static site: what changed, the grid, failures, speed, trends, and a page for each Case."""
 
-import os
 import re
 import warnings
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sharkbench.core.errors import RequestError
-from sharkbench.core.files import size_text
+from sharkbench.core.files import is_writable, size_text
 from sharkbench.report.html import TEMPLATES, render
 from sharkbench.report.html.charts import Line, RatioAxis, line, stretches
 from sharkbench.report.html.reproducers import publish
@@ -36,8 +35,7 @@ class _Shown:
 
 def require_room(folder: Path, downloads: list[str]) -> None:
     """An earlier report is replaced. Nothing else is."""
-    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+    if not is_writable(folder, as_folder=True):
         raise RequestError(f"-o {folder} cannot be written. Give a folder, in a writable place.")
     names = [*(f"{page}.html" for page in PAGES), *ASSETS, CASES_FOLDER, *downloads]
     if not (folder / MARK_FILE).exists() and (taken := [name for name in names if (folder / name).exists()]):

@@ -1,6 +1,6 @@
 """A night as Markdown, short enough for a CI job's summary."""
 
-from sharkbench.core.text import markdown_text, printable
+from sharkbench.core.text import markdown_text, printable, some_of
 from sharkbench.report.nights import wording
 from sharkbench.suite.causes import by_cause
 from sharkbench.suite.review import Listed, Review
@@ -31,8 +31,7 @@ def _blocks(review: Review) -> list[str]:
             markdown_text(cause.text),
             markdown_text(f"yes: {cause.fault}") if cause.fault else "**no**",
             str(len(cause.outcomes)),
-            markdown_text(", ".join(each.planned.label for each in cause.outcomes[:MAX_NAMED]))
-            + ", …" * (len(cause.outcomes) > MAX_NAMED),
+            markdown_text(some_of([each.planned.label for each in cause.outcomes], MAX_NAMED)),
         ]
         for cause in by_cause(outcomes)
     ]

@@ -1,5 +1,6 @@
 """A run on the terminal. What needs a reader comes last, where the eye is."""
 
+from sharkbench.core.text import some_of
 from sharkbench.report.nights import wording
 from sharkbench.report.table import Table
 from sharkbench.suite.causes import by_cause
@@ -80,5 +81,4 @@ def _reproducer(outcome: Outcome) -> str:
 
 
 def _named(labels: list[str]) -> str:
-    labels = list(dict.fromkeys(labels))
-    return ", ".join(labels[:MAX_NAMED]) + f" and {len(labels) - MAX_NAMED} more" * (len(labels) > MAX_NAMED)
+    return some_of(list(dict.fromkeys(labels)), MAX_NAMED)

@@ -3,15 +3,11 @@
 from collections import Counter
 
 from sharkbench.core.case import Case
+from sharkbench.core.text import counted
+from sharkbench.report.table import NOTHING
 from sharkbench.suite.changes import SIGNALS
 from sharkbench.suite.night import STATES, Night, Outcome, Race
 from sharkbench.suite.review import Review
-
-NOTHING = "-"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def title_of(review: Review) -> str:

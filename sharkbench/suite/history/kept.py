@@ -1,11 +1,10 @@
 """The Artifacts and runtimes of runs that may be raced again. A cache can be pruned, so they live with the history."""
 
-import shutil
 import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from sharkbench.core.files import hash_file
+from sharkbench.core.files import hash_file, link_or_copy
 from sharkbench.store.cache import Cache
 from sharkbench.store.records import Files
 
@@ -25,11 +24,7 @@ class Kept:
         if target.exists() and (target.samefile(source) or self.has(digest)):
             return
         self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.hardlink_to(source)
-        except OSError:
-            shutil.copyfile(source, partial)
-        partial.replace(target)
+        link_or_copy(source, target, partial)
 
     def take_from(self, cache: Cache, files: Files) -> None:
         for digest, _ in files.values():
