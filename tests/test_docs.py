@@ -49,11 +49,12 @@ def test_every_command_has_only_real_options_and_every_link_leads_somewhere(page
 def test_the_quick_commands_run(page, chat_folder, tmp_path, monkeypatch):
     classifier = save_tokenizer(save("BertForSequenceClassification", tmp_path / "classifier"))
     (tmp_path / "tiny.toml").write_text(f'[suites.smoke]\nmodels = ["{classifier}"]\n')
-    monkeypatch.setenv("SHARKBENCH_HISTORY", str(tmp_path / "history"))
+    for name in ("history", "cache"):
+        monkeypatch.setenv(f"SHARKBENCH_{name.upper()}", str(tmp_path / name))
     stand_ins = {
         r"distilbert/.*|all-MiniLM-L6-v2|MODEL": classifier,
         r"HuggingFaceTB/.*": chat_folder,
-        r"/(srv|media/usb)/tank": tmp_path / "tank",
+        r"(~|/srv|/media/usb)/tank": tmp_path / "tank",
         r"~/iree-build": build_folder(tmp_path / "build", bindings=True),
     }
     quick = [arguments for arguments in commands_in(page) if not NOT_QUICK.search(" ".join(arguments))]

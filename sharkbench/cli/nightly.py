@@ -40,4 +40,9 @@ def nightly(
         require_budget("--triage-budget", triage_budget)
         with open_history() as history:
             review = run_nightly(history, night_options.request_of(models, given), resume)
-            conclude_night(history, triage_night(history, review, triage_budget) if triage else review, files)
+            try:
+                review = triage_night(history, review, triage_budget) if triage else review
+            except KeyboardInterrupt:
+                files.write(history, [review])
+                raise
+            conclude_night(history, review, files)

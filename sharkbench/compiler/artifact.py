@@ -21,6 +21,7 @@ from sharkbench.core.files import files_under, hash_file
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, PROCESSOR_FOLDER, Manifest
 from sharkbench.core.program import MLIR_FILE, Program
+from sharkbench.core.symptom import is_crash
 from sharkbench.core.tuning import Tuning
 
 STATISTICS = "--iree-scheduling-dump-statistics"
@@ -43,7 +44,7 @@ def compile_program(
     try:
         figures = _compile(toolchain, flags, bound.mlir, folder)
     except StageError as error:
-        if not converts(bound.mlir, toolchain, flags):
+        if not is_crash(error.message) and not converts(bound.mlir, toolchain, flags):
             refuse_unsupported_ops(program.mlir, toolchain, flags, error.log)
         raise
 

@@ -20,8 +20,8 @@ def failing_pass(toolchain: Toolchain, flags: list[str], source: Path, crashes: 
     running: list[bytes] = []
     with tempfile.TemporaryDirectory() as scratch, source.open("rb") as text:
         command = [str(toolchain.executable), "-", *flags, *more, "-o", f"{scratch}/module.vmfb"]
-        with subprocess.Popen(command, stdin=text, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-            for line in process.stderr or ():
+        with subprocess.Popen(command, stdin=text, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+            for line in process.stdout or ():
                 if match := FAILED.match(line):
                     process.kill()
                     return f"{_short(match[1])} (--{match[2].decode()})"

@@ -13,14 +13,14 @@ from sharkbench.engines import ort
 STAGING = ".sharkbench-partial"
 
 
-def require_writable(folder: Path) -> None:
+def require_writable(folder: Path, for_reproducer: bool = False) -> None:
     """Refuses, before anything is built, a place that holds other things or cannot be written."""
     if not is_writable(folder, as_folder=True):
         raise RequestError(f"Cannot write to {folder}: it is not a writable folder, or in one. Choose another with -o.")
-    if folder.exists() and not _earlier_output(folder) and any(child.name != STAGING for child in folder.iterdir()):
-        raise RequestError(
-            f"{folder} holds files that sharkbench did not write. Choose an empty or a new folder with -o."
-        )
+    is_replaced = _earlier_output(folder) and is_reproducer(folder) == for_reproducer
+    if folder.exists() and not is_replaced and any(child.name != STAGING for child in folder.iterdir()):
+        held = "a reproducer" if is_reproducer(folder) else "files that sharkbench did not write"
+        raise RequestError(f"{folder} holds {held}. Choose an empty or a new folder with -o.")
 
 
 def write_output(source: Path, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """A nightly run, and what became of each of its Cases. The history stores these as they are."""
 
+import shlex
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -70,6 +71,11 @@ class Night(Document):
     @property
     def version(self) -> str:
         return self.toolchain.get("version", "")
+
+    @property
+    def iree(self) -> str:
+        """What `--iree` takes for its toolchain."""
+        return self.request.options.get("iree") or self.version
 
 
 class Failure(Document):
@@ -160,3 +166,13 @@ class Outcome(Document):
 def without_result(planned: Planned, reason: str) -> Outcome:
     result = Result(planned.case, "iree", "skipped", 0, "none", stage="load", error=reason)
     return Outcome(planned=planned, result=result, findings=[Finding(kind="no result", text=reason, is_worse=True)])
+
+
+def triage_commands(night: Night, outcome: Outcome) -> dict[str, str]:
+    """Those that can tell more of a failure or a slowdown, by name."""
+    options = {"locate": [], "bisect": ["--good", "VERSION", "--bad", night.iree], "reduce": ["-o", "reduced"]}
+    if not (failure := outcome.failure):
+        names = ["bisect"]
+    else:
+        names = [] if failure.stage in ("load", "capture") else [*["locate"] * failure.is_wrong, "bisect", "reduce"]
+    return {name: shlex.join(["sharkbench", name, outcome.case_id, *options[name]]) for name in names}

@@ -64,12 +64,12 @@ def toolchains_between(good: str, bad: str, between: list[str], offline: bool) -
     if first == last:
         raise RequestError(f"--good and --bad are both {first}. Give two toolchains.")
     middle = list(dict.fromkeys(middle))
-    if first in middle and last in middle:  # A shell's pattern takes in the ends, and what lies beyond them.
-        start, end = middle.index(first), middle.index(last)
-        middle = middle[start + 1 : end] if start < end else middle[end + 1 : start][::-1]
+    # A shell's pattern takes in the ends, and what lies beyond them.
+    start, end = middle.index(first) if first in middle else -1, middle.index(last) if last in middle else len(middle)
+    middle = middle[start + 1 : end] if start < end else middle[end + 1 : start][::-1]
     if not between and not (Path(first).is_absolute() or Path(last).is_absolute()):
         middle = wheels.releases_between(first, last, offline)
-    return [first, *(name for name in middle if name not in (first, last)), last]
+    return [first, *middle, last]
 
 
 def search(names: list[str], judge: Callable[[str], Tried]) -> tuple[int, int]:
@@ -145,7 +145,7 @@ class _Judge:
 
     def reads(self, name: str) -> bool:
         folder, toolchain = self.built[name]
-        parsing = replace(self.reproducer, kind="compile", flags=[*self.reproducer.flags, "--compile-to=start"])
+        parsing = replace(self.reproducer, kind="compile", flags=[*self.reproducer.flags, "--compile-to=input"])
         return probe(self.run, self.folder, parsing, toolchain, folder).stage is None
 
     def note(self, name: str, judgement: Judgement, reason: str) -> Tried:

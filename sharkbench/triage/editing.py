@@ -169,7 +169,7 @@ def _tensors_read_by(op: Any, block: Any) -> Iterator[Any]:
         if source is not None and source.parent == block.owner.operation:
             if _comes_along(source):
                 yield from _tensors_read_by(source, block)
-            elif _is_tensor(value) and not source.name.startswith("torch_c.from"):
+            elif _is_tensor(value) and not source.name.startswith(("torch_c.from", "util.global.load")):
                 yield value
 
 

@@ -25,13 +25,23 @@ from sharkbench.pipeline.qualify import examine
 from sharkbench.pipeline.run import Run
 from sharkbench.triage.layers import COMPILE, MIN_SHARE, Exposable, Location, Value, first_wrong
 from sharkbench.triage.probe import probe, runnable, scratch_folder
-from sharkbench.triage.subject import Subject, require_failure
+from sharkbench.triage.subject import Subject, require_failure, require_trust
 
 EXPOSING = ("torch", "sharkbench.triage.values.exposure", __name__)
+MAX_FAILED_PLACES = 8
 log = logging.getLogger(__name__)
 
 
 def locate(run: Run, subject: Subject) -> Location:
+    try:
+        return _locate(run, subject)
+    except StageError as error:
+        raise RequestError(
+            f"Its layers cannot be looked at: {headline(error.message)}\nTry sharkbench reduce."
+        ) from error
+
+
+def _locate(run: Run, subject: Subject) -> Location:
     """PyTorch runs the Program first. If that is wrong too, IREE has no part in it."""
     if subject.reproducer or not subject.folder:
         require_failure(subject, ("wrong",), "locate")
@@ -86,10 +96,17 @@ class _Finder:
         """Exposes only what is still needed after one place. If any of that is wrong, the fault lies before."""
         seen: dict[int, Value] = {}
         right, wrong, first = -1, len(exposables), None
-        while wrong - right > 1:
-            middle = (right + wrong) // 2
+        failed: list[int] = []
+        while places := [index for index in range(right + 1, wrong) if index not in failed]:
+            middle = places[(len(places) - 1) // 2]
             live = [index for index in range(middle + 1) if index == middle or exposables[index].last_read > middle]
-            is_wrong, values = self.expose(live)
+            try:
+                is_wrong, values = self.expose(live)
+            except StageError:
+                failed.append(middle)
+                if len(failed) > MAX_FAILED_PLACES:
+                    raise
+                continue
             seen |= {index: value for index, value in values.items() if index not in seen or value.share >= MIN_SHARE}
             if off := [index for index, value in values.items() if value.share >= MIN_SHARE]:
                 wrong, first = middle, values[max(off)]
@@ -136,7 +153,9 @@ def _blame_rewrite(run: Run, subject: Subject, location: Location) -> Location:
 
     if is_wrong(0):
         return replace(location, notes=[*location.notes, "It is wrong without any of our rewrites too."])
-    return replace(location, rewrite=applied[bisect_left(range(1, len(applied)), True, key=is_wrong)])
+    if (blamed := bisect_left(range(1, len(applied) + 1), True, key=is_wrong)) == len(applied):
+        return replace(location, notes=[*location.notes, "Built afresh it is not wrong, so no rewrite can be named."])
+    return replace(location, rewrite=applied[blamed])
 
 
 def _model_of(run: Run, subject: Subject) -> Model:
@@ -144,8 +163,7 @@ def _model_of(run: Run, subject: Subject) -> Model:
     case, built, is_trusted = subject.case, Manifest.open(subject.folder), subject.is_trusted
     if is_artifact(case.model):
         case = Manifest.open(Path(case.model).expanduser()).case
-    if not is_trusted and (case.trust_remote_code or ".py:" in case.model):
-        raise RequestError(f"That needs the model {case.model}, which runs code. To allow it, add --trust-remote-code.")
+    require_trust(case, is_trusted)
     own = {name: getattr(built.case, name) for name in ("target", "iree_flags")}
     try:
         (model,) = intake.open_models(run, [replace(case, recipe=built.recipe, **own)], None)

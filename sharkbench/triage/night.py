@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from sharkbench.core.errors import MachineError, OutOfTime, SharkbenchError
+from sharkbench.core.errors import OutOfTime, SharkbenchError, summarise
 from sharkbench.core.files import hash_value
 from sharkbench.core.reproducer import make_scripts_runnable
 from sharkbench.core.symptom import headline
@@ -16,7 +16,7 @@ from sharkbench.store.cache import REPRODUCER
 from sharkbench.suite.causes import by_cause, cause_of
 from sharkbench.suite.courier import Courier
 from sharkbench.suite.history.database import History
-from sharkbench.suite.night import Finding, Night, Outcome
+from sharkbench.suite.night import Finding, Night, Outcome, triage_commands
 from sharkbench.suite.review import Review
 from sharkbench.triage.bisect import bisect, toolchains_between
 from sharkbench.triage.locate import locate
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 def triage_night(history: History, review: Review, budget: float) -> Review:
     """Each job gets an even share of the time that is left."""
-    jobs = [(outcome.case_id, job) for outcome in _chosen(history, review) for job in _jobs_for(outcome)]
+    jobs = [(each.case_id, job) for each in _chosen(history, review) for job in triage_commands(review.night, each)]
     outcomes, until = {outcome.case_id: outcome for outcome in review.outcomes}, time.monotonic() + budget
     for number, (case_id, job) in enumerate(jobs):
         outcome, seconds = outcomes[case_id], (until - time.monotonic()) / (len(jobs) - number)
@@ -45,11 +45,12 @@ def triage_night(history: History, review: Review, budget: float) -> Review:
 def _chosen(history: History, review: Review) -> list[Outcome]:
     """The smallest Case of each cause that is neither expected nor in the run before, and the worst new slowdown."""
     earlier = history.outcomes(review.previous).values() if review.previous else ()
-    known = {(each.failure.stage, cause_of(each.failure)) for each in earlier if each.failure}
-    new = [
-        cause for cause in by_cause(review.outcomes) if not cause.is_expected and (cause.stage, cause.text) not in known
+    known = {_fault_of(each) for each in earlier if not each.expected}
+    groups = [
+        [each for each in cause.outcomes if each.reproducer and _fault_of(each) not in known]
+        for cause in by_cause(review.outcomes)
+        if not cause.is_expected
     ]
-    groups = [[each for each in cause.outcomes if each.reproducer] for cause in new]
     chosen = [
         min(own, key=lambda each: sum(size for _, size in (each.reproducer or {}).values())) for own in groups if own
     ]
@@ -57,16 +58,14 @@ def _chosen(history: History, review: Review) -> list[Outcome]:
     return chosen + sorted(slower, key=_speedup)[:1]
 
 
+def _fault_of(outcome: Outcome) -> tuple[str, ...]:
+    """All wrong numbers look alike, so one model's say nothing of another's."""
+    failure = outcome.failure
+    return (failure.stage, cause_of(failure), outcome.case_id * failure.is_wrong) if failure else ()
+
+
 def _speedup(outcome: Outcome) -> float:
     return outcome.race.speedup.ratio if outcome.race and outcome.race.speedup else 1
-
-
-def _jobs_for(outcome: Outcome) -> list[str]:
-    if not outcome.failure:
-        return ["bisect"]
-    if outcome.failure.stage in ("load", "capture"):
-        return []
-    return [*["locate"] * outcome.failure.is_wrong, "bisect", "reduce"]
 
 
 class _Triage:
@@ -83,15 +82,14 @@ class _Triage:
         try:
             if self.seconds <= 0:
                 raise OutOfTime
-            opened = open_night_subject(self.history, self.night, self.outcome, {})
+            opened = open_night_subject(self.history, self.night, self.outcome, {}, is_own=True)
             with opened as (run, subject), run.pool.limited(until=until):
                 text = str(jobs[job](run, subject))
         except OutOfTime:
-            text = f"The budget ran out. Run: sharkbench {job} {self.outcome.case_id}"
-        except MachineError:
-            raise
-        except SharkbenchError as error:
-            text = headline(str(error))
+            text = f"The budget ran out. Run: {triage_commands(self.night, self.outcome)[job]}"
+        except Exception as error:  # The night's verdict stands, and its reports must still be written.
+            log.debug("triage failed", exc_info=True)
+            text = headline(str(error) if isinstance(error, SharkbenchError) else summarise(error))
         return self.outcome.model_copy(update={"triage": [*self.outcome.triage, Finding(kind=job, text=text)]})
 
     def _reduce(self, run: Run, subject: Subject) -> object:
@@ -111,10 +109,8 @@ class _Triage:
             return "No earlier run of this series passed, so there is no good toolchain to start from."
         if good.toolchain == self.night.toolchain:
             return f"It passed on the same compiler in run {good.id}, so something else has changed."
-        bad, first = (
-            each.version if VERSION.fullmatch(each.version) else _folder_of(each) for each in (self.night, good)
-        )
-        if not first or not bad or first == bad or not (VERSION.fullmatch(first) or Path(first).is_dir()):
+        first, bad = good.iree, self.night.iree
+        if first == bad or not (VERSION.fullmatch(first) or Path(first).is_dir()):
             return (
                 f"It passed on {good.version}, whose build is gone. Use git bisect run with the reproducer's bisect.sh."
             )
@@ -132,10 +128,6 @@ class _Triage:
             if any(row[:2] in passed for row in self.history.figures(each))
         )
         return next(found, None)
-
-
-def _folder_of(night: Night) -> str | None:
-    return night.request.options.get("iree")
 
 
 def _move(source: Path, folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Shrinks a program for as long as the same failure stays."""
 
 import logging
+import math
 import shlex
 import shutil
 import tempfile
@@ -62,13 +63,9 @@ def require_budget(option: str, seconds: float) -> None:
 
 
 def require_room(folder: Path) -> None:
-    require_writable(folder)
-    if (
-        folder.exists()
-        and any(folder.glob("[!.]*"))
-        and not (is_reproducer(folder) and (folder / REDUCED_FILE).exists())
-    ):
+    if any(folder.glob("[!.]*")) and not (is_reproducer(folder) and (folder / REDUCED_FILE).exists()):
         raise RequestError(f"{folder} holds something other than an earlier reduction. Choose a new folder with -o.")
+    require_writable(folder, for_reproducer=True)
 
 
 def reduce(run: Run, subject: Subject, output: Path, budget: float) -> Reduction:
@@ -82,6 +79,7 @@ def reduce(run: Run, subject: Subject, output: Path, budget: float) -> Reduction
             seconds = max(PATIENCE * (time.monotonic() - started), MIN_SECONDS)
             with run.pool.limited(**({} if ran_out_of(reproducer.error) == "time" else {"seconds": seconds})):
                 reducer.shrink()
+            reducer.publish()
             is_finished = True
         except OutOfTime:
             if not reducer.counts:
@@ -90,7 +88,7 @@ def reduce(run: Run, subject: Subject, output: Path, budget: float) -> Reduction
             if reducer.counts:
                 log.warning("the smallest program so far is in %s", output)
             raise
-    sizes = reducer.ops_before, reducer.counts["tensor ops"]
+    sizes = reducer.ops_before, reducer.published_ops
     return Reduction(str(output), reproducer.symptom, *sizes, reducer.tries, time.monotonic() - started, is_finished)
 
 
@@ -99,11 +97,15 @@ class _Reducer:
         self.run, self.output, self.toolchain = run, output, run.toolchain or installed_toolchain()
         self.best, self.reproducer, self.original = source, reproducer, reproducer
         self.counts: Counts = {}
-        self.ops_before = self.tries = 0
+        self.ops_before = self.tries = self.published_ops = 0
         self._seen: set[int] = set()
         self._why_not = ""
 
     def begin(self) -> None:
+        earlier = Reproducer.open(self.output) if is_reproducer(self.output) else None
+        if earlier and (earlier.case, earlier.symptom) == (self.original.case, self.original.symptom):
+            with suppress(StageError), self.run.pool.worker(EDITING, "compile") as worker:
+                self.published_ops = worker.call("compile", _tensor_ops, self.output / REDUCED_FILE)
         if not self._attempt(Edit("none")):
             advice = "Use sharkbench locate: the fault may lie before IREE." if self.original.kind == "wrong" else ""
             raise RequestError(
@@ -119,6 +121,11 @@ class _Reducer:
             pass
         if not self.original.has_artifact:
             self._attempt(Edit("locations"))
+
+    def publish(self) -> None:
+        write_output(self.best, self.output)
+        make_scripts_runnable(self.output)
+        self.published_ops = self.counts["tensor ops"]
 
     def _sweep(self, action: Action) -> bool:
         """Takes away ever shorter stretches, from the end, where that saves the most time."""
@@ -150,6 +157,8 @@ class _Reducer:
                 return False
             self._keep(text, seen, scratch / "artifact", finds_pass=edit.action == "locations")
         self.counts = counts
+        if counts["tensor ops"] <= (self.published_ops or math.inf):  # An earlier reduction may still be the smaller.
+            self.publish()
         log.info("%d tensor ops, after %d tries", counts["tensor ops"], self.tries)
         return True
 
@@ -190,12 +199,16 @@ class _Reducer:
             how = (writing.of_artifact, folder, reproducer, seen.log, artifact)
         with self.run.pool.worker(EDITING, "compile") as worker:
             worker.call("compile", *how)
-        write_output(folder, self.output)
-        make_scripts_runnable(self.output)
         if self.counts:
             with suppress(OSError):
                 shutil.rmtree(self.best)
         self.best, self.reproducer = folder, Reproducer.open(folder)
+
+
+def _tensor_ops(path: Path) -> int:
+    from sharkbench.triage.editing import Editor
+
+    return Editor(path.read_text(encoding="utf-8")).tensor_ops
 
 
 def _edited(source: Path, reproducer: Reproducer, edit: Edit, seen: set[int], *more: Any) -> tuple[str, Counts] | None:

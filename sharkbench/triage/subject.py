@@ -18,7 +18,7 @@ from sharkbench.core.files import hash_value
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.reproducer import Reproducer, is_reproducer
 from sharkbench.core.result import Result
-from sharkbench.core.symptom import headline
+from sharkbench.core.symptom import headline, ran_out_of
 from sharkbench.core.tuning import Tuning
 from sharkbench.models.sources import is_artifact
 from sharkbench.pipeline.jobs import qualify_all
@@ -60,17 +60,17 @@ def open_subject(name: str, options: dict[str, Any], needs_reference: bool = Fal
     options = only_given(options)
     run_name, path = options.pop("run", None), Path(name).expanduser()
     if CASE_ID.fullmatch(name.lower()) and not path.exists():
-        _refuse_other_case(options, "a Case of a nightly run")
+        asked = _refuse_other_case(options, "a Case of a nightly run")
         with open_history(must_exist=True) as history:
             night, outcome = find_case(history, name.lower(), run_name)
-            with open_night_subject(history, night, outcome, options) as opened:
+            with open_night_subject(history, night, outcome, options, asked.trust_remote_code) as opened:
                 yield opened
         return
     if run_name:
         raise RequestError(f"--run chooses among the runs that have a Case id, and {name} is none. Leave it out.")
     if is_reproducer(path):
         asked, reproducer = _refuse_other_case(options, "a reproducer"), Reproducer.open(path)
-        with _open({"iree": _release_of(reproducer, options), **options}) as run:
+        with _open({"iree": _release_of(reproducer, options), **_limits_of(reproducer), **options}) as run:
             yield run, _stored(run, path, asked.trust_remote_code)
     elif path.suffix.lower() in SUFFIXES and not path.is_dir():
         if needs_reference:
@@ -88,18 +88,24 @@ def open_subject(name: str, options: dict[str, Any], needs_reference: bool = Fal
 
 @contextmanager
 def open_night_subject(
-    history: History, night: Night, outcome: Outcome, options: dict[str, Any]
+    history: History, night: Night, outcome: Outcome, options: dict[str, Any], is_own: bool
 ) -> Iterator[tuple[Run, Subject]]:
-    """The night's own reproducer, while that is kept."""
+    """The night's reproducer, while that is kept. Nights travel, so the model runs code only if it `is_own`."""
     own = {name: value for name, value in night.request.options.items() if name in Settings.__dataclass_fields__}
-    if VERSION.fullmatch(night.version):
-        own["iree"] = night.version
-    with _open({**own, "rebuild": None, **options}) as run:
+    case = outcome.planned.case
+    with _open({**own, "iree": night.iree, "rebuild": None, **options}) as run:
         if outcome.reproducer and history.kept.lend_to(run.cache, outcome.reproducer):
             folder = Courier(run.cache).unpack(outcome.reproducer)
-            yield run, Subject(folder, Reproducer.open(folder), outcome.planned.case, True, [])
+            is_trusted = bool(options.get("trust_remote_code")) or (is_own and not is_artifact(case.model))
+            yield run, Subject(folder, Reproducer.open(folder), case, is_trusted, [])
         else:
-            yield run, _built(run, outcome.planned.case)
+            require_trust(case, is_own)
+            yield run, _built(run, case)
+
+
+def require_trust(case: Case, is_trusted: bool) -> None:
+    if not is_trusted and (case.trust_remote_code or ".py:" in case.model):
+        raise RequestError(f"That needs the model {case.model}, which runs code. To allow it, add --trust-remote-code.")
 
 
 def require_failure(subject: Subject, kinds: tuple[str, ...], command: str) -> tuple[Path, Reproducer]:
@@ -142,13 +148,19 @@ def _release_of(reproducer: Reproducer, options: dict[str, Any]) -> str | None:
     return None
 
 
+def _limits_of(reproducer: Reproducer) -> dict[str, Any]:
+    """The limit that it met, and the threads that it ran on."""
+    limit, resource = reproducer.limit, ran_out_of(reproducer.error)
+    met = {"timeout": limit} if resource == "time" else {"memory_limit": limit and limit / 1e9}
+    return met | {"threads": reproducer.threads if reproducer.has_artifact else None}
+
+
 def _stored(run: Run, folder: Path, is_trusted: bool) -> Subject:
     reproducer = Reproducer.open(folder)
     run.cache.hold_folder(folder)
     if missing := [name for name in reproducer.files if not (folder / name).is_file()]:
         raise RequestError(f"The reproducer {folder} lacks {missing[0]}. Copy the whole folder again.")
-    is_own = folder.resolve().is_relative_to(run.cache.root / "entries")
-    return Subject(folder, reproducer, reproducer.case, is_trusted or is_own, [])
+    return Subject(folder, reproducer, reproducer.case, is_trusted, [])
 
 
 def _built(run: Run, case: Case) -> Subject:

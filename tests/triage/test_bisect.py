@@ -33,6 +33,7 @@ def test_a_shells_pattern_may_hold_the_ends(tmp_path):
         Path(folder).mkdir()
     assert toolchains_between(folders[1], folders[3], folders, True) == folders[1:4]
     assert toolchains_between(folders[4], folders[1], folders, True) == folders[:0:-1]
+    assert toolchains_between("3.9.0", folders[2], folders, True) == ["3.9.0", *folders[:3]]
 
 
 def test_it_steps_over_what_it_cannot_judge(command, net, tmp_path):

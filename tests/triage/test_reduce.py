@@ -77,6 +77,7 @@ def test_a_real_failure_in_a_plain_file(command, tmp_path):
     assert "Transpose" in Reproducer.open(tmp_path / "small").failing_pass
     shown = run_script(tmp_path / "small/run.sh")
     assert shown.returncode == 1 and "linalg.yield" in shown.stderr
+    assert "holds a reproducer" in command("compile", "architecture:bert", "-o", tmp_path / "small", status=2)
 
 
 def test_another_failure_is_not_followed(command, net, tmp_path):

@@ -25,7 +25,7 @@ def test_a_compile_failure_needs_no_weights_and_names_its_pass(command, tmp_path
     folder = reproducer_of(command, tmp_path, model, "--recipe", "stock")
     assert not list(folder.glob("**/*.irpa")) + list(folder.glob("**/*.npy"))
     reproducer, report = Reproducer.open(folder), (folder / "REPORT.md").read_text()
-    assert "Pass" in reproducer.failing_pass or "Convert" in reproducer.failing_pass
+    assert reproducer.failing_pass == "ReduceOpVariants (--torch-reduce-op-variants)"
     assert reproducer.failing_pass in report and "--iree-opt-data-tiling" in report
     shown = run_script(folder / "run.sh")
     assert shown.returncode == 1 and "lgamma" in shown.stderr

@@ -1,14 +1,16 @@
 """A reproducer's shell scripts, which need only IREE's own tools."""
 
 import math
+import re
 import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
 
-from sharkbench.compiler.instructions import CPU_DRIVER, timed_arguments
+from sharkbench.compiler.instructions import CPU_DRIVER, step_arguments, tool_arguments
 from sharkbench.core.archive import SCOPE, WEIGHTS_FILE
+from sharkbench.core.generation import DECODE, PREFILL
 from sharkbench.core.golden import Golden, GoldenSet, Miss
 from sharkbench.core.kept_runtime import BENCHMARK_TOOL, RUN_TOOL
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
@@ -20,6 +22,7 @@ from sharkbench.runtime.device import DRIVERS, runtime_flags
 
 REPLAY_SCRIPT, CALLS_FILE = "replay.py", "calls.npz"
 MODULE = f'"$work/{MODULE_FILE}"'
+PYTHON = '"${PYTHON:-python3}"'
 OPENING = """#!/bin/sh
 # Exits 1 if the failure shows, 0 if all is well, and 125 if something else goes wrong.
 # IREE's tools are taken from the folder $IREE_TOOLS, or else from the PATH.
@@ -48,33 +51,45 @@ fi
 sh "$(dirname "$0")/{RUN_SCRIPT}"
 case $? in 0) exit 0 ;; 1) exit 1 ;; *) exit 125 ;; esac
 """
+BEFORE_IREE = """#!/bin/sh
+# The failure comes before IREE, so only sharkbench shows it.
+work=$(mktemp -d) || exit 125
+trap 'rm -rf "$work"' EXIT
+{again}
+# With a fallback the command succeeds, and its Result names a reproducer.
+case $? in 0) ! grep -q '"reproducer": "' "$work/results.json" ;; 1) exit 1 ;; *) exit 125 ;; esac
+"""
 RACING = """
 time_of() {{
-    "$@" --benchmark_format=csv --time_unit=us {arguments} |
-        awk -F, '/^"BM_/ {{ printf "%f ", $3 }}'
+    "$@" --benchmark_format=csv --time_unit=us | awk -F, '/^"BM_/ {{ printf "%f ", $3 }}'
+}}
+race() {{
+    name=$1
+    shift
+    for round in 1 2 3 4 5 6 7; do
+        time_of "$work/baseline" --module={baseline}/{module_file} --parameters={scope}={baseline}/{weights} "$@"
+        time_of {tool} --module={module} --parameters={scope}={weights} "$@"
+        echo
+    done | awk 'NF == 2 {{ print $2 / $1 }}' | sort -n >"$work/ratios"
+    [ "$(wc -l <"$work/ratios")" -eq 7 ] || exit 125
+    printf '%s takes ' "$name"
+    awk 'NR == 4 {{ printf "%.2f times as long as the baseline.\\n", $1; exit $1 >= {limit:.3f} }}' "$work/ratios" ||
+        exit 1
 }}
 # A module runs only on the runtime of its own release.
 cp {baseline}/{tool} "$work/baseline" && chmod +x "$work/baseline" || exit 125
-for round in 1 2 3 4 5 6 7; do
-    time_of "$work/baseline" --module={baseline}/{module_file} --parameters={scope}={baseline}/{weights}
-    time_of {tool} --module={module} --parameters={scope}={weights}
-    echo
-done | awk 'NF == 2 {{ print $2 / $1 }}' | sort -n >"$work/ratios"
-[ "$(wc -l <"$work/ratios")" -eq 7 ] || exit 125
-awk 'NR == 4 {{ printf "It takes %.2f times as long as the baseline.\\n", $1; exit $1 >= {limit:.3f} }}' "$work/ratios"
 """
 
 
 def run_script(folder: Path, reproducer: Reproducer, log: str) -> str:
     """It adds to `folder` what the script needs besides the Artifact."""
     if reproducer.kind == "frontend":
-        again = f'{reproducer.command} -o "$work/artifact"\n' if reproducer.command else "exit 125\n"
-        opening = "#!/bin/sh\n# The failure comes before IREE, so only sharkbench shows it.\n"
-        ending = "case $? in 0) exit 0 ;; 1) exit 1 ;; *) exit 125 ;; esac\n"
-        return f"{opening}work=$(mktemp -d) || exit 125\ntrap 'rm -rf \"$work\"' EXIT\n{again}{ending}"
+        files = '-o "$work/artifact" --json "$work/results.json"'
+        return BEFORE_IREE.format(again=f"{reproducer.command} {files}" if reproducer.command else "exit 125")
     compiling = f"{_lines('iree-compile', str(reproducer.mlir), *reproducer.flags)} \\\n    -o {MODULE}"
     if reproducer.kind == "compile":
-        verdict = f"{_same_failure(reproducer, log)} && exit 1\nexit 125\n"
+        piece = telling_piece(reproducer.error)
+        verdict = f"{_same_failure(reproducer, piece if piece in log else '')} && exit 1\nexit 125\n"
         return f"{OPENING}\n{_step(reproducer)} {compiling} && [ -s {MODULE} ] && exit 0\n{verdict}"
     building = f"step {compiling}" if reproducer.mlir else f"cp {MODULE_FILE} {MODULE}"
     return f"{OPENING}\n{building} || exit 125\n{_running(folder, reproducer)}"
@@ -85,20 +100,18 @@ def _running(folder: Path, reproducer: Reproducer) -> str:
     driver = DRIVERS.get(manifest.backend, CPU_DRIVER)
     threads, generates = runtime_flags(reproducer.threads), bool(golden.signature.generation)
     if reproducer.kind == "slowdown":
-        call = timed_arguments(manifest.signature, golden, driver)
-        call = [each for each in call if not each.startswith(("--module=", "--parameters="))]
-        names = {"baseline": BASELINE_FOLDER, "tool": BENCHMARK_TOOL, "scope": SCOPE, "weights": WEIGHTS_FILE}
-        limit = math.sqrt(reproducer.slowdown or 1)
-        return RACING.format(
-            **names, module=MODULE, module_file=MODULE_FILE, arguments=_lines(*call, *threads), limit=limit
-        )
+        return _racing(golden, driver, threads, math.sqrt(reproducer.slowdown or 1))
     step, miss = _step(reproducer), reproducer.miss
-    # Only a comparison prints this.
-    verdict = 'grep -qF "[FAILED]" "$work/log" && exit 1\nexit 125\n' if miss else "exit 1\n"
+    if reproducer.kind == "wrong" and not miss:
+        return 'echo "No single output is off, so only sharkbench bench shows this failure." >&2\nexit 125\n'
+    # Only a comparison prints FAILED.
+    shows = 'grep -qF "[FAILED]" "$work/log"' if miss else _same_failure(reproducer, _status_code(reproducer.error))
+    verdict = f"{shows} && exit 1\nexit 125\n"
     if generates:
         last = len(golden.array(golden.sets[0].script["tokens"])) - 1
         _write_calls(folder, replay_in(folder, miss or Miss(0, "logits", last)), miss)
-        return f'{step} "${{PYTHON:-python3}}" {REPLAY_SCRIPT} {MODULE} {driver} && exit 0\n{verdict}'
+        ready = f'step {PYTHON} -c "import iree.runtime" || exit 125'
+        return f"{ready}\n{step} {PYTHON} {REPLAY_SCRIPT} {MODULE} {driver} && exit 0\n{verdict}"
 
     def call_of(golden_set: GoldenSet) -> str:
         words = [f"--device={driver}", f"--parameters={SCOPE}={WEIGHTS_FILE}", f"--function={golden_set.entry_point}"]
@@ -108,6 +121,20 @@ def _running(folder: Path, reproducer: Reproducer) -> str:
 
     calls = map(call_of, [golden.sets[miss.set]] if miss else golden.sets)
     return " &&\n".join(calls) + f" && exit 0\n{verdict}"
+
+
+def _racing(golden: Golden, driver: str, threads: list[str], limit: float) -> str:
+    """If the whole has lost a share of its time, one of its entry points has lost at least that."""
+    if golden.signature.generation:
+        calls = {name: step_arguments(golden.signature, name, 0, driver) for name in (DECODE, PREFILL)}
+    else:
+        calls = {each.entry_point: tool_arguments(golden, driver, each.entry_point) for each in golden.timed_sets}
+    names = {"baseline": BASELINE_FOLDER, "tool": BENCHMARK_TOOL, "scope": SCOPE, "weights": WEIGHTS_FILE}
+    script = RACING.format(**names, module=MODULE, module_file=MODULE_FILE, limit=limit)
+    for name, words in calls.items():
+        own = [word for word in words if not word.startswith(("--module=", "--parameters="))]
+        script += f"race {_lines(name, *own, *threads)}\n"
+    return script
 
 
 def _expecting(golden: Golden, golden_set: GoldenSet, miss: Miss) -> list[str]:
@@ -143,18 +170,24 @@ def _write_calls(folder: Path, replay: Replay, miss: Miss | None) -> None:
 def _step(reproducer: Reproducer) -> str:
     """With the limit that was met."""
     limit = math.ceil(reproducer.limit or 0)
-    prefixes = {"time": f"step timeout {limit}", "memory": f"ulimit -d {limit // 1024}\nstep"}
+    prefixes = {"time": f"step timeout {limit}", "memory": f"step sh -c 'ulimit -d {limit // 1024} && exec \"$@\"' sh"}
     return prefixes.get(ran_out_of(reproducer.error), "step") if limit else "step"
 
 
-def _same_failure(reproducer: Reproducer, log: str) -> str:
+def _status_code(error: str) -> str:
+    """The runtime's tools word an error differently from its bindings, but name the same code."""
+    return next(iter(re.findall(r"\b[A-Z][A-Z_]{5,};", error)), "")
+
+
+def _same_failure(reproducer: Reproducer, piece: str) -> str:
+    """`piece` is what the tool prints for it, if that is known."""
     if resource := ran_out_of(reproducer.error):
         return '[ "$status" -eq 124 ]' if resource == "time" else '[ "$status" -ne 0 ]'
     if is_crash(reproducer.error):
         return '[ "$status" -gt 128 ]'
-    if (piece := telling_piece(reproducer.error)) and piece in log:
-        return f'grep -qF -- {shlex.quote(piece)} "$work/log"'
-    return '[ "$status" -eq 0 ]' if "wrote no module" in reproducer.error else '[ "$status" -ne 0 ]'
+    if "wrote no module" in reproducer.error:
+        return '[ "$status" -eq 0 ]'
+    return f'grep -qF -- {shlex.quote(piece)} "$work/log"' if piece else '[ "$status" -ne 0 ]'
 
 
 def _lines(*words: str) -> str:

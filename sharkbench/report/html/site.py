@@ -18,7 +18,7 @@ from sharkbench.suite.causes import by_cause
 from sharkbench.suite.changes import SIGNALS, state_text
 from sharkbench.suite.history.database import History
 from sharkbench.suite.history.trends import ABSENT, Trends, trends_up_to
-from sharkbench.suite.night import STATES, Outcome
+from sharkbench.suite.night import STATES, Outcome, triage_commands
 from sharkbench.suite.review import Review, worst_first
 
 PAGES = {"index": "Changes", "grid": "Grid", "failures": "Failures", "speed": "Speed", "trends": "Trends"}
@@ -68,6 +68,7 @@ def write_site(folder: Path, history: History, reviews: list[Review], downloads:
     }
     shared |= {"reproducers": publish(folder, outcomes, history.kept), "size_text": size_text}
     shared |= {"wording": wording, "state_text": state_text, "signals": SIGNALS, "max_listed": MAX_LISTED}
+    shared["triage_commands"] = triage_commands
     content: dict[str, dict[str, Any]] = {
         "index": {
             "changes": worst_first([item for review in reviews for item in review.changes]),

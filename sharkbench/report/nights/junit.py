@@ -28,7 +28,7 @@ def _add_case(suite: ElementTree.Element, suite_name: str, outcome: Outcome) -> 
     planned, failure = outcome.planned, outcome.failure
     name = f"{planned.label} [{wording.variant_of(planned.case)}] {outcome.case_id}"
     case = _add(suite, "testcase", classname=suite_name, name=name, time=f"{outcome.signals.compile_s or 0:.2f}")
-    said = [f"{finding.kind}: {finding.text}" for finding in outcome.findings]
+    said = [f"{finding.kind}: {finding.text}" for finding in (*outcome.findings, *outcome.triage)]
     if worse := [finding for finding in outcome.findings if finding.is_worse]:
         details = "\n".join([*said, *([failure.error, failure.log] if failure else [])])
         _add(case, "failure", details, type=worse[0].kind, message=worse[0].text)
