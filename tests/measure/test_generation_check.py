@@ -43,20 +43,19 @@ class Faulty(OwnLoop):
 
 
 def test_a_late_step_that_is_touchy_gets_a_second_opinion(chat_folder, tmp_path):
-    """At its seventh step this model adds and takes away a huge number, which keeps few of the logits' bits."""
+    """At its seventh step this model magnifies the last bits of its state, as a sharp attention would."""
     load, steps = load_model(chat_folder, tmp_path, prompt_len=8, new_tokens=STEPS), itertools.count()
 
     def count(_module, _args, kwargs):
         nonlocal steps
         steps = itertools.count() if kwargs["input_ids"].shape[1] > 1 else steps
 
-    def cancel(_module, inputs, logits):
-        huge = inputs[0].abs().sum() * 20
-        return (logits + huge) - huge if next(steps) == 6 else logits
+    def magnify(_module, inputs, logits):
+        return logits + (inputs[0] * 1000).sin().mean() * logits.std() * 10 if next(steps) == 6 else logits
 
     plain = golden_of(load, tmp_path).sets[0].outputs["logits"]
     load.model.register_forward_pre_hook(count, with_kwargs=True)
-    load.model.get_output_embeddings().register_forward_hook(cancel)
+    load.model.get_output_embeddings().register_forward_hook(magnify)
     touchy = golden_of(load, tmp_path).sets[0].outputs["logits"]
     assert plain.exact is None and touchy.exact and touchy.exact_bound.whole > touchy.bound.whole
 
