@@ -9,6 +9,7 @@ _PARTICULAR = re.compile(
     r"^\S+:\d+:\d+: |(?<![\w.])(?:\.?/[^\s:'\"]+)+|<[^<>]*\d[^<>]*>+|[%@][\w$.#]+|\[[\d, ?x-]+\]|\b0x[0-9a-f]+\b"
     r"|\b[0-9a-f]{12,}\b|\b\w*_dispatch_\w+|(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?!\w)"
 )
+_PLACE = re.compile(r"^(\S+\.py:\d+):\d+: error: ", re.MULTILINE)
 # In a stack trace of LLVM's, after the frames that print it.
 _FRAME = re.compile(r"^ *#?\d+ +(?:\S+\.so\S* +)?0x[0-9a-f]+ +(mlir::[\w:]+)", re.MULTILINE)
 
@@ -30,6 +31,12 @@ def telling_piece(error: str) -> str:
     if not pieces:
         return ""
     return pieces[-1] if " ops:" in headline(error) else max(pieces, key=len)
+
+
+def is_elsewhere(error: str, log: str) -> bool:
+    """Whether a log's errors name lines of the model's source, and none is this error's."""
+    own, places = _PLACE.match(error), _PLACE.findall(log)
+    return bool(own and places and own[1] not in places)
 
 
 def is_crash(error: str) -> bool:

@@ -21,7 +21,7 @@ def legalise(graph: Graph) -> None:
     _expand_batch_norms(graph)
     _expand_group_norms(graph)
     _squeeze_one_dimension_at_a_time(graph)
-    _any_as_not_all(graph)
+    _do_without_any(graph)
     legalise_windows(graph)
     _make_empty_views_anew(graph)
     _pick_masked_rows(graph)
@@ -82,13 +82,25 @@ def _has_same_places(view: Node, source: Node) -> bool:
     return places(view) == places(source)
 
 
-def _any_as_not_all(graph: Graph) -> None:
+def _do_without_any(graph: Graph) -> None:
     """IREE 3.9 lacks `any`, which every softmax of PyTorch's attention holds. A Program is for every release."""
     for node in graph.nodes(aten.any.dim):
         source, dim, keepdim = arguments(node).values()
-        if source.meta["val"].dtype == torch.bool:
+        if scores := _compared_with_minus_infinity(source):
+            # With `all` here, 3.9 overflows its stack in the softmax at O2.
+            greatest = graph.call(node, aten.amax.default, scores, [dim], keepdim)
+            graph.replace(node, graph.call(node, aten.ne.Scalar, greatest, -math.inf))
+        elif source.meta["val"].dtype == torch.bool:
             none = graph.call(node, aten.all.dim, graph.call(node, aten.logical_not.default, source), dim, keepdim)
             graph.replace(node, graph.call(node, aten.logical_not.default, none))
+
+
+def _compared_with_minus_infinity(node: Node) -> Node | None:
+    """The x of `not (x == -inf)`."""
+    inner = node.args[0] if node.target is aten.logical_not.default else None
+    if isinstance(inner, Node) and inner.target is aten.eq.Scalar and inner.args[1] == -math.inf:
+        return cast(Node, inner.args[0])
+    return None
 
 
 def _expand_batch_norms(graph: Graph) -> None:

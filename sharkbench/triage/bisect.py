@@ -13,7 +13,7 @@ from sharkbench.compiler.toolchain import COMPILER_PACKAGE, Toolchain, installed
 from sharkbench.core.errors import MachineError, RequestError
 from sharkbench.core.kept_runtime import KeptRuntime
 from sharkbench.core.reproducer import Reproducer
-from sharkbench.core.symptom import ran_out_of
+from sharkbench.core.symptom import is_elsewhere, ran_out_of
 from sharkbench.core.versions import installed_version
 from sharkbench.measure.change import Rule
 from sharkbench.pipeline.reproducers import of_passing
@@ -124,7 +124,7 @@ class _Judge:
             return self.note(name, "skipped", f"cannot be tried: {str(error).splitlines()[0][:300]}")
         if (verdict := seen.beside(self.reproducer)) == "passes":
             return self.judge_passing(name)
-        if verdict == "same":
+        if verdict == "same" and not is_elsewhere(self.reproducer.error, seen.log):
             return self.note(name, "bad", str(seen))
         cannot_read = seen.stage == "compile" and not ran_out_of(seen.error) and not self.reads(name)
         return self.note(

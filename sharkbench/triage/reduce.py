@@ -99,7 +99,7 @@ class _Reducer:
         self.counts: Counts = {}
         self.ops_before = self.tries = self.published_ops = 0
         self._seen: set[int] = set()
-        self._why_not = ""
+        self._why_not = "has no op that could be kept."
 
     def begin(self) -> None:
         earlier = Reproducer.open(self.output) if is_reproducer(self.output) else None

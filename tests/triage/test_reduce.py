@@ -118,7 +118,7 @@ def test_files_as_people_save_them(tmp_path, encoding):
 
 
 def test_bad_requests(command, net, tmp_path):
-    (fine := tmp_path / "fine.mlir").write_text(LINALG.partition("func.func @main")[0])
+    (fine := tmp_path / "fine.mlir").write_text(POOLING.partition("func.func @pool")[0])
     (tmp_path / "empty.mlir").touch()
     (tmp_path / "prose.mlir").write_text("Dear compiler team,")
     for arguments, advice in {

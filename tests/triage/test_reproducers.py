@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from sharkbench.core.reproducer import Reproducer
-from sharkbench.core.symptom import symptom_of
+from sharkbench.core.symptom import is_elsewhere, symptom_of
 from tests.faults import faulty_compiler
 from tests.nights import build_folder
 from tests.support import build_artifact, load_model, write_model
@@ -73,3 +73,9 @@ def test_one_error_in_two_models_is_one_symptom():
         f"modeling_{name}.py:{len(name)}:0: error: 'linalg.yield' op expected {len(name)}" for name in ("a", "bc")
     )
     assert set(map(symptom_of, errors)) == {"error: 'linalg.yield' op expected …"}
+
+
+def test_one_symptom_at_another_line_is_told_apart():
+    norm, softmax = (f"modeling_bert.py:{line}:0: error: no room on the stack" for line in (107, 194))
+    assert is_elsewhere(norm, softmax)
+    assert not is_elsewhere(norm, f"{softmax}\n{norm}") and not is_elsewhere(norm, "<stdin>:3:1: error: no room")
