@@ -33,10 +33,15 @@ def telling_piece(error: str) -> str:
     return pieces[-1] if " ops:" in headline(error) else max(pieces, key=len)
 
 
+def place_of(error: str) -> str | None:
+    """The line of the model's source that the compiler names."""
+    return match[1] if (match := _PLACE.match(error)) else None
+
+
 def is_elsewhere(error: str, log: str) -> bool:
     """Whether a log's errors name lines of the model's source, and none is this error's."""
-    own, places = _PLACE.match(error), _PLACE.findall(log)
-    return bool(own and places and own[1] not in places)
+    own, places = place_of(error), _PLACE.findall(log)
+    return bool(own and places and own not in places)
 
 
 def is_crash(error: str) -> bool:

@@ -60,6 +60,10 @@ class Editor:
         listed = {"symbols": len(self.symbols), "outputs": len(self.outputs), "tensor ops": self.tensor_ops}
         return listed | dict.fromkeys(("ops", "loose ops", "bypass"), ops)
 
+    def ops_at(self, place: str) -> list[int]:
+        """The numbers of those that come from this line of the model's source."""
+        return [number for number, op in enumerate(self.ops) if mlir.origin(op)[1] == place]
+
     def apply(self, edit: Edit) -> bool:
         """Whether something is left that could fail."""
         chosen = slice(edit.start, edit.stop)
@@ -71,6 +75,9 @@ class Editor:
                 self.cut_outputs(self.outputs[chosen])
             elif edit.action in ("ops", "loose ops"):
                 self.drop(self.ops[chosen], keeps_their_operands=edit.action == "ops")
+            elif edit.action == "others":
+                ops = self.ops
+                self.drop(ops[: edit.start] + ops[edit.stop :], keeps_their_operands=True)
             elif edit.action == "bypass" and not self._bypass(self.ops[chosen]):
                 return False
             self._has_locations = edit.action != "locations" and self._has_locations

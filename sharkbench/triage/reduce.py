@@ -15,7 +15,7 @@ from typing import Any
 from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core.errors import OutOfTime, RequestError, StageError
 from sharkbench.core.reproducer import REDUCED_FILE, RUN_SCRIPT, Reproducer, is_reproducer, make_scripts_runnable
-from sharkbench.core.symptom import headline, ran_out_of
+from sharkbench.core.symptom import headline, place_of, ran_out_of
 from sharkbench.engines.iree import COMPILING
 from sharkbench.pipeline.output import require_writable, write_output
 from sharkbench.pipeline.reproducers import writing
@@ -29,6 +29,8 @@ MAX_BUDGET = 1e6
 PATIENCE, MIN_SECONDS = 5, 30
 # A smaller program must keep this share of the error. Otherwise it may be wrong only by rounding.
 MIN_ERROR_SHARE = 0.1
+# So many ops count as near to one that an error names, and so many such places are tried.
+NEAR, MAX_PLACES = 16, 8
 ORDER: tuple[Action, ...] = ("symbols", "outputs", "ops", "loose ops", "bypass")
 EDITING = (*COMPILING, "sharkbench.triage.editing", __name__)
 SHRINKING = ("torch", "sharkbench.triage.values.shrinking", __name__)
@@ -117,6 +119,7 @@ class _Reducer:
     def shrink(self) -> None:
         if not self.original.has_artifact:
             self._attempt(Edit("inline"))
+            self._close_in()
         while sum(map(self._sweep, ORDER)):
             pass
         if not self.original.has_artifact:
@@ -126,6 +129,17 @@ class _Reducer:
         write_output(self.best, self.output)
         make_scripts_runnable(self.output)
         self.published_ops = self.counts["tensor ops"]
+
+    def _close_in(self) -> None:
+        """Tries the ops around the line that the error names. That spares a large program its slowest compiles."""
+        if not (place := place_of(self.reproducer.error)):
+            return
+        with self.run.pool.worker(EDITING, "compile") as worker:
+            numbers = worker.call("compile", _ops_at, self.best / REDUCED_FILE, place)
+        middles = list({number // NEAR: number for number in numbers}.values())
+        for middle in middles[:MAX_PLACES]:
+            if self._attempt(Edit("others", max(middle - 2 * NEAR, 0), middle + NEAR)):
+                return
 
     def _sweep(self, action: Action) -> bool:
         """Takes away ever shorter stretches, from the end, where that saves the most time."""
@@ -209,6 +223,12 @@ def _tensor_ops(path: Path) -> int:
     from sharkbench.triage.editing import Editor
 
     return Editor(path.read_text(encoding="utf-8")).tensor_ops
+
+
+def _ops_at(path: Path, place: str) -> list[int]:
+    from sharkbench.triage.editing import Editor
+
+    return Editor(path.read_text(encoding="utf-8")).ops_at(place)
 
 
 def _edited(source: Path, reproducer: Reproducer, edit: Edit, seen: set[int], *more: Any) -> tuple[str, Counts] | None:

@@ -136,3 +136,12 @@ def test_an_all_ones_mask_baked_in_by_tracing_is_caught(tmp_path):
 
     load = workload(Shortcut(), (torch.randn(2, 6), torch.ones(2, 6, dtype=torch.long)))
     assert "input set 2" in verdict_on(build_artifact(load, tmp_path)).fault
+
+
+def test_attention_to_nothing_gives_zeros_with_stock(tmp_path):
+    def forward(_, x):
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x, torch.ones(6, 6, dtype=torch.bool).tril(-1))
+
+    artifact = build_artifact(workload(Function(forward), (torch.randn(1, 2, 6, 8),)), tmp_path, "stock")
+    assert "aten.amax" in (artifact / "program.mlir").read_text()
+    assert verdict_on(artifact).fault is None

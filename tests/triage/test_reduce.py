@@ -63,8 +63,11 @@ func.func @main(%x: tensor<4xf32> {iree.abi.name = "x"}, %n: index) -> (tensor<4
 def test_every_edit_leaves_a_valid_module(net, data):
     text = data.draw(st.sampled_from([POOLING, LINALG, (net / "program.mlir").read_text()]))
     for _ in range(3):
-        editor, action = Editor(text), data.draw(st.sampled_from(ORDER))
-        start, before = data.draw(st.integers(0, max(editor.counts()[action] - 1, 0))), editor.tensor_ops
+        editor, action = Editor(text), data.draw(st.sampled_from([*ORDER, "others"]))
+        start, before = (
+            data.draw(st.integers(0, max(editor.counts().get(action, len(editor.ops)) - 1, 0))),
+            editor.tensor_ops,
+        )
         is_left = editor.apply(Edit(action, start, start + data.draw(st.integers(1, 3))))
         assert editor.module.operation.verify() and editor.tensor_ops <= before
         text = editor.text if is_left else text
