@@ -23,9 +23,8 @@ def functions_in(module):
 
 def layers_in(text):
     with ir.Context():
-        return sorted(
-            {layer for function in functions_in(ir.Module.parse(text)) for layer in results_by_layer(function)}
-        )
+        module = ir.Module.parse(text)  # Its ops live only as long as it does.
+        return sorted({layer for function in functions_in(module) for layer in results_by_layer(function)})
 
 
 def planted(text, layer, size, is_shy=False):
