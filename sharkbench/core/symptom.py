@@ -25,6 +25,12 @@ def symptom_of(error: str, log: str = "") -> str:
     return f"{text}, in {frame[1]}" if frame else text
 
 
+def are_alike(first: str, second: str) -> bool:
+    """Of two symptoms. A crash may be too bad to print where it was."""
+    short, long = sorted((first, second), key=len)
+    return short == long or long.startswith(f"{short}, in mlir::")
+
+
 def telling_piece(error: str) -> str:
     """What all errors with this symptom hold."""
     pieces = [piece.strip() for piece in _general(error).split(GAP) if piece.strip() in error]

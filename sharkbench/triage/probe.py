@@ -16,7 +16,7 @@ from sharkbench.core.golden import Golden, Miss
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
 from sharkbench.core.program import Program
 from sharkbench.core.reproducer import Reproducer
-from sharkbench.core.symptom import WRONG_NUMBERS, headline, symptom_of
+from sharkbench.core.symptom import WRONG_NUMBERS, are_alike, headline, symptom_of
 from sharkbench.engines.base import Prepared
 from sharkbench.engines.iree import COMPILING, IreeEngine, describe_artifact
 from sharkbench.pipeline.qualify import examine
@@ -42,7 +42,7 @@ class Seen:
             return "passes"
         symptom = WRONG_NUMBERS if self.is_wrong else symptom_of(self.error, self.log)
         is_same_stage = (self.stage == "compile") == (reproducer.kind == "compile")
-        return "same" if is_same_stage and symptom == reproducer.symptom else "other"
+        return "same" if is_same_stage and are_alike(symptom, reproducer.symptom) else "other"
 
     def __str__(self) -> str:
         if self.stage is None:

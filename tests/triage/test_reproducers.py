@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from sharkbench.core.reproducer import Reproducer
-from sharkbench.core.symptom import is_elsewhere, symptom_of
+from sharkbench.core.symptom import are_alike, is_elsewhere, symptom_of
 from tests.faults import faulty_compiler
 from tests.nights import build_folder
 from tests.support import build_artifact, load_model, write_model
@@ -79,3 +79,9 @@ def test_one_symptom_at_another_line_is_told_apart():
     norm, softmax = (f"modeling_bert.py:{line}:0: error: no room on the stack" for line in (107, 194))
     assert is_elsewhere(norm, softmax)
     assert not is_elsewhere(norm, f"{softmax}\n{norm}") and not is_elsewhere(norm, "<stdin>:3:1: error: no room")
+
+
+def test_a_crash_without_a_trace_may_be_any_crash():
+    logs = (" #4 0x7f mlir::linalg::PackOp::verify()", " #4 0x7f mlir::Block::erase()", "")
+    pack, erase, bare = (symptom_of("iree-compile was ended by SIGSEGV", log) for log in logs)
+    assert are_alike(pack, bare) and are_alike(bare, erase) and not are_alike(pack, erase)
