@@ -8,12 +8,15 @@ import torch
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
+from sharkbench.frontend.masked_rows import find_masked_rows_in_the_mask
 from sharkbench.frontend.symbols import is_fixed, is_polynomial, size_of
 from sharkbench.frontend.windows import legalise_windows
 
 aten = torch.ops.aten
 # A turn as a sum. The first two parts have so few bits that their multiples are exact in fp32.
 TURN = (201 / 32, 127 / 65_536, math.tau - 201 / 32 - 127 / 65_536)
+# Turns are taken away in two lots, so that neither count has too many bits. A masked position's angle runs to millions.
+MANY_TURNS = 4096
 BATCH_NORM = aten._native_batch_norm_legit_no_training.default
 
 
@@ -21,7 +24,8 @@ def legalise(graph: Graph) -> None:
     _expand_batch_norms(graph)
     _expand_group_norms(graph)
     _squeeze_one_dimension_at_a_time(graph)
-    _do_without_any(graph)
+    find_masked_rows_in_the_mask(graph)
+    _any_as_not_all(graph)
     legalise_windows(graph)
     _make_empty_views_anew(graph)
     _pick_masked_rows(graph)
@@ -82,25 +86,13 @@ def _has_same_places(view: Node, source: Node) -> bool:
     return places(view) == places(source)
 
 
-def _do_without_any(graph: Graph) -> None:
+def _any_as_not_all(graph: Graph) -> None:
     """IREE 3.9 lacks `any`, which every softmax of PyTorch's attention holds. A Program is for every release."""
     for node in graph.nodes(aten.any.dim):
         source, dim, keepdim = arguments(node).values()
-        if scores := _compared_with_minus_infinity(source):
-            # With `all` here, 3.9 overflows its stack in the softmax at O2.
-            greatest = graph.call(node, aten.amax.default, scores, [dim], keepdim)
-            graph.replace(node, graph.call(node, aten.ne.Scalar, greatest, -math.inf))
-        elif source.meta["val"].dtype == torch.bool:
+        if source.meta["val"].dtype == torch.bool:
             none = graph.call(node, aten.all.dim, graph.call(node, aten.logical_not.default, source), dim, keepdim)
             graph.replace(node, graph.call(node, aten.logical_not.default, none))
-
-
-def _compared_with_minus_infinity(node: Node) -> Node | None:
-    """The x of `not (x == -inf)`."""
-    inner = node.args[0] if node.target is aten.logical_not.default else None
-    if isinstance(inner, Node) and inner.target is aten.eq.Scalar and inner.args[1] == -math.inf:
-        return cast(Node, inner.args[0])
-    return None
 
 
 def _expand_batch_norms(graph: Graph) -> None:
@@ -213,9 +205,10 @@ def _reduce_angles(graph: Graph) -> None:
 
 def _within_a_turn(angle: torch.Tensor) -> torch.Tensor:
     turns = torch.floor(angle * (1 / math.tau) + 0.5)
-    for part in TURN:
-        angle = angle - turns * part
-    return angle
+    many = torch.floor(turns * (1 / MANY_TURNS) + 0.5) * MANY_TURNS
+    for part in TURN[:2]:
+        angle = angle - many * part - (turns - many) * part
+    return angle - turns * TURN[2]
 
 
 def _keep_ids_in_their_tables(graph: Graph) -> None:

@@ -143,5 +143,10 @@ def test_attention_to_nothing_gives_zeros_with_stock(tmp_path):
         return torch.nn.functional.scaled_dot_product_attention(x, x, x, torch.ones(6, 6, dtype=torch.bool).tril(-1))
 
     artifact = build_artifact(workload(Function(forward), (torch.randn(1, 2, 6, 8),)), tmp_path, "stock")
-    assert "aten.amax" in (artifact / "program.mlir").read_text()
+    assert "aten.any" not in (artifact / "program.mlir").read_text()
     assert verdict_on(artifact).fault is None
+
+
+def test_the_sine_of_millions(tmp_path):
+    load = workload(Function(lambda _, x: (x * 2**21).sin() + (x * 2**13).cos()), (torch.randn(256),))
+    assert verdict_on(build_artifact(load, tmp_path, "stock")).fault is None

@@ -7,6 +7,7 @@ import torch
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of, sole_user
+from sharkbench.frontend.masked_rows import all_masked_guard
 from sharkbench.frontend.named_ops import ATTENTION
 from sharkbench.frontend.rewrites.strided import constant_factor, find_strided
 from sharkbench.frontend.symbols import is_fixed
@@ -17,8 +18,6 @@ MAX_HEAD_FEATURES = 768
 # Any score vanishes beside the first, so adding it is the same as putting it in the score's place. A fill up to the
 # second weighs nothing beside a score, so the first can stand in for it, unless other masks compete with it.
 ABSORBING_FILL, WEIGHTLESS_FILL = -1e30, -1e9
-# From the scores to the condition under which PyTorch's attention gives zeros in place of NaN.
-ALL_MASKED = (aten.eq.Scalar, aten.logical_not.default, aten.any.dim, aten.logical_not.default)
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ def _fuse(graph: Graph, softmax: Node) -> bool:
     source, dim, _ = arguments(softmax).values()
     if not is_plain_float(softmax) or len(shape := shape_of(softmax)) < 2 or dim % len(shape) != len(shape) - 1:
         return False
-    guard = _all_masked_guard(softmax, source)
+    guard = all_masked_guard(softmax, source)
     scores, result = _scores(graph, source, readers=2 if guard else 1), _weighted_sum(guard or softmax)
     if scores is None or result is None:
         return False
@@ -76,23 +75,6 @@ def _fuse(graph: Graph, softmax: Node) -> bool:
     end = follower if follower is not None and follower.target is aten.view.default else result
     graph.replace(end, graph.view(end, graph.call(result, aten.permute.default, fused, [0, 2, 1, 3]), shape_of(end)))
     return True
-
-
-def _all_masked_guard(softmax: Node, scores: Node) -> Node | None:
-    guard = next((user for user in softmax.users if user.target is aten.where.self), None)
-    if guard is None:
-        return None
-    step, zeros, kept = arguments(guard).values()
-    if kept is not softmax or zeros.target is not aten.full_like.default or arguments(zeros)["fill_value"] != 0:
-        return None
-    for op in reversed(ALL_MASKED):
-        if step.target is not op:
-            return None
-        given = arguments(step)
-        if (given.get("other", -math.inf), given.get("dim", -1), given.get("keepdim", True)) != (-math.inf, -1, True):
-            return None
-        step = given["self"]
-    return guard if step is scores and set(softmax.users) <= {guard, zeros} else None
 
 
 def _weighted_sum(weights: Node) -> Node | None:
