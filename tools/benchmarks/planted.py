@@ -36,11 +36,13 @@ def faults(artifact: Path, chance: random.Random) -> Iterator[tuple[str, float]]
     """A layer that the output hardly depends on is passed over."""
     program, replay = program_of(artifact), replay_in(artifact, None)
     layers = [name.split()[0] for name in layers_in(program.mlir) if not name.startswith("the model")]
+    # Only one step of a generation is measured here, and its worst is about twice as far off.
+    most = 4 if program.signature.generation else 10
     while True:
         layer = chance.choice(layers)
         read = read_program(Editor(planted(program.mlir, layer, TRIAL_SIZE)), program.weights, program.signature)
         error = replay.judge(read.run(replay.calls)[replay.output].numpy()).distance.whole
-        if (size := TRIAL_SIZE * chance.uniform(1.5, 10) * replay.expected.bound.whole / error) <= MAX_SIZE:
+        if (size := TRIAL_SIZE * chance.uniform(1.5, most) * replay.expected.bound.whole / error) <= MAX_SIZE:
             yield layer, size
 
 
