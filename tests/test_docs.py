@@ -18,12 +18,10 @@ USAGE = (ROOT / "docs/usage.md").read_text()
 
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
-# The pages whose commands are run, with a tiny model in place of each real one.
+# The pages whose commands are run, with a tiny model in place of each real one, and a folder for a bucket.
 QUICK_PAGES = ("README.md", "tank.md", "nightly.md", "tuning.md")
 # These need a server, a GPU, another machine, a real failure or minutes.
-NOT_QUICK = re.compile(
-    r"s3://|http|URL|DIGEST|CASE|--target|--shard|shard\S*zip|compare 3|--budget|O2|--iree 3|--audio"
-)
+NOT_QUICK = re.compile(r"http|URL|DIGEST|CASE|--target|--shard|shard\S*zip|compare 3|--budget|O2|--iree 3|--audio")
 
 
 def commands_in(page):
@@ -54,7 +52,7 @@ def test_the_quick_commands_run(page, chat_folder, tmp_path, monkeypatch):
     stand_ins = {
         r"distilbert/.*|all-MiniLM-L6-v2|MODEL": classifier,
         r"HuggingFaceTB/.*": chat_folder,
-        r"(~|/srv|/media/usb)/tank": tmp_path / "tank",
+        r"(~|/srv|/media/usb|s3://my-bucket)/tank": tmp_path / "tank",
         r"~/iree-build": build_folder(tmp_path / "build", bindings=True),
     }
     quick = [arguments for arguments in commands_in(page) if not NOT_QUICK.search(" ".join(arguments))]
