@@ -11,7 +11,7 @@ from sharkbench.measure.statistics import margin
 # The chance that a night of unchanged modules calls any of them slower.
 NIGHTLY_RISK = 0.01
 # The second race is looked at after so many sets, and ends once it is clear.
-LOOKS = (10, 20, 30)
+LOOKS = (10, 20, 30, 60)
 GIVING_UP_RISK = 0.05
 Judgement = Literal["equal", "slower", "faster", "unclear"]
 

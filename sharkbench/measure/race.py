@@ -66,12 +66,16 @@ class Timing:
 
 
 def plan_rounds(
-    call_seconds: Sequence[float], iterations: int | None, set_seconds: float = SET_SECONDS, generates: bool = False
+    call_seconds: Sequence[float],
+    iterations: int | None,
+    set_seconds: float = SET_SECONDS,
+    generates: bool = False,
+    round_seconds: float = ROUND_SECONDS,
 ) -> list[int]:
     """Cuts a process's timed calls into rounds. Every contestant gets the same ones."""
     least = MIN_GENERATIONS if generates else MIN_ITERATIONS
     iterations = iterations or min(max(round(set_seconds / sum(call_seconds)), least), MAX_ITERATIONS)
-    calls = max(min(least, 2), round(ROUND_SECONDS * len(call_seconds) / sum(call_seconds)))
+    calls = max(min(least, 2), round(round_seconds * len(call_seconds) / sum(call_seconds)))
     rounds = min(iterations, max(MIN_ROUNDS, iterations // calls))
     return [iterations // rounds + (index < iterations % rounds) for index in range(rounds)]
 

@@ -25,6 +25,10 @@ from sharkbench.runtime.device import runtime_flags
 from sharkbench.suite.night import Race
 
 SET_SECONDS = 0.6
+# A neighbour's load comes and goes within a tenth of a second, and only rounds well below that share it.
+ROUND_SECONDS = 0.015
+# Each of its rounds starts a process.
+TOOL_ROUND_SECONDS = 0.05
 NEW, OLD = "new", "old"
 
 
@@ -73,7 +77,8 @@ def race_artifacts(run: Run, sides: Mapping[str, tuple[Path, KeptRuntime]], base
         with run.using_cpu(alone=True):
             trial, memory = timed(Plan(1, [1], in_blocks=True))
             seconds = [own[0][0][0] for own in trial.values()]
-            rounds = plan_rounds(seconds, run.settings.iterations, SET_SECONDS, generates)
+            round_seconds = TOOL_ROUND_SECONDS if by_tools else ROUND_SECONDS
+            rounds = plan_rounds(seconds, run.settings.iterations, SET_SECONDS, generates, round_seconds)
             change = judge_change(ratios, rule)
     except _DroppedOut as dropped:
         side, error = dropped.args

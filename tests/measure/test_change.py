@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from sharkbench.measure.change import Rule, judge_change
+from sharkbench.measure.change import LOOKS, Rule, judge_change
 from sharkbench.measure.statistics import log_ratios
 
 RULE = Rule(cases=300)
@@ -31,15 +31,22 @@ def test_a_lasting_step_is_found_unless_it_is_too_small_to_count(slower, judgeme
     assert {judge_change(racer(random, slower), RULE).judgement for _ in range(20)} == {judgement}
 
 
+def test_a_noisy_machine_is_raced_for_longer_and_a_quiet_one_is_not():
+    random = np.random.default_rng(4)
+    quiet, noisy = ([judge_change(racer(random, 1.1, noise), RULE) for _ in range(40)] for noise in (0.01, 0.08))
+    assert {len(change.second) for change in quiet} == {LOOKS[0]}
+    assert sum(change.judgement == "slower" for change in noisy) >= 36
+
+
 def test_a_spike_makes_a_suspect_and_the_second_race_clears_it():
-    spiked = iter([racer(np.random.default_rng(2), 2.0), *[racer(np.random.default_rng(3))] * 3])
+    spiked = iter([racer(np.random.default_rng(2), 2.0), *[racer(np.random.default_rng(3))] * len(LOOKS)])
     change = judge_change(lambda sets: next(spiked)(sets), RULE)
     assert (change.judgement, bool(change.second)) == ("equal", True)
 
 
 def test_more_cases_need_more_evidence():
     def race(sets):
-        return [-math.log(1.1) + 0.13 * (-1) ** number for number in range(sets)]
+        return [-math.log(1.1) + 0.2 * (-1) ** number for number in range(sets)]
 
     assert judge_change(race, Rule(cases=1)).judgement == "slower"
     assert judge_change(race, Rule(cases=1000)).judgement == "unclear"

@@ -64,6 +64,11 @@ def test_the_plan_has_exactly_the_calls_asked_for(seconds, iterations):
     assert min(rounds) >= max(max(rounds) - 1, 1)
 
 
+def test_shorter_rounds_cut_the_same_calls_finer():
+    assert plan_rounds([0.005, 0.005], 60) == [10] * 6
+    assert plan_rounds([0.005, 0.005], 60, round_seconds=0.015) == [3] * 20
+
+
 def test_the_first_call_after_waking_is_discarded():
     now, durations = [0.0], iter([100, 1, 2, 3])
 
