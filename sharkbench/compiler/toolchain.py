@@ -19,6 +19,8 @@ from sharkbench.core.versions import installed_version
 COMPILER_PACKAGE = "iree-base-compiler"
 MAX_MESSAGE_LINES = 4
 WATCH_SECONDS = 0.05
+# The module is the same. Threads that have no core of their own only cost time.
+ONE_THREAD = "--mlir-disable-threading"
 Stamp = tuple[Path, int, int]
 
 
@@ -42,6 +44,7 @@ class Toolchain:
     sha256: str
     runtime: KeptRuntime | None = None
     stamps: tuple[Stamp, ...] = ()
+    is_threaded: bool = True
 
     def describe(self) -> dict[str, str]:
         return {"name": "iree", "version": self.version, "sha256": self.sha256}
@@ -57,6 +60,8 @@ class Toolchain:
         return done
 
     def measure(self, arguments: list[str], mlir: str) -> Compiled:
+        if not self.is_threaded and not any(each.startswith(ONE_THREAD) for each in arguments):
+            arguments = [*arguments, ONE_THREAD]
         started = time.perf_counter()
         try:
             status, printed, log, peak = _watched([str(self.executable), "-", *arguments], mlir)

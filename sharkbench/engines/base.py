@@ -97,6 +97,7 @@ class Build:
     program: Entry | None = None
     processor: Path | None = None
     toolchain: Toolchain | None = None
+    has_one_core: bool = False
 
 
 @dataclass(frozen=True)

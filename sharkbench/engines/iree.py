@@ -77,6 +77,7 @@ class IreeEngine:
     def prepare_with(self, build: Build, recipe: str, tuning: Tuning) -> Prepared:
         toolchain = build.toolchain or installed_toolchain()
         target = ask_target(build.ask, toolchain, build.case, recipe, build.target)
+        toolchain = replace(toolchain, is_threaded=not build.has_one_core)
         *earlier, program = self._program(build, recipe, tuning)
         processor_files = (
             build.model.source.processor_files()

@@ -54,5 +54,5 @@ def place(run: Run, case: Case, compiles: bool) -> Placement:
 
 def placed(run: Run, build: Build, placement: Placement) -> Build:
     devices_of = run.devices if placement.gpu or run.settings.device is None else lambda target: []
-    build = replace(build, devices_of=devices_of, ask=run.ask, toolchain=run.toolchain)
+    build = replace(build, devices_of=devices_of, ask=run.ask, toolchain=run.toolchain, has_one_core=run.cores == 1)
     return replace(build, target=placement.target, gpu=placement.gpu, cuda=placement.cuda)

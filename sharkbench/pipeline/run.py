@@ -33,13 +33,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Run:
-    """`touched` lists the entries that its steps have given."""
+    """`cores` is its share of the machine's. `touched` lists the entries that its steps have given."""
 
     settings: Settings
     cache: Cache
     pool: Pool
     threads: int
     memory_bytes: float
+    cores: int
     touched: list[Entry] = field(default_factory=list)
     _answers: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
@@ -167,4 +168,4 @@ def open_run(settings: Settings, among: int = 1) -> Iterator[Run]:
         Cache(cache_root(), settings.rebuild) as cache,
         Pool(cache.scratch, Limits(settings.timeout, memory), settings.offline, cores if among > 1 else None) as pool,
     ):
-        yield Run(settings, cache, pool, settings.threads or cores, memory)
+        yield Run(settings, cache, pool, settings.threads or cores, memory, cores)

@@ -116,12 +116,16 @@ class _Work:
 
     def build(self) -> None:
         """What lacked memory beside the others is tried again alone."""
-        request, attempts = self.plan.request, []
+        request, attempts, seconds = self.plan.request, [], {}
         is_only_request = len(self.plan.everything) == 1 and not request.suite
         for planned in (each for each in self.plan.chosen if each.case.id not in self.outcomes):
             before = self.baselines.any_of(planned.case.id)
             attempts.append(Attempt(planned, self.night.toolchain, before.cpu if before else "", is_only_request))
-        is_shared = (request.jobs > 1 or request.cluster) and not self.plan.settings.memory_limit
+            seconds[planned.case.id] = (before and before.signals.compile_s) or 0
+        is_parallel = request.jobs > 1 or request.cluster
+        if is_parallel:  # So that the night does not end on one long Case, with the other seats idle.
+            attempts.sort(key=lambda task: -seconds[task.planned.case.id])
+        is_shared = is_parallel and not self.plan.settings.memory_limit
         for alone in (False, True):
             tasks, attempts = attempts, []
             for task, answer in work_through(self.crew, tasks, alone):

@@ -1,11 +1,13 @@
 import os
 import subprocess
+import sys
 import time
 
 import psutil
 import pytest
 
 from sharkbench.core.errors import StageError
+from sharkbench.pipeline.workers import worker as workers
 from sharkbench.pipeline.workers.pool import Pool
 from sharkbench.pipeline.workers.worker import Limits
 from tests.support import wait_until
@@ -34,6 +36,16 @@ def test_whatever_goes_wrong_is_a_failed_stage(pool, call, message):
         worker.call("compile", *call)
     with pool.worker((), "run") as worker:
         assert worker.call("run", abs, -1) == 1
+
+
+@pytest.mark.parametrize("lists_children", {False, workers.LISTS_CHILDREN})
+def test_the_memory_of_a_threads_grandchild_counts(pool, monkeypatch, lists_children):
+    monkeypatch.setattr(workers, "LISTS_CHILDREN", lists_children)
+    hog = [sys.executable, "-c", "import time; held = b'x' * 600_000_000; time.sleep(60)"]
+    command = ["sh", "-c", '"$@"; true', "sh", *hog]
+    code = f"import subprocess, threading; (own := threading.Thread(target=subprocess.run, args=[{command}])).start()"
+    with pool.worker((), "run") as worker, pytest.raises(StageError, match="out of memory"):
+        worker.call("compile", exec, f"{code}; own.join()")
 
 
 def test_a_crash_is_laid_at_the_stage_that_was_running(pool):

@@ -10,6 +10,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from sharkbench.core.machine import default_threads
 from sharkbench.suite import scheduling
 from sharkbench.suite.scheduling import Lost, Seat, work_through
 from sharkbench.suite.workplace import Attempt, Survey
@@ -78,6 +79,29 @@ def test_a_suite_has_the_same_statuses_here_in_shards_and_on_a_cluster_that_lose
     assert statuses(results) == here
     # The baselines were built here, so they reached the worker through the tank.
     assert [each["race"]["verdict"] for each in results if each["status"] == "ok"] == ["slower"] * 4
+
+
+@pytest.mark.slow
+def test_jobs_begin_with_the_longest_case_and_make_the_same_modules_on_one_thread(nightly, tmp_path):
+    def night(name, *options):
+        noting = {width: f'echo {width} "$*" >>{tmp_path / name}' for width in (11, 12, 13, 14, 15)}
+        build = build_folder(tmp_path / "build", noting | {15: f"{noting[15]}; sleep 4"})
+        results = nightly("all", "--iree", build, "--status-only", *options)
+        calls = [line.split() for line in (tmp_path / name).read_text().splitlines()]
+        return {name: each["signals"]["module_bytes"] for name, each in results.items()}, calls
+
+    sizes, calls = night("first")
+    assert [call[0] for call in calls] == ["11", "12", "13", "14", "15"]
+    assert {"--mlir-disable-threading" in call for call in calls} == {default_threads() == 1}
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:2])
+    try:
+        shared_sizes, calls = night("second", "--jobs", 2)
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert "15" in (calls[0][0], calls[1][0])
+    assert all("--mlir-disable-threading" in call for call in calls)
+    assert shared_sizes == sizes
 
 
 class Crew:

@@ -19,6 +19,7 @@ from sharkbench.core.errors import OutOfTime, StageError
 # Looking at a worker takes CPU time from it, so one that is being timed is looked at rarely.
 WATCH_SECONDS, TIMED_WATCH_SECONDS = 0.1, 2.0
 LAST_LOG_LINES = 6
+LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
 log = logging.getLogger(__name__)
 
 
@@ -119,13 +120,13 @@ class Worker:
             leader = psutil.Process(self.pid)
             if leader.status() == psutil.STATUS_ZOMBIE and not self._connection.poll():
                 raise EOFError  # A child of its own keeps the connection open.
-            processes = [leader, *leader.children(recursive=True)]
+            family = _family_of(self.pid)
         except psutil.Error:
             return 0
         used = 0
-        for process in processes:
+        for pid in family:
             with suppress(psutil.Error):
-                memory = process.memory_info()
+                memory = psutil.Process(pid).memory_info()
                 used += memory.rss - memory.shared  # The system can take mapped files back.
         return used
 
@@ -154,3 +155,15 @@ class Worker:
         if not self._connection.closed:
             with suppress(ProcessLookupError):
                 os.killpg(self.pid, number)
+
+
+def _family_of(pid: int) -> list[int]:
+    """With all its descendants. psutil reads every process of the machine for this, ten times a second."""
+    if not LISTS_CHILDREN:
+        return [pid, *(each.pid for each in psutil.Process(pid).children(recursive=True))]
+    children: list[str] = []
+    with suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):
+                children += (thread / "children").read_text().split()
+    return [pid, *(member for child in children for member in _family_of(int(child)))]
