@@ -98,7 +98,7 @@ def _constant_tensor(op: Any, weights: Mapping[str, np.ndarray], resources: dict
     if 0 in shape:
         return torch.empty(shape, dtype=dtype)
     if name := mlir.weight_name(op.result):
-        content = np.ascontiguousarray(weights[name]).reshape(-1).view(np.uint8)
+        content = np.require(weights[name], requirements=["C", "W"]).reshape(-1).view(np.uint8)
     elif resource := re.match(r'dense_resource<"?([\w.]+)', str(attribute := op.attributes["value"])):
         content = np.frombuffer(bytearray.fromhex(resources[resource[1]]), np.uint8)
     elif ir.DenseElementsAttr(attribute).is_splat:
