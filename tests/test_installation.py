@@ -37,6 +37,7 @@ def environment_with(folder, wheel, *packages):
     return folder / "bin"
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path, wheel, bert_folder):
     bin_ = environment_with(tmp_path / "env", wheel)
     # It borrows the gigabytes of dependencies. A borrowed folder's own .pth files, and so the checkout, stay out.

@@ -56,6 +56,7 @@ def test_compile_for_onnx_runtime(tmp_path, bert_folder):
     assert logits.shape == (1, 2)
 
 
+@pytest.mark.slow
 def test_a_rewrite_is_switched_off_by_name(tmp_path, bert_folder):
     off = ["--disable-rewrite", "fuse_attention,fold_scale", "--disable-rewrite", "fuse_layer_norm"]
     assert run_cli("compile", bert_folder, "--seq-len", 7, *off, "-o", tmp_path).returncode == 0

@@ -15,6 +15,7 @@ def without_gpus(*arguments):
     return run_cli(*arguments, env=os.environ | NO_GPU)
 
 
+@pytest.mark.slow
 def test_rows_say_which_device_they_ran_on(tmp_path, bert_folder):
     options = ["--target", "vulkan", "--device", "llvmpipe", "--seq-len", 7, "--engines", "iree,torch", *QUICK]
     done = run_cli("compile-and-bench", bert_folder, *options, "--json", tmp_path / "out.json")

@@ -59,6 +59,7 @@ def test_sizes_outside_the_range_are_refused(bert, shapes, message):
 @pytest.mark.parametrize(
     ("name", "recipe", "precision"), [("GPT2LMHeadModel", "tuned", "int8"), ("LlamaForCausalLM", "stock", "fp32")]
 )
+@pytest.mark.slow
 def test_causal_models(tmp_path, name, recipe, precision):
     load = load_model(tiny.save(name, tmp_path / "model"), tmp_path, task="causal-lm", dynamic=True)
     assert verdict_on(build_artifact(load, tmp_path, recipe, precision=precision)).fault is None

@@ -20,6 +20,7 @@ from tests.vulkan import apart, bytes_moved, lose_the_first_device
 
 
 @pytest.mark.parametrize("name", ["ViTForImageClassification", "ResNetForImageClassification", "LlamaModel"])
+@pytest.mark.slow
 def test_tiny_models(tmp_path, name):
     load = load_model(tiny.save(name, tmp_path / "model"), tmp_path, batch_size=2)
     assert apart(verdict_on, build_artifact(load, tmp_path, target=VULKAN)).fault is None

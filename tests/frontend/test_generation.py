@@ -32,6 +32,7 @@ def test_the_catalogs_architectures(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["gpt-oss-20b"])
+@pytest.mark.slow
 def test_stock_has_no_kernel_of_ours(tmp_path, name):
     load = load_model(tiny.save_shrunk(name, tmp_path / "model"), tmp_path, **SHAPES, num_beams=2)
     artifact = build_artifact(load, tmp_path, "stock")
@@ -40,6 +41,7 @@ def test_stock_has_no_kernel_of_ours(tmp_path, name):
 
 
 @pytest.mark.parametrize(("family", "recipe"), [("T5", "tuned")])
+@pytest.mark.slow
 def test_text_to_text(tmp_path, family, recipe):
     model = tiny.model(f"{family}ForConditionalGeneration")
     model.save_pretrained(tmp_path / "model")

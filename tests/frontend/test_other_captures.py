@@ -63,6 +63,7 @@ def test_a_branch_that_a_trace_would_bake_in_is_scripted(tmp_path):
         ("ResNetForImageClassification", {"dynamic": True}, ("int8",)),
     ],
 )
+@pytest.mark.slow
 def test_onnx(tmp_path, name, options, precisions):
     model = Model(*open_model(tiny.save(name, tmp_path / "model"), tmp_path, **options), {}, ())
     export_graph(graph := new_folder(tmp_path), model, "portable")

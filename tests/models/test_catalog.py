@@ -59,6 +59,7 @@ def test_a_mistake_names_the_file_the_key_and_the_fix(tmp_path, text, message):
         catalog_of(tmp_path, text)
 
 
+@pytest.mark.slow
 def test_a_suite_of_ones_own_is_listed_and_built(tmp_path):
     write_model(tmp_path, "return self.layer(x)")
     suite = '[suites.mine]\ntags = ["ours"]\nmodels = ["acme/absent"]\noptions = { recipe = "stock" }\n'

@@ -50,6 +50,7 @@ def tank(builder, tmp_path):
     return shutil.copytree(builder.folder / "tank", tmp_path / "tank")
 
 
+@pytest.mark.slow
 def test_from_s3_to_a_benchmark_without_pytorch(tmp_path, builder, s3_url):
     builder("tank", "push", s3_url)
     machine = Machine(tmp_path, without=["torch", "transformers"])
@@ -87,6 +88,7 @@ def test_a_pull_takes_the_target_that_is_asked_for(tmp_path, builder):
         assert json.loads((tmp_path / backend / "manifest.json").read_text())["backend"] == backend
 
 
+@pytest.mark.slow
 def test_three_engines_offline_from_a_carried_tank(tmp_path, tank):
     with serving_files(tank) as server:
         Machine(tmp_path / "online", without=["torch"])("tank", "pull", "my-bert", "--from", server.url, "--to", "usb")

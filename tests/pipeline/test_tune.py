@@ -68,6 +68,7 @@ def test_a_slowdown_or_a_trifle_does_not_beat_noise():
     )
 
 
+@pytest.mark.slow
 def test_the_budget_ends_the_search(tmp_path, bert_folder):
     done = run_cli("tune", bert_folder, "--seq-len", 7, "--budget", 1, "--json", tmp_path / "out.json")
     assert (done.returncode, "Raise --budget" in done.stdout, "nothing was stored" in done.stdout) == (0, True, True)

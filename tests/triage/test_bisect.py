@@ -36,6 +36,7 @@ def test_a_shells_pattern_may_hold_the_ends(tmp_path):
     assert toolchains_between("3.9.0", folders[2], folders, True) == ["3.9.0", *folders[:3]]
 
 
+@pytest.mark.slow
 def test_it_steps_over_what_it_cannot_judge(command, net, tmp_path):
     good, early = (build_folder(tmp_path / name) for name in ("good", "early"))
     (unfinished := tmp_path / "unfinished").mkdir()
@@ -63,6 +64,7 @@ def test_wrong_numbers(command, net, tmp_path):
     assert (found["kind"], found["last_good"], found["first_bad"]) == ("wrong", str(early), str(first))
 
 
+@pytest.mark.slow
 def test_a_slowdown_is_raced_and_leaves_a_reproducer(command, net, tmp_path):
     good, early, first, bad = (build_folder(tmp_path / f"{ms}ms", call_ms=ms) for ms in (100, 108, 190, 200))
     found = command("bisect", net, "--good", good, "--bad", bad, early, first, "--iterations", 2)

@@ -96,16 +96,19 @@ def test_a_fault_of_the_compiler(command, net, tmp_path):
     assert "passes" in command("locate", found["results"][0]["reproducer"], "--iree", "installed", status=2)
 
 
+@pytest.mark.slow
 def test_a_model_that_passes_shows_its_rounding(command, net):
     found = command("locate", net)
     assert (found["pattern"], found["first"]) == ("none", None) and len(found["values"]) > 3
 
 
+@pytest.mark.slow
 def test_a_fault_that_vanishes_when_it_is_looked_at(command, net, tmp_path):
     found = command("locate", net, "--iree", faulty_compiler(tmp_path / "bad", "second", 0.01, is_shy=True), status=1)
     assert (found["layer"], found["pattern"]) == ("second", "vanishes")
 
 
+@pytest.mark.slow
 def test_a_rewrite_that_changes_the_numbers(command, tmp_path):
     found = command("locate", write_net(tmp_path, BAD_REWRITE), status=1)
     assert (found["layer"], found["rewrite"], found["step"]) == ("norm", "fuse_layer_norm", "fuse_layer_norm")

@@ -1,12 +1,15 @@
 import shutil
 import zipfile
 
+import pytest
+
 from tests.faults import faulty_compiler
 from tests.nights import build_folder
 from tests.support import run_cli
 from tests.triage.conftest import run_script
 
 
+@pytest.mark.slow
 def test_a_new_cause_is_triaged_once_and_published(command, net, tmp_path):
     good, bad = build_folder(tmp_path / "good"), faulty_compiler(tmp_path / "bad", "second", 0.01)
     command("nightly", net, "--iree", good)

@@ -90,6 +90,7 @@ def test_another_failure_is_not_followed(command, net, tmp_path):
     assert found["ops"] == 2 and "aten.tanh" in (tmp_path / "small/reduced.mlir").read_text()
 
 
+@pytest.mark.slow
 def test_wrong_numbers_keep_inputs_and_a_reference(command, net, tmp_path):
     bad = faulty_compiler(tmp_path / "bad", "second", 0.01)
     found = command("reduce", net, "--iree", bad, "-o", tmp_path / "small")
@@ -99,6 +100,7 @@ def test_wrong_numbers_keep_inputs_and_a_reference(command, net, tmp_path):
 
 
 @pytest.mark.parametrize("ending", ["budget", signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_the_best_so_far_is_kept(command, net, tmp_path, ending):
     """This compiler hangs on anything without the first layer's relu."""
     bad, small = build_folder(tmp_path / "bad", {"*aten.relu*": OURS, "*aten*": "sleep 600"}), tmp_path / "small"

@@ -32,6 +32,7 @@ def test_a_compile_failure_needs_no_weights_and_names_its_pass(command, tmp_path
 
 
 @pytest.mark.parametrize("fault", [REFUSING, "kill -SEGV $$", "exit 0"])
+@pytest.mark.slow
 def test_the_script_for_git_tells_this_failure_from_others(command, net, tmp_path, fault):
     bad = build_folder(tmp_path / "bad", {19: fault})
     script = reproducer_of(command, tmp_path, net, "--iree", bad) / "bisect.sh"
