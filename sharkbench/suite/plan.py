@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,10 @@ from typing import Any
 from sharkbench.core.case import flag_for, only_given, require_count
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_value
+from sharkbench.core.manifest import Manifest
 from sharkbench.core.versions import installed_version
 from sharkbench.models.catalog import Catalog
+from sharkbench.models.sources import is_artifact
 from sharkbench.pipeline.settings import Settings, parse_options, parse_request
 from sharkbench.pipeline.tank.building import MAX_JOBS
 from sharkbench.pipeline.tank.requests import gather_requests
@@ -44,7 +47,7 @@ def make_plan(request: Request) -> Plan:
     everything: dict[str, Planned] = {}
     for model in requests.models:
         for target in targets:
-            cases = parse_options(model, {**options, "target": target})[0]
+            cases = parse_options(model, {"recipe": _default_recipe(model), **requests.options, "target": target})[0]
             names = requests.catalog.names_of(model)
             for case in cases:
                 label = names[0] if "/" in case.model and not _is_hub_id(case.model) else model
@@ -109,6 +112,14 @@ def _checked(request: Request) -> Request:
             "shard": request.shard if request.shard is None else "{}/{}".format(*shard_of(request.shard)),
         }
     )
+
+
+def _default_recipe(model: str) -> str:
+    """An Artifact's Program is fixed. A damaged one is left for its Case to report."""
+    with suppress(RequestError, OSError):
+        if is_artifact(model):
+            return Manifest.open(Path(model).expanduser()).recipe
+    return DEFAULT_RECIPE
 
 
 def _whole_model(model: str) -> str:

@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from sharkbench.suite.history.database import open_history
 from tests.nights import build_folder
-from tests.support import SHARKBENCH, run_cli, wait_until
+from tests.support import SHARKBENCH, build_artifact, run_cli, wait_until, workload
 
 BREAK = 'echo "<stdin>:1:2: error: no lowering for tensor<2x11xf32>" >&2; exit 1'
 
@@ -162,3 +163,11 @@ def test_a_new_toolchain_captures_nothing_again_and_a_fallback_is_reported(bert_
     compiler.write_text(compiler.read_text().replace("text=", only_tuned, 1))
     done, result = night("--iree", build)
     assert (done.returncode, result["recipe"], result["findings"][0]["kind"]) == (1, "stock", "new fallback")
+
+
+def test_an_artifact_keeps_its_own_recipe(tmp_path):
+    tuned = build_artifact(workload(torch.nn.Linear(5, 3), (torch.randn(2, 5),)), tmp_path, "tuned")
+    done = run_cli("nightly", tuned, "--json", tmp_path / "night.json")
+    assert done.returncode == 0, done.stderr
+    (result,) = json.loads((tmp_path / "night.json").read_text())["results"]
+    assert (result["status"], result["recipe"]) == ("ok", "tuned")
