@@ -1,8 +1,9 @@
 """Tests the nightly's speed verdicts with real races. Run it on an idle machine.
 
 PYTHONPATH=. .venv/bin/python tools/benchmarks/alarms.py [--equal 100] [--slowed 20] [--loads idle,bursts]
+    [--layers 20 22]
 
-A module races a copy of itself, which a night would not race at all, and one with a tenth more layers. The baseline
+A module races a copy of itself, which a night would not race at all, and one with more layers. The baseline
 runs on the kept runtime of a build folder that has since been overwritten.
 """
 
@@ -29,7 +30,7 @@ from sharkbench.suite.racing import NEW, OLD, race_artifacts
 from tests.nights import build_folder
 from tests.support import Function, build_artifact, workload
 
-RULE, NIGHTS, LAYERS = Rule(cases=300), 400, 20
+RULE, NIGHTS = Rule(cases=300), 400
 BURSTS = """
 import random, time
 while True:
@@ -41,7 +42,7 @@ while True:
 
 
 def chain(layers: int, folder: Path) -> Path:
-    """One layer again and again, so that time is in proportion to their number."""
+    """One layer again and again, so that time grows with their number. A call has a fixed cost too."""
 
     def forward(module: Function, x: torch.Tensor) -> torch.Tensor:
         for _ in range(layers):
@@ -82,10 +83,11 @@ def main() -> None:
     parser.add_argument("--equal", type=int, default=100)
     parser.add_argument("--slowed", type=int, default=20)
     parser.add_argument("--loads", default="idle,bursts")
+    parser.add_argument("--layers", type=int, nargs=2, default=[20, 22], metavar=("BASELINE", "SLOWED"))
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, open_run(Settings()) as run:
         folder = Path(name)
-        old, slowed = chain(LAYERS, folder), chain(LAYERS + LAYERS // 10, folder)
+        old, slowed = (chain(layers, folder) for layers in given.layers)
         equal = shutil.copytree(old, folder / "copy")
         kept = toolchain_in(run.cache, build_folder(folder / "build", bindings=True)).runtime
         build_folder(folder / "build", call_ms=1)
