@@ -49,8 +49,9 @@ def test_refusals(tmp_path, options, message):
 
 def test_a_users_prompts_are_timed_with_their_padding_on_the_left(tmp_path, chat_folder):
     np.savez(tmp_path / "in.npz", input_ids=[[5, 6, 7], [8, 9, 9]], attention_mask=[[1, 1, 1], [1, 0, 0]])
-    prompt, steps = load_model(chat_folder, tmp_path, inputs=str(tmp_path / "in.npz"), new_tokens=3).samples[0]
-    assert (prompt["input_ids"].tolist(), steps) == ([[5, 6, 7], [0, 0, 8]], 3)
+    load = load_model(chat_folder, tmp_path, inputs=str(tmp_path / "in.npz"), new_tokens=20)
+    assert load.samples[0][0]["input_ids"].tolist() == [[5, 6, 7], [0, 0, 8]]
+    assert (load.given, [steps for _, steps in load.samples]) == (1, [20, 20, 16, 16])
 
 
 # As each model's card gives them.

@@ -34,15 +34,16 @@ def generative(model: Any, task: Task, case: Case, given: Arrays | None, notes: 
     specs, request = prompt_specs(model.config, task, case), _request(model.config, case)
     generation = _generation(model, case, specs[task.main_input])
     prompts = [generate(specs, request, padding, seed) for seed, padding in enumerate(CHECKED_PADDINGS, SEED + 1)]
-    if given:
-        prompts[0] = given_prompt(specs, given)
+    own = [given_prompt(specs, given)] if given else []
+    prompts = own + prompts
     for prompt in prompts if "input_ids" in specs else ():
         ids, positions = aligned(prompt, request.seq_len, right=not generation.has_encoder)
         prompt["attention_mask"] = (positions != PADDING).astype(ids.dtype)
         prompt["input_ids"] = ids + (positions == PADDING) * generation.pad_token
     assert case.new_tokens
-    steps = [case.new_tokens] + [min(case.new_tokens, LATER_STEPS)] * (len(prompts) - 1)
-    return Generative(model.eval(), generation, tuple(specs.values()), list(zip(prompts, steps, strict=True)), notes)
+    later = min(case.new_tokens, LATER_STEPS)
+    samples = [(prompt, case.new_tokens if number <= len(own) else later) for number, prompt in enumerate(prompts)]
+    return Generative(model.eval(), generation, tuple(specs.values()), samples, notes, len(own))
 
 
 def _request(config: Any, case: Case) -> Request:

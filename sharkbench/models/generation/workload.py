@@ -11,13 +11,17 @@ from sharkbench.core.signature import Arrays, TensorSpec
 
 @dataclass
 class Generative:
-    """`samples` are prompts, each with the steps to take. The first is timed, and `specs` describes it."""
+    """`samples` are prompts, each with the steps to take. The first is timed, and `specs` describes it.
+
+    The first `given` of them are the user's, and the rest are generated.
+    """
 
     model: Any
     generation: Generation
     specs: tuple[TensorSpec, ...]
     samples: list[tuple[Arrays, int]]
     notes: list[str] = field(default_factory=list)
+    given: int = 0
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return {**dict(self.model.named_parameters()), **dict(self.model.named_buffers())}
