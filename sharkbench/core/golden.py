@@ -1,12 +1,13 @@
 """A Golden: sets of inputs, the reference's outputs for them, and each output's error bound."""
 
-from dataclasses import asdict, dataclass, field
+import shutil
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sharkbench.core.files import inside, read_document, write_document
+from sharkbench.core.files import hash_file, inside, read_document, write_document
 from sharkbench.core.signature import Arrays, Signature
 
 FORMAT_VERSION = 2
@@ -62,23 +63,36 @@ class Miss:
 
 @dataclass(frozen=True)
 class GoldenSet:
-    """For generation, `script` holds the tokens to feed and says which logits were kept. See docs/artifacts.md."""
+    """For generation, `script` holds the tokens to feed and says which logits were kept. See docs/artifacts.md.
+
+    A `private` set is the user's own data, or is made of it.
+    """
 
     entry_point: str
     inputs: dict[str, str]
     outputs: dict[str, Expected]
     script: dict[str, str] = field(default_factory=dict)
+    private: bool = False
+
+    @property
+    def files(self) -> list[str]:
+        outputs = [file for each in self.outputs.values() for file in (each.file, each.exact) if file]
+        return [*self.inputs.values(), *outputs, *self.script.values()]
 
 
 @dataclass(frozen=True)
 class Golden:
-    """Each entry point's first set is timed. The outputs are fp32's, and the bounds are for `precision`."""
+    """Each entry point's first set is timed. The outputs are fp32's, and the bounds are for `precision`.
+
+    `withheld` has the hashes of the inputs of each private set that was left out of this copy.
+    """
 
     folder: Path
     reference: str
     signature: Signature
     sets: list[GoldenSet]
     precision: str = "fp32"
+    withheld: list[dict[str, str]] = field(default_factory=list)
 
     @property
     def timed_sets(self) -> list[GoldenSet]:
@@ -95,6 +109,21 @@ class Golden:
         content = {key: value for key, value in asdict(self).items() if key != "folder"}
         write_document(self.folder / DOCUMENT_FILE, FORMAT_VERSION, content)
 
+    def write_public(self, folder: Path) -> "Golden":
+        """A copy that may travel. It has no sets if the model takes no inputs but the user's."""
+        hashes = [
+            {name: hash_file(inside(self.folder, file)) for name, file in each.inputs.items()}
+            for each in self.sets
+            if each.private
+        ]
+        sets = [each for each in self.sets if not each.private]
+        public = replace(self, folder=folder, sets=sets, withheld=self.withheld + hashes)
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in {file for each in sets for file in each.files}:
+            shutil.copyfile(inside(self.folder, file), inside(folder, file))
+        public.save()
+        return public
+
     @classmethod
     def open(cls, folder: Path) -> "Golden":
         def parse(data: dict[str, Any]) -> "Golden":
@@ -104,10 +133,12 @@ class Golden:
                     each["inputs"],
                     {name: Expected.from_json(output) for name, output in each["outputs"].items()},
                     each.get("script", {}),
+                    each.get("private", False),
                 )
                 for each in data["sets"]
             ]
             signature = Signature.from_json(data["signature"])
-            return cls(folder, data["reference"], signature, sets, data.get("precision", "fp32"))
+            precision, withheld = data.get("precision", "fp32"), data.get("withheld", [])
+            return cls(folder, data["reference"], signature, sets, precision, withheld)
 
         return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, parse)

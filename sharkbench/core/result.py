@@ -14,6 +14,7 @@ class Check:
 
     `first_difference` is the first step at which freely generated tokens are not the reference's. `top_agreement` is
     the share of `top_answers` that are the reference's, and `bound` is the widest that `relative_error` was held to.
+    It is not `conclusive` if an engine that ignored its inputs could have passed.
     """
 
     relative_error: float | None
@@ -25,6 +26,7 @@ class Check:
     top_agreement: float | None = None
     top_answers: int = 0
     bound: float | None = None
+    conclusive: bool = True
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,16 @@ class Result:
     @property
     def is_failure(self) -> bool:
         return self.status in ("wrong", "failed")
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether it passed a check that could have failed."""
+        return self.status == "ok" and (self.check is None or self.check.conclusive)
+
+    @property
+    def outcome(self) -> str:
+        """The status as reports show it."""
+        return "unproven" if self.status == "ok" and not self.is_proven else self.status
 
     def to_json(self) -> dict[str, Any]:
         derived = {name: getattr(self, name) for name in ("case_id", "model", "target")}
