@@ -1,7 +1,7 @@
 """The request, as one frozen value."""
 
 import re
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 from sharkbench.core import engine_options
@@ -39,6 +39,10 @@ RANGES = {"batch_range": "batch_size", "seq_range": "seq_len"}
 # The fields that hold several values, and the option that gives one.
 REPEATED = {"iree_flags": "--iree-flag", "disabled_rewrites": "--disable-rewrite", "engine_options": "--engine-option"}
 REPEATED |= {name: "--" + name.replace("_", "-") for name in ITEM_FIELDS}
+# The user's own data, of which only hashes may leave the machine.
+PRIVATE_FIELDS = ("inputs", *ITEM_FIELDS)
+# Not options.
+INTERNAL_FIELDS = ("full_size", "ids")
 
 
 def flag_for(field_name: str) -> str:
@@ -48,6 +52,14 @@ def flag_for(field_name: str) -> str:
 def only_given(options: dict[str, Any]) -> dict[str, Any]:
     """The command line passes None or False for an option that was left out."""
     return {name: value for name, value in options.items() if value is not None and value is not False}
+
+
+def is_hash(value: str) -> bool:
+    return bool(re.fullmatch("sha256:[0-9a-f]{64}", value))
+
+
+def _hashed(value: str) -> str:
+    return value if is_hash(value) else f"sha256:{hash_value(value)}"
 
 
 def require_count(name: str, value: object, maximum: int) -> None:
@@ -67,7 +79,11 @@ def _require_range(name: str, limits: tuple[int, int], timed: int | None) -> Non
 
 @dataclass(frozen=True)
 class Case:
-    """What to build. A task or a shape left as None is filled in from the model."""
+    """What to build. A task or a shape left as None is filled in from the model.
+
+    With `full_size`, a length left as None becomes all that the model takes, in place of a benchmark's default. A Case
+    that is filled in no longer has it. `ids` is set by `redacted`: the id of the hashes, and that of the original.
+    """
 
     model: str
     task: str | None = None
@@ -102,6 +118,8 @@ class Case:
     text_file: tuple[str, ...] = ()
     image: tuple[str, ...] = ()
     audio: tuple[str, ...] = ()
+    full_size: bool = False
+    ids: tuple[str, str] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -132,7 +150,25 @@ class Case:
     @property
     def id(self) -> str:
         """Hashes only what is not at its default, so that a new field keeps old ids."""
-        return hash_value(self.changed_fields())[:12]
+        own = hash_value(self.changed_fields())[:12]
+        return self.ids[1] if self.ids and self.ids[0] == own else own
+
+    @property
+    def private_values(self) -> list[str]:
+        """The texts and paths that give it the user's own inputs."""
+        return [self.inputs] if self.inputs else [value for _, values in self.items for value in values]
+
+    @property
+    def is_redacted(self) -> bool:
+        return any(map(is_hash, self.private_values))
+
+    def redacted(self) -> "Case":
+        """With a hash in place of each text and path of the user's inputs. Its id stays the same."""
+        if all(map(is_hash, self.private_values)):
+            return self
+        hashes: dict[str, Any] = {name: tuple(map(_hashed, values)) for name, values in self.items}
+        hidden = replace(self, inputs=self.inputs and _hashed(self.inputs), ids=None, **hashes)
+        return replace(hidden, ids=(hidden.id, self.id))
 
     @property
     def backend(self) -> str:
@@ -164,7 +200,9 @@ class Case:
         return ", ".join(f"{name} {size}" for name, size in sizes.items() if size)
 
     def changed_fields(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+        """The options that are not at their defaults."""
+        changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
+        return {name: getattr(self, name) for name in changed if name not in INTERNAL_FIELDS}
 
     def to_json(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}

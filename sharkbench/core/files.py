@@ -1,10 +1,14 @@
-"""Hashes, and the versioned JSON documents that describe everything we store."""
+"""Hashes, the versioned JSON documents that describe everything we store, and what an output may replace."""
 
 import hashlib
 import json
 import os
+import re
 import shutil
-from collections.abc import Callable
+import sys
+import zipfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +16,18 @@ from sharkbench.core.errors import RequestError, summarise
 
 T = TypeVar("T")
 MAX_DOCUMENT_BYTES = 64 << 20
+MANIFEST_FILE = "manifest.json"
+# How each kind of output starts.
+OPENINGS = {
+    "json": rb'\{\s*"schema": ?\d',
+    "csv": rb"case_id,model,engine,",
+    "markdown": rb"### .*\n\n\| .* \|\n\| --- \| ---: |## .*\n\n\*\*.* Run \S+, on ",
+    "html": rb"(?s)<!doctype html>.* sharkbench</title>",
+    "junit": rb'<\?xml .*\n<testsuites name="sharkbench"',
+}
+# The names of all members of each kind of zip file.
+MEMBERS = {"npz": r".*\.npy", "export": r"runs/[^/]+\.json|blobs/[0-9a-f]{64}"}
+OPENING_BYTES = 1 << 16
 
 
 def hash_file(path: Path) -> str:
@@ -41,6 +57,53 @@ def is_writable(path: Path, as_folder: bool) -> bool:
     """Whether it is there, or can be made, as a folder or as a file."""
     nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
     return nearest.is_dir() == (as_folder or nearest != path) and os.access(nearest, os.W_OK)
+
+
+def require_replaceable(path: Path, kind: str, flag: str, inputs: Iterable[str | Path | None] = ()) -> None:
+    """Refuses to write an output over anything but an earlier one of its `kind`, which is in OPENINGS or MEMBERS.
+
+    `inputs` are the other files that the command reads or writes.
+    """
+    if not is_writable(path, as_folder=False):
+        raise RequestError(f"{flag} {path} cannot be written. Give the name of a file in a writable folder.")
+    if any(_is_same(path, Path(each).expanduser()) for each in inputs if each):
+        what = "which this command also uses"
+    elif folder := _artifact_holding(path.resolve()):
+        what = f"which is part of the Artifact in {folder}"
+    elif path.is_file() and not _is_output(path, kind):
+        what = "which is not an earlier output of this kind"
+    else:
+        return
+    raise RequestError(f"{flag} would overwrite {path}, {what}. Give it another file.")
+
+
+def _is_same(path: Path, other: Path) -> bool:
+    return path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other))
+
+
+def _artifact_holding(path: Path) -> Path | None:
+    """Its folders are its own too, since a new file among a processor's would be read as one of them."""
+    for folder in path.parents:
+        with suppress(RequestError):
+            names = read_document(folder / MANIFEST_FILE, sys.maxsize, lambda data: [*map(str, data["files"])])
+            if path.relative_to(folder).parts[0] in (name.partition("/")[0] for name in names):
+                return folder
+    return None
+
+
+def _is_output(path: Path, kind: str) -> bool:
+    """An empty file, as `mktemp` makes, has nothing to lose."""
+    with path.open("rb") as file:
+        opening = file.read(OPENING_BYTES)
+    if not opening.strip():
+        return True
+    if kind in OPENINGS:
+        return bool(re.match(OPENINGS[kind], opening))
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return all(re.fullmatch(MEMBERS[kind], name) for name in archive.namelist())
+    except zipfile.BadZipFile:
+        return False
 
 
 def link_or_copy(source: Path, target: Path, partial: Path) -> None:

@@ -1,16 +1,15 @@
 """What an Artifact says about itself. It opens on any machine, also where the module cannot run."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
-from sharkbench.core.files import hash_file, inside, read_document, write_document
+from sharkbench.core.files import MANIFEST_FILE, hash_file, inside, read_document, write_document
 from sharkbench.core.signature import Signature
 
 FORMAT_VERSION = 2
-MANIFEST_FILE = "manifest.json"
 MODULE_FILE = "module.vmfb"
 GOLDEN_FOLDER = "golden"
 PROCESSOR_FOLDER = "processor"
@@ -35,6 +34,9 @@ class Manifest:
     weight_bytes: dict[str, int]
     files: dict[str, dict[str, Any]]
     backend: str = "cpu"
+    checked: bool = False
+    conclusive: bool | None = None
+    notes: list[str] = field(default_factory=list)
 
     def save(self, folder: Path) -> None:
         write_document(folder / MANIFEST_FILE, FORMAT_VERSION, asdict(self))
@@ -50,7 +52,7 @@ class Manifest:
 
     @classmethod
     def _from_json(cls, data: dict[str, Any]) -> "Manifest":
-        known = {field.name: data[field.name] for field in fields(cls) if field.name in data}
+        known = {each.name: data[each.name] for each in fields(cls) if each.name in data}
         known.update(case=Case.from_json(data["case"]), signature=Signature.from_json(data["signature"]))
         return cls(**known)
 

@@ -34,6 +34,7 @@ NOT_IN_MODEL_KEY = (
     "model", "revision", "inputs", "target", "recipe", "iree_flags", "disabled_rewrites", "precision", "capture",
     "tf32", "engine_options",
 )  # fmt: skip
+FILLED_FIELDS = ("task", "dynamic", *SHAPE_FIELDS, *IMAGE_FIELDS, *RANGES)
 log = logging.getLogger(__name__)
 
 
@@ -58,6 +59,8 @@ def _open_models(
 ) -> list[Model]:
     """Every Case of a sweep is inspected before any weights are fetched, so bad input is refused early."""
     first = cases[0]
+    if first.is_redacted:
+        raise RequestError("Only hashes of this Case's inputs were kept. Give the texts or the files in their place.")
     inputs_hash = None
     if first.inputs:
         read_inputs(first.inputs)
@@ -81,7 +84,7 @@ def _open_models(
         request = {name: value for name, value in case.changed_fields().items() if name not in NOT_IN_MODEL_KEY}
         return {
             "source": identity,
-            "request": request,
+            "request": request | ({"full_size": True} if case.full_size else {}),
             "inputs": inputs_hash,
             "versions": versions(*source.packages) | plugin_versions(),
         }
@@ -103,9 +106,7 @@ def _open_models(
                 imports=imports,
             )
             inspection = Inspection.from_json(entry.facts)
-        filled = replace(
-            case, **{name: getattr(inspection.case, name) for name in ("task", *SHAPE_FIELDS, *IMAGE_FIELDS, *RANGES)}
-        )
+        filled = replace(case, full_size=False, **{name: getattr(inspection.case, name) for name in FILLED_FIELDS})
         approve(filled)
         if inspection.footprint:
             inspection.footprint.require_fit(filled, run.memory_bytes)

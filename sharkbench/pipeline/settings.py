@@ -4,12 +4,12 @@ import itertools
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sharkbench.core.case import ITEM_FIELDS, RANGES, Case, flag_for, require_count
+from sharkbench.core.case import INTERNAL_FIELDS, ITEM_FIELDS, RANGES, Case, flag_for, require_count
 from sharkbench.core.engine_options import normalised
 from sharkbench.core.errors import RequestError
 from sharkbench.core.machine import MAX_THREADS
@@ -63,9 +63,10 @@ def catalog_of(settings: Settings) -> "Catalog":
     return open_catalog(settings.catalog)
 
 
-def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Settings]:
-    """With what the catalog says of the model."""
+def parse_options(model: str, options: dict[str, Any], full_size: bool = False) -> tuple[list[Case], Settings]:
+    """With what the catalog says of the model. What will be deployed is built at `full_size`."""
     cases, settings = parse_request(model, options)
+    cases = [replace(case, full_size=full_size) for case in cases]
     if settings.catalog or not Path(model).expanduser().is_dir():
         cases = list(map(catalog_of(settings).applied, cases))
     return cases, settings
@@ -74,7 +75,7 @@ def parse_options(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
 def parse_request(model: str, options: dict[str, Any]) -> tuple[list[Case], Settings]:
     """Options as the command line or Python gives them. Lists of batch sizes and lengths make a sweep."""
     case_names, setting_names = ({each.name for each in fields(cls)} for cls in (Case, Settings))
-    known = sorted((case_names | setting_names) - {"model", "named", "tank", "tests_compiler", *RANGES})
+    known = sorted((case_names | setting_names) - {"model", "named", "tank", "tests_compiler", *RANGES, *INTERNAL_FIELDS})
     if unknown := sorted(options.keys() - set(known)):
         hint = get_close_matches(unknown[0], known, 1) or known
         raise RequestError(f"There is no option {unknown[0]}. Use: {', '.join(hint)}.")
@@ -121,7 +122,7 @@ def parse_request(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
 
 
 def parse_one_shape(command: str, model: str, options: dict[str, Any]) -> tuple[Case, Settings]:
-    (case, *others), settings = parse_options(model, options)
+    (case, *others), settings = parse_options(model, options, full_size=command == "compile")
     if others:
         raise RequestError(f"{command} takes one shape. Give one --batch-size and one --seq-len.")
     return case, settings
