@@ -8,7 +8,7 @@ from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
 from sharkbench.core.tasks import SENTENCE_EMBEDDING
 from sharkbench.core.versions import require
-from sharkbench.models.sources.base import Inspection
+from sharkbench.models.sources.base import Inspection, Maker
 from sharkbench.models.sources.repository import Folder, Repository, Subfolder, open_repository, read_json
 from sharkbench.models.sources.view import CONFIG, View
 from sharkbench.processing.pooling import MODULES_FILE, PROMPTS_FILE, SETTINGS_FILE, Step, steps_in
@@ -36,7 +36,9 @@ PROCESSOR_FILES = (
 
 
 class Checkpoint:
-    def __init__(self, repository: Repository, case: Case, offline: bool, scratch: Path) -> None:
+    def __init__(
+        self, repository: Repository, case: Case, offline: bool, scratch: Path, make: Maker | None = None
+    ) -> None:
         require(("torch", "transformers", "numpy"), "Loading a checkpoint")
         # timm builds the backbones of some models, and the rest read real inputs.
         self.packages: tuple[str, ...] = ("torch", "transformers", "numpy", "timm", *READERS * bool(case.items))
