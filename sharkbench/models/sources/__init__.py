@@ -84,7 +84,7 @@ def open_source(
         return Pipeline(repository, case, offline, scratch)
     if case.task in DIFFUSION_PARTS:
         raise RequestError(f"--task {case.task} needs a Diffusers pipeline or component, and {case.model} is neither.")
-    return Checkpoint(repository, case, offline, scratch)
+    return Checkpoint(repository, case, offline, scratch, make or make_here)
 
 
 def _repository(case: Case, entry: "CatalogEntry | None", offline: bool, scratch: Path) -> Repository:
