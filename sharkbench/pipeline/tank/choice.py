@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
-from sharkbench.core.case import IMAGE_FIELDS, RANGES, SHAPE_FIELDS, Case, flag_for
+from sharkbench.core.case import IMAGE_FIELDS, INTERNAL_FIELDS, PRIVATE_FIELDS, RANGES, SHAPE_FIELDS, Case, flag_for
 from sharkbench.core.errors import RequestError, Unavailable
 from sharkbench.core.versions import installed_version
 from sharkbench.models.catalog import Catalog
@@ -15,9 +15,9 @@ from sharkbench.runtime.device import choose_device
 from sharkbench.store.records import Row
 
 # Left out of a request, these may be anything. Any other option must then be at its default.
-OPEN_FIELDS = ("task", "num_labels", "revision", "recipe", "dynamic", *SHAPE_FIELDS, *IMAGE_FIELDS, *RANGES)
+OPEN_FIELDS = ("task", "recipe", "dynamic", *SHAPE_FIELDS, *IMAGE_FIELDS, *RANGES, *PRIVATE_FIELDS)
 # A Program serves any value of these.
-LATE_FIELDS = ("model", "target", "iree_flags", "engine_options", "tf32", "trust_remote_code")
+LATE_FIELDS = ("model", "target", "iree_flags", "engine_options", "tf32", "trust_remote_code", *INTERNAL_FIELDS)
 MIN_DIGITS, MAX_SHOWN = 12, 8
 PIN = "@sha256:"
 
@@ -82,6 +82,9 @@ def choose(run: Run, rows: list[Row], wish: Wish, may_move: bool = False) -> tup
         return matching[0], _fits(run, matching[0], wish, matching[0].case.backend)
     nearest = [row for row in matching if _distance(row, wish)[0] == _distance(matching[0], wish)[0]]
     nearest = of_latest_edition(nearest)
+    if wish.case.full_size:
+        longest = max(map(_reach, nearest))
+        nearest = [row for row in nearest if _reach(row) == longest]
     fitting = [row for row in nearest if _fits(run, row, wish, wish.case.target)]
     if is_open and not fitting:
         fitting = [row for row in nearest if row.case.backend != "cpu" and _runs_here(run, row, wish)]
@@ -97,13 +100,26 @@ def of_latest_edition(rows: list[Row]) -> list[Row]:
     return [row for row in rows if row.edition == latest.edition]
 
 
+def revision_of(case: Case) -> str | None:
+    """None for the Hub's default branch, however it was asked for."""
+    return None if case.revision == "main" else case.revision
+
+
+def _reach(row: Row) -> int:
+    """The most tokens that a build takes, if their number may vary."""
+    case = row.case
+    return case.seq_range[1] if case.seq_range else (case.prompt_len or 0) + (case.new_tokens or 0)
+
+
 def _request_of(row: Row) -> dict[str, Any]:
-    return vars(row.case) | {"recipe": row.recipe}
+    return vars(row.case.redacted()) | {"recipe": row.recipe, "revision": revision_of(row.case)}
 
 
 def _differences(row: Row, wish: Wish) -> list[str]:
     """The record's options, where they are not the request's."""
-    stored, asked, given = _request_of(row), dict(vars(wish.case)), {*wish.case.changed_fields(), *wish.named}
+    stored, given = _request_of(row), {*wish.case.changed_fields(), *wish.named}
+    # These two choose the weights, so where they are left out, they are the catalog's and no others.
+    asked = vars(wish.case.redacted()) | {"revision": revision_of(wish.usual), "num_labels": wish.usual.num_labels}
     if row.case.new_tokens and wish.case.seq_len:  # It is another name for the prompt's length.
         asked |= {"prompt_len": wish.case.seq_len, "seq_len": None}
         given.add("prompt_len")
@@ -118,6 +134,8 @@ def _differences(row: Row, wish: Wish) -> list[str]:
 
 
 def _spelt(name: str, value: Any) -> str:
+    if name == "num_labels" and value:
+        return f"{flag_for(name)} {value}, whose head may be untrained"
     if not value or value is True:
         return f"{'no ' * (not value)}{flag_for(name)}"
     return (
@@ -127,7 +145,8 @@ def _spelt(name: str, value: Any) -> str:
 
 def _distance(row: Row, wish: Wish) -> tuple[tuple[bool, int], bool]:
     stored, usual = _request_of(row), vars(wish.usual)
-    apart = [name for name in OPEN_FIELDS if stored[name] != usual[name] and name != "recipe"]
+    ignored = ("recipe", *PRIVATE_FIELDS, *("dynamic", *RANGES) * wish.case.full_size)
+    apart = [name for name in OPEN_FIELDS if stored[name] != usual[name] and name not in ignored]
     # Where the catalog has no size, the model's own is unknown here, so any will do.
     counted = [name for name in apart if usual[name] is not None or name not in ("task", *SHAPE_FIELDS)]
     return ("task" in counted, len(counted)), row.recipe != wish.case.recipe

@@ -14,7 +14,7 @@ from sharkbench.models.sources.repository import Folder
 from sharkbench.pipeline.intake import open_intact
 from sharkbench.pipeline.run import Run
 from sharkbench.pipeline.settings import catalog_of
-from sharkbench.pipeline.tank.choice import PIN, Wish, choose, named_rows, of_latest_edition
+from sharkbench.pipeline.tank.choice import PIN, Wish, choose, named_rows, of_latest_edition, revision_of
 from sharkbench.store.records import ARTIFACT, GOLDEN, PROCESSOR, PROGRAM, SOURCE, Row
 from sharkbench.store.tank import Tank
 
@@ -30,7 +30,7 @@ def stored_source(run: Run, case: Case) -> Folder | None:
     rows = [
         row
         for row in named_rows(run.tank.rows, wish)
-        if row.case.revision == case.revision and case.weights in ("random", row.case.weights)
+        if revision_of(row.case) == revision_of(case) and case.weights in ("random", row.case.weights)
     ]
     # A pipeline's record has the weights of its own part alone.
     rows = [row for row in rows if row.case.task == case.task and row.case.task in DIFFUSION_PARTS] or rows
@@ -57,6 +57,10 @@ def stored_builds(run: Run, cases: list[Case], cause: Unavailable) -> list[Build
         chosen = [choose(run, run.tank.rows, wish) for wish in wishes]
     except Unavailable as error:
         raise Unavailable(f"{cause} {error}") from error
+    if cases[0].private_values and any(row.case.is_redacted for row, _ in chosen):
+        raise Unavailable(
+            f"{cause} The tank's build has only hashes of your inputs, so it cannot be checked on them. Leave them out."
+        )
     log.info("%s is not at hand, so its build comes from the tank", cases[0].model)
     return [build_of(run, run.tank, *each, case) for each, case in zip(chosen, cases, strict=True)]
 
