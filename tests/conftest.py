@@ -27,6 +27,7 @@ def seeded():
     import torch
 
     torch.manual_seed(0)
+    torch.set_flush_denormal(False)  # An engine that an earlier test loaded has switched it on.
 
 
 @pytest.fixture(scope="session")

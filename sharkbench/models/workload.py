@@ -22,7 +22,10 @@ Samples = list[list[Arrays]]
 
 @dataclass
 class Entry:
-    """`example` is what capture sees. `known` holds what the source knows about inputs beyond their shapes."""
+    """`example` is what capture sees. `known` holds what the source knows about inputs beyond their shapes.
+
+    `reference` is the user's own module, where the engines get a changed copy of it as the `boundary`.
+    """
 
     boundary: Boundary
     example: Arrays
@@ -31,10 +34,12 @@ class Entry:
     advice: str = "Mend the model, or give it inputs that it accepts with --inputs FILE.npz."
     dynamism: Dynamism | None = None
     value_ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    reference: Boundary | None = None
 
     def run(self, inputs: Arrays) -> dict[str, torch.Tensor]:
+        boundary = self.reference or self.boundary
         with torch.no_grad():
-            return self.boundary.named_outputs(*self.boundary.tensors(inputs))
+            return boundary.named_outputs(*boundary.tensors(inputs))
 
     @cached_property
     def entry_point(self) -> EntryPoint:
