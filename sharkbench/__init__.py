@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from sharkbench.api import compile, compile_and_bench
     from sharkbench.core.errors import RequestError, SharkbenchError, StageError
     from sharkbench.core.result import Result
-    from sharkbench.processing.module import load
+    from sharkbench.pipeline.deployment import load
 
 __all__ = ["RequestError", "Result", "SharkbenchError", "StageError", "compile", "compile_and_bench", "load"]
 
@@ -22,7 +22,7 @@ _HOMES = {
     "StageError": "core.errors",
     "compile": "api",
     "compile_and_bench": "api",
-    "load": "processing.module",
+    "load": "pipeline.deployment",
 }
 
 

@@ -1,6 +1,5 @@
 """Checks an Artifact, without importing PyTorch."""
 
-import sharkbench
 from sharkbench.core.golden import Golden
 from sharkbench.engines.iree import IreeEngine, describe_artifact
 from sharkbench.measure.check import check
@@ -11,4 +10,4 @@ def verdict_on(artifact):
     golden = Golden.open(artifact / "golden")
     if golden.signature.generation:
         return check_generation(IreeEngine().load_generator(describe_artifact(artifact), 2), golden)[0]
-    return check(sharkbench.load(artifact)._call, golden)
+    return check(IreeEngine().load(describe_artifact(artifact), 2), golden)

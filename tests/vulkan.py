@@ -42,8 +42,8 @@ def bytes_moved(artifact, x):
     """By twenty calls; then the device's bytes beyond its allocator's peak, and a first result before and after."""
     module = sharkbench.load(artifact, device="llvmpipe")
     first = module(input=x)["output"]
-    kept, before = first.copy(), dict(module._device.allocator.statistics)
+    kept, before = first.copy(), dict(module._session.device.allocator.statistics)
     for _ in range(20):
         module(input=x + 1)
-    moved = module._device.allocator.statistics["device_bytes_allocated"] - before["device_bytes_allocated"]
+    moved = module._session.device.allocator.statistics["device_bytes_allocated"] - before["device_bytes_allocated"]
     return moved, module._device_bytes() - before["device_bytes_peak"], kept, first

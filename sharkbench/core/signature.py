@@ -73,8 +73,14 @@ class TensorSpec:
 
     def _convert(self, array: np.ndarray) -> np.ndarray:
         if np.can_cast(array.dtype, np.float64):  # Any real type, bfloat16 included.
-            with np.errstate(invalid="ignore"):
+            with np.errstate(invalid="ignore", over="ignore"):
                 converted = array.astype(self.dtype)
+                overflows = np.isfinite(array) & ~np.isfinite(converted)
+            if overflows.any():
+                raise RequestError(
+                    f"Input {self.name} holds {array[overflows][0]}, which is too large for {self.dtype}. "
+                    f"Expected {self}."
+                )
             if converted.dtype.kind == "f" or np.array_equal(converted, array):
                 return converted
         raise RequestError(f"Input {self.name} holds {array.dtype} values that do not fit. Expected {self}.")

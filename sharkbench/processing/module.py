@@ -1,14 +1,17 @@
 """The module that users load: the runtime's, which can also take texts, images and recordings."""
 
 import os
-from functools import cached_property
+from contextlib import nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.errors import RequestError, missing_package
-from sharkbench.core.manifest import PROCESSOR_FOLDER
+from sharkbench.core.indices import refusing_bad_indices
 from sharkbench.core.tasks import AUDIO, IMAGE, TEXT
 from sharkbench.processing.items import Item, gather, mixed
+from sharkbench.processing.snapshot import Snapshot
 from sharkbench.runtime import module as runtime
+from sharkbench.runtime.forking import delaying_forks
 
 if TYPE_CHECKING:
     from sharkbench.processing.answers import Answerer
@@ -17,6 +20,14 @@ if TYPE_CHECKING:
 
 
 class Module(runtime.Module):
+    def __init__(self, path: str | os.PathLike[str], threads: int | None, device: int | str | None, verify: bool) -> None:
+        super().__init__(path, threads, device, verify)
+        self._files = Snapshot(self._manifest, Path(path).expanduser().absolute(), verify)
+        # By the folder that they read, so that nothing which was read from a changed one is used.
+        self._predictors: dict[Path, Predictor] = {}
+        self._tokenizers: dict[Path, Tokenizer] = {}
+        self._answered_kinds: set[str] = set()
+
     def predict(
         self,
         *,
@@ -28,6 +39,7 @@ class Module(runtime.Module):
         num_beams: int | None = None,
         chat: bool = True,
         language: str | None = None,
+        source_language: str | None = None,
         top_k: int | None = None,
         threshold: float | None = None,
         embedding_type: str | None = None,
@@ -37,14 +49,21 @@ class Module(runtime.Module):
             raise RequestError("Give predict some text=, image=, audio= or items=.")
         given = gather([(TEXT, text), (IMAGE, image), (AUDIO, audio), *mixed(items)], checks_files=False)
         search: dict[str, Any] = {"max_new_tokens": max_new_tokens, "num_beams": num_beams, "language": language}
+        search |= {} if source_language is None else {"source_language": source_language}
         wishes = {"top_k": top_k, "threshold": threshold, "embedding_type": embedding_type}
         self._refuse_unused(search, wishes)
+        kinds = {item.kind for item in given}
         try:
-            if self.signature.generation:
-                return self._answerer.answer(given, chat, **search)
-            return self._predict(given, wishes)
+            # The first of each kind imports its packages, and a child would wait for ever for a half-imported one.
+            with nullcontext() if kinds <= self._answered_kinds else delaying_forks():
+                if self.signature.generation:
+                    answers = self._files.use(lambda folder: self._answerer_in(folder).answer(given, chat, **search))
+                else:
+                    answers = self._predict(given, wishes)
         except ModuleNotFoundError as error:
             raise missing_package(str(error.name), "module.predict") from error
+        self._answered_kinds |= kinds
+        return answers
 
     def _refuse_unused(self, search: dict[str, Any], wishes: dict[str, Any]) -> None:
         others, kind = (wishes, "does not generate") if self.signature.generation else (search, "generates")
@@ -56,29 +75,34 @@ class Module(runtime.Module):
         from sharkbench.processing.readers.base import Wishes
 
         given = Wishes(**{name: value for name, value in wishes.items() if value is not None})
-        return self._predictor.answer(self._call, items, given)
-
-    @cached_property
-    def _predictor(self) -> "Predictor":
-        from sharkbench.processing.prediction import Predictor
-        from sharkbench.processing.preparation import Context
-
-        context = Context(self._folder / PROCESSOR_FOLDER, self._task or "", self.signature.processing)
-        return Predictor(self.signature.entry_points, context)
+        with refusing_bad_indices():
+            return self._files.use(lambda folder: self._predictor(folder).answer(self._call, items, given))
 
     @property
     def _answerer(self) -> "Answerer":
+        return self._answerer_in(self._files.folder())
+
+    def _answerer_in(self, folder: Path) -> "Answerer":
         from sharkbench.processing.answers import Answerer  # Its packages are needed only now.
 
-        return Answerer(self, self._folder / PROCESSOR_FOLDER, self._tokenizer)
+        return Answerer(self, folder, self._tokenizer(folder))
 
-    @cached_property
-    def _tokenizer(self) -> "Tokenizer":
+    def _predictor(self, folder: Path) -> "Predictor":
+        from sharkbench.processing.prediction import Predictor
+        from sharkbench.processing.preparation import Context
+
+        if folder not in self._predictors:
+            context = Context(folder, self._manifest.case.task or "", self.signature.processing)
+            self._predictors[folder] = Predictor(self.signature.entry_points, context)
+        return self._predictors[folder]
+
+    def _tokenizer(self, folder: Path) -> "Tokenizer":
         from sharkbench.processing.text import Tokenizer
 
-        return Tokenizer(self._folder / PROCESSOR_FOLDER)
+        if folder not in self._tokenizers:
+            self._tokenizers[folder] = Tokenizer(folder)
+        return self._tokenizers[folder]
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None, device: int | str | None = None) -> Module:
-    """Loads an Artifact. `threads` defaults to the usable physical cores; `device` is a GPU's number or name."""
-    return Module(path, threads, device)
+    return Module(path, threads, device, verify=True)

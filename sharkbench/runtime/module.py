@@ -1,101 +1,59 @@
 """A loaded Artifact: numpy in, numpy out."""
 
-import ctypes
 import os
 import threading
-import traceback
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sharkbench.core.archive import SCOPE, WEIGHTS_FILE
+from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.case import require_count
-from sharkbench.core.device import Device
 from sharkbench.core.errors import RequestError
+from sharkbench.core.indices import refusing_bad_indices
 from sharkbench.core.machine import MAX_THREADS, default_threads
 from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.signature import FORWARD, Arrays
 from sharkbench.runtime.compatibility import find_place
-from sharkbench.runtime.device import create_device
+from sharkbench.runtime.contents import read_file
 from sharkbench.runtime.generation.decoder import CompiledDecoder
 from sharkbench.runtime.generation.generate import generate
-from sharkbench.runtime.outputs import Downloader, to_array
-from sharkbench.runtime.weights import weights_in_memory
-
-# While it uploads weights, IREE's Vulkan driver now and then signals a semaphore out of order, and loses the device.
-LOAD_ATTEMPTS = 6
-
-
-def _runnable(folder: Path, wanted: int | str | None) -> tuple[Manifest, Device | None]:
-    manifest = Manifest.open(folder)
-    gpu, obstacle = find_place(manifest, folder, wanted)
-    if obstacle:
-        raise RequestError(obstacle)
-    manifest.require_files(folder, [MODULE_FILE], compare_hashes=True)
-    manifest.require_files(folder, [WEIGHTS_FILE])
-    return manifest, gpu
+from sharkbench.runtime.session import open_session, refuse_inherited_gpu
+from sharkbench.runtime.weights import Weights
 
 
 class Module:
-    """Call it with inputs by name. It may be called from several threads; their calls take turns."""
+    """Call it with inputs by name. Several threads may call it, and take turns. So may a forked process."""
 
     def __init__(
-        self, path: str | os.PathLike[str], threads: int | None = None, device: int | str | None = None
+        self,
+        path: str | os.PathLike[str],
+        threads: int | None = None,
+        device: int | str | None = None,
+        verify: bool = False,
     ) -> None:
+        """Without `verify`, as engines are timed, it does no more than their rivals do."""
         require_count("threads", threads, MAX_THREADS)
-        self._folder = Path(path).expanduser().absolute()
-        manifest, self._gpu = _runnable(Path(path).expanduser(), device)
-        import iree.runtime
+        folder = Path(path).expanduser()
+        self._manifest = manifest = Manifest.open(folder)
+        self.signature = manifest.signature
+        if manifest.backend != "cpu":
+            refuse_inherited_gpu()
+        self._gpu, obstacle = find_place(manifest, folder, device)
+        if obstacle:
+            raise RequestError(obstacle)
+        held = [MODULE_FILE, WEIGHTS_FILE]
+        manifest.require_files(folder, held)
+        if verify:
+            manifest.require_files(folder, [name for name in manifest.files if name not in held], compare_hashes=True)
+        code, self._weights = read_file(manifest, folder, MODULE_FILE, verify), Weights(manifest, folder, verify)
+        self._open = partial(open_session, code, self._weights, threads or default_threads(), self._gpu)
+        self._session = self._open()
+        self._locks: dict[int, threading.RLock] = {}
 
-        self.signature, self._task = manifest.signature, manifest.case.task
-        self._iree = iree.runtime
-        if hasattr(iree.runtime, "dtypes"):
-            self._element_type = iree.runtime.dtypes.map_dtype_to_hal_element_type
-        else:  # Its place in earlier releases.
-            self._element_type = iree.runtime.array_interop.map_dtype_to_element_type
-        self._lock = threading.RLock()
-        for attempts_left in reversed(range(LOAD_ATTEMPTS)):
-            try:
-                self._load(threads or default_threads(), are_packed=bool(manifest.packed))
-                break
-            except RuntimeError as error:
-                if not self._gpu or "DATA_LOSS" not in str(error):
-                    raise
-                # Closing a lost device crashes, so it is kept for ever, with all that the attempt made.
-                _, *frames = (frame for frame, _line in traceback.walk_tb(error.__traceback__))
-                made = [vars(self).copy(), *({**frame.f_locals, "self": None} for frame in frames)]
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(made))
-                iree.runtime._binding.disable_leak_checker()
-                if not attempts_left:
-                    raise
-
-    def _load(self, threads: int, are_packed: bool) -> None:
-        import iree.runtime
-
-        self._device, folder = create_device(threads, self._gpu), self._folder
-        self._download = Downloader(self._device)
-        instance = iree.runtime.VmInstance()
-        compiled = iree.runtime.VmModule.copy_buffer(instance, (folder / MODULE_FILE).read_bytes())
-        with weights_in_memory(folder / WEIGHTS_FILE, are_packed) as memory:
-            archive, weights = iree.runtime.FileHandle.wrap_memory(memory), iree.runtime.ParameterIndex()
-            weights.load_from_file_handle(archive, "irpa")
-            self._python_memory = (archive, compiled, instance)
-            modules = [
-                iree.runtime.create_io_parameters_module(instance, weights.create_provider(scope=SCOPE)),
-                iree.runtime.create_hal_module(instance, self._device),
-                compiled,
-            ]
-            self._context = iree.runtime.VmContext(instance, modules)
-        self._functions = {name: compiled.lookup_function(name) for name in self.signature.entry_points}
-
-    def __del__(self) -> None:
-        # Closing the device waits for its threads while it holds the GIL. If one of them dropped the last
-        # reference to memory that Python owns, it would wait for the GIL for ever. So that memory goes last.
-        for name in ("_functions", "_context", "_download", "_device", "_python_memory"):
-            self.__dict__.pop(name, None)
-
+    @refusing_bad_indices()
     def __call__(self, /, *unnamed: Any, **inputs: Any) -> Arrays:
         if self.signature.generation:
             raise RequestError(
@@ -113,14 +71,21 @@ class Module:
         return {key: array for name, own in given.items() if own for key, array in self._call(name, own).items()}
 
     def generate(
-        self, *unnamed: Any, max_new_tokens: int | None = None, num_beams: int | None = None, **inputs: Any
+        self,
+        *unnamed: Any,
+        max_new_tokens: int | None = None,
+        num_beams: int | None = None,
+        language: str | None = None,
+        **inputs: Any,
     ) -> np.ndarray:
-        """The new tokens of each prompt, padded after its end token. By default, as many as the cache holds."""
+        """The new tokens of each prompt, padded after its end. It follows the checkpoint's generation config."""
         if unnamed:
             raise RequestError("Pass the inputs by name: module.generate(input_ids=...)")
         inputs = {name: value for name, value in inputs.items() if value is not None}
-        return self._generate(inputs, max_new_tokens=max_new_tokens, num_beams=num_beams)
+        options: dict[str, Any] = {} if language is None else {"language": language}
+        return self._generate(inputs, max_new_tokens=max_new_tokens, num_beams=num_beams, **options)
 
+    @refusing_bad_indices()
     def _generate(self, inputs: Mapping[str, Any], **options: Any) -> np.ndarray:
         if not self.signature.generation:
             raise RequestError("This Artifact has no cache to generate with. Compile with --task text-generation.")
@@ -130,32 +95,19 @@ class Module:
     def _call(self, entry_point: str, inputs: Mapping[str, Any]) -> Arrays:
         entry = self.signature.entry_points[entry_point]
         arrays = entry.bind(inputs)
-        arguments = self._iree.VmVariantList(len(arrays))
-        results = self._iree.VmVariantList(len(entry.outputs))
         with self._lock:
-            for array in arrays.values():
-                arguments.push_ref(self._to_device(array))
-            self._context.invoke(self._functions[entry_point], arguments, results)
-            return {
-                spec.name: self._to_host(results.get_as_object(index, self._iree.HalBufferView), spec.dtype)
-                for index, spec in enumerate(entry.outputs)
-            }
+            self._weights.require_unchanged()
+            if self._session.process != os.getpid():
+                self._session = self._open()
+            return self._session.call(entry_point, arrays, entry.outputs)
+
+    @property
+    def _lock(self) -> "threading.RLock":
+        """One for each process, since the parent's may be held by a thread that the fork left behind."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def _device_bytes(self) -> int:
         # The Vulkan driver takes the weights from a pool that its allocator does not count.
         is_uncounted = self._gpu and self._gpu.target == "vulkan"
-        weights = (self._folder / WEIGHTS_FILE).stat().st_size if is_uncounted else 0
-        return weights + self._device.allocator.statistics["device_bytes_peak"]
-
-    def _to_host(self, view: Any, dtype: str) -> np.ndarray:
-        return self._download(view, dtype) if self._gpu else to_array(view, dtype, self)
-
-    def _to_device(self, array: np.ndarray) -> Any:
-        usage = self._iree.BufferUsage
-        return self._device.allocator.allocate_buffer_copy(
-            memory_type=self._iree.MemoryType.DEVICE_LOCAL,
-            allowed_usage=usage.DEFAULT if self._gpu else usage.DEFAULT | usage.MAPPING,
-            device=self._device,
-            buffer=array,
-            element_type=self._element_type(array.dtype),
-        )
+        weights = self._weights.size if is_uncounted else 0
+        return weights + self._session.device.allocator.statistics["device_bytes_peak"]

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from sharkbench.runtime.forking import leave_to_parent
+
 # A smaller result is copied, which takes no time to speak of and frees it from its module.
 MIN_LENT_BYTES = 8_000_000
 
@@ -16,14 +18,15 @@ class _Loan:
         self.__array_interface__ = interface
 
 
-def to_array(view: Any, dtype: str, module: object) -> np.ndarray:
+def to_array(view: Any, dtype: str, session: object) -> np.ndarray:
     mapped = view.map().asarray(view.shape, np.dtype(dtype))
     if mapped.nbytes < MIN_LENT_BYTES:
         return mapped.copy()
     loan = _Loan(mapped.__array_interface__)
-    # The memory belongs to the module's device, so it must be given back first. A finalizer holds both out of the
+    # The memory belongs to the session's device, so it must be given back first. A finalizer holds both out of the
     # garbage collector's reach, which would end them in any order.
-    weakref.finalize(loan, _give_back, [module, mapped]).atexit = False
+    weakref.finalize(loan, _give_back, [session, mapped]).atexit = False
+    leave_to_parent(mapped)
     return np.asarray(loan)
 
 

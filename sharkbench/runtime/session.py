@@ -1,0 +1,106 @@
+"""A compiled module on one of IREE's devices, for the process that opened it."""
+
+import os
+import traceback
+from typing import Any
+
+import numpy as np
+
+from sharkbench.core.archive import SCOPE
+from sharkbench.core.device import Device
+from sharkbench.core.errors import RequestError
+from sharkbench.core.signature import Arrays, TensorSpec
+from sharkbench.runtime.device import create_device
+from sharkbench.runtime.forking import delaying_forks, keep_for_ever, leave_to_parent
+from sharkbench.runtime.outputs import Downloader, to_array
+from sharkbench.runtime.weights import Weights
+
+# While it uploads weights, IREE's Vulkan driver now and then signals a semaphore out of order, and loses the device.
+LOAD_ATTEMPTS = 6
+_processes_with_gpu: set[int] = set()
+
+
+class Session:
+    def __init__(self, code: bytes, weights: Weights, threads: int, gpu: Device | None) -> None:
+        import iree.runtime
+
+        self.process, self._iree, self._gpu = os.getpid(), iree.runtime, gpu
+        if hasattr(iree.runtime, "dtypes"):
+            self._element_type = iree.runtime.dtypes.map_dtype_to_hal_element_type
+        else:  # Its place in earlier releases.
+            self._element_type = iree.runtime.array_interop.map_dtype_to_element_type
+        self.device = create_device(threads, gpu)
+        self._download = Downloader(self.device)
+        instance = iree.runtime.VmInstance()
+        compiled = iree.runtime.VmModule.copy_buffer(instance, code)
+        with weights.initialising() as memory:
+            archive, index = iree.runtime.FileHandle.wrap_memory(memory), iree.runtime.ParameterIndex()
+            index.load_from_file_handle(archive, "irpa")
+            self._python_memory = (archive, compiled, instance)
+            modules = [
+                iree.runtime.create_io_parameters_module(instance, index.create_provider(scope=SCOPE)),
+                iree.runtime.create_hal_module(instance, self.device),
+                compiled,
+            ]
+            self._context = iree.runtime.VmContext(instance, modules)
+        self._functions = {name: compiled.lookup_function(name) for name in compiled.function_names}
+        leave_to_parent(self)
+
+    def __del__(self) -> None:
+        # Closing the device waits for its threads while it holds the GIL. If one of them dropped the last
+        # reference to memory that Python owns, it would wait for the GIL for ever. So that memory goes last.
+        for name in ("_functions", "_context", "_download", "device", "_python_memory"):
+            self.__dict__.pop(name, None)
+
+    def call(self, function: str, inputs: Arrays, outputs: tuple[TensorSpec, ...]) -> Arrays:
+        arguments, results = self._iree.VmVariantList(len(inputs)), self._iree.VmVariantList(len(outputs))
+        try:
+            for array in inputs.values():
+                arguments.push_ref(self._to_device(array))
+            self._context.invoke(self._functions[function], arguments, results)
+            return {
+                spec.name: self._to_host(results.get_as_object(index, self._iree.HalBufferView), spec.dtype)
+                for index, spec in enumerate(outputs)
+            }
+        finally:
+            del arguments, results  # A traceback would keep them, and might end them after their device.
+
+    def _to_host(self, view: Any, dtype: str) -> np.ndarray:
+        return self._download(view, dtype) if self._gpu else to_array(view, dtype, self)
+
+    def _to_device(self, array: np.ndarray) -> Any:
+        usage = self._iree.BufferUsage
+        return self.device.allocator.allocate_buffer_copy(
+            memory_type=self._iree.MemoryType.DEVICE_LOCAL,
+            allowed_usage=usage.DEFAULT if self._gpu else usage.DEFAULT | usage.MAPPING,
+            device=self.device,
+            buffer=array,
+            element_type=self._element_type(array.dtype),
+        )
+
+
+def open_session(code: bytes, weights: Weights, threads: int, gpu: Device | None) -> Session:
+    if gpu:
+        refuse_inherited_gpu()
+        _processes_with_gpu.add(os.getpid())
+    attempts_left = LOAD_ATTEMPTS
+    while True:
+        try:
+            with delaying_forks():
+                return Session(code, weights, threads, gpu)
+        except RuntimeError as error:
+            if not gpu or "DATA_LOSS" not in str(error):
+                raise
+            # Closing a lost device crashes, so it is kept for ever, with all that the attempt made.
+            _, *frames = (frame for frame, _line in traceback.walk_tb(error.__traceback__))
+            keep_for_ever([dict(frame.f_locals) for frame in frames])
+            if not (attempts_left := attempts_left - 1):
+                raise
+
+
+def refuse_inherited_gpu() -> None:
+    if _processes_with_gpu - {os.getpid()}:
+        raise RequestError(
+            "This process was forked after a module was loaded on a GPU, and a GPU's driver does not survive a fork. "
+            "Load only after the fork, as gunicorn does without --preload, or use multiprocessing's spawn method."
+        )
