@@ -1,6 +1,7 @@
 """The Python functions that build and time. Their options are the command line's, with underscores."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +16,43 @@ from sharkbench.report.files import ReportFiles
 def compile_and_bench(model: Any, **options: Any) -> list[Result]:
     """Builds, checks and times every engine. `model` is what the command line takes, or (module, inputs).
 
-    An engine that fails is a Result. A request that cannot be served raises RequestError.
+    An engine that fails is a Result. A request that cannot be served raises RequestError. Each note is a warning.
     """
-    reports = ReportFiles(options)
     name, live = _name_and_module(model)
+    reports = ReportFiles(options, name)
     results = jobs.compile_and_bench(*parse_options(name, options), live)
     reports.write(results)
+    _warn(results)
     return results
 
 
 def compile(model: Any, output: str | os.PathLike[str], *, engine: str = "iree", **options: Any) -> Path:
-    """Writes a checked Artifact to `output`. Raises StageError if it fails to build or is wrong."""
-    reports = ReportFiles(options)
+    """Writes a checked Artifact, and warns of each note. Raises StageError if it fails to build or is wrong."""
     name, live = _name_and_module(model)
+    folder = Path(output).expanduser()
+    reports = ReportFiles(options, name, output=folder)
     if "engines" in options:
         raise RequestError("compile writes one engine's files. Use engine=, not engines=.")
-    folder = Path(output).expanduser()
     result = jobs.compile_to(folder, *parse_one_shape("compile", name, {**options, "engines": [engine]}), live)
     reports.write([result])
     if result.is_failure:
-        raise StageError(str(result.stage), str(result.error))
+        error = StageError(str(result.stage), str(result.error))
+        for note in result.notes:
+            error.add_note(note)
+        raise error
+    _warn([result])
     return folder
+
+
+def _warn(results: list[Result]) -> None:
+    said = [note for result in results for note in result.notes]
+    for result in results:
+        if result.status == "compiled":
+            said.append(f"The {result.engine} build was never checked. {result.error}")
+        elif result.outcome == "unproven":
+            said.append(f"The {result.engine} build is unproven, since its check could not have failed.")
+    for message in dict.fromkeys(said):
+        warnings.warn(message, stacklevel=3)
 
 
 def _name_and_module(model: Any) -> tuple[str, object | None]:

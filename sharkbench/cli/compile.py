@@ -23,7 +23,7 @@ def compile_model(
         from sharkbench.pipeline.settings import parse_one_shape
         from sharkbench.report.files import ReportFiles
 
-        reports = ReportFiles(given)
+        reports = ReportFiles(given, model, output=output)
         result = jobs.compile_to(
             output.expanduser(), *parse_one_shape("compile", model, {**given, "engines": [engine]})
         )

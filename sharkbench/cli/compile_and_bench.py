@@ -14,5 +14,5 @@ def compile_and_bench(model: options.Model, engines: options.Engines = None, **g
         from sharkbench.pipeline.settings import parse_options
         from sharkbench.report.files import ReportFiles
 
-        reports = ReportFiles(given)
+        reports = ReportFiles(given, model)
         conclude(jobs.compile_and_bench(*parse_options(model, {**given, "engines": engines})), reports)

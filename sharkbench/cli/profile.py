@@ -25,7 +25,7 @@ def profile(
         from sharkbench.report.files import ReportFiles
         from sharkbench.report.profile import difference_tables, profile_tables
 
-        reports = ReportFiles(given)
+        reports = ReportFiles(given, model, other)
         requests = [parse_one_shape("profile", name, given) for name in (model, other) if name is not None]
         results, profiles = job.profile([case for case, _ in requests], requests[0][1], entry_point)
         tables = [table for each in profiles for table in profile_tables(each)]

@@ -23,7 +23,7 @@ def tune(
         from sharkbench.report.files import ReportFiles
         from sharkbench.report.search import search_table
 
-        reports = ReportFiles(given)
+        reports = ReportFiles(given, model)
         search = job.tune(*parse_one_shape("tune", model, given), budget)
         tables = [] if search.default.is_failure else [search_table(search)]
         conclude([search.default], reports, tables, search=search.to_json())

@@ -2,22 +2,23 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from sharkbench.compiler.binding import bind_kernels
 from sharkbench.compiler.compilation import Compilation
 from sharkbench.compiler.instructions import README_FILE, instructions
 from sharkbench.compiler.packing import Packing
+from sharkbench.compiler.shipping import public_notes, write_public_golden
 from sharkbench.compiler.target import Target
 from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.compiler.unsupported import converts, refuse_unsupported_ops
 from sharkbench.core.archive import WEIGHTS_FILE, read_archive, write_archive
 from sharkbench.core.case import Case
 from sharkbench.core.errors import StageError
-from sharkbench.core.files import files_under, hash_file
+from sharkbench.core.files import describe_file, describe_files
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, PROCESSOR_FOLDER, Manifest
 from sharkbench.core.program import MLIR_FILE, Program
@@ -36,8 +37,10 @@ def compile_program(
     target: Target,
     processor_files: Mapping[str, Path],
     tuning: Tuning,
+    notes: Sequence[str] = (),
+    is_public: bool = False,
 ) -> dict[str, float]:
-    """Gives the compiler's own figures."""
+    """Gives the compiler's own figures. An Artifact that `is_public` gets only the generated sets of the Golden."""
     compilation = Compilation(case, program.recipe, toolchain, target, tuning)
     flags, schedule = compilation.flags, compilation.schedule
     bound = bind_kernels(program.mlir, schedule, program.recipe, target.backend)
@@ -52,7 +55,10 @@ def compile_program(
     weights |= {name: packing.pack(program.weights[plain]) for name, (plain, packing) in bound.packed.items()}
     write_archive(folder / WEIGHTS_FILE, weights)
     (folder / MLIR_FILE).write_text(program.mlir, encoding="utf-8")
-    shutil.copytree(golden.folder, folder / GOLDEN_FOLDER, copy_function=shutil.copyfile)
+    if is_public:
+        golden = write_public_golden(golden, case, folder / GOLDEN_FOLDER)
+    else:
+        shutil.copytree(golden.folder, folder / GOLDEN_FOLDER, copy_function=shutil.copyfile)
     for name, path in processor_files.items():
         (folder / PROCESSOR_FOLDER / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, folder / PROCESSOR_FOLDER / name)
@@ -72,12 +78,11 @@ def compile_program(
         packed={name: {"plain": plain, **asdict(packing)} for name, (plain, packing) in bound.packed.items()},
         weight_bytes=bound.weight_bytes,
         backend=target.backend,
-        files={
-            name: {"size": path.stat().st_size, "sha256": hash_file(path)} for name, path in files_under(folder).items()
-        },
+        files=describe_files(folder),
+        notes=public_notes(notes),
     )
-    manifest.save(folder)
     (folder / README_FILE).write_text(instructions(manifest, golden), encoding="utf-8")
+    replace(manifest, readme=describe_file(folder / README_FILE)).save(folder)
     return figures | {"module_bytes": manifest.files[MODULE_FILE]["size"]}
 
 

@@ -1,6 +1,7 @@
 """The README in an Artifact's folder."""
 
 import shlex
+from pathlib import Path
 
 from sharkbench.core.archive import SCOPE, WEIGHTS_FILE
 from sharkbench.core.generation import DECODE
@@ -11,6 +12,10 @@ from sharkbench.runtime.device import DRIVERS
 
 README_FILE = "README.md"
 CPU_DRIVER = "local-task"
+TITLE = "# A model compiled by sharkbench"
+LAST_LINE = "`sharkbench bench .` checks the module on this machine and times it."
+NO_SETS = "It takes no inputs but its maker's own, which were left out, so `golden/` has nothing to check it on."
+SHOWN_TOKENS = 16
 
 
 def tool_arguments(golden: Golden, driver: str = CPU_DRIVER, entry_point: str | None = None) -> list[str]:
@@ -47,10 +52,14 @@ def call_arguments(function: str, inputs: list[str], driver: str) -> list[str]:
     ]
 
 
+def is_own_readme(path: Path) -> bool:
+    """For a manifest that does not hold its hash."""
+    text = path.read_text(encoding="utf-8", errors="replace")
+    return text.startswith(TITLE) and text.endswith(f"{LAST_LINE}\n")
+
+
 def instructions(manifest: Manifest, golden: Golden) -> str:
-    signature, timed = manifest.signature, golden.sets[0]
-    outputs = [f"--output=@output_{index}.npy" for index in range(len(timed.outputs))]
-    driver = DRIVERS.get(manifest.backend, CPU_DRIVER)
+    signature = manifest.signature
     built_for = f"{manifest.architecture} ({manifest.cpu}), with {', '.join(manifest.cpu_features) or 'no extensions'}"
     if manifest.backend != "cpu":
         built_for = f"{manifest.backend}:{manifest.architecture}"
@@ -59,8 +68,32 @@ def instructions(manifest: Manifest, golden: Golden) -> str:
         for entry in signature.entry_points.values()
         for symbol, (low, high) in entry.ranges.items()
     )
-    arguments, use = timed_arguments(signature, golden, driver), ".generate" * bool(signature.generation)
+    entry_points = "\n\n".join(
+        f"{title} of `{name}`, in order:\n" + "".join(f"\n    {spec}" for spec in specs)
+        for name, entry in signature.entry_points.items()
+        for title, specs in (("Inputs", entry.inputs), ("Outputs", entry.outputs))
+    )
+    return f"""{TITLE}
+
+    model: {manifest.case.model!r}
+    task: {manifest.case.task or "none"}
+    recipe: {manifest.recipe}
+    precision: {manifest.case.precision}
+    built for: {built_for}{ranges}
+
+{entry_points}
+
+{_usage(manifest, golden) if golden.sets else NO_SETS}
+"""
+
+
+def _usage(manifest: Manifest, golden: Golden) -> str:
+    signature, timed = manifest.signature, golden.sets[0]
+    outputs = [f"--output=@output_{index}.npy" for index in range(len(timed.outputs))]
+    driver = DRIVERS.get(manifest.backend, CPU_DRIVER)
+    arguments, call = timed_arguments(signature, golden, driver), "(**inputs)"
     if signature.generation:
+        call = f".generate(**inputs, max_new_tokens={min(manifest.case.new_tokens or 1, SHOWN_TOKENS)})"
         expected = (
             "This takes one step, with token 1 at position 0. A whole answer needs one process, since the cache\n"
             "stays in the module: call `prefill` until the prompt is in, then `decode` for each token.\n"
@@ -73,22 +106,7 @@ def instructions(manifest: Manifest, golden: Golden) -> str:
     inputs = "".join(
         f"\n        {name!r}: numpy.load('{GOLDEN_FOLDER}/{file}')," for name, file in timed.inputs.items()
     )
-    entry_points = "\n\n".join(
-        f"{title} of `{name}`, in order:\n" + "".join(f"\n    {spec}" for spec in specs)
-        for name, entry in signature.entry_points.items()
-        for title, specs in (("Inputs", entry.inputs), ("Outputs", entry.outputs))
-    )
-    return f"""# A model compiled by sharkbench
-
-    model: {manifest.case.model!r}
-    task: {manifest.case.task or "none"}
-    recipe: {manifest.recipe}
-    precision: {manifest.case.precision}
-    built for: {built_for}{ranges}
-
-{entry_points}
-
-## With IREE alone
+    return f"""## With IREE alone
 
     pip install iree-base-runtime=={manifest.runtime_version}
 
@@ -105,7 +123,6 @@ Then, in this folder:
 
     inputs = {{{inputs}
     }}
-    outputs = sharkbench.load('.'){use}(**inputs)
+    outputs = sharkbench.load('.'){call}
 
-`sharkbench bench .` checks the module on this machine and times it.
-"""
+{LAST_LINE}"""

@@ -1,7 +1,9 @@
 """The request, as one frozen value."""
 
+import os
 import re
 from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any
 
 from sharkbench.core import engine_options
@@ -43,6 +45,8 @@ REPEATED |= {name: "--" + name.replace("_", "-") for name in ITEM_FIELDS}
 PRIVATE_FIELDS = ("inputs", *ITEM_FIELDS)
 # Not options.
 INTERNAL_FIELDS = ("full_size", "ids")
+# Nor are these, but they tell builds apart: the room that `full_size` gives a generation beyond its timed sizes.
+ROOM_FIELDS = ("max_prompt_len", "max_cache_len")
 
 
 def flag_for(field_name: str) -> str:
@@ -52,6 +56,12 @@ def flag_for(field_name: str) -> str:
 def only_given(options: dict[str, Any]) -> dict[str, Any]:
     """The command line passes None or False for an option that was left out."""
     return {name: value for name, value in options.items() if value is not None and value is not False}
+
+
+def local_path(model: str) -> Path | None:
+    """The file or the folder that MODEL names, if it is here."""
+    path = Path(model.rpartition(":")[0] if ".py:" in model else model).expanduser()
+    return path if model and os.path.exists(path) else None  # noqa: PTH110 (A name may be too long for a path.)
 
 
 def is_hash(value: str) -> bool:
@@ -82,7 +92,7 @@ class Case:
     """What to build. A task or a shape left as None is filled in from the model.
 
     With `full_size`, a length left as None becomes all that the model takes, in place of a benchmark's default. A Case
-    that is filled in no longer has it. `ids` is set by `redacted`: the id of the hashes, and that of the original.
+    that is filled in no longer has it. `ids` is set by `standing_for`: its own id, and that of the original.
     """
 
     model: str
@@ -118,6 +128,8 @@ class Case:
     text_file: tuple[str, ...] = ()
     image: tuple[str, ...] = ()
     audio: tuple[str, ...] = ()
+    max_prompt_len: int | None = None
+    max_cache_len: int | None = None
     full_size: bool = False
     ids: tuple[str, str] | None = field(default=None, compare=False)
 
@@ -167,8 +179,12 @@ class Case:
         if all(map(is_hash, self.private_values)):
             return self
         hashes: dict[str, Any] = {name: tuple(map(_hashed, values)) for name, values in self.items}
-        hidden = replace(self, inputs=self.inputs and _hashed(self.inputs), ids=None, **hashes)
-        return replace(hidden, ids=(hidden.id, self.id))
+        return replace(self, inputs=self.inputs and _hashed(self.inputs), **hashes).standing_for(self)
+
+    def standing_for(self, original: "Case") -> "Case":
+        """With the id of `original`, for as long as no field changes."""
+        own = replace(self, ids=None)
+        return own if own.id == original.id else replace(own, ids=(own.id, original.id))
 
     @property
     def backend(self) -> str:
@@ -200,7 +216,6 @@ class Case:
         return ", ".join(f"{name} {size}" for name, size in sizes.items() if size)
 
     def changed_fields(self) -> dict[str, Any]:
-        """The options that are not at their defaults."""
         changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
         return {name: getattr(self, name) for name in changed if name not in INTERNAL_FIELDS}
 

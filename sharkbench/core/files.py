@@ -53,6 +53,14 @@ def files_under(folder: Path) -> dict[str, Path]:
     return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
+def describe_file(path: Path) -> dict[str, Any]:
+    return {"size": path.stat().st_size, "sha256": hash_file(path)}
+
+
+def describe_files(folder: Path) -> dict[str, dict[str, Any]]:
+    return {name: describe_file(path) for name, path in files_under(folder).items()}
+
+
 def is_writable(path: Path, as_folder: bool) -> bool:
     """Whether it is there, or can be made, as a folder or as a file."""
     nearest = next(each for each in (path, *path.absolute().parents) if each.exists())

@@ -37,6 +37,8 @@ class Manifest:
     checked: bool = False
     conclusive: bool | None = None
     notes: list[str] = field(default_factory=list)
+    # Apart from `files`, since the module runs without it.
+    readme: dict[str, Any] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
         write_document(folder / MANIFEST_FILE, FORMAT_VERSION, asdict(self))

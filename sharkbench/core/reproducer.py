@@ -42,6 +42,7 @@ class Reproducer:
     slowdown: float | None = None
     environment: dict[str, Any] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)
+    hashes: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def has_artifact(self) -> bool:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class Model:
     """A source with the Case that it serves. `key` changes whenever the Workload could.
 
-    `name` is the same however MODEL was spelt.
+    `name` is the same however MODEL was spelt. It `is_public` if anyone can get or generate its weights and inputs.
     """
 
     source: Source
@@ -35,6 +35,7 @@ class Model:
     key: dict[str, Any]
     imports: tuple[str, ...]
     name: str = ""
+    is_public: bool = False
 
     @property
     def generates(self) -> bool:
@@ -87,6 +88,7 @@ class Build:
     tuning: Tuning | None = None
     ignores_tuning: bool = False
     linear_bytes: int = 0
+    has_convolutions: bool = False
     tf32_golden: Path | None = None
     target: str = "cpu"
     gpu: Device | None = None

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.compiler.compilation import Compilation, CompileError
+from sharkbench.compiler.shipping import public_case
 from sharkbench.compiler.target import Target, ask_target
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE, Toolchain, installed_toolchain
 from sharkbench.core.archive import WEIGHTS_FILE
@@ -40,6 +41,7 @@ WINOGRAD = "conv_as_winograd"
 STORED, DIRECT = "what tune stored", f"tuned without {WINOGRAD}"
 # These serve our CPU kernels. On a GPU, IREE's own code for the plain op is the safer choice.
 CPU_REWRITES = (WINOGRAD, "narrow_weights")
+TUNE_NOTE = "Uses what tune found on this CPU:"
 COMPILING = ("sharkbench.compiler.artifact",)
 
 
@@ -68,7 +70,7 @@ class IreeEngine:
         assert tuning
         prepared = self.prepare_with(build, "stock" if variant == "stock" else "tuned", tuning)
         if variant == STORED:
-            note = f"Uses what tune found on this CPU: {tuning}. --ignore-tune gives the defaults."
+            note = f"{TUNE_NOTE} {tuning}. --ignore-tune gives the defaults."
             return replace(prepared, details={**prepared.details, "tune": "used"}, notes=(note,))
         if build.case.capture == "onnx" and build.case.recipe == "tuned":
             return replace(prepared, notes=("An ONNX graph goes through IREE's own importer, with no rewrites.",))
@@ -84,8 +86,10 @@ class IreeEngine:
             if build.model
             else files_under(build.processor or Path(build.artifact or "", PROCESSOR_FOLDER))
         )
+        case = public_case(build.case)
         key = {
-            "case": replace(build.case, model=build.model.name if build.model else build.case.model).to_json(),
+            "case": replace(case, model=build.model.name if build.model else case.model, ids=None).to_json(),
+            "notes": build.notes,
             "program": program.digest,
             "golden": build.golden_digest,
             "processor": {name: hash_file(path) for name, path in processor_files.items()},
@@ -93,7 +97,7 @@ class IreeEngine:
             "target": asdict(target),
             "tuning": replace(tuning, disabled_rewrites=()).to_json(),
         }
-        arguments = (program.folder, build.golden, build.case, toolchain, target, processor_files, tuning)
+        arguments = (program.folder, build.golden, case, toolchain, target, processor_files, tuning, build.notes)
         try:
             artifact = build.step("artifact", key, _compile, *arguments, first_stage="compile", imports=COMPILING)
         except StageError as error:
@@ -214,10 +218,10 @@ def _compile(
     target: Target,
     processor_files: dict[str, Any],
     tuning: Tuning,
+    notes: tuple[str, ...],
 ) -> dict[str, float]:
     from sharkbench.compiler.artifact import compile_program
 
     with stage("compile"):
-        return compile_program(
-            folder, Program.open(program), Golden.open(golden), case, toolchain, target, processor_files, tuning
-        )
+        opened = Program.open(program), Golden.open(golden)
+        return compile_program(folder, *opened, case, toolchain, target, processor_files, tuning, notes, is_public=True)

@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from sharkbench.core.case import RANGES, REPEATED, flag_for
+from sharkbench.core.case import RANGES, REPEATED, ROOM_FIELDS, flag_for
 from sharkbench.core.machine import default_threads
 from sharkbench.core.result import Result
 
@@ -18,6 +18,12 @@ def options_of(result: Result) -> dict[str, Any]:
     options = {name: value for name, value in case.changed_fields().items() if name != "model"}
     own = tuple(each for each in options.pop("engine_options", ()) if each.startswith(f"{result.engine}."))
     options |= {"engine_options": own} if own else {}
+    # Left out, a generation's sizes are the model's full ones, and its beams the checkpoint's.
+    if options.keys() & set(ROOM_FIELDS):
+        open_sizes = (*ROOM_FIELDS, "prompt_len", "new_tokens")
+        options = {name: value for name, value in options.items() if name not in open_sizes}
+    if case.new_tokens:
+        options.setdefault("num_beams", 1)
     for name, timed in RANGES.items():
         if limits := options.pop(name, None):
             options[timed] = f"{limits[0]}:{limits[1]}" + f",{options.get(timed)}" * (timed in options)

@@ -3,22 +3,30 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE
 from sharkbench.core import cpu
-from sharkbench.core.case import IMAGE_FIELDS, RANGES, SHAPE_FIELDS, Case, refuse_options
+from sharkbench.core.case import IMAGE_FIELDS, RANGES, ROOM_FIELDS, SHAPE_FIELDS, Case, local_path, refuse_options
 from sharkbench.core.errors import RequestError, Unavailable
 from sharkbench.core.files import hash_file, hash_value
+from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.core.stages import stage
+from sharkbench.core.tuning import Tuning
 from sharkbench.engines.base import Build, Model
+from sharkbench.engines.iree import TUNE_NOTE
 from sharkbench.models.generators.plugins import plugin_versions
 from sharkbench.models.inputs_file import read_inputs
 from sharkbench.models.sources import OWN_MODEL_OPTIONS, open_source
+from sharkbench.models.sources.architecture import Architecture
 from sharkbench.models.sources.base import Inspection, Source
+from sharkbench.models.sources.checkpoint import Checkpoint
+from sharkbench.models.sources.diffusion import Pipeline
 from sharkbench.models.sources.repository import Folder
+from sharkbench.models.sources.torchvision_model import TorchvisionModel
 from sharkbench.pipeline.run import Run
 from sharkbench.pipeline.settings import catalog_of
 from sharkbench.processing.items import gather
@@ -34,8 +42,15 @@ NOT_IN_MODEL_KEY = (
     "model", "revision", "inputs", "target", "recipe", "iree_flags", "disabled_rewrites", "precision", "capture",
     "tf32", "engine_options",
 )  # fmt: skip
-FILLED_FIELDS = ("task", "dynamic", *SHAPE_FIELDS, *IMAGE_FIELDS, *RANGES)
+FILLED_FIELDS = ("task", "dynamic", *SHAPE_FIELDS, *IMAGE_FIELDS, *RANGES, *ROOM_FIELDS)
 log = logging.getLogger(__name__)
+
+
+def tank_may_stand_in(run: Run, model: str) -> bool:
+    """Only for a name. A path means the files that are there now, whatever was once built of them."""
+    could_be_name = not model.startswith(("/", ".", "~")) and not model.endswith("/") and model.count("/") < 2
+    is_in_folder = "/" in model and local_path(model.partition("/")[0])
+    return could_be_name and not is_in_folder and not local_path(model) and run.tank is not None
 
 
 def open_models(
@@ -45,7 +60,7 @@ def open_models(
     try:
         return _open_models(run, cases, live, approve)
     except Unavailable:
-        if not run.tank:
+        if not tank_may_stand_in(run, cases[0].model):
             raise
         from sharkbench.pipeline.tank.recall import stored_source
 
@@ -89,23 +104,19 @@ def _open_models(
             "versions": versions(*source.packages) | plugin_versions(),
         }
 
-    inspections = {}
-    for case in cases:
+    def inspect(case: Case) -> Inspection:
         if source.identity() is None:
             with run.using_cpu(), run.pool.worker(TORCH, "load") as worker:
-                inspection = worker.call("load", source.inspect, case)
-        else:
-            imports = TRANSFORMERS if "transformers" in source.packages else TORCH
-            entry = run.step(
-                "inspection",
-                key(case, source.identity()),
-                _inspect,
-                source,
-                case,
-                first_stage="load",
-                imports=imports,
-            )
-            inspection = Inspection.from_json(entry.facts)
+                return worker.call("load", source.inspect, case)
+        imports = TRANSFORMERS if "transformers" in source.packages else TORCH
+        step = partial(run.step, first_stage="load", imports=imports)
+        return Inspection.from_json(step("inspection", key(case, source.identity()), _inspect, source, case).facts)
+
+    inspections = {}
+    for case in cases:
+        inspection = inspect(case)
+        if case.full_size and inspection.case.new_tokens and "iree" not in run.settings.engines:
+            inspection = inspect(replace(case, full_size=False))  # Only an Artifact has room beyond its timed sizes.
         filled = replace(case, full_size=False, **{name: getattr(inspection.case, name) for name in FILLED_FIELDS})
         approve(filled)
         if inspection.footprint:
@@ -121,9 +132,21 @@ def _open_models(
             key(case, inspection.fingerprint or source.identity()),
             (*TORCH, *inspection.imports),
             catalog.names_of(case.model)[0],
+            _is_public(source, case),
         )
         for case, inspection in inspections.items()
     ]
+
+
+def _is_public(source: Source, case: Case) -> bool:
+    if case.private_values or (case.ip_adapter and local_path(case.ip_adapter)):
+        return False
+    if isinstance(source, (Architecture, TorchvisionModel)):
+        return True
+    if not isinstance(source, (Checkpoint, Pipeline)):
+        return False
+    is_generated = case.weights == "random" and not (isinstance(source, Checkpoint) and source.has_adapter)
+    return is_generated or all(getattr(each, "is_public", False) for each in source.repositories)
 
 
 def build_from_model(run: Run, model: Model) -> Build:
@@ -141,11 +164,20 @@ def build_from_model(run: Run, model: Model) -> Build:
         model,
         weight_bytes=golden.facts["weight_bytes"],
         notes=tuple(golden.facts["notes"]),
-        tuning=read_tuning(tuning_file(run, model)) if is_tunable else None,
+        tuning=_stored_tuning(run, model) if is_tunable else None,
         ignores_tuning=run.settings.ignore_tune,
         linear_bytes=golden.facts["linear_bytes"],
+        has_convolutions=golden.facts["has_convolutions"],
         tf32_golden=golden_for("tf32").folder if model.case.tf32 else None,
     )
+
+
+def _stored_tuning(run: Run, model: Model) -> Tuning | None:
+    """`tune` works at the timed sizes, and `compile` may make room for more."""
+    wider = ("dynamic", *RANGES, *ROOM_FIELDS)
+    timed = {name: value for name, value in model.key["request"].items() if name not in wider}
+    narrow = replace(model, key=model.key | {"request": timed})
+    return read_tuning(tuning_file(run, model)) or read_tuning(tuning_file(run, narrow))
 
 
 def tuning_file(run: Run, model: Model) -> Path:
@@ -165,7 +197,7 @@ def build_from_artifact(run: Run, cases: list[Case]) -> Build:
     folder = Path(cases[0].model).expanduser()
     fixed: tuple[str, ...] = (*OWN_MODEL_OPTIONS, "batch_size", "seq_len", "inputs", "disabled_rewrites")
     run.cache.hold_folder(folder)
-    manifest = open_intact(folder)
+    manifest = open_checkable(folder)
     built = replace(manifest.case, recipe=manifest.recipe)
     fixed += tuple(
         name
@@ -175,7 +207,19 @@ def build_from_artifact(run: Run, cases: list[Case]) -> Build:
     refuse_options(cases[0], fixed + tuple(RANGES), "an Artifact, whose Program is fixed", run.settings.named)
     open_to_choice = ("model", "iree_flags", "target", "tf32", "engine_options")
     case = replace(built, **{name: getattr(cases[0], name) for name in open_to_choice})
-    return Build(case, folder / GOLDEN_FOLDER, hash_value(manifest.files), run.step, run.threads, artifact=folder)
+    notes = tuple(note for note in manifest.notes if not note.startswith(TUNE_NOTE))
+    golden, digest = folder / GOLDEN_FOLDER, hash_value(manifest.files)
+    return Build(case, golden, digest, run.step, run.threads, artifact=folder, notes=notes)
+
+
+def open_checkable(folder: Path) -> Manifest:
+    manifest = open_intact(folder)
+    if not Golden.open(folder / GOLDEN_FOLDER).sets:
+        raise RequestError(
+            f"{folder} has no inputs to be checked or timed on: the model takes only its maker's own, which do not "
+            "travel. Give the model itself, with those inputs."
+        )
+    return manifest
 
 
 def open_intact(folder: Path) -> Manifest:
@@ -192,6 +236,7 @@ def _golden(folder: Path, model: Model, precision: str) -> dict[str, Any]:
     import torch
 
     from sharkbench.measure.reference import build_golden
+    from sharkbench.models.channels_last import has_convolutions
     from sharkbench.models.workload import Workload
 
     workload = model.load()
@@ -208,4 +253,5 @@ def _golden(folder: Path, model: Model, precision: str) -> dict[str, Any]:
         "notes": notes,
         "weight_bytes": sum(tensor.nbytes for tensor in workload.tensors().values()),
         "linear_bytes": sum(each.weight.nbytes for each in modules if type(each) is torch.nn.Linear),
+        "has_convolutions": isinstance(workload, Workload) and has_convolutions(workload.boundaries),
     }

@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError, StageError, Unavailable
+from sharkbench.core.errors import MachineError, RequestError, StageError, Unavailable
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.result import Result
 from sharkbench.core.support import DEFAULT_ENGINES
+from sharkbench.core.symptom import headline
 from sharkbench.core.versions import require
 from sharkbench.engines import engine_named
-from sharkbench.engines.base import Build
+from sharkbench.engines.base import Build, Model
 from sharkbench.engines.iree import IreeEngine, describe_artifact
 from sharkbench.models.sources import is_artifact
 from sharkbench.models.sources.graph_file import kind_of
@@ -48,7 +49,7 @@ def compile_to(output: Path, case: Case, settings: Settings, live: object | None
         if entrant.result.status == "skipped":
             raise RequestError(str(entrant.result.error))
         if entrant.folder:
-            write_output(entrant.folder, output)
+            write_output(entrant.folder, output, entrant.result)
         return entrant.result
 
 
@@ -61,7 +62,7 @@ def bench_artifact(folder: Path, settings: Settings) -> list[Result]:
 
 def examine_artifact(run: Run, folder: Path) -> Entrant:
     run.cache.hold_folder(folder)
-    manifest = intake.open_intact(folder)
+    manifest = intake.open_checkable(folder)
     prepared = describe_artifact(folder, run.settings.device, run.devices, run.runtime)
     if prepared.obstacle:
         raise RequestError(prepared.obstacle)
@@ -100,7 +101,10 @@ def qualify_all(
     def one(build: Build, name: str) -> Entrant:
         if build.model and (limit := limit_for(build.case, command, source, name)):
             return Entrant(new_result(run, build.case, name, "skipped", "load", limit.reason))
-        return leave_reproducer(run, qualify(run, build, name, engines[name]))
+        entrant = qualify(run, build, name, engines[name])
+        if name == "iree":
+            entrant.result.details["is_public"] = bool(build.model and build.model.is_public)
+        return leave_reproducer(run, entrant)
 
     def entrants(case: Case, make_build: Callable[[], Build]) -> dict[str, Entrant]:
         try:
@@ -108,6 +112,31 @@ def qualify_all(
         except StageError as error:
             return all_failed(case, error)
         return {name: one(build, name) for name in engines}
+
+    def of_model(model: Model) -> dict[str, Entrant]:
+        return entrants(model.case, partial(intake.build_from_model, run, model))
+
+    def of_widened(model: Model) -> dict[str, Entrant]:
+        """Nobody asked for a dynamic length, so a model that cannot have one gets its timed length."""
+        try:
+            found = of_model(model)
+            result = next(iter(found.values())).result
+            if not result.is_failure:
+                return found
+            cause = str(result.error)
+        except MachineError:
+            raise
+        except RequestError as error:
+            cause = str(error)
+        run.touched.clear()
+        fixed = replace(model.case, dynamic=False, batch_range=None, seq_range=None)
+        found = of_model(*intake.open_models(run, [fixed], live, approve))
+        for entrant in (each for each in found.values() if each.folder):
+            entrant.result.notes.append(
+                f"It takes {fixed.seq_len} tokens and refuses more. Give --seq-len for another length. "
+                f"It cannot be built for all lengths at once: {headline(cause)}"
+            )
+        return found
 
     if from_artifact:
         yield entrants(cases[0], lambda: intake.build_from_artifact(run, cases))
@@ -118,7 +147,7 @@ def qualify_all(
         yield from (all_failed(case, error) for case in cases)
         return
     except Unavailable as error:
-        if builds_only or run.settings.rebuild or not run.tank:
+        if builds_only or run.settings.rebuild or not intake.tank_may_stand_in(run, cases[0].model):
             raise
         from sharkbench.pipeline.tank.recall import stored_builds
 
@@ -127,7 +156,7 @@ def qualify_all(
     for number, model in enumerate(models, 1):
         log.info("case %d of %d: %s", number, len(models), model.case.shape_label)
         try:
-            yield entrants(model.case, partial(intake.build_from_model, run, model))
+            yield of_widened(model) if model.case.dynamic and not cases[0].dynamic else of_model(model)
         except RequestError as error:
             if number == 1:
                 raise

@@ -1,40 +1,63 @@
 """Copies an engine's files out of the cache, without touching any of the user's."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from sharkbench.compiler.instructions import README_FILE
+from sharkbench.compiler.instructions import README_FILE, is_own_readme
+from sharkbench.compiler.shipping import public_notes
+from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.errors import RequestError
-from sharkbench.core.files import files_under, inside, is_writable
-from sharkbench.core.manifest import MANIFEST_FILE, Manifest
+from sharkbench.core.files import (
+    describe_files,
+    files_under,
+    hash_file,
+    inside,
+    is_writable,
+    read_document,
+    write_document,
+)
+from sharkbench.core.manifest import MANIFEST_FILE, MODULE_FILE, Manifest
 from sharkbench.core.reproducer import DOCUMENT_FILE, Reproducer, is_reproducer
+from sharkbench.core.result import Result
+from sharkbench.core.text import some_of
 from sharkbench.engines import ort
+from sharkbench.engines.onnx_generation.layout import FORMAT_VERSION as GRAPH_VERSION
 
 STAGING = ".sharkbench-partial"
 
 
 def require_writable(folder: Path, for_reproducer: bool = False) -> None:
-    """Refuses, before anything is built, a place that holds other things or cannot be written."""
+    """Refuses, before anything is built, a place that holds other things or edits, or cannot be written."""
     if not is_writable(folder, as_folder=True):
         raise RequestError(f"Cannot write to {folder}: it is not a writable folder, or in one. Choose another with -o.")
-    is_replaced = _earlier_output(folder) and is_reproducer(folder) == for_reproducer
+    earlier = _earlier_output(folder)
+    is_replaced = earlier and is_reproducer(folder) == for_reproducer
     if folder.exists() and not is_replaced and any(child.name != STAGING for child in folder.iterdir()):
         held = "a reproducer" if is_reproducer(folder) else "files that sharkbench did not write"
         raise RequestError(f"{folder} holds {held}. Choose an empty or a new folder with -o.")
+    _require_unedited(folder, earlier)
 
 
-def write_output(source: Path, folder: Path) -> None:
-    """An earlier output is replaced only once the new one is whole, and files added to it stay."""
+def write_output(source: Path, folder: Path, result: Result | None = None) -> None:
+    """An earlier output is replaced only once the new one is whole, and files added to it stay.
+
+    The copy's document records the `result` of checking these files.
+    """
     staging, names = folder / STAGING, list(files_under(source))
-    earlier = _earlier_output(folder)
+    _require_unedited(folder, earlier := _earlier_output(folder))
     if clashes := [name for name in names if (folder / name).exists() and name not in earlier]:
         raise RequestError(f"{folder / clashes[0]} would be overwritten. Move it, or choose another folder with -o.")
     try:
         shutil.copytree(source, staging, copy_function=shutil.copyfile, dirs_exist_ok=True)
-        for name in set(earlier) - set(names):
+        if result:
+            _record(source, staging, result)
+        # In this order, an interruption leaves a document and only such files as it describes: safe to rewrite.
+        documents = [name for name in names if name in (MANIFEST_FILE, ort.DOCUMENT_FILE, DOCUMENT_FILE)]
+        for name in sorted(earlier.keys() - set(documents), key=lambda name: name.endswith(".json")):
             inside(folder, name).unlink(missing_ok=True)
-        # With the document first, an interrupted move leaves a folder that is refused to run and safe to rewrite.
-        for name in sorted(names, key=lambda name: name not in (MANIFEST_FILE, ort.DOCUMENT_FILE, DOCUMENT_FILE)):
+        for name in sorted(names, key=lambda name: name not in documents):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).replace(folder / name)
     except OSError as error:
@@ -45,12 +68,63 @@ def write_output(source: Path, folder: Path) -> None:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _earlier_output(folder: Path) -> list[str]:
-    if (folder / ort.DOCUMENT_FILE).is_file() and any((folder / name).is_file() for name in ort.GRAPHS):
-        return list(ort.FILES)
+def with_verdict(manifest: Manifest, result: Result) -> Manifest:
+    """The cache's manifest is written before the check, and this one after it."""
+    return replace(manifest, **_verdict(result, manifest.notes))
+
+
+def _verdict(result: Result, notes: list[str]) -> dict[str, Any]:
+    checked = result.status == "ok"
+    conclusive = result.is_proven if checked else None
+    return {"checked": checked, "conclusive": conclusive, "notes": public_notes([*notes, *result.notes])}
+
+
+def _record(source: Path, copy: Path, result: Result) -> None:
+    if result.engine == "iree":
+        with_verdict(Manifest.open(source), result).save(copy)
+        return
+    files = {name: each for name, each in describe_files(source).items() if name != ort.DOCUMENT_FILE}
+    content = _graph_document(source) | _verdict(result, []) | {"files": files}
+    write_document(copy / ort.DOCUMENT_FILE, GRAPH_VERSION, content)
+
+
+def _graph_document(folder: Path) -> dict[str, Any]:
+    return read_document(folder / ort.DOCUMENT_FILE, GRAPH_VERSION, dict)
+
+
+def _earlier_output(folder: Path) -> dict[str, dict[str, Any]]:
+    """Its files, each with the size and the hash that it was written with, where those are known."""
     try:
         if is_reproducer(folder):
-            return Reproducer.open(folder).files
-        return [*Manifest.open(folder).files, MANIFEST_FILE, README_FILE]
+            reproducer = Reproducer.open(folder)
+            return {name: reproducer.hashes.get(name, {}) for name in reproducer.files}
+        if (folder / ort.DOCUMENT_FILE).is_file():
+            if files := _graph_document(folder).get("files"):
+                return {**files, ort.DOCUMENT_FILE: {}}
+            if any((folder / name).is_file() for name in ort.GRAPHS):
+                return {name: {} for name in ort.FILES}
     except RequestError:
-        return []
+        pass
+    try:
+        manifest = Manifest.open(folder)
+    except RequestError:
+        return {}
+    return {**manifest.files, MANIFEST_FILE: {}, README_FILE: manifest.readme}
+
+
+def _require_unedited(folder: Path, earlier: dict[str, dict[str, Any]]) -> None:
+    if edited := [name for name, written in earlier.items() if _is_edited(inside(folder, name), written)]:
+        raise RequestError(
+            f"In {folder}, {some_of(edited, 5)} changed after sharkbench wrote it, and would be overwritten. "
+            "Move or delete that, or choose another folder with -o."
+        )
+
+
+def _is_edited(path: Path, written: dict[str, Any]) -> bool:
+    if not path.is_file():
+        return False
+    if not written:
+        return path.name == README_FILE and not is_own_readme(path)
+    # A binary that is cut short is a broken copy, which compiling again mends.
+    is_cut = path.name in (MODULE_FILE, WEIGHTS_FILE) and path.stat().st_size < written["size"]
+    return not is_cut and hash_file(path) != written["sha256"]

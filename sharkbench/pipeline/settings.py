@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sharkbench.core.case import INTERNAL_FIELDS, ITEM_FIELDS, RANGES, Case, flag_for, require_count
+from sharkbench.core.case import INTERNAL_FIELDS, ITEM_FIELDS, RANGES, ROOM_FIELDS, Case, flag_for, require_count
 from sharkbench.core.engine_options import normalised
 from sharkbench.core.errors import RequestError
 from sharkbench.core.machine import MAX_THREADS
@@ -75,7 +75,8 @@ def parse_options(model: str, options: dict[str, Any], full_size: bool = False) 
 def parse_request(model: str, options: dict[str, Any]) -> tuple[list[Case], Settings]:
     """Options as the command line or Python gives them. Lists of batch sizes and lengths make a sweep."""
     case_names, setting_names = ({each.name for each in fields(cls)} for cls in (Case, Settings))
-    known = sorted((case_names | setting_names) - {"model", "named", "tank", "tests_compiler", *RANGES, *INTERNAL_FIELDS})
+    internal = {"model", "named", "tank", "tests_compiler", *RANGES, *ROOM_FIELDS, *INTERNAL_FIELDS}
+    known = sorted((case_names | setting_names) - internal)
     if unknown := sorted(options.keys() - set(known)):
         hint = get_close_matches(unknown[0], known, 1) or known
         raise RequestError(f"There is no option {unknown[0]}. Use: {', '.join(hint)}.")

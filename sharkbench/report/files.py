@@ -5,14 +5,24 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from sharkbench.compiler.instructions import README_FILE
+from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.errors import RequestError
-from sharkbench.core.files import is_writable
+from sharkbench.core.files import require_replaceable
+from sharkbench.core.manifest import GOLDEN_FOLDER, MANIFEST_FILE, MODULE_FILE, PROCESSOR_FOLDER
+from sharkbench.core.program import MLIR_FILE
 from sharkbench.core.result import Result
+from sharkbench.engines import ort
 from sharkbench.pipeline.environment import environment
+from sharkbench.processing.items import listed
 from sharkbench.report.markdown import to_markdown
 from sharkbench.report.spreadsheet import to_csv
 
 SCHEMA = 1
+READ_OPTIONS = ("inputs", "text_file", "image", "audio", "ip_adapter", "catalog", "expectations")
+OUTPUT_NAMES = (
+    MANIFEST_FILE, README_FILE, MODULE_FILE, WEIGHTS_FILE, MLIR_FILE, GOLDEN_FOLDER, PROCESSOR_FOLDER, *ort.FILES,
+)  # fmt: skip
 
 
 def to_json(results: list[Result], **more: Any) -> str:
@@ -37,10 +47,16 @@ FORMATS: dict[str, Callable[[list[Result]], str]] = {
 
 
 class ReportFiles:
-    """Takes its options out of `options`, and refuses a bad path before the run rather than after it."""
+    """Takes its options out of `options`, and refuses a bad path before the run rather than after it.
 
-    def __init__(self, options: dict[str, Any]) -> None:
-        self._paths = claim_paths(options, FORMATS)
+    `inputs` are the command's files that no option names. `output` is the folder that it will fill.
+    """
+
+    def __init__(self, options: dict[str, Any], *inputs: str | Path | None, output: Path | None = None) -> None:
+        self._paths = claim_paths(options, FORMATS, inputs)
+        for name, path in self._paths.items():
+            if output and _would_clash(path.resolve(), output.expanduser().resolve()):
+                raise RequestError(f"--{name} would overwrite {path}, which -o writes. Give it another file.")
 
     def __bool__(self) -> bool:
         return bool(self._paths)
@@ -52,15 +68,22 @@ class ReportFiles:
             write_report(name, path, writers[name](results))
 
 
-def claim_paths(options: dict[str, Any], formats: Iterable[str]) -> dict[str, Path]:
+def claim_paths(
+    options: dict[str, Any], formats: Iterable[str], inputs: Iterable[str | Path | None] = ()
+) -> dict[str, Path]:
     given = {name: options.pop(name, None) for name in formats}
     paths = {name: Path(path).expanduser() for name, path in given.items() if path is not None}
+    named = (each for name in READ_OPTIONS if options.get(name) for each in listed(options[name]))
+    read = [*inputs, *(each for each in named if isinstance(each, (str, Path)))]
     for name, path in paths.items():
-        if not is_writable(path, as_folder=False):
-            raise RequestError(f"--{name} {path} cannot be written. Give the name of a file in a writable folder.")
+        require_replaceable(path, name, f"--{name}", read)
     if len({path.resolve() for path in paths.values()}) < len(paths):
         raise RequestError("Two reports would go to the same file. Give each its own.")
     return paths
+
+
+def _would_clash(path: Path, output: Path) -> bool:
+    return output.is_relative_to(path) or any(path.is_relative_to(output / name) for name in OUTPUT_NAMES)
 
 
 def write_report(option: str, path: Path, text: str) -> None:

@@ -65,7 +65,7 @@ class Catalog:
         sizes = {} if case.inputs or case.items or case.dynamic else entry.sizes
         if (given & Shapes.model_fields.keys()) - {"batch_size"}:
             sizes = {name: size for name, size in sizes.items() if name == "batch_size"}
-        if case.full_size:  # An entry's lengths are for timing.
+        if case.full_size and entry.file.parent == TANK:  # Our own lengths are for timing.
             sizes = {name: size for name, size in sizes.items() if name not in ("seq_len", "prompt_len", "new_tokens")}
         defaults = {"task": entry.task, "num_labels": entry.num_labels, **sizes}
         return replace(case, **{name: value for name, value in defaults.items() if name not in given})  # type: ignore[arg-type]

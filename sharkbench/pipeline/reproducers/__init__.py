@@ -12,6 +12,7 @@ from sharkbench.core.manifest import Manifest
 from sharkbench.core.reproducer import Reproducer, make_scripts_runnable
 from sharkbench.core.symptom import WRONG_NUMBERS, headline, ran_out_of, symptom_of
 from sharkbench.core.versions import installed_version
+from sharkbench.engines.base import Build
 from sharkbench.pipeline.commands import LIVE_MODULE_PREFIX, compile_command, options_of
 from sharkbench.pipeline.environment import environment
 from sharkbench.pipeline.qualify import Entrant
@@ -26,7 +27,7 @@ def leave_reproducer(run: Run, entrant: Entrant) -> Entrant:
     if failed is None or entrant.result.engine != "iree" or failed.result.reproducer:
         return entrant
     try:
-        folder = _written(run, failed)
+        folder = _written(run, failed, entrant.build)
     except StageError as error:
         entrant.result.notes.append(f"No reproducer could be written. {headline(error.message)}")
         return entrant
@@ -57,7 +58,7 @@ def keep(run: Run, reproducer: Reproducer, key: list[Any], write: Callable[..., 
     return folder
 
 
-def _written(run: Run, failed: Entrant) -> Path:
+def _written(run: Run, failed: Entrant, build: Build | None) -> Path:
     result, log = failed.result, failed.log
     if error := failed.compile_error:
         key = [error.program.parent.name, asdict(error.compilation.schedule)]
@@ -70,7 +71,8 @@ def _written(run: Run, failed: Entrant) -> Path:
         )
         if result.status == "wrong":
             reproducer = replace(reproducer, kind="wrong", symptom=WRONG_NUMBERS, miss=failed.miss)
-        return keep(run, reproducer, [manifest.files], writing.of_artifact, log, failed.artifact)
+        golden, digest = (build.golden, build.golden_digest) if build else (None, "")
+        return keep(run, reproducer, [manifest.files, digest], writing.of_artifact, log, failed.artifact, "", golden)
     toolchain = run.toolchain.describe() if run.toolchain else {"version": installed_version(COMPILER_PACKAGE) or ""}
     options = options_of(result) | ({"iree": run.settings.iree} if run.toolchain else {})
     command = None if result.model.startswith(LIVE_MODULE_PREFIX) else compile_command(result.model, options)

@@ -56,7 +56,9 @@ def _release(toolchain: dict[str, str]) -> str:
 
 def _steps(reproducer: Reproducer) -> list[str]:
     if reproducer.kind == "frontend":
-        again = [markdown_block(f"{reproducer.command} -o artifact")] if reproducer.command else []
+        # The report is for pasting, and the command would quote the user's own inputs.
+        command = f"sh {RUN_SCRIPT}" if reproducer.case.private_values else f"{reproducer.command} -o artifact"
+        again = [markdown_block(command)] if reproducer.command else []
         return ["It fails before IREE sees it, so there is no MLIR.", *again]
     version = reproducer.toolchain.get("version", "")
     lines = [shlex.join(["pip", "install", f"iree-base-compiler=={version}", f"iree-base-runtime=={version}"])]
@@ -65,6 +67,8 @@ def _steps(reproducer: Reproducer) -> list[str]:
     if reproducer.mlir:
         command = shlex.join(["iree-compile", reproducer.mlir, *reproducer.flags, "-o", "out.vmfb"])
         steps += ["That compiles with:", markdown_block(command)]
+    if reproducer.has_artifact and reproducer.case.private_values:
+        steps.append("The folder holds the inputs that it was given, beside the weights.")
     return [*steps, f"`{BISECT_SCRIPT}` serves `git bisect run`."]
 
 

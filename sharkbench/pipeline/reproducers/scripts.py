@@ -1,9 +1,11 @@
 """A reproducer's shell scripts, which need only IREE's own tools."""
 
+import json
 import math
 import re
 import shlex
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +16,15 @@ from sharkbench.core.generation import DECODE, PREFILL
 from sharkbench.core.golden import Golden, GoldenSet, Miss
 from sharkbench.core.kept_runtime import BENCHMARK_TOOL, RUN_TOOL
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
-from sharkbench.core.reproducer import BASELINE_FOLDER, RUN_SCRIPT, Reproducer
-from sharkbench.core.symptom import is_crash, ran_out_of, telling_piece
+from sharkbench.core.reproducer import BASELINE_FOLDER, DOCUMENT_FILE, RUN_SCRIPT, Reproducer
+from sharkbench.core.symptom import headline, is_crash, ran_out_of, telling_piece
 from sharkbench.measure.distance import scale_of
 from sharkbench.measure.replay import Replay, replay_in, replay_of
 from sharkbench.runtime.device import DRIVERS, runtime_flags
 
 REPLAY_SCRIPT, CALLS_FILE = "replay.py", "calls.npz"
 MODULE = f'"$work/{MODULE_FILE}"'
+NO_MEMORY = "bad_alloc|out of memory|allocation failed|cannot allocate|MemoryError|RESOURCE_EXHAUSTED"
 PYTHON = '"${PYTHON:-python3}"'
 OPENING = """#!/bin/sh
 # Exits 1 if the failure shows, 0 if all is well, and 125 if something else goes wrong.
@@ -56,8 +59,13 @@ BEFORE_IREE = """#!/bin/sh
 work=$(mktemp -d) || exit 125
 trap 'rm -rf "$work"' EXIT
 {again}
-# With a fallback the command succeeds, and its Result names a reproducer.
-case $? in 0) ! grep -q '"reproducer": "' "$work/results.json" ;; 1) exit 1 ;; *) exit 125 ;; esac
+status=$?
+[ $status -le 1 ] || exit 125
+# With a fallback the command succeeds, and its Result still names a reproducer.
+found=$(sed -n 's/^ *"reproducer": "\\(.*\\)",*$/\\1/p' "$work/results.json") || exit 125
+[ $status -eq 0 ] && [ -z "$found" ] && exit 0
+grep -qF -- {symptom} "$found/{document}" && exit 1
+exit 125
 """
 RACING = """
 time_of() {{
@@ -85,7 +93,9 @@ def run_script(folder: Path, reproducer: Reproducer, log: str) -> str:
     """It adds to `folder` what the script needs besides the Artifact."""
     if reproducer.kind == "frontend":
         files = '-o "$work/artifact" --json "$work/results.json"'
-        return BEFORE_IREE.format(again=f"{reproducer.command} {files}" if reproducer.command else "exit 125")
+        again = f"{reproducer.command} {files}" if reproducer.command else "exit 125"
+        symptom = shlex.quote(f'"symptom": {json.dumps(reproducer.symptom)}')
+        return BEFORE_IREE.format(again=again, symptom=symptom, document=DOCUMENT_FILE)
     compiling = f"{_lines('iree-compile', str(reproducer.mlir), *reproducer.flags)} \\\n    -o {MODULE}"
     if reproducer.kind == "compile":
         piece = telling_piece(reproducer.error)
@@ -182,12 +192,28 @@ def _status_code(error: str) -> str:
 def _same_failure(reproducer: Reproducer, piece: str) -> str:
     """`piece` is what the tool prints for it, if that is known."""
     if resource := ran_out_of(reproducer.error):
-        return '[ "$status" -eq 124 ]' if resource == "time" else '[ "$status" -ne 0 ]'
+        if resource == "time":
+            return '[ "$status" -eq 124 ]'
+        # A failed allocation is reported, or else it crashes the tool.
+        return f'{{ grep -qiE {shlex.quote(NO_MEMORY)} "$work/log" || {_ended_by("SIGABRT", "SIGSEGV")}; }}'
     if is_crash(reproducer.error):
-        return '[ "$status" -gt 128 ]'
+        ended = _ended_by(*re.findall(r"\bSIG[A-Z0-9]+\b", headline(reproducer.error))[:1])
+        _, has_frame, frame = reproducer.symptom.partition(", in mlir::")
+        # A crash may be too bad to print where it was.
+        there = f'{{ ! grep -qF mlir:: "$work/log" || grep -qF {shlex.quote(f"mlir::{frame}")} "$work/log"; }}'
+        return f"{ended} && {there}" if has_frame else ended
     if "wrote no module" in reproducer.error:
         return '[ "$status" -eq 0 ]'
-    return f'grep -qF -- {shlex.quote(piece)} "$work/log"' if piece else '[ "$status" -ne 0 ]'
+    if piece:
+        return f'grep -qF -- {shlex.quote(piece)} "$work/log"'
+    return '[ "$status" -ne 0 ] && [ "$status" -lt 128 ]'
+
+
+def _ended_by(*names: str) -> str:
+    """The shell gives 128 plus a signal's number, and the Python wrappers of IREE's wheels 256 minus it."""
+    numbers = [signal.Signals[name] for name in names]
+    statuses = " | ".join(f"{128 + number} | {256 - number}" for number in numbers)
+    return f"case $status in {statuses}) true ;; *) false ;; esac"
 
 
 def _lines(*words: str) -> str:

@@ -9,8 +9,8 @@ from sharkbench.compiler.compilation import Compilation
 from sharkbench.compiler.failing_pass import failing_pass
 from sharkbench.compiler.kernels.schedule import Schedule, schedule_for
 from sharkbench.compiler.toolchain import Toolchain
-from sharkbench.core.files import files_under, inside
-from sharkbench.core.manifest import MANIFEST_FILE, Manifest
+from sharkbench.core.files import describe_files, inside
+from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.core.program import MLIR_FILE
 from sharkbench.core.reproducer import (
     BISECT_SCRIPT,
@@ -41,12 +41,20 @@ def of_text(folder: Path, reproducer: Reproducer, log: str, text: str, toolchain
     write(folder, reproducer, log)
 
 
-def of_artifact(folder: Path, reproducer: Reproducer, log: str, artifact: Path, remarks: str = "") -> None:
-    """Where the compiler is not installed, our kernels cannot be bound, and the script runs the module as it is."""
+def of_artifact(
+    folder: Path, reproducer: Reproducer, log: str, artifact: Path, remarks: str = "", golden: Path | None = None
+) -> None:
+    """`golden` is the one that it failed on, which may have sets that the Artifact's own lacks.
+
+    Where the compiler is not installed, our kernels cannot be bound, and the script runs the module as it is.
+    """
     manifest = Manifest.open(artifact)
-    for name in (*manifest.files, MANIFEST_FILE):
+    for name in (name for name in manifest.files if not (golden and name.startswith(f"{GOLDEN_FOLDER}/"))):
         inside(folder, name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(inside(artifact, name), folder / name)
+    if golden:
+        shutil.copytree(golden, folder / GOLDEN_FOLDER, copy_function=shutil.copyfile)
+    replace(manifest, files=describe_files(folder), checked=False, conclusive=None).save(folder)
     if find_spec("iree.compiler"):
         reproducer = replace(reproducer, mlir=reproducer.mlir or INPUT_FILE)
         schedule = replace(schedule_for(()), **manifest.schedule)
@@ -65,7 +73,8 @@ def write(folder: Path, reproducer: Reproducer, log: str, remarks: str = "") -> 
     }
     for name, text in texts.items():
         (folder / name).write_text(text, encoding="utf-8", errors="replace")
-    replace(reproducer, files=[*files_under(folder), DOCUMENT_FILE]).save(folder)
+    hashes = describe_files(folder)
+    replace(reproducer, files=[*hashes, DOCUMENT_FILE], hashes=hashes).save(folder)
 
 
 def _bound(program: Path, schedule: Schedule, recipe: str, backend: str) -> str:

@@ -4,7 +4,8 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from sharkbench.core.reproducer import REPORT_FILE
+from sharkbench.core.manifest import MANIFEST_FILE
+from sharkbench.core.reproducer import INPUT_FILE, REDUCED_FILE, REPORT_FILE
 from sharkbench.store.records import Files
 from sharkbench.suite.history.kept import Kept
 from sharkbench.suite.night import Outcome
@@ -16,7 +17,7 @@ MAX_BYTES, MAX_TOTAL_BYTES = 50e6, 500e6
 
 @dataclass(frozen=True)
 class Published:
-    """Without a `link`, it is too large for the site."""
+    """Without a `link`, it is too large for the site. Without a `report` too, it is private."""
 
     title: str
     link: str | None
@@ -24,7 +25,7 @@ class Published:
     report: str
 
 
-def publish(site: Path, outcomes: list[Outcome], kept: Kept) -> dict[str, list[Published]]:
+def publish(site: Path, outcomes: list[Outcome], kept: Kept, with_private: bool = False) -> dict[str, list[Published]]:
     """By Case id. What is reduced or got worse has the first claim to room."""
     for stale in (site / FOLDER).glob(f"{'[0-9a-f]' * 12}*.zip"):
         stale.unlink()
@@ -34,12 +35,21 @@ def publish(site: Path, outcomes: list[Outcome], kept: Kept) -> dict[str, list[P
         for title, suffix, files in (("reduced", "-reduced", outcome.reduced), ("reproducer", "", outcome.reproducer)):
             if files and REPORT_FILE in files and all((kept.folder / digest).exists() for digest, _ in files.values()):
                 size, link = sum(size for _, size in files.values()), None
+                if not (with_private or _is_public(outcome, files)):
+                    published.setdefault(outcome.case_id, []).append(Published(title, None, size, ""))
+                    continue
                 if size <= min(MAX_BYTES, room):
                     room, link = room - size, f"{FOLDER}/{outcome.case_id}{suffix}.zip"
                     _write(site / link, files, kept)
                 report = (kept.folder / files[REPORT_FILE][0]).read_text(encoding="utf-8", errors="replace")
                 published.setdefault(outcome.case_id, []).append(Published(title, link, size, report))
     return published
+
+
+def _is_public(outcome: Outcome, files: Files) -> bool:
+    """MLIR holds a model's small weights, and a report quotes it."""
+    holds_model = files.keys() & {INPUT_FILE, REDUCED_FILE, MANIFEST_FILE}
+    return not outcome.planned.case.private_values and (outcome.result.details.get("is_public") or not holds_model)
 
 
 def _write(path: Path, files: Files, kept: Kept) -> None:

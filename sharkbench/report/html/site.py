@@ -42,7 +42,10 @@ def require_room(folder: Path, downloads: list[str]) -> None:
         raise RequestError(f"-o {folder} holds {taken[0]}, which is of no earlier report. Give another folder.")
 
 
-def write_site(folder: Path, history: History, reviews: list[Review], downloads: dict[str, str]) -> None:
+def write_site(
+    folder: Path, history: History, reviews: list[Review], downloads: dict[str, str], with_private: bool = False
+) -> None:
+    """A site is for publishing, so the reproducers of private models and inputs go in only `with_private`."""
     (folder / CASES_FOLDER).mkdir(parents=True, exist_ok=True)
     (folder / MARK_FILE).touch()
     for stale in (folder / CASES_FOLDER).glob("*.html"):
@@ -66,7 +69,7 @@ def write_site(folder: Path, history: History, reviews: list[Review], downloads:
         "pages": PAGES,
         "downloads": downloads,
     }
-    shared |= {"reproducers": publish(folder, outcomes, history.kept), "size_text": size_text}
+    shared |= {"reproducers": publish(folder, outcomes, history.kept, with_private), "size_text": size_text}
     shared |= {"wording": wording, "state_text": state_text, "signals": SIGNALS, "max_listed": MAX_LISTED}
     shared["triage_commands"] = triage_commands
     content: dict[str, dict[str, Any]] = {

@@ -1,0 +1,53 @@
+"""A reproducer's script tells its own failure from any other end of the tool."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from sharkbench.core.case import Case
+from sharkbench.core.reproducer import Reproducer
+from sharkbench.core.symptom import symptom_of
+from sharkbench.pipeline.reproducers import scripts
+from tests.nights import script
+from tests.triage.conftest import run_script
+
+TRACE = " #4 0x7f mlir::linalg::PackOp::verify()"
+CRASH, NO_MEMORY = "iree-compile was ended by SIGSEGV", "It ran out of memory."
+
+
+@pytest.mark.parametrize(
+    ("error", "ending", "status"),
+    [
+        (CRASH, "kill -SEGV $$", 1),
+        (CRASH, f"echo '{TRACE}'; kill -SEGV $$", 1),
+        (CRASH, "exit 245", 1),
+        (CRASH, "echo ' #4 0x7f mlir::Block::erase()'; kill -SEGV $$", 125),
+        (CRASH, "kill -KILL $$", 125),
+        (CRASH, "kill -TERM $$", 125),
+        (CRASH, "exit 247", 125),
+        (NO_MEMORY, "echo 'LLVM ERROR: out of memory'; exit 1", 1),
+        (NO_MEMORY, "kill -TERM $$", 125),
+        (NO_MEMORY, "echo 'error: no such flag'; exit 1", 125),
+        ("iree-compile exited with status 3.", "exit 3", 1),
+        ("iree-compile exited with status 3.", "kill -KILL $$", 125),
+    ],
+)
+def test_a_compiler_that_ends_for_another_reason_cannot_be_judged(tmp_path, error, ending, status):
+    reproducer = Reproducer("compile", Case("m"), "compile", error, {}, symptom_of(error, TRACE), "in.mlir", limit=1e9)
+    script(tmp_path / "run.sh", scripts.run_script(tmp_path, reproducer, ""))
+    script(tmp_path / "iree-compile", ending)
+    assert run_script(tmp_path / "run.sh", tools=tmp_path).returncode == status
+
+
+@pytest.mark.parametrize(
+    ("symptom", "exit_status", "status"),
+    [('It\'s "…"', 1, 1), ('It\'s "…"', 0, 1), (CRASH, 1, 125), (None, 0, 0), (None, 1, 125), (None, 2, 125)],
+)
+def test_a_failure_before_iree_is_told_from_others(tmp_path, symptom, exit_status, status):
+    own = Reproducer("frontend", Case("m"), "capture", "", {}, 'It\'s "…"', command=str(tmp_path / "command"))
+    replace(own, symptom=symptom).save(tmp_path)
+    (tmp_path / "found.json").write_text(json.dumps({"reproducer": symptom and str(tmp_path)}, indent=1))
+    script(tmp_path / "command", f'cp "{tmp_path}/found.json" "$4"; exit {exit_status}')
+    script(tmp_path / "run.sh", scripts.run_script(tmp_path, own, ""))
+    assert run_script(tmp_path / "run.sh").returncode == status
