@@ -7,6 +7,9 @@ from sharkbench.core.generation import Generation
 from sharkbench.processing.files import read_settings
 from sharkbench.runtime.generation.generate import Steering
 
+# Of a translation model: each language's token, and the `source` and `target` that its tokenizer was saved with.
+LANGUAGES_FILE = "languages.json"
+
 
 def steering_for(folder: Path, generation: Generation, language: str | None) -> Steering:
     """A multilingual speech model names the language first. Left open, the likeliest is taken."""
