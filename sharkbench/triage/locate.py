@@ -25,7 +25,7 @@ from sharkbench.pipeline.qualify import examine
 from sharkbench.pipeline.run import Run
 from sharkbench.triage.layers import COMPILE, MIN_SHARE, Exposable, Location, Value, first_wrong
 from sharkbench.triage.probe import probe, runnable, scratch_folder
-from sharkbench.triage.subject import Subject, require_failure, require_trust
+from sharkbench.triage.subject import Subject, loadable, require_failure
 
 EXPOSING = ("torch", "sharkbench.triage.values.exposure", __name__)
 MAX_FAILED_PLACES = 8
@@ -163,7 +163,7 @@ def _model_of(run: Run, subject: Subject) -> Model:
     case, built, is_trusted = subject.case, Manifest.open(subject.folder), subject.is_trusted
     if is_artifact(case.model):
         case = Manifest.open(Path(case.model).expanduser()).case
-    require_trust(case, is_trusted)
+    case = loadable(case, is_trusted)
     own = {name: getattr(built.case, name) for name in ("target", "iree_flags")}
     try:
         (model,) = intake.open_models(run, [replace(case, recipe=built.recipe, **own)], None)

@@ -3,7 +3,7 @@
 import logging
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,12 +15,13 @@ from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core.case import Case, only_given, refuse_options
 from sharkbench.core.errors import RequestError, StageError
 from sharkbench.core.files import hash_value
-from sharkbench.core.manifest import Manifest
+from sharkbench.core.manifest import MANIFEST_FILE, Manifest
 from sharkbench.core.reproducer import Reproducer, is_reproducer
 from sharkbench.core.result import Result
 from sharkbench.core.symptom import headline, ran_out_of
 from sharkbench.core.tuning import Tuning
 from sharkbench.models.sources import is_artifact
+from sharkbench.models.sources.graph_file import kind_of
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.placement import place
 from sharkbench.pipeline.qualify import Entrant, new_result
@@ -38,6 +39,8 @@ from sharkbench.triage.probe import compile_text
 CASE_ID = re.compile("[0-9a-f]{12}")
 # What a reproducer or a night has settled. The rest of a Case's options would ask for another Case.
 OPEN_FIELDS = ("model", "trust_remote_code")
+# A compiler flag that could start a program, load a library or write a file; or what is no flag at all.
+NAMES_A_FILE = re.compile(r"linker|plugin|librar|path|dir\b|(?<!pro)file|dump|reproducer|/|^(?!--\w\w)")
 log = logging.getLogger(__name__)
 
 
@@ -97,15 +100,39 @@ def open_night_subject(
         if outcome.reproducer and history.kept.lend_to(run.cache, outcome.reproducer):
             folder = Courier(run.cache).unpack(outcome.reproducer)
             is_trusted = bool(options.get("trust_remote_code")) or (is_own and not is_artifact(case.model))
+            if not is_own:
+                _refuse_file_flags(_flags_in(folder))
             yield run, Subject(folder, Reproducer.open(folder), case, is_trusted, [])
         else:
-            require_trust(case, is_own)
-            yield run, _built(run, case)
+            yield run, _built(run, loadable(case, is_own))
 
 
-def require_trust(case: Case, is_trusted: bool) -> None:
-    if not is_trusted and (case.trust_remote_code or ".py:" in case.model):
+def loadable(case: Case, is_trusted: bool) -> Case:
+    """A Case that someone else may have written. Unless it `is_trusted`, nothing that it names may run."""
+    kind = kind_of(Path(case.model).expanduser())
+    if is_trusted:
+        return replace(case, trust_remote_code=True) if kind in ("pt2", "torchscript") else case
+    if case.trust_remote_code or ".py:" in case.model or kind == "torchscript":
         raise RequestError(f"That needs the model {case.model}, which runs code. To allow it, add --trust-remote-code.")
+    _refuse_file_flags(case.iree_flags)
+    return case
+
+
+def _flags_in(folder: Path) -> list[str]:
+    reproducer = Reproducer.open(folder)
+    flags = [*reproducer.flags, *reproducer.case.iree_flags]
+    if (folder / MANIFEST_FILE).is_file():
+        manifest = Manifest.open(folder)
+        flags += [*manifest.flags, *manifest.case.iree_flags]
+    return flags
+
+
+def _refuse_file_flags(flags: Iterable[str]) -> None:
+    if flag := next(filter(NAMES_A_FILE.search, flags), None):
+        raise RequestError(
+            f"That needs the compiler flag {flag}, which can run a program or write a file. "
+            "To allow it, add --trust-remote-code."
+        )
 
 
 def require_failure(subject: Subject, kinds: tuple[str, ...], command: str) -> tuple[Path, Reproducer]:
@@ -160,6 +187,8 @@ def _stored(run: Run, folder: Path, is_trusted: bool) -> Subject:
     run.cache.hold_folder(folder)
     if missing := [name for name in reproducer.files if not (folder / name).is_file()]:
         raise RequestError(f"The reproducer {folder} lacks {missing[0]}. Copy the whole folder again.")
+    if not is_trusted:
+        _refuse_file_flags(_flags_in(folder))
     return Subject(folder, reproducer, reproducer.case, is_trusted, [])
 
 

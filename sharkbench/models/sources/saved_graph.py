@@ -14,11 +14,14 @@ from sharkbench.core.signature import FORWARD
 from sharkbench.models.inputs_file import HOW_TO_SAVE, read_inputs, require_known
 from sharkbench.models.sources.base import Inspection
 from sharkbench.models.sources.graph_file import GraphFile
+from sharkbench.models.sources.hidden_code import HiddenCode, check_methods, check_pt2, check_torchscript
 from sharkbench.models.sources.own_shapes import fill_shapes, make_dynamic
 from sharkbench.models.sources.user_module import signature_of, workload_of
 from sharkbench.models.workload import Workload
 
 WIDE_UNSIGNED = ("uint16", "uint32", "uint64")
+# The modules that define Transformers' classes of outputs.
+OUTPUT_CLASS = rb"\b(transformers(?:\.models\.\w+)?\.modeling_\w+|transformers\.generation\.utils)\.\w+Output\w*"
 
 
 def inspect_graph(file: GraphFile, case: Case) -> Inspection:
@@ -41,8 +44,13 @@ def _build(file: GraphFile, case: Case) -> Workload:
             from sharkbench.models.sources.onnx_file import onnx_workload
 
             return onnx_workload(file.path, case, file.scratch)
-        module, inputs = _exported(file) if file.kind == "pt2" else (torch.jit.load(file.path, "cpu"), None)
+        module, inputs = (_exported if file.kind == "pt2" else _scripted)(file, case.trust_remote_code)
         inputs = inputs or _given(module, case)
+    except HiddenCode as found:
+        raise RequestError(
+            f"{file.path.name} could run code on this machine: it holds {found}. "
+            "If you trust it, add --trust-remote-code."
+        ) from found
     except (SharkbenchError, MemoryError):
         raise
     except Exception as error:
@@ -53,14 +61,25 @@ def _build(file: GraphFile, case: Case) -> Workload:
     return workload_of((module, inputs), case)
 
 
-def _exported(file: GraphFile) -> tuple[torch.nn.Module, Any]:
+def _scripted(file: GraphFile, is_trusted: bool) -> tuple[torch.nn.Module, Any]:
+    if not is_trusted:
+        check_torchscript(file.path)
+    module = torch.jit.load(file.path, "cpu")
+    if not is_trusted:
+        check_methods(module)
+    return module, None
+
+
+def _exported(file: GraphFile, is_trusted: bool) -> tuple[torch.nn.Module, Any]:
+    if not is_trusted:
+        check_pt2(file.path)
     with zipfile.ZipFile(file.path) as archive:
         graphs = b"".join(archive.read(name) for name in archive.namelist() if name.endswith("model.json"))
-    for name in set(re.findall(rb"\b(transformers(?:\.\w+)+)\.\w+Output\w*", graphs)):
+    for name in set(re.findall(OUTPUT_CLASS, graphs)):
         importlib.import_module(name.decode())  # That registers the class of its outputs.
     with file.path.open("rb") as stream:
         program = torch.export.load(stream)
-    module = move_to_device_pass(program, "cpu").module(check_guards=False)
+    module = move_to_device_pass(program, "cpu").module(check_guards=False)  # They are Python source.
     for name in ("train", "eval"):  # These only raise an error. The graph has no modes.
         vars(module).pop(name, None)
     if program.example_inputs is None:
