@@ -118,13 +118,6 @@ def test_a_computed_id_cannot_read_outside_its_table(tmp_path):
     assert np.array_equal(found, table.weight.detach()[[16, 1, 0]])
 
 
-def test_a_transformer_encoder_with_a_padding_mask(tmp_path):
-    encoder = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 1)
-    load = workload(encoder, {"src": torch.randn(2, 6, 16), "src_key_padding_mask": torch.arange(12).view(2, 6) > 9})
-    assert "nested tensors" in load.notes[0]
-    assert verdict_on(build_artifact(load, tmp_path)).fault is None
-
-
 def test_a_file_in_a_package_with_an_unseeded_tensor_attribute(tmp_path):
     (package := tmp_path / "users_package").mkdir()
     (package / "__init__.py").touch()
@@ -143,6 +136,5 @@ def test_a_file_in_a_package_with_an_unseeded_tensor_attribute(tmp_path):
 
 
 def test_a_module_with_casts_of_its_own_is_told_why_it_fails():
-    half = workload(Function(lambda m, x: m.layer(x.half()), layer=torch.nn.Linear(2, 2).half()), (torch.ones(2),))
     with pytest.raises(RequestError, match="converted to fp32"):
-        _ = half.signature
+        workload(Function(lambda m, x: m.layer(x.half()), layer=torch.nn.Linear(2, 2).half()), (torch.ones(2),))

@@ -5,6 +5,7 @@ import site
 import sys
 import sysconfig
 import uuid
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,9 @@ from sharkbench.store.keys import PACKAGE_FOLDER
 
 def fingerprint(workload: Workload) -> str:
     parts: list[Any] = [workload.signature.to_json(), _hash_user_code()]
-    parts.append({name: _hash_tensor(tensor) for name, tensor in workload.tensors().items()})
+    parts.append({name: _hash_tensor(tensor) for name, tensor in tensors_of(workload).items()})
     for entry in workload.entries.values():
-        parts.append([_hash_tensor(tensor) for tensor in entry.boundary.tensors(entry.example)])
+        parts.append([_hash_tensor(tensor) for tensor in (entry.reference or entry.boundary).tensors(entry.example)])
         # The graph shows what files and weights cannot: attributes, closures, the environment, library code.
         try:
             exported = entry.export()
@@ -29,6 +30,16 @@ def fingerprint(workload: Workload) -> str:
         parts.append([module.code for module in exported.graph_module.modules() if hasattr(module, "code")])
         parts.append([_hash_tensor(each) for each in exported.constants.values() if isinstance(each, torch.Tensor)])
     return hash_value(parts)
+
+
+def tensors_of(workload: Workload) -> dict[str, torch.Tensor]:
+    """Those of the reference too, where that is another module."""
+    references = {
+        f"{name}_reference": replace(entry, boundary=entry.reference)
+        for name, entry in workload.entries.items()
+        if entry.reference
+    }
+    return workload.tensors() | Workload(references).tensors()
 
 
 def _hash_tensor(tensor: torch.Tensor) -> str:

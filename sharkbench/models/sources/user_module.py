@@ -4,6 +4,7 @@ import inspect
 import random
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -12,12 +13,13 @@ import torch
 from torch.utils import _pytree as pytree
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
+from sharkbench.core.errors import RequestError, summarise
 from sharkbench.core.signature import FORWARD, TensorSpec
 from sharkbench.models.boundary import Arguments, Boundary, Slot, to_arrays
 from sharkbench.models.inputs_file import read_inputs, require_known
 from sharkbench.models.sources.base import SEED, Inspection
-from sharkbench.models.sources.fingerprint import fingerprint
+from sharkbench.models.sources.fingerprint import fingerprint, tensors_of
+from sharkbench.models.sources.fp32_copy import InOwnTypes, fp32_copy, has_other_floats, is_other_float, needs_copy
 from sharkbench.models.sources.own_shapes import fill_shapes, make_dynamic
 from sharkbench.models.sources.python import PythonSource
 from sharkbench.models.variations import vary
@@ -35,7 +37,7 @@ def inspect_module(source: PythonSource, case: Case) -> Inspection:
     # Code may draw its weights from a generator that we cannot seed. Every later load gets these ones.
     example = {name: torch.from_numpy(array) for name, array in entry.example.items()}
     torch.save(
-        {"tensors": {name: each.data for name, each in workload.tensors().items()}, "example": example},
+        {"tensors": {name: each.data for name, each in tensors_of(workload).items()}, "example": example},
         source.state_file,
     )
     make_dynamic(entry, case)
@@ -46,7 +48,7 @@ def inspect_module(source: PythonSource, case: Case) -> Inspection:
 def load_module(source: PythonSource, case: Case) -> Workload:
     workload = _build(source, case)
     state = torch.load(source.state_file, weights_only=True, mmap=True)
-    for name, tensor in workload.tensors().items():
+    for name, tensor in tensors_of(workload).items():
         tensor.data = state["tensors"][name]
     workload.entries[FORWARD].example.update({name: tensor.numpy() for name, tensor in state["example"].items()})
     make_dynamic(workload.entries[FORWARD], case)
@@ -64,8 +66,6 @@ def workload_of(built: Any, case: Case) -> Workload:
     if not (isinstance(built, (tuple, list)) and len(built) == 2 and isinstance(built[0], torch.nn.Module)):
         raise RequestError(f"{case.model} gave a {type(built).__name__}. {EXPECTED}")
     module, inputs = built
-    is_converted = any(each.is_floating_point() and each.dtype != torch.float32 for each in module.parameters())
-    notes = ["The module's weights were converted to fp32."] * is_converted + _without_nested_tensors(module)
     arguments, tensors = bind_inputs(module, inputs)
     example = {name: np.array(array, order="C") for name, array in to_arrays(tensors).items()}
     if case.inputs:
@@ -74,20 +74,42 @@ def workload_of(built: Any, case: Case) -> Workload:
         example |= {
             name: TensorSpec(name, str(example[name].dtype), each.shape).conform(each) for name, each in given.items()
         }
-    entry = Entry(Boundary(module.cpu().float(), arguments), example, partial(vary, example))
-    if is_converted:
-        entry.advice = "Its weights and inputs were converted to fp32. Remove its own casts to another precision."
+    entry = Entry(Boundary(module.cpu(), arguments), example, partial(vary, example))
+    if is_converted := has_other_floats(module) or any(map(is_other_float, tensors.values())):
+        entry.reference = _in_own_types(entry, arguments, tensors)
     if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
         entry.run(example)  # A lazy layer makes its weights at the first call.
+    if needs_copy(module):
+        entry.reference, entry.boundary = entry.reference or entry.boundary, Boundary(fp32_copy(module), arguments)
+    if is_converted and (error := _failure(entry, entry.boundary)) and not _failure(entry, entry.reference):
+        raise RequestError(
+            f"The module fails once it is converted to fp32, as every engine takes it.\n{summarise(error)}\n"
+            "Remove its own casts to another precision."
+        ) from error
+    notes = ["Engines get the module converted to fp32. The reference is the module in its own types."] * is_converted
     return Workload({FORWARD: entry}, notes)
 
 
-def _without_nested_tensors(module: torch.nn.Module) -> list[str]:
-    """That shortcut zeroes padded positions. It cannot be exported, so engines would compute different things."""
-    encoders = [each for each in module.modules() if getattr(each, "use_nested_tensor", False) is True]
-    for encoder in encoders:
-        vars(encoder)["use_nested_tensor"] = False
-    return ["TransformerEncoder runs without nested tensors, so padded positions are not zeroed."] * bool(encoders)
+def _in_own_types(entry: Entry, arguments: Arguments, tensors: dict[str, torch.Tensor]) -> InOwnTypes:
+    """The types of the given inputs; or that of the weights, if the module does not take those."""
+    module = entry.boundary.model
+    types = {name: each.dtype for name, each in tensors.items() if each.is_floating_point()}
+    if not _failure(entry, given := InOwnTypes(module, arguments, types)):
+        return given
+    return InOwnTypes(module, arguments, dict.fromkeys(types, _float_type(module)))
+
+
+def _float_type(module: torch.nn.Module) -> torch.dtype:
+    weights = (*module.parameters(), *module.buffers())
+    return next((each.dtype for each in weights if each.is_floating_point()), torch.float32)
+
+
+def _failure(entry: Entry, boundary: Boundary | None) -> Exception | None:
+    try:
+        replace(entry, reference=boundary).run(entry.example)
+    except Exception as error:
+        return error
+    return None
 
 
 def signature_of(module: torch.nn.Module) -> inspect.Signature:
