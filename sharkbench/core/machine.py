@@ -11,9 +11,20 @@ MAX_THREADS = 64  # The most workers that one IREE executor has.
 
 def default_threads() -> int:
     """The physical cores that affinity and quota allow."""
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    cores = {_read(Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")) or cpu for cpu in allowed}
-    return max(1, math.floor(min(len(cores), cpu_quota(), MAX_THREADS)))
+    return max(1, math.floor(min(len(physical_cores()), cpu_quota(), MAX_THREADS)))
+
+
+def allowed_cpus() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def physical_cores() -> list[set[int]]:
+    """The logical CPUs that affinity allows, by core."""
+    cores: dict[object, set[int]] = {}
+    for cpu in sorted(allowed_cpus()):
+        siblings = _read(Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"))
+        cores.setdefault(siblings or cpu, set()).add(cpu)
+    return list(cores.values())
 
 
 def cpu_quota() -> float:

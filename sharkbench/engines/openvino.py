@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sharkbench.core.affinity import pinned_cores
 from sharkbench.core.errors import StageError
 from sharkbench.core.files import write_document
 from sharkbench.core.result import Result
@@ -93,6 +94,8 @@ def _compiled(threads: int, precision: str, model: Any) -> Any:
         "INFERENCE_PRECISION_HINT": type_,
         "KV_CACHE_PRECISION": "f32",
         "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_CPU_PINNING": bool(pinned_cores()),
+        "CPU_DENORMALS_OPTIMIZATION": True,
     }
     compiled = openvino.Core().compile_model(model, "CPU", settings)
     if (used := compiled.get_property("INFERENCE_PRECISION_HINT")) != getattr(openvino.Type, type_):

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from sharkbench.core.affinity import pinned_cores
 from sharkbench.core.device import Device
 from sharkbench.core.errors import StageError
 from sharkbench.core.tasks import KINDS
@@ -35,6 +36,10 @@ def open_session(prepared: Prepared, threads: int, path: Path, optimised_copy: P
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    if cores := pinned_cores()[1:]:  # The caller is its first thread, and it counts CPUs from 1.
+        affinities = ";".join(",".join(str(cpu + 1) for cpu in sorted(core)) for core in cores)
+        options.add_session_config_entry("session.intra_op_thread_affinities", affinities)
     level = LEVELS[prepared.options.get("optimization", "all")]
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.optimized_model_filepath = str(optimised_copy or "")

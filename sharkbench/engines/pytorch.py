@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from sharkbench.core import affinity
 from sharkbench.core.result import Result
 from sharkbench.core.signature import Arrays
 from sharkbench.core.versions import installed_version
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
 CACHES = {"dynamic cache": "dynamic", "static cache": "static"}
 # Its usual int8 has one scale for all of a layer's activations, which outliers can ruin.
 WEIGHTS_ONLY = "int8 weights alone"
+# Ends the name of a variant whose convolutions have that layout.
+CHANNELS_LAST = ", channels_last"
+# PyTorch gives a thread no fewer elements than this.
+GRAIN_SIZE = 32_768
 # Makes what is called from the entry and the module's placed example inputs.
 Wrap = Callable[["Entry", "tuple[torch.Tensor, ...]"], Callable[..., Any]]
 
@@ -31,9 +36,9 @@ class TorchEngine:
     writes_files = False
 
     def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
-        yield list(CACHES) if build.case.new_tokens else ["eager"]
+        yield list(CACHES) if build.case.new_tokens else in_each_layout(build, "eager")
         if build.case.precision == "int8":
-            yield [WEIGHTS_ONLY]
+            yield in_each_layout(build, WEIGHTS_ONLY)
 
     def prepare(self, build: Build, variant: str) -> Prepared:
         return replace(described(build, "torch"), details={} if variant == "eager" else {"graph": variant})
@@ -43,6 +48,10 @@ class TorchEngine:
 
     def load_generator(self, prepared: Prepared, threads: int) -> Generator:
         return own_loop(prepared, threads)
+
+
+def in_each_layout(build: Build, variant: str) -> list[str]:
+    return [variant, variant + CHANNELS_LAST] if build.has_convolutions else [variant]
 
 
 def described(build: Build, engine: str) -> Prepared:
@@ -81,15 +90,25 @@ def start(prepared: Prepared, threads: int) -> str:
         # Left alone, cuDNN uses TF32 for convolutions.
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = prepared.tf32
         torch.backends.cudnn.benchmark = True
+    torch.set_flush_denormal(True)  # For this thread, and those that it starts from now on.
     torch.set_num_threads(threads)
+    if cores := affinity.pinned_cores()[1:]:  # The caller is OpenMP's first thread.
+        # OpenMP read its own settings for this in the fork server, which other workers share.
+        earlier = affinity.thread_ids()
+        torch.ones(threads * GRAIN_SIZE)
+        affinity.pin(affinity.thread_ids() - earlier, cores)
     return "cuda" if prepared.device else "cpu"
 
 
 def _convert(model: "torch.nn.Module", prepared: Prepared, device: str) -> None:
+    from sharkbench.models.channels_last import to_channels_last
     from sharkbench.models.moving import move
     from sharkbench.models.precision import convert
 
-    convert(model, prepared.precision, weights_only=prepared.details.get("graph") == WEIGHTS_ONLY)
+    variant = prepared.details.get("graph", "")
+    convert(model, prepared.precision, weights_only=variant.startswith(WEIGHTS_ONLY))
+    if variant.endswith(CHANNELS_LAST):
+        to_channels_last(model)
     if device != "cpu":
         move(model, device)
 
@@ -99,6 +118,7 @@ def caller(prepared: Prepared, threads: int, wrap: Wrap | None = None) -> Call:
 
     from sharkbench.models.boundary import to_arrays
     from sharkbench.models.precision import computing_in, placed
+    from sharkbench.models.sources.fp32_copy import InOwnTypes
 
     assert prepared.model
     device, precision = start(prepared, threads), prepared.precision
@@ -109,6 +129,10 @@ def caller(prepared: Prepared, threads: int, wrap: Wrap | None = None) -> Call:
         tensors = entry.boundary.tensors(inputs, copy)
         return tensors if is_plain else tuple(placed(each, precision, device) for each in tensors)
 
+    if is_plain and not wrap:
+        for entry in workload.entries.values():
+            if entry.reference and not isinstance(entry.reference, InOwnTypes):
+                entry.boundary = entry.reference  # It has shortcuts that no graph can take.
     if wrap:
         _ = workload.signature  # While the model still takes fp32 on the CPU.
     _convert(workload.boundaries, prepared, device)

@@ -15,7 +15,7 @@ from sharkbench.core.golden import Golden
 from sharkbench.core.result import Result
 from sharkbench.core.stages import stage
 from sharkbench.engines.base import Build, Prepared
-from sharkbench.engines.pytorch import CACHES, caller, described, own_loop
+from sharkbench.engines.pytorch import CACHES, caller, described, in_each_layout, own_loop
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
 from sharkbench.store.cache import cache_root
@@ -32,7 +32,7 @@ class TorchCompileEngine:
     writes_files = False
 
     def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
-        yield list(CACHES) if build.case.new_tokens else ["inductor"]
+        yield list(CACHES) if build.case.new_tokens else in_each_layout(build, "inductor")
 
     def prepare(self, build: Build, variant: str) -> Prepared:
         assert build.model
@@ -47,7 +47,7 @@ class TorchCompileEngine:
             "cuda_graphs": bool(prepared.device) and (graphs == "on" if graphs else mode in GRAPHING_MODES),
             # With None, a size becomes dynamic when it first changes.
             "dynamic": dynamic == "on" if dynamic else None if variant in CACHES else build.case.dynamic,
-            **({"graph": variant} if variant in CACHES else {}),
+            **({} if variant == "inductor" else {"graph": variant}),
         }
         machine = [cpu.cpu_name(), cpu.host_features(), prepared.device and prepared.device.name]
         settings = [details, prepared.precision, prepared.tf32]

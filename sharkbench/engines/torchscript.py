@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sharkbench.core.result import Result
 from sharkbench.core.stages import stage
 from sharkbench.engines.base import Build, Prepared
-from sharkbench.engines.pytorch import caller, described
+from sharkbench.engines.pytorch import caller, described, in_each_layout
 from sharkbench.measure.check import Call
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 FUSERS = {"nnc": "fuser1", "legacy": "fuser0", "none": "none"}
 # The executor profiles a graph's first calls, and only then fuses it.
 PROFILING_CALLS = 3
+OPTIMISED = "frozen, optimised"
 
 
 class TorchScriptEngine:
@@ -25,8 +26,8 @@ class TorchScriptEngine:
     writes_files = False
 
     def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
-        """PyTorch's passes for inference help some models and slow others."""
-        yield ["frozen", "frozen, optimised"]
+        """PyTorch's passes for inference help some models and slow others. They choose their own layout."""
+        yield [*in_each_layout(build, "frozen"), OPTIMISED]
 
     def prepare(self, build: Build, variant: str) -> Prepared:
         prepared = described(build, "torchscript")
@@ -37,7 +38,7 @@ class TorchScriptEngine:
 
         def freeze(entry: "Entry", example: tuple[torch.Tensor, ...]) -> Callable[..., Any]:
             script = torch.jit.freeze(scripted(entry, example))
-            if prepared.details["graph"] != "frozen":
+            if prepared.details["graph"] == OPTIMISED:
                 script = torch.jit.optimize_for_inference(script)
             with torch.no_grad():
                 for _ in range(PROFILING_CALLS):

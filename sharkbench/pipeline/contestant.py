@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sharkbench.core.affinity import pin_workers
 from sharkbench.engines.base import Engine, Prepared
 from sharkbench.measure import clock
 from sharkbench.measure.race import Startup
@@ -25,13 +26,13 @@ class EngineProcess:
 
     def trial(self) -> Trial:
         try:
-            self._load()
+            self._load(is_alone=False)
             return self._ask("check", "trial")
         finally:
             self.stop()
 
     def start(self) -> Startup:
-        self._load()
+        self._load(is_alone=True)
         return self._ask("run", "warm_up")
 
     def time(self, calls: int) -> clock.Round:
@@ -45,10 +46,13 @@ class EngineProcess:
             self._worker.close()
         self._worker = None
 
-    def _load(self) -> None:
+    def _load(self, is_alone: bool) -> None:
+        """Checks run side by side, and a race has the machine to itself."""
         # Importing our own modules is not part of an engine's load time.
         imports, runtime = (*self.prepared.imports, __name__, type(self.engine).__module__), self.prepared.runtime
         self._worker = self.pool.worker(imports, "run", runtime.bindings if runtime else None)
+        if is_alone:
+            self._worker.call("run", pin_workers, self.threads)
         self._worker.call("run", load_engine, self.engine, self.prepared, self.threads, self.golden, keep=True)
 
     def _ask(self, stage: str, method: str, *arguments: Any) -> Any:

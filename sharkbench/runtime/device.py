@@ -1,10 +1,15 @@
 """Finds and opens IREE's devices."""
 
+import os
 import threading
+import time
+from contextlib import suppress
 from typing import Any
 
+from sharkbench.core import affinity
 from sharkbench.core.device import Device, describe_device
 from sharkbench.core.errors import RequestError
+from sharkbench.core.machine import allowed_cpus
 
 DRIVERS = {"vulkan": "vulkan", "cuda": "cuda", "rocm": "hip", "metal": "metal"}
 HOW_TO_GET = {
@@ -13,6 +18,7 @@ HOW_TO_GET = {
     "rocm": "install ROCm's HIP runtime",
     "metal": "use macOS, where sharkbench.load and sharkbench run work, but no command that checks or times",
 }
+WORKER_START_SECONDS = 1
 _flags_lock = threading.Lock()
 
 
@@ -30,7 +36,29 @@ def create_device(threads: int, device: Device | None = None) -> Any:
     # Flags are global and are read when a driver is made, so the cached driver would keep its first thread count.
     with _flags_lock:
         iree.runtime.flags.parse_flags(*runtime_flags(threads))
-        return iree.runtime._binding.create_hal_driver("local-task").create_default_device()
+        # IREE's unpinned workers widen their affinity to every CPU, even beyond the process's.
+        allowed = allowed_cpus()
+        cores = affinity.pinned_cores() or [allowed] * threads * (len(allowed) < (os.cpu_count() or 1))
+        earlier = affinity.thread_ids() if cores else set()
+        created = iree.runtime._binding.create_hal_driver("local-task").create_default_device()
+        if cores:
+            affinity.pin(_started_workers(earlier, threads), cores)
+        return created
+
+
+def _started_workers(earlier: set[int], count: int) -> list[int]:
+    """A worker sets its own affinity as it starts, so this waits until all are asleep."""
+    deadline = time.monotonic() + WORKER_START_SECONDS
+    while True:
+        asleep = {}
+        for thread in affinity.thread_ids() - earlier:
+            with suppress(OSError):  # Some other thread, which has ended.
+                name, _, state = (affinity.TASKS / str(thread) / "stat").read_bytes().rpartition(b") ")
+                if b"(iree-worker" in name:
+                    asleep[thread] = state.startswith(b"S")
+        if sum(asleep.values()) >= count or time.monotonic() > deadline:
+            return list(asleep)
+        time.sleep(0.001)
 
 
 def list_devices(target: str) -> list[Device]:
