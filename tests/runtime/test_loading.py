@@ -42,8 +42,8 @@ def test_every_file_is_verified_by_its_hash(copy):
         flip_last_byte(copy / name)
     (copy / "processor/.DS_Store").touch()
     sharkbench.load(copy)
-    (copy / "processor/chat_template.jinja").touch()
-    with pytest.raises(sharkbench.RequestError, match=r"chat_template\.jinja is no file of this Artifact"):
+    (copy / "processor/added_tokens.json").touch()
+    with pytest.raises(sharkbench.RequestError, match=r"added_tokens\.json is no file of this Artifact"):
         sharkbench.load(copy)
 
 
@@ -51,7 +51,7 @@ def test_without_verifying_the_files_are_taken_as_they_are(copy):
     edit_json(copy / "manifest.json", checked=True)
     edit_json(copy / "processor/config.json", id2label=dict.fromkeys("012", "edited"))
     shutil.rmtree(copy / "golden")
-    assert sharkbench.load(copy, verify=False).predict(text="a cat")[0]["label"] == "edited"
+    assert sharkbench.load(copy, verify=False).predict(text="a cat")[0]["labels"][0]["label"] == "edited"
 
 
 @pytest.mark.parametrize("name", ["module.vmfb", "weights.irpa", "processor/config.json"])
