@@ -12,6 +12,7 @@ import typer
 
 from sharkbench.core.errors import RequestError, missing_package, summarise
 from sharkbench.core.text import printable
+from sharkbench.core.urls import without_secrets
 
 if TYPE_CHECKING:
     from sharkbench.core.result import Result
@@ -31,7 +32,7 @@ class _Progress(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        return f"[{time.monotonic() - self._started:5.1f}s] {prefix}{printable(record.getMessage())}"
+        return f"[{time.monotonic() - self._started:5.1f}s] {prefix}{printable(without_secrets(record.getMessage()))}"
 
 
 @contextmanager
@@ -47,9 +48,9 @@ def command(verbose: bool) -> Iterator[None]:
         raise
     except (Exception, KeyboardInterrupt) as error:
         if verbose:
-            traceback.print_exc()
+            print(without_secrets(traceback.format_exc()), end="", file=sys.stderr)
         message, status = _explain(error)
-        print(printable(message), file=sys.stderr)
+        print(printable(without_secrets(message)), file=sys.stderr)
         raise typer.Exit(status) from None
     finally:
         logger.removeHandler(handler)

@@ -10,7 +10,8 @@ from iree.compiler import ir
 from iree.compiler.dialects import linalg
 
 from sharkbench.compiler import mlir
-from sharkbench.compiler.binding import bind_kernels
+from sharkbench.compiler.binding import Bound, bind_kernels
+from sharkbench.compiler.dispatch_sizes import sized_calls, sized_function, sized_kernel
 from sharkbench.compiler.kernels.schedule import Schedule
 from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.core.manifest import Manifest
@@ -27,7 +28,7 @@ KINDS = {
     "pool": "pooling",
     "conv": "convolution",
     "^quantise_": "quantising",
-    "linear|matmul|matvec|vecmat|contract": "matmul",
+    "linear|matmul|mmt4d|matvec|vecmat|contract": "matmul",
     "softmax": "softmax",
     "reduction": "reduction",
     "^widen|cache|encode|pack|transpose|copy|memcpy": "data movement",
@@ -42,24 +43,54 @@ def list_dispatches(folder: Path, toolchain: Toolchain, entry_point: str) -> lis
         (folder / MLIR_FILE).read_text(encoding="utf-8"), Schedule(**manifest.schedule), manifest.recipe
     )
     text = toolchain.run([*manifest.flags, "--compile-to=executable-sources", "--mlir-print-debuginfo"], bound.mlir)
+    entry, work = manifest.signature.entry_points[entry_point], {}
+    if entry.ranges:
+        flow = toolchain.run([*manifest.flags, "--compile-to=flow"], bound.mlir)
+        work = _work_at(flow, bound, entry_point, [spec.shape for spec in entry.inputs])
     with ir.Context():
         module = ir.Module.parse(text)
-        functions = {
-            op.attributes["sym_name"].value: op for op in mlir.walk(module.operation) if op.name == "func.func"
-        }
+        functions = _dispatch_functions(module)
         places: dict[str, list[str]] = {}
-        for function in (each.operation for each in module.body.operations if each.operation.name == "util.func"):
-            for op in mlir.walk(function) if function.attributes["sym_name"].value.split("$")[0] == entry_point else ():
+        for function in _functions_of(module, entry_point):
+            for op in mlir.walk(function):
                 if op.name == "stream.cmd.dispatch":
                     places.setdefault(op.attributes["entry_points"][0].value[-1], []).append(_layer(op.location))
         dispatches = []
         for name, layers in places.items():
-            kernel = bound.kernels.get(name)
-            flops, size = (kernel.flops, kernel.bytes) if kernel else (_flops(functions[name]), _bytes(functions[name]))
-            calls = len(layers)
-            kind = _kind(name, functions[name])
-            dispatches.append(Dispatch(name, kind, list(dict.fromkeys(layers)), calls, flops * calls, size * calls))
+            kernel, function, calls = bound.kernels.get(name), functions[name], len(layers)
+            if name not in work:
+                work[name] = [(kernel.flops, kernel.bytes) if kernel else (_flops(function), _bytes(function))] * calls
+            flops, size = map(sum, zip(*work[name], strict=True))
+            dispatches.append(Dispatch(name, _kind(name, function), list(dict.fromkeys(layers)), calls, flops, size))
         return dispatches
+
+
+def _dispatch_functions(module: Any) -> dict[str, Any]:
+    return {op.attributes["sym_name"].value: op for op in mlir.walk(module.operation) if op.name == "func.func"}
+
+
+def _functions_of(module: Any, entry_point: str) -> list[Any]:
+    functions = (each.operation for each in module.body.operations if each.operation.name == "util.func")
+    return [each for each in functions if each.attributes["sym_name"].value.split("$")[0] == entry_point]
+
+
+def _work_at(
+    flow: str, bound: Bound, entry_point: str, shapes: list[tuple[int, ...]]
+) -> dict[str, list[tuple[int, int]]]:
+    """The flops and the bytes of each call of each dispatch, for inputs of these shapes."""
+    work: dict[str, list[tuple[int, int]]] = {}
+    with ir.Context():
+        module = ir.Module.parse(flow)
+        functions = _dispatch_functions(module)
+        for call in [call for each in _functions_of(module, entry_point) for call in sized_calls(each, shapes)]:
+            if call.name in bound.kernels:
+                kernel = sized_kernel(bound.kernels[call.name], call)
+                figures = kernel.flops, kernel.bytes
+            else:
+                function = sized_function(functions[call.name], call)
+                figures = _flops(function), _traffic(function, call.read, call.written)
+            work.setdefault(call.name, []).append(figures)
+    return work
 
 
 def _layer(location: Any) -> str:
@@ -103,12 +134,17 @@ def _float_arithmetic(op: Any) -> Iterator[Any]:
 
 
 def _bytes(function: Any) -> int:
-    """Each operand once. A gather reads no more of a table than it writes."""
     types = [str(op.result.type) for op in mlir.walk(function) if op.name == "hal.interface.binding.subspan"]
     sizes = [
         (found[1], math.prod(map(int, found[2].split("x")[:-1])) * int(found[3]) // 8)
         for found in map(TENSOR.search, types)
         if found
     ]
-    most = sum(size for access, size in sizes if access != "readonly") if _gathers(function) else math.inf
-    return int(sum(min(size, most) for _, size in sizes))
+    read = [size for access, size in sizes if access == "readonly"]
+    return _traffic(function, read, [size for access, size in sizes if access != "readonly"])
+
+
+def _traffic(function: Any, read: list[int], written: list[int]) -> int:
+    """Each operand once. A gather reads no more of a table than it writes."""
+    most = sum(written) if _gathers(function) else math.inf
+    return int(sum(min(size, most) for size in read)) + sum(written)

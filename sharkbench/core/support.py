@@ -52,7 +52,6 @@ LIMITS = (
     _limit("It is built for one entry point. Use torch or ort.", task="two towers", engine="tensorrt"),
     _limit("An ONNX file cannot be traced. Drop --capture.", source="onnx", capture="torchscript"),
     _limit("It works on our CPU kernels. Drop --target.", command=("profile", "tune"), target=GPUS),
-    _limit("It counts the work of one shape. Drop --dynamic.", command="profile", option="--dynamic"),
     _limit("An ONNX graph gets none of our kernels. Give the PyTorch model.", command="tune", capture="onnx"),
     _limit("PyTorch cannot run an ONNX file. Give the model that it came from.", engine=PYTORCH_ENGINES, source="onnx"),
     _limit(

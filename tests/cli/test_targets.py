@@ -57,7 +57,6 @@ def test_compiled_here_and_checked_where_the_device_is(tmp_path, bert_artifact):
         ("compile-and-bench BERT --engines iree,tensorrt", "TensorRT runs on NVIDIA"),
         ("compile-and-bench BERT --engines ort --precision bf16", "lacks bf16"),
         ("compile-and-bench BERT --engine-option torchscript.fuser=none", "Add torchscript"),
-        ("profile BERT --dynamic", "Drop --dynamic"),
     ],
 )
 def test_refused_at_once(bert_folder, arguments, message):

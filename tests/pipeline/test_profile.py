@@ -1,12 +1,15 @@
 import json
 
 import pytest
+import torch
 
 import sharkbench
+from sharkbench.compiler.dispatches import list_dispatches
+from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core.profile import Dispatch, MachineLimits, Profile
 from sharkbench.report.layers import short_list
 from sharkbench.report.profile import difference_tables, profile_tables
-from tests.support import QUICK, run_cli, write_model
+from tests.support import QUICK, Function, build_artifact, run_cli, workload, write_model
 
 HIDDEN, INNER = 24, 37
 # The tuned recipe takes only the first token of each text through this classifier's one layer.
@@ -36,6 +39,15 @@ def test_both_recipes_are_mapped_to_layers_and_compared(tmp_path, bert_folder, b
 def test_a_wrong_model_is_not_profiled(tmp_path):
     done = run_cli("profile", write_model(tmp_path, "return self.layer(x) + torch.compiler.is_exporting()"))
     assert (done.returncode, "wrong at check" in done.stdout, "GFLOP" in done.stdout) == (1, True, False)
+
+
+def test_a_dynamic_artifact_counts_the_work_of_its_timed_size(tmp_path):
+    model = Function(lambda self, x: self.layer(x).sum(1) * 2, layer=torch.nn.Linear(HIDDEN, INNER))
+    artifact = build_artifact(workload(model, torch.randn(3, 7, HIDDEN), dynamic=True, seq_range=(1, 64)), tmp_path)
+    found = {each.kind: each for each in list_dispatches(artifact, installed_toolchain(), "forward")}
+    assert found["matmul"].flops == 2 * 21 * HIDDEN * INNER
+    assert found["matmul"].bytes == 4 * (21 * HIDDEN + HIDDEN * INNER + INNER + 21 * INNER)
+    assert (found["reduction"].flops, found["reduction"].bytes) == ((21 + 3) * INNER, 4 * (21 + 3) * INNER)
 
 
 def test_an_artifact_takes_no_building_options(bert_artifact):
