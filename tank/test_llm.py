@@ -6,6 +6,7 @@ tools/test tank/test_llm.py -s -rs -k "random and qwen3"
 import pytest
 
 import sharkbench
+from sharkbench.core.errors import Unavailable
 from sharkbench.models.catalog import open_catalog
 from sharkbench.report.terminal import print_results
 
@@ -18,6 +19,9 @@ def test_llm(model, weights):
     try:
         results = sharkbench.compile_and_bench(model, weights=weights, **CATALOG.suite("llm").options)
     except sharkbench.RequestError as error:
+        lacks_download = isinstance(error, Unavailable) and weights == "pretrained" and "pip install" not in str(error)
+        if not (lacks_download or "GB of memory" in str(error)):
+            raise
         pytest.skip(str(error))
     print_results(results)
-    assert [(result.status, result.error) for result in results] == [("ok", None)] * len(results)
+    assert [(result.outcome, result.error) for result in results] == [("ok", None)] * len(results)

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from sharkbench.report.nights.wording import why_no_pass
 from sharkbench.suite.expectations import judge_statuses
 from sharkbench.suite.workplace import Attempt, open_workplace
 
@@ -21,11 +22,11 @@ def test_case(planned, workplace, plan_and_expectations):
         pytest.fail(refusal, pytrace=False)
     outcome = place.attempt(Attempt(planned, survey.toolchain))
     ((expected, finding),) = judge_statuses([outcome], plan_and_expectations[1])
-    if finding and finding.kind != "another cause":
+    if finding:
         log = outcome.failure.log if outcome.failure else ""
         pytest.fail(f"{finding.kind}: {finding.text}\nRun it again: {planned.command}\n{log}", pytrace=False)
-    if outcome.failure:
-        pytest.xfail(expected.cause if expected else finding.text)
+    if expected:
+        pytest.xfail(expected.cause)
     if outcome.state != "ok":
-        pytest.skip(f"{outcome.state}: {outcome.result.error}")
+        pytest.skip(why_no_pass(outcome))
     assert outcome.result.check

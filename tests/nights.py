@@ -63,13 +63,13 @@ def made_up(name, status="ok", stage="compile", error="it broke", ratio=None, ve
     )
 
 
-def record(history, day, outcomes, plan=None, shard=None, **fields):
+def record(history, day, outcomes, plan=None, shard=None, options=None, **fields):
     started = (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=day)).isoformat(timespec="microseconds")
     defaults = {"machine": "box", "suite": "ours", "series": "one", "finished": started}
     night = Night(
         id=new_id(started),
         started=started,
-        request=Request(suite="ours", shard=shard),
+        request=Request(suite="ours", shard=shard, options=options or {}),
         runtime=RuntimeFiles(version="3.14.0", sha256="0", files={}),
         environment={"cpu": "a CPU"},
         **{"toolchain": {"version": f"3.15.0rc{int(day)}"}, **defaults, **fields},

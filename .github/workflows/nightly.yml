@@ -1,5 +1,6 @@
 # Runs a suite each night on IREE's newest pre-release, and publishes the report. See docs/nightly.md.
 # Before the first run, set the source of the repository's Pages to "GitHub Actions".
+# Start the first run by hand, with first_run.
 name: nightly
 
 on:
@@ -14,6 +15,13 @@ on:
         description: Make this run the baseline
         type: boolean
         default: false
+      first_run:
+        description: Begin a new history, if none can be restored
+        type: boolean
+        default: false
+      backup:
+        description: The id of a workflow run whose backup of the history is imported
+        default: ""
 
 permissions:
   contents: read
@@ -33,8 +41,13 @@ jobs:
   run:
     runs-on: ubuntu-24.04
     timeout-minutes: 350
+    permissions:
+      contents: read
+      actions: read
     outputs:
-      reported: ${{ steps.report.outcome == 'success' }}
+      reported: ${{ steps.site.outcome == 'success' }}
+      # Publishing may be run again alone, in a later attempt than the one that made the site.
+      site: github-pages-${{ github.run_attempt }}
     steps:
       - uses: actions/checkout@v5
         with:
@@ -48,11 +61,35 @@ jobs:
           echo "SHARKBENCH_CACHE=$RUNNER_TEMP/cache" >> "$GITHUB_ENV"
           pip install --no-cache-dir --constraint tools/constraints.txt --editable '.[timm]'
       - name: Restore the history
+        id: restored
         uses: actions/cache/restore@v4
         with:
           path: ${{ runner.temp }}/history
           key: history-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: history-
+      - name: Download the backup
+        if: ${{ inputs.backup }}
+        uses: actions/download-artifact@v4
+        with:
+          pattern: history-*
+          path: ${{ runner.temp }}/backup
+          run-id: ${{ inputs.backup }}
+          github-token: ${{ github.token }}
+      # The cache's action goes on after any failure. An empty history would be saved as the newest.
+      - name: Require a history
+        id: history
+        env:
+          RESTORED: ${{ steps.restored.outputs.cache-matched-key }}
+          BACKUP: ${{ inputs.backup }}
+          FIRST_RUN: ${{ inputs.first_run }}
+        run: |
+          if [ -n "$BACKUP" ]; then
+            mapfile -t files < <(find "$RUNNER_TEMP/backup" -name history.zip)
+            sharkbench history import "${files[@]}" --with-artifacts
+          elif [ -z "$RESTORED" ] && [ "$FIRST_RUN" != true ]; then
+            echo "::error::No history was restored. Run this again, or start it by hand with backup or first_run."
+            exit 1
+          fi
       - name: Restore Programs and Goldens
         id: programs
         uses: actions/cache/restore@v4
@@ -72,32 +109,34 @@ jobs:
           sharkbench nightly --suite "$SUITE" --iree "$IREE" --target "$TARGET" --machine "$MACHINE" --jobs 2 --triage
           --resume ${ACCEPT:+"$ACCEPT"} --markdown "$GITHUB_STEP_SUMMARY"
       - name: Save the history
-        if: always()
+        if: ${{ always() && steps.history.outcome == 'success' }}
         uses: actions/cache/save@v4
         with:
           path: ${{ runner.temp }}/history
           key: history-${{ github.run_id }}-${{ github.run_attempt }}
       - name: Save Programs and Goldens
-        if: ${{ !cancelled() && steps.programs.outputs.cache-hit != 'true' }}
+        if: ${{ !cancelled() && steps.programs.outcome == 'success' && steps.programs.outputs.cache-hit != 'true' }}
         uses: actions/cache/save@v4
         with:
           path: *programs
           key: ${{ steps.programs.outputs.cache-primary-key }}
       - name: Report
         id: report
-        if: ${{ !cancelled() }}
+        if: ${{ !cancelled() && steps.history.outcome == 'success' }}
         run: |
           sharkbench report -o site
-          sharkbench history export history.zip
-      # GitHub may evict a cache. This copy brings the history back, with `sharkbench history import`.
+          sharkbench history export history.zip --with-artifacts
+      # GitHub may evict a cache. This copy brings the history and its baselines back, with the input `backup`.
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() && steps.report.outcome == 'success' }}
         with:
           name: history-${{ github.run_attempt }}
           path: history.zip
-      - uses: actions/upload-pages-artifact@v4
+      - id: site
+        uses: actions/upload-pages-artifact@v4
         if: ${{ !cancelled() && steps.report.outcome == 'success' }}
         with:
+          name: github-pages-${{ github.run_attempt }}
           path: site
 
   publish:
@@ -114,3 +153,5 @@ jobs:
     steps:
       - id: pages
         uses: actions/deploy-pages@v4
+        with:
+          artifact_name: ${{ needs.run.outputs.site }}

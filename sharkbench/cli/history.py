@@ -42,8 +42,8 @@ def accept(run: Annotated[str, typer.Argument(metavar="[RUN]")] = "latest", **gi
             night = history.accept(find_night(history, run))
             outcomes = history.outcomes(night).values()
         print(f"The baseline is now run {night.id}.")
-        if any(each.state == "ok" and not each.artifact for each in outcomes):
-            print("Some of its Artifacts are not kept. Those Cases race the first that is kept after it.")
+        if any(each.result.status == "ok" and not each.artifact for each in outcomes):
+            print("Some of its Artifacts are not kept. Those Cases stay red until you accept a run that has them.")
         if any(each.failure and not each.expected for each in outcomes):
             print("Its unexpected failures stay red. To accept those, run nightly with --update-expectations.")
 

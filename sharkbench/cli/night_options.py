@@ -25,6 +25,9 @@ RUNNING = {
 }
 FILES = {
     "output": Annotated[str | None, option("Writes the HTML report there.", "DIR", "--output", "-o")],
+    "with_private": Annotated[
+        bool, option("Puts the reproducers of private models there too, with their weights.", None, "--with-private")
+    ],
     "json": COMMON["json"],
     "csv": COMMON["csv"],
     "markdown": Annotated[str | None, option("Also writes a summary for CI, as Markdown.", "FILE")],

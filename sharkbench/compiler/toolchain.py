@@ -129,5 +129,5 @@ def _failure(status: int, log: str) -> StageError:
     message = error_in(log)
     if status < 0:
         return StageError("compile", f"iree-compile was ended by {signal.Signals(-status).name}\n{message}", log=log)
-    lasting = "error:" in log and not re.search("No space left|[Mm]emory", log)
+    lasting = "error:" in log and not re.search("[Mm]emory", log)
     return StageError("compile", message or f"iree-compile exited with status {status}.", lasting, log)

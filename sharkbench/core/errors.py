@@ -1,5 +1,7 @@
 """The errors that callers can tell apart."""
 
+from sharkbench.core.urls import without_secrets
+
 # The characters that are kept at each end of a log.
 LOG_END = 6000
 
@@ -43,10 +45,17 @@ class OutOfTime(SharkbenchError):
 
 def summarise(error: BaseException, max_lines: int = 6) -> str:
     """The type and opening lines of a library's exception, whose full text can run to pages."""
-    lines = [line.rstrip()[:400] for line in str(error).splitlines() if line.strip()]
+    lines = [line.rstrip()[:400] for line in without_secrets(str(error)).splitlines() if line.strip()]
     return "\n".join([f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__, *lines[1:max_lines]])
 
 
 def missing_package(name: str, purpose: str) -> RequestError:
     name = {"PIL": "pillow"}.get(name, name)
     return Unavailable(f"{purpose} needs the package {name}, which is not installed. Run: pip install {name}")
+
+
+def full_disk() -> MachineError:
+    return MachineError(
+        "A disk is full: the cache's, or that of temporary files. Make room, as with sharkbench tank gc, "
+        "or set SHARKBENCH_CACHE or TMPDIR to another disk."
+    )

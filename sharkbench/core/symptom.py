@@ -12,6 +12,11 @@ _PARTICULAR = re.compile(
 _PLACE = re.compile(r"^(\S+\.py:\d+):\d+: error: ", re.MULTILINE)
 # In a stack trace of LLVM's, after the frames that print it.
 _FRAME = re.compile(r"^ *#?\d+ +(?:\S+\.so\S* +)?0x[0-9a-f]+ +(mlir::[\w:]+)", re.MULTILINE)
+# In the words of the system, IREE, numpy and PyTorch.
+_FULL_DISK = re.compile(
+    r"No space left on device|Disk quota exceeded|File too large|out of disk space|\d+ requested and \d+ written"
+    r"|PytorchStreamWriter failed writing"
+)
 
 
 def headline(error: str) -> str:
@@ -52,6 +57,10 @@ def is_elsewhere(error: str, log: str) -> bool:
 
 def is_crash(error: str) -> bool:
     return bool(re.search("was ended by SIG|The worker (crashed|was killed)", headline(error)))
+
+
+def is_full_disk(text: str) -> bool:
+    return bool(_FULL_DISK.search(text))
 
 
 def ran_out_of(error: str) -> str:

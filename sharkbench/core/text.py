@@ -18,6 +18,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
+def encodable(text: str) -> str:
+    """Spells out the bytes of a name or a message that were not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def markdown_text(text: str) -> str:
     escaped = re.sub(r"([\\`*_\[\]|~!#$@])", r"\\\1", printable(text))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\n", " ")

@@ -14,9 +14,10 @@ class Baselines:
         self.night = cache(lambda night_id: history.nights(id=night_id)[0])
         if chosen:
             outcomes = history.outcomes(chosen).values()
-            self._built = self._whole = {each.case_id: {each.basis: chosen.id} for each in outcomes if each.basis}
+            self._built = {each.case_id: {each.basis: chosen.id} for each in outcomes if each.basis}
+            self._ran = {each.case_id: {each.basis: chosen.id} for each in outcomes if each.result.status == "ok"}
         else:
-            self._built, self._whole = (history.baselines(machine, suite, whole) for whole in (False, True))
+            self._built, self._ran = (history.baselines(machine, suite, ran) for ran in (False, True))
 
     def any_of(self, case_id: str) -> Outcome | None:
         """The latest, if the Case was built for several kinds of hardware."""
@@ -28,6 +29,6 @@ class Baselines:
         return self._history.outcome(night_id, outcome.case_id) if night_id else None
 
     def for_race(self, outcome: Outcome) -> tuple[Night, Outcome] | None:
-        """Where the baseline's Artifact is gone, the first that is kept after it stands in."""
-        night_id = self._whole.get(outcome.case_id, {}).get(outcome.basis)
+        """Also where its Artifact is gone: a later one may be slower, so none stands in."""
+        night_id = self._ran.get(outcome.case_id, {}).get(outcome.basis)
         return (self.night(night_id), self._history.outcome(night_id, outcome.case_id)) if night_id else None

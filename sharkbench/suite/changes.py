@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sharkbench.core.files import size_text
+from sharkbench.core.symptom import are_alike
 from sharkbench.suite.causes import cause_of
 from sharkbench.suite.night import BUILT, Finding, Outcome
 
@@ -67,13 +68,27 @@ def signal_findings(before: Outcome, after: Outcome) -> list[Finding]:
 
 def lost_ground(before: Outcome, after: Outcome) -> Finding | None:
     """Expectations say nothing of a Case that is no longer tried."""
-    if after.state == "skipped" or (after.state, before.state) == ("compiled", "ok"):
+    if (before.state, after.state) == ("ok", "unproven") and before.check_version == after.check_version:
+        text = "It was ok, and now its check could not have failed. Give it inputs that its outputs depend on."
+        return Finding(kind="no longer proven", text=text, is_worse=True)
+    if after.state == "skipped" or (after.state == "compiled" and before.state in ("ok", "unproven")):
         text = f"It was {state_text(before)}, and is {after.state}: {after.result.error}"
         return Finding(kind="no longer runs", text=text, is_worse=True)
     if before.state == "fallback" and after.result.is_failure:
         text = f"It fell back to {before.result.recipe}, and now that fails too. {' '.join(after.result.notes)}"
         return Finding(kind="no longer runs", text=text.strip(), is_worse=True)
     return None
+
+
+def lost_baseline(outcome: Outcome) -> Finding | None:
+    """Without it a slowdown would go unseen."""
+    if not ((race := outcome.race) and race.is_baseline_lost):
+        return None
+    text = (
+        f"Its baseline in run {race.baseline} is lost. {race.note} Bring it back with sharkbench history import FILE "
+        "--with-artifacts, or accept this run with: sharkbench history accept"
+    )
+    return Finding(kind="not raced", text=text, is_worse=True)
 
 
 def race_finding(before: Outcome | None, after: Outcome) -> Finding | None:
@@ -96,9 +111,13 @@ def _status_change(before: Outcome, after: Outcome) -> Finding | None:
     old, new = state_text(before), state_text(after)
     why = f": {after.failure.headline}" if after.failure else "."
     if old == new:
-        if before.failure and after.failure and cause_of(before.failure) != cause_of(after.failure):
-            return Finding(kind="another cause", text=f"It is still {new}{why} Before: {cause_of(before.failure)}")
+        causes = [cause_of(each.failure) for each in (before, after) if each.failure]
+        if len(set(causes)) > 1:
+            text = f"It is still {new}{why} Before: {causes[0]}"
+            return Finding(kind="another cause", text=text, is_worse=not are_alike(*causes))
         return None
+    if (old, new) == ("ok", "unproven") and before.check_version != after.check_version:
+        return None  # The earlier check may have proven as little.
     text = f"It was {old}, and is {new}{why}"
     if before.result.status in BUILT and (lost := lost_ground(before, after)):
         return lost

@@ -1,10 +1,12 @@
 """A crew on Dask. Dask carries the tasks and their answers, and files travel through the tank."""
 
 import logging
+import os
 import threading
 import uuid
 from collections import Counter
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -16,10 +18,11 @@ from sharkbench.suite.scheduling import LOOK_SECONDS, Lost, Seat
 from sharkbench.suite.workplace import Survey, Workplace, open_workplace
 
 CONNECT_SECONDS, FIRST_WORKER_SECONDS = 20, 60
+NANNY_HASH_SEED = 6640
 log = logging.getLogger(__name__)
 # On a worker: the places that have no task, by night and by the number that share the machine.
 _idle: dict[tuple[str, int], list[tuple[Workplace, ExitStack]]] = {}
-_idle_lock = threading.Lock()
+_idle_lock, _environment_lock = threading.Lock(), threading.Lock()
 
 
 class ClusterCrew:
@@ -130,12 +133,27 @@ class _Work:
             found = _idle[self._key].pop() if _idle.get(self._key) else None
         if not found:
             stack = ExitStack()
-            found = stack.enter_context(open_workplace(self._settings, self._key[1])), stack
+            with _without_nanny_environment():
+                found = stack.enter_context(open_workplace(self._settings, self._key[1])), stack
         try:
             return getattr(found[0], self._method)(self._argument)
         finally:
             with _idle_lock:
                 _idle.setdefault(self._key, []).append(found)
+
+
+@contextmanager
+def _without_nanny_environment() -> Iterator[None]:
+    """Dask limits its own workers' threads and heap by variables, which a Pool that opens inside does not inherit."""
+    import dask
+
+    defaults = dask.config.get("distributed.nanny.pre-spawn-environ") | {"PYTHONHASHSEED": NANNY_HASH_SEED}
+    with _environment_lock:
+        taken = {name: os.environ.pop(name) for name, value in defaults.items() if os.environ.get(name) == str(value)}
+        try:
+            yield
+        finally:
+            os.environ.update(taken)
 
 
 def _close_idle(but: tuple[str, int] | None = None) -> None:

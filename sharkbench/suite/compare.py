@@ -76,8 +76,8 @@ def _compare(history: History, old: Night, new: Night, request: Request) -> Revi
         with open_crew(settings, request, [each.outcome.planned for each in pairings]) as (crew, cache, courier):
             for each in raced(crew, pairings, rule, history.kept, cache, courier):
                 after[each.case_id] = each
-                if each.reproducer and not each.failure:
-                    history.kept.take_from(cache, each.reproducer)
+                for files in () if each.failure else each.shareable_reproducers:
+                    history.kept.take_from(cache, files)
     outcomes = []
     for case_id, each in after.items():
         findings = [

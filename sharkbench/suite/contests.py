@@ -42,7 +42,7 @@ def raced(
             sides = (new, runtimes[0]), (old, runtimes[1])
             contests.append(Contest(each.outcome.planned, each.outcome.cpu, *sides, each.baseline.id, rule))
         else:
-            race = Race(verdict="not raced", baseline=each.baseline.id, note=GONE)
+            race = Race(verdict="not raced", baseline=each.baseline.id, note=GONE, is_baseline_lost=True)
         if race:
             yield each.outcome.model_copy(update={"race": race})
     for number, (contest, race) in enumerate(work_through(crew, contests, alone=True), 1):

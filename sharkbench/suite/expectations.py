@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.core.errors import RequestError
-from sharkbench.core.symptom import telling_piece
+from sharkbench.core.symptom import WRONG_NUMBERS, headline, telling_piece
 from sharkbench.models.catalog import PACKAGE, TANK, Catalog
 from sharkbench.models.catalog.reading import read_catalog_file, text_of
 from sharkbench.models.catalog.schema import FORMAT_VERSION, ExpectedFailure
@@ -36,6 +36,7 @@ class Expectations:
             if each.covers(outcome.planned.names, outcome.planned.case)
             and outcome.state != "skipped"
             and not (outcome.state == "compiled" and each.stage in NEEDS_DEVICE)
+            and not (outcome.state == "unproven" and each.stage == "check")
         ]
 
 
@@ -76,17 +77,18 @@ def _judge(outcome: Outcome, expectations: Expectations) -> tuple[Expected | Non
     now = f"fails at {failure.stage}: {failure.headline}"
     if outcome.state == "fallback":
         now = f"falls back to {outcome.result.recipe}, as {outcome.planned.case.recipe} {now}"
+    kind = "new fallback" if outcome.state == "fallback" else "new failure"
     if same_stage := [each for each in expected if each.stage == failure.stage]:
-        return None, Finding(kind="another cause", text=f"It {now} Expected there: {same_stage[0].cause}")
+        return None, Finding(kind=kind, text=f"It {now} Expected there: {same_stage[0].cause}", is_worse=True)
     if expected:
         text = f"It was expected to fail at {expected[0].stage}, and {now}"
         return None, Finding(kind="another stage", text=text, is_worse=True)
-    kind = "new fallback" if outcome.state == "fallback" else "new failure"
     return None, Finding(kind=kind, text=f"It {now}", is_worse=True)
 
 
 def _meets(outcome: Outcome, expected: ExpectedFailure) -> bool:
-    return bool(outcome.failure and outcome.failure.stage == expected.stage and expected.error in outcome.failure.error)
+    failure = outcome.failure
+    return bool(failure and expected.is_met_by(failure.stage, failure.error, failure.is_wrong))
 
 
 def _subject(outcome: Outcome) -> tuple[str, Setting]:
@@ -113,10 +115,12 @@ def update_expectations(path: Path, outcomes: list[Outcome]) -> Expectations:
                 "cause": cause_of(failure),
                 "stage": failure.stage,
                 "fault": "unknown",
-                "error": "" if failure.is_wrong else telling_piece(failure.error),
+                "error": WRONG_NUMBERS if failure.is_wrong else telling_piece(failure.error) or headline(failure.error),
             }
             known = [
-                each.model_dump(include=set(told)) for each in before.failures if each.error and _meets(outcome, each)
+                each.model_dump(include=set(told))
+                for each in before.failures
+                if each.error not in ("", WRONG_NUMBERS) and _meets(outcome, each)
             ]
             name, setting = _subject(outcome)
             added.append({**[*known, told][0], **_axes(setting), "models": [name]})

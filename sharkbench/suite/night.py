@@ -1,5 +1,6 @@
 """A nightly run, and what became of each of its Cases. The history stores these as they are."""
 
+import json
 import shlex
 from typing import Annotated, Any, Literal
 
@@ -11,8 +12,11 @@ from sharkbench.core.symptom import headline
 from sharkbench.store.records import Document, Files
 
 # From the worst. `fallback` passes, but not with the recipe that was asked for.
-STATES = ("wrong", "failed", "fallback", "skipped", "compiled", "ok")
+# `unproven` passes a check that could not have failed.
+STATES = ("wrong", "failed", "fallback", "skipped", "compiled", "unproven", "ok")
 BUILT = ("ok", "compiled")
+# From version 2, a check says whether it is conclusive.
+CHECK_VERSION = 2
 
 
 class Request(Document):
@@ -114,6 +118,7 @@ class Race(Document):
     baseline_ms: Latency | None = None
     note: str = ""
     reproducer: Files | None = None
+    is_baseline_lost: bool = False
 
 
 class Finding(Document):
@@ -149,6 +154,7 @@ class Outcome(Document):
     reproducer: Files | None = None
     reduced: Files | None = None
     triage: list[Finding] = Field(default_factory=list)
+    check_version: int = 1
 
     @property
     def case_id(self) -> str:
@@ -156,11 +162,21 @@ class Outcome(Document):
 
     @property
     def state(self) -> str:
-        return "fallback" if self.failure and not self.result.is_failure else self.result.status
+        return "fallback" if self.failure and not self.result.is_failure else self.result.outcome
+
+    @property
+    def shareable_reproducers(self) -> list[Files]:
+        """One that was made on the user's own inputs holds them, so it stays in the cache."""
+        return [] if self.planned.case.private_values else [each for each in (self.reproducer, self.reduced) if each]
 
     @property
     def is_worse(self) -> bool:
         return any(finding.is_worse for finding in self.findings)
+
+
+def to_json_bytes(data: Any) -> bytes:
+    """Pydantic's own JSON refuses the bytes of a path or a message that are not UTF-8."""
+    return json.dumps(data, separators=(",", ":")).encode()
 
 
 def without_result(planned: Planned, reason: str) -> Outcome:

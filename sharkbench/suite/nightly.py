@@ -10,8 +10,9 @@ from pathlib import Path
 
 import filelock
 
+from sharkbench.compiler.toolchain import ToolchainChanged
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
+from sharkbench.core.errors import MachineError, RequestError
 from sharkbench.core.files import hash_value
 from sharkbench.measure.change import Rule
 from sharkbench.pipeline.run import TANK_VARIABLE
@@ -19,14 +20,15 @@ from sharkbench.pipeline.settings import Settings
 from sharkbench.store.cache import Cache, cache_root
 from sharkbench.store.remotes import is_folder
 from sharkbench.suite.baselines import Baselines
-from sharkbench.suite.changes import lost_ground, race_finding, signal_findings
-from sharkbench.suite.contests import GONE, Pairing, at_home, raced
+from sharkbench.suite.changes import lost_baseline, lost_ground, race_finding, signal_findings
+from sharkbench.suite.contests import Pairing, at_home, raced
 from sharkbench.suite.courier import Courier
 from sharkbench.suite.expectations import Expectations, judge_statuses, open_expectations, update_expectations
-from sharkbench.suite.history.database import History, slimmed
+from sharkbench.suite.history.database import History
 from sharkbench.suite.history.naming import find_night, new_id, now
 from sharkbench.suite.night import Finding, Night, Outcome, Planned, Request, without_result
 from sharkbench.suite.plan import Plan, make_plan
+from sharkbench.suite.privacy import redacted_night, redacted_outcome, remember_originals, with_originals
 from sharkbench.suite.review import Review, review_of
 from sharkbench.suite.scheduling import MAX_LOSSES, Crew, LocalCrew, work_through
 from sharkbench.suite.workplace import Attempt
@@ -45,7 +47,9 @@ def run_nightly(history: History, request: Request, resume: bool = False) -> Rev
         if anew.keys() & {"targets", "shard", "cases"} or options.keys() & {"iree", *Case.__dataclass_fields__}:
             raise RequestError("--resume alone keeps the killed run's Cases. Drop the options that change them.")
         request = interrupted.request.model_copy(update={**anew, "options": interrupted.request.options | options})
-    plan = make_plan(request)
+    with Cache(cache_root()) as cache:
+        plan = make_plan(request.model_copy(update={"options": with_originals(cache, request.options)}))
+        remember_originals(cache, plan.chosen)
     request = plan.request
     expectations = open_expectations(request.expectations, plan.catalog, request.update_expectations)
     with ExitStack() as stack:
@@ -66,7 +70,7 @@ def run_nightly(history: History, request: Request, resume: bool = False) -> Rev
         courier.receive(night.runtime.files)
         is_recorded = not request.cases
         earlier = _to_resume(history, night, interrupted) if resume and is_recorded else None
-        night = earlier.model_copy(update={"request": request}) if earlier else night
+        night = redacted_night(earlier.model_copy(update={"request": request}) if earlier else night)
         if is_recorded:
             lock = history.lock_of(night)
             stack.callback(Path(lock.lock_file).unlink, missing_ok=True)
@@ -79,9 +83,14 @@ def run_nightly(history: History, request: Request, resume: bool = False) -> Rev
         baselines = Baselines(history, night.machine, night.suite, chosen)
         work = _Work(history, plan, night, crew, cache, courier, baselines, is_recorded)
         work.outcomes |= history.outcomes(night)
-        work.build()
-        if not request.status_only:
-            work.race()
+        try:
+            work.build()
+            if not request.status_only:
+                work.race()
+        except (MachineError, OSError) as error:
+            if is_recorded and not isinstance(error, ToolchainChanged):
+                raise MachineError(f"{error}\nThen go on with: sharkbench nightly --resume") from error
+            raise
         return work.finish(expectations)
 
 
@@ -133,7 +142,7 @@ class _Work:
                 if is_shared and not alone and outcome.failure and SHORT_OF_MEMORY.search(outcome.failure.error):
                     attempts.append(task)
                     continue
-                self._note(at_home(outcome, self.courier), is_new=True)
+                self._note(redacted_outcome(at_home(outcome, self.courier)), is_new=True)
                 log.info(
                     "%d of %d: %s is %s", len(self.outcomes), len(self.plan.chosen), task.planned.label, outcome.state
                 )
@@ -147,10 +156,6 @@ class _Work:
         rule = Rule(self.plan.request.min_change / 100, len(self.plan.everything), self.plan.settings.processes)
         for outcome in raced(self.crew, pairings, rule, self.history.kept, self.cache, self.courier):
             self._note(outcome)
-            if self.is_recorded and outcome.race and outcome.race.note == GONE:  # Let the next one stand in.
-                found = self.baselines.for_race(outcome)
-                assert found
-                self.history.save(found[0], [slimmed(found[1])])
 
     def finish(self, expectations: Expectations) -> Review:
         outcomes = [self.outcomes[each.case.id] for each in self.plan.chosen]
@@ -174,7 +179,10 @@ class _Work:
 
     def _against_baseline(self, outcome: Outcome) -> list[Finding]:
         before, other = self.baselines.for_signals(outcome), self.baselines.any_of(outcome.case_id)
-        findings = [lost_ground(other, outcome) if other else None, race_finding(before, outcome)]
+        findings = [
+            lost_ground(other, outcome) if other else None,
+            lost_baseline(outcome) or race_finding(before, outcome),
+        ]
         return [*filter(None, findings), *(signal_findings(before, outcome) if before else ())]
 
     def _note(self, outcome: Outcome, is_new: bool = False) -> None:
@@ -185,8 +193,8 @@ class _Work:
             with self.history.writing():
                 if is_new and outcome.artifact:
                     self.history.kept.take_from(self.cache, outcome.artifact)
-                if outcome.reproducer and (is_new or not outcome.failure):
-                    self.history.kept.take_from(self.cache, outcome.reproducer)
+                for files in outcome.shareable_reproducers if is_new or not outcome.failure else ():
+                    self.history.kept.take_from(self.cache, files)
                 self.history.save(self.night, [outcome])
 
 

@@ -12,6 +12,7 @@ from sharkbench.core.case import flag_for, only_given, require_count
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_value
 from sharkbench.core.manifest import Manifest
+from sharkbench.core.text import encodable
 from sharkbench.core.versions import installed_version
 from sharkbench.models.catalog import Catalog
 from sharkbench.models.sources import is_artifact
@@ -48,7 +49,7 @@ def make_plan(request: Request) -> Plan:
     for model in requests.models:
         for target in targets:
             cases = parse_options(model, {"recipe": _default_recipe(model), **requests.options, "target": target})[0]
-            names = requests.catalog.names_of(model)
+            names = list(map(encodable, requests.catalog.names_of(model)))
             for case in cases:
                 label = names[0] if "/" in case.model and not _is_hub_id(case.model) else model
                 label += f" ({case.shape_label})" * (len(cases) > 1)
@@ -92,6 +93,8 @@ def _checked(request: Request) -> Request:
     require_change(request.min_change)
     if request.machine is not None and not request.machine.strip():
         raise RequestError("--machine is empty. Give a name, or leave it out.")
+    if request.machine and encodable(request.machine) != request.machine:
+        raise RequestError("--machine is not UTF-8. Give another name.")
     if request.cases and (request.accept or request.shard):
         raise RequestError("A run with --case is not recorded, so it takes no --accept and no --shard. Leave one out.")
     options = only_given(request.options)
@@ -143,7 +146,7 @@ def _told_apart(planned: list[Planned]) -> list[Planned]:
 
     def by_path(each: Planned) -> Planned:
         label = each.label.replace(each.names[0], each.case.model, 1)
-        return each.model_copy(update={"names": [each.case.model.lower()], "label": label})
+        return each.model_copy(update={"names": [encodable(each.case.model.lower())], "label": label})
 
     return [by_path(each) if len(owners[each.names[0]]) > 1 else each for each in planned]
 
@@ -160,7 +163,7 @@ def _chosen(planned: list[Planned], request: Request) -> list[Planned]:
         return [each for each in planned if each.names[0] in own]
 
     def is_called(name: str) -> Callable[[Planned], bool]:
-        return lambda each: name.lower() in (each.case.id, *each.names)
+        return lambda each: encodable(name.lower()) in (each.case.id, *each.names)
 
     if unknown := [name for name in request.cases if not any(map(is_called(name), planned))]:
         raise RequestError(

@@ -43,7 +43,9 @@ def race_artifacts(run: Run, sides: Mapping[str, tuple[Path, KeptRuntime]], base
         for side, (folder, runtime) in sides.items()
     }
     if obstacles := [each.obstacle for each in prepared.values() if each.obstacle]:
-        return Race(verdict="not raced", baseline=baseline, note=obstacles[0])
+        return Race(
+            verdict="not raced", baseline=baseline, note=obstacles[0], is_baseline_lost=not prepared[NEW].obstacle
+        )
     # Both sides need the same clock.
     by_tools = not all(runtime.bindings for _, runtime in sides.values())
     if by_tools and not all(runtime_tool(BENCHMARK_TOOL, runtime).exists() for _, runtime in sides.values()):
@@ -84,7 +86,8 @@ def race_artifacts(run: Run, sides: Mapping[str, tuple[Path, KeptRuntime]], base
         side, error = dropped.args
         if side == NEW:
             return Race(verdict="failed", baseline=baseline, note=str(error))
-        return Race(verdict="not raced", baseline=baseline, note=f"The baseline's Artifact fails here: {error}")
+        note = f"The baseline's Artifact fails here: {error}"
+        return Race(verdict="not raced", baseline=baseline, note=note, is_baseline_lost=True)
     return Race(
         verdict=change.judgement,
         baseline=baseline,

@@ -9,14 +9,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import PydanticSerializationError
+
 from sharkbench.compiler.toolchain import ToolchainChanged, installed_toolchain
 from sharkbench.core import cpu
 from sharkbench.core.case import Case
-from sharkbench.core.errors import MachineError, RequestError, StageError, Unavailable
+from sharkbench.core.errors import MachineError, RequestError, StageError, Unavailable, full_disk
 from sharkbench.core.files import hash_value
 from sharkbench.core.kept_runtime import KeptRuntime
 from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.program import MLIR_FILE
+from sharkbench.core.symptom import is_full_disk
+from sharkbench.core.text import encodable
 from sharkbench.measure.change import Rule
 from sharkbench.pipeline.environment import environment
 from sharkbench.pipeline.jobs import qualify_all
@@ -34,7 +38,7 @@ from sharkbench.store.remotes import open_remote
 from sharkbench.store.shelf import Shelf
 from sharkbench.store.tank import Tank
 from sharkbench.suite.courier import Courier
-from sharkbench.suite.night import Failure, Outcome, Planned, Race, RuntimeFiles, Signals
+from sharkbench.suite.night import CHECK_VERSION, Failure, Outcome, Planned, Race, RuntimeFiles, Signals
 from sharkbench.suite.racing import NEW, OLD, race_artifacts
 
 log = logging.getLogger(__name__)
@@ -133,9 +137,9 @@ class Workplace:
                 raise
             status: Any = "skipped" if isinstance(error, Unavailable) else "failed"
             entrant = Entrant(new_result(run, planned.case, "iree", status, "load", str(error)))
+        if is_full_disk(entrant.result.error or ""):  # A download, which no worker makes.
+            raise full_disk()
         leave_reproducer(run, entrant)
-        if "No space left on device" in (entrant.result.error or ""):
-            raise MachineError("A disk is full. Make room, as with sharkbench tank gc, and run again with --resume.")
         if any(entry.kind == PROGRAM and not entry.cached for entry in run.touched):
             self._share_program(entrant, planned)
             with suppress(StageError):  # A night that captures one model captures more.
@@ -169,20 +173,23 @@ class Workplace:
             try:
                 sealed = Shelf(self.run.cache).add_built(record, [])
                 Tank(self.run.cache).push([sealed], open_remote(settings.tank, settings.offline))
-            except RequestError as error:
+            except (RequestError, PydanticSerializationError) as error:  # A record's names must be UTF-8.
                 log.warning("the Program of %s stays on its worker. %s", planned.label, error)
 
     def _outcome(self, planned: Planned, entrant: Entrant, toolchain: dict[str, str]) -> Outcome:
         result, failed = entrant.result, entrant if entrant.result.is_failure else entrant.preferred
         details = {**result.details, "task": result.case.task, "shape": result.case.shape_label}
         counted = {name: value for name, value in details.pop("compiler", {}).items() if name in Signals.model_fields}
+        # On a cluster it would travel through the tank, with the user's inputs in it.
+        stays_here = self.run.settings.tank and planned.case.private_values
         outcome = Outcome(
             planned=planned,
             result=replace(result, case=planned.case, details=details, toolchain=result.toolchain or toolchain),
             failure=_failure(failed) if failed else None,
             signals=Signals(**counted, error=result.check.relative_error if result.check else None),
             cpu=cpu_kind(),
-            reproducer=self._courier.pack(Path(result.reproducer)) if result.reproducer else None,
+            check_version=CHECK_VERSION,
+            reproducer=self._courier.pack(Path(result.reproducer)) if result.reproducer and not stays_here else None,
         )
         if not entrant.folder:
             return outcome
@@ -198,8 +205,8 @@ class Workplace:
 
 
 def _failure(entrant: Entrant) -> Failure:
-    result = entrant.result
-    return Failure(stage=str(result.stage), error=str(result.error), is_wrong=result.status == "wrong", log=entrant.log)
+    result, error = entrant.result, encodable(str(entrant.result.error))
+    return Failure(stage=str(result.stage), error=error, is_wrong=result.status == "wrong", log=entrant.log)
 
 
 def _host() -> str:

@@ -98,7 +98,7 @@ def test_failures_show_their_logs_and_speed_its_error_bars(site, browser):
 
 def test_the_other_formats_keep_text_as_text(site, capsys):
     root = ElementTree.parse(site / "junit.xml").getroot()
-    assert [root.get(name) for name in ("tests", "failures", "skipped")] == ["4", "1", "1"]
+    assert [root[0].get(name) for name in ("tests", "failures", "skipped")] == ["4", "1", "1"]
     assert root.find(".//failure").get("message").startswith('=cmd|"><img')
     rows = list(csv.DictReader((site / "results.csv").open(newline="")))
     assert (rows[1]["model"][:5], rows[0]["dispatches"], rows[0]["speedup_vs_baseline"]) == ("'=cmd", "70", "0.8")

@@ -50,7 +50,7 @@ def test_pruning_keeps_the_baseline_and_the_latest_runs(history):
     history.prune()
     assert sorted(int(path.read_bytes()) for path in history.kept.folder.iterdir()) == [0, *range(3, WHOLE_RUNS + 3)]
     history.accept(nights[1])
-    assert (baselines(history)[0], baselines(history, whole=True)[0]) == (nights[1].id, nights[3].id)
+    assert baselines(history, ran=True)[0] == nights[1].id
 
 
 @pytest.mark.parametrize("with_artifacts", [False, True])

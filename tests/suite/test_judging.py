@@ -37,7 +37,7 @@ def file(tmp_path):
         (made_up("m", "skipped"), []),
         (made_up("m"), [("unexpected pass", False)]),
         (made_up("m", "compiled"), [("unexpected pass", False)]),
-        (made_up("m", "failed", error="otherwise"), [("another cause", False)]),
+        (made_up("m", "failed", error="otherwise"), [("new failure", True)]),
         (made_up("m", "wrong"), [("another stage", True)]),
         (made_up("m", "failed", case={"precision": "fp16"}), [("new failure", True)]),
         (made_up("new", "fallback", case={"recipe": "tuned"}), [("new fallback", True)]),

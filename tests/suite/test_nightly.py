@@ -70,10 +70,6 @@ def test_the_baseline_races_on_its_own_runtime_after_its_build_folder_is_gone(ni
     assert night(108)["race"]["verdict"] == "same"
     assert run_cli("compare", first["run"], "latest", "--iterations", 1).returncode == 1
 
-    for folder in ("cache", "history/history.sqlite.kept"):
-        shutil.rmtree(tmp_path / folder)
-    assert [finding["kind"] for finding in night(109)["findings"]] == ["not raced"]
-
 
 @pytest.mark.parametrize("bindings", [True, False])
 def test_two_toolchains_are_really_raced(nightly, tmp_path, history_folder, bindings):

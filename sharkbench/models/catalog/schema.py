@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, JsonValue, PrivateAttr
 
 from sharkbench.core.case import MAXIMA, Case
+from sharkbench.core.symptom import WRONG_NUMBERS
 from sharkbench.core.tasks import ALIASES, DIFFUSION_PARTS
 from sharkbench.models.tasks import TASKS, TEXT_TO_TEXT
 
@@ -127,6 +128,10 @@ class ExpectedFailure(Section):
             and case.recipe in self.recipes
             and case.precision in self.precisions
         )
+
+    def is_met_by(self, stage: str | None, error: str, is_wrong: bool) -> bool:
+        """The check's messages have no piece in common, so `WRONG_NUMBERS` stands for them all."""
+        return stage == self.stage and (self.error in error or (is_wrong and self.error == WRONG_NUMBERS))
 
 
 class CatalogFile(Section):

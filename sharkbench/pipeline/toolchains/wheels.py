@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from packaging.version import Version
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_file
+from sharkbench.core.urls import without_secrets
 from sharkbench.runtime.compatibility import RUNTIME_PACKAGE
 from sharkbench.store.cache import TOOLCHAIN, Cache
 
@@ -23,17 +25,16 @@ PATTERN = "iree_base_*.whl"
 # Whether each takes in pre-releases.
 NEWEST = {"latest": False, "latest-pre": True}
 # IREE lists its nightly wheels on a page of its own.
-PRE_RELEASES = ("--pre", "--find-links", "https://iree.dev/pip-release-links.html")
+PRE_RELEASE_PAGE = "https://iree.dev/pip-release-links.html"
 log = logging.getLogger(__name__)
 
 
 def newest_version(keyword: str, offline: bool) -> str:
     if offline:
         raise RequestError(f"--iree {keyword} asks the package index, and --offline never connects. Give a version.")
-    printed = _pip(f"--iree {keyword}", "index", "versions", COMPILER_PACKAGE, *PRE_RELEASES * NEWEST[keyword])
-    if not (match := re.search(rf"{COMPILER_PACKAGE} \((\S+)\)", printed)):
+    if not (versions := _releases(f"--iree {keyword}", NEWEST[keyword])):
         raise RequestError(f"The package index names no version of {COMPILER_PACKAGE}. Give one with --iree.")
-    return match[1]
+    return max(versions, key=Version)
 
 
 def releases_between(first: str, last: str, offline: bool) -> list[str]:
@@ -41,15 +42,13 @@ def releases_between(first: str, last: str, offline: bool) -> list[str]:
     if offline:
         raise RequestError("The list of releases is in the package index, and --offline never connects. Name them.")
     ends = Version(first), Version(last)
-    options = PRE_RELEASES * any(each.is_prerelease for each in ends)
-    printed = _pip("The list of releases", "index", "versions", COMPILER_PACKAGE, *options)
-    listed = re.findall(r"[^,\s]+", printed.partition("Available versions:")[2].partition("\n")[0])
+    listed = _releases("The list of releases", any(each.is_prerelease for each in ends))
     between = (name for name in listed if min(ends) < Version(name) < max(ends))
     return sorted(between, key=Version, reverse=ends[0] > ends[1])
 
 
 def install_release(cache: Cache, version: str, offline: bool) -> Path:
-    options = PRE_RELEASES if re.search("[a-z]", version) else ()
+    options = ("--pre", "--find-links", PRE_RELEASE_PAGE) if re.search("[a-z]", version) else ()
     wanted = [f"{package}=={version}" for package in PACKAGES]
     if offline:
         return _install(cache, f"IREE {version}", {"version": version}, None)
@@ -63,6 +62,26 @@ def install_wheels(cache: Cache, folder: Path) -> Path:
             raise RequestError(f"{folder} has no wheel of {package}. A compiler needs its own runtime, so put in both.")
     key = {"wheels": sorted(map(hash_file, folder.glob(PATTERN)))}
     return _install(cache, f"The wheels in {folder}", key, ["--no-index", "--pre", "-f", str(folder), *PACKAGES])
+
+
+def _releases(what: str, with_pre_releases: bool) -> set[str]:
+    """pip passes over a page that it cannot read, so IREE's is asked for on its own."""
+
+    def listed(*options: str) -> set[str]:
+        printed = _pip(what, "index", "versions", COMPILER_PACKAGE, *options)
+        return set(re.findall(r"[^,\s]+", printed.partition("Available versions:")[2].partition("\n")[0]))
+
+    if not with_pre_releases:
+        return listed()
+    indexed, paged = listed("--pre"), set[str]()
+    with suppress(RequestError):
+        paged = listed("--pre", "--no-index", "--find-links", PRE_RELEASE_PAGE)
+    if not any(Version(name).is_prerelease for name in paged):
+        raise RequestError(
+            f"{what} needs IREE's pre-releases, and pip finds none on {PRE_RELEASE_PAGE}. "
+            "Check that this machine reaches that page, or name the versions."
+        )
+    return indexed | paged
 
 
 def _install(cache: Cache, what: str, key: dict[str, Any], arguments: list[str] | None) -> Path:
@@ -85,6 +104,6 @@ def _pip(what: str, *arguments: str) -> str:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
     if done.returncode:
         errors = [line.removeprefix("ERROR: ") for line in done.stderr.splitlines() if line.startswith("ERROR")]
-        said = errors[0] if errors else done.stderr.strip()
+        said = without_secrets(errors[0] if errors else done.stderr.strip())
         raise RequestError(f"{what} cannot be installed. pip says: {said[-600:]}\nCorrect --iree, or pip's settings.")
     return done.stdout

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import shutil
 import signal
 import time
 from collections.abc import Callable
@@ -14,11 +15,14 @@ from typing import Any
 
 import psutil
 
-from sharkbench.core.errors import OutOfTime, StageError
+from sharkbench.core.errors import OutOfTime, StageError, full_disk
+from sharkbench.core.symptom import is_full_disk
 
 # Looking at a worker takes CPU time from it, so one that is being timed is looked at rarely.
 WATCH_SECONDS, TIMED_WATCH_SECONDS = 0.1, 2.0
 LAST_LOG_LINES = 6
+# With less than this free, a failure says nothing about the model or the compiler.
+MIN_FREE_BYTES = 1 << 20
 LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
 log = logging.getLogger(__name__)
 
@@ -74,11 +78,11 @@ class Worker:
                 if on_stage:
                     on_stage(stage)
         except (EOFError, ConnectionError) as error:
-            raise self._death(stage) from error
+            raise self._unless_full_disk(self._death(stage)) from error
         failure, traceback = value
         if isinstance(failure, StageError) and not failure.log:
             failure = StageError(failure.stage, failure.message, failure.lasting, traceback)
-        raise failure
+        raise self._unless_full_disk(failure, traceback)
 
     def suspend(self) -> None:
         self._signal(signal.SIGSTOP)
@@ -93,6 +97,13 @@ class Worker:
             self._exit_code = self._reap()
             if log.isEnabledFor(logging.DEBUG) and (printed := self._printed()):
                 log.debug("%s", "\n".join(printed))
+
+    def _unless_full_disk(self, failure: Exception, traceback: str = "") -> Exception:
+        """A write to a mapped file ends in a bare SIGBUS, so the disk is looked at as well as the message."""
+        if not isinstance(failure, StageError):
+            return full_disk() if is_full_disk(traceback) else failure
+        has_room = shutil.disk_usage(self._log_file.parent).free >= MIN_FREE_BYTES
+        return failure if has_room and not is_full_disk(f"{failure}\n{failure.log}\n{traceback}") else full_disk()
 
     def _enforce_budget(self) -> None:
         if time.monotonic() > self._limits.until:

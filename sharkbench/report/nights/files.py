@@ -9,7 +9,7 @@ from sharkbench.report.html.site import require_room, write_site
 from sharkbench.report.nights.data import to_night_csv, to_night_json
 from sharkbench.report.nights.junit import to_junit
 from sharkbench.report.nights.summary import to_summary
-from sharkbench.suite.history.database import History
+from sharkbench.suite.history.database import History, history_file
 from sharkbench.suite.review import Review
 
 # By its option: its name in the site's folder, and its writer.
@@ -26,7 +26,8 @@ class NightFiles:
     """Takes its options out of `options`, and refuses a bad path before the run rather than after it."""
 
     def __init__(self, options: dict[str, Any]) -> None:
-        self._paths, output = claim_paths(options, FORMATS), options.pop("output", None)
+        self._paths, output = claim_paths(options, FORMATS, [history_file()]), options.pop("output", None)
+        self._with_private = options.pop("with_private", False)
         self.site = None if output is None else Path(output).expanduser()
         if self.site:
             require_room(self.site, DOWNLOADS)
@@ -39,4 +40,5 @@ class NightFiles:
         for name, path in self._paths.items():
             write_report(name, path, texts[name])
         if self.site:
-            write_site(self.site, history, reviews, {FORMATS[name][0]: text for name, text in texts.items()})
+            downloads = {FORMATS[name][0]: text for name, text in texts.items()}
+            write_site(self.site, history, reviews, downloads, with_private=self._with_private)

@@ -4,7 +4,6 @@ from xml.etree import ElementTree
 
 from sharkbench.core.text import printable
 from sharkbench.report.nights import wording
-from sharkbench.suite.changes import state_text
 from sharkbench.suite.night import Outcome
 from sharkbench.suite.review import Review
 
@@ -20,6 +19,7 @@ def to_junit(reviews: list[Review]) -> str:
     for element in (root, *root):
         for name, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             element.set(name, str(sum(1 for _ in element.iter(tag))))
+    del root.attrib["skipped"]  # Jenkins' schema allows it only on a <testsuite>.
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
 
@@ -33,8 +33,7 @@ def _add_case(suite: ElementTree.Element, suite_name: str, outcome: Outcome) -> 
         details = "\n".join([*said, *([failure.error, failure.log] if failure else [])])
         _add(case, "failure", details, type=worse[0].kind, message=worse[0].text)
     elif outcome.state != "ok":
-        why = f"expected: {outcome.expected.cause}" if outcome.expected else (failure or outcome.result).error
-        _add(case, "skipped", message=f"{state_text(outcome)}; {why}")
+        _add(case, "skipped", message=wording.why_no_pass(outcome))
     _add(case, "system-out", "\n".join([*said, f"Run it again: {planned.command}"]))
 
 

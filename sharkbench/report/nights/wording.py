@@ -5,7 +5,7 @@ from collections import Counter
 from sharkbench.core.case import Case
 from sharkbench.core.text import counted
 from sharkbench.report.table import NOTHING
-from sharkbench.suite.changes import SIGNALS
+from sharkbench.suite.changes import SIGNALS, state_text
 from sharkbench.suite.night import STATES, Night, Outcome, Race
 from sharkbench.suite.review import Review
 
@@ -42,6 +42,13 @@ def tally(outcomes: list[Outcome]) -> str:
     return f"{counted(len(outcomes), 'Case')}: {states}." + f" {counted(expected, 'failure')} expected." * bool(
         expected
     )
+
+
+def why_no_pass(outcome: Outcome) -> str:
+    if outcome.state == "unproven":
+        return "unproven; its check could not have failed"
+    why = f"expected: {outcome.expected.cause}" if outcome.expected else (outcome.failure or outcome.result).error
+    return f"{state_text(outcome)}; {why}"
 
 
 def verdict_of(outcomes: list[Outcome]) -> str:

@@ -1,6 +1,8 @@
 """Runs and their outcomes in SQLite. Each write is one transaction, so a killed run loses nothing that it saved."""
 
+import json
 import os
+import shlex
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
@@ -17,7 +19,8 @@ from sharkbench.core.errors import RequestError
 from sharkbench.core.result import Latency
 from sharkbench.suite.courier import blobs_in
 from sharkbench.suite.history.kept import Kept
-from sharkbench.suite.night import Night, Outcome, Planned, Signals
+from sharkbench.suite.night import Night, Outcome, Planned, Signals, to_json_bytes
+from sharkbench.suite.privacy import redacted_night, redacted_outcome, redacted_planned
 
 SCHEMA_VERSION, APPLICATION_ID = 1, 0x5348524B
 DATABASE_FILE, SUFFIXES = "history.sqlite", (".sqlite", ".sqlite3", ".db")
@@ -38,12 +41,14 @@ SCHEMA = (
         PRIMARY KEY (night, case_id))""",
 )
 # For each Case, the first run that built it since the last accepted run that had it.
+# One that was only compiled has no Artifact to race.
 BASELINES = """
     WITH own AS (SELECT number, id, started, accepted FROM nights WHERE finished AND machine = ? AND suite = ?),
     since AS (
         SELECT case_id, MAX(started) AS time FROM own JOIN outcomes ON night = number WHERE accepted GROUP BY case_id)
     SELECT case_id, basis, id, MIN(started) FROM own JOIN outcomes ON night = number LEFT JOIN since USING (case_id)
-    WHERE basis != '' AND whole >= ? AND started >= COALESCE(time, '') GROUP BY case_id, basis
+    WHERE basis != '' AND (state != 'compiled' OR NOT ?) AND started >= COALESCE(time, '')
+    GROUP BY case_id, basis
 """
 RECENT = f"""
     SELECT id FROM (
@@ -58,18 +63,24 @@ def history_path() -> Path:
     return Path(os.environ.get("SHARKBENCH_HISTORY") or Path(platformdirs.user_data_dir("sharkbench"), "history"))
 
 
-@contextmanager
-def open_history(place: Path | None = None, must_exist: bool = False) -> Iterator["History"]:
+def history_file(place: Path | None = None) -> Path:
     """`place` is a folder, or the database itself."""
     place = (place or history_path()).expanduser().absolute()
     is_file = place.is_file() or (place.suffix.lower() in SUFFIXES and not place.is_dir())
-    path = place if is_file else place / DATABASE_FILE
-    if must_exist and not path.exists():
-        raise RequestError(f"There is no history in {place}. Run sharkbench nightly, or set SHARKBENCH_HISTORY.")
+    return place if is_file else place / DATABASE_FILE
+
+
+@contextmanager
+def open_history(place: Path | None = None, must_exist: bool = False) -> Iterator["History"]:
+    path = history_file(place)
+    if (is_new := not path.exists()) and _kept_beside(path).files():
+        raise _lost(path, "is gone")
+    if must_exist and is_new:
+        raise RequestError(f"There is no history at {path}. Run sharkbench nightly, or set SHARKBENCH_HISTORY.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(path, timeout=600, isolation_level=None)) as connection:
-            yield History(connection, path)
+            yield History(connection, path, is_new)
     except (sqlite3.DatabaseError, zlib.error) as error:
         raise RequestError(
             f"The history {path} cannot be used: {error}. Make room, restore it, or set SHARKBENCH_HISTORY elsewhere."
@@ -77,16 +88,20 @@ def open_history(place: Path | None = None, must_exist: bool = False) -> Iterato
 
 
 class History:
-    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
-        self._connection, self.path = connection, path
-        self.kept = Kept(path.with_name(f"{path.name}.kept"))
+    def __init__(self, connection: sqlite3.Connection, path: Path, is_new: bool) -> None:
+        self._connection, self.path, self.kept = connection, path, _kept_beside(path)
+        # It is made with the tables, so it also tells a database that was emptied from a fresh file of `mktemp`.
+        self._locks = path.with_name(f"{path.name}.running")
         connection.execute("PRAGMA foreign_keys = ON")
         if self._is_blank():
             with self.writing():
+                if not is_new and self._is_blank() and (self._locks.exists() or self.kept.files()):
+                    raise _lost(path, "is empty")
                 for statement in SCHEMA * self._is_blank():
                     connection.execute(statement)
                 connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 connection.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+            self._locks.mkdir(exist_ok=True)
         if self._one("PRAGMA application_id") != APPLICATION_ID:
             raise RequestError(f"{path} is another program's database. Set SHARKBENCH_HISTORY to a folder of its own.")
         if (version := self._one("PRAGMA user_version")) > SCHEMA_VERSION:
@@ -106,31 +121,33 @@ class History:
 
     def lock_of(self, night: Night) -> filelock.BaseFileLock:
         """Held while the night runs."""
-        return filelock.FileLock(self.path.with_name(f"{self.path.name}.running") / night.id, blocking=False)
+        return filelock.FileLock(self._locks / night.id, blocking=False)
 
     def nights(self, **wanted: object) -> list[Night]:
         """The oldest first. `wanted` names values of columns, and None stands for any."""
         wanted = {column: value for column, value in wanted.items() if value is not None}
         where = "".join(f" AND {column} = :{column}" for column in wanted)
         rows = self._connection.execute(f"SELECT document FROM nights WHERE 1{where} ORDER BY started, id", wanted)
-        return [Night.model_validate_json(zlib.decompress(document)) for (document,) in rows]
+        return [Night.model_validate(_unpacked(document)) for (document,) in rows]
 
     def plan(self, night: Night) -> list[Planned]:
         """All Cases of its suite, also those of other shards."""
-        return _PLAN.validate_json(zlib.decompress(self._one("SELECT plan FROM nights WHERE id = ?", night.id)))
+        return _PLAN.validate_python(_unpacked(self._one("SELECT plan FROM nights WHERE id = ?", night.id)))
 
     def outcomes(self, night: Night) -> dict[str, Outcome]:
+        """Redacted, also those that an earlier sharkbench stored with the user's texts and paths."""
         query = "SELECT case_id, documents.document FROM nights JOIN documents ON night = number WHERE id = ?"
-        return {case_id: _outcome(document) for case_id, document in self._connection.execute(query, (night.id,))}
+        rows = self._connection.execute(query, (night.id,))
+        return {case_id: redacted_outcome(_outcome(document)) for case_id, document in rows}
 
     def outcome(self, night_id: str, case_id: str) -> Outcome:
         query = "SELECT documents.document FROM nights JOIN documents ON night = number WHERE id = ? AND case_id = ?"
         return _outcome(self._one(query, night_id, case_id))
 
-    def baselines(self, machine: str, suite: str, whole: bool = False) -> dict[str, dict[str, str]]:
-        """The id of a run, by Case and basis. With `whole`, only of those whose Artifact is kept."""
+    def baselines(self, machine: str, suite: str, ran: bool = False) -> dict[str, dict[str, str]]:
+        """The id of a run, by Case and basis. With `ran`, only of those in which it ran."""
         found: dict[str, dict[str, str]] = {}
-        for case_id, basis, night_id, _ in self._connection.execute(BASELINES, (machine, suite, whole)):
+        for case_id, basis, night_id, _ in self._connection.execute(BASELINES, (machine, suite, ran)):
             found.setdefault(case_id, {})[basis] = night_id
         return found
 
@@ -148,14 +165,15 @@ class History:
 
     def add(self, night: Night, plan: list[Planned], outcomes: Iterable[Outcome] = ()) -> None:
         row = [night.id, night.machine, night.suite, night.series, night.request.shard or "", night.started]
-        row += [0, 0, b"", zlib.compress(_PLAN.dump_json(plan, exclude_defaults=True))]  # type: ignore[list-item]
+        planned = _PLAN.dump_python(list(map(redacted_planned, plan)), mode="json", exclude_defaults=True)
+        row += [0, 0, b"", zlib.compress(to_json_bytes(planned))]  # type: ignore[list-item]
         with self.writing():
             self._connection.execute(f"INSERT INTO nights VALUES (NULL{', ?' * len(row)})", row)
             self.save(night, outcomes)
 
     def save(self, night: Night, outcomes: Iterable[Outcome] = ()) -> None:
         with self.writing():
-            state = (bool(night.finished), night.accepted, _packed(night), night.id)
+            state = (bool(night.finished), night.accepted, _packed(redacted_night(night)), night.id)
             self._connection.execute("UPDATE nights SET finished = ?, accepted = ?, document = ? WHERE id = ?", state)
             number = self._one("SELECT number FROM nights WHERE id = ?", night.id)
             for outcome in outcomes:
@@ -180,7 +198,7 @@ class History:
         with self.writing():
             recent = {night_id for (night_id,) in self._connection.execute(RECENT)}
             rows = self._connection.execute(whole).fetchall()
-            baselines = {place: self.baselines(place[0], place[1], whole=True) for place in {row[3:] for row in rows}}
+            baselines = {place: self.baselines(place[0], place[1], ran=True) for place in {row[3:] for row in rows}}
             needed, owners = [], {night.id for night in self.nights(finished=False)} & recent
             for number, night_id, case_id, *place in rows:
                 outcome = self.outcome(night_id, case_id)
@@ -202,7 +220,7 @@ class History:
         row = [*key, outcome.state, outcome.basis, outcome.is_worse, bool(outcome.artifact)]
         row += [*vars(outcome.signals).values(), *speedup]
         self._connection.execute(f"REPLACE INTO outcomes VALUES ({', '.join('?' * len(row))})", row)
-        self._connection.execute("REPLACE INTO documents VALUES (?, ?, ?)", (*key, _packed(outcome)))
+        self._connection.execute("REPLACE INTO documents VALUES (?, ?, ?)", (*key, _packed(redacted_outcome(outcome))))
 
     def _is_blank(self) -> bool:
         return not self._one("SELECT COUNT(*) FROM sqlite_master")
@@ -224,8 +242,23 @@ def slimmed(outcome: Outcome) -> Outcome:
 
 def _packed(document: Night | Outcome) -> bytes:
     # Defaults are written too, so that a later change to one cannot change the past.
-    return zlib.compress(document.model_dump_json().encode())
+    return zlib.compress(to_json_bytes(document.model_dump(mode="json")))
+
+
+def _unpacked(document: bytes) -> Any:
+    return json.loads(zlib.decompress(document))
 
 
 def _outcome(document: bytes) -> Outcome:
-    return Outcome.model_validate_json(zlib.decompress(document))
+    return Outcome.model_validate(_unpacked(document))
+
+
+def _kept_beside(path: Path) -> Kept:
+    return Kept(path.with_name(f"{path.name}.kept"))
+
+
+def _lost(path: Path, how: str) -> RequestError:
+    return RequestError(
+        f"The history {path} {how}, though it has been used. Restore it from a copy. To begin anew and lose its "
+        f"baselines, run: {shlex.join(['rm', '-rf', str(path), str(_kept_beside(path).folder)])}"
+    )

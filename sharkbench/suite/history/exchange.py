@@ -1,6 +1,7 @@
 """Moves runs between histories, as a zip file or from another history, and joins shards into one run."""
 
 import hashlib
+import json
 import shutil
 import tempfile
 import uuid
@@ -12,14 +13,16 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError, summarise
-from sharkbench.core.files import hash_file, hash_value
-from sharkbench.store.records import Document, first_fault, parsed_or_none
+from sharkbench.core.files import MANIFEST_FILE, hash_file, hash_value, require_replaceable
+from sharkbench.store.records import Document, first_fault
 from sharkbench.suite.courier import blobs_in
 from sharkbench.suite.history.database import History, open_history, slimmed
 from sharkbench.suite.history.naming import new_id
-from sharkbench.suite.night import Night, Outcome, Planned, without_result
+from sharkbench.suite.night import Night, Outcome, Planned, to_json_bytes, without_result
 from sharkbench.suite.plan import shard_of
+from sharkbench.suite.privacy import redacted_night, redacted_planned
 
 FORMAT_VERSION = 1
 RUNS_FOLDER, BLOBS_FOLDER, MAX_RUN_BYTES = "runs/", "blobs/", 2 << 30
@@ -37,20 +40,19 @@ class Exported(Document):
     @property
     def blobs(self) -> dict[str, int]:
         artifacts = [outcome.artifact for outcome in self.outcomes if outcome.artifact]
-        reproducers = [files for outcome in self.outcomes for files in (outcome.reproducer, outcome.reduced)]
+        reproducers = [files for outcome in self.outcomes for files in outcome.shareable_reproducers]
         return blobs_in([*artifacts, *reproducers, self.night.runtime.files if artifacts else None])
 
 
 def export_nights(history: History, nights: list[Night], path: Path, with_artifacts: bool) -> None:
-    if path.is_dir() or (path.exists() and path.stat().st_size and not zipfile.is_zipfile(path)):
-        raise RequestError(f"{path} exists and is no export. Give the name of a new file, such as runs.zip.")
+    require_replaceable(path, "export", "history export", [history.path])
     path.parent.mkdir(parents=True, exist_ok=True)
     partial, digests = path.with_name(f".{uuid.uuid4().hex}"), set[str]()
     try:
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
             for night in nights:
                 run = _read(history, night)
-                archive.writestr(f"{RUNS_FOLDER}{night.id}.json", run.model_dump_json())
+                archive.writestr(f"{RUNS_FOLDER}{night.id}.json", to_json_bytes(run.model_dump(mode="json")))
                 digests.update(run.blobs if with_artifacts else ())
             for digest in filter(history.kept.has, sorted(digests)):
                 archive.write(history.kept.folder / digest, BLOBS_FOLDER + digest, zipfile.ZIP_STORED)
@@ -60,14 +62,17 @@ def export_nights(history: History, nights: list[Night], path: Path, with_artifa
 
 
 def import_nights(history: History, source: Path, with_artifacts: bool) -> list[tuple[Night, bool]]:
-    """Each run of the source, and whether it is new here. All of them go in, or none."""
+    """Each run of the source, and whether it is new here. All of them go in, or none.
+
+    A run that is here already gets back the Artifacts that it has lost.
+    """
     found = []
     with _opened(source, history) as (runs, blobs), history.writing():
         for run in runs:
             if not run.night.finished:
                 continue
             found.append((run.night, is_new := not history.nights(id=run.night.id)))
-            if not is_new:
+            if not (is_new or with_artifacts):
                 continue
             here = set()
             for digest, size in run.blobs.items() if with_artifacts else ():
@@ -79,7 +84,14 @@ def import_nights(history: History, source: Path, with_artifacts: bool) -> list[
                 bool(each.artifact) and here.issuperset(blobs_in([each.artifact, runtime])) for each in run.outcomes
             ]
             outcomes = [each if is_whole else slimmed(each) for each, is_whole in zip(run.outcomes, whole, strict=True)]
-            history.add(run.night, run.plan, outcomes)
+            if is_new:
+                history.add(run.night, run.plan, outcomes)
+                continue
+            stored = history.outcomes(night := history.nights(id=run.night.id)[0])
+            regained = [each for each in outcomes if each.artifact and each.case_id in stored]
+            history.save(
+                night, [stored[each.case_id].model_copy(update={"artifact": each.artifact}) for each in regained]
+            )
     return found
 
 
@@ -118,8 +130,18 @@ def merge_shards(history: History, shards: list[Night]) -> Night:
 
 
 def _read(history: History, night: Night) -> Exported:
-    outcomes = list(history.outcomes(night).values())
-    return Exported(format_version=FORMAT_VERSION, night=night, plan=history.plan(night), outcomes=outcomes)
+    outcomes = [slimmed(each) if _holds_inputs(history, each) else each for each in history.outcomes(night).values()]
+    plan = list(map(redacted_planned, history.plan(night)))
+    return Exported(format_version=FORMAT_VERSION, night=redacted_night(night), plan=plan, outcomes=outcomes)
+
+
+def _holds_inputs(history: History, outcome: Outcome) -> bool:
+    """An Artifact whose manifest names the user's inputs, and not their hashes, has them in its Golden too."""
+    digest, _ = (outcome.artifact or {}).get(MANIFEST_FILE, ("", 0))
+    if not history.kept.has(digest):
+        return bool(digest and outcome.planned.case.private_values)
+    case = Case.from_json(json.loads((history.kept.folder / digest).read_bytes())["case"])
+    return case != case.redacted()
 
 
 @contextmanager
@@ -156,12 +178,14 @@ def _opened(source: Path, into: History) -> Iterator[tuple[Iterator[Exported], B
 def _parsed(archive: zipfile.ZipFile, member: zipfile.ZipInfo, source: Path) -> Exported:
     if member.file_size > MAX_RUN_BYTES:
         raise RequestError(f"A run in {source} is larger than {MAX_RUN_BYTES >> 30} GiB. Export it in shards.")
-    content = archive.read(member)
     try:
-        if (run := Exported.model_validate_json(content)).format_version <= FORMAT_VERSION:
+        document = json.loads(archive.read(member))
+    except (ValueError, RecursionError):
+        raise RequestError(f"A run in {source} is refused: it is not JSON. Export it again.") from None
+    try:
+        if (run := Exported.model_validate(document)).format_version <= FORMAT_VERSION:
             return run
     except ValidationError as error:
-        document = parsed_or_none(content)
         if not (isinstance(document, dict) and document.get("format_version") not in (None, FORMAT_VERSION)):
             raise RequestError(f"A run in {source} is refused: {first_fault(error)}. Export it again.") from None
     raise RequestError(f"{source} has a later format than version {FORMAT_VERSION}. Upgrade sharkbench.")

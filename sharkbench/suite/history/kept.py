@@ -1,5 +1,6 @@
 """The Artifacts and runtimes of runs that may be raced again. A cache can be pruned, so they live with the history."""
 
+import re
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -42,6 +43,10 @@ class Kept:
         return True
 
     def remove_all_but(self, digests: set[str]) -> None:
-        for path in self.folder.glob("*"):
+        for path in self.files():
             if path.name not in digests:
                 path.unlink(missing_ok=True)
+
+    def files(self) -> list[Path]:
+        """Those that we wrote, whole or in part."""
+        return [path for path in self.folder.glob("*") if re.fullmatch(r"[0-9a-f]{64}|\.[0-9a-f]{32}", path.name)]
