@@ -21,13 +21,14 @@ from sharkbench.pipeline.settings import Settings
 from sharkbench.pipeline.workers.pool import Pool
 from sharkbench.pipeline.workers.worker import Limits
 from sharkbench.runtime.device import list_devices
+from sharkbench.store import TANK_VARIABLE
 from sharkbench.store.cache import Cache, Entry, cache_root
 from sharkbench.store.keys import code_hash
+from sharkbench.store.ownership import LOCKS_FOLDER, RECORDS_FOLDER
 
 if TYPE_CHECKING:
     from sharkbench.store.tank import Tank
 
-TANK_VARIABLE = "SHARKBENCH_TANK"
 log = logging.getLogger(__name__)
 
 
@@ -48,7 +49,7 @@ class Run:
     def tank(self) -> "Tank | None":
         """What was pulled, and the tank that the environment names. Most runs have neither, and import none of it."""
         url = self.settings.tank or os.environ.get(TANK_VARIABLE, "").strip()
-        if not url and not (self.cache.root / "records").exists():
+        if not url and not (self.cache.root / RECORDS_FOLDER).exists():
             return None
         from sharkbench.store.remotes import is_folder, open_remote
         from sharkbench.store.tank import Tank
@@ -100,7 +101,9 @@ class Run:
         import fcntl
 
         mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
-        with (self.cache.root / "locks" / "cpu").open("a+") as file:
+        path, shared = self.cache.locks / "cpu", self.cache.root / LOCKS_FOLDER / "cpu"
+        # A read-only cache has its locks elsewhere, but its file can still be locked.
+        with shared.open() if path != shared and shared.exists() else path.open("a+") as file:
             try:
                 fcntl.flock(file, mode | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -1,5 +1,6 @@
 """Entries are folders, found by a key. Their files are links to blobs, so equal files are stored once."""
 
+import errno
 import logging
 import os
 import shutil
@@ -17,9 +18,20 @@ import platformdirs
 
 from sharkbench.core.errors import MachineError, RequestError
 from sharkbench.core.files import files_under, hash_file, hash_value, link_or_copy, read_document, write_document
+from sharkbench.store.ownership import (
+    BLOBS_FOLDER,
+    ENTRIES_FOLDER,
+    ENTRY_FILE,
+    LOCKS_FOLDER,
+    PREFIX,
+    RUN_LOCK,
+    SCRATCH_FOLDER,
+    Ownership,
+)
 
 FORMAT_VERSION = 1
-ENTRY_FILE, HOLDS_FILE = "entry.json", "holds"
+HOLDS_FILE = "holds"
+READ_ONLY, FULL = (errno.EROFS, errno.EACCES, errno.EPERM), (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # These kinds are copies, which no rebuilding would change, and which other runs may be executing.
 TOOLCHAIN, RUNTIME = COPIES = "toolchain", "runtime"
 REPRODUCER = "reproducer"
@@ -58,20 +70,32 @@ class Entry:
 
 
 class Cache:
-    """Open it with `with`. With `rebuild`, each entry that is asked for is built anew, once."""
+    """Open it with `with`, unless only to list or to prune it.
+
+    With `rebuild`, each entry that is asked for is built anew, once. One that is read-only still gives what it has.
+    """
 
     def __init__(self, root: Path, rebuild: bool = False) -> None:
-        self.root = root
-        self.scratch = root / "scratch" / uuid.uuid4().hex
+        self.root, self.owned, self.locks = root, Ownership(root), root / LOCKS_FOLDER
+        self.scratch = root / SCRATCH_FOLDER / f"{PREFIX}{uuid.uuid4().hex}"
         self._rebuild = rebuild
         self._built: set[Path] = set()
-        self._scratch_lock = filelock.FileLock(self.scratch / "lock", thread_local=False)
+        self._denial: OSError | None = None
+        self._scratch_lock = filelock.FileLock(self.scratch / RUN_LOCK, thread_local=False)
 
     def __enter__(self) -> "Cache":
-        with self.writing(), self.lock("scratch"):
-            self._sweep_scratch()
-            self.scratch.mkdir(parents=True)
-            self._scratch_lock.acquire()
+        with self.writing():
+            try:
+                with self.lock("scratch"):
+                    self._sweep_scratch()
+                    self.scratch.mkdir(parents=True)
+                    self._scratch_lock.acquire()
+            except OSError as error:
+                if error.errno not in READ_ONLY:
+                    raise
+                self._denial, self.scratch = error, Path(tempfile.mkdtemp(prefix=PREFIX))
+                self.locks = self.scratch / LOCKS_FOLDER
+                self.locks.mkdir()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -80,8 +104,11 @@ class Cache:
 
     @contextmanager
     def lock(self, name: str, waiting_for: str | None = None) -> Iterator[None]:
-        (self.root / "locks").mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.root / "locks" / name)
+        self.locks.mkdir(parents=True, exist_ok=True)
+        path = self.locks / name
+        # Locking may empty a file, and one with anything in it is not ours.
+        is_taken = path.is_symlink() or path.is_dir() or (path.exists() and path.stat().st_size)
+        lock = filelock.FileLock(path.with_name(PREFIX + name) if is_taken else path)
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
@@ -100,7 +127,7 @@ class Cache:
 
     def hold_folder(self, folder: Path) -> None:
         """For an Artifact that is used where it lies."""
-        if (place := folder.resolve().parent).is_relative_to(self.root / "entries"):
+        if (place := folder.resolve().parent).is_relative_to(self.root / ENTRIES_FOLDER):
             self.hold([place.name])
 
     @contextmanager
@@ -109,9 +136,9 @@ class Cache:
         with self.lock("scratch"):
             self._sweep_scratch()
             held: set[str] = set()
-            for path in self.scratch.parent.glob(f"*/{HOLDS_FILE}"):
+            for folder in self.owned.scratch_folders():
                 with suppress(FileNotFoundError):
-                    held.update(path.read_text().split())
+                    held.update((folder / HOLDS_FILE).read_text().split())
             yield held
 
     def get(
@@ -141,13 +168,15 @@ class Cache:
         return self.get_or_fill(kind, key, fill)
 
     def get_or_fill(self, kind: str, key: dict[str, Any], fill: Callable[[Path], Entry]) -> Entry:
-        place = self.root / "entries" / kind / hash_value(key)
+        place = self.root / ENTRIES_FOLDER / kind / hash_value(key)
         self.hold([place.name, kind])
         with self.lock(place.name, f"building the same {kind}"):
             if (not self._rebuild or place in self._built or kind in COPIES) and (entry := _intact(place)):
                 mark_used(place / ENTRY_FILE)
                 return entry
             with self.writing():
+                if self._denial:
+                    raise self._denial
                 staging = Path(tempfile.mkdtemp(dir=self.scratch)) / "entry"
                 (staging / "files").mkdir(parents=True)
             try:
@@ -157,7 +186,10 @@ class Cache:
                     write_document(staging / ENTRY_FILE, FORMAT_VERSION, content)
                     place.parent.mkdir(parents=True, exist_ok=True)
                     if place.exists():
-                        place.rename(staging.with_name("replaced"))
+                        self.owned.remove(place)
+                    if place.exists():  # Someone has added files to it.
+                        place.rename(place.with_name(f"{place.name}-kept-{uuid.uuid4().hex[:8]}"))
+                    self.owned.mark(place)
                     staging.rename(place)
             finally:
                 shutil.rmtree(staging.parent, ignore_errors=True)
@@ -165,7 +197,7 @@ class Cache:
             return replace(entry, folder=place / "files")
 
     def blob(self, digest: str) -> Path:
-        return self.root / "blobs" / digest
+        return self.root / BLOBS_FOLDER / digest
 
     def has_blob(self, digest: str) -> bool:
         try:
@@ -176,6 +208,8 @@ class Cache:
     def link(self, source: Path, target: Path) -> None:
         with self.writing():
             target.parent.mkdir(parents=True, exist_ok=True)
+            if target == self.blob(target.name) and not target.exists():
+                self.owned.mark(target)
             link_or_copy(source, target, self.scratch / uuid.uuid4().hex)
 
     @contextmanager
@@ -183,9 +217,10 @@ class Cache:
         try:
             yield
         except OSError as error:
+            fix = "Make room there, as with sharkbench tank gc" if error.errno in FULL else "Make it writable"
             raise MachineError(
                 f"Cannot write to the cache in {self.root}: {error.strerror or error}. "
-                "Make room there, as with sharkbench tank gc, or set SHARKBENCH_CACHE to another folder."
+                f"{fix}, or set SHARKBENCH_CACHE to another folder."
             ) from error
 
     def _share(self, path: Path) -> str:
@@ -193,6 +228,8 @@ class Cache:
         digest = hash_file(path)
         blob, link = self.blob(digest), self.scratch / uuid.uuid4().hex
         blob.parent.mkdir(exist_ok=True)
+        if not blob.exists():
+            self.owned.mark(blob)
         source, target = (blob, path) if self.has_blob(digest) else (path, blob)
         with suppress(OSError):  # A file system without hard links only loses the sharing.
             link.hardlink_to(source)
@@ -201,8 +238,9 @@ class Cache:
 
     def _sweep_scratch(self) -> None:
         """Removes what runs left behind when the machine went down."""
-        for folder in set(self.scratch.parent.glob("*")) - {self.scratch}:
-            with suppress(OSError), filelock.FileLock(folder / "lock", blocking=False):
+        for folder in set(self.owned.scratch_folders()) - {self.scratch}:
+            lock = folder / RUN_LOCK
+            with suppress(OSError), filelock.FileLock(lock, blocking=False) if lock.exists() else nullcontext():
                 shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -72,7 +72,7 @@ def publish(remote: Remote, rows: list[Row], scratch: Path) -> None:
 
     def write(path: str, content: bytes) -> None:
         (file := scratch / uuid.uuid4().hex).write_bytes(content)
-        retrying(lambda: remote.write(path, file, lambda count: None))
+        retrying(lambda: remote.write({path: file}, lambda count: None))
         file.unlink()
 
     with remote.publishing():

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import re
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -12,9 +13,9 @@ from pydantic_core import from_json
 
 from sharkbench.core.errors import RequestError
 from sharkbench.store.cache import Cache, Entry, mark_used
+from sharkbench.store.ownership import BLOBS_FOLDER, BUILT, DIGEST, ENTRIES_FOLDER, RECORDS_FOLDER
 from sharkbench.store.records import Record, Sealed, StoredEntry, require_known_version
 
-RECORDS_FOLDER = "records"
 log = logging.getLogger(__name__)
 
 
@@ -26,7 +27,7 @@ class Shelf:
         return self.folder / f"{digest}.json"
 
     def digests(self) -> list[str]:
-        return [name.removesuffix(".json") for name in _names_in(self.folder) if name.endswith(".json")]
+        return [name.removesuffix(".json") for name in _names_in(self.folder) if re.fullmatch(rf"{DIGEST}\.json", name)]
 
     def get(self, digest: str) -> Sealed | None:
         """None if it is absent or damaged."""
@@ -53,7 +54,7 @@ class Shelf:
         return found
 
     def blobs(self) -> set[str]:
-        return set(_names_in(self._cache.root / "blobs"))
+        return set(_names_in(self._cache.root / BLOBS_FOLDER))
 
     def put(self, sealed: Sealed) -> None:
         self._cache.hold([sealed.digest])
@@ -62,9 +63,18 @@ class Shelf:
             return
         with self._cache.writing():
             self.folder.mkdir(exist_ok=True)
+            self._cache.owned.mark(self.path(sealed.digest))
             partial = self._cache.scratch / uuid.uuid4().hex
             partial.write_bytes(sealed.content)
             partial.replace(self.path(sealed.digest))
+
+    def is_built_here(self, sealed: Sealed) -> bool:
+        owned, entries = self._cache.owned, self._cache.root / ENTRIES_FOLDER
+        if owned.is_marked(path := self.path(sealed.digest), BUILT):
+            return True
+        # Release 0.1.0 marked nothing. What it pulled lies under other keys than the record's.
+        places = [entries / each.kind / each.key for each in sealed.record.entries]
+        return not owned.is_marked(path) and all(place.exists() for place in places)
 
     def keep(self, entry: Entry) -> StoredEntry:
         """Makes sure that each of the entry's files is a blob."""
@@ -84,9 +94,11 @@ class Shelf:
             if each.record.names == record.names and all(entry in each.record.entries for entry in record.entries):
                 sealed = each
         self.put(sealed)
-        for each in earlier:
-            if each.digest != sealed.digest:
-                self.path(each.digest).unlink(missing_ok=True)
+        with self._cache.writing():
+            self._cache.owned.mark(self.path(sealed.digest), BUILT)
+            for each in earlier:
+                if each.digest != sealed.digest:
+                    self._cache.owned.remove(self.path(each.digest))
         return sealed
 
 
@@ -103,12 +115,12 @@ def _summary(record: dict[str, Any], digest: str, here: set[str]) -> tuple[dict[
 
 
 def _request_of(record: Record) -> tuple[object, ...]:
-    case = record.case.changed_fields() | {"model": record.names[0]}
+    case = record.case.redacted().changed_fields() | {"model": record.names[0]}
     return case, record.fit
 
 
 def _names_in(folder: Path) -> list[str]:
     try:
         return os.listdir(folder)  # noqa: PTH208 (Paths take too long to make for so many.)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []

@@ -14,12 +14,12 @@ from sharkbench.core.errors import RequestError
 from sharkbench.core.files import hash_file, size_text
 from sharkbench.core.text import counted
 from sharkbench.store.cache import Cache
+from sharkbench.store.ownership import BLOBS_FOLDER, PARTIAL_FOLDER, download_lock
 from sharkbench.store.remotes.base import Flaky, Missing, Remote
 
 SIDE_BY_SIDE, PROGRESS_SECONDS = 4, 2.0
 # The waits between tries that got no further.
 PAUSES = (0.25, 1.0, 4.0)
-PARTIAL_FOLDER = "partial"
 T = TypeVar("T")
 U = TypeVar("U")
 log = logging.getLogger(__name__)
@@ -58,7 +58,7 @@ def blob_path(digest: str) -> str:
     return f"blobs/{digest[:2]}/{digest}"
 
 
-def side_by_side(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
+def side_by_side(function: Callable[[T], U], items: Iterable[T], width: int | None = None) -> list[U]:
     """After a failure nothing new is begun. The threads do not keep an interrupted process alive."""
     failed = threading.Event()
 
@@ -69,7 +69,7 @@ def side_by_side(function: Callable[[T], U], items: Iterable[T]) -> list[U]:
             failed.set()
             return None, error
 
-    with ThreadPool(SIDE_BY_SIDE) as pool:
+    with ThreadPool(width or SIDE_BY_SIDE) as pool:
         outcomes = pool.map(guarded, items, chunksize=1)
     if errors := [error for _, error in outcomes if error]:
         raise errors[0]
@@ -109,7 +109,7 @@ def download(remote: Remote, cache: Cache, blobs: dict[str, int], traffic: Traff
     if not wanted:
         return
     with cache.writing():
-        for folder in (PARTIAL_FOLDER, "blobs"):
+        for folder in (PARTIAL_FOLDER, BLOBS_FOLDER):
             (cache.root / folder).mkdir(exist_ok=True)
     needed = sum(max(size - _begun(cache, digest), 0) for digest, size in wanted.items())
     if needed > (free := shutil.disk_usage(cache.root).free):
@@ -121,7 +121,7 @@ def download(remote: Remote, cache: Cache, blobs: dict[str, int], traffic: Traff
     progress = Progress("pull", needed, traffic)
 
     def one(digest: str) -> None:
-        with cache.lock(f"blob-{digest}"):
+        with cache.lock(download_lock(digest)):
             if not cache.has_blob(digest):  # Another run may have been quicker.
                 _download(remote, cache, digest, wanted[digest], progress)
                 progress.finished_blob()
@@ -142,13 +142,16 @@ def upload(remote: Remote, cache: Cache, blobs: dict[str, int], traffic: Traffic
     log.info("push: %s, to %s", Traffic(len(wanted), total), remote)
     progress = Progress("push", total, traffic)
 
-    def one(digest: str) -> None:
-        if not cache.has_blob(digest):
-            raise RequestError(f"{cache.blob(digest)} is damaged. Run sharkbench tank verify, then build it again.")
-        retrying(lambda: remote.write(blob_path(digest), cache.blob(digest), progress.moved))
-        progress.finished_blob()
+    def send(digests: list[str]) -> None:
+        if damaged := [cache.blob(digest) for digest in digests if not cache.has_blob(digest)]:
+            raise RequestError(f"{damaged[0]} is damaged. Run sharkbench tank verify, then build it again.")
+        retrying(lambda: remote.write({blob_path(digest): cache.blob(digest) for digest in digests}, progress.moved))
+        for _ in digests:
+            progress.finished_blob()
 
-    side_by_side(one, sorted(wanted, key=blobs.__getitem__, reverse=True))
+    wanted.sort(key=blobs.__getitem__, reverse=True)
+    starts = range(0, len(wanted), remote.files_per_write)
+    side_by_side(send, [wanted[start : start + starts.step] for start in starts], remote.writers)
 
 
 def fault_of_remote_blob(remote: Remote, digest: str, size: int, progress: Progress) -> str | None:
@@ -186,11 +189,15 @@ def _download(remote: Remote, cache: Cache, digest: str, size: int, progress: Pr
             if file.tell() < size:
                 raise Flaky(f"{path} in {remote} is cut short. Mend it with: sharkbench tank push URL")
 
+    with cache.writing():
+        for file in (partial, cache.blob(digest)):
+            cache.owned.mark(file)
     for _ in range(2):  # The first time, what was begun earlier may be to blame, or the way here.
         retrying(fetch_rest, lambda: _begun(cache, digest))
         if hash_file(partial) == digest:
             with cache.writing():
                 partial.replace(cache.blob(digest))
+                cache.owned.remove(partial)
             return
         partial.unlink()
     raise RequestError(

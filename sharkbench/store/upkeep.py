@@ -1,7 +1,5 @@
 """Rehashes and prunes the cache, and rehashes a remote."""
 
-import shutil
-import uuid
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,15 +8,13 @@ from pathlib import Path
 
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import files_under, hash_file
-from sharkbench.store.cache import ENTRY_FILE, Cache, read_entry
+from sharkbench.store.cache import Cache, read_entry
 from sharkbench.store.index import INDEX_FILE, read_index
+from sharkbench.store.ownership import ENTRY_FILE, INDUCTOR_FOLDER, files_of
 from sharkbench.store.records import blobs_of
 from sharkbench.store.shelf import Shelf
 from sharkbench.store.tank import Tank
-from sharkbench.store.transfer import PARTIAL_FOLDER, Progress, Traffic, blob_path, fault_of_remote_blob, side_by_side
-
-# torch.compile keeps its own files there. They are held by this name, which is the kind of its entries.
-INDUCTOR_FOLDER = "inductor"
+from sharkbench.store.transfer import Progress, Traffic, blob_path, fault_of_remote_blob, side_by_side
 
 
 @dataclass
@@ -50,9 +46,7 @@ class _Item:
 
 def verify_cache(cache: Cache) -> Verified:
     """What is damaged is removed, so that the next run builds or pulls it."""
-    verified, shelf = Verified(), Shelf(cache)
-    blobs = [cache.blob(digest) for digest in sorted(shelf.blobs())]
-    places = sorted(cache.root.glob("entries/*/*"))
+    verified, blobs, places = Verified(), cache.owned.blobs(), cache.owned.entries()
     cache.hold(path.name for path in (*blobs, *places))
     progress = Progress("verify", sum(_sizes(blobs).values()), verified.checked)
     digests: dict[int, str] = {}
@@ -76,11 +70,13 @@ def verify_cache(cache: Cache) -> Verified:
                 faults = [] if "format version" in str(error) or not place.exists() else [ENTRY_FILE]
             if faults:
                 verified.faults.append(f"{faults[0]} of the {place.parent.name} {place.name[:12]} is damaged")
-                _discard(cache, place)
-    damaged += [shelf.path(digest) for digest in shelf.digests() if _is_altered(shelf.path(digest), digest)]
+                with cache.writing():
+                    cache.owned.remove(place)
+    damaged += [path for path in cache.owned.records() if _is_altered(path, path.stem)]
     for path in damaged:
         verified.faults.append(f"{path.relative_to(cache.root)} is damaged")
-        _discard(cache, path)
+        with cache.writing():
+            cache.owned.remove(path)
     return verified
 
 
@@ -110,10 +106,13 @@ def verify_remote(tank: Tank) -> Verified:
 
 
 def prune(cache: Cache, max_size: int, dry_run: bool = False) -> Pruned:
-    """Removes what nothing needs, and then what was used least lately, until the rest fits or is in use."""
-    shelf, trash = Shelf(cache), cache.scratch / uuid.uuid4().hex
-    with cache.holds() as held:
-        items, blobs = _items(cache, shelf), {digest: _sizes([cache.blob(digest)]) for digest in shelf.blobs()}
+    """Removes what nothing needs, and then what was used least lately, until the rest fits or is in use.
+
+    It works on a disk with no byte free, so the cache need not be open.
+    """
+    shelf = Shelf(cache)
+    with cache.writing(), cache.holds() as held:
+        items, blobs = _items(cache, shelf), {blob.name: _sizes([blob]) for blob in cache.owned.blobs()}
         blob_users = Counter([*held, *(digest for item in items for digest in item.blobs)])
         owners = [*(item.sizes for item in items), *blobs.values()]
         links = Counter(inode for sizes in owners for inode in sizes)
@@ -138,18 +137,15 @@ def prune(cache: Cache, max_size: int, dry_run: bool = False) -> Pruned:
                     drop(cache.blob(digest), blobs[digest])
         records = (shelf.get(path.stem) for path in doomed if path.parent == shelf.folder)
         builds = sorted({sealed.record.names[0] for sealed in records if sealed})
-        # Renaming is quick and all at once, and other runs are waiting.
-        trash.mkdir()
-        for number, path in enumerate(() if dry_run else doomed):
-            with suppress(FileNotFoundError):
-                path.rename(trash / str(number))
-    shutil.rmtree(trash, ignore_errors=True)
+        # Blobs first, since what names them may be all that shows them to be ours.
+        for path in () if dry_run else sorted(doomed, key=lambda path: path != cache.blob(path.name)):
+            cache.owned.remove(path)
     return Pruned(removed, before - size, size, builds)
 
 
 def _items(cache: Cache, shelf: Shelf) -> list[_Item]:
-    def item(path: Path, name: str, document: Path, blobs: Iterable[str] = ()) -> _Item:
-        files = files_under(path).values() if path.is_dir() else [path]
+    def item(path: Path, name: str, files: Iterable[Path], blobs: Iterable[str] = ()) -> _Item:
+        document = path / ENTRY_FILE if (path / ENTRY_FILE).exists() else path
         return _Item(path, name, document.stat().st_mtime if document.exists() else 0, _sizes(files), [*{*blobs}])
 
     def hashes_in(place: Path) -> Iterable[str]:
@@ -157,12 +153,13 @@ def _items(cache: Cache, shelf: Shelf) -> list[_Item]:
             return read_entry(place).hashes.values()
         return ()
 
-    items = [item(place, place.name, place / ENTRY_FILE, hashes_in(place)) for place in cache.root.glob("entries/*/*")]
-    for digest in shelf.digests():
-        sealed, path = shelf.get(digest), shelf.path(digest)
-        items.append(item(path, digest, path, blobs_of(sealed.record.entries) if sealed else ()))
-    others = [*cache.root.glob(f"{PARTIAL_FOLDER}/*"), *cache.root.glob(INDUCTOR_FOLDER)]
-    return items + [item(path, path.name, path) for path in others]
+    items = [item(place, place.name, files_of(place), hashes_in(place)) for place in cache.owned.entries()]
+    for path in cache.owned.records():
+        sealed = shelf.get(path.stem)
+        items.append(item(path, path.stem, [path], blobs_of(sealed.record.entries) if sealed else ()))
+    items += [item(path, path.name, [path]) for path in cache.owned.downloads()]
+    # A run holds torch.compile's folders by the kind of their entries.
+    return items + [item(path, INDUCTOR_FOLDER, files_under(path).values()) for path in cache.owned.inductor_folders()]
 
 
 def _sizes(paths: Iterable[Path]) -> dict[int, int]:
@@ -178,8 +175,3 @@ def _is_altered(path: Path, digest: str) -> bool:
     with suppress(FileNotFoundError):
         return hash_file(path) != digest
     return False
-
-
-def _discard(cache: Cache, path: Path) -> None:
-    with suppress(FileNotFoundError):
-        path.rename(cache.scratch / uuid.uuid4().hex)

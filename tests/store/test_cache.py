@@ -95,7 +95,7 @@ def test_runs_at_the_same_time_build_once(tmp_path):
 
 
 def test_only_dead_runs_scratch_is_swept(tmp_path):
-    (dead := tmp_path / "scratch" / "dead").mkdir(parents=True)
+    (dead := Cache(tmp_path).scratch).mkdir(parents=True)
     with Cache(tmp_path) as living, Cache(tmp_path):
         assert living.scratch.exists()
         assert not dead.exists()

@@ -92,6 +92,7 @@ def test_http_is_read_only_and_takes_a_token_and_a_private_ca(tmp_path, tank, mo
         with pytest.raises(RequestError, match=r"HTTP 401.*SHARKBENCH_TANK_TOKEN"):
             pull(tmp_path / "b", url)
         monkeypatch.setenv("SHARKBENCH_TANK_TOKEN", "sesame")
+        monkeypatch.setenv("SHARKBENCH_TANK", url)
         assert pull(tmp_path / "b", url)[0] == {"net": FILES}
         with pytest.raises(RequestError, match="can only be read"):
             push(tmp_path / "b", url)

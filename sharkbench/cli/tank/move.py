@@ -24,7 +24,7 @@ def push(
     force: Annotated[bool, typer.Option("--force", help="Also sends the blobs that are there already.")] = False,
     **given: Any,
 ) -> None:
-    """Send builds to a tank: those that are named, or all that are here."""
+    """Send builds to a tank: those that are named, or all that were built here."""
     with command(given.pop("verbose")):
         from sharkbench.pipeline.tank import moving
         from sharkbench.report.files import ReportFiles

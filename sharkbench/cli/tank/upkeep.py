@@ -56,8 +56,7 @@ def gc(
         from sharkbench.store.upkeep import prune
 
         limit = _bytes_in(max_size)
-        with Cache(cache_root()) as cache:
-            pruned = prune(cache, limit, dry_run)
+        pruned = prune(Cache(cache_root()), limit, dry_run)
         removed = f"{'Would remove' if dry_run else 'Removed'} {pruned.removed} entries and records"
         in_use = ", which is in use" * (pruned.size > limit)
         print(f"{removed}, and {size_text(pruned.freed)}. That leaves {size_text(pruned.size)}{in_use}.")

@@ -4,16 +4,18 @@ import logging
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from sharkbench.compiler.shipping import public_notes, write_public_golden
 from sharkbench.core.case import Case, require_count
 from sharkbench.core.errors import RequestError, Unavailable
 from sharkbench.core.files import files_under, hash_file, hash_value
+from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import PROCESSOR_FOLDER, Manifest
 from sharkbench.core.result import Result
 from sharkbench.core.support import DEFAULT_ENGINES
@@ -21,6 +23,7 @@ from sharkbench.core.versions import installed_version
 from sharkbench.engines.base import Build
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.jobs import qualify_all
+from sharkbench.pipeline.output import with_verdict
 from sharkbench.pipeline.placement import place
 from sharkbench.pipeline.qualify import Entrant, new_result
 from sharkbench.pipeline.run import Run, open_run
@@ -29,7 +32,7 @@ from sharkbench.pipeline.tank.recall import REPOSITORY_FOLDERS
 from sharkbench.pipeline.tank.requests import Requests
 from sharkbench.store import records
 from sharkbench.store.cache import Entry
-from sharkbench.store.records import ARTIFACT, GOLDEN, PROCESSOR, PROGRAM, SOURCE, Fit, Record, Sealed
+from sharkbench.store.records import ARTIFACT, GOLDEN, PROCESSOR, PROGRAM, SOURCE, Fit, Record, Sealed, StoredEntry
 from sharkbench.store.shelf import Shelf
 
 MAX_JOBS = 256
@@ -55,7 +58,10 @@ def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, n
         raise RequestError("--name gives one model a name of one word, such as support-bot-v2.")
     require_count("jobs", jobs, MAX_JOBS)
     work = [
-        _Job(parse_options(model, requests.options)[0], [name.lower()] if name else requests.catalog.names_of(model))
+        _Job(
+            parse_options(model, requests.options, full_size=not requests.suite)[0],
+            [name.lower()] if name else requests.catalog.names_of(model),
+        )
         for model in requests.models
     ]
     settings = replace(requests.settings, engines=DEFAULT_ENGINES if with_baselines else ("iree",))
@@ -127,22 +133,44 @@ def record_of(run: Run, entrant: Entrant, names: list[str]) -> Record | None:
     artifacts = [entry for entry in touched if entry.kind == ARTIFACT and entry.folder == entrant.folder]
     if not (programs or artifacts):
         return None
+    if build.case.private_values:
+        goldens = [_public(run, golden, build.case) for golden in goldens]
     # The last variant that was tried is the one that passed, and the first is the one that was asked for.
-    entries = [*(programs[-1:] if artifacts else programs[:1]), *goldens, *artifacts[:1]]
+    entries = [*(programs[-1:] if artifacts else programs[:1]), *goldens]
     entries.append(_copied(run, PROCESSOR, _processor_files(build), {}))
     if "torch" in run.settings.engines:
         entries += [*(entry for entry in touched if entry.kind == "onnx"), *_source(run, entrant, build)]
     manifest, shelf = Manifest.open(artifacts[0].folder) if artifacts else None, Shelf(run.cache)
+    stored = list(map(shelf.keep, {entry.folder: entry for entry in entries}.values()))
+    if manifest:
+        stored.append(_with_manifest(run, shelf.keep(artifacts[0]), with_verdict(manifest, entrant.result)))
     return Record(
         format_version=records.FORMAT_VERSION,
         names=names,
         time=datetime.now(UTC).isoformat(timespec="seconds"),
         edition=hash_value(build.model.key["source"] if build.model else build.golden_digest)[:16],
-        case=build.case,
+        case=build.case.redacted(),
         recipe=manifest.recipe if manifest else build.case.recipe,
         fit=Fit(**{name: getattr(manifest, name) for name in Fit.model_fields}) if manifest else None,
-        entries=list(map(shelf.keep, {entry.folder: entry for entry in entries}.values())),
+        entries=stored,
     )
+
+
+def _public(run: Run, golden: Entry, case: Case) -> Entry:
+    """Without the user's own inputs. Its key differs, so it never stands in for the whole."""
+
+    def copy(folder: Path) -> dict[str, Any]:
+        with run.cache.writing():
+            write_public_golden(Golden.open(golden.folder), case, folder)
+        return golden.facts | {"notes": public_notes(golden.facts["notes"])}
+
+    return replace(run.cache.get(GOLDEN, {"public": golden.digest}, copy), seconds=golden.seconds)
+
+
+def _with_manifest(run: Run, artifact: StoredEntry, manifest: Manifest) -> StoredEntry:
+    """The cache's own was written before the check, and so cannot say how that went."""
+    written = Shelf(run.cache).keep(run.cache.get("manifest", asdict(manifest), manifest.save))
+    return artifact.model_copy(update={"files": artifact.files | written.files})
 
 
 def _processor_files(build: Build) -> dict[str, Path]:

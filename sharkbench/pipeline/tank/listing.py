@@ -7,8 +7,8 @@ from typing import Any
 
 from sharkbench.core.errors import RequestError
 from sharkbench.models.catalog.schema import CatalogEntry, Suite
-from sharkbench.pipeline.run import TANK_VARIABLE
 from sharkbench.pipeline.tank.requests import gather_requests
+from sharkbench.store import TANK_VARIABLE
 from sharkbench.store.cache import Cache, cache_root
 from sharkbench.store.index import ROWS
 from sharkbench.store.records import Row
@@ -55,9 +55,8 @@ def list_tank(
         for names, entry in [(catalog.names_of(model), catalog.find(model))]
         if is_asked_for(names) and wanted <= set(entry.tags if entry else ())
     }
-    with Cache(cache_root()) as cache:
-        tank = Tank(cache, remote, is_optional)
-        local, rows = tank.shelf.summaries(), tank.remote_rows
+    tank = Tank(Cache(cache_root()), remote, is_optional)
+    local, rows = tank.shelf.summaries(), tank.remote_rows
     sizes = {digest: size for digest, (_, size) in local.items()}
     only_here = ROWS.validate_python([fields for digest, (fields, _) in local.items() if digest not in rows])
     every = {row.digest: row for row in only_here} | rows

@@ -8,18 +8,24 @@ from typing import Any
 
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE
 from sharkbench.core.errors import RequestError, Unavailable
+from sharkbench.core.files import read_document
+from sharkbench.core.golden import Golden
+from sharkbench.core.manifest import FORMAT_VERSION, GOLDEN_FOLDER, MANIFEST_FILE
 from sharkbench.core.result import Result
+from sharkbench.core.text import some_of
 from sharkbench.core.versions import require
-from sharkbench.engines.iree import IreeEngine
+from sharkbench.engines.iree import IreeEngine, describe_artifact
 from sharkbench.models import architectures
+from sharkbench.pipeline.jobs import examine_artifact
 from sharkbench.pipeline.output import require_writable, write_output
 from sharkbench.pipeline.placement import place, placed
 from sharkbench.pipeline.qualify import qualify
-from sharkbench.pipeline.run import TANK_VARIABLE, Run, open_run
+from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.settings import parse_request
-from sharkbench.pipeline.tank.choice import PIN, Wish, choose, matching_rows, named_rows
-from sharkbench.pipeline.tank.recall import build_of
+from sharkbench.pipeline.tank.choice import MAX_SHOWN, PIN, Wish, choose, matching_rows, named_rows
+from sharkbench.pipeline.tank.recall import build_of, checkable
 from sharkbench.pipeline.tank.requests import Requests, gather_requests
+from sharkbench.store import TANK_VARIABLE
 from sharkbench.store.cache import Cache, cache_root
 from sharkbench.store.records import SHARED_KINDS, Row, Sealed
 from sharkbench.store.remotes import is_folder, open_remote
@@ -40,14 +46,14 @@ class Moved:
 
 
 def push(url: str, models: list[str], suite: str | None, given: dict[str, Any], force: bool = False) -> Moved:
-    """With no name and no suite, every record in the cache."""
+    """With no name and no suite, every record that was built here. One that was pulled may be a private tank's."""
     remote = open_remote(url, bool(given.get("offline")))
     with Cache(cache_root()) as cache:
         tank = Tank(cache)
         if is_folder(url) and not Path(url).exists() and any(url.lower() in row.names for row in tank.rows):
             raise RequestError(f"{url} is a model, and the tank comes first. Run: sharkbench tank push URL {url}")
         requests = gather_requests(models, suite, given, lambda: _architectures_in(tank))
-        rows = [] if requests.models else tank.rows
+        rows = [] if models or suite else _built_here(tank)
         for wish in _wishes(requests):
             found = [row for row in named_rows(tank.rows, wish) if row.digest.startswith(wish.digest or "")]
             if not found and not suite:
@@ -55,8 +61,30 @@ def push(url: str, models: list[str], suite: str | None, given: dict[str, Any], 
             rows += found
         if not rows:
             raise RequestError("There is nothing to push. First run: sharkbench tank build MODEL")
+        rows = _without_user_data(rows)
         pushed = tank.push([tank.local[digest] for digest in {row.digest: row for row in rows}], remote, force)
         return Moved([sealed.row for sealed in pushed], tank.traffic)
+
+
+def _built_here(tank: Tank) -> list[Row]:
+    rows = [row for row in tank.rows if tank.shelf.is_built_here(tank.local[row.digest])]
+    if others := sorted({row.names[0] for row in tank.rows} - {row.names[0] for row in rows}):
+        log.info("what was pulled is pushed only by its name: %s", some_of(others, MAX_SHOWN))
+    return rows
+
+
+def _without_user_data(rows: list[Row]) -> list[Row]:
+    """Release 0.1.0 kept the user's inputs in a build, and its record names them."""
+    public = [row for row in rows if not row.case.private_values or row.case.is_redacted]
+    if names := sorted({row.names[0] for row in rows if row not in public}):
+        message = (
+            f"A build of {some_of(names, MAX_SHOWN)} holds the texts or files that it was checked on, and is not "
+            "pushed. Build it again from the model, with: sharkbench tank build MODEL"
+        )
+        if not public:
+            raise RequestError(message)
+        log.warning("%s", message)
+    return public
 
 
 def pull(
@@ -108,7 +136,7 @@ def pull(
 def _wishes(requests: Requests) -> list[Wish]:
     named = tuple(name for name in ("target", "recipe", "precision", "weights") if name in requests.options)
     cases = (case for model in requests.models for case in parse_request(model, requests.options)[0])
-    return [Wish.of(case, requests.catalog, named) for case in cases]
+    return [Wish.of(replace(case, full_size=not requests.suite), requests.catalog, named) for case in cases]
 
 
 def _architectures_in(tank: Tank) -> list[str]:
@@ -125,7 +153,7 @@ def _to_carry(rows: list[Row], wish: Wish) -> list[tuple[Row, bool, Wish]]:
 
 
 def _deliver(run: Run, tank: Tank, row: Row, fits: bool, wish: Wish, moved: Moved, output: Path | None) -> None:
-    """An Artifact that fits is not run. One that is compiled here is checked, like any other."""
+    """An Artifact that fits is run only if its builder could not check it. One that is compiled here is checked."""
     asked = replace(wish.case, model=f"{wish.case.model}{PIN}{row.digest}") if wish.digest else wish.case
     if wish.digest and "target" not in wish.named:
         asked = replace(asked, target=row.case.backend)
@@ -134,12 +162,24 @@ def _deliver(run: Run, tank: Tank, row: Row, fits: bool, wish: Wish, moved: Move
         require((COMPILER_PACKAGE,), "No Artifact in the tank fits, and compiling its Program")
     placement = None if fits else place(run, asked, compiles=True)
     build = build_of(run, tank, row, fits, asked)
-    folder = build.artifact
+    folder, entrant = build.artifact, None
     if placement:
-        entrant = qualify(run, placed(run, build, placement), "iree", IreeEngine())
+        entrant = qualify(run, placed(run, checkable(build), placement), "iree", IreeEngine())
+    elif folder and _awaits_check(run, folder):
+        log.info("%s was built for another machine than its builder's, so it is checked here", row.names[0])
+        entrant = examine_artifact(run, folder)
+    if entrant:
         moved.results.append(entrant.result)
         folder = entrant.folder
     if folder and output:
-        write_output(folder, output)
+        write_output(folder, output, entrant.result if entrant else None)
     if folder:
         moved.folders[row.digest] = output or folder
+
+
+def _awaits_check(run: Run, folder: Path) -> bool:
+    """The manifests of release 0.1.0 do not say, and pulling those runs nothing."""
+    if read_document(folder / MANIFEST_FILE, FORMAT_VERSION, lambda data: data.get("checked", True)):
+        return False
+    obstacle = describe_artifact(folder, run.settings.device, run.devices).obstacle
+    return not obstacle and bool(Golden.open(folder / GOLDEN_FOLDER).sets)

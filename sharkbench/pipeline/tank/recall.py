@@ -7,6 +7,7 @@ from functools import partial
 from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError, Unavailable
 from sharkbench.core.files import hash_value
+from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.tasks import DIFFUSION_PARTS
 from sharkbench.engines.base import Build
@@ -62,7 +63,16 @@ def stored_builds(run: Run, cases: list[Case], cause: Unavailable) -> list[Build
             f"{cause} The tank's build has only hashes of your inputs, so it cannot be checked on them. Leave them out."
         )
     log.info("%s is not at hand, so its build comes from the tank", cases[0].model)
-    return [build_of(run, run.tank, *each, case) for each, case in zip(chosen, cases, strict=True)]
+    return [checkable(build_of(run, run.tank, *each, case)) for each, case in zip(chosen, cases, strict=True)]
+
+
+def checkable(build: Build) -> Build:
+    if not Golden.open(build.golden).sets:
+        raise RequestError(
+            f"The tank's {build.case.model} has no inputs to be checked on: it takes only its maker's own, which do "
+            "not travel. Pull an Artifact that fits this machine, or compile the model itself."
+        )
+    return build
 
 
 def build_of(run: Run, tank: Tank, row: Row, fits: bool, asked: Case) -> Build:
@@ -76,11 +86,13 @@ def build_of(run: Run, tank: Tank, row: Row, fits: bool, asked: Case) -> Build:
     if not fits and len(found := list(filter(None, parts))) == 3:
         tank.fetch(sealed, found)
         program, golden, processor = (tank.unpack(sealed, each) for each in found)
-        stored = Build(case, golden.folder, golden.digest, step, run.threads, notes=notes)
+        own_notes = map(str, golden.facts.get("notes", ()))
+        stored = Build(case, golden.folder, golden.digest, step, run.threads, notes=(*notes, *own_notes))
         return replace(stored, program=program, processor=processor.folder)
     if not (artifact := sealed.record.first(ARTIFACT)):
         raise RequestError(f"The record of {row.names[0]} has no Artifact and no whole Program. Build it again.")
     entry = tank.unpack(sealed, artifact)
-    digest = hash_value(open_intact(entry.folder).files)
-    stored = Build(case, entry.folder / GOLDEN_FOLDER, digest, step, run.threads, notes=notes)
+    manifest = open_intact(entry.folder)
+    digest, own_notes = hash_value(manifest.files), map(str, manifest.notes)
+    stored = Build(case, entry.folder / GOLDEN_FOLDER, digest, step, run.threads, notes=(*notes, *own_notes))
     return replace(stored, artifact=entry.folder, ready=entry if fits else None)

@@ -24,12 +24,17 @@ class Requests:
     options: dict[str, Any]
     settings: Settings
     catalog: Catalog
+    suite: str | None = None
 
 
 def gather_requests(
     models: list[str], suite: str | None, given: dict[str, Any], listed: Callable[[], list[str]] | None = None
 ) -> Requests:
     """`listed` gives the architectures, in place of Transformers."""
+    if any("://" in model for model in models):
+        raise RequestError(
+            "A URL is no model's name. A tank's URL comes first in tank push, and after --from elsewhere."
+        )
     options = only_given(given)
     settings = parse_request("", options)[1]
     catalog = catalog_of(settings)
@@ -45,7 +50,7 @@ def gather_requests(
         options = own.options | options
         settings = parse_request("", options)[1]
         models = [*models, *catalog.members(suite, listed or (lambda: installed_architectures(settings)))]
-    return Requests(list(dict.fromkeys(models)), options, settings, catalog)
+    return Requests(list(dict.fromkeys(models)), options, settings, catalog, suite)
 
 
 def installed_architectures(settings: Settings) -> list[str]:

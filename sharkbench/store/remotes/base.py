@@ -9,9 +9,11 @@ from typing import Any
 from fsspec.callbacks import Callback
 
 from sharkbench.core.errors import RequestError, summarise
+from sharkbench.core.urls import without_secrets
 
 # Is told how many more bytes have moved.
 Moved = Callable[[int], None]
+FRESH = {"skip_instance_cache": True, "use_listings_cache": False}
 
 
 class Missing(RequestError):
@@ -31,13 +33,16 @@ class Remote:
 
     access_advice = "Check the credentials."
     piece_bytes = 8 << 20
+    # The most files that one `write` is given, and the most writes at a time, if that is fewer than usual.
+    files_per_write = 1
+    writers: int | None = None
 
     def __init__(self, url: str, file_system: Any, root: str | None = None) -> None:
         self._url, self._fs, self._root = url, file_system, root or url
 
     def __str__(self) -> str:
         """Without any password or signature."""
-        return re.sub(r"(?<=://)[^/]*@|\?.*", "", self._url) if "://" in self._url else self._url
+        return without_secrets(self._url.partition("?")[0]) if "://" in self._url else self._url
 
     def read(self, path: str, offset: int = 0) -> Iterator[bytes]:
         with self.explaining(path), self._fs.open(f"{self._root}/{path}", "rb", cache_type="none") as file:
@@ -63,13 +68,12 @@ class Remote:
         except Refused:
             return None
 
-    def write(self, path: str, source: Path, moved: Moved) -> None:
-        try:
-            with self.explaining(path):
+    def write(self, files: dict[str, Path], moved: Moved) -> None:
+        """`files` has the source of each path."""
+        with self.explaining_upload():
+            for path, source in files.items():
                 target, options = f"{self._root}/{path}", self.upload_options(source)
                 self._fs.put_file(str(source), target, callback=_Report(moved), **options)
-        except Missing as error:
-            raise RequestError(f"The bucket or repository of {self} does not exist. Create it first.") from error
 
     def upload_options(self, source: Path) -> dict[str, int]:
         return {}
@@ -88,7 +92,16 @@ class Remote:
         except RequestError:
             raise
         except Exception as error:
-            raise self.explain(error, path) from error
+            # The client's own error may quote a signed URL, and a traceback would print it.
+            raise self.explain(error, path) from None
+
+    @contextmanager
+    def explaining_upload(self) -> Iterator[None]:
+        try:
+            with self.explaining(""):
+                yield
+        except Missing:
+            raise RequestError(f"The bucket or repository of {self} does not exist. Create it first.") from None
 
     def explain(self, error: Exception, path: str) -> RequestError:
         status = status_of(error)
@@ -96,10 +109,12 @@ class Remote:
             return Refused(f"{self} denies access{f' (HTTP {status})' if status else ''}. {self.access_advice}")
         if isinstance(error, (FileNotFoundError, NotADirectoryError)) or status in (404, 410):
             return Missing(f"{self} has no {path}. Push to it again.")
-        cause = f"HTTP {status}" if status else summarise(error, 1).replace(self._url, str(self))
+        cause = f"HTTP {status}" if status else without_secrets(summarise(error, 1))
         if re.search("certificate.verify", str(error), re.IGNORECASE):
             return RequestError(f"The certificate of {self} is not trusted. Name its CA's file in SSL_CERT_FILE.")
-        is_lasting = status and status < 500 and status not in (408, 409, 412, 429)
+        if status == 429:
+            return Flaky(f"{self} has had too many requests (HTTP 429). Wait, and run the command again.")
+        is_lasting = status and status < 500 and status not in (408, 409, 412)
         return (RequestError if is_lasting else Flaky)(
             f"{self} does not answer as a tank should ({cause}). Check the URL, the network and the proxy."
         )
@@ -107,8 +122,8 @@ class Remote:
 
 def status_of(error: BaseException | None) -> int | None:
     """Each client keeps it in a place of its own."""
-    places = (getattr(error, "status", None), getattr(getattr(error, "response", None), "status_code", None))
-    status = next(filter(None, places), None) or getattr(error, "code", None)
+    status = getattr(error, "status" if hasattr(error, "status") else "code", None)
+    status = status or getattr(getattr(error, "response", None), "status_code", None)
     return status if isinstance(status, int) and 400 <= status < 600 else None
 
 
@@ -118,4 +133,8 @@ class _Report(Callback):
         self._moved = moved
 
     def relative_update(self, inc: int = 1) -> None:
-        self._moved(inc)
+        self.absolute_update(self.value + inc)
+
+    def absolute_update(self, value: int) -> None:
+        self._moved(value - self.value)
+        self.value: int = value

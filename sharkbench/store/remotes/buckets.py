@@ -1,18 +1,17 @@
-"""Tanks in S3, Google Cloud Storage and the Hugging Face Hub. Each client finds its credentials in its usual way."""
+"""Tanks in S3 and Google Cloud Storage. Each client finds its credentials in its usual way."""
 
+import logging
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 import fsspec
 
 from sharkbench.core.errors import RequestError
 from sharkbench.core.versions import require
-from sharkbench.store.remotes.base import Moved, Refused, Remote
+from sharkbench.store.remotes.base import FRESH, Refused, Remote
 
 # An upload holds about two parts in memory. S3 takes at most 10,000 parts.
 PART_BYTES, MAX_PARTS = 8 << 20, 9000
-FRESH = {"skip_instance_cache": True, "use_listings_cache": False}
 
 
 class S3Remote(Remote):
@@ -51,6 +50,8 @@ class GcsRemote(Remote):
     def __init__(self, url: str) -> None:
         require(("gcsfs",), "A tank in Google Cloud Storage")
         super().__init__(url, None)
+        # It logs a traceback of each error that it raises, with the URL of the upload, which is a credential.
+        logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
         anonymous = {"token": "anon"} if os.environ.get("STORAGE_EMULATOR_HOST") else {}
         with self.explaining(""):
             self._fs = fsspec.filesystem("gs", **anonymous, **FRESH)
@@ -58,21 +59,8 @@ class GcsRemote(Remote):
     def upload_options(self, source: Path) -> dict[str, int]:
         return {"chunksize": PART_BYTES}
 
-
-class HubRemote(Remote):
-    access_advice = "Log in with `hf auth login`, or set HF_TOKEN."
-
-    def __init__(self, url: str) -> None:
-        require(("huggingface-hub",), "A tank on the Hub")
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-        super().__init__(url, fsspec.filesystem("hf", **FRESH))
-
-    def read(self, path: str, offset: int = 0) -> Iterator[bytes]:
-        self._fs.invalidate_cache()  # It remembers sizes, and the index changes.
-        return super().read(path, offset)
-
-    def write(self, path: str, source: Path, moved: Moved) -> None:
-        """Its client reports no progress."""
-        super().write(path, source, lambda count: None)
-        moved(source.stat().st_size)
+    def explain(self, error: Exception, path: str) -> RequestError:
+        # gcsfs raises a plain OSError for a 403, and Google's own errors for a login that has run out.
+        if str(error).startswith("Forbidden") or type(error).__name__ in ("RefreshError", "DefaultCredentialsError"):
+            return Refused(f"{self} denies access. {self.access_advice}")
+        return super().explain(error, path)

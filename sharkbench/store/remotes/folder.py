@@ -1,7 +1,6 @@
 """A tank in a folder: on a disk to carry, on a shared drive, or behind a web server."""
 
 import os
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,10 +10,10 @@ import filelock
 import fsspec
 
 from sharkbench.core.errors import RequestError
-from sharkbench.store.remotes.base import Moved, Remote
+from sharkbench.store.ownership import PREFIX, UUID, named
+from sharkbench.store.remotes.base import Flaky, Moved, Remote
 
 PARTIAL_FOLDER, LOCK_FILE = "partial", "index.lock"
-ABANDONED_SECONDS = 3600
 
 
 class FolderRemote(Remote):
@@ -25,29 +24,29 @@ class FolderRemote(Remote):
         self.path = Path(url).expanduser().absolute()
         super().__init__(url, fsspec.filesystem("file"), str(self.path))
 
-    def write(self, path: str, source: Path, moved: Moved) -> None:
-        target, partial = self.path / path, self.path / PARTIAL_FOLDER / uuid.uuid4().hex
-        try:
+    def write(self, files: dict[str, Path], moved: Moved) -> None:
+        for path, source in files.items():
+            target, partial = self.path / path, self.path / PARTIAL_FOLDER / f"{PREFIX}{uuid.uuid4().hex}"
             with self._writing():
                 for folder in (target.parent, partial.parent):
                     folder.mkdir(parents=True, exist_ok=True)
-                with source.open("rb") as original, partial.open("wb") as copy:
-                    while piece := original.read(self.piece_bytes):
-                        moved(copy.write(piece))
-                    copy.flush()
-                    os.fsync(copy.fileno())  # The disk may be unplugged as soon as we are done.
-                partial.replace(target)
-        finally:
-            with suppress(OSError):
-                partial.unlink()
+                with _claiming(partial):
+                    with source.open("rb") as original, partial.open("wb") as copy:
+                        while piece := original.read(self.piece_bytes):
+                            moved(copy.write(piece))
+                        copy.flush()
+                        os.fsync(copy.fileno())  # The disk may be unplugged as soon as we are done.
+                    if not partial.exists():  # On a shared drive whose locks do not reach other machines.
+                        raise Flaky(f"Another push to {self} removed a file of this one. Push again.")
+                    partial.replace(target)
 
     def require_writable(self) -> None:
+        """Also removes what pushes that were interrupted have left."""
         with self._writing():
             (self.path / PARTIAL_FOLDER).mkdir(parents=True, exist_ok=True)
-        for path in (self.path / PARTIAL_FOLDER).glob("[0-9a-f]" * 32):
-            with suppress(OSError):
-                if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
-                    path.unlink()
+        for path in named(self.path / PARTIAL_FOLDER, rf"{PREFIX}{UUID}(\.lock)?"):
+            with suppress(OSError), _claiming(path.with_suffix(""), blocking=False):
+                pass
 
     @contextmanager
     def publishing(self) -> Iterator[None]:
@@ -67,3 +66,16 @@ class FolderRemote(Remote):
             raise RequestError(
                 f"Cannot write to the tank in {self}: {error.strerror or error}. Make room, or choose another folder."
             ) from error
+
+
+@contextmanager
+def _claiming(partial: Path, blocking: bool = True) -> Iterator[None]:
+    """Holds the lock that shows a partial file to be in use, and removes both afterwards."""
+    lock = partial.with_suffix(".lock")
+    with filelock.FileLock(lock, mode=0o666, blocking=blocking):
+        try:
+            yield
+        finally:
+            for path in (partial, lock):
+                with suppress(OSError):
+                    path.unlink()
