@@ -36,7 +36,7 @@ def test_training_mode_an_unused_input_and_another_order(tmp_path):
     entry_point = load.entries["forward"].entry_point
     assert [spec.name for spec in entry_point.inputs] == ["left", "unused", "right", "pair_0", "pair_1"]
     assert [spec.name for spec in entry_point.outputs] == ["difference", "parts.first", "parts.rest_0"]
-    torch.testing.assert_close(outputs_of(load)["difference"], module.eval().layers(x[3]) - x[2] * 3)
+    torch.testing.assert_close(outputs_of(load)["difference"], module.eval().layers(x[3]) - x[2].double() * 3)
     assert verdict_on(build_artifact(load, tmp_path)).fault is None
 
 
