@@ -9,6 +9,7 @@ from torch.fx import Node
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of, sole_user
 from sharkbench.frontend.masked_rows import all_masked_guard
 from sharkbench.frontend.named_ops import ATTENTION
+from sharkbench.frontend.rewrites.masks import before_broadcast
 from sharkbench.frontend.rewrites.strided import constant_factor, find_strided
 from sharkbench.frontend.symbols import is_fixed
 
@@ -135,7 +136,8 @@ def _additive_mask(graph: Graph, before: Node, scores: Scores, shape: list[int])
     frame: list[int] = []
     for op, operand in scores.masks:
         mask, frame = _reframed(graph, before, mask, frame, shape_of(op)), shape_of(op)
-        stand_ins = {operand: mask}
+        dynamic = [each for each in op.all_input_nodes if each is not operand and not is_fixed(*shape_of(each))]
+        stand_ins = {operand: mask} | {each: before_broadcast(graph, before, each) for each in dynamic}
         if fill := _weak_fill(graph, op, operand):
             stand_ins[fill] = graph.call(before, aten.scalar_tensor.default, ABSORBING_FILL, dtype=torch.float32)
         mask = graph.remake(before, op, **{name: stand_ins.get(each, each) for name, each in arguments(op).items()})
