@@ -1,35 +1,66 @@
-"""How much memory a checkpoint will need, known before its weights are fetched."""
+"""How much memory a model will need, known before its weights are fetched or its inputs made."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sharkbench.core.case import Case
+import numpy as np
+
+from sharkbench.core.case import IMAGE_FIELDS, Case, flag_for
 from sharkbench.core.errors import RequestError
+from sharkbench.core.signature import TensorSpec
 
 # While a model is lowered, its fp32 weights and their narrow copies are held together.
 WEIGHT_COPIES = 1.5
 # PyTorch's growing cache is copied as it grows.
 CACHE_COPIES = 2
+# The example and the Golden's three sets are held together, while the last is drawn in float64.
+INPUT_COPIES = 6
+# A layer's input, with its queries, keys and values.
+STATE_COPIES = 4
 FRAMEWORK_BYTES = 500_000_000
+
+
+def bytes_of(specs: Iterable[TensorSpec]) -> int:
+    return sum(math.prod(spec.shape) * np.dtype(spec.dtype).itemsize for spec in specs)
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """In fp32. `layer_bytes` is the part of the weights that one of the `layers` adds."""
+    """In fp32. `layer_bytes` is the part of the weights that one of the `layers` adds.
 
-    weight_bytes: int
-    layer_bytes: int
-    layers: int
-    cache_bytes: int
+    `input_bytes` is for one set of inputs, and `state_bytes` for the hidden states that they give one layer.
+    """
+
+    weight_bytes: int = 0
+    layer_bytes: int = 0
+    layers: int = 1
+    cache_bytes: int = 0
+    input_bytes: int = 0
+    state_bytes: int = 0
+
+    @property
+    def for_inputs(self) -> int:
+        return INPUT_COPIES * self.input_bytes + STATE_COPIES * self.state_bytes
 
     def needs(self, layers: int | None = None, cache_share: float = 1) -> float:
         layers = layers or self.layers
         weights = self.weight_bytes + (layers - self.layers) * self.layer_bytes
         cache = self.cache_bytes * cache_share * layers / self.layers
-        return WEIGHT_COPIES * weights + CACHE_COPIES * cache + FRAMEWORK_BYTES
+        return WEIGHT_COPIES * weights + CACHE_COPIES * cache + self.for_inputs + FRAMEWORK_BYTES
 
     def require_fit(self, case: Case, memory: float) -> None:
         if self.needs() <= memory:
             return
+        if self.needs() - self.for_inputs < memory:
+            flags = [
+                flag_for(name) for name in ("batch_size", "seq_len", *IMAGE_FIELDS) if (getattr(case, name) or 1) > 1
+            ]
+            raise RequestError(
+                f"At {case.shape_label}, {case.model} needs at least {self.needs() / 1e9:.1f} GB of memory, of which "
+                f"{self.for_inputs / 1e9:.1f} GB are for its inputs, and {memory / 1e9:.1f} GB may be used. "
+                f"Use {'a smaller ' + ' or '.join(flags) if flags else 'smaller inputs'}, or raise --memory-limit."
+            )
         options = []
         if self.cache_bytes and self.needs(cache_share=0) < memory:
             share = (memory - self.needs(cache_share=0)) / (CACHE_COPIES * self.cache_bytes)

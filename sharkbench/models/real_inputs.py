@@ -36,10 +36,14 @@ class Rows:
     def of(cls, items: list[Item], context: Context, specs: dict[str, TensorSpec], batch_size: int | None) -> "Rows":
         entry, kind = EntryPoint(tuple(specs.values()), ()), items[0].kind
         prepare, most = preparer(context, entry), (batch_size or MAX_DEFAULT_BATCH) * MAX_BATCHES
-        pieces = list(islice((piece for item in items for piece in prepare(item)), most + 1))
+        pieces: list[Piece] = []
+        left = iter(items)
+        while len(pieces) < most and (item := next(left, None)):
+            pieces += prepare(item)
         warnings = [piece.facts["warning"] for piece in pieces[:most] if "warning" in piece.facts]
-        notes = [f"Of the real {kind}, one {warnings[0]}"] if warnings else []
-        if len(pieces) > most:
+        more = f" So are {len(warnings) - 1} more." * (len(warnings) > 1)
+        notes = [f"Of the real {kind}, one {warnings[0]}{more}"] if warnings else []
+        if len(pieces) > most or next(left, None):
             notes.append(f"Of the real {kind}, the first {batch_size} rows are timed, and the first {most} checked.")
         elif batch_size and len(pieces) > batch_size:
             notes.append(f"Of the real {kind}, the first {batch_size} rows are timed, and all {len(pieces)} checked.")
@@ -59,11 +63,11 @@ class Rows:
         return [others | stacked(group, entry) for group in in_groups(self.pieces, own[0].shape[0])]
 
 
-def real_prompt(case: Case, context: Context, main: TensorSpec) -> tuple[Arrays, list[str]]:
-    """One batch for a model that generates, and notes."""
+def real_prompt(case: Case, context: Context, main: TensorSpec, limit: int | None) -> tuple[Arrays, list[str]]:
+    """One batch for a model that generates, and notes. `limit` is the model's, in tokens."""
     kind = MAIN_INPUTS[main.name]
     items, most = items_of(case, [kind])[kind], case.batch_size or MAX_DEFAULT_BATCH
-    rows = list(islice(_prompt_rows(items, context, main), most + 1))
+    rows = list(islice(_prompt_rows(items, context, main, limit), most + 1))
     notes = [f"Of the real {kind}, only the first {most} rows are used."] * (len(rows) > most)
     rows = [rows[number % len(rows)] for number in range(case.batch_size or min(len(rows), most))]
     if kind == AUDIO:
@@ -77,17 +81,22 @@ def real_prompt(case: Case, context: Context, main: TensorSpec) -> tuple[Arrays,
     return {name: np.pad(array, margins) for name, array in padded([row.tolist() for row in rows]).items()}, notes
 
 
-def _prompt_rows(items: list[Item], context: Context, main: TensorSpec) -> Iterator[np.ndarray]:
+def _prompt_rows(items: list[Item], context: Context, main: TensorSpec, room: int | None) -> Iterator[np.ndarray]:
     if items[0].kind == AUDIO:
         from sharkbench.processing.audio import Ear
 
         ear = Ear(context.folder, *main.shape[1:])
         yield from (window for item in items for window in ear.windows(ear.read(item.value)))
         return
-    from sharkbench.processing.text import Tokenizer
+    from sharkbench.processing.text import Tokenizer, require_text
 
     tokenizer = Tokenizer(context.folder)
     for item in items:
+        if room and len(require_text(item.value)) > room * tokenizer.longest_token:
+            raise RequestError(
+                f"The text {item.value[:40]!r} has {len(item.value):,} characters, and a prompt holds at most {room:,} "
+                "tokens. Shorten it."
+            )
         if not (tokens := tokenizer.encode(item.value, chat=True)):
             raise RequestError(f"The text {item.value[:40]!r} gives no tokens. Give one with words in it.")
         yield np.array(tokens)

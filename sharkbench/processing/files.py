@@ -9,6 +9,13 @@ from typing import Any
 
 from sharkbench.core.errors import RequestError
 
+TOKENIZER_FILE = "tokenizer.json"
+VOCABULARY_FILES = (TOKENIZER_FILE, "vocab.*", "*.model")
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return any(path for pattern in VOCABULARY_FILES for path in folder.glob(pattern))
+
 
 def read_settings(folder: Path, *names: str) -> dict[str, Any]:
     """Those of the files that exist, merged. A later one wins."""

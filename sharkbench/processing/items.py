@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,8 +25,11 @@ MARKS = {
 
 @dataclass(frozen=True)
 class Item:
+    """`place` names the line of a text that came from a file."""
+
     kind: str
     value: Any
+    place: str | None = None
 
     @property
     def name(self) -> str:
@@ -44,7 +48,7 @@ def gather(given: Iterable[tuple[str, Any]], checks_files: bool = True) -> list[
     for kind, values in given:
         for value in listed(values):
             if kind == TEXT_FILE:
-                items += [Item(TEXT, line) for line in read_texts(value)]
+                items += [Item(TEXT, line, f"line {number} of {value}") for number, line in read_texts(value).items()]
                 continue
             if checks_files and kind != TEXT and isinstance(value, (str, os.PathLike)):
                 existing_file(value, "sound" if kind == "audio" else kind)
@@ -76,8 +80,8 @@ def existing_file(name: str | os.PathLike[str], kind: str) -> Path:
     raise RequestError(f"There is no {kind} file {path}. Check the path.")
 
 
-def read_texts(name: str | os.PathLike[str]) -> list[str]:
-    """One text a line. Blank lines are left out."""
+def read_texts(name: str | os.PathLike[str]) -> dict[int, str]:
+    """One text a line, by its number. Blank lines are left out."""
     path = existing_file(name, "text")
     with path.open("rb") as file:
         content = file.read(MAX_TEXT_FILE_BYTES + 1)
@@ -90,8 +94,8 @@ def read_texts(name: str | os.PathLike[str]) -> list[str]:
     if "\0" in text:
         raise RequestError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8, for example with iconv.")
     # Files that were joined have marks in the middle. Other separators, such as a form feed, end no line.
-    lines = (line.lstrip("\ufeff").strip() for line in text.replace("\r", "\n").split("\n"))
-    if not (texts := [line for line in lines if line]):
+    lines = (line.lstrip("\ufeff").strip() for line in re.split("\r\n?|\n", text))
+    if not (texts := {number: line for number, line in enumerate(lines, 1) if line}):
         raise RequestError(f"{path} holds no text. Write one text on each line.")
     return texts
 

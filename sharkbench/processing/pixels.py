@@ -25,7 +25,7 @@ class ImagePreparer:
         self._channels, self._height, self._width = entry.inputs[0].shape[1:]
         self._has_mask = any(spec.name == "pixel_mask" for spec in entry.inputs)
         self._may_crop, self._recipe = context.task not in PLACING_TASKS, context.processing.get("image")
-        self._processor = None if self._recipe else _open_processor(context)
+        self._processor = None if self._recipe else open_processor(context)
 
     def __call__(self, item: Item) -> list[Piece]:
         image = read_image(item.value)
@@ -58,7 +58,7 @@ class ImagePreparer:
         return values["pixel_values"][0]
 
 
-def _open_processor(context: Context) -> Any:
+def open_processor(context: Context) -> Any:
     if not processor_settings(context.folder):
         raise RequestError(
             "This model came with no image processor. Save it in the model's folder, and compile again. "

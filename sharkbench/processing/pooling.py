@@ -10,7 +10,7 @@ from sharkbench.core.errors import RequestError
 from sharkbench.processing.files import read_settings
 
 MODULES_FILE, SETTINGS_FILE = "modules.json", "sentence_bert_config.json"
-PROMPTS_FILE = "config_sentence_transformers.json"
+PROMPTS_FILE, SETTINGS_FILES = "config_sentence_transformers.json", "sentence_*_config.json"
 # Each mode by its name in older checkpoints, in the order in which several are joined.
 MODES = {
     "cls_token": "cls",
@@ -44,17 +44,25 @@ def steps_in(modules_file: Path) -> list[Step]:
 
 
 def declared_steps(folder: Path) -> list[Step]:
-    """A checkpoint that declares nothing gets the mean, as in sentence-transformers."""
     steps = steps_in(folder / MODULES_FILE) if (folder / MODULES_FILE).exists() else [Step("Pooling", "")]
     if [step.kind for step in steps[:1]] != ["Pooling"] or {step.kind for step in steps[1:]} - {"Dense", "Normalize"}:
         raise RequestError(
             f"This model's {MODULES_FILE} lists {', '.join(step.kind for step in steps) or 'no pooling'}. "
             "Only Pooling, then Dense and Normalize, can be applied. Build the model in FILE.py:FUNCTION."
         )
+    for step in steps[1:]:
+        settings = read_settings(folder / step.folder, "config.json")
+        for name in ("module_input_name", "module_output_name"):
+            if settings.get(name) not in (None, "sentence_embedding"):
+                raise RequestError(
+                    f"{step.folder} is saved with {name} {settings[name]}, which an Artifact cannot follow. "
+                    "Build the model in FILE.py:FUNCTION."
+                )
     return steps
 
 
 def declared_modes(folder: Path, step: Step) -> list[str]:
+    """For a model whose library was not asked, since it has no tokenizer or was compiled by release 0.1.0."""
     if step.folder and not (folder / step.folder / "config.json").exists():
         raise RequestError(f"The model lacks {step.folder}/config.json, which {MODULES_FILE} names. Copy it too.")
     settings = read_settings(folder / step.folder, "config.json") if step.folder else {}

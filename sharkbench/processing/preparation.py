@@ -11,6 +11,7 @@ from sharkbench.core.tasks import IMAGE, MAIN_INPUTS, TEXT
 from sharkbench.processing.files import read_settings
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
+from sharkbench.processing.resolved import Resolved
 
 Prepare = Callable[[Item], list[Piece]]
 
@@ -26,6 +27,10 @@ class Context:
     @cached_property
     def config(self) -> dict[str, Any]:
         return read_settings(self.folder, "config.json")
+
+    @cached_property
+    def resolved(self) -> Resolved:
+        return Resolved.open(self.folder)
 
     @property
     def label_count(self) -> int:

@@ -1,7 +1,7 @@
 """Text to tokens and back."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,22 @@ import tokenizers
 from sharkbench.core.errors import RequestError, summarise
 from sharkbench.core.signature import Arrays
 from sharkbench.processing.chat import ChatTemplate
-from sharkbench.processing.files import quiet_transformers
+from sharkbench.processing.files import TOKENIZER_FILE, has_tokenizer, quiet_transformers
+from sharkbench.processing.resolved import Resolved
 
 # Far more than any cache holds. It keeps a whole book from being tokenized only to be refused.
 MAX_TEXT_CHARACTERS = 10_000_000
-VOCABULARY_FILES = ("vocab.*", "*.model")
 UNFINISHED_CHARACTER = "\ufffd"
 
 
 class Tokenizer:
     def __init__(self, folder: Path) -> None:
-        (self._encode, self._decode), self._chat = _coders(folder), ChatTemplate.find(folder)
+        self._own, self._chat = _open(folder), ChatTemplate.find(folder)
+
+    @cached_property
+    def longest_token(self) -> int:
+        """In characters."""
+        return max(map(len, self._own.get_vocab()))
 
     def is_chat(self, wanted: bool) -> bool:
         return wanted and self._chat is not None
@@ -34,8 +39,19 @@ class Tokenizer:
 
     def decode(self, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
         """With the tokens that came before, a space at the start is kept."""
-        whole, before = self._decode([*after, *tokens]), self._decode(list(after))
-        return whole.removeprefix(before) if whole.startswith(before) else self._decode(list(tokens))
+        whole, before = self._decode([*after, *tokens]), self._decode(after)
+        return whole.removeprefix(before) if whole.startswith(before) else self._decode(tokens)
+
+    def spell(self, tokens: Sequence[int]) -> str:
+        """With the special tokens."""
+        return self._own.decode(list(tokens), skip_special_tokens=False)
+
+    def _encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        encoded = self._own.encode(text, add_special_tokens=add_special_tokens)
+        return encoded.ids if isinstance(encoded, tokenizers.Encoding) else encoded
+
+    def _decode(self, tokens: Sequence[int]) -> str:
+        return self._own.decode(list(tokens), skip_special_tokens=True)
 
 
 class Stream:
@@ -79,31 +95,28 @@ def fast_tokenizer(folder: Path) -> tokenizers.Tokenizer:
     backend = getattr(opened, "backend_tokenizer", opened)
     if not isinstance(backend, tokenizers.Tokenizer):
         raise RequestError("This model's tokenizer has no tokenizer.json form. Give token ids with --inputs FILE.npz.")
+    return _plain(backend)
+
+
+def _plain(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
     backend.no_padding()
     backend.no_truncation()
     return backend
 
 
-def _coders(folder: Path) -> tuple[Callable[..., list[int]], Callable[[list[int]], str]]:
-    """The functions that encode and decode."""
-    if not (folder / "tokenizer.json").exists():
-        older = _open(folder)
-        return older.encode, partial(older.decode, skip_special_tokens=True)
-    backend = fast_tokenizer(folder)
-    return lambda text, **options: backend.encode(text, **options).ids, backend.decode
-
-
 def _open(folder: Path) -> Any:
-    is_modern = (folder / "tokenizer.json").exists()
-    if not is_modern and not any(path for pattern in VOCABULARY_FILES for path in folder.glob(pattern)):
+    resolved = Resolved.open(folder).unless_refused()
+    if not has_tokenizer(folder):
         raise RequestError(
             "This Artifact has no tokenizer, since its model came with none. Save the tokenizer in the model's folder "
             "and compile again, or give token ids with --inputs FILE.npz."
         )
     try:
-        if is_modern:
-            return tokenizers.Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8-sig"))
-        with quiet_transformers() as transformers:  # It alone knows the older formats.
+        if (path := folder / TOKENIZER_FILE).exists():
+            backend = tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+            backend.encode_special_tokens = resolved.split_special_tokens  # The file has no place for it.
+            return _plain(backend)
+        with quiet_transformers() as transformers:  # Some tokenizers, such as Marian's, exist only as its code.
             return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except ModuleNotFoundError:
         raise

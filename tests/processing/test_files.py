@@ -17,7 +17,7 @@ TEXTS = ["Grüße, café", "two  words", "日本語"]
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_a_file_of_texts(tmp_path, encoding, end):
     (tmp_path / "texts").write_bytes(end.join(["", TEXTS[0], " ", "", *TEXTS[1:], ""]).encode(encoding))
-    assert items.read_texts(tmp_path / "texts") == TEXTS
+    assert list(items.read_texts(tmp_path / "texts").values()) == TEXTS
 
 
 @pytest.mark.parametrize(

@@ -128,12 +128,10 @@ def test_sentences_are_pooled_as_declared(tmp_path, mode):
 
 
 def test_embedding_types_and_a_text_that_is_cut(tmp_path, caplog):
-    predict = predictor(tiny.save_tokenizer(tiny.save("BertModel", tmp_path / "model"), None), tmp_path, seq_len=8)
-    forms = {
-        form: predict("text", "abcdefghijk", embedding_type=form)[0] for form in ("float32", "int8", "uint8", "bits")
-    }
-    assert (forms["bits"]["token_count"], forms["bits"]["cut_tokens"]) == (8, 3)
-    assert "text 1 is cut to 8 of its 11 tokens" in caplog.text
+    predict = predictor(tiny.save_tokenizer(tiny.save("BertModel", tmp_path / "model"), None), tmp_path)
+    forms = {form: predict("text", "a" * 43, embedding_type=form)[0] for form in ("float32", "int8", "uint8", "bits")}
+    assert (forms["bits"]["token_count"], forms["bits"]["cut_tokens"]) == (40, 3)
+    assert "text 1 is cut to 40 of its 43 tokens" in caplog.text
     plain, signed, unsigned, bits = (each["embedding"] for each in forms.values())
     assert (signed.dtype, unsigned.dtype, bits.shape) == (np.int8, np.uint8, (3,))
     np.testing.assert_allclose(signed / 127, plain / abs(plain).max(), atol=0.004)

@@ -12,7 +12,7 @@ from sharkbench.core.signature import FORWARD, Arrays, EntryPoint, TensorSpec
 from sharkbench.models.diffusion.calls import Decoder, Denoiser, TextEncoder
 from sharkbench.models.diffusion.ip_adapter import IpAdapter
 from sharkbench.models.diffusion.layout import Layout
-from sharkbench.models.footprint import Footprint
+from sharkbench.models.footprint import Footprint, bytes_of
 from sharkbench.models.generated import generated_entry
 from sharkbench.models.generators import Request, specs_for
 from sharkbench.models.inputs_file import read_inputs
@@ -33,9 +33,9 @@ def inspect_part(pipeline: Pipeline, case: Case) -> Inspection:
         hollow = _untrained(pipeline)
     layout = Layout(pipeline.task, hollow.config, _configs(pipeline))
     case = layout.fill_shapes(case, read_inputs(case.inputs) if case.inputs else None)
-    _inputs(layout, case, _adapter(pipeline, case))
+    _, specs, _ = _inputs(layout, case, _adapter(pipeline, case))
     size = 4 * sum(parameter.numel() for parameter in hollow.parameters())
-    return Inspection(case, [type(hollow).__module__], footprint=Footprint(size, 0, 1, 0))
+    return Inspection(case, [type(hollow).__module__], footprint=Footprint(size, input_bytes=bytes_of(specs.values())))
 
 
 def load_part(pipeline: Pipeline, case: Case) -> Workload:

@@ -1,17 +1,23 @@
 """A Transformers checkpoint, with or without an adapter, as a source."""
 
+import tempfile
+from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
+from sharkbench.core.files import hash_file
 from sharkbench.core.tasks import SENTENCE_EMBEDDING
 from sharkbench.core.versions import require
 from sharkbench.models.sources.base import Inspection, Maker
 from sharkbench.models.sources.repository import Folder, Repository, Subfolder, open_repository, read_json
 from sharkbench.models.sources.view import CONFIG, View
-from sharkbench.processing.pooling import MODULES_FILE, PROMPTS_FILE, SETTINGS_FILE, Step, steps_in
+from sharkbench.processing.files import TOKENIZER_FILE, VOCABULARY_FILES
+from sharkbench.processing.pooling import MODULES_FILE, PROMPTS_FILE, SETTINGS_FILES, Step, steps_in
+from sharkbench.processing.resolved import RESOLVED_FILE, Resolved
+from sharkbench.store.keys import versions
 
 if TYPE_CHECKING:
     from sharkbench.models.generation.workload import Generative
@@ -28,17 +34,21 @@ WEIGHTS = (
     "pytorch_model.bin.index.json",
 )
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
-PROCESSOR_FILES = (
-    "tokenizer*.json", "tokenizer.model", "vocab.*", "merges.txt", "s*piece*.model", "*.spm",
-    "special_tokens_map.json", "added_tokens.json", "*processor_config.json", "chat_template.*", CONFIG,
-    GENERATION_CONFIG, MODULES_FILE, SETTINGS_FILE, PROMPTS_FILE,
+TOKENIZER_FILES = (
+    "tokenizer*.json", "tokenizer.model", "vocab.*", "merges.txt", "bpe.codes", "s*piece*.model", "*.spm",
+    "special_tokens_map.json", "added_tokens.json", "chat_template.*",
 )  # fmt: skip
+SENTENCE_FILES = (MODULES_FILE, SETTINGS_FILES, PROMPTS_FILE)
+PROCESSOR_FILES = (*TOKENIZER_FILES, *SENTENCE_FILES, "*processor_config.json", CONFIG, GENERATION_CONFIG)
+# What the library's answers depend on, beside the files.
+RESOLVED_BY = ("task", "num_labels", "trust_remote_code")
 
 
 class Checkpoint:
     def __init__(
         self, repository: Repository, case: Case, offline: bool, scratch: Path, make: Maker | None = None
     ) -> None:
+        """Without `make`, its library is not asked, and `folder` holds all of the processor's files as they are."""
         require(("torch", "transformers", "numpy"), "Loading a checkpoint")
         # timm builds the backbones of some models, and the rest read real inputs.
         self.packages: tuple[str, ...] = ("torch", "transformers", "numpy", "timm", *READERS * bool(case.items))
@@ -55,11 +65,15 @@ class Checkpoint:
             raise _not_a_model(self._base)
         for file in self._base.files:
             is_code = case.trust_remote_code and file.endswith(".py")
-            if is_code or file in (CONFIG, *PROCESSOR_CONFIGS, GENERATION_CONFIG):
+            if is_code or file in (CONFIG, GENERATION_CONFIG):
                 view.show(self._base, file, self.folder)
+        self._resolved: Folder | None = None
+        if make and _matching(self._processor_owners(), (*VOCABULARY_FILES, *PROCESSOR_CONFIGS)):
+            self._resolved = Folder(self._resolve(case, make), case.model)
         for file, owner in self._processor_owners().items():
-            if not (self.folder / file).exists() and (case.items or file == MODULES_FILE or "/" in file):
-                view.show(owner, file, self.folder, is_settings=False)
+            is_read = case.items or not make or file in (MODULES_FILE, RESOLVED_FILE, *PROCESSOR_CONFIGS) or "/" in file
+            if is_read and file not in (CONFIG, GENERATION_CONFIG):
+                view.show(owner, file, self.folder, is_settings=file != MODULES_FILE)
 
     @property
     def has_adapter(self) -> bool:
@@ -67,7 +81,11 @@ class Checkpoint:
 
     @property
     def is_sentence_encoder(self) -> bool:
-        return MODULES_FILE in self._base.files
+        return MODULES_FILE in self._modules_owner.files
+
+    @property
+    def _modules_owner(self) -> Repository:
+        return self._adapter if self._adapter and MODULES_FILE in self._adapter.files else self._base
 
     @property
     def repositories(self) -> list[Repository]:
@@ -88,7 +106,8 @@ class Checkpoint:
             self._view.show_weights(self._base, WEIGHTS, self.folder)
             for step in self._steps() if case.task == SENTENCE_EMBEDDING else ():
                 if step.kind == "Dense":
-                    self._view.show_weights(Subfolder(self._base, step.folder), WEIGHTS, self.folder / step.folder)
+                    dense = Subfolder(self._modules_owner, step.folder)
+                    self._view.show_weights(dense, WEIGHTS, self.folder / step.folder)
 
     def load(self, case: Case) -> "Workload | Generative":
         from sharkbench.models.sources.pretrained import load_checkpoint
@@ -98,19 +117,48 @@ class Checkpoint:
     def processor_files(self) -> dict[str, Path]:
         return {file: repository.get(file) for file, repository in self._processor_owners().items()}
 
+    def _resolve(self, case: Case, make: Maker) -> Path:
+        hashes = self._view.hashes | {file: hash_file(path) for file, path in self.processor_files().items()}
+        marks = ((self._base, CONFIG), (self._adapter, ADAPTER_CONFIG))
+        folders = [str(repository.get(mark).parent) for repository, mark in marks if repository]
+        options = {name: getattr(case, name) for name in RESOLVED_BY}
+        return make(_ask_library, folders, options, hashes | versions("tokenizers", "sentence-transformers"))[0]
+
     def _processor_owners(self) -> dict[str, Repository]:
-        """A training checkpoint may have none. An adapter's own replace the base model's."""
-        pooling = [f"{step.folder}/{CONFIG}" for step in self._steps() if CONFIG in self._base.files_in(step.folder)]
-        return dict.fromkeys(pooling, self._base) | {
-            file: repository
-            for repository in filter(None, (self._base, self._adapter))
-            for file in repository.files
-            if any(fnmatch(file, pattern) for pattern in PROCESSOR_FILES)
-        }
+        """A training checkpoint may have none. An adapter's own replace the base model's, and the library's both."""
+        owners = dict.fromkeys(_matching(self._base.files, PROCESSOR_FILES), self._base)
+        if adapter := self._adapter:
+            # Files that belong together come from one place.
+            replaced = TOKENIZER_FILES * bool(_matching(adapter.files, VOCABULARY_FILES))
+            for file in _matching(owners, replaced + SENTENCE_FILES * (MODULES_FILE in adapter.files)):
+                del owners[file]
+            owners |= dict.fromkeys(_matching(adapter.files, PROCESSOR_FILES), adapter)
+        for step in (step for step in self._steps() if CONFIG in self._modules_owner.files_in(step.folder)):
+            owners[f"{step.folder}/{CONFIG}"] = self._modules_owner
+        if self._resolved and self._resolved.files:
+            if not Resolved.open(self._resolved.path).refusal:  # The library may use a tokenizer of another form.
+                owners.pop(TOKENIZER_FILE, None)
+            owners |= dict.fromkeys(self._resolved.files, self._resolved)
+        return owners
 
     def _steps(self) -> list[Step]:
-        steps = steps_in(self._base.get(MODULES_FILE)) if self.is_sentence_encoder else []
+        steps = steps_in(self._modules_owner.get(MODULES_FILE)) if self.is_sentence_encoder else []
         return [step for step in steps if step.folder]
+
+
+def _matching(files: Iterable[str], patterns: tuple[str, ...]) -> list[str]:
+    return [file for file in files if any(fnmatch(file, pattern) for pattern in patterns)]
+
+
+def _ask_library(output: Path, folders: list[str], options: dict[str, Any], _key: dict[str, str]) -> dict[str, Any]:
+    """In a worker. `folders` holds the base model's, and then the adapter's."""
+    from sharkbench.models.resolving import resolve
+
+    base, case = Folder(Path(folders[0]), folders[0]), Case(folders[-1], **options)
+    with tempfile.TemporaryDirectory(dir=output) as scratch:
+        named = Folder(Path(folders[-1]), folders[-1], base=base)
+        resolve(output, Checkpoint(named, case, True, Path(scratch)), case)
+    return {}
 
 
 def _base_of(adapter: Repository, offline: bool) -> Repository:

@@ -6,8 +6,9 @@ import numpy as np
 
 from sharkbench.core.case import Case, flag_for
 from sharkbench.core.errors import RequestError
-from sharkbench.core.signature import BATCH, LENGTH, Arrays
+from sharkbench.core.signature import BATCH, LENGTH, Arrays, TensorSpec
 from sharkbench.models import dynamic
+from sharkbench.models.footprint import Footprint, bytes_of
 from sharkbench.models.variations import nudged
 from sharkbench.models.workload import Entry
 
@@ -34,10 +35,10 @@ def fill_shapes(entry: Entry, case: Case) -> Case:
     return replace(case, batch_size=dynamic.timed_size(case, "batch_range", batch), seq_len=length)
 
 
-def make_dynamic(entry: Entry, case: Case) -> None:
-    """Also brings the example to the size that is timed."""
+def make_dynamic(entry: Entry, case: Case, is_inspected: bool = False) -> Footprint | None:
+    """Also brings the example to the size that is timed. While it `is_inspected`, that may be beyond the memory."""
     if not case.dynamic:
-        return
+        return None
     given = dict(entry.example)
     first = next(iter(given.values())).shape
     symbols = dynamic.symbols_for(given, {BATCH: first[0]})
@@ -45,9 +46,11 @@ def make_dynamic(entry: Entry, case: Case) -> None:
         for name, lengths in found[0].items():
             symbols[name] = (symbols.get(name, lengths)[0], *lengths[1:])
     timed = {symbol: size for symbol, size in ((BATCH, case.batch_size), (LENGTH, case.seq_len)) if size}
-    entry.example.update(dynamic.resized(given, symbols, timed))
+    ranges = dynamic.ranges_of(case)
+    small = {symbol: max(low, min(timed[symbol], dynamic.TRACED[symbol])) for symbol, (low, _) in ranges.items()}
+    entry.example.update(dynamic.resized(given, symbols, timed | small if is_inspected else timed))
     vars(entry).pop("entry_point", None)
-    if ranges := dynamic.ranges_of(case):
+    if ranges:
         varying = {name: tuple(each if each in ranges else None for each in axes) for name, axes in symbols.items()}
 
         def inputs_at(sizes: dynamic.Sizes, seed: int) -> Arrays:
@@ -55,6 +58,10 @@ def make_dynamic(entry: Entry, case: Case) -> None:
             return nudged(dynamic.resized(given, symbols, timed | sizes), np.random.default_rng(seed))
 
         entry.dynamism = dynamic.Dynamism(ranges, varying, inputs_at)
+    specs = (
+        TensorSpec(name, str(each.dtype), each.shape, symbols=symbols.get(name, ())) for name, each in given.items()
+    )
+    return Footprint(input_bytes=bytes_of(replace(spec, shape=spec.shape_at(timed)) for spec in specs))
 
 
 def _probe(entry: Entry, wanted: int | None) -> tuple[dynamic.Symbols, int] | None:

@@ -17,7 +17,6 @@ from sharkbench.models.sources.view import CONFIG
 from sharkbench.models.tasks import Task
 from sharkbench.models.tasks.parts import Part, parts_of
 from sharkbench.models.tasks.selection import chosen_task, find_class, infer_task
-from sharkbench.processing.files import processor_settings
 from sharkbench.processing.preparation import Context
 
 
@@ -31,7 +30,7 @@ class Plan:
 
     @property
     def parts(self) -> list[Part]:
-        return parts_of(self.cls, self.config, self.task, processor_settings(self.folder))
+        return parts_of(self.cls, self.config, self.task, self.folder)
 
     @property
     def context(self) -> Context:

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 import transformers
 
-from sharkbench.core.case import GENERATION_FIELDS, IMAGE_FIELDS, TYPE_FIELDS, Case, flag_for, refuse_options
+from sharkbench.core.case import GENERATION_FIELDS, IMAGE_FIELDS, MAXIMA, TYPE_FIELDS, Case, flag_for, refuse_options
 from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
-from sharkbench.core.tasks import IMAGE, SENTENCE_EMBEDDING
+from sharkbench.core.tasks import IMAGE, SENTENCE_EMBEDDING, TEXT
 from sharkbench.core.text import some_of
-from sharkbench.models.footprint import Footprint
+from sharkbench.models.footprint import Footprint, bytes_of
 from sharkbench.models.generation import prompts
 from sharkbench.models.generation.shapes import cache_bytes, fill_generation
 from sharkbench.models.generation.workload import Generative
@@ -31,6 +31,7 @@ from sharkbench.models.tasks import shapes
 from sharkbench.models.tasks.embedding import SentenceEncoder, Tower
 from sharkbench.models.tasks.entries import given_by_part, workload_from
 from sharkbench.models.workload import Workload
+from sharkbench.processing.resolved import Resolved
 
 # Many checkpoints leave out what only training reads.
 TRAINING_ONLY = ("masked_spec_embed", "num_batches_tracked")
@@ -45,7 +46,7 @@ def inspect_checkpoint(checkpoint: Checkpoint, case: Case) -> Inspection:
     unused = ("ip_adapter", *IMAGE_FIELDS * (parts[-1].kind != IMAGE))
     if plan.task.generates:
         refuse_options(case, (*unused, *TYPE_FIELDS), f"the task {case.task}")
-        given = _given_prompt(plan, case)[0]
+        given = _given_prompt(plan, case, limit or MAXIMA["prompt_len"])[0]
         case = fill_generation(case, plan.task, plan.config, limit, given)
         if given and not plan.adapter:  # An adapter may add tokens, so its ids are checked when it is loaded.
             prompts.given_prompt(prompts.prompt_specs(plan.config, plan.task, case), given)
@@ -53,6 +54,8 @@ def inspect_checkpoint(checkpoint: Checkpoint, case: Case) -> Inspection:
         if search := [flag_for(name) for name in GENERATION_FIELDS if getattr(case, name)]:
             raise RequestError(f"{search[0]} is for generation, and the task is {case.task}. Leave it out.")
         refuse_options(case, unused, f"the task {case.task}")
+        if case.task == SENTENCE_EMBEDDING:  # Its graph holds the pooling.
+            plan.context.resolved.unless_refused()
         given = read_inputs(case.inputs) if case.inputs else None
         case = shapes.fill_shapes(case, parts, limit, given, plan.context)
         for part, own in zip(parts, given_by_part(parts, given), strict=True):
@@ -65,7 +68,8 @@ def inspect_checkpoint(checkpoint: Checkpoint, case: Case) -> Inspection:
 
 
 def load_checkpoint(checkpoint: Checkpoint, case: Case) -> Workload | Generative:
-    notes: list[str] = []
+    refusal = Resolved.open(checkpoint.folder).refusal
+    notes = [f"It takes token ids, and no texts. {refusal}"] if refusal else []
     with refusing(case, "Transformers"):
         plan = plan_for(checkpoint, case)
         torch.manual_seed(SEED)  # For a new head, or for all weights.
@@ -103,9 +107,10 @@ def probe_inputs(plan: Plan, case: Case, batch_size: int) -> Arrays:
     return {name: array for inputs in drawn for name, array in inputs.items()}
 
 
-def _given_prompt(plan: Plan, case: Case) -> tuple[Arrays | None, list[str]]:
+def _given_prompt(plan: Plan, case: Case, limit: int | None = None) -> tuple[Arrays | None, list[str]]:
     if case.items:
-        return real_prompt(case, plan.context, prompts.prompt_specs(plan.config, plan.task, case)[plan.task.main_input])
+        main = prompts.prompt_specs(plan.config, plan.task, case)[plan.task.main_input]
+        return real_prompt(case, plan.context, main, limit)
     return read_inputs(case.inputs) if case.inputs else None, []
 
 
@@ -130,7 +135,12 @@ def _footprint(plan: Plan, hollow: Any, case: Case) -> Footprint:
     with suppress(Exception):  # Not every model can be made shallower. Then that is not offered.
         set_layers(shallow := copy.deepcopy(plan.config), 1)
         layer_bytes = (size(hollow) - size(hollow_model(plan.cls, shallow))) // (layers - 1)
-    return Footprint(size(hollow), layer_bytes, layers, cache_bytes(case, plan.config) if plan.task.generates else 0)
+    if plan.task.generates:
+        return Footprint(size(hollow), layer_bytes, layers, cache_bytes(case, plan.config))
+    inputs = [] if case.inputs else [spec for part in plan.parts for spec in part.specs(case).values()]
+    tokens = (case.batch_size or 1) * (case.seq_len or 0) * (plan.parts[0].kind == TEXT)
+    states = tokens and 4 * tokens * getattr(plan.config.get_text_config(), "hidden_size", 0)
+    return Footprint(size(hollow), layer_bytes, layers, 0, bytes_of(inputs), states)
 
 
 def _is_mxfp4(config: Any) -> bool:

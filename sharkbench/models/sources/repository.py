@@ -64,6 +64,7 @@ class Hub:
 
         info = huggingface_hub.model_info(name, revision=revision, timeout=HUB_TIMEOUT_S)
         self.name, self.commit = name, info.sha
+        self.is_public = not (info.private or info.gated)
         self.used: dict[str, Path] = {}
         self._paths = sorted(sibling.rfilename.rpartition("/") for sibling in info.siblings or ())
         self.files = self.files_in("")

@@ -13,6 +13,7 @@ from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError, summarise
 from sharkbench.core.files import hash_file, hash_value
 from sharkbench.core.signature import FORWARD
+from sharkbench.models.footprint import Footprint, bytes_of
 from sharkbench.models.generators import generate
 from sharkbench.models.inputs_file import read_inputs
 from sharkbench.models.sources.base import SEED, Inspection
@@ -44,7 +45,8 @@ def inspect_model(source: TorchvisionModel, case: Case) -> Inspection:
     if given:
         part.conform(given, case)
     file = hash_file(_downloaded(source, weights)) if case.weights == "pretrained" else None
-    return Inspection(case, ["torchvision"], hash_value([source.name, weights.name, file]))
+    footprint = Footprint(input_bytes=bytes_of(part.specs(case).values()))
+    return Inspection(case, ["torchvision"], hash_value([source.name, weights.name, file]), footprint)
 
 
 def load_model(source: TorchvisionModel, case: Case) -> Workload:

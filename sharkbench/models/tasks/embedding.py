@@ -11,6 +11,7 @@ from sharkbench.core.errors import RequestError
 from sharkbench.models.tasks.selection import tower_method
 from sharkbench.processing.files import read_settings
 from sharkbench.processing.pooling import declared_modes, declared_steps, pooled
+from sharkbench.processing.resolved import Resolved
 
 DENSE_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
@@ -32,7 +33,9 @@ class SentenceEncoder(nn.Module):
     def __init__(self, model: nn.Module, folder: Path, has_weights: bool) -> None:
         super().__init__()
         pooling, *later = declared_steps(folder)
-        self.model, self._modes = model, declared_modes(folder, pooling)
+        resolved = Resolved.open(folder)
+        self.model, self._width = model, resolved.truncate_dim
+        self._modes = resolved.pooling or declared_modes(folder, pooling)
         self.later = nn.Sequential(
             *(_dense(folder / step.folder, has_weights) if step.kind == "Dense" else _Normalize() for step in later)
         )
@@ -40,7 +43,8 @@ class SentenceEncoder(nn.Module):
     def forward(self, **inputs: Any) -> dict[str, Tensor]:
         states = self.model(**inputs).last_hidden_state
         mask = inputs.get("attention_mask", torch.ones_like(inputs["input_ids"])).to(states.dtype)
-        return {"sentence_embedding": self.later(pooled(states, mask, self._modes, torch))}
+        embeddings = self.later(pooled(states, mask, self._modes, torch))
+        return {"sentence_embedding": embeddings[:, : self._width] if self._width else embeddings}
 
 
 class _Normalize(nn.Module):

@@ -1,7 +1,8 @@
 """The parts of a checkpoint that become entry points, and the inputs that each gets."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from sharkbench.core.case import Case
@@ -14,6 +15,8 @@ from sharkbench.models.generators.plugins import plugins
 from sharkbench.models.inputs_file import require_known
 from sharkbench.models.tasks import Task
 from sharkbench.models.tasks.selection import parameters_of, tower_method
+from sharkbench.processing.files import processor_settings
+from sharkbench.processing.resolved import Resolved
 
 DEFAULT_IMAGE_SIZE = 224
 # Where a backbone's stride divides the canvas, an image covers as many of its cells as it would alone.
@@ -25,7 +28,10 @@ FREE_INPUTS = ("pixel_values", "decoder_input_ids", "input_features")
 
 @dataclass(frozen=True)
 class Part:
-    """`accepted` holds the parameters of what is called, and whether each is required."""
+    """`accepted` holds the parameters of what is called, and whether each is required.
+
+    `processed_size` is the height and width to which the processor brings every image, if it does.
+    """
 
     name: str
     main_input: str
@@ -33,6 +39,7 @@ class Part:
     accepted: dict[str, bool]
     task: Task
     processor: Mapping[str, Any]
+    processed_size: Sequence[int] | None = None
 
     @property
     def kind(self) -> str:
@@ -69,17 +76,18 @@ class Part:
         processor, configured = self.processor, getattr(self.config, "image_size", None)
         if recipe := getattr(self.config, "pretrained_cfg", None):
             return tuple(recipe.get("input_size", [DEFAULT_IMAGE_SIZE] * 2)[-2:])
-        if self.task.name == "image-segmentation":
-            size = processor.get("size") or configured
+        if self.processed_size:
+            size: Any = self.processed_size
+        elif self.task.name == "object-detection":  # Its processor gives bounds, where the config gives a shape.
+            size = configured or processor.get("size")
         else:
-            size = configured or processor.get("crop_size") or processor.get("size")
+            size = processor.get("size") or configured
         if "pixel_mask" in self.input_names:  # Any picture that its processor makes fits this canvas.
             longest = size.get("longest_edge") if isinstance(size, dict) else processor.get("max_size")
             size = -(-longest // CANVAS_STEP) * CANVAS_STEP if longest else size
         if isinstance(size, dict):
             size = (size["height"], size["width"]) if size.get("height") else size.get("shortest_edge")
-        size = size or DEFAULT_IMAGE_SIZE
-        return (size, size) if isinstance(size, int) else (size[-2], size[-1])
+        return _sides(size or configured or DEFAULT_IMAGE_SIZE)
 
     def request(self, case: Case) -> Request:
         height, width = self.own_image_size if self.kind == IMAGE else (0, 0)
@@ -97,7 +105,8 @@ class Part:
         return specs_for(self.input_names, self.request(case))
 
     def constants(self, image_size: tuple[int, ...]) -> dict[str, Any]:
-        is_resized = self.kind == IMAGE and image_size != self.own_image_size
+        configured = getattr(self.config, "image_size", None)
+        is_resized = self.kind == IMAGE and image_size != _sides(configured or self.own_image_size)
         wanted = {"use_cache": False} | ({"interpolate_pos_encoding": True} if is_resized else {})
         return {name: value for name, value in wanted.items() if name in self.accepted}
 
@@ -119,9 +128,14 @@ class Part:
         return arrays, specs
 
 
-def parts_of(cls: Any, config: Any, task: Task, processor: Mapping[str, Any]) -> list[Part]:
+def _sides(size: int | Sequence[int]) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else (size[-2], size[-1])
+
+
+def parts_of(cls: Any, config: Any, task: Task, folder: Path) -> list[Part]:
+    processor, size = processor_settings(folder), Resolved.open(folder).image_size
     if not task.towers:
-        return [Part(FORWARD, task.main_input, config, parameters_of(cls.forward), task, processor)]
+        return [Part(FORWARD, task.main_input, config, parameters_of(cls.forward), task, processor, size)]
     parts = []
     for kind, main_input in task.towers:
         own = getattr(config, SUB_CONFIGS[kind], config)
@@ -130,5 +144,6 @@ def parts_of(cls: Any, config: Any, task: Task, processor: Mapping[str, Any]) ->
                 "This audio tower takes another path for each long clip, which one graph cannot hold. "
                 "Use an unfused checkpoint, such as laion/clap-htsat-unfused."
             )
-        parts.append(Part(kind, main_input, own, parameters_of(getattr(cls, tower_method(kind))), task, processor))
+        accepted = parameters_of(getattr(cls, tower_method(kind)))
+        parts.append(Part(kind, main_input, own, accepted, task, processor, size))
     return parts

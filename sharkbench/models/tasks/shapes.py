@@ -35,13 +35,19 @@ def length_limit(model: torch.nn.Module, config: Any) -> int | None:
 
 
 def fill_shapes(case: Case, parts: list[Part], limit: int | None, given: Arrays | None, context: Context) -> Case:
-    """Of two towers, the first takes the text."""
+    """Of two towers, the first takes the text. At `full_size`, a text's sizes that were not given are dynamic."""
     first = parts[0]
     limit = limit if first.kind == TEXT else None
+    is_open = case.full_size and first.kind == TEXT and given is None and not (case.seq_len or case.dynamic)
+    # The other tower's convolutions need fixed sizes.
+    is_batch_open = not case.batch_size and len(parts) == 1
     if given is not None:
         case = _from_inputs(case, parts, given)
     elif case.items:
         case = _from_items(case, parts, limit, context)
+    if is_open:
+        rows = case.batch_size or 1
+        case = replace(case, dynamic=True, batch_range=None if is_batch_open else (rows, rows))
     if first.hears_samples:
         if case.seq_range:
             raise RequestError("A window of sound has one length. Give --seq-len SAMPLES; the batch may vary.")
@@ -83,6 +89,9 @@ def _from_items(case: Case, parts: list[Part], limit: int | None, context: Conte
     """Sizes that were not asked for become just large enough."""
     items, counts = items_of(case, [part.kind for part in parts]), []
     for part in (part for part in parts if part.kind in items):
+        if part.kind == IMAGE and (case.height or case.width):  # Such a size is yet to be held against the memory.
+            counts.append(len(items[IMAGE]))
+            continue
         room = LONGEST_REAL_SECONDS * _rate(part) if part.hears_samples else limit or LONGEST_REAL_TEXT
         roomy = replace(case, seq_len=case.seq_len or (case.seq_range or (1, room))[1])
         rows = Rows.of(items[part.kind], context, part.specs(roomy), case.batch_size)
@@ -90,6 +99,6 @@ def _from_items(case: Case, parts: list[Part], limit: int | None, context: Conte
         if part.has_length and not case.seq_len:
             least = MIN_SAMPLES if part.hears_samples else (case.seq_range or (1,))[0]
             case = replace(case, seq_len=max(rows.extent[0], least))
-        if "pixel_mask" in part.input_names and not (case.height or case.width):
+        if "pixel_mask" in part.input_names:
             case = replace(case, height=rows.extent[1], width=rows.extent[2])
     return replace(case, batch_size=timed_size(case, "batch_range", min(max(counts), MAX_DEFAULT_BATCH)))

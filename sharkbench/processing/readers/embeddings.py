@@ -47,5 +47,5 @@ def _pooled_here(context: Context, states: np.ndarray) -> np.ndarray:
     if any(step.kind == "Dense" for step in later):
         raise RequestError(f"This model has a layer after its pooling. Compile with --task {SENTENCE_EMBEDDING}.")
     mask = np.ones((1, len(states)), np.float32)
-    (embedding,) = pooled(states[None], mask, declared_modes(context.folder, pooling), np)
-    return unit(embedding) if later else embedding
+    (embedding,) = pooled(states[None], mask, context.resolved.pooling or declared_modes(context.folder, pooling), np)
+    return (unit(embedding) if later else embedding)[: context.resolved.truncate_dim]

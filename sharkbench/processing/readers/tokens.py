@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,10 @@ class Token:
 def read_entities(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
     """A word has the label of its first token, and neighbouring words of one kind are one entity."""
     groups: list[dict[str, Any]] = []
-    word, is_open = None, False
-    for token in _tokens(pieces):
-        if token.word != word:
-            scores, word = softmax(token.logits), token.word
+    tokens, is_open = _tokens(pieces), False
+    for token, starts_word in zip(tokens, _word_starts(tokens, item.value, pieces[0].facts["tokenizer"]), strict=True):
+        if starts_word:
+            scores = softmax(token.logits)
             label = context.label(int(scores.argmax()))
             place, kind = label.split("-", 1) if re.match("[BIESLU]-", label) else ("I", label)
             if not (is_open and place in "IEL" and groups[-1]["label"] == kind):
@@ -70,6 +71,18 @@ def read_masks(context: Context, item: Item, pieces: list[Piece], wishes: Wishes
         for each in scores
     ]
     return Reading({"masks": masks}, {"scores": np.array(scores)}, ("scores",))
+
+
+def _word_starts(tokens: list[Token], text: str, tokenizer: Any) -> list[bool]:
+    """As in Transformers' pipeline: unless the vocabulary marks a word's later pieces, words are split at spaces."""
+    if getattr(tokenizer.model, "continuing_subword_prefix", None):
+        starts = [token.word != last.word for last, token in pairwise(tokens)]
+    else:
+        unknown = tokenizer.token_to_id(getattr(tokenizer.model, "unk_token", None) or "<unk>")
+        starts = [
+            not each.start or " " in text[each.start - 1 : each.start + 1] or each.id == unknown for each in tokens[1:]
+        ]
+    return [True, *starts][: len(tokens)]
 
 
 def _tokens(pieces: list[Piece]) -> list[Token]:
