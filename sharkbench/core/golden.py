@@ -1,5 +1,6 @@
 """A Golden: sets of inputs, the reference's outputs for them, and each output's error bound."""
 
+import math
 import shutil
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from sharkbench.core.files import hash_file, inside, read_document, write_document
 from sharkbench.core.signature import Arrays, Signature
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DOCUMENT_FILE = "golden.json"
 # In place of an entry point, for a set that spans many calls.
 GENERATE = "generate"
@@ -18,36 +19,43 @@ GENERATE = "generate"
 
 @dataclass(frozen=True)
 class Bound:
-    """The largest relative errors that pass: of the whole tensor, and of its worst element."""
+    """The largest errors that pass, relative to the output's size: of the whole, of its worst element, of its gain.
+
+    The top answer may give way only to one that is within `margin` of it, in the output's own units.
+    """
 
     whole: float
     element: float
+    gain: float | None = None
+    margin: float | None = None
 
 
-# Against the fp32 reference. docs/precision.md explains them.
-BOUNDS = {
-    "fp32": Bound(whole=1e-4, element=1e-3),
-    "tf32": Bound(whole=1e-2, element=1e-1),
-    "amp": Bound(whole=1e-2, element=1e-1),
-    "fp16": Bound(whole=1e-2, element=1e-1),
-    "bf16": Bound(whole=5e-2, element=5e-1),
-    "int8": Bound(whole=1.5e-1, element=1.0),
-}
+FP32_BOUND = Bound(whole=1e-4, element=1e-3)
 
 
 @dataclass(frozen=True)
 class Expected:
-    """One output. `exact` is the float64 run's, kept only where it could change a verdict."""
+    """One output. `exact` is the float64 run's, kept only where it could change a verdict.
+
+    The file `channels` has the largest RMS error that passes, for each index of `channel_axis`.
+    """
 
     file: str
     bound: Bound
     exact: str | None = None
     exact_bound: Bound | None = None
+    channels: str | None = None
+    channel_axis: int | None = None
+
+    def mismatches(self, size: int) -> int:
+        """Of so many integers, how many may differ. It is never all."""
+        return math.ceil(self.bound.whole * max(size - 1, 0))
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Expected":
         exact_bound = Bound(**data["exact_bound"]) if data["exact_bound"] else None
-        return cls(data["file"], Bound(**data["bound"]), data["exact"], exact_bound)
+        channels = data.get("channels"), data.get("channel_axis")
+        return cls(data["file"], Bound(**data["bound"]), data["exact"], exact_bound, *channels)
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,7 @@ class GoldenSet:
 
     @property
     def files(self) -> list[str]:
-        outputs = [file for each in self.outputs.values() for file in (each.file, each.exact) if file]
+        outputs = [file for each in self.outputs.values() for file in (each.file, each.exact, each.channels) if file]
         return [*self.inputs.values(), *outputs, *self.script.values()]
 
 
@@ -101,6 +109,11 @@ class Golden:
 
     def array(self, file: str) -> np.ndarray:
         return np.load(inside(self.folder, file), mmap_mode="r", allow_pickle=False)
+
+    def extras(self, expected: Expected) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """An output's float64 run and its channels' bounds, where it has them."""
+        exact, channels = (self.array(file) if file else None for file in (expected.exact, expected.channels))
+        return exact, channels
 
     def inputs(self, golden_set: GoldenSet) -> Arrays:
         return {name: np.array(self.array(file)) for name, file in golden_set.inputs.items()}

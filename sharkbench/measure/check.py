@@ -1,45 +1,55 @@
 """Judges an engine's outputs against a Golden."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sharkbench.core.golden import Expected, Golden, Miss
+from sharkbench.core.golden import Bound, Expected, Golden, Miss
 from sharkbench.core.result import Check
 from sharkbench.core.signature import Arrays
-from sharkbench.measure.distance import Distance, distance
+from sharkbench.measure.conclusive import doubts, variations
+from sharkbench.measure.distance import Distance, distance, ordinary, scale_of
+from sharkbench.measure.noise import channel_errors
 
 Call = Callable[[str, Arrays], Arrays]
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`fault` names the first wrong output and the place; None if all passed."""
+    """`fault` names the first wrong output and the place; None if all passed. `doubt` says why it is inconclusive."""
 
     check: Check
     fault: str | None
     miss: Miss | None = None
+    doubt: str | None = None
 
 
 @dataclass(frozen=True)
 class Finding:
+    """`bound` is the one that `distance` was held to. Both are relative to `size`, the reference's RMS."""
+
     distance: Distance | None
     fault: str | None = None
     needed_float64: bool = False
     # For each row of the output that holds the answers, whether its greatest is where the reference's is.
     agreements: tuple[bool, ...] = ()
     miss: Miss | None = None
+    bound: float = 0
+    size: float = 1
+    # Its entry point and name.
+    output: tuple[str, str] | None = None
 
     def placed(self, golden: Golden, number: int, output: str, step: int | None = None) -> "Finding":
-        """With its fault told of one output of one set."""
+        """As that of one output of one set."""
+        found = replace(self, output=(golden.sets[number].entry_point, output))
         if not self.fault:
-            return self
+            return found
         where = f"step {step}, " * (step is not None) + f"input set {number + 1} of {len(golden.sets)}"
         errors = [getattr(self.distance, name, math.inf) for name in ("whole", "element")]
         miss = Miss(number, output, step or 0, *(error if math.isfinite(error) else None for error in errors))
-        return replace(self, fault=f"Output {output} {self.fault} ({where}).", miss=miss)
+        return replace(found, fault=f"Output {output} {self.fault} ({where}).", miss=miss)
 
 
 def check(call: Call, golden: Golden) -> Verdict:
@@ -48,9 +58,8 @@ def check(call: Call, golden: Golden) -> Verdict:
         outputs = call(golden_set.entry_point, golden.inputs(golden_set))
         answers = min(golden_set.outputs, key=lambda name: "logits" not in name)
         for name, expected in golden_set.outputs.items():
-            exact = golden.array(expected.exact) if expected.exact else None
             reference = golden.array(expected.file)
-            found = judge(outputs.get(name), reference, expected, exact)
+            found = judge(outputs.get(name), reference, expected, *golden.extras(expected))
             if name == answers and found.distance and reference.size:
                 found = replace(found, agreements=agreements(outputs[name], reference))
             findings.append(found.placed(golden, number, name))
@@ -67,31 +76,52 @@ def agreements(actual: np.ndarray, reference: np.ndarray) -> tuple[bool, ...]:
 
 
 def verdict_of(findings: list[Finding], golden: Golden) -> Verdict:
-    def worst(measure: str) -> float | None:
-        error = max(getattr(finding.distance, measure, math.inf) for finding in findings)
+    varied = variations(golden)
+
+    def unit(finding: Finding) -> float:
+        """In a lower precision, errors are reported as shares of how much the output varies."""
+        own = varied.get(finding.output) if finding.output and golden.precision != "fp32" else None
+        return finding.size / own.spread if own and own.spread and not own.is_constant else 1
+
+    def worst(errors: Iterable[float]) -> float | None:
+        error = max(errors, default=0.0)
         return error if math.isfinite(error) else None
 
-    needed_float64 = any(finding.needed_float64 for finding in findings)
     agreed = [each for finding in findings for each in finding.agreements]
+    silent = [name for _, name in doubts(varied)]
     summary = Check(
-        worst("whole"),
-        worst("element"),
+        worst(each.distance.whole * unit(each) if each.distance else math.inf for each in findings),
+        worst(each.distance.element if each.distance else math.inf for each in findings),
         golden.reference,
         len(golden.sets),
-        needed_float64,
+        any(finding.needed_float64 for finding in findings),
         top_agreement=sum(agreed) / len(agreed) if agreed else None,
         top_answers=len(agreed),
-        bound=max(expected.bound.whole for each in golden.sets for expected in each.outputs.values()),
+        bound=worst(each.bound * unit(each) for each in findings),
+        conclusive=bool(golden.sets) and not silent,
     )
     first = next((finding for finding in findings if finding.fault), Finding(None))
-    return Verdict(summary, first.fault, first.miss)
+    return Verdict(summary, first.fault, first.miss, None if summary.conclusive else _doubt(silent, golden))
+
+
+def _doubt(silent: list[str], golden: Golden) -> str:
+    if not golden.sets:
+        return (
+            "Nothing is proven: the model took only its owner's inputs, which were not shipped. Check the model itself."
+        )
+    advice = "Give inputs on which it varies with --inputs" + ", or use more bits" * (golden.precision != "fp32")
+    return (
+        f"Nothing is proven: on all inputs tried, output {silent[0]} varies by less than {golden.precision}'s bound, "
+        f"so a model that ignored its inputs would pass too. {advice}."
+    )
 
 
 def judge(
     actual: np.ndarray | None,
     reference: np.ndarray,
     expected: Expected,
-    exact: np.ndarray | None,
+    exact: np.ndarray | None = None,
+    channels: np.ndarray | None = None,
     name_of: Callable[[tuple[int, ...]], object] = list,
 ) -> Finding:
     if actual is None:
@@ -100,19 +130,48 @@ def judge(
         return Finding(None, f"has shape {list(actual.shape)}, and the reference has {list(reference.shape)}")
     if actual.dtype != reference.dtype:
         return Finding(None, f"has type {actual.dtype}, and the reference has {reference.dtype}")
-    found = distance(actual, reference)
-    place = found.place
+    apart, bound = distance(actual, reference), expected.bound
+    found = Finding(apart, bound=bound.whole, size=scale_of(reference)[1])
+
+    def differs(place: tuple[int, ...]) -> str:
+        return f"is {actual[place]!s} at {name_of(place)}, where the reference is {reference[place]!s}"
+
     if reference.dtype.kind in "biu":  # Large integers would pass for equal in float64.
-        if np.count_nonzero(actual != reference) <= math.ceil(expected.bound.whole * (reference.size - 1)):
-            return Finding(found)
-        place = tuple(np.argwhere(actual != reference)[0].tolist())
-    elif found.within(expected.bound):
-        return Finding(found)
-    if exact is not None and expected.exact_bound and distance(actual, exact).within(expected.exact_bound):
-        return Finding(found, needed_float64=True)
-    return Finding(
-        found,
-        f"is {actual[place]!s} at {name_of(place)}, where the reference is {reference[place]!s}; its relative error is "
-        f"{found.whole:.1e} as a whole and {found.element:.1e} at worst, and the bounds are "
-        f"{expected.bound.whole:.1e} and {expected.bound.element:.1e}",
+        wrong, allowed = np.argwhere(actual != reference), expected.mismatches(reference.size)
+        if len(wrong) <= allowed:
+            return found
+        return replace(found, fault=f"{differs(tuple(wrong[0].tolist()))}; {len(wrong)} differ, and {allowed} may")
+    if not apart.within(bound):
+        second = distance(actual, exact) if exact is not None else None
+        if not (second and expected.exact_bound and second.within(expected.exact_bound)):
+            return replace(found, fault=f"{differs(apart.place)}; {_beyond(apart, bound)}")
+        found = replace(found, distance=second, bound=expected.exact_bound.whole, needed_float64=True)
+    if bound.margin is not None and (place := _overtaken(actual, reference, bound.margin)):
+        fault = f"has its top answer at {name_of(place)}, which is no near tie: the reference has {reference[place]!s}"
+        return replace(found, fault=f"{fault} there, and {reference[place[:-1]].max()!s} at its own")
+    if channels is not None and expected.channel_axis is not None:
+        errors = channel_errors(actual, reference, expected.channel_axis)
+        if errors[worst := int((errors / channels).argmax())] > channels[worst]:
+            fault = f"is off by {errors[worst]:.1e} in channel {worst} of axis {expected.channel_axis}"
+            return replace(found, fault=f"{fault}, where the bound is {channels[worst]:.1e}")
+    return found
+
+
+def _beyond(apart: Distance, bound: Bound) -> str:
+    if apart.within(replace(bound, gain=None)):
+        return f"it is {1 + apart.gain:.4g} times the reference, and rounding explains up to {bound.gain:.1e} off 1"
+    return (
+        f"its error, relative to its size, is {apart.whole:.1e} as a whole and {apart.element:.1e} at worst, and the "
+        f"bounds are {bound.whole:.1e} and {bound.element:.1e}"
     )
+
+
+def _overtaken(actual: np.ndarray, reference: np.ndarray, margin: float) -> tuple[int, ...] | None:
+    """The place of a row's top answer, where the reference puts that more than `margin` below its own."""
+    if reference.dtype.kind != "f" or not reference.ndim or not reference.size:
+        return None
+    chosen, top = actual.argmax(axis=-1, keepdims=True), reference.max(axis=-1, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        gaps = np.where(ordinary(top), top - np.take_along_axis(reference, chosen, axis=-1), 0)
+    row = np.unravel_index(gaps.argmax(), gaps.shape)
+    return (*map(int, row[:-1]), int(chosen[row])) if gaps[row] > margin else None

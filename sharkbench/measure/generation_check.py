@@ -10,7 +10,12 @@ import numpy as np
 from sharkbench.core.golden import Golden, GoldenSet
 from sharkbench.core.signature import Arrays
 from sharkbench.measure.check import Finding, Verdict, judge, verdict_of
+from sharkbench.measure.distance import Distance, scale_of
 
+# So many of each row's likeliest tokens come first in its sample.
+LIKELIEST = 16
+# A tie is near within so many times an engine's RMS error, which counts as at least this share of the logits' size.
+NEAR_TIE, LEAST_ERROR = 10, 1e-6
 # From each row's logits to its next token, and for beams the row that it goes on from.
 Steer = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray | None]]
 
@@ -55,16 +60,40 @@ def check_generation(generator: Generator, golden: Golden) -> tuple[Verdict, flo
     if tokens.shape != answer.shape:
         fault = f"It generated {list(tokens.shape)} tokens, and the reference {list(answer.shape)}."
         return verdict_of([*findings, Finding(None, fault)], golden), seconds
+    findings.append(Finding(Distance(0, 0, ()), _unexplained(tokens, answer, golden, findings[: answer.shape[1]])))
     verdict, differing = verdict_of(findings, golden), np.flatnonzero((tokens != answer).any(axis=0))
     check = replace(verdict.check, first_difference=int(differing[0]) if len(differing) else None)
     return replace(verdict, check=check), seconds
+
+
+def _unexplained(tokens: np.ndarray, answer: np.ndarray, golden: Golden, steps: list[Finding]) -> str | None:
+    """A free run may leave the reference's only at a tie so near that this engine's own errors could turn it."""
+    timed, generation = golden.sets[0], golden.signature.generation
+    logits, columns = golden.array(timed.outputs["logits"].file), golden.array(timed.script["columns"])
+    errors = [each.distance.whole * each.size for each in steps if each.distance]
+    reach = NEAR_TIE * max([*errors, LEAST_ERROR * scale_of(logits)[1]])
+    assert generation
+    for row in np.flatnonzero((tokens != answer).any(axis=1)):
+        step = int((tokens[row] != answer[row]).argmax())
+        if generation.num_beams > 1:  # The errors of all steps add up in a beam's score.
+            gap = golden.array(timed.script["gaps"])[row] / np.sqrt(len(logits)) if "gaps" in timed.script else 0
+        else:
+            kept = logits[step, row, : columns.shape[-1]]
+            own = kept[columns[step, row] == tokens[row, step]]
+            gap = kept[0] - (own[0] if len(own) else kept[:LIKELIEST].min())
+        if gap > reach:
+            return (
+                f"Running freely, it gives token {tokens[row, step]} at step {step} of row {row}, where the reference "
+                f"gives {answer[row, step]}, and that is no near tie."
+            )
+    return None
 
 
 def _findings(generator: Generator, golden: Golden, number: int) -> list[Finding]:
     golden_set: GoldenSet = golden.sets[number]
     script = {name: golden.array(file) for name, file in golden_set.script.items()}
     expected, generation = golden_set.outputs["logits"], golden.signature.generation
-    reference, exact = golden.array(expected.file), golden.array(expected.exact) if expected.exact else None
+    reference, (exact, _) = golden.array(expected.file), golden.extras(expected)
     where, findings = f"input set {number + 1} of {len(golden.sets)}", []
     assert generation
 
@@ -79,7 +108,7 @@ def _findings(generator: Generator, golden: Golden, number: int) -> list[Finding
             found = Finding(None, f"has shape {list(logits.shape)}, and the reference has {list(wanted)}")
         else:
             second = None if exact is None else exact[step]
-            found = judge(sample_of(logits, columns), reference[step], expected, second, name_of)
+            found = judge(sample_of(logits, columns), reference[step], expected, second, name_of=name_of)
             # The reference's likeliest token is the first that was kept.
             found = replace(found, agreements=tuple((logits.argmax(axis=1) == columns[:, 0]).tolist()))
         findings.append(found.placed(golden, number, "logits", step))

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,56 +10,116 @@ import torch
 
 from sharkbench.core.errors import StageError
 from sharkbench.core.generation import Generation
-from sharkbench.core.golden import GENERATE, Golden
+from sharkbench.core.golden import FP32_BOUND, GENERATE, Bound, Expected, Golden
 from sharkbench.core.signature import Arrays, Signature
+from sharkbench.measure import bounds
+from sharkbench.measure.conclusive import variations
 from sharkbench.measure.distance import Distance, distance
-from sharkbench.measure.generation_check import follow_script, sample_of
-from sharkbench.measure.reference import FP32_BOUND, MODEL_FAULT, Float64, could_matter, write_set
-from sharkbench.measure.rounding import Rounding, with_bounds
+from sharkbench.measure.generation_check import LIKELIEST, follow_script, sample_of
+from sharkbench.measure.noise import Noise, noise_of
+from sharkbench.measure.reference import MODEL_FAULT, write_set
+from sharkbench.measure.second_opinion import Float64, could_matter, second_bound
+from sharkbench.measure.simulation import Scheme, Simulation
 from sharkbench.models.generation.own_loop import OwnLoop
 from sharkbench.models.generation.workload import Generative
 from sharkbench.models.sources.base import SEED
 
 # Logits kept for one set, and the fewest for one row at one step. The likeliest tokens are always among them.
-SAMPLE_SIZE, MIN_COLUMNS, LIKELIEST = 1 << 18, 128, 16
+SAMPLE_SIZE, MIN_COLUMNS = 1 << 18, 128
 # These are run a second time, and in float64, which is too slow to run to the end without cause.
-PROBE_STEPS, ROUNDED_STEPS = 4, 16
+PROBE_STEPS = 4
+SIMULATED_STEPS = 32
 log = logging.getLogger(__name__)
 
 
 def build_generation_golden(folder: Path, workload: Generative, precision: str = "fp32") -> None:
     loop, generation, sets = OwnLoop(workload), workload.generation, []
-    rounding = Rounding(precision, list(workload.tensors().values()))
-    moved: list[Distance] = []
     for number, (prompt, steps) in enumerate(workload.samples):
         script, logits = _record(loop, generation, prompt, steps)
         if np.isnan(logits).any():
             step = np.argwhere(np.isnan(logits))[0, 0]
             raise StageError("check", f"In PyTorch itself, the logits are NaN at step {step}. {MODEL_FAULT}")
-        probe = {name: array[:PROBE_STEPS] for name, array in script.items()}
-        if number and not distance(_replay(loop, prompt, probe), logits[:PROBE_STEPS]).within(FP32_BOUND):
+        if number and not distance(_replay(loop, prompt, script, PROBE_STEPS), logits[:PROBE_STEPS]).within(FP32_BOUND):
             raise StageError("check", f"In PyTorch itself, two runs of one prompt differ. {MODEL_FAULT}")
-        exact = _in_float64(loop, prompt, probe) if precision == "fp32" else {}
-        if precision != "fp32":
-            with rounding:
-                rounded = _replay(loop, prompt, {name: array[:ROUNDED_STEPS] for name, array in script.items()})
-            moved += map(distance, rounded, logits)
-        is_needed = exact and (
-            could_matter(_at_worst_step(logits[:PROBE_STEPS], exact["logits"]), FP32_BOUND)
-            or could_matter(_at_worst_step(_nudged(loop, workload.model, prompt, script), logits), FP32_BOUND)
-        )
-        exact = _in_float64(loop, prompt, script) if is_needed else {}
-        if not number:
-            is_greedy = generation.num_beams == 1
-            script["answer"] = script["tokens"].T if is_greedy else loop.generate(prompt, steps, lambda: None)
-        outputs, bounds = {"logits": logits}, {"logits": FP32_BOUND}
-        written = write_set(folder, f"set{number}", GENERATE, prompt, outputs, bounds, exact, _at_worst_step)
+        written = write_set(folder, f"set{number}", GENERATE, prompt, {"logits": logits}, {"logits": FP32_BOUND})
+        exact = _second_opinion(loop, workload, prompt, script, logits) if precision == "fp32" else None
+        if exact is not None and (second := second_bound(_at_worst_step(logits, exact), FP32_BOUND)):
+            np.save(folder / (file := f"set{number}_exact0.npy"), exact)
+            written.outputs["logits"] = replace(written.outputs["logits"], exact=file, exact_bound=second)
+        if number in (0, workload.given):  # Each is the first set of a copy, whose free run is checked and timed.
+            script |= _free_run(loop, generation, prompt, script)
         files = {name: f"set{number}_{name}.npy" for name in script}
         for name, file in files.items():
             np.save(folder / file, np.ascontiguousarray(script[name]))
-        sets.append(replace(written, script=files))
-    golden = Golden(folder, f"torch {torch.__version__}", Signature({}, generation=generation), sets)
-    (golden if precision == "fp32" else with_bounds(golden, precision, {"logits": moved})).save()
+        sets.append(replace(written, script=files, private=number < workload.given))
+    golden = Golden(folder, f"torch {torch.__version__}", Signature({}, generation=generation), sets, precision)
+    (golden if precision == "fp32" else _with_earned_bound(golden, loop, workload)).save()
+
+
+def _with_earned_bound(golden: Golden, loop: OwnLoop, workload: Generative) -> Golden:
+    """Only the first steps are simulated, so every step gets the widest bound that one of them earned."""
+    steps = [step for each in golden.sets for step in golden.array(each.outputs["logits"].file)[:SIMULATED_STEPS]]
+
+    def noise(coarse: bool) -> list[list[Noise]]:
+        with Simulation(Scheme(golden.precision, coarse), workload.model.parameters()):
+            runs = [
+                _replay(
+                    loop,
+                    golden.inputs(each),
+                    {key: golden.array(each.script[key]) for key in each.script},
+                    SIMULATED_STEPS,
+                )
+                for each in golden.sets
+            ]
+        rounded = (step for run in runs for step in run)
+        return [[noise_of(*pair) or Noise(0)] for pair in zip(rounded, steps, strict=True)]
+
+    def with_widest(earned: list[Bound]) -> Golden:
+        bound = Bound(*map(max, zip(*map(astuple, earned), strict=True)))
+        sets = [replace(each, outputs={"logits": Expected(each.outputs["logits"].file, bound)}) for each in golden.sets]
+        return replace(golden, sets=sets)
+
+    earned = bounds.earned_bounds(golden.precision, steps, [FP32_BOUND] * len(steps), noise(coarse=True))
+    if bounds.is_loose(steps, earned, spread := variations(golden)[GENERATE, "logits"].spread):
+        narrowed = with_widest(bounds.capped(steps, earned, noise(coarse=False), spread))
+        if variations(narrowed)[GENERATE, "logits"].tells:
+            return narrowed
+    return with_widest(earned)
+
+
+def _free_run(loop: OwnLoop, generation: Generation, prompt: Arrays, script: Arrays) -> Arrays:
+    """The `answer`, and with beams the `gaps`: for each prompt, the nearest tie that decided what the search kept."""
+    steps, beams = len(script["tokens"]), generation.num_beams
+    if beams == 1:
+        return {"answer": script["tokens"].T}
+    scores = torch.full((generation.batch_size, beams), -torch.inf).index_fill(1, torch.tensor(0), 0)
+    gaps = []
+
+    def steer(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        nonlocal scores
+        totals = torch.from_numpy(logits).log_softmax(1).unflatten(0, scores.shape) + scores[..., None]
+        best, places = totals.flatten(1).topk(beams + 1)
+        gaps.append((best[:, -2] - best[:, -1]).numpy())
+        scores, places = best[:, :beams], places[:, :beams].numpy()
+        sources, tokens = np.divmod(places, logits.shape[1])
+        return tokens.ravel(), (sources + beams * np.arange(len(places))[:, None]).ravel()
+
+    loop.follow(prompt, steps, steer)
+    gaps[-1] = (scores[:, 0] - scores[:, 1]).numpy()  # At the end, only the winner matters.
+    return {"answer": loop.generate(prompt, steps, lambda: None), "gaps": np.nan_to_num(np.min(gaps, axis=0))}
+
+
+def _second_opinion(
+    loop: OwnLoop, workload: Generative, prompt: Arrays, script: Arrays, logits: np.ndarray
+) -> np.ndarray | None:
+    """The float64 run is slow, so it is taken to the end only if it could matter."""
+    if (start := _in_float64(loop, prompt, script, PROBE_STEPS)) is None:
+        return None
+    if could_matter(_at_worst_step(logits[:PROBE_STEPS], start), FP32_BOUND) or could_matter(
+        _at_worst_step(_nudged(loop, workload.model, prompt, script), logits), FP32_BOUND
+    ):
+        return _in_float64(loop, prompt, script)
+    return None
 
 
 def _record(loop: OwnLoop, generation: Generation, prompt: Arrays, steps: int) -> tuple[Arrays, np.ndarray]:
@@ -87,8 +147,8 @@ def _record(loop: OwnLoop, generation: Generation, prompt: Arrays, steps: int) -
     return {name: np.stack(arrays) for name, arrays in script.items()}, np.stack(samples)
 
 
-def _replay(loop: OwnLoop, prompt: Arrays, script: Arrays) -> np.ndarray:
-    samples = []
+def _replay(loop: OwnLoop, prompt: Arrays, script: Arrays, steps: int | None = None) -> np.ndarray:
+    samples, script = [], {name: np.array(array[:steps]) for name, array in script.items()}
     follow_script(loop, prompt, script, lambda step, logits: samples.append(sample_of(logits, script["columns"][step])))
     return np.stack(samples)
 
@@ -111,11 +171,11 @@ def _nudged(loop: OwnLoop, model: torch.nn.Module, prompt: Arrays, script: Array
         return _replay(loop, prompt, script)
 
 
-def _in_float64(loop: OwnLoop, prompt: Arrays, script: Arrays) -> Arrays:
-    """Empty if the model cannot run so. Then the plain bound alone decides."""
+def _in_float64(loop: OwnLoop, prompt: Arrays, script: Arrays, steps: int | None = None) -> np.ndarray | None:
+    """None if the model cannot run so. Then the plain bound alone decides."""
     try:
         with Float64():
-            return {"logits": _replay(loop, prompt, script)}
+            return _replay(loop, prompt, script, steps)
     except Exception:
         log.debug("the model does not run in float64", exc_info=True)
-        return {}
+        return None

@@ -1,29 +1,28 @@
 """Builds a Golden by running the untouched PyTorch model."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map
 
 from sharkbench.core.errors import StageError
-from sharkbench.core.golden import BOUNDS, Bound, Expected, Golden, GoldenSet
-from sharkbench.core.signature import Arrays
-from sharkbench.measure.distance import Distance, distance
-from sharkbench.measure.rounding import Rounding, with_bounds
+from sharkbench.core.golden import FP32_BOUND, Bound, Expected, Golden, GoldenSet
+from sharkbench.core.signature import Arrays, Signature
+from sharkbench.measure.bounding import Bounding
+from sharkbench.measure.conclusive import doubts, variations
+from sharkbench.measure.distance import distance
+from sharkbench.measure.input_search import PICKED, extreme_inputs, most_different, ordinary_inputs
 from sharkbench.models.boundary import to_arrays
+from sharkbench.models.variations import Private
 from sharkbench.models.workload import Entry, Workload
 
-FP32_BOUND = BOUNDS["fp32"]
 EXACT = Bound(whole=0, element=0)
-# An engine is "much further" from the float64 run than PyTorch when it is this many times as far.
-FLOAT64_SLACK = 4
-# Where PyTorch itself is further from float64 than this, its answer is noise and excuses nobody.
-MAX_REFERENCE_ERROR = 0.01
+# In a lower precision, three sets of an output of fewer values show too little of its noise and its range.
+SMALL_OUTPUT = 4096
 MODEL_FAULT = "This is the model's fault, not the compiler's or an engine's."
 log = logging.getLogger(__name__)
 
@@ -31,60 +30,105 @@ log = logging.getLogger(__name__)
 def build_golden(folder: Path, workload: Workload, precision: str = "fp32") -> list[str]:
     """Writes the Golden, and returns notes for the user."""
     sets: list[GoldenSet] = []
-    notes = []
-    for name, entry in workload.entries.items():
-        samples = entry.samples(entry.entry_point)
-        for seed, sizes in enumerate(entry.dynamism.checked_sizes() if entry.dynamism else (), 1):
-            samples.append([entry.run_at(sizes, seed)[0]])
-        for alternatives in samples:
-            inputs, outputs, bounds = _first_sound(entry, alternatives)
-            if len(alternatives) > 1 and inputs is entry.example:
-                notes = ["The model failed on other inputs like the given ones, so the check has fewer sets."]
-                continue
-            exact = _run_in_float64(entry, inputs) if precision == "fp32" else {}
-            sets.append(write_set(folder, f"set{len(sets)}", name, inputs, outputs, bounds, exact))
-    golden = Golden(folder, workload.reference, workload.signature, sets)
-    if precision != "fp32":
-        golden = with_bounds(golden, precision, _moved_by_rounding(workload, golden, precision))
+    notes: list[str] = []
+    for number, (name, entry) in enumerate(workload.entries.items()):
+        blank = Golden(folder, workload.reference, Signature({name: entry.entry_point}), [], precision)
+        sets += _Builder(blank, name, entry, f"entry{number}_" * bool(number)).build(notes)
+    golden = Golden(folder, workload.reference, workload.signature, sets, precision)
+    used = {file for each in sets for file in each.files}
+    for path in folder.glob("*set*_*.npy"):
+        if path.name not in used:
+            path.unlink()
     golden.save()
-    if len(sets) > 1 and all(_same_outputs(golden, golden.sets[0], other) for other in sets[1:]):
-        within = "" if precision == "fp32" else f", within {precision}'s bound"
-        notes.append(f"The model gives the same outputs for all inputs tried{within}, so the check proves little.")
-    return notes
+    return list(dict.fromkeys(notes))
 
 
-def _moved_by_rounding(workload: Workload, golden: Golden, precision: str) -> dict[str, list[Distance]]:
-    moved: dict[str, list[Distance]] = {}
-    rounding = Rounding(precision, list(workload.tensors().values()))
-    for each in golden.sets:
-        try:
-            with rounding:
-                rounded = to_arrays(workload.entries[each.entry_point].run(golden.inputs(each)))
-            for name in (name for name, array in rounded.items() if array.dtype.kind == "f"):
-                moved.setdefault(name, []).append(distance(rounded[name], golden.array(each.outputs[name].file)))
-        except Exception:
-            log.debug("the model does not run with rounding", exc_info=True)
-    return moved
+class _Builder:
+    """The sets of one entry point."""
+
+    def __init__(self, blank: Golden, name: str, entry: Entry, prefix: str) -> None:
+        self._blank, self._name, self._entry = blank, name, entry
+        self._prefixes = (f"{prefix}set{number}" for number in count())
+        self._bounding = Bounding(entry, blank.precision)
+
+    def build(self, notes: list[str]) -> list[GoldenSet]:
+        sets = [each for alternatives in self._entry.all_samples() if (each := self._first_sound(alternatives, notes))]
+        golden = self._bounded(sets)
+        outputs = self._entry.entry_point.outputs
+        is_small = any("float" in spec.dtype and 0 < np.prod(spec.shape) < SMALL_OUTPUT for spec in outputs)
+        needs_more = is_small and golden.precision != "fp32"
+        for candidates in (ordinary_inputs, extreme_inputs):
+            if not (doubt := _doubt(golden)) and not needs_more:
+                break
+            known = [{name: golden.array(own.file) for name, own in each.outputs.items()} for each in sets]
+            known = [each for each in known if _shapes(each) == _shapes(known[0])]
+            more = list(islice(self._sound(most_different(self._entry, known, candidates)), PICKED))
+            if more and (_doubt(wider := self._bounded(sets + more)) < doubt or needs_more):
+                sets, golden = sets + more, wider
+            needs_more = False
+        return golden.sets
+
+    def _bounded(self, sets: list[GoldenSet]) -> Golden:
+        return self._bounding.with_bounds(replace(self._blank, sets=sets))
+
+    def _sound(self, candidates: Iterator[Arrays]) -> Iterator[GoldenSet]:
+        for inputs in candidates:
+            try:
+                outputs, bounds = _run_soundly(self._entry, inputs)
+            except Exception:
+                log.debug("the model refuses a variation of its inputs", exc_info=True)
+                continue
+            yield self._written(inputs, outputs, bounds)
+
+    def _first_sound(self, alternatives: list[Arrays], notes: list[str]) -> GoldenSet | None:
+        """The last alternative is the user's own, or the only one, so the model must take it."""
+        for inputs in alternatives[:-1]:
+            try:
+                outputs, bounds = _run_soundly(self._entry, inputs)
+            except Exception:
+                log.debug("the model refuses a variation of its inputs", exc_info=True)
+                continue
+            if not _lost(outputs):
+                return self._written(inputs, outputs, bounds)
+        inputs = alternatives[-1]
+        if len(alternatives) > 1 and _is_same(inputs, self._entry.example):
+            notes.append("The model failed on other inputs like the given ones, so the check has fewer sets.")
+            return None
+        outputs, bounds = _run_soundly(self._entry, inputs)
+        notes += [f"In PyTorch itself, all of output {name} is NaN on some inputs." for name in _lost(outputs)]
+        return self._written(inputs, outputs, bounds)
+
+    def _written(self, inputs: Arrays, outputs: Arrays, bounds: dict[str, Bound]) -> GoldenSet:
+        return write_set(self._blank.folder, next(self._prefixes), self._name, inputs, outputs, bounds)
 
 
-def _same_outputs(golden: Golden, one: GoldenSet, other: GoldenSet) -> bool:
-    return one.entry_point == other.entry_point and all(
-        (theirs := golden.array(other.outputs[name].file)).shape == (own := golden.array(expected.file)).shape
-        and distance(theirs, own).within(expected.bound)
-        for name, expected in one.outputs.items()
+def _doubt(golden: Golden) -> int:
+    """The outputs that prove nothing, here and in the copy that travels. Those that spoil the check count most."""
+    public = replace(golden, sets=[each for each in golden.sets if not each.private])
+    count = len(golden.sets[0].outputs)
+    found = [variations(each) if each.sets else None for each in (golden, public)]
+    return sum(
+        count * count if each is None else count * len(doubts(each)) + sum(own.is_constant for own in each.values())
+        for each in found
     )
 
 
-def _first_sound(entry: Entry, alternatives: list[Arrays]) -> tuple[Arrays, Arrays, dict[str, Bound]]:
-    for inputs in alternatives[:-1]:
-        try:
-            return inputs, *_run_soundly(entry, inputs)
-        except Exception:
-            log.debug("the model refuses a variation of its inputs", exc_info=True)
-    return alternatives[-1], *_run_soundly(entry, alternatives[-1])
+def _shapes(arrays: Arrays) -> list[tuple[int, ...]]:
+    return [array.shape for array in arrays.values()]
+
+
+def _is_same(one: Arrays, other: Arrays) -> bool:
+    return all(one[name] is array for name, array in other.items())
+
+
+def _lost(outputs: Arrays) -> list[str]:
+    return [
+        name for name, array in outputs.items() if array.size and array.dtype.kind in "fc" and np.isnan(array).all()
+    ]
 
 
 def _run_soundly(entry: Entry, inputs: Arrays) -> tuple[Arrays, dict[str, Bound]]:
+    """An output that is all NaN proves nothing, but other inputs may."""
     tensors = entry.run(inputs)
     specs = {spec.name: spec for spec in entry.entry_point.outputs}
     if tensors.keys() != specs.keys() or not all(specs[name].allows(each.shape) for name, each in tensors.items()):
@@ -95,8 +139,8 @@ def _run_soundly(entry: Entry, inputs: Arrays) -> tuple[Arrays, dict[str, Bound]
     del tensors
     again = to_arrays(entry.run(inputs))
     for name, array in outputs.items():
-        if array.dtype.kind in "fc" and np.isnan(array).any():
-            place = np.argwhere(np.isnan(array))[0].tolist()
+        if array.dtype.kind in "fc" and (spoilt := np.isnan(array)).any() and not spoilt.all():
+            place = np.argwhere(spoilt)[0].tolist()
             raise StageError("check", f"In PyTorch itself, output {name} is NaN at {place}. {MODEL_FAULT}")
         if (
             name not in again
@@ -112,71 +156,20 @@ def _run_soundly(entry: Entry, inputs: Arrays) -> tuple[Arrays, dict[str, Bound]
 
 
 def _bound_for(dtype: torch.dtype) -> Bound:
-    if dtype in (
-        torch.float16,
-        torch.bfloat16,
-    ):  # The model rounds this output itself, and may round either way.
+    if dtype in (torch.float16, torch.bfloat16):  # The model rounds this output itself, and may round either way.
         return Bound(whole=torch.finfo(dtype).eps / 2, element=torch.finfo(dtype).eps * 2)
     return FP32_BOUND if dtype.is_floating_point or dtype.is_complex else EXACT
 
 
 def write_set(
-    folder: Path,
-    prefix: str,
-    entry_point: str,
-    inputs: Arrays,
-    outputs: Arrays,
-    bounds: dict[str, Bound],
-    exact: Arrays,
-    apart: Callable[[np.ndarray, np.ndarray], Distance] = distance,
+    folder: Path, prefix: str, entry_point: str, inputs: Arrays, outputs: Arrays, bounds: dict[str, Bound]
 ) -> GoldenSet:
     def save(kind: str, index: int, array: np.ndarray) -> str:
         np.save(folder / f"{prefix}_{kind}{index}.npy", np.asarray(array, order="C"))
         return f"{prefix}_{kind}{index}.npy"
 
-    expected = {}
-    for index, (name, array) in enumerate(outputs.items()):
-        file, bound = save("output", index, array), bounds[name]
-        expected[name] = Expected(file, bound)
-        if bound == EXACT or name not in exact or exact[name].shape != array.shape:
-            continue
-        own = apart(array, exact[name])
-        if could_matter(own, bound) and own.whole <= MAX_REFERENCE_ERROR:
-            exact_bound = Bound(
-                max(FLOAT64_SLACK * own.whole, bound.whole), max(FLOAT64_SLACK * own.element, bound.element)
-            )
-            expected[name] = Expected(file, bound, save("exact", index, exact[name]), exact_bound)
+    expected = {
+        name: Expected(save("output", index, outputs[name]), bounds[name]) for index, name in enumerate(outputs)
+    }
     files = {name: save("input", index, inputs[name]) for index, name in enumerate(inputs)}
-    return GoldenSet(entry_point, files, expected)
-
-
-def could_matter(own: Distance, bound: Bound) -> bool:
-    """Unless PyTorch's own error is this large, whatever misses the first bound must miss the second as well."""
-    return not own.within(Bound(bound.whole / (FLOAT64_SLACK + 1), bound.element / (FLOAT64_SLACK + 1)))
-
-
-def _run_in_float64(entry: Entry, inputs: Arrays) -> Arrays:
-    """Empty if the model cannot run so. Then there is no second opinion, and the plain bound alone decides."""
-    try:
-        with Float64():
-            outputs = entry.run(
-                {name: each.astype(np.float64) if each.dtype == np.float32 else each for name, each in inputs.items()}
-            )
-    except Exception:
-        log.debug("the model does not run in float64", exc_info=True)
-        return {}
-    return {name: tensor.numpy(force=True) for name, tensor in outputs.items() if tensor.dtype == torch.float64}
-
-
-class Float64(TorchDispatchMode):
-    """Widens op by op. That needs no second copy of the weights, and overrides a model's own casts to fp32."""
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map(_widen, (args, kwargs or {}))
-        return tree_map(_widen, func(*args, **kwargs))
-
-
-def _widen(value: Any) -> Any:
-    if isinstance(value, torch.Tensor) and value.dtype == torch.float32:
-        return value.double()
-    return torch.float64 if value is torch.float32 else value
+    return GoldenSet(entry_point, files, expected, private=isinstance(inputs, Private))

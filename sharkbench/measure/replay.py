@@ -27,11 +27,12 @@ class Replay:
     exact: np.ndarray | None = None
     rows: np.ndarray | None = None
     columns: np.ndarray | None = None
+    channels: np.ndarray | None = None
 
     def judge(self, actual: np.ndarray) -> Finding:
         if self.columns is not None:
             actual = sample_of(actual[self.rows], self.columns)
-        return judge(actual, self.reference, self.expected, self.exact)
+        return judge(actual, self.reference, self.expected, self.exact, self.channels)
 
 
 def replay_in(artifact: Path, miss: Miss | None) -> Replay:
@@ -43,9 +44,9 @@ def replay_of(golden: Golden, signature: Signature, miss: Miss | None) -> Replay
     golden_set = golden.sets[miss.set if miss else 0]
     name = miss.output if miss else next(iter(golden_set.outputs))
     expected, inputs = golden_set.outputs[name], golden.inputs(golden_set)
-    reference, exact = golden.array(expected.file), golden.array(expected.exact) if expected.exact else None
+    reference, (exact, channels) = golden.array(expected.file), golden.extras(expected)
     if not (generation := signature.generation):
-        return Replay([(golden_set.entry_point, inputs)], name, expected, reference, exact)
+        return Replay([(golden_set.entry_point, inputs)], name, expected, reference, exact, channels=channels)
 
     calls: Calls = []
 

@@ -12,7 +12,7 @@ from sharkbench.models.boundary import Boundary, Slot
 from sharkbench.models.dynamic import Dynamism, Sizes, ranges_of, resized, symbols_for
 from sharkbench.models.generators import CHECKED_PADDINGS, Request, generate, specs_for
 from sharkbench.models.sources.base import SEED
-from sharkbench.models.variations import vary
+from sharkbench.models.variations import Private, vary
 from sharkbench.models.workload import Entry, Samples
 
 NARROW_TYPES = ("int32", "float16")
@@ -32,11 +32,12 @@ def generated_entry(
 
     def generated(_: EntryPoint) -> Samples:
         drawn = [generate(specs, request, padding, seed) for seed, padding in enumerate(CHECKED_PADDINGS, SEED + 1)]
-        return [[inputs] for inputs in (*real, *drawn[bool(real) :])]
+        return [[inputs] for inputs in (*map(Private, real), *drawn[bool(real) :])]
 
     slots = {name: Slot(name, str(array.dtype) in NARROW_TYPES) for name, array in example.items()}
     boundary = Boundary(model, ((), slots | constants))
     entry = Entry(boundary, example, partial(vary, example) if given else generated, specs)
+    entry.generate = None if given else partial(generate, specs, request)
     timed = {BATCH: request.batch_size, LENGTH: request.seq_len}
     if ranges := {symbol: limits for symbol, limits in ranges_of(case).items() if timed[symbol]}:
         symbols = symbols_for(example, {symbol: timed[symbol] for symbol in ranges})

@@ -7,15 +7,27 @@ from sharkbench.models.generators import Padding, real_tokens
 
 PADDINGS: tuple[Padding, ...] = ("light", "heavy")
 MASKED = -1e4
+RUNS = (1, 2, 4, 8, 16)
+# For a model that is flat, or NaN, around ordinary inputs.
+FACTORS = (10.0, -1.0, 100.0, 0.01, -10.0, 1000.0)
+
+
+class Private(Arrays):
+    """Inputs that are the user's own, or show them. They are checked, and stay on this machine."""
 
 
 def vary(example: Arrays, entry_point: EntryPoint) -> list[list[Arrays]]:
-    """The example, then sets that differ. Each falls back on milder ones, since valid inputs are only a guess."""
-    samples = [[example]]
-    for seed, padding in enumerate(PADDINGS, 1):
-        rng = np.random.default_rng(seed)
-        samples.append([redrawn(example, entry_point, padding, rng), nudged(example, rng), example])
-    return samples
+    """The example, then sets that differ."""
+    others = (alternatives_to(example, entry_point, padding, seed) for seed, padding in enumerate(PADDINGS, 1))
+    return [[Private(example)], *others]
+
+
+def alternatives_to(given: Arrays, entry_point: EntryPoint, padding: Padding, seed: int) -> list[Arrays]:
+    """Each falls back on a milder one, since valid inputs are only a guess."""
+    rng = np.random.default_rng(seed)
+    drawn = redrawn(given, entry_point, padding, rng)
+    within = {name: _within(given[name], array, rng) for name, array in drawn.items()}
+    return [drawn, within, Private(nudged(given, rng)), Private(given)]
 
 
 def redrawn(example: Arrays, entry_point: EntryPoint, padding: Padding, seed: int | np.random.Generator) -> Arrays:
@@ -27,10 +39,60 @@ def nudged(arrays: Arrays, rng: np.random.Generator) -> Arrays:
     return {name: _nudge(array, rng) for name, array in arrays.items()}
 
 
+def in_runs(arrays: Arrays, seed: int) -> Arrays:
+    """Repeats a few values along each axis: a text of few words, or a picture of few patches.
+
+    A model averages noise away, and answers these in many more ways.
+    """
+    runs = RUNS[seed % len(RUNS)]
+
+    def one(name: str, array: np.ndarray) -> np.ndarray:
+        if _is_mask(name, array) or not _ordinary(array).all():
+            return array
+        # A picture of one colour is too unlike any that a model has seen.
+        count = runs if array.dtype.kind in "iu" else 4 * runs
+        for axis in range(2 if array.ndim > 3 else 1, array.ndim):
+            length = -(-array.shape[axis] // count) or 1
+            array = array.take(np.arange(array.shape[axis]) // length * length, axis)
+        return array
+
+    return {name: one(name, array) for name, array in arrays.items()}
+
+
+def rescaled(arrays: Arrays, seed: int) -> Arrays:
+    """Floats of another magnitude or sign."""
+    factor, is_positive = FACTORS[seed // 2 % len(FACTORS)], seed % 2
+
+    def one(array: np.ndarray) -> np.ndarray:
+        if array.dtype.kind != "f":
+            return array
+        scaled = (np.abs(array) if is_positive else array).astype(np.float64) * factor
+        fitting = scaled.clip(np.finfo(array.dtype).min, np.finfo(array.dtype).max)
+        return np.asarray(np.where(_ordinary(array), fitting, array), array.dtype)
+
+    return {name: array if _is_mask(name, array) else one(array) for name, array in arrays.items()}
+
+
+def _is_mask(name: str, array: np.ndarray) -> bool:
+    return bool(array.dtype == bool or ("mask" in name and np.isin(array, (0, 1)).all()))
+
+
+def _ordinary(array: np.ndarray) -> np.ndarray:
+    return np.isfinite(array) & (array > MASKED) if array.dtype.kind == "f" else np.ones(array.shape, bool)
+
+
+def _within(given: np.ndarray, drawn: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Floats that stay between the least and the greatest of those given."""
+    if given.dtype.kind != "f" or not (ordinary := _ordinary(given)).any():
+        return drawn
+    even = rng.uniform(given[ordinary].min(), given[ordinary].max(), given.shape)
+    return np.asarray(np.where(ordinary, even, given), given.dtype)
+
+
 def _redraw(array: np.ndarray, spec: TensorSpec, padding: Padding, rng: np.random.Generator) -> np.ndarray:
     if array.size == 0:
         return array
-    is_mask = array.dtype == bool or ("mask" in spec.name and np.isin(array, (0, 1)).all())
+    is_mask = _is_mask(spec.name, array)
     if is_mask and array.ndim == 0:
         drawn = np.logical_not(array)
     elif is_mask:
@@ -43,12 +105,12 @@ def _redraw(array: np.ndarray, spec: TensorSpec, padding: Padding, rng: np.rando
     elif array.dtype.kind == "f":
         drawn = _redraw_floats(array, rng)
     else:
-        drawn = _nudge(array, rng)
+        drawn = _redraw_floats(array.real, rng) + 1j * _redraw_floats(array.imag, rng)
     return np.asarray(drawn, array.dtype)
 
 
 def _redraw_floats(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    ordinary = np.isfinite(array) & (array > MASKED)
+    ordinary = _ordinary(array)
     values = array[ordinary].astype(np.float64) if ordinary.any() else np.zeros(1)
     drawn = rng.normal(values.mean(), values.std() or abs(values.mean()) or 1, array.shape)
     return np.where(ordinary, np.abs(drawn) if values.min() > 0 else drawn, array)

@@ -14,17 +14,22 @@ from sharkbench.core.signature import DERIVED, Arrays, EntryPoint, Signature, Te
 from sharkbench.models.boundary import Boundary, to_arrays
 from sharkbench.models.dynamic import FIELDS, TRACED, Dynamism, Sizes
 from sharkbench.models.export import export, export_dynamic
+from sharkbench.models.generators import CHECKED_PADDINGS, Padding
 from sharkbench.models.id_ranges import IdRanges
+from sharkbench.models.variations import alternatives_to, redrawn
 
 # For each set of the Golden, the inputs to try in turn. The first on which the model is sound is taken.
 Samples = list[list[Arrays]]
+# Apart from the seeds of the usual sets, and of those that calibrate a rival.
+DRAWN_SEED = 1000
 
 
 @dataclass
 class Entry:
     """`example` is what capture sees. `known` holds what the source knows about inputs beyond their shapes.
 
-    `reference` is the user's own module, where the engines get a changed copy of it as the `boundary`.
+    `reference` is the user's own module, where the engines get a changed copy of it as the `boundary`. `generate`
+    draws inputs from a seed, unless the example is the user's own.
     """
 
     boundary: Boundary
@@ -35,6 +40,7 @@ class Entry:
     dynamism: Dynamism | None = None
     value_ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
     reference: Boundary | None = None
+    generate: Callable[[Padding, int], Arrays] | None = None
 
     def run(self, inputs: Arrays) -> dict[str, torch.Tensor]:
         boundary = self.reference or self.boundary
@@ -84,6 +90,19 @@ class Entry:
                 f"The model itself fails at {place}.\n{summarise(error, 2)}\n"
                 f"Narrow the range with {flags}, or drop --dynamic. A saved graph must be exported with dynamic shapes."
             ) from error
+
+    def drawn(self, number: int) -> Arrays:
+        """More inputs like the example, which show nothing of the user's."""
+        padding, seed = CHECKED_PADDINGS[number % len(CHECKED_PADDINGS)], DRAWN_SEED + number
+        return self.generate(padding, seed) if self.generate else redrawn(self.example, self.entry_point, padding, seed)
+
+    def all_samples(self) -> Samples:
+        """Those at the timed size, and then those at the other sizes that are checked."""
+        samples = self.samples(self.entry_point)
+        for seed, sizes in enumerate(self.dynamism.checked_sizes() if self.dynamism else (), 1):
+            inputs = self.run_at(sizes, seed)[0]
+            samples.append([inputs] if self.generate else alternatives_to(inputs, self.entry_point, "longest", seed))
+        return samples
 
     @property
     def traced_inputs(self) -> Arrays:

@@ -123,7 +123,9 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
     result.check = trial.verdict.check
     result.device_memory_mb = trial.device_memory and trial.device_memory / 1e6
     if (step := result.check.first_difference) is not None and not trial.verdict.fault:
-        result.notes.append(f"Running freely, its tokens first differ from the reference's at step {step}.")
+        result.notes.append(f"Running freely, it leaves the reference's tokens at step {step}, after a near tie.")
+    if trial.verdict.doubt and not trial.verdict.fault:
+        result.notes.append(trial.verdict.doubt)
     if trial.verdict.fault:
         wrong = replace(result, status="wrong", stage="check", error=trial.verdict.fault)
         return Entrant(wrong, artifact=prepared.folder, miss=trial.verdict.miss)

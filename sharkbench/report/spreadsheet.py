@@ -28,6 +28,7 @@ LAST_COLUMNS = {
     "top_agreement": "check.top_agreement",
     **{name: f"case.{name}" for name in IMAGE_FIELDS},
     "reproducer": "reproducer",
+    **{name: f"check.{name}" for name in ("bound", "conclusive")},
 }
 
 

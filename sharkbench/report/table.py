@@ -86,7 +86,7 @@ def _cells(result: Result, baseline: str | None) -> dict[str, str]:
     latency = result.latency_ms
     return {
         "engine": f"{result.engine} ({variant})" if variant else result.engine,
-        "check": result.status + (f" {error:.1e}" if isinstance(error, float) and result.status != "failed" else ""),
+        "check": result.outcome + (f" {error:.1e}" if isinstance(error, float) and result.status != "failed" else ""),
         "bound": f"{check.bound:.1e}" if is_lower and check and check.bound else NOTHING,
         "same top answer": (
             f"{round(check.top_agreement * check.top_answers)} of {check.top_answers}"

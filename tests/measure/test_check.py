@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from sharkbench.core.errors import StageError
+from sharkbench.core.golden import Golden
 from sharkbench.measure.check import check
-from sharkbench.measure.reference import build_golden
 from tests.support import Function, golden_of, workload
 
 
@@ -104,7 +104,7 @@ def test_an_answer_baked_in_from_the_example_is_caught(tmp_path):
 
 @pytest.mark.parametrize(
     ("function", "message"),
-    [(lambda x: (-x.abs()).sqrt(), "is NaN at"), (lambda x: x + torch.rand(4), "differs between two runs")],
+    [(lambda x: (x - x.mean()).sqrt(), "is NaN at"), (lambda x: x + torch.rand(4), "differs between two runs")],
 )
 def test_an_unsound_reference_is_the_models_fault(tmp_path, function, message):
     with pytest.raises(StageError, match=f"{message}.*model's fault"):
@@ -116,31 +116,67 @@ def test_guessed_inputs_that_the_model_cannot_take_are_not_its_fault(tmp_path):
     assert (verdict.fault, verdict.check.input_sets) == (None, 3)
 
 
-def test_outputs_that_ignore_the_inputs_are_pointed_out(tmp_path):
-    notes = build_golden(tmp_path, workload(Function(lambda _, x: x * 0), (torch.randn(3),)))
-    assert "proves little" in notes[0]
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x * 0, lambda x: x * torch.nan, lambda x: x[:0], lambda x: 1 + x.sin() * 1e-7, lambda x: x.long() * 0],
+    ids=["zeros", "nan", "empty", "nearly constant", "integers"],
+)
+def test_a_check_that_could_not_fail_is_inconclusive(tmp_path, function):
+    verdict = judge(tmp_path, function, torch.randn(6))
+    assert (verdict.fault, verdict.check.conclusive) == (None, False)
+    assert "output output varies by less" in verdict.doubt
 
 
-def test_a_lower_precision_has_its_own_bound_and_reports_its_loss(tmp_path):
-    layer = torch.nn.Linear(64, 9)
-    golden = golden_of(workload(layer, (torch.randn(10, 64),)), tmp_path, "fp16")
-
-    def verdict(spoil):
-        return check(
-            lambda _, given: {"output": spoil(layer(torch.from_numpy(given["input"])).detach().numpy())}, golden
-        )
-
-    rounded, off, reversed_ = map(verdict, (lambda y: y.astype("f2").astype("f4"), lambda y: y * 1.02, lambda y: -y))
-    assert (rounded.fault, rounded.check.bound, rounded.check.top_answers) == (None, 1e-2, 30)
-    assert (off.fault is not None, off.check.top_agreement, reversed_.check.top_agreement) == (True, 1, 0)
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: (x - 30).relu(), lambda x: (x.max() - 30).sqrt()[None], lambda x: 1e6 + x, lambda x: (x > 30).long()],
+    ids=["zeros", "nan", "nearly constant", "integers"],
+)
+def test_inputs_are_found_on_which_a_flat_model_tells(tmp_path, function):
+    x = torch.randn(6)
+    true, constant = judge(tmp_path, function, x), judge(tmp_path, function, x, stand_in=lambda _: function(x))
+    assert (true.fault, true.check.conclusive, true.check.input_sets > 3) == (None, True, True)
+    assert constant.fault
 
 
-def test_the_bound_follows_a_model_that_rounding_upsets_but_only_so_far(tmp_path):
-    def bound(offset):
-        module = Function(lambda m, x: m.layer(x + offset) - m.layer(x * 0 + offset), layer=torch.nn.Linear(64, 9))
-        return (
-            golden_of(workload(module, (torch.randn(10, 64),)), tmp_path, "fp16").sets[0].outputs["output"].bound.whole
-        )
+def test_a_constant_beside_an_output_that_tells_is_judged_and_spoils_nothing(tmp_path):
+    golden = golden_of(workload(Function(lambda _, x: (x.sin(), x * 0)), (torch.randn(6),)), tmp_path)
 
-    assert 1e-2 == bound(0) < bound(50) < bound(800) <= 0.5
-    assert bound(50_000) == 1e-2
+    def verdict(second):
+        return check(lambda _, given: {"output_0": np.sin(given["x_0"]), "output_1": np.full(6, second, "f4")}, golden)
+
+    assert (verdict(0).fault, verdict(0).check.conclusive, verdict(0).check.input_sets) == (None, True, 3)
+    assert "output_1" in verdict(1).fault
+
+
+def test_a_large_constant_part_tightens_the_bound(tmp_path):
+    verdict = judge(tmp_path, lambda x: 1000 + x, torch.randn(50), stand_in=lambda x: 1000 + x * 1.05)
+    assert verdict.fault and verdict.check.bound < 2e-5
+
+
+def test_a_tiny_channel_beside_a_huge_one_is_judged_by_itself(tmp_path):
+    def uneven(x):
+        return x.sin() * torch.tensor([1e4, 1e-2])
+
+    assert judge(tmp_path, uneven, torch.randn(20, 2), lambda output: output * np.float32(1 + 1e-6)).fault is None
+    assert "in channel 1" in judge(tmp_path, uneven, torch.randn(20, 2), put((slice(None), 1), 0)).fault
+
+
+def test_the_bound_of_the_second_opinion_is_the_one_reported(tmp_path):
+    x = torch.randn(500)
+    excused = judge(tmp_path, lambda x: (x + 1e4) - 1e4, x, stand_in=lambda x: x * 1.0005).check
+    assert excused.needed_float64 and 1e-4 < excused.relative_error < excused.bound
+    assert judge(tmp_path, lambda x: (x + 1e4) - 1e4, x).check.bound == 1e-4
+
+
+@pytest.mark.parametrize("options", [{}, {"dynamic": True}])
+def test_a_public_copy_shows_nothing_of_the_users_inputs_and_still_tells(tmp_path, options):
+    x = torch.randn(4, 5)
+    golden = golden_of(workload(Function(lambda _, x: x.sin()), (x,), **options), tmp_path)
+    public = Golden.open(golden.write_public(tmp_path / "public").folder)
+    assert np.array_equal(golden.inputs(golden.sets[0])["x_0"], x) and len(public.withheld) == 1
+    for path in public.folder.glob("*.npy"):
+        first = np.load(path).ravel()[:1]
+        assert not np.isclose(first, x[0, 0], rtol=0.01) and not np.isclose(first, x[0, 0].sin(), rtol=0.01)
+    verdict = check(lambda _, given: {"output": np.sin(given["x_0"])}, public)
+    assert (verdict.fault, verdict.check.conclusive) == (None, True)

@@ -12,6 +12,7 @@ from sharkbench.measure.generation_check import check_generation
 from sharkbench.measure.generation_speed import generation_speed
 from sharkbench.measure.race import Timing
 from sharkbench.models.generation.own_loop import OwnLoop
+from sharkbench.models.precision import convert
 from tests.support import golden_of, load_model
 
 STEPS = 9
@@ -85,13 +86,42 @@ def test_faults(reference, fault, message):
     assert message in check_generation(Faulty(reference[0], **fault), reference[1])[0].fault
 
 
-def test_a_free_run_that_goes_elsewhere_is_reported_and_passes(reference):
-    class Wandering(OwnLoop):
-        def generate(self, *arguments):
-            return super().generate(*arguments) + (np.arange(STEPS) >= 3)
+class Wandering(OwnLoop):
+    def generate(self, *arguments):
+        return super().generate(*arguments) ^ (np.arange(STEPS) >= 3)
 
+
+def test_a_search_that_goes_elsewhere_is_wrong(reference):
     verdict, _ = check_generation(Wandering(reference[0]), reference[1])
-    assert (verdict.fault, verdict.check.first_difference) == (None, 3)
+    assert ("at step 3 of row 0" in verdict.fault, verdict.check.first_difference) == (True, 3)
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize("beams", [1, 2])
+def test_a_free_run_may_differ_only_at_a_near_tie(tmp_path, chat_folder, is_tied, beams):
+    load = load_model(chat_folder, tmp_path, prompt_len=4, new_tokens=STEPS, num_beams=beams)
+    if is_tied:  # Each odd token is as likely as the even one before it.
+        head = load.model.get_output_embeddings().weight.data
+        head[1::2] = head[:-1:2]
+    verdict, _ = check_generation(Wandering(load), golden_of(load, tmp_path))
+    assert (verdict.fault is None, verdict.check.first_difference) == (is_tied, 3)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_a_lower_precision_earns_its_bound(tmp_path, chat_folder, precision):
+    load = load_model(chat_folder, tmp_path, prompt_len=4, new_tokens=STEPS)
+    golden = golden_of(load, tmp_path, precision)
+    convert(load.model, precision, weights_only=True)
+    true, scaled = (check_generation(each, golden)[0] for each in (OwnLoop(load), Faulty(load, lambda x: x * 1.2)))
+    assert (true.fault, true.check.conclusive, "step 5" in scaled.fault) == (None, True, True)
+
+
+def test_logits_that_never_change_prove_nothing(tmp_path, chat_folder):
+    load = load_model(chat_folder, tmp_path, prompt_len=4, new_tokens=STEPS)
+    head = load.model.get_output_embeddings()
+    head.register_forward_hook(lambda _module, _inputs, logits: logits * 0 + torch.arange(logits.shape[-1]).sin())
+    verdict, _ = check_generation(OwnLoop(load), golden_of(load, tmp_path))
+    assert (verdict.fault, verdict.check.conclusive) == (None, False)
 
 
 def test_a_checkpoints_own_settings_do_not_shorten_the_work(tmp_path, chat_folder):

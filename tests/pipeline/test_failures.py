@@ -51,7 +51,7 @@ def test_an_unsupported_op_fails_once_and_is_remembered(tmp_path):
 
 
 def test_an_unsound_model_fails_every_engine_in_its_own_name(tmp_path):
-    done, results = bench(tmp_path, write_model(tmp_path, "return self.layer(x) * torch.nan"))
+    done, results = bench(tmp_path, write_model(tmp_path, "return (x - x.mean()).sqrt()"))
     assert done.returncode == 1
     assert ["model's fault" in result["error"] for result in results.values()] == [True] * 3
 

@@ -44,9 +44,12 @@ class Row:
 
 def row_of(result: dict[str, Any], expectations: list[ExpectedFailure]) -> Row:
     case, error = result["case"], f"{result['check']['relative_error']:.1e}" if result["status"] == "ok" else ""
-    cells = [result["model"].removeprefix(PREFIX), case["recipe"], case["task"], result["status"], result["recipe"]]
+    status = "unproven" if result["status"] == "ok" and not result["check"]["conclusive"] else result["status"]
+    cells = [result["model"].removeprefix(PREFIX), case["recipe"], case["task"], status, result["recipe"]]
     cells = [cell or "" for cell in (*cells, error, result["stage"])]
-    if result["status"] in ("ok", "skipped"):
+    if status == "unproven":
+        return Row(*cells[:-1], "check", "model", "Its outputs vary too little for the check to prove anything.")
+    if status in ("ok", "skipped"):
         return Row(*cells)
     for each in expectations:
         is_listed = result["model"] in each.models and case["recipe"] in each.recipes

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from sharkbench.core.golden import BOUNDS
+from sharkbench.core.golden import FP32_BOUND
 from sharkbench.core.signature import Arrays
 from sharkbench.models.boundary import to_arrays
 from sharkbench.models.workload import Entry, Workload
 
 NOISE = 0.1
 # An output has moved if the check would see it with room to spare.
-MOVED = 10 * BOUNDS["fp32"].whole
+MOVED = 10 * FP32_BOUND.whole
 
 
 class Lifeless(Exception):

@@ -33,16 +33,21 @@ class OnnxModel(torch.nn.Module):
         self.onnx, files = _read(path)
         self.fingerprint = hash_value([hash_file(file) for file in files])
         self.was_converted = _to_fp32(self.onnx)
-        copy = Path(tempfile.mkdtemp(dir=scratch)) / "model.onnx"
-        ir.save(self.onnx, copy, external_data="weights")
+        self._scratch = scratch
+        self._session = self.open_session(self.onnx)
+
+    def open_session(self, model: Any) -> Any:
+        copy = Path(tempfile.mkdtemp(dir=self._scratch)) / "model.onnx"
+        ir.save(model, copy, external_data="weights")
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         # The reference must not share the optimisations of the engine that it judges.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
-        self._session = onnxruntime.InferenceSession(copy, options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(copy, options, ["CPUExecutionProvider"])
         for file in copy.parent.iterdir():
             file.unlink()
+        return session
 
     def forward(self, /, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
         outputs = self._session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})

@@ -11,7 +11,7 @@ from iree.compiler import ir
 from sharkbench.compiler import mlir
 from sharkbench.compiler.artifact import program_of
 from sharkbench.compiler.toolchain import Toolchain
-from sharkbench.core.golden import BOUNDS, Expected, Golden, GoldenSet
+from sharkbench.core.golden import FP32_BOUND, Bound, Expected, Golden, GoldenSet
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.reproducer import Reproducer
 from sharkbench.core.signature import Arrays, EntryPoint, Signature, TensorSpec
@@ -30,7 +30,8 @@ def edited_artifact(
 ) -> tuple[str, Counts] | None:
     """Only the call that failed is kept. Its caches become inputs."""
     program, golden = program_of(source), Golden.open(source / GOLDEN_FOLDER)
-    calls, editor = replay_in(source, reproducer.miss).calls, Editor(program.mlir)
+    replay, editor = replay_in(source, reproducer.miss), Editor(program.mlir)
+    calls = replay.calls
     entry_point, given = calls[-1]
     read = read_program(editor, program.weights, program.signature)
     values = read.trace(calls)[0][-1]
@@ -55,7 +56,9 @@ def edited_artifact(
         return None
     outputs = {name: tensor.numpy() for name, tensor in tensors.items()}
     signature = Signature({entry_point: EntryPoint(_specs(inputs), _specs(outputs))})
-    smaller = _golden(folder.with_name(GOLDEN_FOLDER), signature, inputs, outputs, golden.precision)
+    earned = replay.expected.bound
+    bound = FP32_BOUND if golden.precision == "fp32" else Bound(earned.whole, max(earned.element, earned.whole))
+    smaller = _golden(folder.with_name(GOLDEN_FOLDER), signature, inputs, outputs, golden.precision, bound)
     compile_changed(folder, replace(program, mlir=editor.text, signature=signature), smaller, source, toolchain)
     return editor.text, editor.counts()
 
@@ -64,11 +67,13 @@ def _specs(arrays: Arrays) -> tuple[TensorSpec, ...]:
     return tuple(TensorSpec(name, str(array.dtype), array.shape) for name, array in arrays.items())
 
 
-def _golden(folder: Path, signature: Signature, inputs: Arrays, outputs: Arrays, precision: str) -> Golden:
+def _golden(
+    folder: Path, signature: Signature, inputs: Arrays, outputs: Arrays, precision: str, bound: Bound
+) -> Golden:
     folder.mkdir()
     for name, array in (inputs | outputs).items():
         np.save(folder / f"{name}.npy", np.asarray(array, order="C"))
-    expected = {name: Expected(f"{name}.npy", BOUNDS[precision]) for name in outputs}
+    expected = {name: Expected(f"{name}.npy", bound) for name in outputs}
     only = GoldenSet(next(iter(signature.entry_points)), {name: f"{name}.npy" for name in inputs}, expected)
     golden = Golden(folder, REFERENCE, signature, [only], precision)
     golden.save()

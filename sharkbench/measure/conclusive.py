@@ -1,0 +1,103 @@
+"""Whether a Golden can tell: its outputs must vary between inputs by more than their bounds allow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from sharkbench.core.golden import FP32_BOUND, Expected, Golden
+from sharkbench.measure.distance import chunks, ordinary, scale_of
+
+# Two answers must be this many times further apart than their bounds reach. Above 1, no constant passes for both.
+MARGIN = 1.25
+# An output that varies by less than this share of its size is a constant, to fp32.
+CONSTANT = 0.2 * FP32_BOUND.whole
+
+
+@dataclass(frozen=True)
+class Variation:
+    """Of one output. `spread` is the RMS distance of its elements from their means over the inputs."""
+
+    spread: float
+    is_constant: bool
+    tells: bool
+
+
+def variations(golden: Golden) -> dict[tuple[str, str], Variation]:
+    """By entry point and output."""
+    measure = _of_logits if golden.signature.generation else _of_output
+    return {
+        (each.entry_point, name): measure(golden, each.entry_point, name)
+        for each in golden.timed_sets
+        for name in each.outputs
+    }
+
+
+def doubts(found: dict[tuple[str, str], Variation]) -> list[tuple[str, str]]:
+    """The outputs that leave the check inconclusive. A constant is no such one, if another output tells."""
+    telling = {entry_point for (entry_point, _), each in found.items() if each.tells}
+    return [key for key, each in found.items() if not each.tells and not (each.is_constant and key[0] in telling)]
+
+
+def allowed_error(expected: Expected, reference: np.ndarray) -> float:
+    """As an RMS in the output's own units, or for integers as a share of the elements."""
+    if reference.dtype.kind in "biu":
+        return expected.mismatches(reference.size) / max(reference.size, 1)
+    return (expected.exact_bound or expected.bound).whole * scale_of(reference)[1]
+
+
+def _of_output(golden: Golden, entry_point: str, name: str) -> Variation:
+    """Only sets of one shape can be set side by side."""
+    outputs = [each.outputs[name] for each in golden.sets if each.entry_point == entry_point]
+    pairs = [(each, golden.array(each.file)) for each in outputs]
+    pairs = [pair for pair in pairs if pair[1].shape == pairs[0][1].shape]
+    arrays, allowed = [array for _, array in pairs], [allowed_error(*pair) for pair in pairs]
+    apart = (
+        (_apart(arrays[one], arrays[other]), allowed[one] + allowed[other])
+        for one, other in combinations(range(len(arrays)), 2)
+    )
+    if arrays[0].dtype.kind in "biu":
+        found = list(apart)
+        return Variation(0, not any(gap for gap, _ in found), any(gap > reach for gap, reach in found))
+    spread = _spread(arrays)
+    is_constant = spread <= CONSTANT * max(scale_of(each)[1] * bool(np.any(each)) for each in arrays)
+    return Variation(spread, is_constant, any(gap > MARGIN * reach for gap, reach in apart))
+
+
+def _of_logits(golden: Golden, _entry_point: str, name: str) -> Variation:
+    """Each step kept other tokens' logits, so those of each token are gathered from all steps."""
+    tokens, values, allowed = [], [], []
+    for each in golden.sets:
+        columns, logits = golden.array(each.script["columns"]), golden.array(each.outputs[name].file)
+        kept = logits[..., : columns.shape[-1]]
+        tokens.append(columns[ordinary(kept)])
+        values.append(kept[ordinary(kept)].astype(np.float64))
+        allowed += [allowed_error(each.outputs[name], step) for step in logits]
+    token, value = np.concatenate(tokens), np.concatenate(values)
+    counts = np.bincount(token)
+    deviations = value - np.bincount(token, value)[token] / counts[token]
+    spread = float(np.sqrt(np.square(deviations).sum() / max(len(value) - np.count_nonzero(counts), 1)))
+    return Variation(spread, False, bool(np.sqrt(2) * spread > MARGIN * 2 * np.median(allowed)))
+
+
+def _apart(one: np.ndarray, other: np.ndarray) -> float:
+    if one.dtype.kind in "biu":
+        return np.count_nonzero(one != other) / max(one.size, 1)
+    return 2 * _spread([one, other])
+
+
+def _spread(arrays: list[np.ndarray]) -> float:
+    squares, count = 0.0, 0
+    for stack, usable in _stacked(arrays):
+        values = np.where(usable, stack, 0)
+        means = values.sum(axis=0) / np.maximum(usable.sum(axis=0), 1)
+        squares += np.square(np.abs(values - means))[usable].sum()
+        count += int(usable.sum())
+    return float(np.sqrt(squares / max(count, 1)))
+
+
+def _stacked(arrays: list[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for pieces in zip(*map(chunks, arrays), strict=True):
+        stack = np.stack(pieces)
+        yield stack, ordinary(stack)

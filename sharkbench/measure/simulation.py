@@ -1,0 +1,150 @@
+"""Runs a PyTorch model in fp32 while rounding as a lower precision would."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from sharkbench.models.precision import BLOCK_SIZES, HALF_TYPES, LARGEST_INT8, MIN_QUANTISED_CHANNELS
+
+aten = torch.ops.aten
+# The positions of the two factors.
+MATMULS = {aten.mm: (0, 1), aten.bmm: (0, 1), aten.matmul: (0, 1), aten.addmm: (1, 2), aten.baddbmm: (1, 2)}
+CONVOLUTIONS = (aten.convolution, aten._convolution, aten.conv1d, aten.conv2d, aten.conv3d)
+# Parts of the names of the other ops that multiply matrices.
+FUSED = ("linear", "attention", "transformer", "rnn", "lstm", "gru", "_mm", "mv", "einsum", "conv", "embedding_bag")
+WEIGHT, ACTIVATION = "weight", "activation"
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """One honest way to compute in a precision. A `coarse` one rounds as much as common engines do.
+
+    `stretch` widens the grid of values a little, which draws other rounding errors of the same size.
+    """
+
+    precision: str
+    coarse: bool
+    stretch: float = 1.0
+
+
+class Simulation(TorchDispatchMode):
+    """Follows what comes of weights and float inputs. The rest, such as rotary angles, no engine narrows."""
+
+    def __init__(self, scheme: Scheme, weights: Iterable[Tensor]) -> None:
+        super().__init__()
+        self._scheme, self._half = scheme, HALF_TYPES.get(scheme.precision)
+        self._rounds_every_op = bool(self._half) and scheme.coarse and scheme.precision != "tf32"
+        self._kinds: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
+        self._kinds.update({each.untyped_storage(): WEIGHT for each in weights})
+        self._narrow_weights: WeakKeyDictionary[Any, dict[Any, tuple[Tensor, Tensor]]] = WeakKeyDictionary()
+
+    def given(self, tensor: Tensor) -> Tensor:
+        """An input, as the model gets it."""
+        if tensor.dtype != torch.float32:
+            return tensor
+        return self._marked(self._narrowed(tensor) if self._rounds_every_op else tensor, ACTIVATION)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        op, kwargs = func.overloadpacket, kwargs or {}
+        kinds = {self._kind(each) for each in tree_leaves((args, kwargs))} - {None}
+        if not kinds or (func.is_view and not func.has_kernel_for_dispatch_key("CompositeImplicitAutograd")):
+            return func(*args, **kwargs)
+        is_lookup = op is aten.embedding
+        is_product = op in MATMULS or (any(part in op.__name__ for part in FUSED) and "upsample" not in op.__name__)
+        kind = ACTIVATION if is_product or is_lookup or ACTIVATION in kinds else WEIGHT
+        if is_product:
+            args = tree_map_only(Tensor, self._narrowed, args) if self._half else self._int8_operands(op, list(args))
+        result = func(*args, **kwargs)
+
+        def finished(tensor: Tensor) -> Tensor:
+            is_new = self._kind(tensor) is None or func._schema.is_mutable
+            if tensor.dtype != torch.float32 or not is_new or self._kind(tensor) == WEIGHT:
+                return tensor
+            if self._half and kind == ACTIVATION and (self._rounds_every_op or is_product or is_lookup):
+                tensor.copy_(self._narrowed(tensor))
+            elif is_lookup:
+                tensor.copy_(self._as_activations(tensor, -1))
+            return self._marked(tensor, kind)
+
+        return tree_map_only(Tensor, finished, result)
+
+    def _kind(self, value: Any) -> str | None:
+        is_dense = isinstance(value, Tensor) and value.layout == torch.strided and value.dtype == torch.float32
+        return self._kinds.get(value.untyped_storage()) if is_dense else None
+
+    def _marked(self, tensor: Tensor, kind: str) -> Tensor:
+        self._kinds[tensor.untyped_storage()] = kind
+        return tensor
+
+    def _narrowed(self, tensor: Tensor) -> Tensor:
+        """An overflow earns no allowance, so a value beyond the type's range stays as it is."""
+        if tensor.dtype != torch.float32:
+            return tensor
+        stretch = self._scheme.stretch
+        if self._kind(tensor) == WEIGHT:
+            return self._once(tensor, 0, lambda: ((tensor / stretch).to(self._half), torch.tensor(stretch)))
+        rounded = (tensor / stretch).to(self._half).float().mul_(stretch)
+        return rounded if rounded.sum().isfinite() else torch.where(rounded.isfinite(), rounded, tensor)
+
+    def _int8_operands(self, op: Any, args: list[Any]) -> list[Any]:
+        """A product of two activations stays in floats."""
+        if op in MATMULS:
+            first, second = MATMULS[op]
+            if self._is_matrix(args[second]):
+                args[first], args[second] = self._as_activations(args[first], -1), self._as_weights(args[second], -2)
+            elif self._is_matrix(args[first]) and args[second].ndim > 1:
+                args[first], args[second] = self._as_weights(args[first], -1), self._as_activations(args[second], -2)
+        elif op in CONVOLUTIONS:
+            if self._scheme.coarse or args[1].shape[1] >= MIN_QUANTISED_CHANNELS:
+                args[:2] = self._as_activations(args[0], 1), self._as_weights(args[1].flatten(1), 1).view_as(args[1])
+        elif any(self._kind(each) == WEIGHT and each.ndim > 1 for each in tree_leaves(args)):
+
+            def rounded(each: Tensor) -> Tensor:
+                if self._kind(each) == WEIGHT:
+                    return self._as_weights(each, -1) if each.ndim > 1 else each
+                return self._as_activations(each, -1) if self._kind(each) else each
+
+            args = tree_map_only(Tensor, rounded, args)
+        return args
+
+    def _is_matrix(self, tensor: Tensor) -> bool:
+        return tensor.ndim > 1 and tensor.dtype == torch.float32 and self._kind(tensor) != ACTIVATION
+
+    def _as_weights(self, tensor: Tensor, axis: int) -> Tensor:
+        """One scale for each output, which sums along `axis`."""
+
+        def quantised() -> tuple[Tensor, Tensor]:
+            step = self._step(tensor.abs().amax(axis, keepdim=True))
+            return (tensor / step).round_().to(torch.int8), step
+
+        return self._once(tensor, axis, quantised)
+
+    def _once(self, weight: Tensor, axis: int, narrow: Callable[[], tuple[Tensor, Tensor]]) -> Tensor:
+        """Keeps the narrow values and their scales, so that a generation does not round them again at each step."""
+        known = self._narrow_weights.setdefault(weight.untyped_storage(), {})
+        if (key := (weight.storage_offset(), weight.shape, weight.stride(), axis)) not in known:
+            known[key] = narrow()
+        values, scales = known[key]
+        return values.float().mul_(scales)
+
+    def _as_activations(self, tensor: Tensor, axis: int) -> Tensor:
+        """One scale for the whole tensor if coarse, and else one for each block of channels of each row."""
+        if tensor.dtype != torch.float32 or not tensor.numel() or not tensor.ndim:
+            return tensor
+        if self._scheme.coarse:
+            step = self._step((tensor.max().clamp(min=0) - tensor.min().clamp(max=0)) / 2)
+            return (tensor / step).round_().mul_(step)
+        channels = tensor.shape[axis]
+        size = next((size for size in BLOCK_SIZES if channels % size == 0), channels)
+        blocks = tensor.movedim(axis, -1).unflatten(-1, (-1, size))
+        step = self._step(blocks.abs().amax(-1, keepdim=True))
+        return (blocks / step).round_().mul_(step).flatten(-2).movedim(-1, axis).contiguous()
+
+    def _step(self, largest: Tensor) -> Tensor:
+        return (largest * (self._scheme.stretch / LARGEST_INT8)).clamp(min=torch.finfo().tiny)
