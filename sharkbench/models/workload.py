@@ -67,7 +67,7 @@ class Entry:
         specs |= self.known
         if unbounded := [name for name, spec in specs.items() if "int" in spec.dtype and not spec.value_range]:
             tensors = dict(zip(self.boundary.input_names, self.boundary.tensors(self.example), strict=True))
-            # A model that cannot be watched may still be exported. Its ids are then clamped, not refused.
+            # A model that cannot be watched may still be exported. The module then checks its ids itself.
             with suppress(Exception):
                 with torch.no_grad(), IdRanges(tensors) as ids:
                     self.boundary(*tensors.values())

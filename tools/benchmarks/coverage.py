@@ -53,7 +53,7 @@ def row_of(result: dict[str, Any], expectations: list[ExpectedFailure]) -> Row:
         return Row(*cells)
     for each in expectations:
         is_listed = result["model"] in each.models and case["recipe"] in each.recipes
-        if is_listed and each.stage == result["stage"] and each.error in result["error"]:
+        if is_listed and each.is_met_by(result["stage"], result["error"], status == "wrong"):
             return Row(*cells, each.fault, each.cause)
     sys.exit(f"tank/expectations.toml does not explain {result['model']} at {result['stage']}: {result['error']}")
 
