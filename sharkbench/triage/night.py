@@ -100,7 +100,8 @@ class _Triage:
         self.outcome = self.outcome.model_copy(update={"reduced": (files := Courier(run.cache).pack(folder))})
         if not self.night.request.cases:
             with self.history.writing():
-                self.history.kept.take_from(run.cache, files)
+                if files in self.outcome.shareable_reproducers:
+                    self.history.kept.take_from(run.cache, files)
                 self.history.save(self.night, [self.outcome])
         return replace(reduction, folder=str(folder))
 
@@ -121,7 +122,7 @@ class _Triage:
         if race := None if self.outcome.failure else self.outcome.race:
             return next(iter(self.history.nights(id=race.baseline)), None)
         earlier = [each for each in self.history.nights(series=self.night.series) if each.started < self.night.started]
-        passed = ((self.outcome.case_id, "ok"), (self.outcome.case_id, "compiled"))
+        passed = [(self.outcome.case_id, state) for state in ("ok", "unproven", "compiled")]
         found = (
             each
             for each in earlier[: -MAX_EARLIER - 1 : -1]

@@ -33,6 +33,7 @@ from sharkbench.suite.courier import Courier
 from sharkbench.suite.history.database import History, open_history
 from sharkbench.suite.history.naming import find_case
 from sharkbench.suite.night import Night, Outcome
+from sharkbench.suite.privacy import original_case
 from sharkbench.triage.mlir_files import SUFFIXES, read_mlir
 from sharkbench.triage.probe import compile_text
 
@@ -95,8 +96,8 @@ def open_night_subject(
 ) -> Iterator[tuple[Run, Subject]]:
     """The night's reproducer, while that is kept. Nights travel, so the model runs code only if it `is_own`."""
     own = {name: value for name, value in night.request.options.items() if name in Settings.__dataclass_fields__}
-    case = outcome.planned.case
     with _open({**own, "iree": night.iree, "rebuild": None, **options}) as run:
+        case = original_case(run.cache, outcome.planned.case)
         if outcome.reproducer and history.kept.lend_to(run.cache, outcome.reproducer):
             folder = Courier(run.cache).unpack(outcome.reproducer)
             is_trusted = bool(options.get("trust_remote_code")) or (is_own and not is_artifact(case.model))
