@@ -27,9 +27,9 @@ OUTPUT_CLASS = rb"\b(transformers(?:\.models\.\w+)?\.modeling_\w+|transformers\.
 def inspect_graph(file: GraphFile, case: Case) -> Inspection:
     entry = _build(file, case).entries[FORWARD]
     case = fill_shapes(entry, case)
-    make_dynamic(entry, case)
+    footprint = make_dynamic(entry, case, is_inspected=True)
     _ = entry.entry_point  # It refuses inputs that the graph cannot take.
-    return Inspection(case, fingerprint=getattr(entry.boundary.model, "fingerprint", None))
+    return Inspection(case, fingerprint=getattr(entry.boundary.model, "fingerprint", None), footprint=footprint)
 
 
 def load_graph(file: GraphFile, case: Case) -> Workload:

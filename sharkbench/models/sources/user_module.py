@@ -40,9 +40,9 @@ def inspect_module(source: PythonSource, case: Case) -> Inspection:
         {"tensors": {name: each.data for name, each in tensors_of(workload).items()}, "example": example},
         source.state_file,
     )
-    make_dynamic(entry, case)
+    footprint = make_dynamic(entry, case, is_inspected=True)
     imports = [name for name in HEAVY_PACKAGES if name in sys.modules]
-    return Inspection(case, imports, fingerprint(workload))
+    return Inspection(case, imports, fingerprint(workload), footprint=footprint)
 
 
 def load_module(source: PythonSource, case: Case) -> Workload:
