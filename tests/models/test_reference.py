@@ -85,6 +85,11 @@ def test_a_transformer_encoder_zeroes_its_padding_in_every_engine(tmp_path):
         np.testing.assert_allclose(found, outputs_of(load)["output"], atol=1e-5)
 
 
+def test_a_half_module_excuses_an_engine_that_is_more_exact(tmp_path):
+    load = workload(encoder().half(), {"src": torch.randn(2, 6, 16).half(), "src_key_padding_mask": RIGHT})
+    assert verdict_on(build_artifact(load, tmp_path)).fault is None
+
+
 class Doubling(nn.TransformerEncoder):
     def forward(self, src, src_key_padding_mask):
         return 2 * super().forward(src, src_key_padding_mask=src_key_padding_mask)
