@@ -8,11 +8,38 @@ import transformers
 import sharkbench
 from sharkbench.processing.audio import Ear
 from tests import tiny
-from tests.support import run_cli, transformers_tokens, until_end
+from tests.support import SHARKBENCH, run_cli, transformers_tokens, until_end
 
 NEW_TOKENS = 48
 TEXTS = ["translate English to German: The weather in the mountains changes quickly in spring.", "The capital of Peru"]
 SPOKEN = "Please call me tomorrow morning, because the meeting has been moved."
+ARTICLE = (
+    "The town of Marlow Bay reopened its harbour on Tuesday, eighteen months after a winter storm tore away the outer "
+    "wall and sank eleven fishing boats. Several hundred people stood in light rain to watch the first trawler come "
+    "in, and the primary school closed for the morning so that the children could wave it past the new lighthouse. "
+    "The repairs cost 42 million pounds, nearly twice the first estimate. Engineers found that the old wall, built in "
+    "1887, stood on little more than sand, and they had to drive 300 steel piles into the rock below before any stone "
+    "could be laid. The national government paid for two thirds of the work, and the county borrowed the rest. "
+    "Helen Okafor, who leads the council, said that the loan would take twenty years to repay but that there had been "
+    "no real choice. Without a harbour, she said, there would soon have been no town. Fishing and the trades that "
+    "depend on it employ about a quarter of the adults in Marlow Bay. While the harbour was shut, most crews worked "
+    "from a port thirty miles to the north, and many slept on their boats during the week. Six families moved away "
+    "for good. The ice plant closed last spring, and its owner has not yet decided whether to open it again. "
+    "Not everyone is satisfied with the result. The new wall is two metres higher than the old one, and the owners of "
+    "hotels along the front say that it hides the sea from their ground floors. A group of surfers claims that it has "
+    "changed the currents and spoiled the best waves on the coast. The council has promised to study both complaints "
+    "and to publish what it finds by the end of next year. Scientists at the regional university warn that storms of "
+    "the same strength, once expected every century, may now come every twenty years. The wall was designed with that "
+    "in mind, and its foundations can carry another metre of stone if the sea keeps rising. Three other harbours in "
+    "the county have walls of the same age, and none of them has been surveyed since the storm."
+)
+SEQUEL = (
+    "For the crews, the day was a simple one. Tom Reyes, whose boat was the first to tie up, landed forty boxes of "
+    "haddock and sold them all within the hour. He said that he had slept in his own bed only on Sundays for a year "
+    "and a half, and that his youngest daughter had learned to walk while he was away. A festival is planned for the "
+    "last weekend in August, with a race for rowing boats, a market on the quay and fireworks from the new wall. The "
+    "organisers hope that it will bring back the visitors who stayed away while the cranes were at work."
+)
 
 
 def assert_same_tokens(module, model, inputs):
@@ -36,6 +63,23 @@ def test_text(tmp_path, name):
     assert [answer["text"].split() for answer in answers] == [text.split() for text in expected]
 
 
+@pytest.mark.parametrize(("name", "prefix"), [("google-t5/t5-small", "summarize: "), ("facebook/bart-large-cnn", "")])
+def test_a_summary_with_default_flags(tmp_path, name, prefix):
+    done = subprocess.run([SHARKBENCH, "compile", name, "-o", tmp_path / "artifact"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    module = sharkbench.load(tmp_path / "artifact")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name, dtype="float32")
+    # Where the checkpoint sets no maximum, Transformers warns and cuts at 20 tokens. The whole answer is wanted.
+    length = {} if model.generation_config.max_length else {"max_new_tokens": 400}
+    for text, least in ((ARTICLE, 400), (f"{ARTICLE} {SEQUEL}", 513)):
+        inputs = tokenizer(prefix + text, return_tensors="pt")
+        assert inputs.input_ids.shape[1] >= least
+        (expected,), (answer,) = model.generate(**inputs, **length), module.predict(text=prefix + text)
+        assert (answer["tokens"], answer["is_complete"]) == (expected[1:-1].tolist(), True)
+        assert answer["text"] == tokenizer.decode(expected, skip_special_tokens=True).strip()
+
+
 def test_speech(tmp_path):
     name, recording = "openai/whisper-tiny", tmp_path / "spoken.wav"
     subprocess.run(["espeak-ng", "-s", "140", "-w", recording, SPOKEN], check=True)
@@ -43,10 +87,9 @@ def test_speech(tmp_path):
     model, module = transformers.WhisperForConditionalGeneration.from_pretrained(name), sharkbench.load(artifact)
     samples = Ear(tmp_path, 80, 3000).read(recording)
     inputs = transformers.AutoFeatureExtractor.from_pretrained(name)(samples, sampling_rate=16_000, return_tensors="pt")
-    assert_same_tokens(module, model, inputs)
-    for beams in (1, 4):
-        (answer,) = module.predict(audio=recording, num_beams=beams)
-        assert answer["tokens"] == model.generate(**inputs, num_beams=beams)[0].tolist()
+    for options in ({"num_beams": 1}, {"num_beams": 4}, {"num_beams": 1, "language": "german"}):
+        (answer,) = module.predict(audio=recording, **options)
+        assert answer["tokens"] == model.generate(**inputs, **options)[0].tolist()
     assert "call me tomorrow morning" in run_cli("run", artifact, "--audio", recording).stdout
 
 

@@ -4,6 +4,8 @@ import json
 import logging
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +15,7 @@ from typer.core import TyperCommand
 from sharkbench.cli import options
 from sharkbench.cli.console import command
 from sharkbench.core.errors import RequestError
+from sharkbench.core.files import require_replaceable
 from sharkbench.core.tasks import EMBEDDING_TYPES
 from sharkbench.core.text import printable
 
@@ -38,10 +41,15 @@ def run(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An Artifact's folder.")],
     inputs: Annotated[str | None, typer.Option(metavar="FILE.npz", help="Arrays, keyed by input name.")] = None,
-    new_tokens: Annotated[int | None, typer.Option(metavar="N", help="At most. [default: all that fit]")] = None,
+    new_tokens: Annotated[int | None, typer.Option(metavar="N", help="At most. [default: the model's]")] = None,
     num_beams: Annotated[int | None, typer.Option(metavar="N", help="[default: as it was compiled]")] = None,
     no_chat: Annotated[bool, typer.Option("--no-chat", help="Leaves out the chat template.")] = False,
-    language: Annotated[str | None, typer.Option(metavar="CODE", help="Such as en. [default: detected]")] = None,
+    language: Annotated[
+        str | None, typer.Option(metavar="CODE", help="Of the speech, or to translate into. [default: the model's]")
+    ] = None,
+    source_language: Annotated[
+        str | None, typer.Option(metavar="CODE", help="To translate from. [default: the model's]")
+    ] = None,
     top_k: Annotated[int | None, typer.Option(metavar="N", help="How many labels. [default: 5]")] = None,
     threshold: Annotated[float | None, typer.Option(metavar="SCORE", help="For objects. [default: 0.5]")] = None,
     embedding_type: Annotated[
@@ -53,11 +61,9 @@ def run(
 ) -> None:
     """Use an Artifact on your own texts, images, recordings or arrays."""
     with command(given["verbose"]):
-        import numpy as np
-
         from sharkbench.core.case import MAXIMA, require_count
+        from sharkbench.pipeline.deployment import load
         from sharkbench.processing.items import gather
-        from sharkbench.processing.module import load
 
         remaining = {kind: iter(given[kind] or ()) for kind in options.ITEMS}
         items = gather((kind, next(remaining[kind])) for kind in context.meta[ORDER] if kind in remaining)
@@ -66,30 +72,39 @@ def run(
         for name, count in (("new_tokens", new_tokens), ("num_beams", num_beams)):
             require_count(name, count, MAXIMA[name])
         read = [inputs, *(name for kind in options.ITEMS if kind != "text" for name in given[kind] or ())]
-        json_file, output = _writable(json_file, "--json", read), _writable(output, "--output", [*read, json_file])
+        json_file = _writable(json_file, "json", "--json", read)
+        output = _writable(output, "npz", "--output", [*read, json_file])
         module = load(folder, given["threads"], given["device"])
-        search = {"max_new_tokens": new_tokens, "num_beams": num_beams}
+        search = {"max_new_tokens": new_tokens, "num_beams": num_beams, "language": language}
         wishes = {"top_k": top_k, "threshold": threshold, "embedding_type": embedding_type}
-        module._refuse_unused(search | {"language": language}, wishes)
+        module._refuse_unused(search | {"source_language": source_language}, wishes)
+        save = partial(_save, json_file, output)
+        if inputs and source_language:
+            raise RequestError("--source-language is for texts. With --inputs, the ids hold the language's token.")
         if inputs:
-            document, arrays = _on_arrays(module, inputs, search)
+            save(*_on_arrays(module, inputs, search))
         elif module.signature.generation:
-            document, arrays = _generate(module, items, not no_chat, language, search)
+            _generate(module, items, search | {"chat": not no_chat, "source_language": source_language}, save)
         else:
-            document, arrays = _predict(module, items, wishes)
-        if json_file:
-            json_file.write_text(json.dumps({"schema": 1, **document}, indent=1, default=np.ndarray.tolist) + "\n")
-        if output:
-            with output.open("wb") as file:  # Given a name, numpy would add to it.
-                np.savez(file, allow_pickle=False, **arrays)
+            save(*_predict(module, items, wishes))
 
 
-def _writable(path: Path | None, flag: str, taken: list[Any]) -> Path | None:
-    if (path := path and path.expanduser()) and (path.is_dir() or not path.parent.is_dir()):
-        raise RequestError(f"Cannot write {path}. Give {flag} a file in a folder that exists.")
-    if path and path.resolve() in [Path(name).expanduser().resolve() for name in taken if name]:
-        raise RequestError(f"{flag} would overwrite {path}, which this command also uses. Give it another file.")
+def _writable(path: Path | None, kind: str, flag: str, taken: list[Any]) -> Path | None:
+    if path := path and path.expanduser():
+        if path.is_dir() or not path.parent.is_dir():
+            raise RequestError(f"Cannot write {path}. Give {flag} a file in a folder that exists.")
+        require_replaceable(path, kind, flag, taken)
     return path
+
+
+def _save(json_file: Path | None, output: Path | None, document: dict[str, Any], arrays: "Arrays") -> None:
+    import numpy as np
+
+    if json_file:
+        json_file.write_text(json.dumps({"schema": 1, **document}, indent=1, default=np.ndarray.tolist) + "\n")
+    if output:
+        with output.open("wb") as file:  # Given a name, numpy would add to it.
+            np.savez(file, allow_pickle=False, **arrays)
 
 
 def _on_arrays(module: "Module", file: str, search: dict[str, Any]) -> "tuple[dict[str, Any], Arrays]":
@@ -103,22 +118,21 @@ def _on_arrays(module: "Module", file: str, search: dict[str, Any]) -> "tuple[di
     return {"outputs": outputs}, outputs
 
 
-def _generate(
-    module: "Module", items: "list[Item]", chat: bool, language: str | None, search: dict[str, Any]
-) -> "tuple[dict[str, Any], Arrays]":
+def _generate(module: "Module", items: "list[Item]", search: dict[str, Any], save: Callable[..., None]) -> None:
+    """If one answer fails, those before it are still saved."""
     import numpy as np
 
-    answerer, answers = module._answerer, []
-    answerer.require_kinds(items)
-    for item in items:
-        answers += answerer.answer([item], chat, language, _write, **search)
-        _write("\n")
-        if not answers[-1]["is_complete"] and not search["max_new_tokens"]:
-            is_text = item.kind == "text"
-            fix = "Compile with more --new-tokens." if is_text else "Part of a window's speech may be missing."
-            log.warning("the cache filled up before the model ended its answer. %s", fix)
-    tokens = {f"tokens_{number}": np.array(answer["tokens"], np.int64) for number, answer in enumerate(answers)}
-    return {"answers": answers}, {"text": np.array([answer["text"] for answer in answers]), **tokens}
+    answers = []
+    try:
+        for answer in module._answerer.each_answer(items, write=_write, **search):
+            answers.append(answer)
+            _write("\n")
+            if not answer["is_complete"] and not search["max_new_tokens"]:
+                log.warning("the answer stops at the checkpoint's own maximum length, as it does in Transformers")
+    finally:
+        tokens = {f"tokens_{number}": np.array(answer["tokens"], np.int64) for number, answer in enumerate(answers)}
+        if answers:
+            save({"answers": answers}, {"text": np.array([answer["text"] for answer in answers]), **tokens})
 
 
 def _predict(module: "Module", items: "list[Item]", wishes: dict[str, Any]) -> "tuple[dict[str, Any], Arrays]":

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from sharkbench.core.errors import RequestError
+
 PREFILL, DECODE, REORDER = "prefill", "decode", "reorder"
 # The position of a token that only fills a row.
 PADDING = -1
@@ -15,6 +17,10 @@ class Generation:
     """The cache has `num_beams` rows for each of `batch_size` prompts, and a row holds `capacity` tokens.
 
     An encoder-decoder has a `start_token`. Its prompt goes to the encoder, and takes none of the capacity.
+
+    `limit` is the most tokens that the model itself takes. `config` holds the checkpoint's generation settings under
+    Transformers' names, and is None in an Artifact from before they were stored. `unfollowed` names those that would
+    change an answer and that the runtime lacks.
     """
 
     batch_size: int
@@ -25,6 +31,9 @@ class Generation:
     pad_token: int
     start_token: int | None = None
     audio_seconds: float | None = None
+    limit: int | None = None
+    config: dict[str, Any] | None = None
+    unfollowed: tuple[str, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -34,7 +43,15 @@ class Generation:
     def has_encoder(self) -> bool:
         return self.start_token is not None
 
+    def require_followed(self) -> None:
+        if self.unfollowed:
+            raise RequestError(
+                f"This checkpoint's generation config sets {', '.join(self.unfollowed)}, which sharkbench cannot "
+                "follow, so the answers would not be the model's own. To go without, remove that from "
+                "generation_config.json (or config.json) in a copy of the model's folder, and compile the copy."
+            )
+
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Generation":
-        known = {name: data[name] for name in cls.__dataclass_fields__}
-        return cls(**{**known, "end_tokens": tuple(data["end_tokens"])})
+        known = {name: data[name] for name in cls.__dataclass_fields__ if name in data}
+        return cls(**{name: tuple(value) if isinstance(value, list) else value for name, value in known.items()})

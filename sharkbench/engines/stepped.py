@@ -16,7 +16,7 @@ class Stepped:
     decoder: Decoder
 
     def generate(self, prompt: Arrays, steps: int, tick: Callable[[], object]) -> np.ndarray:
-        rules = Rules(steps, beams=self.decoder.generation.num_beams, adjust=lambda step, scores: tick())
+        rules = Rules(steps, beams=self.decoder.generation.num_beams, tick=tick)
         return search(self.decoder, self.decoder.prefill(prompt), rules)
 
     def follow(self, prompt: Arrays, steps: int, steer: Steer) -> None:

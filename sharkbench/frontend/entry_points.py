@@ -30,6 +30,7 @@ MAX_CHUNK, MIN_CHUNK = 128, 16
 class EntryPoints:
     def __init__(self, workload: Generative) -> None:
         self._model, self._generation, self._specs = workload.model, workload.generation, workload.specs
+        self._widths = workload.other_widths
         calls = survey(workload)
         self._cross = next((call for call in calls if call.is_cross), None)
         self._own_caches = [cache_name(call, part) for call in calls if not call.is_cross for part in ("key", "value")]
@@ -38,14 +39,15 @@ class EntryPoints:
 
     def export(self, name: str) -> torch.export.ExportedProgram:
         prefill: Any = self._prefill_encoder if self._cross else self._step
-        functions = {PREFILL: prefill, DECODE: self._decode, REORDER: self._reorder}
+        functions = {DECODE: self._decode, REORDER: self._reorder}
         example = (np.ones(spec.shape, spec.dtype) for spec in self.signature.entry_points[name].inputs)
-        return export(Method(self._model, functions[name]), tuple(map(torch.from_numpy, example)))
+        return export(Method(self._model, functions.get(name, prefill)), tuple(map(torch.from_numpy, example)))
 
     def _shape(self, call: Attention, part: str) -> tuple[int, ...]:
         _, heads, tokens, features = getattr(call, part).shape
         generation = self._generation
-        rows, tokens = (generation.batch_size, tokens) if call.is_cross else (generation.rows, generation.capacity)
+        heard = max((tokens, *self._widths))
+        rows, tokens = (generation.batch_size, heard) if call.is_cross else (generation.rows, generation.capacity)
         # There is always a spare slot, where a kernel that cannot skip padding may put it.
         return rows, heads, (tokens // SLOT_BLOCK + 1) * SLOT_BLOCK, features
 
@@ -67,8 +69,11 @@ class EntryPoints:
             chunk = max(math.ceil(main.shape[1] / math.ceil(main.shape[1] / MAX_CHUNK)), MIN_CHUNK)
             prompt = tokens(batch, min(chunk, generation.capacity))
         elif len(self._specs) > 1:
-            heard = [TensorSpec("encoder_lengths", "int64", (rows,), (1, main.shape[1]))]
+            heard = [TensorSpec("encoder_lengths", "int64", (rows,), (1, max((main.shape[1], *self._widths))))]
         entries = {PREFILL: giving_logits(prompt, batch), DECODE: giving_logits((*tokens(rows, 1), *heard), rows)}
+        for width in self._widths:
+            wider = tuple(replace(spec, shape=(batch, width)) for spec in self._specs)
+            entries[f"{PREFILL}_{width}"] = giving_logits(wider, batch)
         if generation.num_beams > 1:
             sources = TensorSpec("sources", "int64", (rows,), (0, rows - 1))
             lengths = replace(sources, name="lengths", value_range=(0, generation.capacity))
@@ -95,7 +100,7 @@ class EntryPoints:
         is_fresh: bool = False,
     ) -> Tensor:
         if self._cross:
-            heard = self._cross.key.shape[2]
+            heard = encoded.shape[1] if is_fresh and encoded is not None else self._cross.key.shape[2]
             last_heard = torch.full_like(ids, heard - 1) if encoder_lengths is None else encoder_lengths[:, None] - 1
             all_heard = torch.arange(heard).expand(len(ids), -1).contiguous()
 

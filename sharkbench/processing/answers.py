@@ -1,23 +1,30 @@
 """Continues texts and transcribes recordings with a loaded Artifact."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from sharkbench.core.generation import PREFILL
+from sharkbench.core.errors import RequestError
+from sharkbench.core.generation import PADDING, PREFILL
 from sharkbench.core.signature import Arrays
 from sharkbench.core.tasks import AUDIO, MAIN_INPUTS
 from sharkbench.processing.items import Item, require_kinds
-from sharkbench.processing.steering import steering_for
-from sharkbench.processing.text import Stream, Tokenizer, padded
+from sharkbench.processing.steering import source_tokens, steering_for
+from sharkbench.processing.text import Stream, Tokenizer, padded, require_text
+from sharkbench.runtime.generation.generate import Steering, beams_for
+from sharkbench.runtime.generation.lengths import allowed_length, longest_prompt
+from sharkbench.runtime.generation.opening import opening_of
 from sharkbench.runtime.module import Module
 
 Write = Callable[[str], object]
-# `text`, its `tokens`, and whether the model ended it itself.
+# `text`, its `tokens`, and whether an end token or a stop string ended it.
 Answer = dict[str, Any]
+# A longer text is first tokenized in part, since the whole of a book takes gigabytes.
+PROBED_CHARACTERS = 100_000
+# The word that is cut in two may take this many tokens more than it does whole.
+CUT_TOKENS = 100
 
 
 class Answerer:
@@ -27,68 +34,106 @@ class Answerer:
         self._main = module.signature.entry_points[PREFILL].inputs[0]
         self._tokenizer, self._kind = tokenizer, MAIN_INPUTS[self._main.name]
 
-    def require_kinds(self, items: list[Item]) -> None:
-        require_kinds(items, [self._kind])
+    def answer(self, items: list[Item], chat: bool = True, **search: Any) -> list[Answer]:
+        return list(self.each_answer(items, chat, **search))
 
-    def answer(
+    def each_answer(
         self,
-        given: list[Item],
+        items: list[Item],
         chat: bool = True,
         language: str | None = None,
+        source_language: str | None = None,
+        max_new_tokens: int | None = None,
+        num_beams: int | None = None,
         write: Write | None = None,
-        **search: Any,
-    ) -> list[Answer]:
-        """`write` gets the text as it grows, and is for one input at a time."""
-        self.require_kinds(given)
-        items = [item.value for item in given]
-        run: Callable[..., list[Answer]] = partial(
-            self._run, steering=steering_for(self._folder, self._generation, language), **search
-        )
+    ) -> Iterator[Answer]:
+        """Every text is checked before the first is answered. `write` gets one answer at a time, as it grows."""
+        require_kinds(items, [self._kind])
+        steering = steering_for(self._folder, self._generation, language, self._tokenizer.spell)
+        beams_for(self._generation, steering.config, max_new_tokens, num_beams)
+        opening, marks = len(opening_of(steering.config)), source_tokens(self._folder, source_language)
+        run = partial(self._run, steering=steering, write=write, max_new_tokens=max_new_tokens, num_beams=num_beams)
         if self._kind == AUDIO:
-            return self._transcribe(items, run, write)
-        start = self._generation.end_tokens[:1]  # Where there is no start token, a text follows the end of another.
-        prompts = [self._tokenizer.encode(each, chat) or list(start) for each in items]
-        continues = not (self._generation.has_encoder or self._tokenizer.is_chat(chat))
-        size, answers = self._generation.batch_size, []
-        for batch in (prompts[first : first + size] for first in range(0, len(prompts), size)):
-            answers += run(padded(batch), batch if continues else [None] * len(batch), write)
-        return answers
+            yield from (self._transcribe(item.value, run, write) for item in items)
+            return
+        places = [item.place or (len(items) > 1 and f"text {number}") or None for number, item in enumerate(items, 1)]
+        prompts = []
+        for item, place in zip(items, places, strict=True):
+            with _naming(place):
+                prompts.append(self._encode(item.value, chat, marks))
+                allowed_length(self._module.signature, steering.config, len(prompts[-1]), opening, max_new_tokens)
+        size = 1 if write else self._generation.batch_size
+        for first in range(0, len(prompts), size):
+            batch = prompts[first : first + size]
+            with _naming(places[first] if len(batch) == 1 else None):
+                answers = run(padded(batch), batch, continues=not self._tokenizer.is_chat(chat))
+            yield from answers
 
-    def _transcribe(self, recordings: list[Any], run: Callable[..., list[Answer]], write: Write | None) -> list[Answer]:
+    def _encode(self, text: str, chat: bool, marks: dict[int, int]) -> list[int]:
+        size, most = PROBED_CHARACTERS, longest_prompt(self._module.signature)
+        while size < len(require_text(text)):
+            if (count := len(self._tokenizer.encode(text[:size], chat))) > most + CUT_TOKENS:
+                raise RequestError(
+                    f"A text has {len(text):,} characters, of which the first {size:,} alone make {count:,} tokens. "
+                    f"This Artifact takes {most:,} tokens. Shorten the text, or split it."
+                )
+            size *= 2
+        # Where there is no start token, a text follows the end of another.
+        tokens = self._tokenizer.encode(text, chat) or list(self._generation.end_tokens[:1])
+        for end in (0, -1) if tokens else ():
+            tokens[end] = marks.get(tokens[end], tokens[end])
+        return tokens
+
+    def _transcribe(self, recording: Any, run: Callable[..., list[Answer]], write: Write | None) -> Answer:
         from sharkbench.processing.audio import Ear
 
-        ear, answers = Ear(self._folder, *self._main.shape[1:]), []
-        for recording in recordings:
-            parts: list[Answer] = []
-            for window in ear.windows(ear.read(recording)):
-                if write and parts:
-                    write(" ")
-                parts += run({self._main.name: window[None]}, [None], write)
-            answers.append(
-                {
-                    "text": " ".join(part["text"] for part in parts),
-                    "tokens": [token for part in parts for token in part["tokens"]],
-                    "is_complete": all(part["is_complete"] for part in parts),
-                }
-            )
-        return answers
+        ear = Ear(self._folder, *self._main.shape[1:])
+        parts: list[Answer] = []
+        for window in ear.windows(ear.read(recording)):
+            if write and parts:
+                write(" ")
+            parts += run({self._main.name: window[None]}, [[]])
+        return {
+            "text": " ".join(part["text"] for part in parts),
+            "tokens": [token for part in parts for token in part["tokens"]],
+            "is_complete": all(part["is_complete"] for part in parts),
+        }
 
     def _run(
-        self, inputs: Arrays, before: Sequence[list[int] | None], write: Write | None, **options: Any
+        self,
+        inputs: Arrays,
+        prompts: Sequence[list[int]],
+        steering: Steering,
+        write: Write | None,
+        continues: bool = False,
+        **options: Any,
     ) -> list[Answer]:
         ends = self._generation.end_tokens
+        before = [[] if self._generation.has_encoder else prompt for prompt in prompts]
 
         def text_of(row: int, tokens: list[int]) -> str:
-            text = self._tokenizer.decode([token for token in tokens if token not in ends], before[row] or ())
-            return text if before[row] else text.lstrip()
+            after = before[row] if continues else []
+            text = self._tokenizer.decode([token for token in tokens if token not in ends], after)
+            return text if after else text.lstrip()
 
-        stream = Stream(partial(text_of, 0), write) if write else None
-        rows = self._module._generate(inputs, emit=stream and (lambda tokens: stream.add(int(tokens[0]))), **options)
-        answers = []
-        for number, row in enumerate(rows):
-            ended = np.flatnonzero(np.isin(row, ends))
-            tokens = row[: ended[0] if len(ended) else None].tolist()
-            answers.append({"text": text_of(number, tokens), "tokens": tokens, "is_complete": bool(len(ended))})
+        if stream := write and Stream(partial(text_of, 0), write):
+            options["emit"] = lambda tokens: stream.add(int(tokens[0]))
+        answers: list[Answer] = []
+        for number, row in enumerate(self._module._generate(inputs, steering=steering, padding=PADDING, **options)):
+            found = row[row != PADDING].tolist()
+            tokens = found[:-1] if found[-1] in ends else found
+            is_complete = tokens != found or steering.stops(before[number] + found)
+            answers.append({"text": text_of(number, tokens), "tokens": tokens, "is_complete": is_complete})
         if stream:
             stream.finish(answers[0]["text"])
         return answers
+
+
+@contextmanager
+def _naming(place: str | None) -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        if not place:
+            raise
+        raise type(error)(f"At {place}: {error}") from error

@@ -1,15 +1,19 @@
 """The module that users load: the runtime's, which can also take texts, images and recordings."""
 
 import os
+from collections.abc import Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from sharkbench.core.errors import RequestError, missing_package
 from sharkbench.core.indices import refusing_bad_indices
 from sharkbench.core.tasks import AUDIO, IMAGE, TEXT
 from sharkbench.processing.items import Item, gather, mixed
 from sharkbench.processing.snapshot import Snapshot
+from sharkbench.processing.steering import steering_for
 from sharkbench.runtime import module as runtime
 from sharkbench.runtime.forking import delaying_forks
 
@@ -20,7 +24,9 @@ if TYPE_CHECKING:
 
 
 class Module(runtime.Module):
-    def __init__(self, path: str | os.PathLike[str], threads: int | None, device: int | str | None, verify: bool) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], threads: int | None, device: int | str | None, verify: bool
+    ) -> None:
         super().__init__(path, threads, device, verify)
         self._files = Snapshot(self._manifest, Path(path).expanduser().absolute(), verify)
         # By the folder that they read, so that nothing which was read from a changed one is used.
@@ -64,6 +70,15 @@ class Module(runtime.Module):
             raise missing_package(str(error.name), "module.predict") from error
         self._answered_kinds |= kinds
         return answers
+
+    def _generate(self, inputs: Mapping[str, Any], language: str | None = None, **options: Any) -> np.ndarray:
+        if (generation := self.signature.generation) and "steering" not in options:
+
+            def spell(tokens: list[int]) -> str:
+                return self._files.use(self._tokenizer).spell(tokens)
+
+            options["steering"] = self._files.use(lambda folder: steering_for(folder, generation, language, spell))
+        return super()._generate(inputs, **options)
 
     def _refuse_unused(self, search: dict[str, Any], wishes: dict[str, Any]) -> None:
         others, kind = (wishes, "does not generate") if self.signature.generation else (search, "generates")

@@ -29,6 +29,35 @@ def test_the_task_is_inferred_and_the_lengths_fit_the_model(tmp_path, class_name
     assert (case.task, (case.prompt_len, case.new_tokens)) == (task, lengths)
 
 
+@pytest.mark.parametrize(
+    ("class_name", "saved", "options", "expected"),
+    [
+        ("GPT2LMHeadModel", {"num_beams": 3}, {}, (3, None, 1000)),
+        ("GPT2LMHeadModel", {"num_beams": 3}, {"num_beams": 1, "prompt_len": 9}, (1, None, None)),
+        ("GPT2LMHeadModel", {"num_beams": 3}, {"full_size": False}, (None, None, None)),
+        ("BartForConditionalGeneration", {}, {}, (None, 1000, 1000)),
+        ("BartForConditionalGeneration", {}, {"new_tokens": 9}, (None, 1000, None)),
+        ("BartForConditionalGeneration", {}, {"prompt_len": 9}, (None, None, 1000)),
+        ("T5ForConditionalGeneration", {}, {}, (None, 2048, 2048)),
+    ],
+)
+def test_compile_leaves_open_what_the_user_did_not_fix(tmp_path, class_name, saved, options, expected):
+    model = tiny.model(class_name)
+    model.generation_config.update(**saved)
+    if hasattr(model.config, "max_position_embeddings"):
+        model.config.max_position_embeddings = 1000
+    model.save_pretrained(tmp_path / "model")
+    _, case = open_model(tmp_path / "model", tmp_path, **{"full_size": True} | options)
+    assert (case.num_beams, case.max_prompt_len, case.max_cache_len) == expected
+    assert (case.prompt_len, case.new_tokens) == (options.get("prompt_len", 128), options.get("new_tokens", 128))
+
+
+def test_a_model_with_128k_positions_gets_a_cache_of_bounded_size(tmp_path):
+    case = Case("meta-llama/Llama-3.2-1B", weights="random", full_size=True)
+    found = open_source(case, None, True, tmp_path).inspect(case)
+    assert (found.case.max_cache_len, found.footprint.cache_bytes) == (8192, 512 << 20)
+
+
 def test_a_single_forward_pass_is_still_there(tmp_path, chat_folder):
     assert outputs_of(load_model(chat_folder, tmp_path, task="causal-lm", seq_len=5))["logits"].shape == (1, 5, 99)
 

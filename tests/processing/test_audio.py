@@ -7,7 +7,7 @@ import sharkbench
 from sharkbench.processing.audio import Ear, read_audio
 from sharkbench.processing.filler import padded_neutrally
 from tests import tiny
-from tests.support import run_cli, transformers_tokens, until_end
+from tests.support import run_cli
 
 RATE = 16_000
 
@@ -118,14 +118,12 @@ def test_whisper_from_a_file_to_its_transcript(tmp_path):
     soundfile.write(tmp_path / "a.wav", tones(RATE, 0.8), RATE, "FLOAT")
     module, inputs = sharkbench.load(artifact), extractor(tones(RATE, 0.8), sampling_rate=RATE, return_tensors="pt")
     for beams in (1, 2):
-        assert until_end(module.generate(**inputs, max_new_tokens=15, num_beams=beams), model) == transformers_tokens(
-            model, inputs, 15, beams
-        )
+        search = {"max_new_tokens": 15, "num_beams": beams}
+        (found,) = module.generate(**inputs, **search).tolist()
+        assert [token for token in found if token != 2] == model.generate(**inputs, **search)[0].tolist()
     for language in (None, "en", "de"):
         (answer,) = module.predict(audio=tmp_path / "a.wav", language=language)
-        expected = model.generate(
-            **inputs, language=language, task="transcribe", max_new_tokens=tiny.POSITIONS - 4, num_beams=2
-        )
+        expected = model.generate(**inputs, language=language, max_length=tiny.POSITIONS, num_beams=2)
         assert answer["tokens"] == expected[0].tolist()
     assert run_cli("run", artifact, "--audio", tmp_path / "a.wav", "--language", "de").stdout == answer["text"] + "\n"
     assert "Choose from: de, en" in run_cli("run", artifact, "--audio", tmp_path / "a.wav", "--language", "x").stderr

@@ -46,16 +46,25 @@ def test_left_padded_prompts_of_any_length_and_number(module, model, lengths, be
 
 def test_a_prompt_leaves_no_trace_in_the_next_and_padding_may_be_anywhere(module):
     first = module.generate(input_ids=[IDS[0][:3]], max_new_tokens=9)
-    module.generate(input_ids=[IDS[1][: CAPACITY - 1]])
+    module.generate(input_ids=[IDS[1][: CAPACITY - 1]], max_new_tokens=1)
     padded = {"input_ids": np.int32([[*IDS[0][:3], *[0] * 99]]), "attention_mask": [[True] * 3 + [False] * 99]}
     assert np.array_equal(module.generate(**padded, max_new_tokens=9), first)
 
 
 def test_rows_are_padded_after_their_end_token(module, model):
-    found = module.generate(input_ids=np.arange(3, tiny.VOCABULARY)[:, None], num_beams=1)
+    found = module.generate(input_ids=np.arange(3, tiny.VOCABULARY)[:, None], num_beams=1, max_new_tokens=CAPACITY - 1)
     lengths = np.array(list(map(len, until_end(found, model))))
     assert lengths.min() < lengths.max() == found.shape[1] == CAPACITY - 1
     assert not found[np.arange(found.shape[1]) >= lengths[:, None]].any()
+
+
+def test_a_long_prompt_leaves_the_others_in_its_batch_all_their_room(module, model):
+    rows = module.generate(input_ids=np.arange(3, tiny.VOCABULARY)[:, None], num_beams=1, max_new_tokens=CAPACITY - 1)
+    ended = [[first, *row] for first, row in enumerate(until_end(rows, model), 3) if row[-1] == 2]
+    longest = max(ended, key=len)
+    assert 2 * len(longest) > CAPACITY + 4
+    found = module.generate(**left_padded([longest[:-1], longest[:1]]), num_beams=1)
+    assert until_end(found, model) == [longest[-1:], longest[1:]]
 
 
 def test_threads_take_turns(module):
@@ -67,7 +76,7 @@ def test_threads_take_turns(module):
 
 def test_memory_is_flat(module):
     def resident(prompts):
-        module.generate(input_ids=[IDS[0][:2]] * prompts, num_beams=1)
+        module.generate(input_ids=[IDS[0][:2]] * prompts, num_beams=1, max_new_tokens=CAPACITY - 2)
         return psutil.Process().memory_info().rss
 
     before = resident(20)
@@ -134,13 +143,20 @@ def test_run_streams_what_transformers_answers(tmp_path, artifact, module, model
         assert answer["text"].strip() == tokenizer.decode(expected, skip_special_tokens=True).strip()
 
 
-def test_run_imports_no_pytorch_and_says_when_the_cache_is_full(artifact):
+def test_run_imports_no_pytorch_and_fails_when_the_cache_is_full(artifact):
     command = [sys.executable, "-X", "importtime", "-m", "sharkbench", "run", artifact, "--text", "x" * 51]
     done = subprocess.run(command, capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert (done.returncode, imported & {"tokenizers", "torch", "transformers"}) == (0, {"tokenizers"})
-    assert "more --new-tokens" in done.stderr
+    assert (done.returncode, imported & {"tokenizers", "torch", "transformers"}) == (2, {"tokenizers"})
+    assert "The cache filled up" in done.stderr
     assert run_cli("run", artifact, "--text", "x" * 99).returncode == 2
+
+
+def test_predict_gives_a_cut_answer_only_at_a_length_that_was_set(module):
+    with pytest.raises(sharkbench.RequestError, match="filled up after 2 new tokens"):
+        module.predict(text="x" * 50)
+    (answer,) = module.predict(text="x" * 50, max_new_tokens=2)
+    assert (len(answer["tokens"]), answer["is_complete"]) == (2, False)
 
 
 def test_run_into_a_closed_pipe_or_an_ascii_terminal(artifact):

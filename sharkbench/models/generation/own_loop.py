@@ -1,6 +1,7 @@
 """Transformers' own `generate`, which is both the reference and the PyTorch baseline."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 
@@ -74,7 +75,25 @@ class OwnLoop:
             return torch.zeros_like(scores).scatter(1, torch.tensor(tokens, device=self._device)[:, None], 1.0)
 
         beams = self._generation.num_beams
-        self._run({name: array.repeat(beams, axis=0) for name, array in prompt.items()}, steps, force, 1)
+        with self._encoding_once(beams):
+            self._run({name: array.repeat(beams, axis=0) for name, array in prompt.items()}, steps, force, 1)
+
+    @contextmanager
+    def _encoding_once(self, beams: int) -> Iterator[None]:
+        """The beams of a prompt are copies of it, and a long encoder is most of the work."""
+
+        def firsts(_: Any, unnamed: Any, named: dict[str, Any]) -> Any:
+            return unnamed, {name: each[::beams] if torch.is_tensor(each) else each for name, each in named.items()}
+
+        def spread(_: Any, _inputs: Any, outputs: Any) -> None:
+            outputs["last_hidden_state"] = outputs.last_hidden_state.repeat_interleave(beams, 0)
+
+        with ExitStack() as hooks:
+            if self._generation.has_encoder and beams > 1:
+                encoder = self._model.get_encoder()
+                hooks.enter_context(encoder.register_forward_pre_hook(firsts, with_kwargs=True))
+                hooks.enter_context(encoder.register_forward_hook(spread))
+            yield
 
     def _run(self, prompt: Arrays, steps: int, processor: Callable[..., torch.Tensor], beams: int) -> torch.Tensor:
         self._is_first = True

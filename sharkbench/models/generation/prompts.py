@@ -1,20 +1,25 @@
 """Makes a generation Workload of a loaded model, with seeded prompts."""
 
+from dataclasses import replace
 from typing import Any
 
 from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
 from sharkbench.core.generation import PADDING, Generation
 from sharkbench.core.signature import Arrays, EntryPoint, TensorSpec
-from sharkbench.models.generation.shapes import capacity_of
+from sharkbench.models.generation.config import followed_settings, unfollowed_settings
+from sharkbench.models.generation.shapes import capacity_of, other_widths
 from sharkbench.models.generation.workload import Generative
-from sharkbench.models.generators import CHECKED_PADDINGS, Request, generate, specs_for
+from sharkbench.models.generators import CHECKED_PADDINGS, Padding, Request, generate, specs_for
 from sharkbench.models.sources.base import SEED
 from sharkbench.models.tasks import Task
+from sharkbench.models.tasks.shapes import length_limit
 from sharkbench.runtime.generation.decoder import aligned
 
 # The timed prompt is checked at every step. The shorter ones after it need only show that the cache starts afresh.
 LATER_STEPS = 16
+# For each other length of an encoder: its own logits, and one step that reads what it left in the cache.
+WIDTH_STEPS = 2
 FRAME_SECONDS = 0.01
 
 
@@ -31,19 +36,24 @@ def given_prompt(specs: dict[str, TensorSpec], given: Arrays) -> Arrays:
 
 
 def generative(model: Any, task: Task, case: Case, given: Arrays | None, notes: list[str]) -> Generative:
-    specs, request = prompt_specs(model.config, task, case), _request(model.config, case)
+    specs, widths = prompt_specs(model.config, task, case), other_widths(case)
     generation = _generation(model, case, specs[task.main_input])
-    prompts = [generate(specs, request, padding, seed) for seed, padding in enumerate(CHECKED_PADDINGS, SEED + 1)]
-    own = [given_prompt(specs, given)] if given else []
-    prompts = own + prompts
-    for prompt in prompts if "input_ids" in specs else ():
-        ids, positions = aligned(prompt, request.seq_len, right=not generation.has_encoder)
+
+    def drawn(case: Case, padding: Padding, seed: int) -> Arrays:
+        return generate(prompt_specs(model.config, task, case), _request(model.config, case), padding, seed)
+
+    assert case.new_tokens
+    samples = [(given_prompt(specs, given), case.new_tokens)] if given else []
+    for number, padding in enumerate(CHECKED_PADDINGS):
+        steps = min(case.new_tokens, LATER_STEPS) if number else case.new_tokens
+        samples.append((drawn(case, padding, SEED + 1 + number), steps))
+    for width in widths:
+        samples.append((drawn(replace(case, prompt_len=width), "longest", SEED), min(case.new_tokens, WIDTH_STEPS)))
+    for prompt, _ in samples if "input_ids" in specs else ():
+        ids, positions = aligned(prompt, prompt["input_ids"].shape[1], right=not generation.has_encoder)
         prompt["attention_mask"] = (positions != PADDING).astype(ids.dtype)
         prompt["input_ids"] = ids + (positions == PADDING) * generation.pad_token
-    assert case.new_tokens
-    later = min(case.new_tokens, LATER_STEPS)
-    samples = [(prompt, case.new_tokens if number <= len(own) else later) for number, prompt in enumerate(prompts)]
-    return Generative(model.eval(), generation, tuple(specs.values()), samples, notes, len(own))
+    return Generative(model.eval(), generation, tuple(specs.values()), samples, notes, int(bool(given)), widths)
 
 
 def _request(config: Any, case: Case) -> Request:
@@ -53,13 +63,16 @@ def _request(config: Any, case: Case) -> Request:
 def _generation(model: Any, case: Case, main: TensorSpec) -> Generation:
     config, vocabulary = model.config, len(model.get_output_embeddings().weight)
 
-    def tokens(name: str) -> tuple[int, ...]:
-        for holder in (model.generation_config, config, config.get_text_config(decoder=True)):
+    def tokens(name: str, *fallbacks: Any) -> tuple[int, ...]:
+        for holder in (model.generation_config, *fallbacks):
             if (value := getattr(holder, name, None)) is not None:
                 return tuple(each for each in ([value] if isinstance(value, int) else value) if 0 <= each < vocabulary)
         return ()
 
-    ends, starts = tokens("eos_token_id"), tokens("decoder_start_token_id") + tokens("bos_token_id")
+    configs = config, config.get_text_config(decoder=True)
+    ends = tokens("eos_token_id")
+    starts = tokens("decoder_start_token_id") + tokens("bos_token_id")
+    starts = starts or tokens("decoder_start_token_id", *configs) + tokens("bos_token_id", *configs)
     if config.is_encoder_decoder and not starts:
         raise RequestError(f"{case.model} names no token to start from. Set decoder_start_token_id in its config.json.")
     return Generation(
@@ -68,7 +81,10 @@ def _generation(model: Any, case: Case, main: TensorSpec) -> Generation:
         capacity=capacity_of(case, config),
         vocabulary=vocabulary,
         end_tokens=ends,
-        pad_token=(*tokens("pad_token_id"), *ends, 0)[0],
+        pad_token=(*tokens("pad_token_id", *configs), *ends, 0)[0],
         start_token=starts[0] if config.is_encoder_decoder else None,
         audio_seconds=main.shape[-1] * FRAME_SECONDS if main.name == "input_features" else None,
+        limit=getattr(config, "max_target_positions", None) or length_limit(model, config),
+        config=followed_settings(model) | ({"num_beams": case.num_beams} if case.num_beams else {}),
+        unfollowed=unfollowed_settings(model),
     )

@@ -41,28 +41,36 @@ def encoder_inputs(prompt: Arrays, width: int | None = None) -> Arrays:
     return {"input_ids": ids, "attention_mask": (positions != PADDING).astype(np.int64)}
 
 
+def prefill_widths(signature: Signature) -> dict[str, int]:
+    """An encoder may have several entry points, each for prompts up to some length."""
+    entries = signature.entry_points.items()
+    return {name: entry.inputs[0].shape[1] for name, entry in entries if name.startswith(PREFILL)}
+
+
 class CompiledDecoder:
     """Drives a Signature's entry points. The cache stays in the module; only its rows' lengths are kept here."""
 
     def __init__(self, signature: Signature, call: Callable[[str, Arrays], Arrays]) -> None:
         assert signature.generation
         self.generation, self._call = signature.generation, call
-        self._width = signature.entry_points[PREFILL].inputs[0].shape[1]
+        self._widths = prefill_widths(signature)
         self._first_beams = np.arange(self.generation.rows) // self.generation.num_beams * self.generation.num_beams
 
     def prefill(self, prompt: Arrays) -> np.ndarray:
         beams = self.generation.num_beams
         self._constants: Arrays = {}
         if self.generation.has_encoder:
-            inputs = encoder_inputs(prompt, self._width)
-            outputs, lengths = self._call(PREFILL, inputs), np.ones(self.generation.batch_size, np.int64)
+            longest = prompt["attention_mask"].sum(axis=1).max() if "attention_mask" in prompt else 0
+            width, name = min((width, name) for name, width in self._widths.items() if width >= longest)
+            inputs = encoder_inputs(prompt, width)
+            outputs, lengths = self._call(name, inputs), np.ones(self.generation.batch_size, np.int64)
             if "attention_mask" in inputs:
                 self._constants["encoder_lengths"] = inputs["attention_mask"].sum(axis=1).repeat(beams)
         else:
-            lengths = prompt["attention_mask"].sum(axis=1)
-            ids, positions = aligned(prompt, -(-lengths.max() // self._width) * self._width, right=True)
-            for start in range(0, ids.shape[1], self._width):
-                chunk = slice(start, start + self._width)
+            lengths, width = prompt["attention_mask"].sum(axis=1), self._widths[PREFILL]
+            ids, positions = aligned(prompt, -(-lengths.max() // width) * width, right=True)
+            for start in range(0, ids.shape[1], width):
+                chunk = slice(start, start + width)
                 outputs = self._call(PREFILL, {"input_ids": ids[:, chunk], "positions": positions[:, chunk]})
         self._lengths = lengths.repeat(beams)
         self._places = Places(self.generation.rows)
@@ -71,8 +79,10 @@ class CompiledDecoder:
         return outputs["logits"]
 
     def decode(self, tokens: np.ndarray) -> np.ndarray:
-        inputs = {"input_ids": self._places.in_cache_order(tokens)[:, None], "positions": self._lengths[:, None]}
-        self._lengths = self._lengths + 1
+        # A row that has ended idles in the last slot while those with shorter prompts go on.
+        positions = np.minimum(self._lengths, self.generation.capacity - 1)
+        inputs = {"input_ids": self._places.in_cache_order(tokens)[:, None], "positions": positions[:, None]}
+        self._lengths = positions + 1
         return self._places.in_beam_order(self._call(DECODE, inputs | self._constants)["logits"])
 
     def reorder(self, sources: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""Checks a caller's prompts against what an Artifact holds, and cuts them into its batches."""
+"""Checks a caller's prompts, and cuts them into its batches."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from sharkbench.core.errors import RequestError
-from sharkbench.core.generation import PREFILL, Generation
+from sharkbench.core.generation import PREFILL
 from sharkbench.core.signature import Arrays, EntryPoint, Signature, TensorSpec
 
 
 def bind_prompts(signature: Signature, given: Mapping[str, Any]) -> Arrays:
-    """Any number of prompts. Text may have any length that fits, and its padding may be on either side."""
+    """Any number of prompts. Text may have any length, and its padding may be on either side."""
     assert signature.generation
     main = signature.entry_points[PREFILL].inputs[0]
     is_text = main.name == "input_ids"
@@ -24,27 +24,7 @@ def bind_prompts(signature: Signature, given: Mapping[str, Any]) -> Arrays:
         lengths = prompts["attention_mask"].sum(axis=1)
         if not lengths.all():
             raise RequestError(f"Prompt {lengths.argmin()} has no tokens. Give each prompt at least one.")
-        if signature.generation.has_encoder and lengths.max() > main.shape[1]:
-            raise RequestError(
-                f"A prompt has {lengths.max()} tokens, and this Artifact's encoder takes {main.shape[1]}. "
-                f"Shorten it, or compile with --prompt-len {lengths.max()}."
-            )
     return prompts
-
-
-def steps_within(generation: Generation, prompts: Arrays, wanted: int | None, opening: int = 1) -> int:
-    """`wanted`, or as many as fit. `opening` counts the tokens that an encoder-decoder's answer starts with."""
-    used = opening if generation.has_encoder else int(prompts["attention_mask"].sum(axis=1).max())
-    room = generation.capacity - used
-    if (wanted or 1) > room:
-        fix = f"--new-tokens {used - 1 + (wanted or 1)}"
-        if not generation.has_encoder:
-            fix = f"--prompt-len {used} --new-tokens {wanted or 'N'}"
-        raise RequestError(
-            f"The cache holds {generation.capacity} tokens and the prompt takes {used}, which leaves no room for "
-            f"{wanted or 'any'} new ones. Ask for less, or compile with {fix}."
-        )
-    return wanted or room
 
 
 def batches(prompts: Arrays, size: int) -> Iterator[tuple[Arrays, int]]:

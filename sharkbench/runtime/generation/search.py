@@ -1,50 +1,73 @@
-"""Chooses tokens. Both searches give what Transformers gives with its default settings."""
+"""Chooses tokens. Greedy decoding and beam search give what Transformers' do."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from sharkbench.core.generation import PADDING
 from sharkbench.runtime.generation.decoder import Decoder
+from sharkbench.runtime.generation.processors import log_softmax
+
+# A beam with no higher score holds a banned token, and only fills its row.
+BANNED = -1e9
 
 
 @dataclass(frozen=True)
 class Rules:
-    """`adjust` may change a step's scores in place, before the choice. `emit` gets tokens as they become certain."""
+    """`steps` is the most for all prompts, or for each.
 
-    steps: int
+    `adjust` and `stops` take a prompt's number and the tokens of one of its beams. The first may change that beam's
+    scores in place, and the second ends it as an end token does. `tick` is called when a step's logits have come, and
+    `emit` gets tokens as they become certain.
+    """
+
+    steps: int | Sequence[int]
     end_tokens: Collection[int] = ()
     beams: int = 1
-    adjust: Callable[[int, np.ndarray], object] = lambda step, scores: None
+    length_penalty: float = 1.0
+    early_stopping: bool | str = False
+    adjust: Callable[[int, list[int], np.ndarray], object] = lambda prompt, tokens, scores: None
+    stops: Callable[[int, list[int]], bool] = lambda prompt, tokens: False
+    tick: Callable[[], object] = lambda: None
     emit: Callable[[np.ndarray], object] = lambda tokens: None
+
+    def steps_of(self, prompt: int) -> int:
+        return self.steps[prompt] if isinstance(self.steps, Sequence) else self.steps
+
+    def ends(self, prompt: int, tokens: list[int]) -> bool:
+        return tokens[-1] in self.end_tokens or self.stops(prompt, tokens)
+
+    def is_over(self, prompt: int, tokens: list[int]) -> bool:
+        return len(tokens) == self.steps_of(prompt) or self.ends(prompt, tokens)
 
 
 def search(decoder: Decoder, logits: np.ndarray, rules: Rules) -> np.ndarray:
-    """From each prompt's first logits to [prompts, new tokens], padded after an end token."""
+    """From each prompt's first logits to [prompts, new tokens], with PADDING after an answer's end."""
     return (_greedy if rules.beams == 1 else _beam_search)(decoder, logits, rules)
 
 
 def _greedy(decoder: Decoder, logits: np.ndarray, rules: Rules) -> np.ndarray:
-    spacing, columns = decoder.generation.num_beams, []
-    has_ended = np.zeros(len(logits), bool)
-    for step in range(rules.steps):
-        rules.adjust(step, logits)
-        tokens = np.where(has_ended, decoder.generation.pad_token, logits.argmax(axis=1))
-        columns.append(tokens)
+    spacing, running = decoder.generation.num_beams, list(range(len(logits)))
+    answers: list[list[int]] = [[] for _ in logits]
+    while True:
+        rules.tick()
+        tokens = np.full(len(answers), decoder.generation.pad_token)
+        for prompt in running:
+            rules.adjust(prompt, answers[prompt], logits[prompt])
+            tokens[prompt] = token = int(logits[prompt].argmax())
+            answers[prompt].append(token)
         rules.emit(tokens)
-        for end in rules.end_tokens:
-            has_ended |= tokens == end
-        if has_ended.all() or step + 1 == rules.steps:
-            break
+        if not (running := [prompt for prompt in running if not rules.is_over(prompt, answers[prompt])]):
+            return _stacked(answers)
         logits = decoder.decode(tokens.repeat(spacing))[::spacing]
-    return np.stack(columns, axis=1)
 
 
 class _Beams:
-    """The search for one prompt. A finished sequence is scored by its mean log-probability."""
+    """The search for one prompt. A finished sequence's log-probability is divided by a power of its length."""
 
-    def __init__(self, rules: Rules) -> None:
-        self.rules, self.is_open = rules, True
+    def __init__(self, rules: Rules, prompt: int) -> None:
+        self.rules, self.prompt, self.is_open = rules, prompt, True
         self.scores = np.zeros(1, np.float32)
         self.running: list[list[int]] = [[]]
         self.finished: list[tuple[float, list[int]]] = []
@@ -52,35 +75,44 @@ class _Beams:
     def advance(self, log_probabilities: np.ndarray) -> list[tuple[int, int]]:
         """The beam that each new beam comes from, and its token."""
         rules, length = self.rules, len(self.running[0]) + 1
-        totals = (log_probabilities[: len(self.scores)] + self.scores[:, None]).ravel()
+        for tokens, scores in zip(self.running, log_probabilities, strict=False):
+            rules.adjust(self.prompt, tokens, scores)
+        with np.errstate(over="ignore"):
+            totals = (log_probabilities[: len(self.scores)] + self.scores[:, None]).ravel()
         # Enough that a whole set of beams is left, even if each beam's end tokens are among them.
-        count = min(rules.beams * (1 + len(rules.end_tokens)), len(totals))
+        count = min(rules.beams * max(2, 1 + len(rules.end_tokens)), len(totals))
         best = np.argpartition(totals, -count)[-count:]
         moves: list[tuple[int, int]] = []
         kept = []
         for rank, place in enumerate(sorted(best, key=lambda place: (-totals[place], place))):
+            if len(moves) == rules.beams:
+                break
             beam, token = divmod(int(place), log_probabilities.shape[1])
-            if token in rules.end_tokens or length == rules.steps:
-                if rank < rules.beams:
-                    self.finished.append((totals[place] / length, [*self.running[beam], token]))
-            elif len(moves) < rules.beams:
+            if not rules.is_over(self.prompt, tokens := [*self.running[beam], token]):
                 moves.append((beam, token))
                 kept.append(place)
+            elif not rank or (rank < rules.beams and totals[place] > BANNED):
+                self.finished.append((float(totals[place]) / length**rules.length_penalty, tokens))
         self.finished = sorted(self.finished, key=lambda each: -each[0])[: rules.beams]
         self.running, self.scores = [[*self.running[beam], token] for beam, token in moves], totals[kept]
-        is_full = len(self.finished) == rules.beams
-        self.is_open = bool(moves) and not (is_full and self.scores[0] / length <= self.finished[-1][0])
+        self.is_open = bool(moves) and (len(self.finished) < rules.beams or self._may_improve(length))
         return moves
+
+    def _may_improve(self, length: int) -> bool:
+        rules = self.rules
+        if rules.early_stopping == "never" and rules.length_penalty > 0:
+            length = rules.steps_of(self.prompt)
+        hope = float(self.scores[0]) / length**rules.length_penalty
+        return rules.early_stopping is not True and hope > self.finished[-1][0]
 
 
 def _beam_search(decoder: Decoder, logits: np.ndarray, rules: Rules) -> np.ndarray:
     generation, spacing = decoder.generation, decoder.generation.num_beams
-    searches = [_Beams(rules) for _ in logits]
+    searches = [_Beams(rules, prompt) for prompt in range(len(logits))]
     logits = logits.repeat(spacing, axis=0)
-    for step in range(rules.steps):
-        scores = logits - logits.max(axis=1, keepdims=True)
-        scores -= np.log(np.exp(scores).sum(axis=1, keepdims=True))
-        rules.adjust(step, scores)
+    while True:
+        scores = log_softmax(logits)
+        rules.tick()
         sources, tokens = np.arange(generation.rows), np.zeros(generation.rows, np.int64)
         for first, beams in zip(range(0, generation.rows, spacing), searches, strict=True):
             for row, (beam, token) in enumerate(beams.advance(scores[first:]) if beams.is_open else (), first):
@@ -89,9 +121,12 @@ def _beam_search(decoder: Decoder, logits: np.ndarray, rules: Rules) -> np.ndarr
             break
         decoder.reorder(sources)
         logits = decoder.decode(tokens)
-    winners = [beams.finished[0][1] for beams in searches]
-    width = max(map(len, winners))
-    result = np.array([winner + [generation.pad_token] * (width - len(winner)) for winner in winners], np.int64)
+    result = _stacked([beams.finished[0][1] for beams in searches])
     for column in result.T:
         rules.emit(column)
     return result
+
+
+def _stacked(answers: list[list[int]]) -> np.ndarray:
+    width = max(map(len, answers))
+    return np.array([answer + [PADDING] * (width - len(answer)) for answer in answers], np.int64)
