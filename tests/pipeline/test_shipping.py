@@ -5,11 +5,13 @@ import shutil
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import sharkbench
+from sharkbench.compiler.instructions import instructions
 from sharkbench.compiler.shipping import public_notes, write_public_golden
 from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
@@ -17,12 +19,16 @@ from sharkbench.core.files import describe_files, files_under
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.result import Check, Result
+from sharkbench.core.tuning import Tuning
+from sharkbench.engines.base import Model
 from sharkbench.pipeline import jobs
 from sharkbench.pipeline.commands import options_of
-from sharkbench.pipeline.intake import open_intact
+from sharkbench.pipeline.intake import _stored_tuning, open_intact, tuning_file
 from sharkbench.pipeline.output import require_writable, write_output
-from sharkbench.pipeline.settings import parse_one_shape, parse_options
+from sharkbench.pipeline.settings import Settings, parse_one_shape, parse_options
+from sharkbench.store.tunings import write_tuning
 from tests.faults import faulty_compiler
+from tests.nights import build_folder
 from tests.support import write_model
 from tests.tiny import save_tokenizer
 from tests.triage.conftest import run_script
@@ -174,3 +180,30 @@ def test_a_printed_command_fixes_the_sizes_that_were_timed():
     fixed, roomy = (options_of(Result(each, "iree", "ok", 1, "")) for each in (case, replace(case, max_cache_len=999)))
     assert (fixed["prompt_len"], fixed["new_tokens"], fixed["num_beams"]) == (128, 128, 1)
     assert not roomy.keys() & {"prompt_len", "new_tokens", "max_cache_len"}
+
+
+@pytest.mark.slow
+def test_a_model_that_cannot_be_dynamic_gets_its_timed_length(bert_folder, tmp_path):
+    static_only = build_folder(tmp_path / "build", {"*'[1,?'*|*'[?,'*": "echo 'error: no dynamic sizes' >&2; exit 1"})
+    with pytest.warns(UserWarning, match="cannot be built for all lengths"):
+        out = sharkbench.compile(bert_folder, tmp_path / "out", recipe="stock", iree=static_only)
+    assert (Manifest.open(out).checked, Manifest.open(out).case.dynamic) == (True, False)
+
+
+def test_what_tune_stored_serves_a_wider_build(tmp_path):
+    run = SimpleNamespace(cache=SimpleNamespace(root=tmp_path), toolchain=None)
+    timed, wider, other = (
+        Model(None, Case("m"), {"request": {"seq_len": 128, **more}}, ())
+        for more in ({}, {"dynamic": True, "seq_range": (1, 512)}, {"seq_len": 64})
+    )
+    write_tuning(tuning_file(run, timed), tuning := Tuning(flags=("--a",)))
+    assert (_stored_tuning(run, wider), _stored_tuning(run, other)) == (tuning, None)
+
+
+def test_an_artifact_with_no_inputs_to_check_says_so(copy):
+    golden, manifest = replace(Golden.open(copy / "golden"), sets=[]), Manifest.open(copy)
+    golden.save()
+    replace(manifest, files={name: describe_files(copy)[name] for name in manifest.files}).save(copy)
+    assert "nothing to check it on" in instructions(manifest, golden)
+    with pytest.raises(RequestError, match="no inputs to be checked"):
+        jobs.bench_artifact(copy, Settings())

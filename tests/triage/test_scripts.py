@@ -9,6 +9,7 @@ from sharkbench.core.case import Case
 from sharkbench.core.reproducer import Reproducer
 from sharkbench.core.symptom import symptom_of
 from sharkbench.pipeline.reproducers import scripts
+from sharkbench.pipeline.reproducers.report import report_of
 from tests.nights import script
 from tests.triage.conftest import run_script
 
@@ -51,3 +52,10 @@ def test_a_failure_before_iree_is_told_from_others(tmp_path, symptom, exit_statu
     script(tmp_path / "command", f'cp "{tmp_path}/found.json" "$4"; exit {exit_status}')
     script(tmp_path / "run.sh", scripts.run_script(tmp_path, own, ""))
     assert run_script(tmp_path / "run.sh").returncode == status
+
+
+def test_a_report_does_not_quote_the_users_text(tmp_path):
+    case = Case("m", text=("private words",))
+    own = Reproducer("frontend", case, "capture", "it broke", {}, command="sharkbench compile m --text='private words'")
+    assert "private words" not in report_of(tmp_path, own, "", "")
+    assert "private words" in scripts.run_script(tmp_path, own, "")
