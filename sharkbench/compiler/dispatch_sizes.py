@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from sharkbench.compiler import mlir
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.sizes import Dynamic
 
-ARITHMETIC = {
+ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "addi": operator.add, "subi": operator.sub, "muli": operator.mul, "divui": operator.floordiv,
     "remui": operator.mod, "minsi": min, "maxsi": max,
 }  # fmt: skip

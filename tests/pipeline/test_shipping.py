@@ -196,7 +196,7 @@ def test_what_tune_stored_serves_a_wider_build(tmp_path):
         Model(None, Case("m"), {"request": {"seq_len": 128, **more}}, ())
         for more in ({}, {"dynamic": True, "seq_range": (1, 512)}, {"seq_len": 64})
     )
-    write_tuning(tuning_file(run, timed), tuning := Tuning(flags=("--a",)))
+    write_tuning(tuning_file(run, timed), tuning := Tuning(flags=("--a",)), {})
     assert (_stored_tuning(run, wider), _stored_tuning(run, other)) == (tuning, None)
 
 

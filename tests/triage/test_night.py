@@ -18,7 +18,7 @@ def test_a_new_cause_is_triaged_once_and_published(command, net, tmp_path):
     assert "second (Linear)" in said["locate"] and f"first bad one is {bad}" in said["bisect"]
     assert "reduced.mlir has" in said["reduce"]
 
-    assert run_cli("report", "-o", tmp_path / "site").returncode == 0
+    assert run_cli("report", "-o", tmp_path / "site", "--with-private").returncode == 0
     link = f"reproducers/{result['case_id']}-reduced.zip"
     assert link in (tmp_path / "site/failures.html").read_text()
     zipfile.ZipFile(tmp_path / "site" / link).extractall(tmp_path / "unpacked")
