@@ -71,7 +71,7 @@ def test_texts_stay_out_and_notes_go_in(bert_folder, tmp_path):
     model = save_tokenizer(Path(shutil.copytree(bert_folder, tmp_path / MARKER / "model")))
     (lines := tmp_path / f"{MARKER}.txt").write_text(f"{TEXT} again\n")
     with pytest.warns(UserWarning, match="untrained"):
-        out = sharkbench.compile(model, tmp_path / "out", text=TEXT, text_file=lines, num_labels=5, seq_len=48)
+        out = sharkbench.compile(model, tmp_path / "out", text=TEXT, text_file=lines, num_labels=5, seq_len=40)
     ids = np.array(
         pytest.importorskip("tokenizers").Tokenizer.from_file(str(model / "tokenizer.json")).encode(TEXT).ids
     )
