@@ -25,7 +25,7 @@ def builds_table(results: list[Result]) -> Table:
             result.case.task or NOTHING,
             result.case.shape_label or NOTHING,
             result.engine,
-            result.status + (f" at {result.stage}" if result.is_failure else ""),
+            result.outcome + (f" at {result.stage}" if result.is_failure else ""),
             result.recipe or NOTHING,
             size_text(result.size_mb * 1e6) if result.size_mb else NOTHING,
             result.details.get("record", NOTHING)[:SHOWN_DIGITS],
@@ -39,7 +39,7 @@ def builds_table(results: list[Result]) -> Table:
         left = result.reproducer and not expected and f"A reproducer is in {result.reproducer}"
         for text in filter(None, (error, *result.notes, left or None)):
             said[text].append(result.model + f" ({result.engine})" * (result.engine != "iree"))
-    counts = Counter(result.status for result in results if result.engine == "iree")
+    counts = Counter(result.outcome for result in results if result.engine == "iree")
     return Table(
         f"Built for {results[0].case.target}, in {results[0].case.precision}",
         ["model", "task", "shape", "engine", "status", "recipe", "size", "sha256"],

@@ -24,6 +24,8 @@ class Machine:
         folder.mkdir(exist_ok=True)
         own = {"SHARKBENCH_CACHE": "cache", "HF_HOME": "hub", "PYTHONPATH": "traps"}
         self.environment = {name: str(folder / path) for name, path in own.items()} | environment
+        if inherited := os.environ.get("PYTHONPATH"):
+            self.environment["PYTHONPATH"] += os.pathsep + inherited
 
     def __call__(self, *arguments, code=0):
         done = run_cli(*arguments, cwd=self.folder, env=os.environ | self.environment)

@@ -90,7 +90,7 @@ def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, n
                 idle.put(run)
 
         for number, own in enumerate(stack.enter_context(ThreadPool(jobs)).imap(one, work), 1):
-            log.info("%d of %d: %s is %s", number, len(work), own[0].model, own[0].status)
+            log.info("%d of %d: %s is %s", number, len(work), own[0].model, own[0].outcome)
             results += own
     for result in (result for result in results if result.engine == "iree"):
         _compare_with_expectation(result, requests)
@@ -208,7 +208,7 @@ def _compare_with_expectation(result: Result, requests: Requests) -> None:
     expected = [each for each in requests.catalog.expected_failures if each.covers(names, result.case)]
     if not expected or result.status in ("skipped", "compiled"):
         return
-    if met := [each for each in expected if result.stage == each.stage and each.error in (result.error or "")]:
+    if met := [each for each in expected if each.is_met_by(result.stage, result.error or "", result.status == "wrong")]:
         result.details["expected_failure"] = {"cause": met[0].cause, "fault": met[0].fault}
     else:
         result.notes.append(f"It was expected to fail at {expected[0].stage}: {expected[0].cause}")
