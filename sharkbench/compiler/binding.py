@@ -13,10 +13,12 @@ from sharkbench.compiler.kernels.emitter import tensor_type
 from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.lookup import Lookup
 from sharkbench.compiler.kernels.portable.layers import Seal
+from sharkbench.compiler.kernels.refusal import refusal
 from sharkbench.compiler.kernels.schedule import Schedule
 from sharkbench.compiler.kernels.sizes import Dynamic
 from sharkbench.compiler.packing import Packing
 from sharkbench.core.archive import SCOPE
+from sharkbench.core.indices import REFUSE_INDEX
 
 SPIRV_BACKENDS = ("vulkan", "metal")
 STATEFUL_OPS = ("read_cache", "update_cache", "copy_cache_rows")
@@ -82,6 +84,9 @@ class _Binder:
         kind = mlir.op_name(op).removeprefix(mlir.NAMED_OP_PREFIX)
         if kind in STATEFUL_OPS:
             self._bind_stateful(op, kind)
+            return
+        if kind == REFUSE_INDEX:
+            self._bind_refusal(op)
             return
         sizes, cls = _Sizes(op), self.kernels[kind]
         names = [each.name for each in fields(cls) if each.init and not each.kw_only]
@@ -167,6 +172,13 @@ class _Binder:
                 kernel = self._function(self.kernels[kind](shape, *map(_Sizes(op).describe, tensors)), kind)
                 state = _invoke(f"{name}.store", [_invoke(kernel, [*map(_to_builtin, tensors), state], type_)], type_)
             _replace(op, _to_builtin(tensors[0]) if kind == "copy_cache_rows" else state)
+
+    def _bind_refusal(self, op: Any) -> None:
+        number, messages = op.operands
+        name = f"{REFUSE_INDEX}_{len(self.module.body.operations)}"
+        self._append(refusal(name, mlir.constant(messages).splitlines()))
+        with ir.InsertionPoint(op), op.location:
+            _replace(op, _invoke(name, [_to_builtin(number)], _builtin_type(number)))
 
     def _function(self, kernel: Kernel, kind: str) -> str:
         if kernel not in self.names:

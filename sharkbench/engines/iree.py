@@ -122,7 +122,7 @@ class IreeEngine:
             return [build.step("program", key, _recover, build.artifact, first_stage="load")]
         key = {"how": [case.capture, case.precision], "importer": versions(*self.packages)}
         if case.capture == "onnx":
-            graph = exported_graph(build, "portable")
+            graph = exported_graph(build, "checked")
             key |= {"graph": graph.digest, "optimiser": versions("onnxscript")}
             step = partial(build.step, first_stage="lower", imports=(*model.imports, "onnxscript"))
             return [graph, step("program", key, _lower_onnx, graph.folder, case.precision)]

@@ -6,10 +6,13 @@ import torch
 from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
 
+from sharkbench.core.signature import EntryPoint
 from sharkbench.frontend.complex_numbers import split_complex_numbers
 from sharkbench.frontend.decompositions import OWN_DECOMPOSITIONS
 from sharkbench.frontend.experts import route_experts
 from sharkbench.frontend.graph import Graph
+from sharkbench.frontend.indices.checks import check_indices, mark_scalar_indices
+from sharkbench.frontend.indices.lookups import mark_indices
 from sharkbench.frontend.legalise import take_both_branches
 
 aten = torch.ops.aten
@@ -22,17 +25,21 @@ EXTRA_DECOMPOSITIONS: list[Any] = [
 ]
 
 
-def decompose(exported: ExportedProgram) -> Graph:
+def decompose(exported: ExportedProgram, entry: EntryPoint | None = None) -> Graph:
+    """`entry` has the ranges of the inputs, which spare the checks of some indices."""
     # Decomposing can change strides, and a view that was valid before would then be refused.
     for node in exported.graph.find_nodes(op="call_function", target=aten.view.default):
         node.target = aten.reshape.default
-    exported.graph_module.recompile()
+    mark_indices(exported)
     table = torch.export.default_decompositions()
     table.update(get_decompositions(EXTRA_DECOMPOSITIONS))
     table.update(OWN_DECOMPOSITIONS)
     graph = Graph(exported.run_decompositions(table))
+    mark_scalar_indices(graph)
     take_both_branches(graph)
     route_experts(graph)
     split_complex_numbers(graph)
+    graph.tidy()
+    check_indices(graph, entry)
     graph.tidy()
     return graph

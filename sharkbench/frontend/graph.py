@@ -1,5 +1,6 @@
 """A captured graph with its weights, and the few edits that rewrites are made of."""
 
+import copy
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -13,6 +14,7 @@ from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_map_only
 
+from sharkbench.frontend.named_ops import REFUSE_INDEX
 from sharkbench.frontend.symbols import Symbols, evaluated, has_symbols, is_polynomial, size_of
 
 aten = torch.ops.aten
@@ -38,12 +40,20 @@ class Graph:
     def nodes(self, *targets: Any) -> list[Node]:
         return [node for node in self.fx.nodes if node.op == "call_function" and node.target in targets]
 
+    def region(self, node: Node) -> "Graph":
+        """The graph that `node` names, such as a loop's body, for edits that add no weight."""
+        region = copy.copy(self)
+        region.module = getattr(self.module, str(node.target))
+        region.fx, region._weights = region.module.graph, {}
+        region.symbols = Symbols(region.fx)
+        return region
+
     def call(self, before: Node, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
         """Adds an op in front of `before`, and credits it to the same layer of the model."""
         args, kwargs = evaluated((args, kwargs), lambda symbol: symbol)
         with self.fx.inserting_before(before):
             node = self.fx.call_function(target, args, kwargs)
-        node.meta = _layer_of(before)
+        node.meta = layer_of(before)
         fake_args, fake_kwargs = map_arg(evaluated((args, kwargs), self.symbols.fake), lambda each: each.meta["val"])
         with self._fake_mode, enable_python_dispatcher():  # Without it, some ops would fix a dynamic size.
             # A Program has values and no strides, so any reshape of any tensor is valid.
@@ -68,7 +78,7 @@ class Graph:
         given = {**arguments(node), **changes}
         keywords = {each.name: given.pop(each.name) for each in target._schema.arguments if each.kwarg_only}
         remade = self.call(before, target, *given.values(), **keywords)
-        remade.meta.update(_layer_of(node))
+        remade.meta.update(layer_of(node))
         return remade
 
     def inline(self, before: Node, function: Callable[..., Any], *operands: Node, **settings: Any) -> Any:
@@ -147,7 +157,7 @@ class Graph:
         return self.weight_names[id(max(tensors, key=torch.numel))] if tensors else node.name
 
     def tidy(self) -> None:
-        self.fx.eliminate_dead_code(lambda node: node.op in ("placeholder", "output"))
+        self.fx.eliminate_dead_code(lambda node: node.op in ("placeholder", "output") or node.target is REFUSE_INDEX)
         for identity, node in list(self._weights.items()):
             if not node.users:
                 self._weights[(node.name,)] = self._weights.pop(identity)  # Its address may be reused.
@@ -184,7 +194,7 @@ class Graph:
         )
 
 
-def _layer_of(node: Node) -> dict[str, Any]:
+def layer_of(node: Node) -> dict[str, Any]:
     return {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
 
 

@@ -8,6 +8,8 @@ import torch
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
+from sharkbench.frontend.indices.checks import check_only_if, mark_scalar_indices
+from sharkbench.frontend.indices.lookups import MARKED_INDEX
 from sharkbench.frontend.masked_rows import find_masked_rows_in_the_mask
 from sharkbench.frontend.symbols import is_fixed, is_polynomial, size_of
 from sharkbench.frontend.windows import legalise_windows
@@ -46,11 +48,20 @@ def take_both_branches(graph: Graph) -> None:
         is_nested = any(each.find_nodes(op="get_attr") for each in graphs)
         if shapes[0] != shapes[1] or is_nested or not isinstance(condition.meta["val"], torch.Tensor):
             continue
-        then, otherwise = (graph.copy_in(node, each, operands) for each in graphs)
         condition = graph.call(node, aten.ne.Scalar, graph.view(node, condition, []), 0)
+        conditions = condition, graph.call(node, aten.logical_not.default, condition)
+        then, otherwise = (_branch(graph, node, *each, operands) for each in zip(graphs, conditions, strict=True))
         for user in list(node.users):
             index = cast(int, user.args[1])
             graph.replace(user, graph.call(node, aten.where.self, condition, then[index], otherwise[index]))
+
+
+def _branch(graph: Graph, before: Node, branch: torch.fx.Graph, is_taken: Node, operands: Any) -> Any:
+    earlier = set(graph.nodes(MARKED_INDEX))
+    outputs = graph.copy_in(before, branch, operands)
+    mark_scalar_indices(graph)
+    check_only_if(graph, is_taken, [each for each in graph.nodes(MARKED_INDEX) if each not in earlier])
+    return [graph.successors.get(each, each) for each in outputs]
 
 
 def gather_strided_views(graph: Graph) -> None:
@@ -212,7 +223,7 @@ def _within_a_turn(angle: torch.Tensor) -> torch.Tensor:
 
 
 def _keep_ids_in_their_tables(graph: Graph) -> None:
-    """The runtime refuses a bad id where it knows the input's range. Elsewhere this stops a wild read."""
+    """For IREE's own tools, which do not hold an input to its range as our runtime does. It stops a wild read."""
     for node in graph.nodes(aten.embedding.default):
         given = arguments(node)
         node.update_arg(1, graph.call(node, aten.clamp.default, given["indices"], 0, shape_of(given["weight"])[0] - 1))

@@ -30,7 +30,7 @@ def lower(
         entries = EntryPoints(workload) if isinstance(workload, Generative) else workload
         signature = entries.signature
         export = partial(entries.export, capture=capture) if isinstance(entries, Workload) else entries.export
-        graphs = {name: decompose(export(name)) for name in signature.entry_points}
+        graphs = {name: decompose(export(name), entry) for name, entry in signature.entry_points.items()}
     watch("capture", graphs)
     with stage("lower"):
         passes = rewrite_passes(disabled_rewrites) if recipe == "tuned" else {}

@@ -174,6 +174,11 @@ def _attention(
     return (weights @ rows(value, value_layout, keys, width)).transpose(1, 2).contiguous()
 
 
+def _refuse_index(number: Tensor, messages: str) -> Tensor:
+    """Unless `number` is 0, the compiled module fails with that line of `messages`. Nothing reads the result."""
+    return number.clone()
+
+
 def register(body: Callable[..., Tensor]) -> torch._ops.OpOverload:
     name = body.__name__.removeprefix("_")
 
@@ -200,3 +205,5 @@ LAYER_NORM = register(_layer_norm)
 RMS_NORM = register(_rms_norm)
 GROUP_NORM = register(_group_norm)
 ATTENTION = register(_attention)
+REFUSE_INDEX = register(_refuse_index)
+torch.fx.node.has_side_effect(REFUSE_INDEX)

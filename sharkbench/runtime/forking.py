@@ -20,10 +20,7 @@ _changed = threading.Condition()
 
 def keep_for_ever(value: object) -> None:
     """It is not even freed at exit."""
-    from iree.runtime import _binding
-
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-    _binding.disable_leak_checker()
 
 
 def leave_to_parent(value: object) -> None:

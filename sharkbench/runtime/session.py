@@ -24,6 +24,8 @@ class Session:
     def __init__(self, code: bytes, weights: Weights, threads: int, gpu: Device | None) -> None:
         import iree.runtime
 
+        # It would report each module that is kept for ever, or that a daemon thread holds at exit.
+        iree.runtime._binding.disable_leak_checker()
         self.process, self._iree, self._gpu = os.getpid(), iree.runtime, gpu
         if hasattr(iree.runtime, "dtypes"):
             self._element_type = iree.runtime.dtypes.map_dtype_to_hal_element_type

@@ -71,7 +71,15 @@ def _export_entry(path: Path, entry: Any, variant: str, fusions: Mapping[str, st
     inputs, with_shapes = entry.boundary.input_names, getattr(entry.boundary.model, "with_shapes", None)
     with stage("capture"):
         outputs = [spec.name + ("_output" if spec.name in inputs else "") for spec in entry.entry_point.outputs]
-    capture = (lambda: with_shapes(entry.entry_point)) if with_shapes else entry.export
+
+    def capture() -> Any:
+        from sharkbench.frontend.indices.lookups import strict_in_onnx
+
+        if with_shapes:
+            return with_shapes(entry.entry_point)
+        # IREE's graph, and no rival's, refuses each index that PyTorch refuses.
+        return strict_in_onnx(entry.export()) if variant == "checked" else entry.export()
+
     return write_onnx(path, capture, variant, inputs, outputs, fusions=fusions)
 
 

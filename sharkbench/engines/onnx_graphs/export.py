@@ -12,7 +12,7 @@ from typing import Any
 from sharkbench.core.stages import stage
 
 # From opset 23, attention is one standard op. The transformer fusions start from the older, spelt-out form.
-OPSETS = {"plain": 23, "fused": 20, "portable": 20}
+OPSETS = {"plain": 23, "fused": 20, "portable": 20, "checked": 20}
 STANDARD_FUSED_OPS = ("Attention", "Gelu", "LayerNormalization", "RMSNormalization", "RotaryEmbedding")
 DATA_SUFFIX = ".data"
 

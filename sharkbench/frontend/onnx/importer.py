@@ -11,9 +11,11 @@ from iree.compiler.extras import onnx_importer
 from onnx_ir.passes import common
 from onnxscript import optimizer, version_converter
 
+from sharkbench.core.indices import REFUSE_INDEX
 from sharkbench.core.program import Program
 from sharkbench.core.signature import FORWARD, Signature
 from sharkbench.core.stages import stage
+from sharkbench.frontend.onnx.indices import check_indices
 from sharkbench.frontend.onnx.precision import apply_precision
 from sharkbench.frontend.weights import MAX_INLINE_ELEMENTS, builtin_type_of, declare_weight, load_weight, symbol_for
 
@@ -32,6 +34,7 @@ def lower_onnx(path: Path, signature: Signature, precision: str) -> Program:
             common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
             optimizer.optimize(model)
         apply_precision(model, precision)
+        check_indices(model, signature.entry_points[FORWARD])
         mlir, weights = _import(model)
     return Program(mlir, weights, signature, "stock", {})
 
@@ -59,6 +62,7 @@ def _import(model: Any) -> tuple[str, dict[str, np.ndarray]]:
         information = onnx_importer.ModelInfo(proto)
         module = information.create_module(context)
         onnx_importer.NodeImporter.define_function(information.main_graph, module.operation).import_all()
+        module.operation.walk(_name_refusal)
         function = module.body.operations[0]
         block = function.regions[0].blocks[0]
         with ir.InsertionPoint.at_block_begin(block):
@@ -70,3 +74,15 @@ def _import(model: Any) -> tuple[str, dict[str, np.ndarray]]:
         type_ = function.attributes["function_type"].value
         function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(type_.inputs[:count], type_.results))
         return module.operation.get_asm(enable_debug_info=True), weights
+
+
+def _name_refusal(op: Any) -> Any:
+    """Gives it the form that the named op has in a captured graph."""
+    if op.name == "torch.operator" and op.attributes["name"].value == f"onnx.{REFUSE_INDEX}":
+        with ir.InsertionPoint(op):
+            value = {"value": op.attributes["torch.onnx.messages"]}
+            messages = ir.Operation.create("torch.constant.str", [ir.Type.parse("!torch.str")], attributes=value)
+            name = {"name": ir.StringAttr.get(f"torch.sharkbench.{REFUSE_INDEX}")}
+            ir.Operation.create("torch.operator", [op.result.type], [*op.operands, messages.result], name)
+        op.erase()
+    return ir.WalkResult.ADVANCE

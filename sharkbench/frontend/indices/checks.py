@@ -1,0 +1,112 @@
+"""Replaces each marked index by itself where it is proven to be in range, and by a checked one elsewhere."""
+
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+from sharkbench.core.indices import message_for
+from sharkbench.core.signature import EntryPoint
+from sharkbench.frontend.graph import Graph, arguments, shape_of
+from sharkbench.frontend.importer import origin_of
+from sharkbench.frontend.indices.intervals import Intervals
+from sharkbench.frontend.indices.lookups import MARKED_INDEX
+from sharkbench.frontend.named_ops import REFUSE_INDEX
+from sharkbench.frontend.symbols import is_fixed
+
+aten = torch.ops.aten
+
+
+def mark_scalar_indices(graph: Graph) -> None:
+    """`x[i]` for a tensor of one value is captured as a view at `i.item()`. A view could be written to, until now."""
+    for node in graph.nodes(aten.select.int):
+        x, dim, index = arguments(node).values()
+        if isinstance(index, Node) and has_free_unbacked_symbols(index.meta["val"]):
+            indices = graph.call(node, aten.full.default, [1], index, dtype=torch.int64)
+            marked = graph.call(node, MARKED_INDEX, indices, _size_along(graph, node, x, dim), True, "index")
+            picked = graph.call(node, aten.index_select.default, x, dim, marked)
+            graph.replace(node, graph.call(node, aten.squeeze.dim, picked, dim))
+
+
+def _size_along(graph: Graph, before: Node, x: Node, dim: int) -> Any:
+    return size if is_fixed(size := shape_of(x)[dim]) else graph.call(before, aten.sym_size.int, x, dim)
+
+
+def check_only_if(graph: Graph, condition: Node, marks: list[Node]) -> None:
+    """For a branch that is computed even where it is not taken."""
+    for mark in marks:
+        index = mark.all_input_nodes[0]
+        zero = graph.call(mark, aten.scalar_tensor.default, 0, dtype=index.meta["val"].dtype)
+        mark.update_arg(0, graph.call(mark, aten.where.self, condition, index, zero))
+
+
+def check_indices(graph: Graph, entry: EntryPoint | None) -> None:
+    """A bad index is read as 0, so that memory stays safe, and fails the call at its end."""
+    _zero_empty_integers(graph)
+    intervals, counts = Intervals(graph, entry), dict[Node, str]()
+    for mark in graph.nodes(MARKED_INDEX):
+        index, size, takes_negative, op = mark.args
+        assert isinstance(index, Node)
+        (low, high), least_size = intervals.of(index), intervals.of(size)[0]
+        is_proven = intervals.is_at_most(-least_size if takes_negative else 0, low)
+        is_proven = is_proven and intervals.is_at_most(high + 1, least_size)
+        if 0 in shape_of(index) or (is_proven and intervals.is_at_most(0, low)):
+            graph.replace(mark, index)
+            continue
+        dtype, index = index.meta["val"].dtype, _cast(graph, mark, index, torch.int64)
+        if takes_negative:  # IREE counts from the end for only some ops.
+            from_end = graph.call(mark, aten.add.Scalar, index, size)
+            index = graph.call(mark, aten.where.self, graph.call(mark, aten.lt.Scalar, index, 0), from_end, index)
+        if not is_proven:
+            index, count = _checked(graph, mark, index, size)
+            place = " at ".join(filter(None, origin_of(mark)))
+            counts[count] = message_for(str(op), place, size if isinstance(size, int) else None, bool(takes_negative))
+        graph.replace(mark, _cast(graph, mark, index, dtype))
+    if counts:
+        _refuse_the_first(graph, counts)
+    for loop in graph.nodes(torch.ops.higher_order.while_loop):
+        for region in map(graph.region, loop.all_input_nodes[:2]):
+            mark_scalar_indices(region)
+            check_indices(region, None)
+    _unmark_regions(graph)
+
+
+def _unmark_regions(graph: Graph) -> None:
+    """The importer takes every region, also the branches that have been copied into the graph."""
+    for region in (each for each in graph.module.modules() if isinstance(each, GraphModule)):
+        for mark in region.graph.find_nodes(op="call_function", target=MARKED_INDEX):
+            mark.replace_all_uses_with(mark.all_input_nodes[0])
+            region.graph.erase_node(mark)
+
+
+def _zero_empty_integers(graph: Graph) -> None:
+    """Nothing can be proven of memory that was never written."""
+    for node in graph.nodes(aten.empty.memory_format):
+        if node.meta["val"].dtype in (torch.int32, torch.int64):
+            graph.replace(node, graph.call(node, aten.full.default, node.args[0], 0, dtype=node.meta["val"].dtype))
+
+
+def _cast(graph: Graph, before: Node, x: Node, dtype: torch.dtype) -> Node:
+    return x if x.meta["val"].dtype == dtype else graph.call(before, aten._to_copy.default, x, dtype=dtype)
+
+
+def _checked(graph: Graph, before: Node, index: Node, size: Any) -> tuple[Node, Node]:
+    """The index with 0 for each bad value, and how many those are."""
+    ends = graph.call(before, aten.lt.Scalar, index, 0), graph.call(before, aten.ge.Scalar, index, size)
+    is_bad = graph.call(before, aten.logical_or.default, *ends)
+    count = _cast(graph, before, is_bad, torch.int64)
+    if rank := len(shape_of(index)):
+        count = graph.call(before, aten.sum.dim_IntList, count, list(range(rank)))
+    zero = graph.call(before, aten.scalar_tensor.default, 0, dtype=torch.int64)
+    return graph.call(before, aten.where.self, is_bad, zero, index), count
+
+
+def _refuse_the_first(graph: Graph, counts: dict[Node, str]) -> None:
+    """As one number for all of them, since the host must wait for each value that it reads."""
+    end = graph.fx.output_node()
+    first = graph.call(end, aten.scalar_tensor.default, 0, dtype=torch.int32)
+    for number, count in reversed(list(enumerate(counts, 1))):
+        own = graph.call(end, aten.scalar_tensor.default, number, dtype=torch.int32)
+        first = graph.call(end, aten.where.self, graph.call(end, aten.gt.Scalar, count, 0), own, first)
+    graph.call(end, REFUSE_INDEX, first, "\n".join(counts.values()))
