@@ -55,7 +55,7 @@ class Module(runtime.Module):
             raise RequestError("Give predict some text=, image=, audio= or items=.")
         given = gather([(TEXT, text), (IMAGE, image), (AUDIO, audio), *mixed(items)], checks_files=False)
         search: dict[str, Any] = {"max_new_tokens": max_new_tokens, "num_beams": num_beams, "language": language}
-        search |= {} if source_language is None else {"source_language": source_language}
+        search["source_language"] = source_language
         wishes = {"top_k": top_k, "threshold": threshold, "embedding_type": embedding_type}
         self._refuse_unused(search, wishes)
         kinds = {item.kind for item in given}
@@ -117,7 +117,3 @@ class Module(runtime.Module):
         if folder not in self._tokenizers:
             self._tokenizers[folder] = Tokenizer(folder)
         return self._tokenizers[folder]
-
-
-def load(path: str | os.PathLike[str], threads: int | None = None, device: int | str | None = None) -> Module:
-    return Module(path, threads, device, verify=True)

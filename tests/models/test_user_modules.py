@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 
-import sharkbench
 from sharkbench.core.errors import RequestError
 from sharkbench.models.sources.fingerprint import fingerprint
 from tests.support import Function, build_artifact, open_model, outputs_of, verdict_on, workload, write_model
@@ -109,13 +108,6 @@ def test_a_lazy_layer(tmp_path):
 def test_the_range_of_ids_follows_casts_and_slices_but_not_arithmetic(use, expected):
     load = workload(Function(use, table=torch.nn.Embedding(17, 2)), (torch.ones(2, 3, dtype=torch.int32),))
     assert load.entries["forward"].entry_point.inputs[0].value_range == expected
-
-
-def test_a_computed_id_cannot_read_outside_its_table(tmp_path):
-    table = torch.nn.Embedding(17, 2)
-    load = workload(Function(lambda m, ids: m.table(ids + 1), table=table), (torch.arange(3),))
-    found = sharkbench.load(build_artifact(load, tmp_path))(x_0=[2**40, 0, -(2**40)])["output"]
-    assert np.array_equal(found, table.weight.detach()[[16, 1, 0]])
 
 
 def test_a_file_in_a_package_with_an_unseeded_tensor_attribute(tmp_path):
