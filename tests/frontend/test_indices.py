@@ -65,7 +65,7 @@ def with_lookups(lookups):
     return Function(forward, table=torch.nn.Parameter(torch.randn(ROWS, 32)))
 
 
-def compare_on_every_index(module, reference, names, rows=2, refusal=(IndexError, RuntimeError), atol=1e-5):
+def compare_on_every_index(module, reference, names, rows=2, refusal=(IndexError, RuntimeError)):
     refused = 0
     for column, name in enumerate(names):
         for index in TRIED:
@@ -79,7 +79,7 @@ def compare_on_every_index(module, reference, names, rows=2, refusal=(IndexError
                 refused += 1
                 continue
             for found, wanted in zip(module(x_0=ids).values(), expected, strict=True):
-                np.testing.assert_allclose(found, wanted, atol=atol, err_msg=f"{name} at {index}")
+                np.testing.assert_allclose(found, wanted, atol=1e-5, err_msg=f"{name} at {index}")
     assert refused >= 2 * len(names)
 
 
@@ -211,11 +211,11 @@ lookups (int64[2, 5] x_0) => (float[2, 2] a, float[2, 1] b, float[2, 2] c, float
 """
 
 
-def through_onnx(source, case, tmp_path, precision="fp32"):
+def through_onnx(source, case, tmp_path):
     model = Model(source, case, {}, ())
     export_graph(graph := new_folder(tmp_path), model, "checked")
-    program = lower_onnx(graph / GRAPH_FILE, signature_in(graph), precision)
-    return sharkbench.load(compile_in(tmp_path, program, golden_of(model.load(), tmp_path, precision), Tuning()))
+    program = lower_onnx(graph / GRAPH_FILE, signature_in(graph), "fp32")
+    return sharkbench.load(compile_in(tmp_path, program, golden_of(model.load(), tmp_path), Tuning()))
 
 
 def test_an_onnx_file_refuses_what_onnx_runtime_refuses(tmp_path):
@@ -237,5 +237,5 @@ def make_for_onnx():
 def test_a_capture_through_onnx_refuses_what_pytorch_refuses(tmp_path):
     source, case = open_model(f"{__file__}:make_for_onnx", tmp_path, capture="onnx")
     entry = source.load(case).entries["forward"]
-    module = through_onnx(source, case, tmp_path, "fp16")
-    compare_on_every_index(module, lambda ids: entry.run({"x_0": ids}).values(), IN_ONNX, atol=1e-2)
+    module = through_onnx(source, case, tmp_path)
+    compare_on_every_index(module, lambda ids: entry.run({"x_0": ids}).values(), IN_ONNX)
