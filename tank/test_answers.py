@@ -67,6 +67,39 @@ def test_sentiment(tmp_path):
         assert_same_labels(ours["labels"], theirs)
 
 
+def long_text(name):
+    """About 400 tokens, whose end says the opposite of its start."""
+    text = "The opening is a gorgeous, witty delight. " * 13 + "Then it turns into a dull, clumsy and hateful mess. " * 22
+    assert 390 < len(transformers.AutoTokenizer.from_pretrained(name).encode(text)) < 430
+    return text
+
+
+def test_a_long_text_is_embedded_with_default_flags(tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    library = SentenceTransformer(name := "sentence-transformers/all-MiniLM-L6-v2")
+    (ours,) = sharkbench.load(sharkbench.compile(name, output=tmp_path / "artifact")).predict(text=long_text(name))
+    assert ours["token_count"] == library.max_seq_length
+    np.testing.assert_allclose(ours["embedding"], library.encode(long_text(name)), atol=1e-5)
+
+
+def test_a_long_text_is_classified_with_default_flags(tmp_path):
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    (ours,) = sharkbench.load(sharkbench.compile(name, output=tmp_path / "artifact")).predict(text=long_text(name))
+    assert ours["cut_tokens"] == 0
+    assert_same_labels(ours["labels"], *transformers.pipeline("text-classification", name, top_k=None)(long_text(name)))
+
+
+def test_a_photo_is_embedded_with_default_flags(tmp_path, photos):
+    """The library scales with torchvision by default, which rounds a few pixels the other way than Pillow does."""
+    module = sharkbench.load(sharkbench.compile(name := "facebook/dinov2-small", output=tmp_path / "artifact"))
+    (ours,) = module.predict(image=photos[0])
+    for backend, within in (("pil", 1e-3), ("torchvision", 0.05)):
+        processor = transformers.AutoImageProcessor.from_pretrained(name, backend=backend)
+        library = transformers.pipeline("image-feature-extraction", name, image_processor=processor, pool=True)
+        np.testing.assert_allclose(ours["embedding"], library(photos[0])[0], atol=within)
+
+
 def test_entities(tmp_path):
     library = transformers.pipeline("ner", "dslim/bert-base-NER", aggregation_strategy="first")
     (ours,) = answers(tmp_path, "dslim/bert-base-NER", "--text", TEXTS[-1:])
