@@ -21,7 +21,7 @@ class Resolved:
     max_length: int | None = None
     truncates: bool = True
     truncation_side: str = "right"
-    # A prompt or a chat template goes around each text. A template may strip the text, and its last tokens are never cut.
+    # A prompt or a chat template goes around each text. A template may strip it, and its last tokens are never cut.
     prefix: str = ""
     suffix: str = ""
     strips: bool = False

@@ -1,10 +1,10 @@
 """What sentence-transformers makes of an embedder or a reranker."""
 
 import json
-import os
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -109,11 +109,12 @@ def _template(first: Any, prompt: str, options: dict[str, Any], keeps_end: bool)
 
     prefix, _, suffix = render(PLACEHOLDER).partition(PLACEHOLDER)
     endings = [first.tokenizer.encode(render(text), add_special_tokens=False)[::-1] for text in ("5", "6 7")]
+    shared = takewhile(lambda pair: pair[0] == pair[1], zip(*endings, strict=False))
     return {
         "prefix": prefix,
         "suffix": suffix,
         "strips": render(f" {PLACEHOLDER} ") == render(PLACEHOLDER),
-        "suffix_ids": list(os.path.commonprefix(endings))[::-1] if keeps_end else [],
+        "suffix_ids": [token for token, _ in shared][::-1] if keeps_end else [],
     }
 
 
@@ -132,5 +133,5 @@ def _refuse(settings: Iterable[str]) -> None:
     if unfollowed := list(settings):
         raise RequestError(
             f"This model is saved with {unfollowed[0]}, which an Artifact cannot follow. Build it in FILE.py:FUNCTION, "
-            "or give token ids with --inputs FILE.npz to its plain model."
+            "or give token ids with --inputs FILE.npz."
         )

@@ -54,8 +54,8 @@ def inspect_checkpoint(checkpoint: Checkpoint, case: Case) -> Inspection:
         if search := [flag_for(name) for name in GENERATION_FIELDS if getattr(case, name)]:
             raise RequestError(f"{search[0]} is for generation, and the task is {case.task}. Leave it out.")
         refuse_options(case, unused, f"the task {case.task}")
-        if case.task == SENTENCE_EMBEDDING:  # Its graph holds the pooling.
-            plan.context.resolved.unless_refused()
+        if case.task == SENTENCE_EMBEDDING and (refusal := plan.context.resolved.refusal):  # Its graph would pool.
+            raise RequestError(f"{refusal} Token ids need --task feature-extraction.")
         given = read_inputs(case.inputs) if case.inputs else None
         case = shapes.fill_shapes(case, parts, limit, given, plan.context)
         for part, own in zip(parts, given_by_part(parts, given), strict=True):
