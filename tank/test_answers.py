@@ -69,7 +69,9 @@ def test_sentiment(tmp_path):
 
 def long_text(name):
     """About 400 tokens, whose end says the opposite of its start."""
-    text = "The opening is a gorgeous, witty delight. " * 13 + "Then it turns into a dull, clumsy and hateful mess. " * 22
+    text = (
+        "The opening is a gorgeous, witty delight. " * 13 + "Then it turns into a dull, clumsy and hateful mess. " * 22
+    )
     assert 390 < len(transformers.AutoTokenizer.from_pretrained(name).encode(text)) < 430
     return text
 

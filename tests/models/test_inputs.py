@@ -63,11 +63,12 @@ def test_a_plugin_adds_an_input(tmp_path, monkeypatch, request):
 
 
 def test_real_texts_are_timed_and_set_the_shapes(tmp_path):
-    folder, texts = tiny.save_tokenizer(tiny.save("BertModel", tmp_path / "model")), ("one", "and two", "3")
+    folder, texts = tiny.save_tokenizer(tiny.save("BertModel", tmp_path / "model"), None), ("one", "and two", "3")
     expected = transformers.AutoTokenizer.from_pretrained(folder)(list(texts), padding=True)
     assert timed_inputs(load_model(folder, tmp_path, text=texts))["input_ids"].tolist() == expected["input_ids"]
-    notes = " ".join(load_model(folder, tmp_path, text=texts, batch_size=2, seq_len=5).notes)
-    assert "cut to 5 of its 7 tokens" in notes
+    notes = " ".join(load_model(folder, tmp_path, text=("a" * 41, "b" * 50, "c"), batch_size=2).notes)
+    assert "cut to 40 of its 41 tokens" in notes
+    assert "So are 1 more" in notes
     assert "first 2 rows are timed, and all 3 checked" in notes
 
 

@@ -10,7 +10,8 @@ from sharkbench.core.case import Case
 from sharkbench.models.sources import open_source
 from tests import tiny, tiny_media
 from tests.processing.test_prediction import predictor
-from tests.support import open_model, run_cli
+from tests.support import VULKAN, build_artifact, load_model, open_model, run_cli, verdict_on
+from tests.vulkan import apart
 
 LIMIT = 200
 
@@ -34,6 +35,12 @@ def test_compile_takes_what_the_model_takes(long_bert, tmp_path):
     assert module(input_ids=ids, attention_mask=ids)["logits"].shape == (1, 2)
     # A mask with a value for each query and key is what made a dynamic length slower.
     assert "[?,1,?,?]" not in (artifact / "program.mlir").read_text()
+
+
+@pytest.mark.slow
+def test_any_length_on_vulkan(long_bert, tmp_path):
+    artifact = build_artifact(load_model(long_bert, tmp_path, full_size=True), tmp_path, target=VULKAN)
+    assert apart(verdict_on, artifact).fault is None
 
 
 @pytest.mark.parametrize(
@@ -62,6 +69,7 @@ def test_a_text_that_does_not_fit_a_given_length_is_refused(long_bert, tmp_path,
         open_model(long_bert, tmp_path, **options, text_file=(str(tmp_path / "texts"),))
 
 
+@pytest.mark.slow
 def test_a_model_that_takes_no_dynamic_length_still_compiles_and_cuts_nothing(tmp_path):
     """Funnel pools its tokens, and fails on a text of one."""
     sizes = {"block_sizes": [1, 1], "d_model": 8, "n_head": 1, "d_head": 8, "d_inner": 8, "initializer_std": 0.5}
@@ -83,12 +91,14 @@ def test_a_picture_beyond_the_memory_is_refused(tmp_path):
 
 
 def test_every_source_knows_what_its_inputs_need(long_bert, tmp_path):
+    (tmp_path / "own.py").write_text("import torch\ndef build(): return torch.nn.Linear(9999, 1), torch.ones(2, 9999)")
     picture = {"height": 16384, "width": 16384}
     for model, options, flag in [
         (long_bert, {"batch_size": 65536}, "--batch-size or --seq-len"),
         (tiny_media.save("Wav2Vec2ForCTC", tmp_path / "ctc"), {"batch_size": 999, "seq_len": 10**6}, "--batch-size"),
         ("torchvision:resnet18", {"weights": "random", **picture}, "--height"),
         (tiny_media.save_pipeline(tmp_path / "pipeline"), {"task": "controlnet", **picture}, "--seq-len or --height"),
+        (f"{tmp_path}/own.py:build", {"dynamic": True, "batch_size": 65536}, "--batch-size"),
     ]:
         case = Case(str(model), **options)
         inspection = open_source(case, None, True, tmp_path).inspect(case)
