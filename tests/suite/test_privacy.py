@@ -56,13 +56,13 @@ def test_a_night_on_the_users_texts_resumes_and_races_and_leaves_only_hashes(ber
     given = (model, "--text", f"the {SECRET} deal", "--text-file", texts)
     (full := tmp_path / "full").touch()
     stop = f"[ ! -e {full} ] || {{ echo No space left on device >&2; exit 1; }}"
-    night(*given, "--iree", build_folder(tmp_path / "build", {"*": stop}), status=2)
+    night(*given, "--iree", build_folder(tmp_path / "build", {"*func*": stop}), status=2)
     assert leaks(history_folder) == []
     full.unlink()
     first = night("--resume")
     again = night(*shlex.split(first["command"])[2:])
     assert (again["case_id"], again["race"]["verdict"]) == (first["case_id"], "same")
-    assert night(*given, "--iree", build_folder(tmp_path / "broken", {"*": "exit 1"}), status=1)["reproducer"]
+    assert night(*given, "--iree", build_folder(tmp_path / "broken", {"*func*": "exit 1"}), status=1)["reproducer"]
     assert run_cli("history", "export", tmp_path / "runs.zip", "--with-artifacts").returncode == 0
     assert leaks(history_folder, tmp_path / "runs.zip", tmp_path / "site") == []
 
