@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -119,7 +120,7 @@ class Bounding:
         if hasattr(boundary.model, "open_session"):
             from sharkbench.measure.onnx_simulation import simulated_graph
 
-            return simulated_graph(boundary.model, scheme)
+            return simulated_graph(cast(Any, boundary.model), scheme)
         simulation = Simulation(scheme, boundary.parameters())
 
         def run(inputs: Arrays) -> Arrays:

@@ -48,8 +48,8 @@ def earned_bounds(
         return [Bound(min(share, WIDEST), 0)] * len(references)
     bounds = []
     element = slack * TAIL_SLACK * max(each.element for draws in coarse for each in draws)
-    measures = (_typical(references, coarse, name) for name in ("whole", "gain", "margin"))
-    for reference, own, whole, gain, margin in zip(references, least, *measures, strict=True):
+    wholes, gains, margins = (_typical(references, coarse, name) for name in ("whole", "gain", "margin"))
+    for reference, own, whole, gain, margin in zip(references, least, wholes, gains, margins, strict=True):
         size = scale_of(reference)[1]
         whole = max(min(slack * whole / size, WIDEST), own.whole)
         bound = Bound(whole, max(element, own.element), max(slack * TAIL_SLACK * gain, GAIN_SHARE * whole))
