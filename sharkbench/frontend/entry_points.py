@@ -39,7 +39,7 @@ class EntryPoints:
 
     def export(self, name: str) -> torch.export.ExportedProgram:
         prefill: Any = self._prefill_encoder if self._cross else self._step
-        functions = {DECODE: self._decode, REORDER: self._reorder}
+        functions: dict[str, Any] = {DECODE: self._decode, REORDER: self._reorder}
         example = (np.ones(spec.shape, spec.dtype) for spec in self.signature.entry_points[name].inputs)
         return export(Method(self._model, functions.get(name, prefill)), tuple(map(torch.from_numpy, example)))
 

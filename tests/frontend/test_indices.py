@@ -211,11 +211,11 @@ lookups (int64[2, 5] x_0) => (float[2, 2] a, float[2, 1] b, float[2, 2] c, float
 """
 
 
-def through_onnx(source, case, tmp_path):
+def through_onnx(source, case, tmp_path, precision="fp32"):
     model = Model(source, case, {}, ())
     export_graph(graph := new_folder(tmp_path), model, "checked")
-    program = lower_onnx(graph / GRAPH_FILE, signature_in(graph), "fp32")
-    return sharkbench.load(compile_in(tmp_path, program, golden_of(model.load(), tmp_path), Tuning()))
+    program = lower_onnx(graph / GRAPH_FILE, signature_in(graph), precision)
+    return sharkbench.load(compile_in(tmp_path, program, golden_of(model.load(), tmp_path, precision), Tuning()))
 
 
 def test_an_onnx_file_refuses_what_onnx_runtime_refuses(tmp_path):
@@ -223,7 +223,7 @@ def test_an_onnx_file_refuses_what_onnx_runtime_refuses(tmp_path):
     np.savez(tmp_path / "inputs.npz", x_0=np.zeros((2, 5), np.int64))
     source, case = open_model(tmp_path / "model.onnx", tmp_path, inputs=str(tmp_path / "inputs.npz"))
     entry = source.load(case).entries["forward"]
-    module = through_onnx(source, case, tmp_path)
+    module = through_onnx(source, case, tmp_path, "fp16")
     compare_on_every_index(module, lambda ids: entry.run({"x_0": ids}).values(), "abcde", refusal=Exception)
 
 

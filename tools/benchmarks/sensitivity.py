@@ -172,9 +172,7 @@ class Subject:
         if fault.weights:
             (self._copy / WEIGHTS_FILE).unlink()
             write_archive(self._copy / WEIGHTS_FILE, self.weights | fault.weights)
-            module = Module(
-                self._copy, **({"verify": False} if "verify" in Module.__init__.__code__.co_varnames else {})
-            )
+            module = Module(self._copy, verify=False)
 
         def call(entry_point: str, inputs: Arrays) -> Arrays:
             outputs = module._call(entry_point, unmasked(inputs) if fault.ignores_mask else inputs)
