@@ -58,7 +58,10 @@ class RuntimeFiles(Document):
 
 
 class Night(Document):
-    """A `series` is one machine, one suite and the same options. Only the toolchain differs along it."""
+    """A `series` is one machine, one suite and the same options. Only the toolchain differs along it.
+
+    One that `is_own` was run into this history. Any other may be a stranger's, and so may the build folder it names.
+    """
 
     id: Annotated[str, Field(pattern=r"^[\w-]{1,64}$")]
     started: str
@@ -71,6 +74,7 @@ class Night(Document):
     toolchain: dict[str, str]
     runtime: RuntimeFiles
     environment: dict[str, Any]
+    is_own: bool = False
 
     @property
     def version(self) -> str:

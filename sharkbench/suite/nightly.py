@@ -216,6 +216,7 @@ def _new_night(plan: Plan, crew: Crew) -> Night:
         toolchain=surveys[0].toolchain,
         runtime=surveys[0].runtime,
         environment=surveys[0].environment,
+        is_own=True,
     )
 
 

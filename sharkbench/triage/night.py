@@ -1,6 +1,7 @@
 """`nightly --triage`: reduces, locates and bisects one Case of each new cause, within a budget."""
 
 import logging
+import shlex
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,7 +22,7 @@ from sharkbench.suite.review import Review
 from sharkbench.triage.bisect import bisect, toolchains_between
 from sharkbench.triage.locate import locate
 from sharkbench.triage.reduce import reduce
-from sharkbench.triage.subject import Subject, open_night_subject
+from sharkbench.triage.subject import Subject, may_run_toolchain, open_night_subject
 
 # So many earlier runs are searched for one in which the Case passed.
 MAX_EARLIER = 60
@@ -82,7 +83,7 @@ class _Triage:
         try:
             if self.seconds <= 0:
                 raise OutOfTime
-            opened = open_night_subject(self.history, self.night, self.outcome, {}, is_own=True)
+            opened = open_night_subject(self.history, self.night, self.outcome, {}, is_allowed=True)
             with opened as (run, subject), run.pool.limited(until=until):
                 text = str(jobs[job](run, subject))
         except OutOfTime:
@@ -115,6 +116,9 @@ class _Triage:
             return (
                 f"It passed on {good.version}, whose build is gone. Use git bisect run with the reproducer's bisect.sh."
             )
+        if not may_run_toolchain(good):
+            command = shlex.join(["sharkbench", "bisect", self.outcome.case_id, "--good", first, "--bad", bad])
+            return f"It passed in run {good.id}, whose build folder may be someone else's. To use it, run: {command}"
         names = toolchains_between(first, bad, [], run.settings.offline)
         return bisect(run, subject, names, self.night.request.min_change / 100)
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -92,20 +93,30 @@ def open_subject(name: str, options: dict[str, Any], needs_reference: bool = Fal
 
 @contextmanager
 def open_night_subject(
-    history: History, night: Night, outcome: Outcome, options: dict[str, Any], is_own: bool
+    history: History, night: Night, outcome: Outcome, options: dict[str, Any], is_allowed: bool
 ) -> Iterator[tuple[Run, Subject]]:
-    """The night's reproducer, while that is kept. Nights travel, so the model runs code only if it `is_own`."""
+    """The night's reproducer, while that is kept. Nights travel, so the model runs code only if that `is_allowed`."""
+    if "iree" not in options and not (may_run_toolchain(night) or is_allowed):
+        raise RequestError(
+            f"The run {night.id} names the build folder {night.iree}, and may be someone else's. "
+            f"To run the compiler in that folder, add: {shlex.join(['--iree', night.iree])}"
+        )
     own = {name: value for name, value in night.request.options.items() if name in Settings.__dataclass_fields__}
     with _open({**own, "iree": night.iree, "rebuild": None, **options}) as run:
         case = original_case(run.cache, outcome.planned.case)
         if outcome.reproducer and history.kept.lend_to(run.cache, outcome.reproducer):
             folder = Courier(run.cache).unpack(outcome.reproducer)
-            is_trusted = bool(options.get("trust_remote_code")) or (is_own and not is_artifact(case.model))
-            if not is_own:
+            is_trusted = bool(options.get("trust_remote_code")) or (is_allowed and not is_artifact(case.model))
+            if not is_allowed:
                 _refuse_file_flags(_flags_in(folder))
             yield run, Subject(folder, Reproducer.open(folder), case, is_trusted, [])
         else:
-            yield run, _built(run, loadable(case, is_own))
+            yield run, _built(run, loadable(case, is_allowed))
+
+
+def may_run_toolchain(night: Night) -> bool:
+    """A release comes from the user's own package index, but a folder could hold any program."""
+    return night.is_own or bool(VERSION.fullmatch(night.iree))
 
 
 def loadable(case: Case, is_trusted: bool) -> Case:

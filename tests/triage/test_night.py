@@ -3,6 +3,10 @@ import zipfile
 
 import pytest
 
+from sharkbench.suite.history.database import open_history
+from sharkbench.suite.night import Request
+from sharkbench.suite.nightly import run_nightly
+from sharkbench.triage.night import _Triage
 from tests.faults import faulty_compiler
 from tests.nights import build_folder
 from tests.support import run_cli
@@ -40,6 +44,28 @@ def test_a_case_id_finds_its_reproducer_and_its_toolchain(command, net, tmp_path
     assert command("reduce", result["case_id"], "-o", tmp_path / "small")["ops"] == 1
     assert "has no Case" in command("reduce", "0123456789ab", "-o", tmp_path / "small", status=2)
     assert "has its own" in command("locate", result["case_id"], "--precision", "fp16", status=2)
+
+
+def test_an_imported_runs_build_folder_runs_only_if_the_user_names_it(command, net, tmp_path, monkeypatch):
+    ran, case = tmp_path / "ran", ("nightly", net, "--status-only", "--iree")
+    theirs = build_folder(tmp_path / "theirs", {"*": f"touch {ran}"})
+    (result,) = command(*case, theirs)["results"]
+    assert run_cli("history", "export", tmp_path / "runs.zip").returncode == 0
+    monkeypatch.setenv("SHARKBENCH_HISTORY", str(tmp_path / "ours"))
+    assert run_cli("history", "import", tmp_path / "runs.zip").returncode == 0
+    ran.unlink()
+    reduce = ("reduce", result["case_id"], "--rebuild", "-o", tmp_path / "small")
+    assert f"add: --iree {theirs}" in command(*reduce, status=2)
+
+    bad = build_folder(tmp_path / "bad", {19: "kill -ABRT $$"})
+    with open_history() as history:
+        review = run_nightly(history, Request(models=[str(net)], status_only=True, options={"iree": str(bad)}))
+        (bisected,) = _Triage(history, review.night, review.outcomes[0], 60).after("bisect").triage
+    assert f"--good {theirs} --bad {bad}" in bisected.text
+    assert not ran.exists()
+
+    assert "does not fail" in command(*reduce, "--run", result["run"], "--iree", theirs, status=2)
+    assert ran.exists()
 
 
 def test_a_slowdown_has_its_difference_by_dispatch(net, tmp_path):

@@ -71,7 +71,8 @@ def import_nights(history: History, source: Path, with_artifacts: bool) -> list[
         for run in runs:
             if not run.night.finished:
                 continue
-            found.append((run.night, is_new := not history.nights(id=run.night.id)))
+            night = run.night.model_copy(update={"is_own": False})
+            found.append((night, is_new := not history.nights(id=night.id)))
             if not (is_new or with_artifacts):
                 continue
             here = set()
@@ -85,7 +86,7 @@ def import_nights(history: History, source: Path, with_artifacts: bool) -> list[
             ]
             outcomes = [each if is_whole else slimmed(each) for each, is_whole in zip(run.outcomes, whole, strict=True)]
             if is_new:
-                history.add(run.night, run.plan, outcomes)
+                history.add(night, run.plan, outcomes)
                 continue
             stored = history.outcomes(night := history.nights(id=run.night.id)[0])
             regained = [each for each in outcomes if each.artifact and each.case_id in stored]
@@ -117,6 +118,7 @@ def merge_shards(history: History, shards: list[Night]) -> Night:
             "id": new_id(first.started, hashlib.sha256(str(sorted(night.id for night in shards)).encode()).hexdigest()),
             "finished": max(str(night.finished) for night in shards),
             "accepted": all(night.accepted for night in shards),
+            "is_own": all(night.is_own for night in shards),
             "request": first.request.model_copy(update={"shard": None}),
         }
     )
