@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -156,6 +157,16 @@ def test_a_later_build_of_another_revision_does_not_win(tmp_path):
 def test_what_will_be_deployed_is_the_build_that_takes_the_most():
     builds = [Case("net", seq_len=128, dynamic=True, seq_range=(1, 512)), Case("net", seq_len=128)]
     assert chosen(Case("net", full_size=True), *reversed(builds)) == chosen(Case("net"), *builds) == 1
+
+
+def test_a_generation_is_pulled_with_the_most_room_and_the_beams_that_were_asked_for():
+    timed = Case("net", prompt_len=128, new_tokens=128)
+    roomy = replace(timed, max_prompt_len=1024, max_cache_len=1024, num_beams=4)
+    assert chosen(Case("net"), roomy) == 0
+    assert chosen(Case("net", full_size=True), timed, roomy) == chosen(Case("net"), roomy, timed) == 1
+    assert chosen(Case("net", num_beams=1, full_size=True), roomy, timed) == 1
+    with pytest.raises(Unavailable, match="only with --num-beams 4"):
+        chosen(Case("net", num_beams=1), roomy)
 
 
 def test_the_next_push_clears_what_an_interrupted_one_left_and_spares_a_living_one(tmp_path, root):

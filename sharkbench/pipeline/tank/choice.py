@@ -5,7 +5,16 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
-from sharkbench.core.case import IMAGE_FIELDS, INTERNAL_FIELDS, PRIVATE_FIELDS, RANGES, SHAPE_FIELDS, Case, flag_for
+from sharkbench.core.case import (
+    IMAGE_FIELDS,
+    INTERNAL_FIELDS,
+    PRIVATE_FIELDS,
+    RANGES,
+    ROOM_FIELDS,
+    SHAPE_FIELDS,
+    Case,
+    flag_for,
+)
 from sharkbench.core.errors import RequestError, Unavailable
 from sharkbench.core.versions import installed_version
 from sharkbench.models.catalog import Catalog
@@ -15,7 +24,7 @@ from sharkbench.runtime.device import choose_device
 from sharkbench.store.records import Row
 
 # Left out of a request, these may be anything. Any other option must then be at its default.
-OPEN_FIELDS = ("task", "recipe", "dynamic", *SHAPE_FIELDS, *IMAGE_FIELDS, *RANGES, *PRIVATE_FIELDS)
+OPEN_FIELDS = ("task", "recipe", "dynamic", *SHAPE_FIELDS, *IMAGE_FIELDS, *RANGES, *ROOM_FIELDS, *PRIVATE_FIELDS)
 # A Program serves any value of these.
 LATE_FIELDS = ("model", "target", "iree_flags", "engine_options", "tf32", "trust_remote_code", *INTERNAL_FIELDS)
 MIN_DIGITS, MAX_SHOWN = 12, 8
@@ -108,7 +117,10 @@ def revision_of(case: Case) -> str | None:
 def _reach(row: Row) -> int:
     """The most tokens that a build takes, if their number may vary."""
     case = row.case
-    return case.seq_range[1] if case.seq_range else (case.prompt_len or 0) + (case.new_tokens or 0)
+    if case.seq_range:
+        return case.seq_range[1]
+    timed = (case.prompt_len or 0) + (case.new_tokens or 0)
+    return (case.max_prompt_len or 0) + (case.max_cache_len or timed)
 
 
 def _request_of(row: Row) -> dict[str, Any]:
@@ -125,12 +137,10 @@ def _differences(row: Row, wish: Wish) -> list[str]:
         given.add("prompt_len")
     if wish.case.capture == "fx" and row.case.model.lower().endswith((".onnx", ".pt", ".ts")):
         asked["capture"] = row.case.capture  # A saved graph has its own.
+    if asked["num_beams"] == 1 and not stored["num_beams"]:
+        asked["num_beams"] = None  # A greedy build need not say so.
     compared = [name for name in asked if name in given or not (wish.digest or name in OPEN_FIELDS)]
-    return [
-        _spelt(name, stored[name])
-        for name in compared
-        if name not in LATE_FIELDS and asked[name] != stored[name] and (name, asked[name]) != ("num_beams", 1)
-    ]
+    return [_spelt(name, stored[name]) for name in compared if name not in LATE_FIELDS and asked[name] != stored[name]]
 
 
 def _spelt(name: str, value: Any) -> str:
@@ -145,7 +155,7 @@ def _spelt(name: str, value: Any) -> str:
 
 def _distance(row: Row, wish: Wish) -> tuple[tuple[bool, int], bool]:
     stored, usual = _request_of(row), vars(wish.usual)
-    ignored = ("recipe", *PRIVATE_FIELDS, *("dynamic", *RANGES) * wish.case.full_size)
+    ignored = ("recipe", *PRIVATE_FIELDS, *("dynamic", *RANGES, *ROOM_FIELDS) * wish.case.full_size)
     apart = [name for name in OPEN_FIELDS if stored[name] != usual[name] and name not in ignored]
     # Where the catalog has no size, the model's own is unknown here, so any will do.
     counted = [name for name in apart if usual[name] is not None or name not in ("task", *SHAPE_FIELDS)]
