@@ -79,7 +79,10 @@ def _judge(outcome: Outcome, expectations: Expectations) -> tuple[Expected | Non
         now = f"falls back to {outcome.result.recipe}, as {outcome.planned.case.recipe} {now}"
     kind = "new fallback" if outcome.state == "fallback" else "new failure"
     if same_stage := [each for each in expected if each.stage == failure.stage]:
-        return None, Finding(kind=kind, text=f"It {now} Expected there: {same_stage[0].cause}", is_worse=True)
+        text = f"It {now} Expected there: {same_stage[0].cause}"
+        if not same_stage[0].error:
+            text += " That entry names no message. If it is this failure, run with --update-expectations."
+        return None, Finding(kind=kind, text=text, is_worse=True)
     if expected:
         text = f"It was expected to fail at {expected[0].stage}, and {now}"
         return None, Finding(kind="another stage", text=text, is_worse=True)
@@ -87,8 +90,10 @@ def _judge(outcome: Outcome, expectations: Expectations) -> tuple[Expected | Non
 
 
 def _meets(outcome: Outcome, expected: ExpectedFailure) -> bool:
-    failure = outcome.failure
-    return bool(failure and expected.is_met_by(failure.stage, failure.error, failure.is_wrong))
+    """One that names no message would excuse every later failure at its stage, so it stands only for wrong numbers."""
+    if not (failure := outcome.failure) or not (expected.error or failure.is_wrong):
+        return False
+    return expected.is_met_by(failure.stage, failure.error, failure.is_wrong)
 
 
 def _subject(outcome: Outcome) -> tuple[str, Setting]:
@@ -121,6 +126,11 @@ def update_expectations(path: Path, outcomes: list[Outcome]) -> Expectations:
                 each.model_dump(include=set(told))
                 for each in before.failures
                 if each.error not in ("", WRONG_NUMBERS) and _meets(outcome, each)
+            ]
+            known += [
+                told | each.model_dump(include={"cause", "fault"})
+                for each in before.of(outcome)
+                if not each.error and each.stage == failure.stage != "check"
             ]
             name, setting = _subject(outcome)
             added.append({**[*known, told][0], **_axes(setting), "models": [name]})

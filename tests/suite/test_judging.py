@@ -57,6 +57,21 @@ def test_an_update_keeps_comments_and_what_the_run_did_not_try(file):
     assert [expected.cause for expected, _ in judge_statuses(outcomes, expectations)] == ["It breaks."] * 4
 
 
+def test_an_expectation_with_no_message_excuses_only_wrong_numbers(file):
+    file.write_text(vague := FILE.replace('error = "broke"\n', ""))
+    ((_, finding),) = judge_statuses([made_up("m", "failed")], open_expectations(str(file), None))
+    assert finding.is_worse and "--update-expectations" in finding.text
+    updated = update_expectations(file, [made_up("m", "failed")])
+    (met, _), (_, new) = (
+        judge_statuses([made_up("m", "failed", error=each)], updated)[0] for each in ("it broke", "no")
+    )
+    assert (met.cause, met.fault, new.is_worse) == ("It breaks.", "iree", True)
+
+    file.write_text(vague.replace('"compile"', '"check"'))
+    outcomes = [made_up("m", "wrong"), made_up("other", "failed", "check")]
+    assert [bool(met) for met, _ in judge_statuses(outcomes, open_expectations(str(file), None))] == [True, False]
+
+
 OUTCOMES = st.builds(
     made_up,
     st.sampled_from(["m", "other", 'odd "name"\\']),

@@ -132,6 +132,7 @@ def test_a_suite_of_which_nothing_is_at_hand_is_no_pass():
 def test_pytest_runs_the_same_cases_with_the_same_expectations(catalog, tmp_path):
     (file := tmp_path / "expected.toml").write_text(
         '[[expected_failures]]\ncause = "c"\nstage = "compile"\nfault = "iree"\nmodels = ["m11", "m13"]\n'
+        'error = "no lowering"\n'
     )
     build = build_folder(tmp_path / "build", {11: BREAK, 12: BREAK})
     options = ["--suite=all", f"--catalog={catalog}", f"--iree={build}", f"--expectations={file}", "--target", "cpu"]
