@@ -18,6 +18,7 @@ from sharkbench.core.errors import RequestError
 from sharkbench.core.files import describe_files, files_under
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import Manifest
+from sharkbench.core.reproducer import Reproducer
 from sharkbench.core.result import Check, Result
 from sharkbench.core.tuning import Tuning
 from sharkbench.engines.base import Model
@@ -117,6 +118,14 @@ def test_a_reproducer_still_has_the_inputs_that_failed(own, shipped, tmp_path):
     assert open_intact(folder).files.items() <= describe_files(folder).items()
     assert [run_script(folder / "run.sh", tools=tools).returncode for tools in (bad / "tools", None)] == [1, 0]
     assert MARKER not in (folder / "REPORT.md").read_text()
+
+
+def test_a_compile_failures_reproducer_does_not_name_the_inputs(own, shipped, tmp_path):
+    options = {"inputs": own[1], "recipe": "stock", "iree": build_folder(tmp_path / "bad", {"*func*": "exit 3"})}
+    case, settings = parse_one_shape("compile", own[0], {**options, "engines": "iree"})
+    result = jobs.compile_to(tmp_path / "out", case, settings)
+    assert result.stage == "compile" and not leaks(Path(result.reproducer), own[1].name.encode(), ROWS.tobytes())
+    assert Reproducer.open(Path(result.reproducer)).case.id == result.case.id
 
 
 def test_a_cross_compiled_artifact_says_that_it_was_never_checked(shipped, tmp_path):

@@ -39,7 +39,10 @@ def compile_failure(run: Run, failed: Entrant, compilation: Compilation) -> Repr
     # Our list of the unsupported ops is not what IREE prints.
     error = error_in(failed.log) if failed.result.stage == "lower" else None
     plain = _plain(run, failed, compilation.toolchain.describe(), error)
-    return replace(plain, kind="compile", flags=compilation.flags, cpu=compilation.target.cpu)
+    # The folder is for a public bug report, and the compiler never saw the user's inputs.
+    return replace(
+        plain, kind="compile", case=plain.case.redacted(), flags=compilation.flags, cpu=compilation.target.cpu
+    )
 
 
 def of_passing(run: Run, artifact: Path) -> Path:

@@ -59,7 +59,8 @@ def _steps(reproducer: Reproducer) -> list[str]:
         # The report is for pasting, and the command would quote the user's own inputs.
         command = f"sh {RUN_SCRIPT}" if reproducer.case.private_values else f"{reproducer.command} -o artifact"
         again = [markdown_block(command)] if reproducer.command else []
-        return ["It fails before IREE sees it, so there is no MLIR.", *again]
+        named = ["The folder names the inputs that it was given."] * bool(reproducer.case.private_values)
+        return ["It fails before IREE sees it, so there is no MLIR.", *again, *named]
     version = reproducer.toolchain.get("version", "")
     lines = [shlex.join(["pip", "install", f"iree-base-compiler=={version}", f"iree-base-runtime=={version}"])]
     lines = [f"IREE_TOOLS=BUILD/tools sh {RUN_SCRIPT}"] if BUILD_MARK in version else [*lines, f"sh {RUN_SCRIPT}"]
