@@ -69,7 +69,7 @@ def reduce(
         from sharkbench.triage import reduce as job
         from sharkbench.triage.subject import open_subject
 
-        reports = ReportFiles(given)
+        reports = ReportFiles(given, output=output)
         job.require_budget("--budget", budget)
         job.require_room(output := output.expanduser())
         with open_subject(case, given) as (run, subject):

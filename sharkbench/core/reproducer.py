@@ -13,6 +13,7 @@ DOCUMENT_FILE, REPORT_FILE, LOG_FILE = "reproducer.json", "REPORT.md", "log.txt"
 INPUT_FILE, REDUCED_FILE = "input.mlir", "reduced.mlir"
 RUN_SCRIPT, BISECT_SCRIPT = "run.sh", "bisect.sh"
 BASELINE_FOLDER = "baseline"
+FILES = (DOCUMENT_FILE, REPORT_FILE, LOG_FILE, INPUT_FILE, REDUCED_FILE, RUN_SCRIPT, BISECT_SCRIPT)
 # A failure in the `frontend` comes before IREE. With one of the last three kinds, the folder is an Artifact too.
 Kind = Literal["frontend", "compile", "run", "wrong", "slowdown"]
 

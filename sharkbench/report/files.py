@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.compiler.instructions import README_FILE
+from sharkbench.core import reproducer
 from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.errors import RequestError
 from sharkbench.core.files import require_replaceable
@@ -22,6 +23,7 @@ SCHEMA = 1
 READ_OPTIONS = ("inputs", "text_file", "image", "audio", "ip_adapter", "catalog", "expectations")
 OUTPUT_NAMES = (
     MANIFEST_FILE, README_FILE, MODULE_FILE, WEIGHTS_FILE, MLIR_FILE, GOLDEN_FOLDER, PROCESSOR_FOLDER, *ort.FILES,
+    *reproducer.FILES,
 )  # fmt: skip
 
 

@@ -22,6 +22,7 @@ from sharkbench.report.nights.files import NightFiles
 from sharkbench.suite.history.database import open_history
 from sharkbench.suite.review import review_of
 from tests.nights import made_up, record
+from tests.support import run_cli
 
 OLD_ARTIFACT = Path(__file__).parents[1] / "data/artifact-format-1"
 RESULT = Result(Case("m"), "iree", "ok", 1, "a CPU", check=Check(0, 0, "torch", 3, False))
@@ -78,6 +79,24 @@ def test_no_output_goes_among_an_artifacts_files(tmp_path):
         with pytest.raises(RequestError, match="which -o writes"):
             ReportFiles({"json": tmp_path / "out" / name}, output=tmp_path / "out")
     assert ReportFiles({"json": tmp_path / "out/results.json"}, output=tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("command", "name"), [(("tank", "pull", "net"), "manifest.json"), (("reduce", "net"), "reproducer.json")]
+)
+def test_no_report_replaces_what_its_own_command_writes(tmp_path, command, name):
+    done = run_cli(*command, "-o", tmp_path / "out", "--json", tmp_path / "out" / name)
+    assert (done.returncode, "which -o writes" in done.stderr) == (2, True), done.stderr
+
+
+def test_a_site_deletes_no_zip_file_of_the_users(history, tmp_path):
+    reviews, site = [review_of(history, record(history, 1, [made_up("a")]))], tmp_path / "site"
+    (site / "reproducers").mkdir(parents=True)
+    with pytest.raises(RequestError, match="holds reproducers"):
+        NightFiles({"output": site})
+    (mine := site / "reproducers/0123456789ab-mine.zip").touch()
+    write_site(site, history, reviews, {})
+    assert mine.exists()
 
 
 def test_zip_files_are_told_apart_by_their_members(tmp_path):

@@ -54,7 +54,7 @@ def pull(
         from sharkbench.report.files import ReportFiles
         from sharkbench.report.tank import moved_json, moved_text
 
-        reports = ReportFiles(given)
+        reports = ReportFiles(given, output=output)
         moved = moving.pull(url, names or [], suite, given, output and output.expanduser(), to, with_baselines)
         print(moved_text("Pulled", moved))
         conclude(moved.results, reports, **moved_json(moved))

@@ -1,5 +1,6 @@
 """Puts the reproducers that a history keeps into its site, each as a zip file."""
 
+import re
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from sharkbench.store.records import Files
 from sharkbench.suite.history.kept import Kept
 from sharkbench.suite.night import Outcome
 
-FOLDER = "reproducers"
+REPRODUCERS_FOLDER = "reproducers"
 # Pages takes a site of 1 GB.
 MAX_BYTES, MAX_TOTAL_BYTES = 50e6, 500e6
 
@@ -27,8 +28,9 @@ class Published:
 
 def publish(site: Path, outcomes: list[Outcome], kept: Kept, with_private: bool = False) -> dict[str, list[Published]]:
     """By Case id. What is reduced or got worse has the first claim to room."""
-    for stale in (site / FOLDER).glob(f"{'[0-9a-f]' * 12}*.zip"):
-        stale.unlink()
+    for stale in (site / REPRODUCERS_FOLDER).glob("*.zip"):
+        if re.fullmatch("[0-9a-f]{12}(-reduced)?", stale.stem):
+            stale.unlink()
     published: dict[str, list[Published]] = {}
     room = MAX_TOTAL_BYTES
     for outcome in sorted(outcomes, key=lambda each: (not each.reduced, not each.is_worse)):
@@ -39,7 +41,7 @@ def publish(site: Path, outcomes: list[Outcome], kept: Kept, with_private: bool 
                     published.setdefault(outcome.case_id, []).append(Published(title, None, size, ""))
                     continue
                 if size <= min(MAX_BYTES, room):
-                    room, link = room - size, f"{FOLDER}/{outcome.case_id}{suffix}.zip"
+                    room, link = room - size, f"{REPRODUCERS_FOLDER}/{outcome.case_id}{suffix}.zip"
                     _write(site / link, files, kept)
                 report = (kept.folder / files[REPORT_FILE][0]).read_text(encoding="utf-8", errors="replace")
                 published.setdefault(outcome.case_id, []).append(Published(title, link, size, report))

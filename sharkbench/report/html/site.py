@@ -12,7 +12,7 @@ from sharkbench.core.errors import RequestError
 from sharkbench.core.files import is_writable, size_text
 from sharkbench.report.html import TEMPLATES, render
 from sharkbench.report.html.charts import Line, RatioAxis, line, stretches
-from sharkbench.report.html.reproducers import publish
+from sharkbench.report.html.reproducers import REPRODUCERS_FOLDER, publish
 from sharkbench.report.nights import wording
 from sharkbench.suite.causes import by_cause
 from sharkbench.suite.changes import SIGNALS, state_text
@@ -37,7 +37,7 @@ def require_room(folder: Path, downloads: list[str]) -> None:
     """An earlier report is replaced. Nothing else is."""
     if not is_writable(folder, as_folder=True):
         raise RequestError(f"-o {folder} cannot be written. Give a folder, in a writable place.")
-    names = [*(f"{page}.html" for page in PAGES), *ASSETS, CASES_FOLDER, *downloads]
+    names = [*(f"{page}.html" for page in PAGES), *ASSETS, CASES_FOLDER, REPRODUCERS_FOLDER, *downloads]
     if not (folder / MARK_FILE).exists() and (taken := [name for name in names if (folder / name).exists()]):
         raise RequestError(f"-o {folder} holds {taken[0]}, which is of no earlier report. Give another folder.")
 
