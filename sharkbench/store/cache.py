@@ -32,8 +32,8 @@ from sharkbench.store.ownership import (
 FORMAT_VERSION = 1
 HOLDS_FILE = "holds"
 READ_ONLY, FULL = (errno.EROFS, errno.EACCES, errno.EPERM), (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-# These kinds are copies, which no rebuilding would change, and which other runs may be executing.
-TOOLCHAIN, RUNTIME = COPIES = "toolchain", "runtime"
+# These kinds are copies, which no rebuilding would change, and which other runs may be using.
+TOOLCHAIN, RUNTIME, ORIGINAL = COPIES = "toolchain", "runtime", "original"
 REPRODUCER = "reproducer"
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,9 @@ from typing import Any
 from sharkbench.core.case import PRIVATE_FIELDS, Case, flag_for, is_hash
 from sharkbench.core.errors import RequestError
 from sharkbench.processing.items import listed, read_texts
-from sharkbench.store.cache import Cache
+from sharkbench.store.cache import ORIGINAL, Cache
 from sharkbench.suite.night import Finding, Night, Outcome, Planned
 
-ORIGINAL = "original"
 # A shorter text may be a word of any message, so it is looked for only between quotes.
 MIN_UNQUOTED = 12
 _QUOTED = re.compile(r"""(?<!\w)(['"])((?:\\.|(?!\1)[^\\\n])+)\1""")

@@ -103,3 +103,5 @@ def test_only_the_cache_that_saw_the_original_gives_it_back(tmp_path):
             original_case(cache, planned.case.redacted())
         remember_originals(cache, [planned])
         assert original_case(cache, planned.case.redacted()) == planned.case
+    with Cache(tmp_path / "cache", rebuild=True) as cache:
+        assert original_case(cache, planned.case.redacted()) == planned.case
