@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import warnings
 from pathlib import Path
 
 from sharkbench.core.errors import RequestError, summarise
@@ -22,7 +23,14 @@ def load(
     Every file is verified by its hash, unless `verify` is false. An Artifact that was never checked is checked now.
     """
     module, folder = Module(path, threads, device, verify), Path(path).expanduser()
-    if not module._manifest.checked and (fault := _fault_of(module, Golden.open(folder / GOLDEN_FOLDER))):
+    if module._manifest.checked:
+        return module
+    if not (golden := Golden.open(folder / GOLDEN_FOLDER)).sets:
+        warnings.warn(
+            f"{folder} was never checked, and has no inputs to be checked on. Compile the model on this machine.",
+            stacklevel=2,
+        )
+    elif fault := _fault_of(module, golden):
         quoted = shlex.quote(str(folder))
         raise RequestError(
             f"{folder} was not checked where it was built, and is wrong on this machine. {fault} Build it again "

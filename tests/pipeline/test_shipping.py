@@ -212,7 +212,9 @@ def test_what_tune_stored_serves_a_wider_build(tmp_path):
 def test_an_artifact_with_no_inputs_to_check_says_so(copy):
     golden, manifest = replace(Golden.open(copy / "golden"), sets=[]), Manifest.open(copy)
     golden.save()
-    replace(manifest, files={name: describe_files(copy)[name] for name in manifest.files}).save(copy)
+    replace(manifest, files={name: describe_files(copy)[name] for name in manifest.files}, checked=False).save(copy)
+    with pytest.warns(UserWarning, match="never checked"):
+        sharkbench.load(copy)
     assert "nothing to check it on" in instructions(manifest, golden)
     with pytest.raises(RequestError, match="no inputs to be checked"):
         jobs.bench_artifact(copy, Settings())
