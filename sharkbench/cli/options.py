@@ -45,7 +45,7 @@ BUILDING = {
     ],
     "layers": Annotated[int | None, option("Builds only so many layers. Needs --weights random.", "N")],
     "trust_remote_code": Annotated[
-        bool, option("Lets a checkpoint run its own Python code.", None, "--trust-remote-code")
+        bool, option("Lets a checkpoint, a saved graph or a reproducer run its own code.", None, "--trust-remote-code")
     ],
     "batch_size": Annotated[
         list[str] | None, option("A list makes a sweep, and LOW:HIGH a dynamic range. [default: 1]", "N[,N...]")
@@ -53,11 +53,20 @@ BUILDING = {
     "dynamic": Annotated[bool, option("One Artifact for a range of batch sizes and lengths.", None, "--dynamic")],
     "seq_len": Annotated[
         list[str] | None,
-        option("Tokens or samples; a list or a range, likewise. [default: 128, or the model's limit]", "N[,N...]"),
+        option(
+            "Tokens or samples; a list or a range, likewise. [default: 128; compile: up to the model's limit]",
+            "N[,N...]",
+        ),
     ],
-    "prompt_len": Annotated[int | None, option("For generation: the prompt's tokens. [default: 128]", "N")],
-    "new_tokens": Annotated[int | None, option("For generation: the tokens to make. [default: 128]", "N")],
-    "num_beams": Annotated[int | None, option("For generation: beam search. [default: 1, greedy]", "N")],
+    "prompt_len": Annotated[
+        int | None, option("For generation: the prompt's tokens. [default: 128; compile: all that fit]", "N")
+    ],
+    "new_tokens": Annotated[
+        int | None, option("For generation: the tokens to make. [default: 128; compile: all that fit]", "N")
+    ],
+    "num_beams": Annotated[
+        int | None, option("For generation: beam search. [default: 1, greedy; compile: the checkpoint's]", "N")
+    ],
     "inputs": Annotated[str | None, option("Your own inputs, keyed by name. They set the shapes.", "FILE.npz")],
     **ITEMS,
     "height": Annotated[int | None, option("Of the image. [default: the model's]", "PIXELS")],
