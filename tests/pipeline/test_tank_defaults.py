@@ -19,8 +19,10 @@ from sharkbench.models.catalog import open_catalog
 from sharkbench.pipeline.run import open_run
 from sharkbench.pipeline.settings import Settings
 from sharkbench.pipeline.tank import moving
+from sharkbench.pipeline.tank.building import build_all
 from sharkbench.pipeline.tank.choice import Wish, choose
 from sharkbench.pipeline.tank.recall import stored_builds
+from sharkbench.pipeline.tank.requests import gather_requests
 from sharkbench.store.cache import Cache
 from sharkbench.store.records import Row
 from sharkbench.store.shelf import Shelf
@@ -167,6 +169,14 @@ def test_a_generation_is_pulled_with_the_most_room_and_the_beams_that_were_asked
     assert chosen(Case("net", num_beams=1, full_size=True), roomy, timed) == 1
     with pytest.raises(Unavailable, match="only with --num-beams 4"):
         chosen(Case("net", num_beams=1), roomy)
+
+
+@pytest.mark.slow
+def test_a_model_that_generates_is_built_pushed_and_pulled_with_no_flag(tmp_path, root, chat_folder):
+    (result,) = build_all(gather_requests([str(chat_folder)], None, {}), name="net")
+    assert result.status == "ok" and result.case.max_cache_len
+    pushed(tmp_path / "tank")
+    assert pulled(tmp_path / "tank", tmp_path / "out") == ([], True)
 
 
 def test_the_next_push_clears_what_an_interrupted_one_left_and_spares_a_living_one(tmp_path, root):
