@@ -46,6 +46,7 @@ def test_a_case_id_finds_its_reproducer_and_its_toolchain(command, net, tmp_path
     assert "has its own" in command("locate", result["case_id"], "--precision", "fp16", status=2)
 
 
+@pytest.mark.slow
 def test_an_imported_runs_build_folder_runs_only_if_the_user_names_it(command, net, tmp_path, monkeypatch):
     ran, case = tmp_path / "ran", ("nightly", net, "--status-only", "--iree")
     theirs = build_folder(tmp_path / "theirs", {"*": f"touch {ran}"})
