@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sharkbench.core.errors import RequestError
-
 PREFILL, DECODE, REORDER = "prefill", "decode", "reorder"
 # The position of a token that only fills a row.
 PADDING = -1
@@ -42,14 +40,6 @@ class Generation:
     @property
     def has_encoder(self) -> bool:
         return self.start_token is not None
-
-    def require_followed(self) -> None:
-        if self.unfollowed:
-            raise RequestError(
-                f"This checkpoint's generation config sets {', '.join(self.unfollowed)}, which sharkbench cannot "
-                "follow, so the answers would not be the model's own. To go without, remove that from "
-                "generation_config.json (or config.json) in a copy of the model's folder, and compile the copy."
-            )
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Generation":

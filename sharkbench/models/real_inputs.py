@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from sharkbench.core.case import Case
+from sharkbench.core.case import MAXIMA, Case
 from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays, EntryPoint, TensorSpec
 from sharkbench.core.tasks import AUDIO, MAIN_INPUTS, TEXT
@@ -81,22 +81,17 @@ def real_prompt(case: Case, context: Context, main: TensorSpec, limit: int | Non
     return {name: np.pad(array, margins) for name, array in padded([row.tolist() for row in rows]).items()}, notes
 
 
-def _prompt_rows(items: list[Item], context: Context, main: TensorSpec, room: int | None) -> Iterator[np.ndarray]:
+def _prompt_rows(items: list[Item], context: Context, main: TensorSpec, limit: int | None) -> Iterator[np.ndarray]:
     if items[0].kind == AUDIO:
         from sharkbench.processing.audio import Ear
 
         ear = Ear(context.folder, *main.shape[1:])
         yield from (window for item in items for window in ear.windows(ear.read(item.value)))
         return
-    from sharkbench.processing.text import Tokenizer, require_text
+    from sharkbench.processing.text import Tokenizer
 
     tokenizer = Tokenizer(context.folder)
     for item in items:
-        if room and len(require_text(item.value)) > room * tokenizer.longest_token:
-            raise RequestError(
-                f"The text {item.value[:40]!r} has {len(item.value):,} characters, and a prompt holds at most {room:,} "
-                "tokens. Shorten it."
-            )
-        if not (tokens := tokenizer.encode(item.value, chat=True)):
+        if not (tokens := tokenizer.encode_prompt(item.value, True, limit or MAXIMA["prompt_len"])):
             raise RequestError(f"The text {item.value[:40]!r} gives no tokens. Give one with words in it.")
         yield np.array(tokens)

@@ -6,7 +6,8 @@ from sharkbench.core.signature import Arrays, EntryPoint, TensorSpec
 from sharkbench.models.generators import Padding, real_tokens
 
 PADDINGS: tuple[Padding, ...] = ("light", "heavy")
-MASKED = -1e4
+# What models add to the scores that they hide: one of these, or anything from the last down.
+MASK_VALUES = (-1e4, -5e4, float(np.finfo(np.float16).min), -1e5, -1e6, -1e7, -1e8, -1e9)
 RUNS = (1, 2, 4, 8, 16)
 # For a model that is flat, or NaN, around ordinary inputs.
 FACTORS = (10.0, -1.0, 100.0, 0.01, -10.0, 1000.0)
@@ -78,7 +79,11 @@ def _is_mask(name: str, array: np.ndarray) -> bool:
 
 
 def _ordinary(array: np.ndarray) -> np.ndarray:
-    return np.isfinite(array) & (array > MASKED) if array.dtype.kind == "f" else np.ones(array.shape, bool)
+    """The other values are kept as they are, in sets that travel too, so none of them may be a datum."""
+    if array.dtype.kind != "f":
+        return np.ones(array.shape, bool)
+    wide = array.astype(np.float64)
+    return np.isfinite(wide) & (wide > MASK_VALUES[-1]) & ~np.isin(wide, MASK_VALUES)
 
 
 def _within(given: np.ndarray, drawn: np.ndarray, rng: np.random.Generator) -> np.ndarray:

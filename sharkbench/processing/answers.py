@@ -12,7 +12,7 @@ from sharkbench.core.signature import Arrays
 from sharkbench.core.tasks import AUDIO, MAIN_INPUTS
 from sharkbench.processing.items import Item, require_kinds
 from sharkbench.processing.steering import source_tokens, steering_for
-from sharkbench.processing.text import Stream, Tokenizer, padded, require_text
+from sharkbench.processing.text import Stream, Tokenizer, padded
 from sharkbench.runtime.generation.generate import Steering, beams_for
 from sharkbench.runtime.generation.lengths import allowed_length, longest_prompt
 from sharkbench.runtime.generation.opening import opening_of
@@ -21,10 +21,6 @@ from sharkbench.runtime.module import Module
 Write = Callable[[str], object]
 # `text`, its `tokens`, and whether an end token or a stop string ended it.
 Answer = dict[str, Any]
-# A longer text is first tokenized in part, since the whole of a book takes gigabytes.
-PROBED_CHARACTERS = 100_000
-# The word that is cut in two may take this many tokens more than it does whole.
-CUT_TOKENS = 100
 
 
 class Answerer:
@@ -70,16 +66,9 @@ class Answerer:
             yield from answers
 
     def _encode(self, text: str, chat: bool, marks: dict[int, int]) -> list[int]:
-        size, most = PROBED_CHARACTERS, longest_prompt(self._module.signature)
-        while size < len(require_text(text)):
-            if (count := len(self._tokenizer.encode(text[:size], chat))) > most + CUT_TOKENS:
-                raise RequestError(
-                    f"A text has {len(text):,} characters, of which the first {size:,} alone make {count:,} tokens. "
-                    f"This Artifact takes {most:,} tokens. Shorten the text, or split it."
-                )
-            size *= 2
+        tokens = self._tokenizer.encode_prompt(text, chat, longest_prompt(self._module.signature))
         # Where there is no start token, a text follows the end of another.
-        tokens = self._tokenizer.encode(text, chat) or list(self._generation.end_tokens[:1])
+        tokens = tokens or list(self._generation.end_tokens[:1])
         for end in (0, -1) if tokens else ():
             tokens[end] = marks.get(tokens[end], tokens[end])
         return tokens
@@ -116,7 +105,7 @@ class Answerer:
             text = self._tokenizer.decode([token for token in tokens if token not in ends], after)
             return text if after else text.lstrip()
 
-        if stream := write and Stream(partial(text_of, 0), write):
+        if stream := write and Stream(partial(text_of, 0), write, self._tokenizer.cleans_spaces):
             options["emit"] = lambda tokens: stream.add(int(tokens[0]))
         answers: list[Answer] = []
         for number, row in enumerate(self._module._generate(inputs, steering=steering, padding=PADDING, **options)):

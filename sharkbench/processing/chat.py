@@ -10,9 +10,8 @@ from jinja2.ext import Extension
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from sharkbench.core.errors import RequestError, summarise
-from sharkbench.processing.files import read_settings
-
-SPECIAL_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token")
+from sharkbench.processing.files import read_settings, saved_special_tokens
+from sharkbench.processing.resolved import Resolved
 
 
 class _GenerationTag(Extension):
@@ -28,19 +27,17 @@ class _GenerationTag(Extension):
 class ChatTemplate:
     """A template comes from the checkpoint, so it is rendered in a sandbox. The message is only ever a value."""
 
-    def __init__(self, source: str, settings: dict[str, Any]) -> None:
-        self._source = source
-        tokens = {name: settings[name] for name in SPECIAL_TOKENS if settings.get(name)}
-        self._tokens = {name: each["content"] if isinstance(each, dict) else each for name, each in tokens.items()}
+    def __init__(self, source: str, special_tokens: dict[str, str]) -> None:
+        self._source, self._tokens = source, special_tokens
 
     @classmethod
     def find(cls, folder: Path) -> "ChatTemplate | None":
-        settings = read_settings(folder, "chat_template.json", "special_tokens_map.json", "tokenizer_config.json")
+        settings = read_settings(folder, "chat_template.json", "tokenizer_config.json")
         path = folder / "chat_template.jinja"
         source = path.read_text(encoding="utf-8-sig") if path.exists() else settings.get("chat_template")
         if isinstance(source, list):
             source = next((each["template"] for each in source if each["name"] == "default"), None)
-        return cls(source, settings) if source else None
+        return cls(source, Resolved.open(folder).special_tokens or saved_special_tokens(folder)) if source else None
 
     def render(self, message: str) -> str:
         environment = ImmutableSandboxedEnvironment(

@@ -79,7 +79,7 @@ class TextPreparer:
     def _require_fit(self, item: Item, total: int) -> None:
         """The model must see all of a text that it would see in its own library."""
         needed = min(total, self._own.max_length or total)
-        if total <= self._limit or (self._is_windowed and needed < total):
+        if total <= self._limit or (self._is_windowed and self._is_model_limit):
             return
         subject = f"The text {f'on {item.place}' if item.place else repr(item.value[:40])} has {total} tokens"
         if not self._is_model_limit:

@@ -28,6 +28,13 @@ def read_settings(folder: Path, *names: str) -> dict[str, Any]:
     return settings
 
 
+def saved_special_tokens(folder: Path) -> dict[str, str]:
+    """By their names, such as pad_token. A tokenizer's class may have more."""
+    saved = read_settings(folder, "special_tokens_map.json", "tokenizer_config.json")
+    tokens = {name: each.get("content") if isinstance(each, dict) else each for name, each in saved.items()}
+    return {name: each for name, each in tokens.items() if name.endswith("_token") and isinstance(each, str)}
+
+
 def processor_settings(folder: Path) -> dict[str, Any]:
     """Of the image processor or the feature extractor. Newer checkpoints nest them in the processor's."""
     nested = read_settings(folder, "processor_config.json")

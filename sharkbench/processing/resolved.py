@@ -28,6 +28,11 @@ class Resolved:
     suffix_ids: list[int] = field(default_factory=list)
     add_special_tokens: bool = True
     split_special_tokens: bool = False
+    # By their names in a chat template, such as bos_token.
+    special_tokens: dict[str, str] = field(default_factory=dict)
+    mask_token_id: int | None = None
+    # Whether decoding drops the space before punctuation: Transformers' clean_up_tokenization_spaces.
+    cleans_spaces: bool = False
     pooling: list[str] | None = None
     truncate_dim: int | None = None
     # A reranker's, by its name in torch.nn.

@@ -5,15 +5,10 @@ from typing import Any
 
 from sharkbench.core.errors import RequestError
 from sharkbench.core.generation import Generation
-from sharkbench.processing.files import read_settings
+from sharkbench.core.generation_config import FILE, followed, refuse_unfollowed, unfollowed
+from sharkbench.processing.files import quiet_transformers, read_settings
 from sharkbench.runtime.generation.generate import Steering
 from sharkbench.runtime.generation.stops import Spell
-
-# What an Artifact whose Signature holds no config takes from its processor's files.
-FROM_FILES = (
-    "suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "forced_bos_token_id",
-    "lang_to_id", "task_to_id", "no_timestamps_token_id",
-)  # fmt: skip
 
 # Of a translation model: each language's token, and the `source` and `target` that its tokenizer was saved with.
 LANGUAGES_FILE = "languages.json"
@@ -63,7 +58,14 @@ def _token_of(languages: dict[str, Any], language: str | None, option: str) -> i
 
 
 def _from_files(folder: Path, generation: Generation) -> dict[str, Any]:
-    saved = read_settings(folder, "config.json", "generation_config.json")
-    config = {name: saved[name] for name in FROM_FILES if saved.get(name) is not None}
-    config |= {"task": "transcribe"} if "transcribe" in config.get("task_to_id", ()) else {}
-    return config | ({"max_length": generation.capacity} if generation.audio_seconds else {})
+    """An Artifact of release 0.1.0 holds only the checkpoint's own files. It keeps the beams that it was built with."""
+    own, older = read_settings(folder, FILE), read_settings(folder, "config.json")
+    refuse_unfollowed(unfollowed(own))
+    saved = {"forced_decoder_ids": older.get("forced_decoder_ids")} | (own or older) | {"num_beams": None}
+    config = followed(saved, generation.capacity if generation.audio_seconds else None)
+    if "language" in config:
+        with quiet_transformers():
+            from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+        config["language_codes"] = TO_LANGUAGE_CODE
+    return config

@@ -1,7 +1,7 @@
 """Text to tokens and back."""
 
+import re
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,20 @@ from sharkbench.processing.resolved import Resolved
 
 # Far more than any cache holds. It keeps a whole book from being tokenized only to be refused.
 MAX_TEXT_CHARACTERS = 10_000_000
+# A longer text is first tokenized in part, since the whole of a book takes gigabytes.
+PROBED_CHARACTERS = 100_000
+# The word that is cut in two may take this many tokens more than it does whole.
+CUT_TOKENS = 100
 UNFINISHED_CHARACTER = "\ufffd"
+# What Transformers' clean-up takes the spaces from, in its order, and the ends of a text that may yet become one.
+SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+UNFINISHED_SPACED = re.compile(r" [ ']*(n'?|[vr])?\Z")
 
 
 class Tokenizer:
     def __init__(self, folder: Path) -> None:
         self._own, self._chat = _open(folder), ChatTemplate.find(folder)
-
-    @cached_property
-    def longest_token(self) -> int:
-        """In characters."""
-        return max(map(len, self._own.get_vocab()))
+        self.cleans_spaces = Resolved.open(folder).cleans_spaces
 
     def is_chat(self, wanted: bool) -> bool:
         return wanted and self._chat is not None
@@ -36,6 +39,18 @@ class Tokenizer:
         if chat and self._chat:  # A template writes its own special tokens.
             return self._encode(self._chat.render(text), add_special_tokens=False)
         return self._encode(text)
+
+    def encode_prompt(self, text: str, chat: bool, most: int) -> list[int]:
+        """A text that is far beyond `most` tokens is refused before all of it is tokenized."""
+        size = PROBED_CHARACTERS
+        while size < len(require_text(text)):
+            if (count := len(self.encode(text[:size], chat))) > most + CUT_TOKENS:
+                raise RequestError(
+                    f"A text has {len(text):,} characters, of which the first {size:,} alone make {count:,} tokens. "
+                    f"A prompt takes {most:,} tokens. Shorten the text, or split it."
+                )
+            size *= 2
+        return self.encode(text, chat)
 
     def decode(self, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
         """With the tokens that came before, a space at the start is kept."""
@@ -51,19 +66,24 @@ class Tokenizer:
         return encoded.ids if isinstance(encoded, tokenizers.Encoding) else encoded
 
     def _decode(self, tokens: Sequence[int]) -> str:
-        return self._own.decode(list(tokens), skip_special_tokens=True)
+        text = self._own.decode(list(tokens), skip_special_tokens=True)
+        # A tokenizer of Transformers' has done this itself.
+        for spaced in SPACED if self.cleans_spaces and isinstance(self._own, tokenizers.Tokenizer) else ():
+            text = text.replace(spaced, spaced.strip())
+        return text
 
 
 class Stream:
-    """Hands on the text of one answer as it grows. A character may span several tokens, and waits for its last."""
+    """Hands on the text of one answer as it grows. What a later token could change waits for it."""
 
-    def __init__(self, decode: Callable[[list[int]], str], write: Callable[[str], object]) -> None:
-        self._decode, self._write, self._written = decode, write, ""
+    def __init__(self, decode: Callable[[list[int]], str], write: Callable[[str], object], cleans_spaces: bool) -> None:
+        self._decode, self._write, self._cleans_spaces, self._written = decode, write, cleans_spaces, ""
         self._tokens: list[int] = []
 
     def add(self, token: int) -> None:
         self._tokens.append(token)
-        self.finish(self._decode(self._tokens).rstrip(UNFINISHED_CHARACTER))
+        text = self._decode(self._tokens).rstrip(UNFINISHED_CHARACTER)
+        self.finish(UNFINISHED_SPACED.sub("", text) if self._cleans_spaces else text)
 
     def finish(self, text: str) -> None:
         if len(text) > len(self._written):

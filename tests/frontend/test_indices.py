@@ -98,6 +98,17 @@ def test_every_kind_of_lookup_refuses_what_pytorch_refuses(tmp_path, recipe, opt
     compare_on_every_index(module, in_pytorch(model), LOOKUPS, rows=3 if options else 2)
 
 
+def test_lookups_that_are_spelt_out_only_when_they_are_decomposed(tmp_path):
+    lookups = {
+        "take_along_dim": lambda table, i: table[:, 0].take_along_dim(i),
+        "multi_margin_loss": lambda table, i: F.multi_margin_loss(table.T[:2], i),
+        "max_unpool": lambda table, i: F.max_unpool1d(table[None, :2, :1], i[None, :, None], ROWS),
+    }
+    model = with_lookups(lookups)
+    module = sharkbench.load(build_artifact(workload(model, zeros(len(lookups))), tmp_path, "stock"))
+    compare_on_every_index(module, in_pytorch(model), lookups)
+
+
 class Computed(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -13,8 +13,9 @@ from sharkbench.core.generation import Generation
 from sharkbench.models.generation.languages import save_languages
 from sharkbench.processing.steering import source_tokens, steering_for
 from sharkbench.processing.text import Tokenizer
+from sharkbench.runtime.generation.opening import opening_of
 from tests import tiny
-from tests.support import run_cli
+from tests.support import open_model, run_cli
 
 LIMIT, LANGUAGES = 150, ["eng_Latn", "fra_Latn", "deu_Latn"]
 SAVED = {"num_beams": 2, "max_length": 12, "min_length": 6, "no_repeat_ngram_size": 2, "length_penalty": 2.0}
@@ -112,6 +113,11 @@ def test_a_huge_text_is_refused_before_it_is_all_tokenized(module, monkeypatch):
     assert sum(sizes) <= 100_000
 
 
+def test_a_huge_text_is_refused_as_quickly_at_compile_time(tmp_path, folder):
+    with pytest.raises(sharkbench.RequestError, match=f"the first 100,000 alone .* takes {LIMIT} tokens"):
+        open_model(folder, tmp_path, text=("a cab bad " * 1_000_000,))
+
+
 def test_a_line_that_is_too_long_is_named_before_any_work(tmp_path, artifact):
     (tmp_path / "texts.txt").write_text(f"a\n\n{LONG * 2}\nb\n")
     done = run_cli("run", artifact, "--text-file", tmp_path / "texts.txt")
@@ -132,7 +138,7 @@ def test_run_overwrites_no_input_and_no_file_of_another_kind(tmp_path, artifact,
     assert (tmp_path / name).read_bytes() == before
 
 
-def test_an_artifact_with_no_stored_config_takes_its_forced_token_from_its_files(tmp_path, folder, artifact):
+def test_an_artifact_with_no_stored_config_takes_it_from_its_files(tmp_path, folder, artifact):
     copy = shutil.copytree(artifact, tmp_path / "copy")
     manifest = json.loads((copy / "manifest.json").read_text())
     for name in ("limit", "config", "unfollowed"):
@@ -140,8 +146,16 @@ def test_an_artifact_with_no_stored_config_takes_its_forced_token_from_its_files
     (copy / "processor/languages.json").unlink()
     (copy / "manifest.json").write_text(json.dumps(manifest))
     target = nllb_tokenizer().convert_tokens_to_ids("eng_Latn")
-    (copy / "processor/generation_config.json").write_text(json.dumps({"forced_bos_token_id": target}))
-    (answer,) = sharkbench.load(copy, verify=False).predict(text="a cab", max_new_tokens=7)
-    plain = {"min_length": 0, "no_repeat_ngram_size": 0, "length_penalty": 1.0, "max_new_tokens": 7}
-    expected = translated(folder, "a cab", "fra_Latn", "eng_Latn", **plain)[1]
-    assert answer["tokens"] + [2] * answer["is_complete"] == expected
+    (saved := copy / "processor/generation_config.json").write_text(json.dumps(SAVED | {"forced_bos_token_id": target}))
+    (answer,) = sharkbench.load(copy, verify=False).predict(text="a cab")
+    assert answer["tokens"] + [2] * answer["is_complete"] == translated(folder, "a cab", "fra_Latn", "eng_Latn")[1]
+    saved.write_text(json.dumps({"guidance_scale": 2}))
+    with pytest.raises(sharkbench.RequestError, match="sets guidance_scale"):
+        sharkbench.load(copy, verify=False).predict(text="a cab")
+
+
+def test_a_speech_artifact_with_no_stored_config_takes_its_language_from_its_files(tmp_path):
+    tokens = {"lang_to_id": {"<|en|>": 90, "<|hi|>": 92}, "task_to_id": {"translate": 94}, "no_timestamps_token_id": 98}
+    (tmp_path / "generation_config.json").write_text(json.dumps(tokens | {"language": "hindi", "task": "translate"}))
+    steering = steering_for(tmp_path, Generation(1, 1, 9, 99, (2,), 1, 2, audio_seconds=30), None, str)
+    assert opening_of(steering.config) == [[92], [94], [98]]

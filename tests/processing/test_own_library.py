@@ -14,9 +14,9 @@ from sharkbench.core.signature import EntryPoint, TensorSpec
 from sharkbench.processing.encoding import TextPreparer
 from sharkbench.processing.items import Item
 from sharkbench.processing.preparation import Context
-from sharkbench.processing.text import Tokenizer
+from sharkbench.processing.text import Stream, Tokenizer
 from tests import tiny, tiny_media
-from tests.processing.test_prediction import PHOTO, predictor
+from tests.processing.test_prediction import PHOTO, noisy, predictor
 from tests.support import open_model
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "A", "dog", "Dog", "cat", "##s"]
@@ -75,6 +75,59 @@ def test_the_tokenizer_is_the_one_that_transformers_resolves(tmp_path, settings)
     assert sorted(found._arrays()["logits"][0], reverse=True) == pytest.approx(expected, abs=1e-5)
     assert answer["token_count"] == 12
     assert Tokenizer(tmp_path / "processor").encode(text, chat=False) == library.tokenizer(text).input_ids
+
+
+def resolved_tokenizer(folder, scratch):
+    source, _ = open_model(folder, scratch)
+    (scratch / "processor").mkdir()
+    for name, path in source.processor_files().items():
+        shutil.copyfile(path, scratch / "processor" / name)
+    return Tokenizer(scratch / "processor"), transformers.AutoTokenizer.from_pretrained(folder)
+
+
+@pytest.mark.parametrize("cleans", [True, False])
+def test_spaces_before_punctuation_are_cleaned_up_as_saved_and_streamed_so(tmp_path, cleans):
+    folder, text = tiny.save("T5ForConditionalGeneration", tmp_path / "model"), "a . a n't a ' a 've a n , a 'a "
+    pieces = [(piece, 0.0) for piece in ("<pad>", "</s>", "<unk>", *"▁antve.,'")]
+    transformers.T5Tokenizer(pieces, extra_ids=0, clean_up_tokenization_spaces=cleans).save_pretrained(folder)
+    (own, library), written = resolved_tokenizer(folder, tmp_path), []
+    stream, tokens = Stream(own.decode, written.append, own.cleans_spaces), own.encode(text, chat=False)
+    for token in tokens:
+        stream.add(token)
+    stream.finish(own.decode(tokens))
+    assert "".join(written) == own.decode(tokens) == library.decode(tokens, skip_special_tokens=True)
+    assert ("a. an't" in own.decode(tokens)) == cleans
+
+
+def test_a_chat_template_has_the_special_tokens_of_the_tokenizers_class(tmp_path):
+    folder = word_pieces(tmp_path / "model", "GPT2LMHeadModel")
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "BertTokenizer"}))
+    (folder / "chat_template.jinja").write_text("{{ cls_token }}{{ messages[0].content }}{{ sep_token }}")
+    own, library = resolved_tokenizer(folder, tmp_path)
+    expected = library.apply_chat_template([{"role": "user", "content": "dog"}])["input_ids"]
+    assert own.encode("dog", chat=True) == expected == [2, 7, 3]
+
+
+def test_only_the_mask_token_is_a_mask(tmp_path):
+    folder = word_pieces(tmp_path / "model", "BertForMaskedLM", added_tokens_decoder={"11": {"content": "facemask"}})
+    expected = transformers.pipeline("fill-mask", str(folder))("a facemask [MASK]")
+    (found,) = predictor(folder, tmp_path)("text", "a facemask [MASK]")[0]["masks"]
+    assert [each["score"] for each in found] == pytest.approx([each["score"] for each in expected], abs=1e-5)
+
+
+def test_a_transcripts_blank_is_the_tokenizers_and_its_language_is_never_guessed(tmp_path):
+    folder, samples = tiny_media.save("Wav2Vec2ForCTC", tmp_path / "model"), noisy(16_000, 0.5)
+    change(folder / "tokenizer_config.json", pad_token="B")
+    vocabulary = {letter: number for number, letter in enumerate(tiny_media.LETTERS)}
+    features = transformers.Wav2Vec2FeatureExtractor()(samples, sampling_rate=16_000, return_tensors="pt")
+    tokens = transformers.Wav2Vec2ForCTC.from_pretrained(folder)(**features).logits[0].argmax(-1)
+    assert vocabulary["B"] in tokens
+    expected = transformers.AutoTokenizer.from_pretrained(folder).decode(tokens)
+    predict = predictor(folder, tmp_path, seq_len=len(samples))
+    assert predict("audio", samples)[0]["text"] == " ".join(expected.split())
+    (tmp_path / "processor/vocab.json").write_text(json.dumps({"eng": vocabulary, "fra": vocabulary}))
+    with pytest.raises(RequestError, match=r"eng.*fra.* Set target_lang"):
+        predict("audio", samples)
 
 
 @pytest.mark.parametrize("options", [{}, {"add_generation_prompt": True, "max_length": 30}, {"restore_suffix": False}])

@@ -142,7 +142,9 @@ def test_embedding_types_and_a_text_that_is_cut(tmp_path, caplog):
 def test_entities_are_found_to_the_end_of_a_long_text(tmp_path):
     folder = tiny.save_tokenizer(tiny.save("BertForTokenClassification", tmp_path / "model"), None)
     text = "ab cd " * 20 + "end"
-    (answer,) = predictor(folder, tmp_path, seq_len=16)("text", text)
+    with pytest.raises(sharkbench.RequestError, match=f"fixed at 16 or less. Compile with --seq-len {tiny.POSITIONS}"):
+        predictor(folder, tmp_path, seq_len=16)("text", text)
+    (answer,) = predictor(folder, tmp_path)("text", text)
     entities = answer["entities"]
     assert (answer["token_count"], answer["cut_tokens"]) == (len(text), 0)
     assert "".join(each["text"] for each in entities).replace(" ", "") == text.replace(" ", "")

@@ -10,7 +10,7 @@ from tests import tiny
 
 def test_a_character_is_streamed_whole(tmp_path):
     tokenizer, pieces = Tokenizer(tiny.save_tokenizer(tmp_path)), []
-    stream = Stream(tokenizer.decode, pieces.append)
+    stream = Stream(tokenizer.decode, pieces.append, tokenizer.cleans_spaces)
     for token in tokenizer.encode("a é", chat=False):
         stream.add(token)
     assert pieces == ["a", " ", "é"]

@@ -1,5 +1,6 @@
 """Marks each index of an exported graph with the range that its op takes. Decomposing would forget that."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -116,8 +117,13 @@ def _lookups(node: Node, given: dict[str, Any], add: Add) -> Iterator[tuple[str,
         yield "indices", None, Lookup(op, given["indices"], size_along(given["weight"], 0))
     elif op in ALONG_AN_AXIS:
         yield "index", None, Lookup(op, given["index"], size_along(given["self"], given["dim"]))
-    elif op in ("take", "put"):
-        yield "index", None, Lookup(op, given["index"], size_along(add(aten.reshape.default, given["self"], [-1]), 0))
+    elif op in ("take", "put") or (op == "take_along_dim" and given["dim"] is None):  # With an axis, it wraps around.
+        name = "indices" if op == "take_along_dim" else "index"
+        yield name, None, Lookup(op, given[name], size_along(add(aten.reshape.default, given["self"], [-1]), 0))
+    elif op in ("max_unpool2d", "max_unpool3d") and all(isinstance(size, int) for size in given["output_size"]):
+        yield "indices", None, Lookup(op, given["indices"], math.prod(given["output_size"]))
+    elif op == "multi_margin_loss":
+        yield "target", None, Lookup(op, given["target"], size_along(given["self"], -1))
     elif op == "one_hot" and given["num_classes"] != -1:
         yield "self", None, Lookup(op, given["self"], given["num_classes"])
     elif op in LOSSES and not given["target"].meta["val"].is_floating_point():

@@ -13,7 +13,7 @@ from sharkbench.core.errors import RequestError, summarise
 from sharkbench.core.tasks import IMAGE, TEXT
 from sharkbench.models.generation.languages import save_languages
 from sharkbench.models.resolving import sentences
-from sharkbench.models.resolving.probes import require_same_tokens
+from sharkbench.models.resolving.probes import cleans_spaces, require_same_prompts, require_same_tokens
 from sharkbench.models.sources.checkpoint import Checkpoint
 from sharkbench.models.sources.plan import Plan, plan_for
 from sharkbench.models.sources.pretrained import hollow_model
@@ -74,10 +74,17 @@ def _for_text(output: Path, plan: Plan, case: Case) -> Resolved:
         max_length=min(filter(None, (own, limit)), default=None),
         truncation_side=tokenizer.truncation_side,
         split_special_tokens=tokenizer.split_special_tokens,
+        special_tokens=tokenizer.special_tokens_map,
+        mask_token_id=tokenizer.mask_token_id,
+        cleans_spaces=plan.task.generates and cleans_spaces(tokenizer),
     )
-    if _save_backend(tokenizer, output) and not plan.task.generates:
+    if _save_backend(tokenizer, output):
         resolved.save(output)
-        require_same_tokens(Context(output, "", {}), encode, own if resolved.truncates else None, resolved.max_length)
+        if not plan.task.generates:
+            library_limit = own if resolved.truncates else None
+            require_same_tokens(Context(output, "", {}), encode, library_limit, resolved.max_length)
+        elif plan.parts[0].kind == TEXT:
+            require_same_prompts(output, encode, resolved.max_length)
     save_languages(tokenizer, output)
     return resolved
 

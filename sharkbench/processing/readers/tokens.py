@@ -53,12 +53,12 @@ def read_entities(context: Context, item: Item, pieces: list[Piece], wishes: Wis
 
 
 def read_masks(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
-    tokenizer = pieces[0].facts["tokenizer"]
-    marks = {
-        id_: each.content
-        for id_, each in tokenizer.get_added_tokens_decoder().items()
-        if "mask" in each.content.lower()
-    }
+    tokenizer, own = pieces[0].facts["tokenizer"], context.resolved.mask_token_id
+    if own is None:  # Its library was not asked.
+        added = tokenizer.get_added_tokens_decoder()
+        marks = {id_: each.content for id_, each in added.items() if "mask" in each.content.lower()}
+    else:
+        marks = {own: tokenizer.id_to_token(own)}
     if not (scores := [softmax(token.logits) for token in _tokens(pieces) if token.id in marks]):
         raise RequestError(
             f"The text {item.value[:40]!r} has no mask. Write {next(iter(marks.values()), 'one')} in it."

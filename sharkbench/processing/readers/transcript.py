@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from sharkbench.core.errors import RequestError
-from sharkbench.processing.files import read_settings
+from sharkbench.core.text import some_of
+from sharkbench.processing.files import read_settings, saved_special_tokens
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
 from sharkbench.processing.preparation import Context
@@ -15,13 +16,10 @@ from sharkbench.processing.readers.base import Reading, Wishes
 
 def read_transcript(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
     settings = read_settings(context.folder, "tokenizer_config.json")
-    vocabulary = read_settings(context.folder, "vocab.json")
-    if not vocabulary:
-        raise RequestError("This model came with no vocab.json. Save its tokenizer in its folder, and compile again.")
-    if isinstance(next(iter(vocabulary.values())), dict):  # One for each language.
-        vocabulary = vocabulary.get(settings.get("target_lang", "")) or next(iter(vocabulary.values()))
-    letters = {index: letter for letter, index in vocabulary.items()}
-    blank, space = context.config.get("pad_token_id") or 0, _content(settings.get("word_delimiter_token")) or "|"
+    letters, specials = _letters(context, settings), saved_special_tokens(context.folder)
+    # The tokenizer's pad token is the blank, whatever the config says.
+    pads = (index for index, letter in letters.items() if letter == specials.get("pad_token", "<pad>"))
+    blank, space = next(pads, context.config.get("pad_token_id") or 0), specials.get("word_delimiter_token", "|")
     parts = [
         [int(token) for token, _ in groupby(_heard(context, piece).argmax(-1)) if token != blank] for piece in pieces
     ]
@@ -33,8 +31,19 @@ def read_transcript(context: Context, item: Item, pieces: list[Piece], wishes: W
     return Reading({"text": text, "tokens": tokens, "is_complete": True}, arrays, ("tokens",))
 
 
-def _content(token: Any) -> str | None:
-    return token.get("content") if isinstance(token, dict) else token
+def _letters(context: Context, settings: dict[str, Any]) -> dict[int, str]:
+    vocabulary = read_settings(context.folder, "vocab.json")
+    if not vocabulary:
+        raise RequestError("This model came with no vocab.json. Save its tokenizer in its folder, and compile again.")
+    if isinstance(next(iter(vocabulary.values())), dict):  # One for each language.
+        if len(vocabulary) > 1 and settings.get("target_lang") not in vocabulary:
+            raise RequestError(
+                f"This model has vocabularies for {some_of(sorted(vocabulary), 5)}, and does not say which its weights "
+                "are for. Set target_lang in its tokenizer_config.json, and compile again."
+            )
+        vocabulary = vocabulary.get(settings.get("target_lang", "")) or next(iter(vocabulary.values()))
+    added = {int(index): each["content"] for index, each in (settings.get("added_tokens_decoder") or {}).items()}
+    return added | {index: letter for letter, index in vocabulary.items()}
 
 
 def _heard(context: Context, piece: Piece) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from sharkbench.core.errors import RequestError
 from sharkbench.core.generation import PADDING, Generation
+from sharkbench.core.generation_config import refuse_unfollowed
 from sharkbench.core.signature import Arrays, Signature
 from sharkbench.runtime.generation.decoder import Decoder
 from sharkbench.runtime.generation.lengths import allowed_length, full_cache
@@ -84,7 +85,7 @@ def generate(
 
 def beams_for(generation: Generation, config: Config, max_new_tokens: int | None, num_beams: int | None) -> int:
     """Refuses a search that this Artifact cannot make."""
-    generation.require_followed()
+    refuse_unfollowed(generation.unfollowed)
     for name, value in (("max_new_tokens", max_new_tokens), ("num_beams", num_beams)):
         if value is not None and not (isinstance(value, (int, np.integer)) and value is not True and value >= 1):
             raise RequestError(f"{name} must be a whole number from 1, not {value!r}.")
