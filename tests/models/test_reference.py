@@ -4,6 +4,8 @@ import sys
 import threading
 
 import numpy as np
+import onnx
+import onnx.parser
 import pytest
 import torch
 from torch import nn
@@ -52,6 +54,21 @@ def test_a_saved_graph_is_the_reference_in_its_own_type(tmp_path, save):
     entry = source.load(case).entries["forward"]
     torch.testing.assert_close(entry.run(entry.example)["output"], module(x), rtol=0, atol=1e-14)
     torch.testing.assert_close(entry.boundary(x.float())[0], module(x).float())
+
+
+def test_an_onnx_file_is_the_reference_in_its_float64(tmp_path):
+    graph = """<ir_version: 10, opset_import: ["" : 20]>
+    g (double[3] x) => (double[3] y) <double far = {1000000001.0}, double near = {1000000000.0}> {
+        shifted = Add(x, far)
+        y = Sub(shifted, near)
+    }"""
+    onnx.save(onnx.parser.parse_model(graph), tmp_path / "model.onnx")
+    np.savez(tmp_path / "inputs.npz", x=[0.25, 0.5, -2])
+    source, case = open_model(tmp_path / "model.onnx", tmp_path, inputs=str(tmp_path / "inputs.npz"))
+    load = source.load(case)
+    assert outputs_of(load)["y"].tolist() == [1.25, 1.5, -1]
+    entry = load.entries["forward"].entry_point
+    assert [spec.dtype for spec in (*entry.inputs, *entry.outputs)] == ["float32"] * 2
 
 
 def test_every_load_gets_the_same_reference_even_from_an_unseeded_generator(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,8 @@ from sharkbench.models.inputs_file import HOW_TO_SAVE, read_inputs, require_know
 from sharkbench.models.variations import vary
 from sharkbench.models.workload import Entry, Workload
 
-FLOAT = ir.DataType.FLOAT
-OTHER_FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE)
+FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
+OTHER_FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, DOUBLE)
 # These pass their first input's values on.
 MOVING = ("Cast", "Reshape", "Identity", "Squeeze", "Unsqueeze", "Flatten")
 
@@ -32,9 +33,16 @@ class OnnxModel(torch.nn.Module):
         super().__init__()
         self.onnx, files = _read(path)
         self.fingerprint = hash_value([hash_file(file) for file in files])
+        self._scratch, graph, session = scratch, self.onnx.graph, None
+        self._own_types: dict[str, Any] = {}
+        # A graph may need its float64, so that stays the reference. ONNX Runtime lacks some of its kernels.
+        if any(each.dtype == DOUBLE for each in (*graph.inputs, *graph.outputs, *graph.initializers.values())):
+            with suppress(Exception):
+                session = self.open_session(self.onnx)
+                self._own_types = {each.name: each.dtype.numpy() for each in graph.inputs if each.dtype in OTHER_FLOATS}
         self.was_converted = _to_fp32(self.onnx)
-        self._scratch = scratch
-        self._session = self.open_session(self.onnx)
+        self.is_reference_converted = self.was_converted and not session
+        self._session = session or self.open_session(self.onnx)
 
     def open_session(self, model: Any) -> Any:
         copy = Path(tempfile.mkdtemp(dir=self._scratch)) / "model.onnx"
@@ -50,7 +58,8 @@ class OnnxModel(torch.nn.Module):
         return session
 
     def forward(self, /, **inputs: torch.Tensor) -> dict[str, torch.Tensor]:
-        outputs = self._session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
+        arrays = {name: np.asarray(tensor.numpy(), self._own_types.get(name)) for name, tensor in inputs.items()}
+        outputs = self._session.run(None, arrays)
         return {
             value.name: torch.from_numpy(each) for value, each in zip(self.onnx.graph.outputs, outputs, strict=True)
         }
@@ -84,7 +93,9 @@ def onnx_workload(path: Path, case: Case, scratch: Path) -> Workload:
     entry.value_ranges = {name: spec.value_range for name, spec in specs.items() if spec.value_range}
     reference = f"onnxruntime {onnxruntime.__version__}"
     notes = ["The reference is ONNX Runtime, with its optimisations off."]
-    return Workload({FORWARD: entry}, notes + ["The graph was converted to fp32."] * model.was_converted, reference)
+    if model.was_converted:
+        notes.append("The graph was converted to fp32" + ("." if model.is_reference_converted else " for the engines."))
+    return Workload({FORWARD: entry}, notes, reference)
 
 
 def _read(path: Path) -> tuple[Any, list[Path]]:
