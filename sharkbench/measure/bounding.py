@@ -73,7 +73,7 @@ class Bounding:
             return _replaced(
                 golden, name, _expecting(golden, name, [Bound(bounds.WIDEST, 1 / bounds.WIDEST)] * len(least))
             )
-        earned = bounds.earned_bounds(self._precision, references, least, coarse)
+        earned = bounds.earned_bounds(self._precision, references, least, coarse, spread)
         if bounds.is_loose(references, earned, spread) and (fine := self._draws(golden, name, coarse=False)):
             narrowed = bounds.capped(references, earned, fine, spread)
             # Unless that makes the check tell, it would only fail engines for honest rounding.

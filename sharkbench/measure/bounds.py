@@ -19,7 +19,7 @@ SPREAD_SHARE, FINE_SLACK = 0.4, 2
 FEW_VALUES, TAIL_SLACK = 256, 1.5
 # An error that follows the output is no noise, so it gets only this share of the bound.
 GAIN_SHARE = 0.25
-# Beyond this share of its size an output is more error than answer, however hard the model is.
+# Beyond this share of both its size and its spread, an output is more error than answer, however hard the model is.
 WIDEST = 0.5
 # Engines' tanh, sigmoid and erf are good to about this, of values up to 1.
 APPROXIMATION = 1e-6
@@ -38,20 +38,20 @@ def fp32_bound(usual: Bound, reference: np.ndarray, spread: float) -> Bound:
 
 
 def earned_bounds(
-    precision: str, references: Sequence[np.ndarray], least: Sequence[Bound], coarse: Draws
+    precision: str, references: Sequence[np.ndarray], least: Sequence[Bound], coarse: Draws, spread: float
 ) -> list[Bound]:
     """One for each set. No bound is below the `least`, which fp32 itself needs."""
     slack = INT8_SLACK if precision == "int8" else SLACK
     if references[0].dtype.kind in "biu":
         # One near tie may always fall the other way.
-        share = slack * max(each.whole for draws in coarse for each in draws) + np.finfo(np.float32).eps
+        share = slack * max(each.whole for draws in coarse for each in draws) + float(np.finfo(np.float32).eps)
         return [Bound(min(share, WIDEST), 0)] * len(references)
     bounds = []
     element = slack * TAIL_SLACK * max(each.element for draws in coarse for each in draws)
     wholes, gains, margins = (_typical(references, coarse, name) for name in ("whole", "gain", "margin"))
     for reference, own, whole, gain, margin in zip(references, least, wholes, gains, margins, strict=True):
         size = scale_of(reference)[1]
-        whole = max(min(slack * whole / size, WIDEST), own.whole)
+        whole = max(min(slack * whole, WIDEST * max(size, spread)) / size, own.whole)
         bound = Bound(whole, max(element, own.element), max(slack * TAIL_SLACK * gain, GAIN_SHARE * whole))
         bounds.append(replace(bound, margin=max(slack * TAIL_SLACK * margin, 2 * own.element * size)))
     return bounds
@@ -84,7 +84,9 @@ def earned_channels(
     swing, allowed = _swing(references, axis), []
     for reference, bound in zip(references, bounds, strict=True):
         rows = max(reference.size // len(share), 1)
-        unit = bound.whole * scale_of(reference)[1] * (TAIL_SLACK + 2 / np.sqrt(rows))
+        # The more channels are judged, and the fewer values each has, the further off the worst is by chance.
+        tail = TAIL_SLACK + np.sqrt(np.log(len(share) * len(references)) / rows)
+        unit = bound.whole * scale_of(reference)[1] * tail
         # A few draws may spare a channel by luck, so it gets what is common, or what goes with its size.
         common = unit * np.maximum(np.median(share), sizes)
         allowed.append(_by_channel(unit * share, common, SPREAD_SHARE * swing, reference))

@@ -79,8 +79,9 @@ def _with_earned_bound(golden: Golden, loop: OwnLoop, workload: Generative) -> G
         sets = [replace(each, outputs={"logits": Expected(each.outputs["logits"].file, bound)}) for each in golden.sets]
         return replace(golden, sets=sets)
 
-    earned = bounds.earned_bounds(golden.precision, steps, [FP32_BOUND] * len(steps), noise(coarse=True))
-    if bounds.is_loose(steps, earned, spread := variations(golden)[GENERATE, "logits"].spread):
+    spread = variations(golden)[GENERATE, "logits"].spread
+    earned = bounds.earned_bounds(golden.precision, steps, [FP32_BOUND] * len(steps), noise(coarse=True), spread)
+    if bounds.is_loose(steps, earned, spread):
         narrowed = with_widest(bounds.capped(steps, earned, noise(coarse=False), spread))
         if variations(narrowed)[GENERATE, "logits"].tells:
             return narrowed

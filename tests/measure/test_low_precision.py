@@ -8,7 +8,10 @@ import torch
 from torch import nn
 
 import sharkbench
+from sharkbench.core.golden import FP32_BOUND, Bound
+from sharkbench.measure.bounds import earned_bounds, earned_channels
 from sharkbench.measure.check import check
+from sharkbench.measure.noise import Noise
 from sharkbench.models.precision import computing_in, convert, placed
 from sharkbench.report.table import tables
 from tests.support import Function, golden_of, load_model, workload
@@ -105,6 +108,20 @@ def test_the_bound_follows_how_much_rounding_upsets_the_model(tmp_path):
         return Judge(tmp_path, module, "fp16")().check.bound
 
     assert bound(0) < 5e-3 < bound(20) < bound(200) / 3
+
+
+def test_an_answer_near_zero_is_allowed_the_noise_of_the_others():
+    references = [np.float32([[size, -size]]) for size in (3, 0.01, -3)]
+    earned = earned_bounds("int8", references, [FP32_BOUND] * 3, [[Noise(0.05)]] * 3, spread=2.4)
+    assert earned[1].whole * 0.01 == pytest.approx(earned[0].whole * 3)
+
+
+def test_noise_within_the_whole_bound_fails_none_of_many_channels():
+    rng = np.random.default_rng(0)
+    references, errors = rng.standard_normal((2, 9, 1, 30_000))
+    draws = [[Noise(0.05, channels=np.full(30_000, 0.05))]] * 9
+    allowed = earned_channels(list(references), [Bound(0.1, 1)] * 9, draws, axis=1)
+    assert (0.1 * np.abs(errors[:, 0]) < allowed).all() and np.median(allowed) < 0.6
 
 
 def test_integers_may_differ_as_often_as_rounding_turns_them(tmp_path):

@@ -226,6 +226,9 @@ def report(rows: list[dict[str, Any]]) -> None:
         ran = [each for row in own for each in row["true"].values() if each["outcome"] in ("ok", "unproven", "wrong")]
         return f"{sum(each['outcome'] == outcome for each in ran)} of {len(ran)}"
 
+    def rejected(own: list[dict[str, Any]]) -> str:
+        return str(sum(len(each["rejected"]) for row in own for each in row["true"].values()))
+
     def smallest(own: list[dict[str, Any]], kind: str) -> str:
         sizes = [100 * row["smallest"][kind] for row in own if "smallest" in row]
         return f"{statistics.median_high(sizes):.2g}%, {max(sizes):.2g}%"
@@ -235,6 +238,7 @@ def report(rows: list[dict[str, Any]]) -> None:
         line(kind, lambda own, kind=kind: caught(own, kind))
     line("**all caught**", lambda own: caught(own, *KINDS))
     line("true models called `wrong`", lambda own: true(own, "wrong"))
+    line("rivals' variants passed over as `wrong`", rejected)
     line("true models unproven", lambda own: true(own, "unproven"))
     line("one bias vector lost", lambda own: caught(own, "one lost vector"))
     line("smallest scale: median model, worst", lambda own: smallest(own, "scale"))
