@@ -56,6 +56,8 @@ class Manifest:
     def _from_json(cls, data: dict[str, Any]) -> "Manifest":
         known = {each.name: data[each.name] for each in fields(cls) if each.name in data}
         known.update(case=Case.from_json(data["case"]), signature=Signature.from_json(data["signature"]))
+        # Manifests of release 0.1.0 do not say. It checked whatever it built for the machine at hand.
+        known.setdefault("checked", known["case"].target == "cpu")
         return cls(**known)
 
     def require_files(self, folder: Path, names: list[str], compare_hashes: bool = False) -> None:

@@ -92,6 +92,15 @@ def test_an_unchecked_artifact_is_checked_at_load(request, tmp_path, artifact):
     sharkbench.load(copy)
 
 
+@pytest.mark.parametrize(("target", "checked"), [("cpu", True), ("cpu:x86-64-v3", False), ("vulkan", False)])
+def test_a_released_manifest_counts_as_checked_only_for_its_own_machine(copy, target, checked):
+    document = json.loads((copy / "manifest.json").read_text())
+    del document["checked"]
+    document["case"]["target"] = target
+    (copy / "manifest.json").write_text(json.dumps(document))
+    assert Manifest.open(copy).checked is checked
+
+
 def overwrite(folder):
     edit_json(folder / "processor/config.json", id2label=dict.fromkeys("012", "new"))
     for name in ("weights.irpa", "module.vmfb", "processor/tokenizer.json"):

@@ -8,9 +8,8 @@ from typing import Any
 
 from sharkbench.compiler.toolchain import COMPILER_PACKAGE
 from sharkbench.core.errors import RequestError, Unavailable
-from sharkbench.core.files import read_document
 from sharkbench.core.golden import Golden
-from sharkbench.core.manifest import FORMAT_VERSION, GOLDEN_FOLDER, MANIFEST_FILE
+from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.core.result import Result
 from sharkbench.core.text import some_of
 from sharkbench.core.versions import require
@@ -178,8 +177,7 @@ def _deliver(run: Run, tank: Tank, row: Row, fits: bool, wish: Wish, moved: Move
 
 
 def _awaits_check(run: Run, folder: Path) -> bool:
-    """The manifests of release 0.1.0 do not say, and pulling those runs nothing."""
-    if read_document(folder / MANIFEST_FILE, FORMAT_VERSION, lambda data: data.get("checked", True)):
+    if Manifest.open(folder).checked:
         return False
     obstacle = describe_artifact(folder, run.settings.device, run.devices).obstacle
     return not obstacle and bool(Golden.open(folder / GOLDEN_FOLDER).sets)
