@@ -90,10 +90,8 @@ def _judge(outcome: Outcome, expectations: Expectations) -> tuple[Expected | Non
 
 
 def _meets(outcome: Outcome, expected: ExpectedFailure) -> bool:
-    """One that names no message would excuse every later failure at its stage, so it stands only for wrong numbers."""
-    if not (failure := outcome.failure) or not (expected.error or failure.is_wrong):
-        return False
-    return expected.is_met_by(failure.stage, failure.error, failure.is_wrong)
+    failure = outcome.failure
+    return failure is not None and expected.is_met_by(failure.stage, failure.error, failure.is_wrong)
 
 
 def _subject(outcome: Outcome) -> tuple[str, Setting]:

@@ -112,7 +112,7 @@ def _scrubbed(message: str, case: Case) -> str:
     texts = list(case.text)
     for file in case.text_file:
         with suppress(RequestError, OSError):
-            texts += read_texts(file)
+            texts += read_texts(file).values()
 
     def hidden(quoted: re.Match[str]) -> str:
         """A message quotes a text whole, or its start."""

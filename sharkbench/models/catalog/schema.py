@@ -130,8 +130,8 @@ class ExpectedFailure(Section):
         )
 
     def is_met_by(self, stage: str | None, error: str, is_wrong: bool) -> bool:
-        """The check's messages have no piece in common, so `WRONG_NUMBERS` stands for them all."""
-        return stage == self.stage and (self.error in error or (is_wrong and self.error == WRONG_NUMBERS))
+        """`WRONG_NUMBERS` stands for all of the check's messages. So does no message, which must not excuse a crash."""
+        return stage == self.stage and (is_wrong if self.error in ("", WRONG_NUMBERS) else self.error in error)
 
 
 class CatalogFile(Section):
