@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 USAGE = (ROOT / "docs/usage.md").read_text()
 
 
-PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
+PAGES = {path.name: path.read_text() for path in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md"))}
 # The pages whose commands are run, with a tiny model in place of each real one, and a folder for a bucket.
 QUICK_PAGES = ("README.md", "tank.md", "nightly.md", "tuning.md")
 # These need a server, a GPU, another machine, a real failure or minutes.
@@ -37,7 +37,7 @@ def test_every_command_has_only_real_options_and_every_link_leads_somewhere(page
         done = CliRunner().invoke(app, [*arguments, "--help"])
         assert done.exit_code == 0, f"{arguments}: {done.output}"
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
-        path = ROOT / ("" if page == "README.md" else "docs") / (target or page)
+        path = ROOT / ("" if (ROOT / page).exists() else "docs") / (target or page)
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
         assert anchor in ("", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)), target
 
