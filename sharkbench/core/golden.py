@@ -115,6 +115,11 @@ class Golden:
         exact, channels = (self.array(file) if file else None for file in (expected.exact, expected.channels))
         return exact, channels
 
+    def at_step(self, golden_set: GoldenSet, step: int) -> Expected:
+        """Of a generation's logits. In a lower precision each step has its own bound."""
+        expected, file = golden_set.outputs["logits"], golden_set.script.get("bounds")
+        return replace(expected, bound=Bound(*self.array(file)[step].tolist())) if file else expected
+
     def inputs(self, golden_set: GoldenSet) -> Arrays:
         return {name: np.array(self.array(file)) for name, file in golden_set.inputs.items()}
 

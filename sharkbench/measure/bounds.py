@@ -1,7 +1,7 @@
 """From the noise that rounding makes in the reference to the error that an engine is allowed. See docs/method.md."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 
@@ -70,6 +70,21 @@ def capped(references: Sequence[np.ndarray], bounds: Sequence[Bound], fine: Draw
         whole = max(SPREAD_SHARE * spread, FINE_SLACK * noise) / scale_of(reference)[1]
         narrowed.append(replace(bound, whole=min(bound.whole, max(whole, TIGHTEST * FP32_BOUND.whole))))
     return narrowed
+
+
+def widest_for(steps: np.ndarray, references: Sequence[np.ndarray], earned: Sequence[Bound]) -> list[Bound]:
+    """For each step, the widest that was earned, in the logits' own units: their size can swing from step to step."""
+    sizes = np.array([scale_of(each)[1] for each in references])
+    whole, element, gain, margin = np.transpose([*map(astuple, earned)])
+    return [
+        Bound(
+            max((whole * sizes).max() / size, FP32_BOUND.whole),
+            element.max() * max(sizes.min() / size, 1),
+            (gain * sizes).max() / size,
+            margin.max(),
+        )
+        for size in (scale_of(step)[1] for step in steps)
+    ]
 
 
 def earned_channels(

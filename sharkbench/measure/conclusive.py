@@ -73,7 +73,7 @@ def _of_logits(golden: Golden, _entry_point: str, name: str) -> Variation:
         kept = logits[..., : columns.shape[-1]]
         tokens.append(columns[ordinary(kept)])
         values.append(kept[ordinary(kept)].astype(np.float64))
-        allowed += [allowed_error(each.outputs[name], step) for step in logits]
+        allowed += [allowed_error(golden.at_step(each, step), own) for step, own in enumerate(logits)]
     token, value = np.concatenate(tokens), np.concatenate(values)
     counts = np.bincount(token)
     deviations = value - np.bincount(token, value)[token] / counts[token]

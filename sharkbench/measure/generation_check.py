@@ -107,8 +107,8 @@ def _findings(generator: Generator, golden: Golden, number: int) -> list[Finding
         if logits.shape != (wanted := (generation.rows, generation.vocabulary)):
             found = Finding(None, f"has shape {list(logits.shape)}, and the reference has {list(wanted)}")
         else:
-            second = None if exact is None else exact[step]
-            found = judge(sample_of(logits, columns), reference[step], expected, second, name_of=name_of)
+            own, second = golden.at_step(golden_set, step), None if exact is None else exact[step]
+            found = judge(sample_of(logits, columns), reference[step], own, second, name_of=name_of)
             # The reference's likeliest token is the first that was kept.
             found = replace(found, agreements=tuple((logits.argmax(axis=1) == columns[:, 0]).tolist()))
         findings.append(found.placed(golden, number, "logits", step))

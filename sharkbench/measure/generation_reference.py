@@ -57,7 +57,7 @@ def build_generation_golden(folder: Path, workload: Generative, precision: str =
 
 
 def _with_earned_bound(golden: Golden, loop: OwnLoop, workload: Generative) -> Golden:
-    """Only the first steps are simulated, so every step gets the widest bound that one of them earned."""
+    """Only the first steps are simulated, so every step is allowed the largest error that one of them earned."""
     steps = [step for each in golden.sets for step in golden.array(each.outputs["logits"].file)[:SIMULATED_STEPS]]
 
     def noise(coarse: bool) -> list[list[Noise]]:
@@ -75,8 +75,13 @@ def _with_earned_bound(golden: Golden, loop: OwnLoop, workload: Generative) -> G
         return [[noise_of(*pair) or Noise(0)] for pair in zip(rounded, steps, strict=True)]
 
     def with_widest(earned: list[Bound]) -> Golden:
-        bound = Bound(*map(max, zip(*map(astuple, earned), strict=True)))
-        sets = [replace(each, outputs={"logits": Expected(each.outputs["logits"].file, bound)}) for each in golden.sets]
+        sets = []
+        for number, each in enumerate(golden.sets):
+            logits = each.outputs["logits"].file
+            rows = np.array([*map(astuple, bounds.widest_for(golden.array(logits), steps, earned))])
+            np.save(golden.folder / (file := f"set{number}_bounds.npy"), rows)
+            outputs = {"logits": Expected(logits, Bound(*rows.max(axis=0).tolist()))}
+            sets.append(replace(each, outputs=outputs, script=each.script | {"bounds": file}))
         return replace(golden, sets=sets)
 
     spread = variations(golden)[GENERATE, "logits"].spread

@@ -64,5 +64,5 @@ def replay_of(golden: Golden, signature: Signature, miss: Miss | None) -> Replay
         rows = decoder.decode(script["tokens"][earlier])
     while calls[-1][0] == REORDER:  # With beams, it follows the prompt.
         calls.pop()
-    second = None if exact is None else exact[step]
+    expected, second = golden.at_step(golden_set, step), None if exact is None else exact[step]
     return Replay(calls, name, expected, reference[step], second, rows.ravel(), script["columns"][step])

@@ -107,6 +107,21 @@ def test_a_free_run_may_differ_only_at_a_near_tie(tmp_path, chat_folder, is_tied
     assert (verdict.fault is None, verdict.check.first_difference) == (is_tied, 3)
 
 
+def test_a_step_with_small_logits_widens_no_bound_of_the_large_ones(chat_folder, tmp_path):
+    """As in GPT-2, all logits of a step share an offset, which is large at most steps and near zero at some."""
+    load, steps = load_model(chat_folder, tmp_path, prompt_len=8, new_tokens=STEPS), itertools.count()
+
+    def count(_module, _args, kwargs):
+        nonlocal steps
+        steps = itertools.count() if kwargs["input_ids"].shape[1] > 1 else steps
+
+    load.model.register_forward_pre_hook(count, with_kwargs=True)
+    load.model.get_output_embeddings().register_forward_hook(lambda _, __, logits: logits - 100 * (next(steps) != 2))
+    golden = golden_of(load, tmp_path, "int8")
+    assert check_generation(OwnLoop(load), golden)[0].fault is None
+    assert "step 5" in check_generation(Faulty(load, lambda logits: logits * np.float32(1.001)), golden)[0].fault
+
+
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
 def test_a_lower_precision_earns_its_bound(tmp_path, chat_folder, precision):
     load = load_model(chat_folder, tmp_path, prompt_len=4, new_tokens=STEPS)
