@@ -59,7 +59,9 @@ def test_the_quick_commands_run(page, chat_folder, tmp_path, monkeypatch):
     assert len(quick) > 2
     for arguments in quick:
         words = [next((own for name, own in stand_ins.items() if re.fullmatch(name, word)), word) for word in arguments]
-        words += ["--catalog", "tiny.toml"] * ("smoke" in words) + ["--new-tokens", 4] * (chat_folder in words)
+        words += ["--catalog", "tiny.toml"] * ("smoke" in words) + ["--new-tokens", 4] * bool(
+            {chat_folder, "chat"} & {*words}
+        )
         words += QUICK * (words[0] in ("compile-and-bench", "bench", "profile"))
         for _ in range(1 + (words[0] == "nightly")):  # So that there is a previous run.
             done = run_cli(*words, cwd=tmp_path)

@@ -99,6 +99,8 @@ class _Builder:
         return self._written(inputs, outputs, bounds)
 
     def _written(self, inputs: Arrays, outputs: Arrays, bounds: dict[str, Bound]) -> GoldenSet:
+        if reference := self._entry.reference:  # It may take 16 bits, and the engines must get the same values.
+            inputs = type(inputs)(to_arrays(dict(zip(reference.input_names, reference.tensors(inputs), strict=True))))
         return write_set(self._blank.folder, next(self._prefixes), self._name, inputs, outputs, bounds)
 
 

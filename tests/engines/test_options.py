@@ -139,7 +139,7 @@ def test_a_baseline_really_computes_in_the_precision(run, bert_folder, name, pre
     result = first_variant(run, build_of(run, bert_folder, precision=precision), name, variant)
     assert (result.status, result.precision, stored in result.weight_types) == ("ok", precision, True), result.error
     assert 1e-4 < result.check.relative_error < result.check.bound
-    assert result.check.top_answers == 6
+    assert result.check.top_answers == 2 * result.check.input_sets
 
 
 def test_a_convolutional_model_is_quantised_statically(run, tmp_path):

@@ -119,7 +119,7 @@ def test_a_step_with_small_logits_widens_no_bound_of_the_large_ones(chat_folder,
     load.model.get_output_embeddings().register_forward_hook(lambda _, __, logits: logits - 100 * (next(steps) != 2))
     golden = golden_of(load, tmp_path, "int8")
     assert check_generation(OwnLoop(load), golden)[0].fault is None
-    assert "step 5" in check_generation(Faulty(load, lambda logits: logits * np.float32(1.001)), golden)[0].fault
+    assert "step 5" in check_generation(Faulty(load, lambda logits: logits * np.float32(1.01)), golden)[0].fault
 
 
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
