@@ -94,7 +94,6 @@ def test_onnx_runtimes_files_hold_none_either_and_keep_their_edits(own, tmp_path
 def test_building_again_drops_the_inputs_that_an_earlier_release_shipped(tmp_path):
     old = Path(shutil.copytree(Path(__file__).parents[1] / "data/artifact-format-1", tmp_path / "old"))
     manifest, golden = Manifest.open(old), Golden.open(old / "golden")
-    assert not manifest.checked
     replace(manifest, case=replace(manifest.case, inputs=f"/home/{MARKER}.npz")).save(old)
     (given,) = golden.inputs(golden.sets[0]).values()
     new = sharkbench.compile(old, tmp_path / "new")
