@@ -25,6 +25,8 @@ IMPORTER = "sharkbench.engines.openvino_import"
 SUFFIXES = {"pytorch": ".xml", "onnx": ".onnx"}
 # The graph that ONNX Runtime calls plain.
 GENERATION_GRAPH = "onnx, opset 23"
+# It does some integer arithmetic with float instructions, to which a small integer is a denormal. T5's positions are.
+WITH_DENORMALS = ", with denormals"
 
 
 class OpenVinoEngine:
@@ -34,14 +36,17 @@ class OpenVinoEngine:
 
     def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
         if build.case.new_tokens:
-            yield from ([GENERATION_GRAPH], ["onnx"])
+            tiers = [[GENERATION_GRAPH], ["onnx"]]
         else:
-            yield ["onnx"] if build.model and getattr(build.model.source, "kind", None) == "onnx" else list(SUFFIXES)
+            tiers = [["onnx"] if build.model and getattr(build.model.source, "kind", None) == "onnx" else [*SUFFIXES]]
+        for tier in tiers:
+            yield tier
+            yield [name + WITH_DENORMALS for name in tier if name in tried and tried[name].status == "wrong"]
 
     def prepare(self, build: Build, variant: str) -> Prepared:
         assert build.model
-        if variant != "pytorch":
-            graph = exported_graph(build, "plain" if variant == GENERATION_GRAPH else "portable")
+        if (name := variant.removesuffix(WITH_DENORMALS)) != "pytorch":
+            graph = exported_graph(build, "plain" if name == GENERATION_GRAPH else "portable")
         else:
             key = {"model": build.model.key, "converter": versions("openvino")}
             graph = build.step("openvino", key, _convert, build.model, first_stage="load", imports=build.model.imports)
@@ -58,9 +63,9 @@ class OpenVinoEngine:
 
     def load(self, prepared: Prepared, threads: int) -> Call:
         assert prepared.folder
-        suffix = SUFFIXES[prepared.details["graph"]]
+        suffix = SUFFIXES[prepared.details["graph"].removesuffix(WITH_DENORMALS)]
         calls = {
-            name: self._caller(_compiled(threads, prepared.precision, _graph(prepared.folder, name, suffix)), entry)
+            name: self._caller(_compiled(threads, prepared, _graph(prepared.folder, name, suffix)), entry)
             for name, entry in signature_in(prepared.folder).entry_points.items()
         }
         return lambda entry_point, inputs: calls[entry_point](inputs)
@@ -81,12 +86,13 @@ class OpenVinoEngine:
         from sharkbench.engines.onnx_generation.openvino_decoder import OpenVinoDecoder
 
         assert prepared.folder
-        return Stepped(OpenVinoDecoder(prepared.folder, partial(_compiled, threads, prepared.precision)))
+        return Stepped(OpenVinoDecoder(prepared.folder, partial(_compiled, threads, prepared)))
 
 
-def _compiled(threads: int, precision: str, model: Any) -> Any:
+def _compiled(threads: int, prepared: Prepared, model: Any) -> Any:
     from sharkbench.engines.openvino_import import openvino
 
+    precision = prepared.precision
     type_ = precision.replace("fp", "f")
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
@@ -95,7 +101,7 @@ def _compiled(threads: int, precision: str, model: Any) -> Any:
         "KV_CACHE_PRECISION": "f32",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_CPU_PINNING": bool(pinned_cores()),
-        "CPU_DENORMALS_OPTIMIZATION": True,
+        "CPU_DENORMALS_OPTIMIZATION": not prepared.details["graph"].endswith(WITH_DENORMALS),
     }
     compiled = openvino.Core().compile_model(model, "CPU", settings)
     if (used := compiled.get_property("INFERENCE_PRECISION_HINT")) != getattr(openvino.Type, type_):

@@ -1,14 +1,18 @@
 """The baselines with a cache, and the whole job."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from sharkbench.engines.base import Prepared
 from sharkbench.engines.onnx_generation.export import export_generation
-from sharkbench.engines.openvino import OpenVinoEngine
+from sharkbench.engines.openvino import WITH_DENORMALS, OpenVinoEngine
 from sharkbench.engines.ort import OrtEngine
 from sharkbench.measure.generation_check import check_generation
+from sharkbench.pipeline.jobs import qualify_all
+from sharkbench.pipeline.run import open_run
+from sharkbench.pipeline.settings import parse_options
 from tests import tiny
 from tests.support import golden_of, load_model, new_folder, run_cli
 
@@ -23,9 +27,19 @@ def test_every_graph_with_padding_and_beams(tmp_path, name):
         facts = export_generation(graphs := new_folder(tmp_path), load, variant)
         assert facts["fusions"].get("GroupQueryAttention") == (2 if variant == "fused" else None)
         assert ("rotary_in_attention" in facts["fusion_rules"]) == ((name, variant) == ("gemma-2-2b", "fused"))
+        prepared = Prepared({}, (), graphs, details={"graph": variant + WITH_DENORMALS * name.startswith("T5")})
         for engine in engines:
-            verdict, _ = check_generation(engine().load_generator(Prepared({}, (), graphs), 1), golden)
+            verdict, _ = check_generation(engine().load_generator(prepared, 1), golden)
             assert (verdict.fault, verdict.check.first_difference) == (None, None), (variant, engine)
+
+
+@pytest.mark.slow
+def test_openvino_keeps_denormals_where_flushing_them_spoils_its_integers(tmp_path):
+    folder = tiny.save("T5ForConditionalGeneration", tmp_path / "model")
+    cases, settings = parse_options(str(folder), {"prompt_len": 11, "new_tokens": 4, "num_beams": 2})
+    with open_run(replace(settings, engines=("openvino",))) as run:
+        (entrants,) = qualify_all(run, cases, None)
+    assert entrants["openvino"].result.outcome == "ok"
 
 
 @pytest.mark.slow

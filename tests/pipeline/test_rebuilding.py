@@ -31,7 +31,7 @@ def built(run, monkeypatch):
 
     def recording(kind, *arguments):
         entry = get(kind, *arguments)
-        misses.extend([kind] * (not entry.cached and kind != "inspection"))
+        misses.extend([kind] * (not entry.cached and kind not in ("inspection", "config")))
         return entry
 
     def build(model, **options):

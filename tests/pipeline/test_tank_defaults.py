@@ -182,7 +182,8 @@ def test_a_model_that_generates_is_built_pushed_and_pulled_with_no_flag(tmp_path
 def test_the_next_push_clears_what_an_interrupted_one_left_and_spares_a_living_one(tmp_path, root):
     shelve(root, "net", {"weights": noise(1, 3 << 20)})
     code = """if True:
-        import time, sharkbench.__main__, sharkbench.store.transfer as transfer
+        import signal, time, sharkbench.__main__, sharkbench.store.transfer as transfer
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
         transfer.Progress.moved = lambda self, count: count >> 20 and (print(flush=True), time.sleep(600))
         sharkbench.__main__.main()"""
     partial = tmp_path / "tank/partial"
