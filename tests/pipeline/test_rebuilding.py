@@ -47,6 +47,7 @@ def built(run, monkeypatch):
 @pytest.mark.slow
 def test_a_checkpoint(built, bert_folder, tmp_path, monkeypatch):
     folder = shutil.copytree(bert_folder, tmp_path / "model")
+    (folder / "vocab.txt").write_text("some")
     built(folder)
     assert built(folder) == []
     assert built(folder, batch_size=1, task="text-classification") == []
