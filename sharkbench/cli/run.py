@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import sys
+import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from typer.core import TyperCommand
 from sharkbench.cli import options
 from sharkbench.cli.console import command
 from sharkbench.core.errors import RequestError
-from sharkbench.core.files import require_replaceable
+from sharkbench.core.files import NPZ_COMMENT, require_replaceable
 from sharkbench.core.tasks import EMBEDDING_TYPES
 from sharkbench.core.text import printable
 
@@ -103,8 +104,11 @@ def _save(json_file: Path | None, output: Path | None, document: dict[str, Any],
     if json_file:
         json_file.write_text(json.dumps({"schema": 1, **document}, indent=1, default=np.ndarray.tolist) + "\n")
     if output:
-        with output.open("wb") as file:  # Given a name, numpy would add to it.
-            np.savez(file, allow_pickle=False, **arrays)
+        with output.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
+            archive.comment = NPZ_COMMENT
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
 
 
 def _on_arrays(module: "Module", file: str, search: dict[str, Any]) -> "tuple[dict[str, Any], Arrays]":

@@ -25,8 +25,9 @@ OPENINGS = {
     "html": rb"(?s)<!doctype html>.* sharkbench</title>",
     "junit": rb'<\?xml .*\n<testsuites name="sharkbench"',
 }
-# The names of all members of each kind of zip file.
-MEMBERS = {"npz": r".*\.npy", "export": r"runs/[^/]+\.json|blobs/[0-9a-f]{64}"}
+EXPORT_MEMBER = r"runs/[^/]+\.json|blobs/[0-9a-f]{64}"
+# Nothing else tells our arrays from the user's.
+NPZ_COMMENT = b"sharkbench run"
 OPENING_BYTES = 1 << 16
 
 
@@ -68,7 +69,7 @@ def is_writable(path: Path, as_folder: bool) -> bool:
 
 
 def require_replaceable(path: Path, kind: str, flag: str, inputs: Iterable[str | Path | None] = ()) -> None:
-    """Refuses to write an output over anything but an earlier one of its `kind`, which is in OPENINGS or MEMBERS.
+    """Refuses to write an output over anything but an earlier one of its `kind`: npz, export or one in OPENINGS.
 
     `inputs` are the other files that the command reads or writes.
     """
@@ -109,7 +110,9 @@ def _is_output(path: Path, kind: str) -> bool:
         return bool(re.match(OPENINGS[kind], opening))
     try:
         with zipfile.ZipFile(path) as archive:
-            return all(re.fullmatch(MEMBERS[kind], name) for name in archive.namelist())
+            if kind == "npz":
+                return archive.comment == NPZ_COMMENT
+            return all(re.fullmatch(EXPORT_MEMBER, name) for name in archive.namelist())
     except zipfile.BadZipFile:
         return False
 

@@ -1,18 +1,20 @@
 """What an Artifact says about itself. It opens on any machine, also where the module cannot run."""
 
+import json
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
-from sharkbench.core.files import MANIFEST_FILE, hash_file, inside, read_document, write_document
+from sharkbench.core.files import MANIFEST_FILE, hash_file, hash_value, inside, read_document, write_document
 from sharkbench.core.signature import Signature
 
 FORMAT_VERSION = 2
 MODULE_FILE = "module.vmfb"
 GOLDEN_FOLDER = "golden"
 PROCESSOR_FOLDER = "processor"
+SIGNATURE_HASH = "signature_sha256"
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,9 @@ class Manifest:
     readme: dict[str, Any] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
-        write_document(folder / MANIFEST_FILE, FORMAT_VERSION, asdict(self))
+        content = asdict(self)
+        content[SIGNATURE_HASH] = hash_value(json.loads(json.dumps(content["signature"])))
+        write_document(folder / MANIFEST_FILE, FORMAT_VERSION, content)
 
     @classmethod
     def open(cls, folder: Path) -> "Manifest":
@@ -61,6 +65,8 @@ class Manifest:
         return cls(**known)
 
     def require_files(self, folder: Path, names: list[str], compare_hashes: bool = False) -> None:
+        if compare_hashes and has_changed_signature(folder):
+            raise _damaged(folder / MANIFEST_FILE, "has changed since it was built")
         for name in names:
             path, expected = inside(folder, name), self.files[name]
             if not path.is_file():
@@ -71,4 +77,17 @@ class Manifest:
                 fault = "has changed since it was built"
             else:
                 continue
-            raise RequestError(f"{path} {fault}. Copy the whole Artifact again, or compile the model again.")
+            raise _damaged(path, fault)
+
+
+def _damaged(path: Path, fault: str) -> RequestError:
+    return RequestError(f"{path} {fault}. Copy the whole Artifact again, or compile the model again.")
+
+
+def has_changed_signature(folder: Path) -> bool:
+    """It steers the answers, and no entry of `files` covers it."""
+
+    def differs(data: dict[str, Any]) -> bool:
+        return SIGNATURE_HASH in data and data[SIGNATURE_HASH] != hash_value(data["signature"])
+
+    return read_document(folder / MANIFEST_FILE, FORMAT_VERSION, differs)

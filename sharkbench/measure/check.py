@@ -111,8 +111,8 @@ def _doubt(silent: list[str], golden: Golden) -> str:
         )
     advice = "Give inputs on which it varies with --inputs" + ", or use more bits" * (golden.precision != "fp32")
     return (
-        f"Nothing is proven: on all inputs tried, output {silent[0]} varies by less than {golden.precision}'s bound, "
-        f"so a model that ignored its inputs would pass too. {advice}."
+        f"Nothing is proven: on all inputs tried, output {silent[0]} is empty, NaN, or varies by less than "
+        f"{golden.precision}'s bound, so a model that ignored its inputs would pass too. {advice}."
     )
 
 

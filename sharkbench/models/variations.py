@@ -28,7 +28,14 @@ def alternatives_to(given: Arrays, entry_point: EntryPoint, padding: Padding, se
     rng = np.random.default_rng(seed)
     drawn = redrawn(given, entry_point, padding, rng)
     within = {name: _within(given[name], array, rng) for name, array in drawn.items()}
-    return [drawn, within, Private(nudged(given, rng)), Private(given)]
+    settings = settings_in(given, entry_point)
+    kept = [Private(each | settings) for each in (drawn, within) if settings]
+    return [drawn, within, *kept, Private(nudged(given, rng)), Private(given)]
+
+
+def settings_in(example: Arrays, entry_point: EntryPoint) -> Arrays:
+    """The integer inputs that hold one value, such as a step or a sampling rate. A model may take no other."""
+    return {spec.name: example[spec.name] for spec in entry_point.inputs if _is_setting(spec, example[spec.name])}
 
 
 def redrawn(example: Arrays, entry_point: EntryPoint, padding: Padding, seed: int | np.random.Generator) -> Arrays:
@@ -78,6 +85,11 @@ def _is_mask(name: str, array: np.ndarray) -> bool:
     return bool(array.dtype == bool or ("mask" in name and np.isin(array, (0, 1)).all()))
 
 
+def _is_setting(spec: TensorSpec, array: np.ndarray) -> bool:
+    is_free = array.dtype.kind in "iu" and not (spec.value_range or _is_mask(spec.name, array))
+    return bool(is_free and array.size and array.min() == array.max())
+
+
 def _ordinary(array: np.ndarray) -> np.ndarray:
     """The other values are kept as they are, in sets that travel too, so none of them may be a datum."""
     if array.dtype.kind != "f":
@@ -90,20 +102,27 @@ def _within(given: np.ndarray, drawn: np.ndarray, rng: np.random.Generator) -> n
     """Floats that stay between the least and the greatest of those given."""
     if given.dtype.kind != "f" or not (ordinary := _ordinary(given)).any():
         return drawn
-    even = rng.uniform(given[ordinary].min(), given[ordinary].max(), given.shape)
+    low, high = given[ordinary].min(), given[ordinary].max()
+    if low == high != 0:  # That would show the value.
+        return drawn
+    even = rng.uniform(low, high, given.shape)
     return np.asarray(np.where(ordinary, even, given), given.dtype)
 
 
 def _redraw(array: np.ndarray, spec: TensorSpec, padding: Padding, rng: np.random.Generator) -> np.ndarray:
     if array.size == 0:
         return array
-    is_mask = _is_mask(spec.name, array)
-    if is_mask and array.ndim == 0:
+    value = int(array.flat[0]) if _is_setting(spec, array) else None
+    is_mask = _is_mask(spec.name, array) or (value in (0, 1) and array.ndim > 1 and array.shape[-1] > 1)
+    if is_mask and (array.ndim == 0 or (array.shape == (1,) and "mask" not in spec.name)):
         drawn = np.logical_not(array)
     elif is_mask:
         real = real_tokens(array.size // array.shape[-1], array.shape[-1], padding, rng).reshape(array.shape)
         # Some masks mark what to keep, and some what to hide. The first position is rarely hidden.
         drawn = real if array.flat[0] else ~real
+    elif value is not None:  # Nearer to zero, since it may be a length.
+        low, high = (1, value - 1) if value > 1 else (value + 1, 0) if value < 0 else (1 - value, 1 - value)
+        drawn = rng.integers(low, high, array.shape, array.dtype, endpoint=True)
     elif array.dtype.kind in "iu":
         low, high = spec.value_range or (array.min(), array.max())
         drawn = rng.integers(low, high, array.shape, array.dtype, endpoint=True)

@@ -18,7 +18,7 @@ from sharkbench.core.files import (
     read_document,
     write_document,
 )
-from sharkbench.core.manifest import MANIFEST_FILE, MODULE_FILE, Manifest
+from sharkbench.core.manifest import MANIFEST_FILE, MODULE_FILE, Manifest, has_changed_signature
 from sharkbench.core.reproducer import DOCUMENT_FILE, Reproducer, is_reproducer
 from sharkbench.core.result import Result
 from sharkbench.core.text import some_of
@@ -123,6 +123,8 @@ def _require_unedited(folder: Path, earlier: dict[str, dict[str, Any]]) -> None:
 def _is_edited(path: Path, written: dict[str, Any]) -> bool:
     if not path.is_file():
         return False
+    if path.name == MANIFEST_FILE and not written:
+        return has_changed_signature(path.parent)
     if not written:
         return path.name == README_FILE and not is_own_readme(path)
     # A binary that is cut short is a broken copy, which compiling again mends.

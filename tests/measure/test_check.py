@@ -124,7 +124,7 @@ def test_guessed_inputs_that_the_model_cannot_take_are_not_its_fault(tmp_path):
 def test_a_check_that_could_not_fail_is_inconclusive(tmp_path, function):
     verdict = judge(tmp_path, function, torch.randn(6))
     assert (verdict.fault, verdict.check.conclusive) == (None, False)
-    assert "output output varies by less" in verdict.doubt
+    assert "output output is empty, NaN, or varies by less" in verdict.doubt
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,14 @@ def test_the_fingerprint_sees_weights_attributes_and_inputs():
     assert len({of(), of(scale=3.0), of(bias=1e-6), of(x=2.0)}) == 4
 
 
+def test_the_fingerprint_sees_a_path_that_only_the_reference_takes():
+    def of(scale):
+        module = Function(lambda m, x: x * (1 if torch.compiler.is_exporting() else scale))
+        return fingerprint(workload(module, (torch.ones(2),)))
+
+    assert of(1) == of(1) != of(2)
+
+
 @pytest.mark.parametrize(
     ("code", "message"),
     [

@@ -126,11 +126,18 @@ def test_a_line_that_is_too_long_is_named_before_any_work(tmp_path, artifact):
 
 @pytest.mark.parametrize(
     ("flag", "name"),
-    [("-o", "copy/weights.irpa"), ("--json", "copy/manifest.json"), ("--json", "notes.json"), ("-o", "in.npz")],
+    [
+        ("-o", "copy/weights.irpa"),
+        ("--json", "copy/manifest.json"),
+        ("--json", "notes.json"),
+        ("-o", "in.npz"),
+        ("-o", "train.npz"),
+    ],
 )
 def test_run_overwrites_no_input_and_no_file_of_another_kind(tmp_path, artifact, flag, name):
     shutil.copytree(artifact, tmp_path / "copy")
     np.savez(tmp_path / "in.npz", input_ids=[[5]])
+    np.savez(tmp_path / "train.npz", logits=[[5]])
     (tmp_path / "notes.json").write_text('{"mine": 1}')
     before = (tmp_path / name).read_bytes()
     done = run_cli("run", "copy", "--inputs", "in.npz", flag, name, cwd=tmp_path)
@@ -143,6 +150,7 @@ def test_an_artifact_with_no_stored_config_takes_it_from_its_files(tmp_path, fol
     manifest = json.loads((copy / "manifest.json").read_text())
     for name in ("limit", "config", "unfollowed"):
         del manifest["signature"]["generation"][name]
+    del manifest["signature_sha256"]
     (copy / "processor/languages.json").unlink()
     (copy / "manifest.json").write_text(json.dumps(manifest))
     target = nllb_tokenizer().convert_tokens_to_ids("eng_Latn")

@@ -11,7 +11,7 @@ import pytest
 
 from sharkbench.core.case import Case
 from sharkbench.core.errors import RequestError
-from sharkbench.core.files import hash_file, require_replaceable
+from sharkbench.core.files import NPZ_COMMENT, hash_file, require_replaceable
 from sharkbench.core.result import Check, Result
 from sharkbench.models.sources import open_source
 from sharkbench.pipeline.intake import _is_public
@@ -99,11 +99,12 @@ def test_a_site_deletes_no_zip_file_of_the_users(history, tmp_path):
     assert mine.exists()
 
 
-def test_zip_files_are_told_apart_by_their_members(tmp_path):
-    members = {"npz": "x.npy", "export": "runs/1.json", "pt2": "model/data.pkl"}
+def test_zip_files_are_told_apart(tmp_path):
+    members = {"npz": "x.npy", "export": "runs/1.json", "pt2": "model/data.pkl", "own": "x.npy"}
     for name, member in members.items():
         with zipfile.ZipFile(tmp_path / name, "w") as archive:
             archive.writestr(member, "")
+            archive.comment = NPZ_COMMENT * (name == "npz")
     for kind in ("npz", "export"):
         require_replaceable(tmp_path / kind, kind, "-o")
         for other in members.keys() - {kind}:

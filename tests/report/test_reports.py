@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import shlex
+from dataclasses import replace
 
 import pytest
 from markdown_it import MarkdownIt
@@ -58,6 +59,11 @@ def on_terminal(results, **options):
 def test_who_won(milliseconds, sentence, command):
     assert verdict(timed(milliseconds)).startswith(sentence)
     assert command in winners_command(timed(milliseconds))[1]
+
+
+def test_no_command_is_given_for_inputs_that_are_known_by_hash():
+    results = [replace(each, case=replace(each.case, inputs="x.npz").redacted()) for each in timed({"iree": 1})]
+    assert winners_command(results) is None
 
 
 def test_the_table_says_when_no_difference_was_shown():

@@ -258,6 +258,13 @@ def test_a_setting_that_is_not_followed_is_refused_by_name(saved):
         generate(decoder, Signature({}), {})
 
 
+def test_building_says_that_a_setting_will_be_refused(tmp_path):
+    folder = tiny.save("GPT2LMHeadModel", tmp_path / "model")
+    (folder / "generation_config.json").write_text('{"guidance_scale": 1.5}')
+    workload = load_model(folder, tmp_path, task="text-generation", prompt_len=4, new_tokens=2)
+    assert any("refuse" in note and "guidance_scale" in note for note in workload.notes)
+
+
 def test_older_fields_of_config_json_count_only_without_a_generation_config(tmp_path):
     folder, older = tiny.save("GPT2LMHeadModel", tmp_path / "model"), {"num_beams": 3, "no_repeat_ngram_size": 2}
     for name, more in (("config.json", older), ("generation_config.json", {"a_setting_of_the_future": 3})):

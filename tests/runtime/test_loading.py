@@ -47,6 +47,16 @@ def test_every_file_is_verified_by_its_hash(copy):
         sharkbench.load(copy)
 
 
+def test_a_changed_signature_is_neither_loaded_nor_replaced(copy):
+    document = json.loads((copy / "manifest.json").read_text())
+    document["signature"]["entry_points"]["forward"]["outputs"][0]["name"] = "lohits"
+    (copy / "manifest.json").write_text(json.dumps(document))
+    with pytest.raises(sharkbench.RequestError, match=r"manifest\.json has changed"):
+        sharkbench.load(copy)
+    with pytest.raises(sharkbench.RequestError, match=r"manifest\.json changed"):
+        sharkbench.compile("no/such-model", copy)
+
+
 def test_without_verifying_the_files_are_taken_as_they_are(copy):
     edit_json(copy / "manifest.json", checked=True)
     edit_json(copy / "processor/config.json", id2label=dict.fromkeys("012", "edited"))

@@ -96,9 +96,10 @@ def convert_graph(folder: Path, source: Path, model: Model, precision: str, in_b
 
 def _calibration(model: Model, file: str) -> Iterator[Arrays]:
     """Like the inputs of the check, and none of them."""
-    from sharkbench.models.variations import in_runs, redrawn
+    from sharkbench.models.variations import in_runs, redrawn, settings_in
 
     entry = next(each for name, each in model.load_forward().entries.items() if graph_file(name) == file)
+    settings = settings_in(entry.example, entry.entry_point)
     for seed in range(100, 100 + CALIBRATION_SETS):
-        drawn = redrawn(entry.example, entry.entry_point, "light", seed)
+        drawn = redrawn(entry.example, entry.entry_point, "light", seed) | settings
         yield in_runs(drawn, seed) if seed % 2 else drawn

@@ -38,6 +38,8 @@ def given_prompt(specs: dict[str, TensorSpec], given: Arrays) -> Arrays:
 def generative(model: Any, task: Task, case: Case, given: Arrays | None, notes: list[str]) -> Generative:
     specs, widths = prompt_specs(model.config, task, case), other_widths(case)
     generation = _generation(model, case, specs[task.main_input])
+    if names := ", ".join(generation.unfollowed):
+        notes = [*notes, f"Its Artifact will refuse to generate: sharkbench cannot follow the checkpoint's {names}."]
 
     def drawn(case: Case, padding: Padding, seed: int) -> Arrays:
         return generate(prompt_specs(model.config, task, case), _request(model.config, case), padding, seed)

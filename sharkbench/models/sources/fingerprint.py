@@ -5,12 +5,15 @@ import site
 import sys
 import sysconfig
 import uuid
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from sharkbench.core.files import hash_file, hash_value
 from sharkbench.models.workload import Workload
@@ -29,7 +32,24 @@ def fingerprint(workload: Workload) -> str:
             return uuid.uuid4().hex  # Capture will say why. Nothing cached may stand in for this module.
         parts.append([module.code for module in exported.graph_module.modules() if hasattr(module, "code")])
         parts.append([_hash_tensor(each) for each in exported.constants.values() if isinstance(each, torch.Tensor)])
+        # The reference runs eagerly, and may take a path that capture does not.
+        with suppress(Exception), _Ops() as ops:
+            parts.append(ops.seen)
+            entry.run(entry.example)
     return hash_value(parts)
+
+
+class _Ops(TorchDispatchMode):
+    """Lists the ops of a run with their scalars."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen: list[str] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        scalars = [each for each in tree_leaves((args, kwargs)) if isinstance(each, int | float | str)]
+        self.seen.append(f"{func}{scalars}")
+        return func(*args, **(kwargs or {}))
 
 
 def tensors_of(workload: Workload) -> dict[str, torch.Tensor]:
