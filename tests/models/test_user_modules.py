@@ -65,9 +65,11 @@ def test_the_fingerprint_sees_weights_attributes_and_inputs():
     assert len({of(), of(scale=3.0), of(bias=1e-6), of(x=2.0)}) == 4
 
 
-def test_the_fingerprint_sees_a_path_that_only_the_reference_takes():
-    def of(scale):
-        module = Function(lambda m, x: x * (1 if torch.compiler.is_exporting() else scale))
+@pytest.mark.parametrize("held_as", [float, torch.tensor, lambda value: np.full(2, value, np.float32)])
+def test_the_fingerprint_sees_a_path_that_only_the_reference_takes(held_as):
+    def of(value):
+        scale = held_as(value)
+        module = Function(lambda m, x: x * (1 if torch.compiler.is_exporting() else torch.as_tensor(scale)))
         return fingerprint(workload(module, (torch.ones(2),)))
 
     assert of(1) == of(1) != of(2)

@@ -5,6 +5,7 @@ import site
 import sys
 import sysconfig
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -14,6 +15,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakIdKeyDictionary
 
 from sharkbench.core.files import hash_file, hash_value
 from sharkbench.models.workload import Workload
@@ -22,7 +24,8 @@ from sharkbench.store.keys import PACKAGE_FOLDER
 
 def fingerprint(workload: Workload) -> str:
     parts: list[Any] = [workload.signature.to_json(), _hash_user_code()]
-    parts.append({name: _hash_tensor(tensor) for name, tensor in tensors_of(workload).items()})
+    tensors = tensors_of(workload)
+    parts.append({name: _hash_tensor(tensor) for name, tensor in tensors.items()})
     for entry in workload.entries.values():
         parts.append([_hash_tensor(tensor) for tensor in (entry.reference or entry.boundary).tensors(entry.example)])
         # The graph shows what files and weights cannot: attributes, closures, the environment, library code.
@@ -33,23 +36,32 @@ def fingerprint(workload: Workload) -> str:
         parts.append([module.code for module in exported.graph_module.modules() if hasattr(module, "code")])
         parts.append([_hash_tensor(each) for each in exported.constants.values() if isinstance(each, torch.Tensor)])
         # The reference runs eagerly, and may take a path that capture does not.
-        with suppress(Exception), _Ops() as ops:
+        with suppress(Exception), _Ops(tensors.values()) as ops:
             parts.append(ops.seen)
             entry.run(entry.example)
     return hash_value(parts)
 
 
 class _Ops(TorchDispatchMode):
-    """Lists the ops of a run with their scalars."""
+    """Lists the ops of a run with their scalars, and the tensors that come from elsewhere, such as a closure."""
 
-    def __init__(self) -> None:
+    def __init__(self, hashed: Iterable[torch.Tensor]) -> None:
         super().__init__()
         self.seen: list[str] = []
+        self._known = WeakIdKeyDictionary(dict.fromkeys(hashed))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        scalars = [each for each in tree_leaves((args, kwargs)) if isinstance(each, int | float | str)]
-        self.seen.append(f"{func}{scalars}")
-        return func(*args, **(kwargs or {}))
+        operands = tree_leaves((args, kwargs))
+        self.seen.append(f"{func}{[each for each in operands if isinstance(each, int | float | str)]}")
+        self.seen += map(_hash_tensor, self._new_among(operands))
+        result = func(*args, **(kwargs or {}))
+        self._new_among(tree_leaves(result))
+        return result
+
+    def _new_among(self, values: list[Any]) -> list[torch.Tensor]:
+        new = [each for each in values if isinstance(each, torch.Tensor) and each not in self._known]
+        self._known.update(dict.fromkeys(new))
+        return new
 
 
 def tensors_of(workload: Workload) -> dict[str, torch.Tensor]:
