@@ -109,6 +109,23 @@ def test_lookups_that_are_spelt_out_only_when_they_are_decomposed(tmp_path):
     compare_on_every_index(module, in_pytorch(model), lookups)
 
 
+def test_an_index_that_is_repeated_along_wide_rows(tmp_path):
+    wide = 2**16
+
+    def rows_of(table):
+        return table[:, :1].expand(-1, wide)
+
+    lookups = {
+        "expand": lambda table, i: rows_of(table).gather(0, i[:, None].expand(-1, wide)),
+        "repeat": lambda table, i: rows_of(table).T.gather(1, i[:, None].repeat(1, wide).T),
+        "scatter_add": lambda table, i: rows_of(table).scatter_add(0, i[:, None].expand(-1, wide), rows_of(table)),
+        "from the end": lambda table, i: table[:, 0][i[:, None].expand(-1, wide)],
+    }
+    model = with_lookups(lookups)
+    module = sharkbench.load(build_artifact(workload(model, zeros(len(lookups))), tmp_path, "stock"))
+    compare_on_every_index(module, in_pytorch(model), lookups)
+
+
 class Computed(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -16,6 +16,8 @@ from sharkbench.frontend.named_ops import REFUSE_INDEX
 from sharkbench.frontend.symbols import is_fixed
 
 aten = torch.ops.aten
+BROADCASTS = (aten.expand.default, aten.repeat.default)
+RESHAPES = (aten.clone.default, aten.permute.default, aten.unsqueeze.default, aten.view.default)
 
 
 def mark_scalar_indices(graph: Graph) -> None:
@@ -44,6 +46,7 @@ def check_only_if(graph: Graph, condition: Node, marks: list[Node]) -> None:
 def check_indices(graph: Graph, entry: EntryPoint | None) -> None:
     """A bad index is read as 0, so that memory stays safe, and fails the call at its end."""
     _zero_empty_integers(graph)
+    _mark_before_broadcasts(graph)
     intervals, counts = Intervals(graph, entry), dict[Node, str]()
     for mark in graph.nodes(MARKED_INDEX):
         index, size, takes_negative, op = mark.args
@@ -70,6 +73,22 @@ def check_indices(graph: Graph, entry: EntryPoint | None) -> None:
             mark_scalar_indices(region)
             check_indices(region, None)
     _unmark_regions(graph)
+
+
+def _mark_before_broadcasts(graph: Graph) -> None:
+    """So that each value is checked once. To count among the copies, IREE would put them all on its small stack."""
+    for mark in graph.nodes(MARKED_INDEX):
+        while _is_broadcast(index := mark.all_input_nodes[0]):
+            earlier = graph.remake(mark, mark, index=index.args[0])
+            graph.replace(mark, graph.remake(mark, index, self=earlier))
+            mark = earlier
+
+
+def _is_broadcast(index: Node) -> bool:
+    """One that may be empty is not, since it would look up none of its values."""
+    if index.target in RESHAPES:
+        return _is_broadcast(index.all_input_nodes[0])
+    return index.target in BROADCASTS and 0 not in shape_of(index) and not has_free_unbacked_symbols(index.meta["val"])
 
 
 def _unmark_regions(graph: Graph) -> None:
