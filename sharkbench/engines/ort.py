@@ -17,6 +17,7 @@ from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, ENCODER_FIL
 from sharkbench.engines.onnx_generation.ort_decoder import OrtDecoder
 from sharkbench.engines.onnx_graphs.entries import PACKAGES, converted_graph, exported_graph, graph_file, signature_in
 from sharkbench.engines.onnx_graphs.export import DATA_SUFFIX
+from sharkbench.engines.onnx_graphs.schemes import finer_schemes
 from sharkbench.engines.ort_session import cuda_obstacle, open_session
 from sharkbench.engines.stepped import Stepped
 from sharkbench.measure.check import Call
@@ -24,8 +25,6 @@ from sharkbench.measure.generation_check import Generator
 
 GRAPHS = (*map(graph_file, (FORWARD, *KINDS)), ENCODER_FILE)
 FILES = (DOCUMENT_FILE, *GRAPHS, *(name + DATA_SUFFIX for name in GRAPHS))
-# Ends the name of a variant whose int8 weights and activations have a scale for each block.
-IN_BLOCKS = " in blocks"
 IMPORTS = ("onnxruntime",)
 
 
@@ -41,16 +40,18 @@ class OrtEngine:
             graphs, others = ["fused"], []
         elif case.new_tokens and _place(build)[0]:  # Its attention for a shared cache takes only 16 bits there.
             graphs = ["plain"]
-        in_blocks = [graphs[-1] + IN_BLOCKS] * (case.precision == "int8")
-        yield from ([*graphs, *in_blocks], others) if case.new_tokens else (graphs, in_blocks, others)
+        finer = [f"{graphs[-1]} {scheme}" for scheme in finer_schemes()] if case.precision == "int8" else []
+        yield from [graphs + finer] if case.new_tokens else [graphs, *([each] for each in finer)]
+        yield others
 
     def prepare(self, build: Build, variant: str) -> Prepared:
         case, (device, notes) = build.case, _place(build)
         options = case.options_of("ort")
         fusions = {name: value for name, value in options.items() if name in FUSIONS}
-        entries = [exported_graph(build, variant.removesuffix(IN_BLOCKS), fusions)]
+        graph, _, scheme = variant.partition(" ")
+        entries = [exported_graph(build, graph, fusions)]
         if case.precision != "fp32":
-            entries.append(converted_graph(build, entries[0], variant.endswith(IN_BLOCKS)))
+            entries.append(converted_graph(build, entries[0], scheme))
         if case.precision in ("fp16", "amp") and not device:
             notes += ("Where it has no 16-bit kernel for the CPU, ONNX Runtime widens an op to fp32.",)
         settings = {

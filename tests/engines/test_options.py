@@ -132,6 +132,7 @@ def test_the_optimisation_level(tmp_path, unfused):
         ("ort", "fp16", None, "fp16"),
         ("ort", "amp", None, "fp16"),
         ("ort", "int8", None, "int8"),
+        ("ort", "int8", "fused unsigned", "int8"),
         ("ort", "int8", "plain in blocks", "int8"),
     ],
 )

@@ -29,12 +29,12 @@ def exported_graph(build: Build, variant: str, fusions: Mapping[str, str] | None
     return build.step("onnx", key, export_graph, build.model, variant, fusions, first_stage="load", imports=imports)
 
 
-def converted_graph(build: Build, graph: Entry, in_blocks: bool) -> Entry:
+def converted_graph(build: Build, graph: Entry, scheme: str) -> Entry:
     """In the Case's precision."""
     assert build.model
     precision, imports = build.case.precision, (*build.model.imports, "onnxscript")
-    key = {"graph": graph.digest, "model": build.model.key, "to": [precision, in_blocks], "cpu": cpu.host_features()}
-    arguments = (graph.folder, build.model, precision, in_blocks)
+    key = {"graph": graph.digest, "model": build.model.key, "to": [precision, scheme], "cpu": cpu.host_features()}
+    arguments = (graph.folder, build.model, precision, scheme)
     return build.step("onnx", key, convert_graph, *arguments, first_stage="lower", imports=imports)
 
 
@@ -83,12 +83,12 @@ def _export_entry(path: Path, entry: Any, variant: str, fusions: Mapping[str, st
     return write_onnx(path, capture, variant, inputs, outputs, fusions=fusions)
 
 
-def convert_graph(folder: Path, source: Path, model: Model, precision: str, in_blocks: bool) -> dict[str, Any]:
+def convert_graph(folder: Path, source: Path, model: Model, precision: str, scheme: str) -> dict[str, Any]:
     from sharkbench.engines.onnx_graphs.precision import convert
 
     shutil.copyfile(source / DOCUMENT_FILE, folder / DOCUMENT_FILE)
     facts = [
-        convert(path, folder / path.name, precision, model.generates, in_blocks, _calibration(model, path.name))
+        convert(path, folder / path.name, precision, model.generates, scheme, _calibration(model, path.name))
         for path in sorted(source.glob("*.onnx"))
     ]
     return facts[-1] if model.generates else _summed(facts)  # An encoder comes before its step, whose facts count.

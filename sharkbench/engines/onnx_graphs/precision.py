@@ -13,9 +13,9 @@ from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from sharkbench.core import cpu
 from sharkbench.core.signature import Arrays
 from sharkbench.engines.onnx_graphs.export import private_copy, save
+from sharkbench.engines.onnx_graphs.schemes import IN_BLOCKS, UNSIGNED, signed_sums_saturate
 from sharkbench.frontend.onnx.precision import apply_precision
 
 TYPE_NAMES = {"FLOAT": "fp32", "FLOAT16": "fp16", "BFLOAT16": "bf16", "INT8": "int8", "UINT8": "int8"}
@@ -24,15 +24,15 @@ BLOCK_SIZE, INT8_ACTIVATIONS = 32, 4
 
 
 def convert(
-    source: Path, target: Path, precision: str, has_cache: bool, in_blocks: bool, samples: Iterable[Arrays]
+    source: Path, target: Path, precision: str, has_cache: bool, scheme: str, samples: Iterable[Arrays]
 ) -> dict[str, Any]:
     """`samples` calibrate a convolutional model."""
     facts = {}
     with private_copy(source, target.parent) as source, chdir(source.parent):  # The tools write files of their own.
         model = ir.load(source)
         if precision == "int8":
-            facts["quantisation"] = "blocks" if in_blocks else "static" if _is_convolutional(model) else "dynamic"
-            model = _quantised(source, facts["quantisation"], samples)
+            method = "blocks" if scheme == IN_BLOCKS else "static" if _is_convolutional(model) else "dynamic"
+            model, facts["quantisation"] = _quantised(source, method, scheme == UNSIGNED, samples), method
         elif precision == "fp16" and not has_cache:
             model = ir.from_proto(
                 convert_float_to_float16(onnx.load(source), keep_io_types=True, disable_shape_infer=True)
@@ -58,11 +58,14 @@ def _is_convolutional(model: Any) -> bool:
     return weights[True] > weights[False]
 
 
-def _quantised(path: Path, method: str, samples: Iterable[Arrays]) -> Any:
-    result, features = path.with_name("quantised.onnx"), cpu.host_features()
-    # Without VNNI, sums of two products saturate unless the weights have 7 bits.
-    saturates = "avx2" in features and not {"avx512vnni", "avxvnni"} & set(features)
-    settings = {"per_channel": True, "reduce_range": saturates, "use_external_data_format": True}
+def _quantised(path: Path, method: str, is_unsigned: bool, samples: Iterable[Arrays]) -> Any:
+    result, unsigned = path.with_name("quantised.onnx"), quantization.QuantType.QUInt8
+    settings = {
+        "per_channel": True,
+        "weight_type": unsigned if is_unsigned else quantization.QuantType.QInt8,
+        "reduce_range": signed_sums_saturate() and not is_unsigned,
+        "use_external_data_format": True,
+    }
     if method == "blocks":
         quantiser = MatMulNBitsQuantizer(onnx.load(path), 8, BLOCK_SIZE, True, INT8_ACTIVATIONS)
         quantiser.process()
@@ -80,8 +83,10 @@ def _quantised(path: Path, method: str, samples: Iterable[Arrays]) -> Any:
             prepared, result, ops, nodes_to_exclude=standard, extra_options=extras, **settings
         )
     else:
-        types = {"activation_type": quantization.QuantType.QUInt8, "weight_type": quantization.QuantType.QInt8}
-        quantization.quantize_static(prepared, result, _Reader(samples), extra_options=extras, **types, **settings)
+        reader = _Reader(samples)
+        quantization.quantize_static(
+            prepared, result, reader, activation_type=unsigned, extra_options=extras, **settings
+        )
     return ir.load(result)
 
 
