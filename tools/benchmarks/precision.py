@@ -11,6 +11,7 @@ import logging
 import sys
 import tempfile
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,17 @@ import transformers
 from speed_report import PERFORMANCE, ROOT, fill, ratio, table
 
 from sharkbench.core.signature import FORWARD
+from sharkbench.engines import engine_named
 from sharkbench.pipeline import jobs
 from sharkbench.pipeline.bench import bench
+from sharkbench.pipeline.contestant import EngineProcess
 from sharkbench.pipeline.qualify import Entrant
-from sharkbench.pipeline.run import open_run
+from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.settings import parse_one_shape
 
 OPTIONS = {"threads": 2, "ignore_tune": True}
 PLAIN, RIVAL = "fp32", "ONNX Runtime, int8"
+USUAL_GRAPHS = ("plain", "fused")
 # A close call has odds of less than this many to one, in fp32.
 CLOSE_ODDS = 10
 
@@ -39,14 +43,28 @@ def measure(race: dict[str, Any]) -> dict[str, Any]:
         case, settings = parse_one_shape("precision.py", race["model"], shared | own)
         with open_run(settings) as run:
             (found,) = jobs.qualify_all(run, [case], None)
-        (entrants[name],) = found.values()
-        if not entrants[name].process:
-            sys.exit(f"{race['name']}, {name}: {entrants[name].result.error}")
+            (entrants[name],) = found.values()
+            if not entrants[name].process:
+                sys.exit(f"{race['name']}, {name}: {entrants[name].result.error}")
+            if name == RIVAL:
+                entrants |= passed_over(run, entrants[name])
     with open_run(settings) as run:
         for entrant in entrants.values():
             entrant.process.pool = run.pool
         results = dict(zip(entrants, (each.to_json() for each in bench(run, entrants)), strict=True))
     return {"results": results, "sentences": agreement(entrants) if race.get("sentences") else None}
+
+
+def passed_over(run: Run, rival: Entrant) -> dict[str, Entrant]:
+    """The rival's usual graphs race even where they are wrong, so that our check wins us no speed-up."""
+    build, engine, entrants = rival.build, engine_named(rival.result.engine), {}
+    for graph in USUAL_GRAPHS:
+        prepared = engine.prepare(build, graph)
+        process = EngineProcess(run.pool, engine, prepared, run.threads, build.golden)
+        if (trial := process.trial()).verdict.fault:
+            found = {"status": "wrong", "check": trial.verdict.check, "details": dict(prepared.details), "notes": []}
+            entrants[f"{RIVAL}, {graph}"] = Entrant(replace(rival.result, **found), prepared.folder, process, trial)
+    return entrants
 
 
 def agreement(entrants: dict[str, Entrant]) -> dict[str, Any]:
@@ -81,12 +99,20 @@ def write(races: dict[str, dict[str, Any]]) -> None:
                     [title, f"{against['latency_ms']['median']:.1f}", ms, _interval(against["speedup"][name])]
                 )
             elif RIVAL in race["results"]:
-                same = f"{round(check['top_agreement'] * check['top_answers'])} of {check['top_answers']}"
+                is_wrong, is_rival = result["status"] == "wrong", name.startswith(RIVAL)
+                same = (
+                    ""
+                    if is_wrong
+                    else f"{round(check['top_agreement'] * check['top_answers'])} of {check['top_answers']}"
+                )
                 same = f"{sentences['same'][name]} of {sentences['total']}" if sentences else same
-                graph = f" ({result['details']['graph']})" if name == RIVAL else ""
-                over = [ratio(speedups[other]) if other in speedups else "" for other in (PLAIN, RIVAL)]
-                rows.append([title, name + graph, ms, *over, f"{check['relative_error']:.1e}", same])
-    header = ["model", "precision", "ms", "over our fp32", "over ONNX Runtime's int8", "error", "same top answer"]
+                label = f"{RIVAL} ({result['details']['graph']})" if is_rival else name
+                rivals = [own for other, own in speedups.items() if other.startswith(RIVAL)]
+                over_plain = ratio(speedups[PLAIN]) if name != PLAIN else ""
+                over_rival = "" if is_rival else ratio(min(rivals, key=lambda each: each["ratio"]))
+                error = "`wrong`" if is_wrong else f"{check['relative_error']:.1e}"
+                rows.append([title, label, ms, over_plain, over_rival, error, same])
+    header = ["model", "precision", "ms", "over our fp32", "over the fastest rival", "error", "same top answer"]
     fill(PERFORMANCE, "precision", table(header, rows))
     fill(PERFORMANCE, "dynamic", table(["model", "static ms", "dynamic ms", "dynamic time over static"], dynamic))
 
