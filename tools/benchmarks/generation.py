@@ -40,7 +40,7 @@ module, inputs = sharkbench.load(sys.argv[1]), {name: numpy.load(golden / file) 
 for wanted in (2, 1000):
     made = 0
     while made < wanted:
-        made += module.generate(**inputs, max_new_tokens=wanted if wanted == 2 else None).shape[1]
+        made += module.generate(**inputs, max_new_tokens=min(wanted, int(sys.argv[2]))).shape[1]
     print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 """
 
@@ -57,9 +57,9 @@ def measure(entry: dict[str, Any]) -> dict[str, Any]:
         }
         if faults := [f"{name}: {each.result.error}" for name, each in entrants.items() if not each.process]:
             sys.exit("\n".join(faults))
+        artifact, room = entrants["iree"].folder, str(build.case.new_tokens)
+        peaks = subprocess.check_output([sys.executable, "-c", RUN_ARTIFACT, artifact, room], text=True).split()
         before, results, after = machine_limits(run), bench(run, entrants), machine_limits(run)
-        artifact = entrants["iree"].folder
-        peaks = subprocess.check_output([sys.executable, "-c", RUN_ARTIFACT, artifact], text=True).split()
         return {
             "results": {result.engine: result.to_json() for result in results},
             "gb_per_s": mean(each.gb_per_s for each in (before, after)),
