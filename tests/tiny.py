@@ -99,9 +99,10 @@ def save_tokenizer(folder, chat_template=CHAT_TEMPLATE):
     return folder
 
 
-def model(class_name):
+def model(class_name, **changes):
     torch.manual_seed(1)
     config = next(make for family, make in CONFIGS.items() if class_name.startswith(family))()
+    config.update(changes)
     return getattr(transformers, class_name)(config).eval()
 
 

@@ -15,7 +15,8 @@ from sharkbench.engines import engine_named
 from sharkbench.engines.base import Prepared
 from sharkbench.engines.onnx_graphs.entries import DOCUMENT_FILE, GRAPH_FILE, export_graph
 from sharkbench.engines.onnx_graphs.export import save
-from sharkbench.engines.onnx_graphs.fusions import fuse
+from sharkbench.engines.onnx_graphs.fusions import expose_projections, fuse
+from sharkbench.engines.onnx_graphs.precision import convert as convert_onnx
 from sharkbench.engines.ort import OrtEngine
 from sharkbench.engines.ort_session import open_session
 from sharkbench.measure.check import check
@@ -50,7 +51,8 @@ def first_variant(run, build, name, variant=None):
 
 @pytest.fixture(scope="module")
 def unfused(run, tmp_path_factory):
-    scratch, bert = tmp_path_factory.mktemp("unfused"), tiny.model("BertModel")
+    """So wide that the exporter leaves the projections to be joined at load."""
+    scratch, bert = tmp_path_factory.mktemp("unfused"), tiny.model("BertModel", hidden_size=96)
     for name, parameter in bert.named_parameters():
         parameter.data += 0.1 * name.endswith("bias")  # An exporter drops a bias of zeros.
     bert.save_pretrained(scratch / "model")
@@ -132,6 +134,7 @@ def test_the_optimisation_level(tmp_path, unfused):
         ("ort", "fp16", None, "fp16"),
         ("ort", "amp", None, "fp16"),
         ("ort", "int8", None, "int8"),
+        ("ort", "int8", "fused", "int8"),
         ("ort", "int8", "fused unsigned", "int8"),
         ("ort", "int8", "plain in blocks", "int8"),
     ],
@@ -141,6 +144,26 @@ def test_a_baseline_really_computes_in_the_precision(run, bert_folder, name, pre
     assert (result.status, result.precision, stored in result.weight_types) == ("ok", precision, True), result.error
     assert 1e-4 < result.check.relative_error < result.check.bound
     assert result.check.top_answers == 2 * result.check.input_sets
+
+
+@pytest.mark.parametrize("scheme", ["", "unsigned", "in blocks"])
+def test_fusing_a_graph_leaves_no_projection_out_of_int8(tmp_path, unfused, scheme):
+    fuse(model := onnx_ir.load(unfused[0] / GRAPH_FILE), {})
+    save(model, source := new_folder(tmp_path) / GRAPH_FILE)
+    convert_onnx(source, tmp_path / GRAPH_FILE, "int8", False, scheme, ())
+    ops = Counter(node.op_type for node in onnx_ir.load(tmp_path / GRAPH_FILE).graph)
+    assert [ops[name] for name in ("Attention", "MatMul", "MultiHeadAttention")] == [0, 0, 1]
+
+
+@pytest.mark.parametrize("mask_format", ["bias", "raw", "index"])
+def test_attention_answers_the_same_with_its_projection_outside(tmp_path, unfused, mask_format):
+    graph, golden = unfused
+    fuse(model := onnx_ir.load(graph / GRAPH_FILE), {"mask_format": mask_format})
+    expose_projections(model)
+    save(model, tmp_path / GRAPH_FILE)
+    shutil.copy(graph / DOCUMENT_FILE, tmp_path)
+    assert "MultiHeadAttention" in {node.op_type for node in model.graph}
+    assert check(OrtEngine().load(Prepared({}, (), tmp_path), 1), golden).fault is None
 
 
 def test_a_convolutional_model_is_quantised_statically(run, tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass, TopologicalSortPass
+from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass, ShapeInferencePass, TopologicalSortPass
 from onnxscript import optimizer
 from onnxscript.rewriter.ort_fusions import optimize_for_ort
 from onnxscript.rewriter.ort_fusions.bias_gelu import fuse_bias_gelu
@@ -49,9 +49,22 @@ def fuse(model: Any, given: Mapping[str, str]) -> dict[str, int]:
         editor.each("Gelu", editor.spell_out_gelu)
     elif "gelu_approximation" in on:
         counts["gelu_approximation"] = sum(editor.each(name, editor.approximate) for name in ("Gelu", "BiasGelu"))
+    _tidy(model)
+    return counts
+
+
+def expose_projections(model: Any) -> None:
+    """Its quantisers skip the weights inside a fused attention op, whose int8 form takes no additive mask."""
+    optimizer.fold_constants(model, should_fold=lambda node: node.op_type == "Concat")  # Three weights, as one.
+    editor = _Editor(model.graph)
+    editor.each("Attention", editor.split_projection_off_attention)
+    _tidy(model)
+
+
+def _tidy(model: Any) -> None:
     RemoveUnusedNodesPass()(model)
     TopologicalSortPass()(model)
-    return counts
+    NameFixPass()(model)  # A graph that was edited before has the names that new values get.
 
 
 def _made_by(value: Any, op_type: str) -> Any:
@@ -103,6 +116,17 @@ class _Editor:
             node.resize_inputs(max(len(node.inputs), bias_at + 1))
             node.replace_input_with(mask_at, mask)
             node.replace_input_with(bias_at, None)
+
+    def split_projection_off_attention(self, node: Any) -> Any:
+        x, weights, bias, mask, past, added = (*node.inputs, *[None] * 6)[:6]
+        if node.domain != MICROSOFT or past is not None or any(each.uses() for each in node.outputs[1:]):
+            return None
+        settings = {name: each.value for name, each in node.attributes.items()}
+        sizes = self._constant(settings.pop("qkv_hidden_sizes"), np.int64)
+        self._graph.append(
+            parts := ir.node("Split", [self._op("MatMul", x, weights), sizes], {"axis": -1}, num_outputs=3)
+        )
+        return self._op("MultiHeadAttention", *parts.outputs, bias, mask, added, domain=MICROSOFT, **settings)
 
     def split_bias_off_norm(self, node: Any) -> None:
         if len(node.inputs) > 4 and node.inputs[4] is not None:

@@ -15,6 +15,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 from sharkbench.core.signature import Arrays
 from sharkbench.engines.onnx_graphs.export import private_copy, save
+from sharkbench.engines.onnx_graphs.fusions import expose_projections
 from sharkbench.engines.onnx_graphs.schemes import IN_BLOCKS, UNSIGNED, signed_sums_saturate
 from sharkbench.frontend.onnx.precision import apply_precision
 
@@ -31,6 +32,8 @@ def convert(
     with private_copy(source, target.parent) as source, chdir(source.parent):  # The tools write files of their own.
         model = ir.load(source)
         if precision == "int8":
+            expose_projections(model)
+            ir.save(model, source)
             method = "blocks" if scheme == IN_BLOCKS else "static" if _is_convolutional(model) else "dynamic"
             model, facts["quantisation"] = _quantised(source, method, scheme == UNSIGNED, samples), method
         elif precision == "fp16" and not has_cache:
@@ -73,15 +76,11 @@ def _quantised(path: Path, method: str, is_unsigned: bool, samples: Iterable[Arr
     proto = onnx.load(path)
     del proto.graph.value_info[:]  # It turns a Gemm's weights, and then finds that their shapes have changed.
     onnx.save(proto, prepared := path.with_name("prepared.onnx"), save_as_external_data=True)
-    # It would take the standard op for its own of the same name.
-    standard = [node.name for node in proto.graph.node if node.op_type == "Attention" and not node.domain]
     del proto
     extras = {"DefaultTensorType": onnx.TensorProto.FLOAT}
     if method == "dynamic":
-        ops = ["MatMul", "Attention", "Gather", "EmbedLayerNormalization"]
-        quantization.quantize_dynamic(
-            prepared, result, ops, nodes_to_exclude=standard, extra_options=extras, **settings
-        )
+        # Not EmbedLayerNormalization, whose int8 form takes no positions.
+        quantization.quantize_dynamic(prepared, result, ["MatMul", "Gather"], extra_options=extras, **settings)
     else:
         reader = _Reader(samples)
         quantization.quantize_static(
