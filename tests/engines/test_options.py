@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import onnx
 import onnx_ir
+import onnxruntime
 import pytest
 import torch
 
@@ -164,6 +165,22 @@ def test_attention_answers_the_same_with_its_projection_outside(tmp_path, unfuse
     shutil.copy(graph / DOCUMENT_FILE, tmp_path)
     assert "MultiHeadAttention" in {node.op_type for node in model.graph}
     assert check(OrtEngine().load(Prepared({}, (), tmp_path), 1), golden).fault is None
+
+
+@pytest.mark.parametrize("opset", [12, 18])
+def test_a_projection_is_taken_out_of_attention_that_came_fused_and_names_no_sizes(opset):
+    torch.manual_seed(0)
+    proto = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": {opset}, "com.microsoft": 1]>
+        fused (float[1, 3, 8] x, float[8, 24] w, float[24] b) => (float[1, 3, 8] y) {{
+            y = com.microsoft.Attention <num_heads = 2> (x, w, b)
+        }}""")
+    inputs = {"x": torch.randn(1, 3, 8).numpy(), "w": torch.randn(8, 24).numpy(), "b": torch.randn(24).numpy()}
+    (expected,) = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, inputs)
+    expose_projections(model := onnx_ir.from_proto(proto))
+    (actual,) = onnxruntime.InferenceSession(onnx_ir.to_proto(model).SerializeToString()).run(None, inputs)
+    assert "Attention" not in {node.op_type for node in model.graph}
+    torch.testing.assert_close(actual, expected)
 
 
 def test_a_convolutional_model_is_quantised_statically(run, tmp_path):

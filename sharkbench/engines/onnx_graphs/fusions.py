@@ -19,6 +19,7 @@ MICROSOFT = "com.microsoft"
 # The positions of an attention op's mask, and of what is added to its scores.
 MASK_INPUTS = {"Attention": (3, 5), "MultiHeadAttention": (4, 5)}
 AXES_ARE_AN_INPUT_FROM = {"ReduceSum": 13, "ReduceMean": 18}
+SPLIT_IS_AN_INPUT_FROM = 13
 
 
 def fuse(model: Any, given: Mapping[str, str]) -> dict[str, int]:
@@ -118,14 +119,20 @@ class _Editor:
             node.replace_input_with(bias_at, None)
 
     def split_projection_off_attention(self, node: Any) -> Any:
-        x, weights, bias, mask, past, added = (*node.inputs, *[None] * 6)[:6]
+        x, weights, *optional = node.inputs
+        bias, mask, past, added = (*optional, *[None] * 4)[:4]
         if node.domain != MICROSOFT or past is not None or any(each.uses() for each in node.outputs[1:]):
             return None
         settings = {name: each.value for name, each in node.attributes.items()}
-        sizes = self._constant(settings.pop("qkv_hidden_sizes"), np.int64)
-        self._graph.append(
-            parts := ir.node("Split", [self._op("MatMul", x, weights), sizes], {"axis": -1}, num_outputs=3)
-        )
+        if settings.pop("do_rotary", 0):
+            return None
+        sizes = list(settings.pop("qkv_hidden_sizes", None) or [weights.shape[1] // 3] * 3)
+        operands, how = [self._op("MatMul", x, weights)], dict[str, Any](axis=-1)
+        if self._graph.opset_imports[""] < SPLIT_IS_AN_INPUT_FROM:
+            how["split"] = sizes
+        else:
+            operands.append(self._constant(sizes, np.int64))
+        self._graph.append(parts := ir.node("Split", operands, how, num_outputs=3))
         return self._op("MultiHeadAttention", *parts.outputs, bias, mask, added, domain=MICROSOFT, **settings)
 
     def split_bias_off_norm(self, node: Any) -> None:
