@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sharkbench.api import compile, compile_and_bench
-    from sharkbench.core.errors import RequestError, SharkbenchError, StageError
     from sharkbench.core.result import Result
-    from sharkbench.pipeline.deployment import load
+    from sharkbench.deployment import load
+    from sharkbench.errors import RequestError, SharkbenchError, StageError
 
 __all__ = ["RequestError", "Result", "SharkbenchError", "StageError", "compile", "compile_and_bench", "load"]
 
 # Imported on first use, so that `load` works where only numpy and IREE's runtime are installed.
 _HOMES = {
-    "RequestError": "core.errors",
+    "RequestError": "errors",
     "Result": "core.result",
-    "SharkbenchError": "core.errors",
-    "StageError": "core.errors",
+    "SharkbenchError": "errors",
+    "StageError": "errors",
     "compile": "api",
     "compile_and_bench": "api",
-    "load": "pipeline.deployment",
+    "load": "deployment",
 }
 
 
@@ -32,6 +32,6 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(f"sharkbench.{_HOMES[name]}"), name)
     except ModuleNotFoundError as error:
-        from sharkbench.core.errors import missing_package
+        from sharkbench.errors import missing_package
 
         raise missing_package(str(error.name), f"sharkbench.{name}") from error

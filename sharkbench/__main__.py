@@ -2,7 +2,7 @@
 
 import sys
 
-from sharkbench.core.errors import missing_package
+from sharkbench.errors import missing_package
 
 
 def main() -> None:

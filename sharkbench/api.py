@@ -5,12 +5,12 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.errors import RequestError, StageError
 from sharkbench.core.result import Result
+from sharkbench.errors import RequestError, StageError
 from sharkbench.pipeline import jobs
-from sharkbench.pipeline.commands import LIVE_MODULE_PREFIX
-from sharkbench.pipeline.settings import parse_one_shape, parse_options
 from sharkbench.report.files import ReportFiles
+from sharkbench.request.commands import LIVE_MODULE_PREFIX
+from sharkbench.request.settings import parse_one_shape, parse_options
 
 
 def compile_and_bench(model: Any, **options: Any) -> list[Result]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.suite.expectations import open_expectations
 from sharkbench.suite.night import Request
 from sharkbench.suite.plan import make_plan

@@ -9,7 +9,7 @@ import torch
 
 import sharkbench
 from sharkbench.core.support import PRECISIONS
-from sharkbench.core.versions import installed_version
+from sharkbench.machine.packages import installed_version
 from sharkbench.runtime.device import list_devices
 from tests import tiny
 from tests.support import QUICK, run_cli

@@ -6,8 +6,8 @@ tools/test tank/test_llm.py -s -rs -k "random and qwen3"
 import pytest
 
 import sharkbench
-from sharkbench.core.errors import Unavailable
-from sharkbench.models.catalog import open_catalog
+from sharkbench.catalog import open_catalog
+from sharkbench.errors import Unavailable
 from sharkbench.report.terminal import print_results
 
 CATALOG = open_catalog()

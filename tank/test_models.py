@@ -3,8 +3,8 @@
 import pytest
 
 import sharkbench
-from sharkbench.core.errors import Unavailable
-from sharkbench.models.catalog import open_catalog
+from sharkbench.catalog import open_catalog
+from sharkbench.errors import Unavailable
 
 CATALOG = open_catalog()
 SHAPES = {"default": {}, "batch3-length77": {"batch_size": 3, "seq_len": 77}}

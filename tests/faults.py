@@ -51,7 +51,7 @@ def planted(text, layer, size, is_shy=False):
 
 def faulty_compiler(folder, layer, size, is_shy=False, only_with=""):
     """A build folder whose compiler plants the fault, if the text holds `only_with`."""
-    from sharkbench.compiler.toolchain import installed_toolchain
+    from sharkbench.toolchains.compiler import installed_toolchain
     from tests.nights import READING, build_folder, script
 
     planting = f'"{sys.executable}" "{__file__}" "{layer}" {size} "{"shy" * is_shy}" "{only_with}"'

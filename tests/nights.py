@@ -4,12 +4,12 @@ import json
 import shutil
 from datetime import UTC, datetime, timedelta
 
-from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core.case import Case
-from sharkbench.core.kept_runtime import BENCHMARK_TOOL, RUN_TOOL, runtime_tool
 from sharkbench.core.result import Result, Speedup
 from sharkbench.suite.history.naming import new_id
 from sharkbench.suite.night import Failure, Night, Outcome, Planned, Race, Request, RuntimeFiles, Signals
+from sharkbench.toolchains.compiler import installed_toolchain
+from sharkbench.toolchains.runtime import BENCHMARK_TOOL, RUN_TOOL, runtime_tool
 
 # sharkbench sends the text, and a reproducer's script names its file.
 READING = 'case "$1" in --*) set -- /dev/null "$@";; esac; text=$(cat "$1"); shift; set -- - "$@"'

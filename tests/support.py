@@ -14,10 +14,9 @@ import transformers
 
 from sharkbench.compiler.artifact import compile_program
 from sharkbench.compiler.target import compile_flags, resolve_target
-from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden
-from sharkbench.core.tuning import Tuning
+from sharkbench.core.recipe import Tuning
 from sharkbench.frontend.lower import lower
 from sharkbench.frontend.rewrites import rewrite_passes
 from sharkbench.measure.generation_reference import build_generation_golden
@@ -26,6 +25,7 @@ from sharkbench.models.generation.workload import Generative
 from sharkbench.models.sources import open_source
 from sharkbench.models.sources.own_shapes import fill_shapes, make_dynamic
 from sharkbench.models.sources.user_module import workload_of
+from sharkbench.toolchains.compiler import installed_toolchain
 from tests.verdicts import verdict_on as verdict_on
 
 VULKAN = "vulkan:llvmpipe"

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from sharkbench.cli.app import app
-from sharkbench.core.tuning import REWRITES
+from sharkbench.core.recipe import REWRITES
 from tests.nights import build_folder
 from tests.support import QUICK, run_cli
 from tests.tiny import save, save_tokenizer

@@ -6,7 +6,7 @@ import tokenizers
 import torch
 import transformers
 
-from sharkbench.models.catalog import open_catalog
+from sharkbench.catalog import open_catalog
 from sharkbench.models.sources.depth import set_layers
 
 VOCABULARY, POSITIONS = 99, 40

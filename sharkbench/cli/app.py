@@ -42,7 +42,7 @@ app.command("doctor")(doctor)
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from sharkbench.core.versions import installed_version
+        from sharkbench.machine.packages import installed_version
 
         print(f"sharkbench {installed_version('sharkbench')}")
         raise typer.Exit

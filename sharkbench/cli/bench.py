@@ -14,8 +14,8 @@ def bench(folder: Annotated[Path, typer.Argument(metavar="DIR", help="An Artifac
     """Check an Artifact against its Golden, and time it."""
     with command(given.pop("verbose")):
         from sharkbench.pipeline import jobs
-        from sharkbench.pipeline.settings import Settings
         from sharkbench.report.files import ReportFiles
+        from sharkbench.request.settings import Settings
 
         reports = ReportFiles(given)
         settings = Settings(**{name: value for name, value in given.items() if value is not None})

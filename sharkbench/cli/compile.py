@@ -7,7 +7,7 @@ import typer
 
 from sharkbench.cli import options
 from sharkbench.cli.console import command, conclude
-from sharkbench.core.text import printable
+from sharkbench.text import printable
 
 
 @options.takes(options.BUILDING, options.TOOLCHAIN, options.COMMON)
@@ -20,8 +20,8 @@ def compile_model(
     """Write a checked Artifact, or ONNX Runtime's timed graph."""
     with command(given.pop("verbose")):
         from sharkbench.pipeline import jobs
-        from sharkbench.pipeline.settings import parse_one_shape
         from sharkbench.report.files import ReportFiles
+        from sharkbench.request.settings import parse_one_shape
 
         reports = ReportFiles(given, model, output=output)
         result = jobs.compile_to(

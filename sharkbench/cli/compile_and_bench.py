@@ -11,8 +11,8 @@ def compile_and_bench(model: options.Model, engines: options.Engines = None, **g
     """Build, check and time a model on every engine."""
     with command(given.pop("verbose")):
         from sharkbench.pipeline import jobs
-        from sharkbench.pipeline.settings import parse_options
         from sharkbench.report.files import ReportFiles
+        from sharkbench.request.settings import parse_options
 
         reports = ReportFiles(given, model)
         conclude(jobs.compile_and_bench(*parse_options(model, {**given, "engines": engines})), reports)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from sharkbench.core.errors import RequestError, missing_package, summarise
-from sharkbench.core.text import printable
-from sharkbench.core.urls import without_secrets
+from sharkbench.errors import RequestError, missing_package, summarise
+from sharkbench.errors.secrets import without_secrets
+from sharkbench.text import printable
 
 if TYPE_CHECKING:
     from sharkbench.core.result import Result

@@ -9,7 +9,7 @@ import typer
 
 from sharkbench.cli.console import BAD_REQUEST, command
 from sharkbench.core.support import LIMITS
-from sharkbench.core.text import printable
+from sharkbench.text import printable
 
 
 def doctor(
@@ -19,8 +19,8 @@ def doctor(
 ) -> None:
     """Show versions and devices, and what to install for whatever is missing."""
     with command(verbose):
-        from sharkbench.pipeline.diagnosis import diagnose
-        from sharkbench.pipeline.environment import environment
+        from sharkbench.doctor import diagnose
+        from sharkbench.machine.environment import environment
         from sharkbench.report.files import SCHEMA
         from sharkbench.report.support import support_markdown
 

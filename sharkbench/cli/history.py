@@ -7,7 +7,7 @@ import typer
 
 from sharkbench.cli import night_options, options
 from sharkbench.cli.console import command, conclude_night
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="The runs that nightly has recorded.")
 VERBOSE = {"verbose": options.COMMON["verbose"]}

@@ -20,10 +20,10 @@ def profile(
 ) -> None:
     """Show where a compiled model's time goes, or how two differ."""
     with command(given.pop("verbose")):
-        from sharkbench.pipeline import profile as job
-        from sharkbench.pipeline.settings import parse_one_shape
+        from sharkbench.profiling import job as job
         from sharkbench.report.files import ReportFiles
         from sharkbench.report.profile import difference_tables, profile_tables
+        from sharkbench.request.settings import parse_one_shape
 
         reports = ReportFiles(given, model, other)
         requests = [parse_one_shape("profile", name, given) for name in (model, other) if name is not None]

@@ -15,12 +15,12 @@ def report(
 ) -> None:
     """Write the latest night as a static site, or as Markdown, JUnit XML, CSV or JSON."""
     with command(given.pop("verbose")):
-        from sharkbench.core.errors import RequestError
-        from sharkbench.core.text import printable
+        from sharkbench.errors import RequestError
         from sharkbench.report.nights.files import NightFiles
         from sharkbench.report.nights.wording import tally, verdict_of
         from sharkbench.suite.history.database import open_history
         from sharkbench.suite.review import latest_nights, review_of
+        from sharkbench.text import printable
 
         if not (files := NightFiles(given)):
             raise RequestError("Give -o DIR for the site, or --markdown, --junit, --csv or --json with a file.")

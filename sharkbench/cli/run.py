@@ -15,10 +15,10 @@ from typer.core import TyperCommand
 
 from sharkbench.cli import options
 from sharkbench.cli.console import command
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import NPZ_COMMENT, require_replaceable
 from sharkbench.core.tasks import EMBEDDING_TYPES
-from sharkbench.core.text import printable
+from sharkbench.errors import RequestError
+from sharkbench.files.outputs import NPZ_COMMENT, require_replaceable
+from sharkbench.text import printable
 
 if TYPE_CHECKING:
     from sharkbench.core.signature import Arrays
@@ -63,7 +63,7 @@ def run(
     """Use an Artifact on your own texts, images, recordings or arrays."""
     with command(given["verbose"]):
         from sharkbench.core.case import MAXIMA, require_count
-        from sharkbench.pipeline.deployment import load
+        from sharkbench.deployment import load
         from sharkbench.processing.items import gather
 
         remaining = {kind: iter(given[kind] or ()) for kind in options.ITEMS}

@@ -18,10 +18,10 @@ def tune(
 ) -> None:
     """Search for faster settings, and store them for later compiles on this CPU."""
     with command(given.pop("verbose")):
-        from sharkbench.pipeline import tune as job
-        from sharkbench.pipeline.settings import parse_one_shape
         from sharkbench.report.files import ReportFiles
         from sharkbench.report.search import search_table
+        from sharkbench.request.settings import parse_one_shape
+        from sharkbench.tuning import search as job
 
         reports = ReportFiles(given, model)
         search = job.tune(*parse_one_shape("tune", model, given), budget)

@@ -13,17 +13,17 @@ from sharkbench.compiler.instructions import README_FILE, instructions
 from sharkbench.compiler.packing import Packing
 from sharkbench.compiler.shipping import public_notes, write_public_golden
 from sharkbench.compiler.target import Target
-from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.compiler.unsupported import converts, refuse_unsupported_ops
 from sharkbench.core.archive import WEIGHTS_FILE, read_archive, write_archive
 from sharkbench.core.case import Case
-from sharkbench.core.errors import StageError
-from sharkbench.core.files import describe_file, describe_files
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, PROCESSOR_FOLDER, Manifest
 from sharkbench.core.program import MLIR_FILE, Program
-from sharkbench.core.symptom import is_crash
-from sharkbench.core.tuning import Tuning
+from sharkbench.core.recipe import Tuning
+from sharkbench.errors import StageError
+from sharkbench.errors.symptom import is_crash
+from sharkbench.files import describe_file, describe_files
+from sharkbench.toolchains.compiler import Toolchain
 
 STATISTICS = "--iree-scheduling-dump-statistics"
 

@@ -18,7 +18,7 @@ from sharkbench.compiler.kernels.schedule import Schedule
 from sharkbench.compiler.kernels.sizes import Dynamic
 from sharkbench.compiler.packing import Packing
 from sharkbench.core.archive import SCOPE
-from sharkbench.core.indices import REFUSE_INDEX
+from sharkbench.ops.indices import REFUSE_INDEX
 
 SPIRV_BACKENDS = ("vulkan", "metal")
 STATEFUL_OPS = ("read_cache", "update_cache", "copy_cache_rows")

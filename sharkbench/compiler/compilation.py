@@ -5,11 +5,11 @@ from pathlib import Path
 
 from sharkbench.compiler.kernels.schedule import Schedule, schedule_for
 from sharkbench.compiler.target import Target, compile_flags
-from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.core.case import Case
-from sharkbench.core.errors import StageError
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.tuning import Tuning
+from sharkbench.core.recipe import Tuning
+from sharkbench.errors import StageError
+from sharkbench.toolchains.compiler import Toolchain
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from sharkbench.compiler.kernels.emitter import STACK_BYTES
-from sharkbench.compiler.toolchain import Toolchain
-from sharkbench.core import cpu
 from sharkbench.core.case import Case
-from sharkbench.core.device import nearest_cuda
-from sharkbench.core.errors import RequestError, StageError
-from sharkbench.core.stages import stage
+from sharkbench.errors import RequestError, StageError
+from sharkbench.errors.stages import stage
+from sharkbench.machine import cpu
+from sharkbench.machine.gpu import nearest_cuda
+from sharkbench.toolchains.compiler import Toolchain
 
 # A small constant inside a dispatch fails to compile to SPIR-V.
 NO_INLINED_TABLES = "--iree-flow-inline-constants-max-byte-length=0"

@@ -6,9 +6,9 @@ from typing import Any
 from iree.compiler import ir
 
 from sharkbench.compiler import mlir
-from sharkbench.compiler.toolchain import Toolchain
-from sharkbench.core.errors import StageError
-from sharkbench.core.text import some_of
+from sharkbench.errors import StageError
+from sharkbench.text import some_of
+from sharkbench.toolchains.compiler import Toolchain
 
 MAX_LAYERS_NAMED = 6
 CONSTANTS = ("torch.constant.", "torch.prim.ListConstruct", "onnx.Constant")

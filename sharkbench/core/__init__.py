@@ -1,1 +1,1 @@
-"""The nouns that every layer shares. Needs only numpy."""
+"""The public nouns. They need only numpy."""

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.core import engine_options
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import hash_value
+from sharkbench.core.recipe import REWRITES
 from sharkbench.core.support import CAPTURES, PRECISIONS, TARGETS
-from sharkbench.core.tuning import REWRITES
+from sharkbench.errors import RequestError
+from sharkbench.files import hash_value
 
 CHOICES = {
     "weights": ("pretrained", "random"),

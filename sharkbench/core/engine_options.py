@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.support import ENGINE_OPTIONS, SWITCH
+from sharkbench.errors import RequestError
 
 SWITCH_WORDS = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 
 FILE = "generation_config.json"
 FOLLOWED = {

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.files import hash_file, inside, read_document, write_document
 from sharkbench.core.signature import Arrays, Signature
+from sharkbench.files import hash_file, inside, read_document, write_document
 
 FORMAT_VERSION = 3
 DOCUMENT_FILE = "golden.json"

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import MANIFEST_FILE, hash_file, hash_value, inside, read_document, write_document
 from sharkbench.core.signature import Signature
+from sharkbench.errors import RequestError
+from sharkbench.files import MANIFEST_FILE, hash_file, hash_value, inside, read_document, write_document
 
 FORMAT_VERSION = 2
 MODULE_FILE = "module.vmfb"

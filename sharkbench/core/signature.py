@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.generation import Generation
+from sharkbench.errors import RequestError
 
 Arrays = dict[str, np.ndarray]
 FORWARD = "forward"

@@ -3,7 +3,7 @@
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 
 if TYPE_CHECKING:
     from sharkbench.engines.base import Engine

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.core.case import Case
-from sharkbench.core.device import Device
-from sharkbench.core.kept_runtime import KeptRuntime
+from sharkbench.core.recipe import Tuning
 from sharkbench.core.result import Result
-from sharkbench.core.stages import stage
-from sharkbench.core.tuning import Tuning
+from sharkbench.errors.stages import stage
+from sharkbench.machine.gpu import Device
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
 from sharkbench.models.sources.base import Source
 from sharkbench.runtime.device import list_devices
 from sharkbench.store.cache import Entry
+from sharkbench.toolchains.compiler import Toolchain
+from sharkbench.toolchains.runtime import KeptRuntime
 
 if TYPE_CHECKING:
     from sharkbench.models.generation.workload import Generative

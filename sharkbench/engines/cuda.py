@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable
 
-from sharkbench.core.device import Device
 from sharkbench.engines.base import Build
+from sharkbench.machine.gpu import Device
 
 
 def show_only(device: Device) -> None:

@@ -9,24 +9,23 @@ from typing import Any
 from sharkbench.compiler.compilation import Compilation, CompileError
 from sharkbench.compiler.shipping import public_case
 from sharkbench.compiler.target import Target, ask_target
-from sharkbench.compiler.toolchain import COMPILER_PACKAGE, Toolchain, installed_toolchain
 from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.case import Case
-from sharkbench.core.device import Device
-from sharkbench.core.errors import StageError
-from sharkbench.core.files import files_under, hash_file
 from sharkbench.core.golden import Golden
-from sharkbench.core.kept_runtime import KeptRuntime
 from sharkbench.core.manifest import MODULE_FILE, PROCESSOR_FOLDER, Manifest
 from sharkbench.core.program import Program
+from sharkbench.core.recipe import Tuning
 from sharkbench.core.result import Result
-from sharkbench.core.stages import stage
-from sharkbench.core.tuning import Tuning
 from sharkbench.engines.base import Build, Model, Prepared, main_types
 from sharkbench.engines.iree_tools import NO_STATE, ToolModule
 from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, exported_graph, signature_in
 from sharkbench.engines.onnx_graphs.export import private_copy
 from sharkbench.engines.stepped import Stepped
+from sharkbench.errors import StageError
+from sharkbench.errors.stages import stage
+from sharkbench.files import files_under, hash_file
+from sharkbench.machine.gpu import Device
+from sharkbench.machine.packages import versions
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
 from sharkbench.runtime.compatibility import RUNTIME_PACKAGE, find_place
@@ -34,7 +33,8 @@ from sharkbench.runtime.device import list_devices
 from sharkbench.runtime.generation.decoder import CompiledDecoder
 from sharkbench.runtime.module import Module
 from sharkbench.store.cache import Entry
-from sharkbench.store.keys import versions
+from sharkbench.toolchains.compiler import COMPILER_PACKAGE, Toolchain, installed_toolchain
+from sharkbench.toolchains.runtime import KeptRuntime
 
 # The one rewrite that rounds more than the model does. A model that it upsets keeps all the others.
 WINOGRAD = "conv_as_winograd"

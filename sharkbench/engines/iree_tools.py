@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from sharkbench.compiler.instructions import CPU_DRIVER, call_arguments
-from sharkbench.core.device import Device
-from sharkbench.core.errors import StageError
-from sharkbench.core.kept_runtime import RUN_TOOL, KeptRuntime, runtime_tool
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.signature import Arrays
+from sharkbench.errors import StageError
+from sharkbench.machine.gpu import Device
 from sharkbench.runtime.device import DRIVERS, runtime_flags
+from sharkbench.toolchains.runtime import RUN_TOOL, KeptRuntime, runtime_tool
 
 NO_STATE = (
     "This toolchain has no Python bindings, and its tools forget a KV cache between calls. "

@@ -5,20 +5,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.affinity import pinned_cores
-from sharkbench.core.errors import StageError
-from sharkbench.core.files import write_document
 from sharkbench.core.result import Result
 from sharkbench.core.signature import BATCH, LENGTH, Arrays, EntryPoint
-from sharkbench.core.stages import stage
-from sharkbench.core.versions import installed_version
 from sharkbench.engines.base import Build, Model, Prepared
 from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, FORMAT_VERSION
 from sharkbench.engines.onnx_graphs.entries import exported_graph, graph_file, signature_in
 from sharkbench.engines.stepped import Stepped
+from sharkbench.errors import StageError
+from sharkbench.errors.stages import stage
+from sharkbench.files import write_document
+from sharkbench.machine.affinity import pinned_cores
+from sharkbench.machine.packages import installed_version, versions
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
-from sharkbench.store.keys import versions
 
 IMPORTER = "sharkbench.engines.openvino_import"
 # By variant: from OpenVINO's own PyTorch converter, and ONNX in the standard ops that every runtime knows.

@@ -4,13 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from sharkbench.core.device import Device
-from sharkbench.core.errors import RequestError
 from sharkbench.core.result import Result
 from sharkbench.core.signature import FORWARD, Arrays, EntryPoint
 from sharkbench.core.support import FUSIONS
 from sharkbench.core.tasks import KINDS
-from sharkbench.core.versions import installed_version
 from sharkbench.engines import cuda
 from sharkbench.engines.base import Build, Prepared, main_types
 from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, ENCODER_FILE
@@ -20,6 +17,9 @@ from sharkbench.engines.onnx_graphs.export import DATA_SUFFIX
 from sharkbench.engines.onnx_graphs.schemes import finer_schemes
 from sharkbench.engines.ort_session import cuda_obstacle, open_session
 from sharkbench.engines.stepped import Stepped
+from sharkbench.errors import RequestError
+from sharkbench.machine.gpu import Device
+from sharkbench.machine.packages import installed_version
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
 

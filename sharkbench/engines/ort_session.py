@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.affinity import pinned_cores
-from sharkbench.core.device import Device
-from sharkbench.core.errors import StageError
 from sharkbench.core.tasks import KINDS
-from sharkbench.core.versions import ONNX_RUNTIME_GPU_FIX
 from sharkbench.engines import cuda
 from sharkbench.engines.base import Prepared
 from sharkbench.engines.onnx_generation.layout import ENCODER_FILE
+from sharkbench.errors import StageError
+from sharkbench.machine.affinity import pinned_cores
+from sharkbench.machine.gpu import Device
+from sharkbench.machine.packages import ONNX_RUNTIME_GPU_FIX
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 LEVELS = {

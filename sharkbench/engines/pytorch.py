@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from sharkbench.core import affinity
 from sharkbench.core.result import Result
 from sharkbench.core.signature import Arrays
-from sharkbench.core.versions import installed_version
 from sharkbench.engines import cuda
 from sharkbench.engines.base import Build, Prepared, main_types
+from sharkbench.machine import affinity
+from sharkbench.machine.packages import installed_version
 from sharkbench.measure.check import Call
 from sharkbench.measure.generation_check import Generator
 

@@ -5,15 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sharkbench.core.errors import StageError
 from sharkbench.core.result import Result
-from sharkbench.core.stages import stage
-from sharkbench.core.versions import installed_version
 from sharkbench.engines.base import Build, Prepared
 from sharkbench.engines.pytorch import caller, described
 from sharkbench.engines.torchscript import named, scripted
+from sharkbench.errors import StageError
+from sharkbench.errors.stages import stage
+from sharkbench.machine.packages import installed_version, versions
 from sharkbench.measure.check import Call
-from sharkbench.store.keys import versions
 
 if TYPE_CHECKING:
     from sharkbench.models.workload import Entry

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.result import Result
-from sharkbench.core.stages import stage
 from sharkbench.engines.base import Build, Prepared
 from sharkbench.engines.pytorch import caller, described, in_each_layout
+from sharkbench.errors.stages import stage
 from sharkbench.measure.check import Call
 
 if TYPE_CHECKING:

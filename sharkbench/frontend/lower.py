@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from sharkbench.core.program import Program
-from sharkbench.core.stages import stage
+from sharkbench.errors.stages import stage
 from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.entry_points import EntryPoints
 from sharkbench.frontend.graph import Graph

@@ -15,8 +15,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sharkbench.core.formula import evaluate
-from sharkbench.core.winograd import TAPS, transforms
+from sharkbench.ops.formula import evaluate
+from sharkbench.ops.winograd import TAPS, transforms
 
 HALVES = (torch.float16, torch.bfloat16)
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {

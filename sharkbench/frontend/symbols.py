@@ -13,7 +13,7 @@ import torch
 from torch.fx import Graph, Node, map_arg
 from torch.fx.node import map_aggregate
 
-from sharkbench.core.errors import StageError
+from sharkbench.errors import StageError
 
 
 def size_of(size: int | torch.SymInt) -> Any:

@@ -1,6 +1,6 @@
 """An NVIDIA GPU's memory, as its driver counts it."""
 
-from sharkbench.core.device import Device
+from sharkbench.machine.gpu import Device
 
 
 def used_and_free(device: Device | None) -> tuple[int, int] | None:

@@ -6,9 +6,9 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from sharkbench.core.errors import StageError
-from sharkbench.core.kept_runtime import BENCHMARK_TOOL, KeptRuntime, runtime_tool
+from sharkbench.errors import StageError
 from sharkbench.runtime.device import runtime_flags
+from sharkbench.toolchains.runtime import BENCHMARK_TOOL, KeptRuntime, runtime_tool
 
 MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 STATISTIC = re.compile(r"host_execute (\S+) +count=(\d+) total=([\d.]+) (\w+)")

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sharkbench.core.errors import StageError
 from sharkbench.core.generation import Generation
 from sharkbench.core.golden import FP32_BOUND, GENERATE, Bound, Expected, Golden
 from sharkbench.core.signature import Arrays, Signature
+from sharkbench.errors import StageError
 from sharkbench.measure import bounds
 from sharkbench.measure.conclusive import variations
 from sharkbench.measure.distance import Distance, distance

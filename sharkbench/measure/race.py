@@ -1,15 +1,15 @@
-"""Times contestants against each other: fresh processes, short rounds, rotating order."""
+"""Times runners against each other: fresh processes, short rounds, rotating order."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from sharkbench.core.errors import StageError
+from sharkbench.errors import StageError
 from sharkbench.measure.clock import Round
 from sharkbench.measure.statistics import Samples
 
-# The timed calls of one set, over all contestants, take about this long unless --iterations says otherwise.
+# The timed calls of one set, over all runners, take about this long unless --iterations says otherwise.
 SET_SECONDS = 3.0
 ROUND_SECONDS = 0.05
 MIN_ITERATIONS, MAX_ITERATIONS = 10, 2000
@@ -25,7 +25,7 @@ class Startup:
     first_call_seconds: float
 
 
-class Contestant(Protocol):
+class Runner(Protocol):
     """It is suspended whenever none of these is running."""
 
     def start(self) -> Startup:
@@ -41,7 +41,7 @@ class Contestant(Protocol):
 
 @dataclass(frozen=True)
 class Plan:
-    """With `in_blocks`, one contestant at a time is in memory."""
+    """With `in_blocks`, one runner at a time is in memory."""
 
     sets: int
     calls_per_round: list[int]
@@ -72,7 +72,7 @@ def plan_rounds(
     generates: bool = False,
     round_seconds: float = ROUND_SECONDS,
 ) -> list[int]:
-    """Cuts a process's timed calls into rounds. Every contestant gets the same ones."""
+    """Cuts a process's timed calls into rounds. Every runner gets the same ones."""
     least = MIN_GENERATIONS if generates else MIN_ITERATIONS
     iterations = iterations or min(max(round(set_seconds / sum(call_seconds)), least), MAX_ITERATIONS)
     calls = max(min(least, 2), round(round_seconds * len(call_seconds) / sum(call_seconds)))
@@ -80,26 +80,26 @@ def plan_rounds(
     return [iterations // rounds + (index < iterations % rounds) for index in range(rounds)]
 
 
-def race(contestants: Mapping[str, Contestant], plan: Plan) -> dict[str, Timing]:
-    """A contestant that fails drops out, and the others go on."""
-    timings = {name: Timing() for name in contestants}
+def race(runners: Mapping[str, Runner], plan: Plan) -> dict[str, Timing]:
+    """A runner that fails drops out, and the others go on."""
+    timings = {name: Timing() for name in runners}
     for number in range(plan.sets):
         log.info("  set %d of %d", number + 1, plan.sets)
-        order = _rotated(list(contestants), number)
+        order = _rotated(list(runners), number)
         for group in [[name] for name in order] if plan.in_blocks else [order]:
-            _run_set([(contestants[name], timings[name]) for name in group], plan)
+            _run_set([(runners[name], timings[name]) for name in group], plan)
     return timings
 
 
-def _run_set(group: list[tuple[Contestant, Timing]], plan: Plan) -> None:
-    def each(order: list[tuple[Contestant, Timing]], step: Callable[..., None], *arguments: int) -> None:
-        for contestant, timing in order:
+def _run_set(group: list[tuple[Runner, Timing]], plan: Plan) -> None:
+    def each(order: list[tuple[Runner, Timing]], step: Callable[..., None], *arguments: int) -> None:
+        for runner, timing in order:
             if timing.error is None:
                 try:
-                    step(contestant, timing, *arguments)
+                    step(runner, timing, *arguments)
                 except StageError as error:
                     timing.error = error
-                    contestant.stop()
+                    runner.stop()
 
     try:
         each(group, _start)
@@ -107,21 +107,21 @@ def _run_set(group: list[tuple[Contestant, Timing]], plan: Plan) -> None:
             each(_rotated(group, number), _time, calls)
         each(group, _note_memory)
     finally:
-        for contestant, _ in group:
-            contestant.stop()
+        for runner, _ in group:
+            runner.stop()
 
 
-def _start(contestant: Contestant, timing: Timing) -> None:
-    timing.startups.append(contestant.start())
+def _start(runner: Runner, timing: Timing) -> None:
+    timing.startups.append(runner.start())
     timing.rounds.append([])
 
 
-def _time(contestant: Contestant, timing: Timing, calls: int) -> None:
-    timing.rounds[-1].append(contestant.time(calls))
+def _time(runner: Runner, timing: Timing, calls: int) -> None:
+    timing.rounds[-1].append(runner.time(calls))
 
 
-def _note_memory(contestant: Contestant, timing: Timing) -> None:
-    timing.peak_memory = max(timing.peak_memory, contestant.peak_memory())
+def _note_memory(runner: Runner, timing: Timing) -> None:
+    timing.peak_memory = max(timing.peak_memory, runner.peak_memory())
 
 
 def _rotated(items: list, steps: int) -> list:

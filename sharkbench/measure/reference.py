@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sharkbench.core.errors import StageError
 from sharkbench.core.golden import FP32_BOUND, Bound, Expected, Golden, GoldenSet
 from sharkbench.core.signature import Arrays, Signature
+from sharkbench.errors import StageError
 from sharkbench.measure.bounding import Bounding
 from sharkbench.measure.conclusive import doubts, variations
 from sharkbench.measure.distance import distance

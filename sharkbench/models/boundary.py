@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
+from sharkbench.errors import RequestError
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

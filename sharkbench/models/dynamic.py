@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sharkbench.core.case import MAXIMA, RANGES, Case
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import BATCH, LENGTH, Arrays
+from sharkbench.errors import RequestError
 
 Sizes = dict[str, int]
 Symbols = dict[str, tuple[str | None, ...]]

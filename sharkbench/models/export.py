@@ -9,8 +9,8 @@ from torch.export import Dim
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from sharkbench.core.case import flag_for
-from sharkbench.core.errors import StageError
 from sharkbench.core.signature import EntryPoint
+from sharkbench.errors import StageError
 from sharkbench.models.dynamic import FIELDS
 
 

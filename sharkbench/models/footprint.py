@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sharkbench.core.case import IMAGE_FIELDS, Case, flag_for
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import TensorSpec
+from sharkbench.errors import RequestError
 
 # While a model is lowered, its fp32 weights and their narrow copies are held together.
 WEIGHT_COPIES = 1.5

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from sharkbench.core.case import Case, flag_for
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
+from sharkbench.errors import RequestError
 
 MAX_BYTES = 4 << 30
 HOW_TO_SAVE = "Save it with numpy.savez(FILE, NAME=array, ...), one numeric array for each input."

@@ -7,9 +7,9 @@ from itertools import islice
 import numpy as np
 
 from sharkbench.core.case import MAXIMA, Case
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays, EntryPoint, TensorSpec
 from sharkbench.core.tasks import AUDIO, MAIN_INPUTS, TEXT
+from sharkbench.errors import RequestError
 from sharkbench.processing.items import Item, gather, require_kinds
 from sharkbench.processing.pieces import Piece, in_groups, stacked
 from sharkbench.processing.preparation import Context, preparer

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch._export.converter import TS2EPConverter
 
-from sharkbench.core.errors import StageError, summarise
+from sharkbench.errors import StageError, summarise
 from sharkbench.models.boundary import Boundary
 
 Tensors = tuple[torch.Tensor, ...]

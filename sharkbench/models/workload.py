@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from sharkbench.core.case import flag_for
-from sharkbench.core.errors import RequestError, SharkbenchError, StageError, summarise
 from sharkbench.core.signature import DERIVED, Arrays, EntryPoint, Signature, TensorSpec
+from sharkbench.errors import RequestError, SharkbenchError, StageError, summarise
 from sharkbench.models.boundary import Boundary, to_arrays
 from sharkbench.models.dynamic import FIELDS, TRACED, Dynamism, Sizes
 from sharkbench.models.export import export, export_dynamic

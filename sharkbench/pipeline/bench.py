@@ -4,23 +4,23 @@ import logging
 from statistics import median
 
 from sharkbench.core.golden import Golden
-from sharkbench.core.machine import default_threads
 from sharkbench.core.result import Result
+from sharkbench.machine.resources import default_threads
 from sharkbench.measure import statistics
 from sharkbench.measure.generation_speed import generation_speed
 from sharkbench.measure.race import Timing
-from sharkbench.pipeline.qualify import Entrant, race_entrants
-from sharkbench.pipeline.reproducers import leave_reproducer
+from sharkbench.pipeline.failures import leave_reproducer
+from sharkbench.pipeline.qualify import Candidate, race_candidates
 from sharkbench.pipeline.run import Run
 
 log = logging.getLogger(__name__)
 
 
-def bench(run: Run, entrants: dict[str, Entrant]) -> list[Result]:
-    passed = {name: entrant for name, entrant in entrants.items() if entrant.process}
+def bench(run: Run, candidates: dict[str, Candidate]) -> list[Result]:
+    passed = {name: candidate for name, candidate in candidates.items() if candidate.process}
     if passed:
         log.info("bench: %s", ", ".join(passed))
-        plan, timings = race_entrants(run, passed, run.settings.processes, iterations=run.settings.iterations)
+        plan, timings = race_candidates(run, passed, run.settings.processes, iterations=run.settings.iterations)
         finished = {name: timing for name, timing in timings.items() if not timing.error}
         for name, timing in timings.items():
             result = passed[name].result
@@ -40,9 +40,9 @@ def bench(run: Run, entrants: dict[str, Entrant]) -> list[Result]:
                 result.notes.append("The engines do not fit in memory together, so they took turns in blocks.")
             if run.threads > default_threads():
                 result.notes.append(f"{run.threads} threads shared {default_threads()} physical cores.")
-    for entrant in passed.values():
-        leave_reproducer(run, entrant)
-    return [entrant.result for entrant in entrants.values()]
+    for candidate in passed.values():
+        leave_reproducer(run, candidate)
+    return [candidate.result for candidate in candidates.values()]
 
 
 def _record(result: Result, timing: Timing) -> None:

@@ -7,17 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sharkbench.compiler.toolchain import COMPILER_PACKAGE
-from sharkbench.core import cpu
 from sharkbench.core.case import IMAGE_FIELDS, RANGES, ROOM_FIELDS, SHAPE_FIELDS, Case, local_path, refuse_options
-from sharkbench.core.errors import RequestError, Unavailable
-from sharkbench.core.files import hash_file, hash_value
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
-from sharkbench.core.stages import stage
-from sharkbench.core.tuning import Tuning
+from sharkbench.core.recipe import Tuning
 from sharkbench.engines.base import Build, Model
 from sharkbench.engines.iree import TUNE_NOTE
+from sharkbench.errors import RequestError, Unavailable
+from sharkbench.errors.stages import stage
+from sharkbench.files import hash_file, hash_value
+from sharkbench.machine import cpu
+from sharkbench.machine.packages import versions
 from sharkbench.models.generators.plugins import plugin_versions
 from sharkbench.models.inputs_file import read_inputs
 from sharkbench.models.sources import OWN_MODEL_OPTIONS, open_source
@@ -28,11 +28,11 @@ from sharkbench.models.sources.diffusion import Pipeline
 from sharkbench.models.sources.repository import Folder
 from sharkbench.models.sources.torchvision_model import TorchvisionModel
 from sharkbench.pipeline.run import Run
-from sharkbench.pipeline.settings import catalog_of
 from sharkbench.processing.items import gather
+from sharkbench.request.settings import catalog_of
 from sharkbench.store.cache import Entry
-from sharkbench.store.keys import versions
 from sharkbench.store.tunings import TUNINGS_FOLDER, read_tuning
+from sharkbench.toolchains.compiler import COMPILER_PACKAGE
 
 # Exporting needs the second, and it takes seconds to import.
 TORCH = ("torch", "torch._dynamo")
@@ -62,7 +62,7 @@ def open_models(
     except Unavailable:
         if not tank_may_stand_in(run, cases[0].model):
             raise
-        from sharkbench.pipeline.tank.recall import stored_source
+        from sharkbench.pipeline.recall import stored_source
 
         if not (stored := stored_source(run, cases[0])):
             raise

@@ -7,26 +7,26 @@ from functools import partial
 from pathlib import Path
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import MachineError, RequestError, StageError, Unavailable
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.result import Result
 from sharkbench.core.support import DEFAULT_ENGINES
-from sharkbench.core.symptom import headline
-from sharkbench.core.versions import require
 from sharkbench.engines import engine_named
 from sharkbench.engines.base import Build, Model
 from sharkbench.engines.iree import IreeEngine, describe_artifact
+from sharkbench.errors import MachineError, RequestError, StageError, Unavailable
+from sharkbench.errors.symptom import headline
+from sharkbench.machine.packages import require
 from sharkbench.models.sources import is_artifact
 from sharkbench.models.sources.graph_file import kind_of
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.bench import bench
+from sharkbench.pipeline.failures import leave_reproducer
 from sharkbench.pipeline.output import require_writable, write_output
 from sharkbench.pipeline.placement import place, placed
-from sharkbench.pipeline.qualify import Entrant, examine, new_result, qualify
-from sharkbench.pipeline.reproducers import leave_reproducer
+from sharkbench.pipeline.qualify import Candidate, examine, new_result, qualify
 from sharkbench.pipeline.run import Run, open_run
-from sharkbench.pipeline.settings import Settings
 from sharkbench.pipeline.validity import limit_for, require_used, require_valid, with_own_capture
+from sharkbench.request.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 def compile_and_bench(cases: list[Case], settings: Settings, live: object | None = None) -> list[Result]:
     with open_run(settings) as run:
         run.require_bindings()
-        return [result for entrants in qualify_all(run, cases, live) for result in bench(run, entrants)]
+        return [result for candidates in qualify_all(run, cases, live) for result in bench(run, candidates)]
 
 
 def compile_to(output: Path, case: Case, settings: Settings, live: object | None = None) -> Result:
@@ -44,13 +44,13 @@ def compile_to(output: Path, case: Case, settings: Settings, live: object | None
         raise RequestError(f"The {name} engine has no files to write. Use --engine iree or ort.")
     require_writable(output)
     with open_run(settings) as run:
-        (entrants,) = qualify_all(run, [case], live, "compile")
-        entrant = entrants[name]
-        if entrant.result.status == "skipped":
-            raise RequestError(str(entrant.result.error))
-        if entrant.folder:
-            write_output(entrant.folder, output, entrant.result)
-        return entrant.result
+        (candidates,) = qualify_all(run, [case], live, "compile")
+        candidate = candidates[name]
+        if candidate.result.status == "skipped":
+            raise RequestError(str(candidate.result.error))
+        if candidate.folder:
+            write_output(candidate.folder, output, candidate.result)
+        return candidate.result
 
 
 def bench_artifact(folder: Path, settings: Settings) -> list[Result]:
@@ -60,7 +60,7 @@ def bench_artifact(folder: Path, settings: Settings) -> list[Result]:
         return bench(run, {"iree": examine_artifact(run, folder)})
 
 
-def examine_artifact(run: Run, folder: Path) -> Entrant:
+def examine_artifact(run: Run, folder: Path) -> Candidate:
     run.cache.hold_folder(folder)
     manifest = intake.open_checkable(folder)
     prepared = describe_artifact(folder, run.settings.device, run.devices, run.runtime)
@@ -71,7 +71,7 @@ def examine_artifact(run: Run, folder: Path) -> Entrant:
 
 def qualify_all(
     run: Run, cases: list[Case], live: object | None, command: str = "compile-and-bench", builds_only: bool = False
-) -> Iterator[dict[str, Entrant]]:
+) -> Iterator[dict[str, Candidate]]:
     """Yields the engines of one Case at a time, so that nothing is being built while they are timed.
 
     Unless it `builds_only`, a tank's build may stand in for a model that is not at hand.
@@ -94,29 +94,29 @@ def qualify_all(
             f"{cases[0].target} -o DIR. Then run sharkbench bench DIR there."
         )
 
-    def all_failed(case: Case, error: StageError) -> dict[str, Entrant]:
+    def all_failed(case: Case, error: StageError) -> dict[str, Candidate]:
         results = {name: new_result(run, case, name, "failed", error.stage, error.message) for name in engines}
-        return {name: leave_reproducer(run, Entrant(result, log=error.log)) for name, result in results.items()}
+        return {name: leave_reproducer(run, Candidate(result, log=error.log)) for name, result in results.items()}
 
-    def one(build: Build, name: str) -> Entrant:
+    def one(build: Build, name: str) -> Candidate:
         if build.model and (limit := limit_for(build.case, command, source, name)):
-            return Entrant(new_result(run, build.case, name, "skipped", "load", limit.reason))
-        entrant = qualify(run, build, name, engines[name])
+            return Candidate(new_result(run, build.case, name, "skipped", "load", limit.reason))
+        candidate = qualify(run, build, name, engines[name])
         if name == "iree":
-            entrant.result.details["is_public"] = bool(build.model and build.model.is_public)
-        return leave_reproducer(run, entrant)
+            candidate.result.details["is_public"] = bool(build.model and build.model.is_public)
+        return leave_reproducer(run, candidate)
 
-    def entrants(case: Case, make_build: Callable[[], Build]) -> dict[str, Entrant]:
+    def candidates(case: Case, make_build: Callable[[], Build]) -> dict[str, Candidate]:
         try:
             build = placed(run, make_build(), placement)
         except StageError as error:
             return all_failed(case, error)
         return {name: one(build, name) for name in engines}
 
-    def of_model(model: Model) -> dict[str, Entrant]:
-        return entrants(model.case, partial(intake.build_from_model, run, model))
+    def of_model(model: Model) -> dict[str, Candidate]:
+        return candidates(model.case, partial(intake.build_from_model, run, model))
 
-    def of_widened(model: Model) -> dict[str, Entrant]:
+    def of_widened(model: Model) -> dict[str, Candidate]:
         """Nobody asked for a dynamic length, so a model that cannot have one gets its timed length."""
         try:
             found = of_model(model)
@@ -131,15 +131,15 @@ def qualify_all(
         run.touched.clear()
         fixed = replace(model.case, dynamic=False, batch_range=None, seq_range=None)
         found = of_model(*intake.open_models(run, [fixed], live, approve))
-        for entrant in (each for each in found.values() if each.folder):
-            entrant.result.notes.append(
+        for candidate in (each for each in found.values() if each.folder):
+            candidate.result.notes.append(
                 f"It takes {fixed.seq_len} tokens and refuses more. Give --seq-len for another length. "
                 f"It cannot be built for all lengths at once: {headline(cause)}"
             )
         return found
 
     if from_artifact:
-        yield entrants(cases[0], lambda: intake.build_from_artifact(run, cases))
+        yield candidates(cases[0], lambda: intake.build_from_artifact(run, cases))
         return
     try:
         models = intake.open_models(run, cases, live, approve)
@@ -149,9 +149,9 @@ def qualify_all(
     except Unavailable as error:
         if builds_only or run.settings.rebuild or not intake.tank_may_stand_in(run, cases[0].model):
             raise
-        from sharkbench.pipeline.tank.recall import stored_builds
+        from sharkbench.pipeline.recall import stored_builds
 
-        yield from (entrants(build.case, partial(replace, build)) for build in stored_builds(run, cases, error))
+        yield from (candidates(build.case, partial(replace, build)) for build in stored_builds(run, cases, error))
         return
     for number, model in enumerate(models, 1):
         log.info("case %d of %d: %s", number, len(models), model.case.shape_label)

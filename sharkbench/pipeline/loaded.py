@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from sharkbench.core.errors import StageError
 from sharkbench.core.golden import Golden
 from sharkbench.engines.base import Engine, Prepared
+from sharkbench.errors import StageError
 from sharkbench.measure import clock
 from sharkbench.measure.check import Verdict, check
 from sharkbench.measure.device_memory import used_and_free

@@ -8,22 +8,15 @@ from typing import Any
 from sharkbench.compiler.instructions import README_FILE, is_own_readme
 from sharkbench.compiler.shipping import public_notes
 from sharkbench.core.archive import WEIGHTS_FILE
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import (
-    describe_files,
-    files_under,
-    hash_file,
-    inside,
-    is_writable,
-    read_document,
-    write_document,
-)
 from sharkbench.core.manifest import MANIFEST_FILE, MODULE_FILE, Manifest, has_changed_signature
-from sharkbench.core.reproducer import DOCUMENT_FILE, Reproducer, is_reproducer
 from sharkbench.core.result import Result
-from sharkbench.core.text import some_of
 from sharkbench.engines import ort
 from sharkbench.engines.onnx_generation.layout import FORMAT_VERSION as GRAPH_VERSION
+from sharkbench.errors import RequestError
+from sharkbench.files import describe_files, files_under, hash_file, inside, read_document, write_document
+from sharkbench.files.outputs import is_writable
+from sharkbench.reproducers.document import DOCUMENT_FILE, Reproducer, is_reproducer
+from sharkbench.text import some_of
 
 STAGING = ".sharkbench-partial"
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 
 from sharkbench.compiler.target import EXAMPLES, Target, ask_target
-from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core.case import Case
-from sharkbench.core.device import Device
-from sharkbench.core.errors import RequestError
 from sharkbench.engines.base import Build
+from sharkbench.errors import RequestError
+from sharkbench.machine.gpu import Device
 from sharkbench.pipeline.run import Run
 from sharkbench.runtime.compatibility import CPU_HAS_NO_CHOICE, cpu_misfit
 from sharkbench.runtime.device import absence, choose_device
+from sharkbench.toolchains.compiler import installed_toolchain
 
 
 @dataclass(frozen=True)

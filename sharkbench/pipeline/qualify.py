@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.compiler.compilation import CompileError
-from sharkbench.core import cpu
 from sharkbench.core.case import Case
-from sharkbench.core.errors import StageError
 from sharkbench.core.golden import Miss
 from sharkbench.core.result import Result, Status
 from sharkbench.engines.base import Build, Engine, Prepared
+from sharkbench.errors import StageError
+from sharkbench.machine import cpu
 from sharkbench.measure import statistics
 from sharkbench.measure.device_memory import used_and_free
 from sharkbench.measure.race import Plan, Timing, plan_rounds, race
-from sharkbench.pipeline.contestant import EngineProcess
 from sharkbench.pipeline.loaded import Trial
 from sharkbench.pipeline.run import Run
+from sharkbench.pipeline.runner import EngineProcess
 
 CHOICE_SETS, CHOICE_SET_SECONDS = 4, 1.5
 # A generation is hundreds of steps, and may take minutes.
 GENERATION_CHOICE_SETS = 2
-# The share of free memory that contestants may fill together.
+# The share of free memory that runners may fill together.
 MEMORY_SHARE = 0.9
 # An engine's variants all go through these alike, so after a failure there the others are not tried.
 SHARED_STAGES = ("load", "capture")
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Entrant:
+class Candidate:
     """An engine's Result so far. It has a `process` and a `trial` if it passed the check.
 
     `log` goes with its error. `preferred` is the Case's own recipe, where that failed and another stood in.
@@ -44,7 +44,7 @@ class Entrant:
     trial: Trial | None = None
     build: Build | None = None
     log: str = ""
-    preferred: "Entrant | None" = None
+    preferred: "Candidate | None" = None
     compile_error: CompileError | None = None
     artifact: Path | None = None
     miss: Miss | None = None
@@ -58,12 +58,12 @@ def new_result(
     return Result(case, engine, status, run.threads, device, stage=stage, error=error)
 
 
-def qualify(run: Run, build: Build, name: str, engine: Engine) -> Entrant:
+def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:
     if engine.needs_model and not build.model:
         reason = "An Artifact does not hold the PyTorch model. Give the model itself to compare engines."
         reason = reason if build.artifact and not build.ready else NO_BASELINES
-        return Entrant(new_result(run, build.case, name, "skipped", "load", reason))
-    tried: dict[str, Entrant] = {}
+        return Candidate(new_result(run, build.case, name, "skipped", "load", reason))
+    tried: dict[str, Candidate] = {}
     results: dict[str, Result] = {}
     for tier in engine.variants(build, results):
         for variant in tier:
@@ -89,7 +89,7 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Entrant:
     return replace(chosen, build=build)
 
 
-def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared, golden: Path) -> Entrant:
+def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared, golden: Path) -> Candidate:
     """Checks prepared files against the Golden, where this machine can run them."""
     result = replace(
         new_result(run, case, name, "ok"),
@@ -109,7 +109,7 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
     )
     if prepared.obstacle:
         absent = f"absent, for {prepared.details.get('architecture')}"
-        return Entrant(
+        return Candidate(
             replace(result, status="compiled", stage="run", error=prepared.obstacle, device=absent), prepared.folder
         )
     process = EngineProcess(run.pool, engine, prepared, run.threads, golden)
@@ -119,7 +119,7 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
             trial = process.trial()
     except StageError as error:
         failed = replace(result, status="failed", stage=error.stage, error=error.message)
-        return Entrant(failed, log=error.log, artifact=prepared.folder)
+        return Candidate(failed, log=error.log, artifact=prepared.folder)
     result.check = trial.verdict.check
     result.device_memory_mb = trial.device_memory and trial.device_memory / 1e6
     if (step := result.check.first_difference) is not None and not trial.verdict.fault:
@@ -128,42 +128,46 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
         result.notes.append(trial.verdict.doubt)
     if trial.verdict.fault:
         wrong = replace(result, status="wrong", stage="check", error=trial.verdict.fault)
-        return Entrant(wrong, artifact=prepared.folder, miss=trial.verdict.miss)
-    return Entrant(result, prepared.folder, process, trial, artifact=prepared.folder)
+        return Candidate(wrong, artifact=prepared.folder, miss=trial.verdict.miss)
+    return Candidate(result, prepared.folder, process, trial, artifact=prepared.folder)
 
 
-def race_entrants(run: Run, entrants: dict[str, Entrant], sets: int, **budget: Any) -> tuple[Plan, dict[str, Timing]]:
-    trials = [each.trial for each in entrants.values() if each.trial]
+def race_candidates(
+    run: Run, candidates: dict[str, Candidate], sets: int, **budget: Any
+) -> tuple[Plan, dict[str, Timing]]:
+    trials = [each.trial for each in candidates.values() if each.trial]
     in_blocks = len(trials) > 1 and sum(trial.peak_memory for trial in trials) > run.memory_bytes * MEMORY_SHARE
-    gpus = [each.process.prepared.device for each in entrants.values() if each.process and each.process.prepared.device]
+    gpus = [
+        each.process.prepared.device for each in candidates.values() if each.process and each.process.prepared.device
+    ]
     if len(gpus) > 1 and (memory := used_and_free(gpus[0])):
         in_blocks |= sum(trial.device_memory or 0 for trial in trials) > memory[1] * MEMORY_SHARE
-    generates = any(each.result.case.new_tokens for each in entrants.values())
+    generates = any(each.result.case.new_tokens for each in candidates.values())
     plan = Plan(sets, plan_rounds([trial.call_seconds for trial in trials], generates=generates, **budget), in_blocks)
     with run.using_cpu(alone=True):
-        return plan, race({name: each.process for name, each in entrants.items() if each.process}, plan)
+        return plan, race({name: each.process for name, each in candidates.items() if each.process}, plan)
 
 
-def _try(run: Run, build: Build, name: str, engine: Engine, variant: str) -> Entrant:
+def _try(run: Run, build: Build, name: str, engine: Engine, variant: str) -> Candidate:
     log.info("%s (%s)", name, variant)
     try:
         prepared = engine.prepare(build, variant)
     except StageError as error:
         result = new_result(run, build.case, name, "failed", error.stage, error.message)
         result.recipe = variant if variant == build.case.recipe else None
-        return Entrant(result, log=error.log, compile_error=error if isinstance(error, CompileError) else None)
+        return Candidate(result, log=error.log, compile_error=error if isinstance(error, CompileError) else None)
     golden = build.tf32_golden if prepared.tf32 and build.tf32_golden else build.golden
     return examine(run, build.case, name, engine, prepared, golden)
 
 
-def _fastest(run: Run, usable: dict[str, Entrant]) -> str:
+def _fastest(run: Run, usable: dict[str, Candidate]) -> str:
     """Chosen on samples of its own, so that luck here cannot flatter the race. The choice is kept."""
 
     def choose(_: Path) -> dict[str, Any]:
         log.info("  choosing between %s", " and ".join(usable))
         generates = any(each.result.case.new_tokens for each in usable.values())
         sets = GENERATION_CHOICE_SETS if generates else CHOICE_SETS
-        _plan, timings = race_entrants(run, usable, sets, iterations=None, set_seconds=CHOICE_SET_SECONDS)
+        _plan, timings = race_candidates(run, usable, sets, iterations=None, set_seconds=CHOICE_SET_SECONDS)
         samples = {variant: timing.samples for variant, timing in timings.items() if not timing.error}
         if not samples:
             raise StageError("bench", "No variant finished.")
@@ -190,7 +194,7 @@ def _fastest(run: Run, usable: dict[str, Entrant]) -> str:
     return max(speeds, key=speeds.__getitem__)
 
 
-def _why_not(variant: str, entrant: Entrant) -> str:
-    result = entrant.result
+def _why_not(variant: str, candidate: Candidate) -> str:
+    result = candidate.result
     how = "gave wrong numbers" if result.status == "wrong" else f"failed at {result.stage}"
     return f"{variant} {how}: {result.error}"

@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from sharkbench.compiler.toolchain import Toolchain
-from sharkbench.core.device import Device
-from sharkbench.core.errors import MachineError, RequestError, StageError
-from sharkbench.core.kept_runtime import KeptRuntime
-from sharkbench.core.machine import default_threads, memory_headroom
-from sharkbench.pipeline.settings import Settings
-from sharkbench.pipeline.workers.pool import Pool
-from sharkbench.pipeline.workers.worker import Limits
+from sharkbench.errors import MachineError, RequestError, StageError
+from sharkbench.machine.gpu import Device
+from sharkbench.machine.resources import default_threads, memory_headroom
+from sharkbench.request.settings import Settings
 from sharkbench.runtime.device import list_devices
 from sharkbench.store import TANK_VARIABLE
 from sharkbench.store.cache import Cache, Entry, cache_root
 from sharkbench.store.keys import code_hash
 from sharkbench.store.ownership import LOCKS_FOLDER, RECORDS_FOLDER
+from sharkbench.toolchains.compiler import Toolchain
+from sharkbench.toolchains.runtime import KeptRuntime
+from sharkbench.workers.pool import Pool
+from sharkbench.workers.worker import Limits
 
 if TYPE_CHECKING:
     from sharkbench.store.tank import Tank
@@ -67,7 +67,7 @@ class Run:
         """The one that `--iree` names, unless that is the installed one."""
         if self.settings.iree is None:
             return None
-        from sharkbench.pipeline.toolchains import open_toolchain
+        from sharkbench.toolchains.lookup import open_toolchain
 
         return open_toolchain(self.cache, self.settings.iree, self.settings.offline)
 

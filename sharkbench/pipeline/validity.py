@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from sharkbench.core import cpu
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
 from sharkbench.core.support import CAPTURES, FUSIONS, Limit, limit_on
 from sharkbench.core.tasks import TWO_TOWERS
+from sharkbench.errors import RequestError
+from sharkbench.machine import cpu
 from sharkbench.models.tasks import always_generates
 
 

@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.generation import PADDING, PREFILL
 from sharkbench.core.signature import Arrays
 from sharkbench.core.tasks import AUDIO, MAIN_INPUTS
+from sharkbench.errors import RequestError
 from sharkbench.processing.items import Item, require_kinds
 from sharkbench.processing.steering import source_tokens, steering_for
 from sharkbench.processing.text import Stream, Tokenizer, padded

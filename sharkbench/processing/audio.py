@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.processing.files import processor_settings
 from sharkbench.processing.items import existing_file
 from sharkbench.processing.sound_files import read_sound_file

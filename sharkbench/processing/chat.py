@@ -9,7 +9,7 @@ import jinja2
 from jinja2.ext import Extension
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from sharkbench.core.errors import RequestError, summarise
+from sharkbench.errors import RequestError, summarise
 from sharkbench.processing.files import read_settings, saved_special_tokens
 from sharkbench.processing.resolved import Resolved
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import LENGTH, EntryPoint
 from sharkbench.core.tasks import TWO_TOWERS
+from sharkbench.errors import RequestError
 from sharkbench.processing.files import read_settings
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece

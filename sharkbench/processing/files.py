@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 
 TOKENIZER_FILE = "tokenizer.json"
 VOCABULARY_FILES = (TOKENIZER_FILE, "vocab.*", "*.model")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
-from sharkbench.core.errors import RequestError, summarise
+from sharkbench.errors import RequestError, summarise
 from sharkbench.processing.items import existing_file
 
 # Pillow would hand some others, such as EPS, to a program.

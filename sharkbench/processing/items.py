@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.tasks import KINDS, TEXT
+from sharkbench.errors import RequestError
 
 TEXT_FILE = "text_file"
 MAX_TEXT_FILE_BYTES = 256 << 20

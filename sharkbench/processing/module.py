@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError, missing_package
-from sharkbench.core.indices import refusing_bad_indices
 from sharkbench.core.tasks import AUDIO, IMAGE, TEXT
+from sharkbench.errors import RequestError, missing_package
+from sharkbench.ops.indices import refusing_bad_indices
 from sharkbench.processing.items import Item, gather, mixed
 from sharkbench.processing.snapshot import Snapshot
 from sharkbench.processing.steering import steering_for

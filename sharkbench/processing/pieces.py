@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import BATCH, LENGTH, Arrays, EntryPoint
+from sharkbench.errors import RequestError
 
 # A dynamic Artifact would take far more at once, for no gain in speed.
 MAX_DYNAMIC_ROWS = 16

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from sharkbench.core.errors import RequestError, summarise
 from sharkbench.core.signature import EntryPoint
+from sharkbench.errors import RequestError, summarise
 from sharkbench.processing.files import processor_settings, quiet_transformers
 from sharkbench.processing.images import read_image
 from sharkbench.processing.items import Item

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.processing.files import read_settings
 
 MODULES_FILE, SETTINGS_FILE = "modules.json", "sentence_bert_config.json"

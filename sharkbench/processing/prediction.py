@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays, EntryPoint
 from sharkbench.core.tasks import TEXT
+from sharkbench.errors import RequestError
 from sharkbench.processing.items import Item, require_kinds
 from sharkbench.processing.pieces import Piece, in_groups, rows_at_once, stacked
 from sharkbench.processing.preparation import Context, Prepare, kind_of, preparer

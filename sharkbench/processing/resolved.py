@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.tasks import SENTENCE_EMBEDDING
+from sharkbench.errors import RequestError
 from sharkbench.processing.files import read_settings
 from sharkbench.processing.pooling import SETTINGS_FILE, default_prompt
 

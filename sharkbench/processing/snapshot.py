@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import files_under
 from sharkbench.core.manifest import PROCESSOR_FOLDER, Manifest
+from sharkbench.errors import RequestError
+from sharkbench.files import files_under
 from sharkbench.runtime.contents import read_file
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 
 MAX_SECONDS = 4 * 3600
 BLOCK_FRAMES = 1 << 18

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.generation import Generation
 from sharkbench.core.generation_config import FILE, followed, refuse_unfollowed, unfollowed
+from sharkbench.errors import RequestError
 from sharkbench.processing.files import quiet_transformers, read_settings
 from sharkbench.runtime.generation.generate import Steering
 from sharkbench.runtime.generation.stops import Spell

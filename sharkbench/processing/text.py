@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tokenizers
 
-from sharkbench.core.errors import RequestError, summarise
 from sharkbench.core.signature import Arrays
+from sharkbench.errors import RequestError, summarise
 from sharkbench.processing.chat import ChatTemplate
 from sharkbench.processing.files import TOKENIZER_FILE, has_tokenizer, quiet_transformers
 from sharkbench.processing.resolved import Resolved

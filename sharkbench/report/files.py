@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.compiler.instructions import README_FILE
-from sharkbench.core import reproducer
 from sharkbench.core.archive import WEIGHTS_FILE
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import require_replaceable
 from sharkbench.core.manifest import GOLDEN_FOLDER, MANIFEST_FILE, MODULE_FILE, PROCESSOR_FOLDER
 from sharkbench.core.program import MLIR_FILE
 from sharkbench.core.result import Result
 from sharkbench.engines import ort
-from sharkbench.pipeline.environment import environment
+from sharkbench.errors import RequestError
+from sharkbench.files.outputs import require_replaceable
+from sharkbench.machine.environment import environment
 from sharkbench.processing.items import listed
 from sharkbench.report.markdown import to_markdown
 from sharkbench.report.spreadsheet import to_csv
+from sharkbench.reproducers import document as reproducer
 
 SCHEMA = 1
 READ_OPTIONS = ("inputs", "text_file", "image", "audio", "ip_adapter", "catalog", "expectations")

@@ -1,6 +1,6 @@
 """Writes many layers' names briefly, as in encoder.{0-5}.attention.{query,key}."""
 
-from sharkbench.core.text import some_of
+from sharkbench.text import some_of
 
 MAX_NAMES = 2
 

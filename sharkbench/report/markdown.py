@@ -1,8 +1,8 @@
 """Results as Markdown."""
 
 from sharkbench.core.result import Result
-from sharkbench.core.text import markdown_block, markdown_text
 from sharkbench.report.table import tables
+from sharkbench.text import markdown_block, markdown_text
 
 
 def to_markdown(results: list[Result]) -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
-from sharkbench.core.profile import Dispatch, Profile
-from sharkbench.core.text import counted
 from sharkbench.measure.statistics import speedup
+from sharkbench.profiling.profile import Dispatch, Profile
 from sharkbench.report.layers import short_list
 from sharkbench.report.table import NOTHING, Table
+from sharkbench.text import counted
 
 MAX_ROWS, MAX_CAUSES = 20, 3
 BETWEEN = "between dispatches"

@@ -1,7 +1,7 @@
 """What `tune` tried, and what it kept."""
 
-from sharkbench.pipeline.tune import Search
 from sharkbench.report.table import NOTHING, Table, title_of
+from sharkbench.tuning.search import Search
 
 
 def search_table(search: Search) -> Table:

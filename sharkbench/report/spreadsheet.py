@@ -7,7 +7,7 @@ from typing import Any
 
 from sharkbench.core.case import IMAGE_FIELDS, SHAPE_FIELDS
 from sharkbench.core.result import Result
-from sharkbench.core.text import spreadsheet_text
+from sharkbench.text import spreadsheet_text
 
 _SAME_NAME = "case_id model engine target device recipe precision threads status stage error"
 _FIGURES = "items_per_s peak_memory_mb compile_s load_s first_call_ms size_mb cpu_over_wall"

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from sharkbench.core.result import Result, Speedup
-from sharkbench.core.text import counted
 from sharkbench.report.verdict import verdict, winners_command
+from sharkbench.text import counted
 
 BASELINES = ("ort", "torch")
 NOTHING = "-"

@@ -4,15 +4,15 @@ from collections import Counter, defaultdict
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from sharkbench.core.files import size_text
 from sharkbench.core.result import Result
-from sharkbench.core.text import printable, some_of
+from sharkbench.files import size_text
 from sharkbench.report.table import NOTHING, Table
 from sharkbench.store.records import ARTIFACT, BASELINE_KINDS, PROGRAM, Row
+from sharkbench.text import printable, some_of
 
 if TYPE_CHECKING:
-    from sharkbench.pipeline.tank.listing import Listing
-    from sharkbench.pipeline.tank.moving import Moved
+    from sharkbench.tank.listing import Listing
+    from sharkbench.tank.moving import Moved
 
 BUILD_HEADER = ["name", "task", "shape", "target", "precision", "recipe", "holds", "built", "sha256"]
 SHOWN_DIGITS, MAX_NAMED = 12, 8

@@ -6,8 +6,8 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from sharkbench.core.result import Result
-from sharkbench.core.text import printable
 from sharkbench.report.table import Table, tables
+from sharkbench.text import printable
 
 STATUS_STYLES = {
     "ok": "green",

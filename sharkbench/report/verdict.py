@@ -4,7 +4,7 @@ from statistics import geometric_mean
 
 from sharkbench.core.result import Result
 from sharkbench.engines import engine_named
-from sharkbench.pipeline.commands import LIVE_MODULE_PREFIX, compile_command, options_of
+from sharkbench.request.commands import LIVE_MODULE_PREFIX, compile_command, options_of
 
 
 def ranking(results: list[Result]) -> list[Result]:

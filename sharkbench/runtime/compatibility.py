@@ -4,11 +4,11 @@ import shlex
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from sharkbench.core import cpu
-from sharkbench.core.device import Device
-from sharkbench.core.errors import RequestError
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.versions import installed_version
+from sharkbench.errors import RequestError
+from sharkbench.machine import cpu
+from sharkbench.machine.gpu import Device
+from sharkbench.machine.packages import installed_version
 from sharkbench.runtime.device import absence, choose_device, list_devices
 
 RUNTIME_PACKAGE = "iree-base-runtime"

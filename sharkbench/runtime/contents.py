@@ -4,9 +4,9 @@ import hashlib
 import mmap
 from pathlib import Path
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import inside
 from sharkbench.core.manifest import Manifest
+from sharkbench.errors import RequestError
+from sharkbench.files import inside
 
 
 def read_file(manifest: Manifest, folder: Path, name: str, verify: bool) -> bytes:

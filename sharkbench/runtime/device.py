@@ -6,10 +6,10 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from sharkbench.core import affinity
-from sharkbench.core.device import Device, describe_device
-from sharkbench.core.errors import RequestError
-from sharkbench.core.machine import allowed_cpus
+from sharkbench.errors import RequestError
+from sharkbench.machine import affinity
+from sharkbench.machine.gpu import Device, describe_device
+from sharkbench.machine.resources import allowed_cpus
 
 DRIVERS = {"vulkan": "vulkan", "cuda": "cuda", "rocm": "hip", "metal": "metal"}
 HOW_TO_GET = {

@@ -11,11 +11,11 @@ import numpy as np
 
 from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.case import require_count
-from sharkbench.core.errors import RequestError
-from sharkbench.core.indices import refusing_bad_indices
-from sharkbench.core.machine import MAX_THREADS, default_threads
 from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.signature import FORWARD, Arrays
+from sharkbench.errors import RequestError
+from sharkbench.machine.resources import MAX_THREADS, default_threads
+from sharkbench.ops.indices import refusing_bad_indices
 from sharkbench.runtime.compatibility import find_place
 from sharkbench.runtime.contents import read_file
 from sharkbench.runtime.generation.decoder import CompiledDecoder

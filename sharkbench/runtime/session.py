@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from sharkbench.core.archive import SCOPE
-from sharkbench.core.device import Device
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays, TensorSpec
+from sharkbench.errors import RequestError
+from sharkbench.machine.gpu import Device
 from sharkbench.runtime.device import create_device
 from sharkbench.runtime.forking import delaying_forks, keep_for_ever, leave_to_parent
 from sharkbench.runtime.outputs import Downloader, to_array

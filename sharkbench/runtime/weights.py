@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sharkbench.core.archive import WEIGHTS_FILE
-from sharkbench.core.errors import RequestError
 from sharkbench.core.manifest import Manifest
+from sharkbench.errors import RequestError
 from sharkbench.runtime.contents import changed, has_hash, unreadable
 
 # IREE makes its own copies of weights that we have not packed. From this size on they are mapped, not held twice.

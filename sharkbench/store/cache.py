@@ -16,8 +16,8 @@ from typing import Any
 import filelock
 import platformdirs
 
-from sharkbench.core.errors import MachineError, RequestError
-from sharkbench.core.files import files_under, hash_file, hash_value, link_or_copy, read_document, write_document
+from sharkbench.errors import MachineError, RequestError
+from sharkbench.files import files_under, hash_file, hash_value, link_or_copy, read_document, write_document
 from sharkbench.store.ownership import (
     BLOBS_FOLDER,
     ENTRIES_FOLDER,

@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic import OnErrorOmit, TypeAdapter
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.store.records import FORMAT_VERSION, Row, parsed_or_none, require_known_version
 from sharkbench.store.remotes.base import Missing, Remote
 from sharkbench.store.transfer import read_small, retrying, side_by_side

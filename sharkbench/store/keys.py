@@ -1,14 +1,13 @@
-"""The parts of a cache key that say which code did the work."""
+"""The part of a cache key that says which code did the work."""
 
 from functools import cache
 from pathlib import Path
 
-from sharkbench.core.files import hash_file, hash_value
-from sharkbench.core.versions import installed_version
+from sharkbench.files import hash_file, hash_value
 
 PACKAGE_FOLDER = Path(__file__).parent.parent
 # These take no part in building.
-UNKEYED_LAYERS = ("cli", "report", "triage", "suite", "processing")
+UNKEYED_LAYERS = ("cli", "report", "triage", "suite", "processing", "tuning", "profiling", "tank")
 
 
 @cache
@@ -17,7 +16,3 @@ def code_hash() -> str:
     return hash_value(
         {str(name): hash_file(path) for name, path in sources.items() if name.parts[0] not in UNKEYED_LAYERS}
     )
-
-
-def versions(*packages: str) -> dict[str, str | None]:
-    return {package: installed_version(package) for package in packages}

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pydantic_core import from_json
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.store.cache import Entry
 
 FORMAT_VERSION = 1

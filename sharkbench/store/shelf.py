@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.store.cache import Cache, Entry, mark_used
 from sharkbench.store.ownership import BLOBS_FOLDER, BUILT, DIGEST, ENTRIES_FOLDER, RECORDS_FOLDER
 from sharkbench.store.records import Record, Sealed, StoredEntry, require_known_version

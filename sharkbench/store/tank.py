@@ -5,7 +5,7 @@ import logging
 from functools import cached_property
 from pathlib import Path
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.store.cache import Cache, Entry
 from sharkbench.store.index import INDEX_FILE, publish, read_index
 from sharkbench.store.records import (

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import hash_file, size_text
-from sharkbench.core.text import counted
+from sharkbench.errors import RequestError
+from sharkbench.files import hash_file, size_text
 from sharkbench.store.cache import Cache
 from sharkbench.store.ownership import BLOBS_FOLDER, PARTIAL_FOLDER, download_lock
 from sharkbench.store.remotes.base import Flaky, Missing, Remote
+from sharkbench.text import counted
 
 SIDE_BY_SIDE, PROGRESS_SECONDS = 4, 2.0
 # The waits between tries that got no further.

@@ -5,9 +5,9 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import read_document, write_document
-from sharkbench.core.tuning import Tuning
+from sharkbench.core.recipe import Tuning
+from sharkbench.errors import RequestError
+from sharkbench.files import read_document, write_document
 
 FORMAT_VERSION = 1
 TUNINGS_FOLDER = "tunings"

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import files_under, hash_file
+from sharkbench.errors import RequestError
+from sharkbench.files import files_under, hash_file
 from sharkbench.store.cache import Cache, read_entry
 from sharkbench.store.index import INDEX_FILE, read_index
 from sharkbench.store.ownership import ENTRY_FILE, INDUCTOR_FOLDER, files_of

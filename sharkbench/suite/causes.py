@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sharkbench.core.symptom import WRONG_NUMBERS, symptom_of
+from sharkbench.errors.symptom import WRONG_NUMBERS, symptom_of
 from sharkbench.suite.night import Failure, Outcome
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sharkbench.core.files import size_text
-from sharkbench.core.symptom import are_alike
+from sharkbench.errors.symptom import are_alike
+from sharkbench.files import size_text
 from sharkbench.suite.causes import cause_of
 from sharkbench.suite.night import BUILT, Finding, Outcome
 

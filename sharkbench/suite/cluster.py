@@ -11,8 +11,8 @@ from functools import partial
 from typing import Any
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError, summarise
-from sharkbench.pipeline.settings import Settings
+from sharkbench.errors import RequestError, summarise
+from sharkbench.request.settings import Settings
 from sharkbench.store.keys import code_hash
 from sharkbench.suite.scheduling import LOOK_SECONDS, Lost, Seat
 from sharkbench.suite.workplace import Survey, Workplace, open_workplace

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sharkbench.core.case import only_given
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.measure.change import Rule
-from sharkbench.pipeline.settings import parse_request
-from sharkbench.pipeline.toolchains import pinned
+from sharkbench.request.settings import parse_request
 from sharkbench.store.cache import Cache, cache_root
 from sharkbench.suite.changes import changes_between, race_finding
 from sharkbench.suite.contests import Pairing, raced
@@ -18,6 +17,7 @@ from sharkbench.suite.history.naming import KEYWORDS, find_night
 from sharkbench.suite.night import Night, Request
 from sharkbench.suite.nightly import open_crew, run_nightly
 from sharkbench.suite.review import Review, removed, review_of
+from sharkbench.toolchains.lookup import pinned
 
 # The rest would describe the Cases, which two runs have settled already.
 FOR_RUNS = ("threads", "device", "processes", "iterations", "timeout", "memory_limit", "offline")

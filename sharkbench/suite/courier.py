@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import hash_value
-from sharkbench.core.reproducer import make_scripts_runnable
+from sharkbench.errors import RequestError
+from sharkbench.files import hash_value
+from sharkbench.reproducers.document import make_scripts_runnable
 from sharkbench.store.cache import REPRODUCER, Cache, read_entry
 from sharkbench.store.records import Files
 from sharkbench.store.remotes import open_remote

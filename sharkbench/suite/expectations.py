@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.symptom import WRONG_NUMBERS, headline, telling_piece
-from sharkbench.models.catalog import PACKAGE, TANK, Catalog
-from sharkbench.models.catalog.reading import read_catalog_file, text_of
-from sharkbench.models.catalog.schema import FORMAT_VERSION, ExpectedFailure
+from sharkbench.catalog import HERE, TANK, Catalog
+from sharkbench.catalog.reading import read_catalog_file, text_of
+from sharkbench.catalog.schema import FORMAT_VERSION, ExpectedFailure
+from sharkbench.errors import RequestError
+from sharkbench.errors.symptom import WRONG_NUMBERS, headline, telling_piece
 from sharkbench.suite.causes import cause_of
 from sharkbench.suite.night import Expected, Finding, Outcome
 
@@ -44,7 +44,7 @@ def open_expectations(file: str | None, catalog: Catalog, will_update: bool = Fa
     """A team's file takes the place of all others."""
     if file is None:
         has_more = will_update and catalog.expected_failures != read_catalog_file(OURS).expected_failures
-        if has_more or (will_update and OURS.is_relative_to(PACKAGE)):
+        if has_more or (will_update and OURS.is_relative_to(HERE)):
             raise RequestError("--update-expectations needs a file of your own here. Add --expectations FILE.")
         path, failures = OURS, catalog.expected_failures
     elif (path := Path(file)).exists():

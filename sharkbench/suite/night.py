@@ -8,7 +8,7 @@ from pydantic import Field
 
 from sharkbench.core.case import Case
 from sharkbench.core.result import Latency, Result, Speedup
-from sharkbench.core.symptom import headline
+from sharkbench.errors.symptom import headline
 from sharkbench.store.records import Document, Files
 
 # From the worst. `fallback` passes, but not with the recipe that was asked for.

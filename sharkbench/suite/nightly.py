@@ -10,13 +10,12 @@ from pathlib import Path
 
 import filelock
 
-from sharkbench.compiler.toolchain import ToolchainChanged
 from sharkbench.core.case import Case
-from sharkbench.core.errors import MachineError, RequestError
-from sharkbench.core.files import hash_value
+from sharkbench.errors import MachineError, RequestError
+from sharkbench.files import hash_value
 from sharkbench.measure.change import Rule
 from sharkbench.pipeline.run import TANK_VARIABLE
-from sharkbench.pipeline.settings import Settings
+from sharkbench.request.settings import Settings
 from sharkbench.store.cache import Cache, cache_root
 from sharkbench.store.remotes import is_folder
 from sharkbench.suite.baselines import Baselines
@@ -32,6 +31,7 @@ from sharkbench.suite.privacy import redacted_night, redacted_outcome, remember_
 from sharkbench.suite.review import Review, review_of
 from sharkbench.suite.scheduling import MAX_LOSSES, Crew, LocalCrew, work_through
 from sharkbench.suite.workplace import Attempt
+from sharkbench.toolchains.compiler import ToolchainChanged
 
 SHORT_OF_MEMORY = re.compile("out of memory|GB of memory|SIGKILL")
 log = logging.getLogger(__name__)

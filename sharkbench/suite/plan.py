@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sharkbench.catalog import Catalog
 from sharkbench.core.case import flag_for, only_given, require_count
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import hash_value
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.text import encodable
-from sharkbench.core.versions import installed_version
-from sharkbench.models.catalog import Catalog
+from sharkbench.errors import RequestError
+from sharkbench.files import hash_value
+from sharkbench.machine.packages import installed_version
 from sharkbench.models.sources import is_artifact
-from sharkbench.pipeline.settings import Settings, parse_options, parse_request
-from sharkbench.pipeline.tank.building import MAX_JOBS
-from sharkbench.pipeline.tank.requests import gather_requests
-from sharkbench.pipeline.toolchains import pinned
+from sharkbench.request.settings import Settings, parse_options, parse_request
 from sharkbench.suite.night import Planned, Request
+from sharkbench.tank.building import MAX_JOBS
+from sharkbench.tank.requests import gather_requests
+from sharkbench.text import encodable
+from sharkbench.toolchains.lookup import pinned
 
 DEFAULT_RECIPE, NO_SUITE = "stock", "ad-hoc"
 PATH_OPTIONS = {"catalog", "inputs", "text_file", "image", "audio", "ip_adapter"}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.core.case import PRIVATE_FIELDS, Case, flag_for, is_hash
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.processing.items import listed, read_texts
 from sharkbench.store.cache import ORIGINAL, Cache
 from sharkbench.suite.night import Finding, Night, Outcome, Planned

@@ -6,23 +6,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sharkbench.compiler.instructions import tool_arguments
-from sharkbench.core.errors import StageError
 from sharkbench.core.golden import Golden
-from sharkbench.core.kept_runtime import BENCHMARK_TOOL, KeptRuntime, runtime_tool
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.engines.base import Prepared
 from sharkbench.engines.iree import IreeEngine, describe_artifact
 from sharkbench.engines.iree_tools import device_uri, run_tool
+from sharkbench.errors import StageError
 from sharkbench.measure import statistics
 from sharkbench.measure.change import Rule, judge_change
 from sharkbench.measure.clock import Round
 from sharkbench.measure.dispatch_times import MILLISECONDS
-from sharkbench.measure.race import Contestant, Plan, Startup, plan_rounds, race
-from sharkbench.pipeline.contestant import EngineProcess
+from sharkbench.measure.race import Plan, Runner, Startup, plan_rounds, race
 from sharkbench.pipeline.qualify import MEMORY_SHARE
 from sharkbench.pipeline.run import Run
+from sharkbench.pipeline.runner import EngineProcess
 from sharkbench.runtime.device import runtime_flags
 from sharkbench.suite.night import Race
+from sharkbench.toolchains.runtime import BENCHMARK_TOOL, KeptRuntime, runtime_tool
 
 SET_SECONDS = 0.6
 # A neighbour's load comes and goes within a tenth of a second, and only rounds well below that share it.
@@ -50,7 +50,7 @@ def race_artifacts(run: Run, sides: Mapping[str, tuple[Path, KeptRuntime]], base
     by_tools = not all(runtime.bindings for _, runtime in sides.values())
     if by_tools and not all(runtime_tool(BENCHMARK_TOOL, runtime).exists() for _, runtime in sides.values()):
         return Race(verdict="not raced", baseline=baseline, note=f"Without Python bindings, it needs {BENCHMARK_TOOL}.")
-    contestants: dict[str, Contestant] = {
+    runners: dict[str, Runner] = {
         side: ToolProcess(run, each, sides[side][0])
         if by_tools
         else EngineProcess(run.pool, IreeEngine(), each, run.threads, sides[side][0] / GOLDEN_FOLDER)
@@ -60,9 +60,9 @@ def race_artifacts(run: Run, sides: Mapping[str, tuple[Path, KeptRuntime]], base
     samples: dict[str, statistics.Samples] = {NEW: [], OLD: []}
 
     def timed(plan: Plan) -> tuple[dict[str, statistics.Samples], int]:
-        timings = race(contestants, plan)
+        timings = race(runners, plan)
         if any(timing.error for timing in timings.values()):  # Once may be the machine's doing.
-            timings = race(contestants, replace(plan, in_blocks=True))
+            timings = race(runners, replace(plan, in_blocks=True))
         for side in (OLD, NEW):
             if timings[side].error:
                 raise _DroppedOut(side, timings[side].error)
@@ -102,7 +102,7 @@ def race_artifacts(run: Run, sides: Mapping[str, tuple[Path, KeptRuntime]], base
 
 @dataclass(frozen=True)
 class ToolProcess:
-    """A Contestant for a runtime without bindings. Each round is a process, and gives the mean of its calls."""
+    """A Runner for a runtime without bindings. Each round is a process, and gives the mean of its calls."""
 
     run: Run
     prepared: Prepared

@@ -11,8 +11,8 @@ from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
-from sharkbench.pipeline.settings import Settings
+from sharkbench.errors import RequestError
+from sharkbench.request.settings import Settings
 from sharkbench.suite.workplace import Attempt, Survey, Task, Workplace, open_workplace
 
 # A task that has seen so many workers die is taken to be what kills them.

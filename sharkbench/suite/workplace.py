@@ -11,27 +11,21 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError
 
-from sharkbench.compiler.toolchain import ToolchainChanged, installed_toolchain
-from sharkbench.core import cpu
 from sharkbench.core.case import Case
-from sharkbench.core.errors import MachineError, RequestError, StageError, Unavailable, full_disk
-from sharkbench.core.files import hash_value
-from sharkbench.core.kept_runtime import KeptRuntime
 from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.program import MLIR_FILE
-from sharkbench.core.symptom import is_full_disk
-from sharkbench.core.text import encodable
+from sharkbench.errors import MachineError, RequestError, StageError, Unavailable, full_disk
+from sharkbench.errors.symptom import is_full_disk
+from sharkbench.files import hash_value
+from sharkbench.machine import cpu
+from sharkbench.machine.environment import environment
 from sharkbench.measure.change import Rule
-from sharkbench.pipeline.environment import environment
+from sharkbench.pipeline.failures import leave_reproducer
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.placement import place
-from sharkbench.pipeline.qualify import Entrant, new_result
-from sharkbench.pipeline.reproducers import leave_reproducer
-from sharkbench.pipeline.reproducers.slowdown import slowdown_reproducer
+from sharkbench.pipeline.qualify import Candidate, new_result
 from sharkbench.pipeline.run import Run, open_run
-from sharkbench.pipeline.settings import Settings
-from sharkbench.pipeline.tank.building import WARM, record_of
-from sharkbench.pipeline.toolchains.folders import keep_installed_runtime, made_runnable
+from sharkbench.request.settings import Settings
 from sharkbench.store.keys import code_hash
 from sharkbench.store.records import PROGRAM, Files
 from sharkbench.store.remotes import open_remote
@@ -40,6 +34,12 @@ from sharkbench.store.tank import Tank
 from sharkbench.suite.courier import Courier
 from sharkbench.suite.night import CHECK_VERSION, Failure, Outcome, Planned, Race, RuntimeFiles, Signals
 from sharkbench.suite.racing import NEW, OLD, race_artifacts
+from sharkbench.suite.slowdown import slowdown_reproducer
+from sharkbench.tank.building import WARM, record_of
+from sharkbench.text import encodable
+from sharkbench.toolchains.compiler import ToolchainChanged, installed_toolchain
+from sharkbench.toolchains.folders import keep_installed_runtime, made_runnable
+from sharkbench.toolchains.runtime import KeptRuntime
 
 log = logging.getLogger(__name__)
 
@@ -126,25 +126,25 @@ class Workplace:
             raise ToolchainChanged("The compiler changed during the run. Run again once the build has finished.")
         run.touched.clear()
         try:
-            (entrants,) = qualify_all(run, [planned.case], None, "compile")
-            entrant = entrants["iree"]
+            (candidates,) = qualify_all(run, [planned.case], None, "compile")
+            candidate = candidates["iree"]
         except StageError as error:
-            entrant = Entrant(
+            candidate = Candidate(
                 new_result(run, planned.case, "iree", "failed", error.stage, error.message), log=error.log
             )
         except RequestError as error:
             if task.is_only_request or isinstance(error, MachineError):
                 raise
             status: Any = "skipped" if isinstance(error, Unavailable) else "failed"
-            entrant = Entrant(new_result(run, planned.case, "iree", status, "load", str(error)))
-        if is_full_disk(entrant.result.error or ""):  # A download, which no worker makes.
+            candidate = Candidate(new_result(run, planned.case, "iree", status, "load", str(error)))
+        if is_full_disk(candidate.result.error or ""):  # A download, which no worker makes.
             raise full_disk()
-        leave_reproducer(run, entrant)
+        leave_reproducer(run, candidate)
         if any(entry.kind == PROGRAM and not entry.cached for entry in run.touched):
-            self._share_program(entrant, planned)
+            self._share_program(candidate, planned)
             with suppress(StageError):  # A night that captures one model captures more.
                 run.pool.worker(WARM, "load").close()
-        return self._outcome(planned, entrant, task.toolchain)
+        return self._outcome(planned, candidate, task.toolchain)
 
     def race(self, task: Contest) -> Race:
         sides = {
@@ -166,18 +166,18 @@ class Workplace:
     def _runtime(self, kept: RuntimeFiles) -> KeptRuntime:
         return made_runnable(KeptRuntime(self._courier.unpack(kept.files), kept.version, kept.sha256))
 
-    def _share_program(self, entrant: Entrant, planned: Planned) -> None:
+    def _share_program(self, candidate: Candidate, planned: Planned) -> None:
         """So that no other worker of a cluster captures it again."""
         settings = self.run.settings
-        if settings.tank and (record := record_of(self.run, replace(entrant, folder=None), planned.names)):
+        if settings.tank and (record := record_of(self.run, replace(candidate, folder=None), planned.names)):
             try:
                 sealed = Shelf(self.run.cache).add_built(record, [])
                 Tank(self.run.cache).push([sealed], open_remote(settings.tank, settings.offline))
             except (RequestError, PydanticSerializationError) as error:  # A record's names must be UTF-8.
                 log.warning("the Program of %s stays on its worker. %s", planned.label, error)
 
-    def _outcome(self, planned: Planned, entrant: Entrant, toolchain: dict[str, str]) -> Outcome:
-        result, failed = entrant.result, entrant if entrant.result.is_failure else entrant.preferred
+    def _outcome(self, planned: Planned, candidate: Candidate, toolchain: dict[str, str]) -> Outcome:
+        result, failed = candidate.result, candidate if candidate.result.is_failure else candidate.preferred
         details = {**result.details, "task": result.case.task, "shape": result.case.shape_label}
         counted = {name: value for name, value in details.pop("compiler", {}).items() if name in Signals.model_fields}
         # On a cluster it would travel through the tank, with the user's inputs in it.
@@ -191,22 +191,22 @@ class Workplace:
             check_version=CHECK_VERSION,
             reproducer=self._courier.pack(Path(result.reproducer)) if result.reproducer and not stays_here else None,
         )
-        if not entrant.folder:
+        if not candidate.folder:
             return outcome
-        manifest = Manifest.open(entrant.folder)
+        manifest = Manifest.open(candidate.folder)
         hardware = cpu_kind() if planned.case.target == "cpu" else manifest.architecture
         built = {
             "basis": hash_value([manifest.signature.to_json()["entry_points"], manifest.recipe, hardware])[:12],
             "program": manifest.files[MLIR_FILE]["sha256"],
             "module": manifest.files[MODULE_FILE]["sha256"],
-            "artifact": self._courier.pack(entrant.folder) if result.status == "ok" else None,
+            "artifact": self._courier.pack(candidate.folder) if result.status == "ok" else None,
         }
         return outcome.model_copy(update=built)
 
 
-def _failure(entrant: Entrant) -> Failure:
-    result, error = entrant.result, encodable(str(entrant.result.error))
-    return Failure(stage=str(result.stage), error=error, is_wrong=result.status == "wrong", log=entrant.log)
+def _failure(candidate: Candidate) -> Failure:
+    result, error = candidate.result, encodable(str(candidate.result.error))
+    return Failure(stage=str(result.stage), error=error, is_wrong=result.status == "wrong", log=candidate.log)
 
 
 def _host() -> str:

@@ -9,20 +9,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from sharkbench.compiler.toolchain import COMPILER_PACKAGE, Toolchain, installed_toolchain
-from sharkbench.core.errors import MachineError, RequestError
-from sharkbench.core.kept_runtime import KeptRuntime
-from sharkbench.core.reproducer import Reproducer
-from sharkbench.core.symptom import is_elsewhere, ran_out_of
-from sharkbench.core.versions import installed_version
+from sharkbench.errors import MachineError, RequestError
+from sharkbench.errors.symptom import is_elsewhere, ran_out_of
+from sharkbench.machine.packages import installed_version
 from sharkbench.measure.change import Rule
-from sharkbench.pipeline.reproducers import of_passing
-from sharkbench.pipeline.reproducers.slowdown import slowdown_reproducer
+from sharkbench.pipeline.failures import of_passing
 from sharkbench.pipeline.run import Run
-from sharkbench.pipeline.toolchains import open_toolchain, pinned, wheels
-from sharkbench.pipeline.toolchains.folders import keep_installed_runtime
+from sharkbench.reproducers.document import Reproducer
 from sharkbench.suite.night import Race
 from sharkbench.suite.racing import NEW, OLD, race_artifacts
+from sharkbench.suite.slowdown import slowdown_reproducer
+from sharkbench.toolchains import wheels
+from sharkbench.toolchains.compiler import COMPILER_PACKAGE, Toolchain, installed_toolchain
+from sharkbench.toolchains.folders import keep_installed_runtime
+from sharkbench.toolchains.lookup import open_toolchain, pinned
+from sharkbench.toolchains.runtime import KeptRuntime
 from sharkbench.triage.probe import Seen, probe
 from sharkbench.triage.subject import Subject, require_failure
 

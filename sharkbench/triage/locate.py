@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.compiler.toolchain import installed_toolchain
-from sharkbench.core.errors import RequestError, StageError
 from sharkbench.core.golden import Miss
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.symptom import headline
-from sharkbench.core.text import counted
-from sharkbench.core.tuning import REWRITES, Tuning
+from sharkbench.core.recipe import REWRITES, Tuning
 from sharkbench.engines.base import Model, Prepared
 from sharkbench.engines.iree import IreeEngine
+from sharkbench.errors import RequestError, StageError
+from sharkbench.errors.symptom import headline
 from sharkbench.measure.replay import replay_in
 from sharkbench.models.sources import is_artifact
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.placement import place, placed
 from sharkbench.pipeline.qualify import examine
 from sharkbench.pipeline.run import Run
+from sharkbench.text import counted
+from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.triage.layers import COMPILE, MIN_SHARE, Exposable, Location, Value, first_wrong
 from sharkbench.triage.probe import probe, runnable, scratch_folder
 from sharkbench.triage.subject import Subject, loadable, require_failure

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.processing.items import encoding_of
 
 SUFFIXES = (".mlir", ".mlirbc")

@@ -7,18 +7,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from sharkbench.core.errors import OutOfTime, SharkbenchError, summarise
-from sharkbench.core.files import hash_value
-from sharkbench.core.reproducer import make_scripts_runnable
-from sharkbench.core.symptom import headline
+from sharkbench.errors import OutOfTime, SharkbenchError, summarise
+from sharkbench.errors.symptom import headline
+from sharkbench.files import hash_value
 from sharkbench.pipeline.run import Run
-from sharkbench.pipeline.toolchains import VERSION
+from sharkbench.reproducers.document import make_scripts_runnable
 from sharkbench.store.cache import REPRODUCER
 from sharkbench.suite.causes import by_cause, cause_of
 from sharkbench.suite.courier import Courier
 from sharkbench.suite.history.database import History
 from sharkbench.suite.night import Finding, Night, Outcome, triage_commands
 from sharkbench.suite.review import Review
+from sharkbench.toolchains.lookup import VERSION
 from sharkbench.triage.bisect import bisect, toolchains_between
 from sharkbench.triage.locate import locate
 from sharkbench.triage.reduce import reduce

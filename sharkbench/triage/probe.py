@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Literal
 
 from sharkbench.compiler.compilation import Compilation
-from sharkbench.compiler.toolchain import Toolchain
-from sharkbench.core.errors import RequestError, StageError
-from sharkbench.core.files import hash_file, inside
 from sharkbench.core.golden import Golden, Miss
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
 from sharkbench.core.program import Program
-from sharkbench.core.reproducer import Reproducer
-from sharkbench.core.symptom import WRONG_NUMBERS, are_alike, headline, symptom_of
 from sharkbench.engines.base import Prepared
 from sharkbench.engines.iree import COMPILING, IreeEngine, describe_artifact
+from sharkbench.errors import RequestError, StageError
+from sharkbench.errors.symptom import WRONG_NUMBERS, are_alike, headline, symptom_of
+from sharkbench.files import hash_file, inside
 from sharkbench.pipeline.qualify import examine
 from sharkbench.pipeline.run import Run
+from sharkbench.reproducers.document import Reproducer
+from sharkbench.toolchains.compiler import Toolchain
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,9 @@ def probe(run: Run, source: Path, reproducer: Reproducer, toolchain: Toolchain, 
 
 def check_artifact(run: Run, folder: Path, toolchain: Toolchain) -> Seen:
     prepared = runnable(run, folder, toolchain)
-    entrant = examine(run, Manifest.open(folder).case, "iree", IreeEngine(), prepared, folder / GOLDEN_FOLDER)
-    result = entrant.result
-    return Seen(result.stage, result.error or "", entrant.log, result.status == "wrong", entrant.miss)
+    candidate = examine(run, Manifest.open(folder).case, "iree", IreeEngine(), prepared, folder / GOLDEN_FOLDER)
+    result = candidate.result
+    return Seen(result.stage, result.error or "", candidate.log, result.status == "wrong", candidate.miss)
 
 
 def runnable(run: Run, folder: Path, toolchain: Toolchain) -> Prepared:

@@ -12,14 +12,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sharkbench.compiler.toolchain import installed_toolchain
-from sharkbench.core.errors import OutOfTime, RequestError, StageError
-from sharkbench.core.reproducer import REDUCED_FILE, RUN_SCRIPT, Reproducer, is_reproducer, make_scripts_runnable
-from sharkbench.core.symptom import headline, place_of, ran_out_of
 from sharkbench.engines.iree import COMPILING
+from sharkbench.errors import OutOfTime, RequestError, StageError
+from sharkbench.errors.symptom import headline, place_of, ran_out_of
 from sharkbench.pipeline.output import require_writable, write_output
-from sharkbench.pipeline.reproducers import writing
 from sharkbench.pipeline.run import Run
+from sharkbench.reproducers import writing
+from sharkbench.reproducers.document import REDUCED_FILE, RUN_SCRIPT, Reproducer, is_reproducer, make_scripts_runnable
+from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.triage.edits import Action, Counts, Edit
 from sharkbench.triage.probe import Seen, check_artifact, compile_text, scratch_folder
 from sharkbench.triage.subject import Subject, require_failure

@@ -12,29 +12,30 @@ from typing import Any
 
 from sharkbench.compiler.compilation import Compilation
 from sharkbench.compiler.target import ask_target
-from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core.case import Case, only_given, refuse_options
-from sharkbench.core.errors import RequestError, StageError
-from sharkbench.core.files import hash_value
 from sharkbench.core.manifest import MANIFEST_FILE, Manifest
-from sharkbench.core.reproducer import Reproducer, is_reproducer
+from sharkbench.core.recipe import Tuning
 from sharkbench.core.result import Result
-from sharkbench.core.symptom import headline, ran_out_of
-from sharkbench.core.tuning import Tuning
+from sharkbench.errors import RequestError, StageError
+from sharkbench.errors.symptom import headline, ran_out_of
+from sharkbench.files import hash_value
 from sharkbench.models.sources import is_artifact
 from sharkbench.models.sources.graph_file import kind_of
+from sharkbench.pipeline.failures import compile_failure, keep
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.placement import place
-from sharkbench.pipeline.qualify import Entrant, new_result
-from sharkbench.pipeline.reproducers import compile_failure, keep, writing
+from sharkbench.pipeline.qualify import Candidate, new_result
 from sharkbench.pipeline.run import Run, open_run
-from sharkbench.pipeline.settings import Settings, parse_one_shape, parse_request
-from sharkbench.pipeline.toolchains import VERSION
+from sharkbench.reproducers import writing
+from sharkbench.reproducers.document import Reproducer, is_reproducer
+from sharkbench.request.settings import Settings, parse_one_shape, parse_request
 from sharkbench.suite.courier import Courier
 from sharkbench.suite.history.database import History, open_history
 from sharkbench.suite.history.naming import find_case
 from sharkbench.suite.night import Night, Outcome
 from sharkbench.suite.privacy import original_case
+from sharkbench.toolchains.compiler import installed_toolchain
+from sharkbench.toolchains.lookup import VERSION
 from sharkbench.triage.mlir_files import SUFFIXES, read_mlir
 from sharkbench.triage.probe import compile_text
 
@@ -206,12 +207,12 @@ def _stored(run: Run, folder: Path, is_trusted: bool) -> Subject:
 
 def _built(run: Run, case: Case) -> Subject:
     """Where another recipe stood in, it is about the Case's own."""
-    (entrants,) = qualify_all(run, [case], None, "compile")
-    entrant = entrants["iree"].preferred or entrants["iree"]
-    result = entrant.result
+    (candidates,) = qualify_all(run, [case], None, "compile")
+    candidate = candidates["iree"].preferred or candidates["iree"]
+    result = candidate.result
     if result.status == "skipped" or (result.is_failure and not result.reproducer):
-        raise RequestError(f"{result.error} {' '.join(entrants['iree'].result.notes)}")
-    folder = Path(result.reproducer) if result.reproducer else entrant.folder
+        raise RequestError(f"{result.error} {' '.join(candidates['iree'].result.notes)}")
+    folder = Path(result.reproducer) if result.reproducer else candidate.folder
     reproducer = Reproducer.open(Path(result.reproducer)) if result.reproducer else None
     if is_artifact(case.model):  # It may come from a tank, so the model that it names is not the user's own choice.
         named = Manifest.open(Path(case.model).expanduser()).case
@@ -229,7 +230,7 @@ def _of_text(run: Run, case: Case, text: str | bytes) -> Subject:
         compile_text(run, toolchain, compilation.flags, text, Path(tempfile.mkdtemp(dir=run.cache.scratch)))
     except StageError as error:
         result = new_result(run, case, "iree", "failed", error.stage, error.message)
-        reproducer = compile_failure(run, Entrant(result, log=error.log), compilation)
+        reproducer = compile_failure(run, Candidate(result, log=error.log), compilation)
         folder = keep(run, reproducer, [hash_value(text)], writing.of_text, error.log, text, toolchain)
         return Subject(folder, Reproducer.open(folder), case, False, [replace(result, reproducer=str(folder))])
     return Subject(None, None, case, False, [])

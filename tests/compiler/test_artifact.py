@@ -12,12 +12,12 @@ import torch
 import sharkbench
 from sharkbench.compiler.artifact import program_of
 from sharkbench.compiler.target import compile_flags, resolve_target
-from sharkbench.compiler.toolchain import installed_toolchain
-from sharkbench.core import cpu
-from sharkbench.core.errors import RequestError, StageError
 from sharkbench.core.golden import Golden
-from sharkbench.core.tuning import Tuning
+from sharkbench.core.recipe import Tuning
+from sharkbench.errors import RequestError, StageError
 from sharkbench.frontend.lower import lower
+from sharkbench.machine import cpu
+from sharkbench.toolchains.compiler import installed_toolchain
 from tests import support
 from tests.support import Function, build_artifact, verdict_on, workload
 

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import nn
 
 import sharkbench
-from sharkbench.core.errors import RequestError, StageError
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import Manifest
+from sharkbench.errors import RequestError, StageError
 from sharkbench.frontend.lower import lower
 from sharkbench.measure.distance import distance
 from tests import tiny

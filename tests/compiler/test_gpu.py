@@ -8,11 +8,11 @@ from torch import nn
 
 from sharkbench.compiler.kernels import KERNELS
 from sharkbench.compiler.target import compile_flags, resolve_target
-from sharkbench.compiler.toolchain import installed_toolchain
-from sharkbench.core.errors import RequestError
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.tuning import Tuning
+from sharkbench.core.recipe import Tuning
+from sharkbench.errors import RequestError
 from sharkbench.frontend.lower import lower
+from sharkbench.toolchains.compiler import installed_toolchain
 from tests import layers, tiny
 from tests.layers import workload_of_all
 from tests.support import VULKAN, build_artifact, compile_in, golden_of, load_model, verdict_on, workload

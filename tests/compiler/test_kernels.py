@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 import sharkbench
 from sharkbench.compiler.kernels.schedule import BASELINE_SCHEDULE, SCHEDULES, schedule_for
 from sharkbench.compiler.packing import Packing
-from sharkbench.core.formula import evaluate
-from sharkbench.core.tuning import Tuning
-from sharkbench.core.winograd import POINTS, transforms
+from sharkbench.core.recipe import Tuning
 from sharkbench.frontend.lower import lower
+from sharkbench.ops.formula import evaluate
+from sharkbench.ops.winograd import POINTS, transforms
 from tests import layers
 from tests.layers import ACTIVATIONS, SIZES, some, workload_of_all
 from tests.support import Function, build_artifact, compile_in, golden_of, verdict_on, workload

@@ -13,12 +13,12 @@ import sharkbench
 from sharkbench.compiler.artifact import program_of
 from sharkbench.compiler.kernels.schedule import BASELINE_SCHEDULE, DOT_FEATURES, SCHEDULES, schedule_for
 from sharkbench.compiler.packing import Packing
-from sharkbench.core import cpu
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.tuning import Tuning
+from sharkbench.core.recipe import Tuning
 from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.lower import lower
 from sharkbench.frontend.precision import FP32_REWRITES, apply_precision
+from sharkbench.machine import cpu
 from sharkbench.measure.distance import distance
 from tests import layers
 from tests.layers import SIZES, Layer, ended, some, workload_of_all

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import pytest
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 
 
 def test_the_id_is_fixed_and_survives_a_new_option():

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sharkbench.core.device import Device, describe_device
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
+from sharkbench.machine.gpu import Device, describe_device
 from sharkbench.runtime.device import choose_device, list_devices
 
 

@@ -4,14 +4,13 @@ import sys
 
 import pytest
 
-from sharkbench.core import machine
+from sharkbench.machine import resources as machine
 
 
 def test_a_process_confined_to_one_cpu_gets_one_thread():
     cpu = min(os.sched_getaffinity(0))
-    code = (
-        f"import os; os.sched_setaffinity(0, [{cpu}]); from sharkbench.core.machine import *; print(default_threads())"
-    )
+    code = f"import os; os.sched_setaffinity(0, [{cpu}]); from sharkbench.machine.resources import *"
+    code += "; print(default_threads())"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"1"
 
 

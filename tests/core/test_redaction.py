@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from sharkbench.core.case import Case
-from sharkbench.core.files import hash_value
+from sharkbench.files import hash_value
 
 PRIVATE = [
     {"text": ("secret one", "secret \udcff"), "text_file": ("/secret.txt",)},

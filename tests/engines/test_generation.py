@@ -12,7 +12,7 @@ from sharkbench.engines.ort import OrtEngine
 from sharkbench.measure.generation_check import check_generation
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.run import open_run
-from sharkbench.pipeline.settings import parse_options
+from sharkbench.request.settings import parse_options
 from tests import tiny
 from tests.support import golden_of, load_model, new_folder, run_cli
 
@@ -38,8 +38,8 @@ def test_openvino_keeps_denormals_where_flushing_them_spoils_its_integers(tmp_pa
     folder = tiny.save("T5ForConditionalGeneration", tmp_path / "model")
     cases, settings = parse_options(str(folder), {"prompt_len": 11, "new_tokens": 4, "num_beams": 2})
     with open_run(replace(settings, engines=("openvino",))) as run:
-        (entrants,) = qualify_all(run, cases, None)
-    assert entrants["openvino"].result.outcome == "ok"
+        (candidates,) = qualify_all(run, cases, None)
+    assert candidates["openvino"].result.outcome == "ok"
 
 
 @pytest.mark.slow

@@ -10,8 +10,6 @@ import onnxruntime
 import pytest
 import torch
 
-from sharkbench.core.device import Device
-from sharkbench.core.errors import RequestError, StageError
 from sharkbench.engines import engine_named
 from sharkbench.engines.base import Prepared
 from sharkbench.engines.onnx_graphs.entries import DOCUMENT_FILE, GRAPH_FILE, export_graph
@@ -20,12 +18,14 @@ from sharkbench.engines.onnx_graphs.fusions import expose_projections, fuse
 from sharkbench.engines.onnx_graphs.precision import convert as convert_onnx
 from sharkbench.engines.ort import OrtEngine
 from sharkbench.engines.ort_session import open_session
+from sharkbench.errors import RequestError, StageError
+from sharkbench.machine.gpu import Device
 from sharkbench.measure.check import check
 from sharkbench.models.precision import convert
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.qualify import examine
 from sharkbench.pipeline.run import open_run
-from sharkbench.pipeline.settings import Settings, parse_options
+from sharkbench.request.settings import Settings, parse_options
 from tests import tiny
 from tests.support import golden_of, new_folder
 

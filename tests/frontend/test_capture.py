@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sharkbench.core.errors import StageError
+from sharkbench.errors import StageError
 from sharkbench.frontend.lower import lower
 from tests.support import Function, build_artifact, verdict_on, workload
 

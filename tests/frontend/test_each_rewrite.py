@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.tuning import REWRITES
+from sharkbench.core.recipe import REWRITES
 from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.rewrites import BY_NAME
 from tests import layers

@@ -6,8 +6,8 @@ import torch
 import transformers
 
 import sharkbench
-from sharkbench.core.errors import StageError
 from sharkbench.core.manifest import Manifest
+from sharkbench.errors import StageError
 from sharkbench.frontend.lower import lower
 from sharkbench.models.generation.stepping import survey
 from tests import tiny

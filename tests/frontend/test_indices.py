@@ -13,8 +13,8 @@ import torch.nn.functional as F
 
 import sharkbench
 from sharkbench.compiler.instructions import call_arguments
+from sharkbench.core.recipe import Tuning
 from sharkbench.core.signature import EntryPoint, TensorSpec
-from sharkbench.core.tuning import Tuning
 from sharkbench.engines.base import Model
 from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, export_graph, signature_in
 from sharkbench.frontend.capture import decompose

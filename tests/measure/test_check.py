@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from sharkbench.core.errors import StageError
 from sharkbench.core.golden import Golden
+from sharkbench.errors import StageError
 from sharkbench.measure.check import check
 from tests.support import Function, golden_of, workload
 

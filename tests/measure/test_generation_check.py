@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from sharkbench.core.errors import StageError
+from sharkbench.errors import StageError
 from sharkbench.measure import clock, generation_reference
 from sharkbench.measure.generation_check import check_generation
 from sharkbench.measure.generation_speed import generation_speed

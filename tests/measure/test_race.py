@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sharkbench.core.errors import StageError
+from sharkbench.errors import StageError
 from sharkbench.measure.clock import Round, peak_memory, time_round
 from sharkbench.measure.race import Plan, Startup, plan_rounds, race
 

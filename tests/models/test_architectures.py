@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 
-from sharkbench.core.errors import RequestError, StageError, Unavailable
+from sharkbench.errors import RequestError, StageError, Unavailable
 from sharkbench.models.architectures import building, model_types
 from sharkbench.models.architectures.liveliness import Lifeless, require_lively
 from tests.support import Function, run_cli, workload

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from sharkbench.catalog import open_catalog
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
 from sharkbench.core.tasks import DIFFUSION_PARTS
-from sharkbench.models.catalog import open_catalog
+from sharkbench.errors import RequestError
 from sharkbench.models.tasks import TASKS
 from tests.support import run_cli, write_model
 

@@ -10,7 +10,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from tests import tiny
 from tests.support import load_model, open_model, outputs_of
 

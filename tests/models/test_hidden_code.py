@@ -16,8 +16,8 @@ from torch._export.serde.schema import SCHEMA_VERSION
 from torch._export.serde.serialize import serialize
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
-from sharkbench.core.reproducer import Reproducer
+from sharkbench.errors import RequestError
+from sharkbench.reproducers.document import Reproducer
 from sharkbench.triage.subject import loadable, open_subject
 from tests.support import load_model, outputs_of
 

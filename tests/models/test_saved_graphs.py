@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import sharkbench
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.models.moving import move
 from tests import tiny
 from tests.support import QUICK, build_artifact, load_model, open_model, outputs_of, results_in, run_cli, verdict_on

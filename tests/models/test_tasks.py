@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from tests import tiny
 from tests.support import build_artifact, load_model, open_model, verdict_on
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.models.sources.fingerprint import fingerprint
 from tests.support import Function, build_artifact, open_model, outputs_of, verdict_on, workload, write_model
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from sharkbench.core import cpu
+from sharkbench.machine import cpu
 from tests.support import QUICK, SHARKBENCH, results_in, run_cli, wait_until, write_model
 
 # True only in the worker that exports for ONNX Runtime.

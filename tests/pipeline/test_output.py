@@ -1,6 +1,6 @@
 import pytest
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.pipeline.intake import open_intact
 from sharkbench.pipeline.output import require_writable, write_output
 

@@ -7,8 +7,8 @@ import pytest
 
 import sharkbench
 from sharkbench.pipeline.intake import tank_may_stand_in
-from sharkbench.pipeline.tank.building import build_all
-from sharkbench.pipeline.tank.requests import gather_requests
+from sharkbench.tank.building import build_all
+from sharkbench.tank.requests import gather_requests
 
 
 def test_which_models_a_tank_may_stand_in_for(tmp_path, monkeypatch):

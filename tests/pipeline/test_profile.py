@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import sharkbench
-from sharkbench.compiler.dispatches import list_dispatches
-from sharkbench.compiler.toolchain import installed_toolchain
-from sharkbench.core.profile import Dispatch, MachineLimits, Profile
+from sharkbench.profiling.dispatches import list_dispatches
+from sharkbench.profiling.profile import Dispatch, MachineLimits, Profile
 from sharkbench.report.layers import short_list
 from sharkbench.report.profile import difference_tables, profile_tables
+from sharkbench.toolchains.compiler import installed_toolchain
 from tests.support import QUICK, Function, build_artifact, run_cli, workload, write_model
 
 HIDDEN, INNER = 24, 37

@@ -11,7 +11,7 @@ from sharkbench.engines import iree
 from sharkbench.pipeline import intake
 from sharkbench.pipeline import run as run_module
 from sharkbench.pipeline.run import open_run
-from sharkbench.pipeline.settings import Settings
+from sharkbench.request.settings import Settings
 from sharkbench.store import keys
 from tests.support import write_model
 

@@ -14,19 +14,19 @@ import sharkbench
 from sharkbench.compiler.instructions import instructions
 from sharkbench.compiler.shipping import public_notes, write_public_golden
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import describe_files, files_under
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.reproducer import Reproducer
+from sharkbench.core.recipe import Tuning
 from sharkbench.core.result import Check, Result
-from sharkbench.core.tuning import Tuning
 from sharkbench.engines.base import Model
+from sharkbench.errors import RequestError
+from sharkbench.files import describe_files, files_under
 from sharkbench.pipeline import jobs
-from sharkbench.pipeline.commands import options_of
 from sharkbench.pipeline.intake import _stored_tuning, open_intact, tuning_file
 from sharkbench.pipeline.output import require_writable, write_output
-from sharkbench.pipeline.settings import Settings, parse_one_shape, parse_options
+from sharkbench.reproducers.document import Reproducer
+from sharkbench.request.commands import options_of
+from sharkbench.request.settings import Settings, parse_one_shape, parse_options
 from sharkbench.store.tunings import write_tuning
 from tests.faults import faulty_compiler
 from tests.nights import build_folder

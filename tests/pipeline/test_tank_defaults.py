@@ -12,20 +12,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from sharkbench.catalog import open_catalog
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError, Unavailable
-from sharkbench.core.files import files_under
-from sharkbench.models.catalog import open_catalog
+from sharkbench.errors import RequestError, Unavailable
+from sharkbench.files import files_under
+from sharkbench.pipeline.recall import stored_builds
 from sharkbench.pipeline.run import open_run
-from sharkbench.pipeline.settings import Settings
-from sharkbench.pipeline.tank import moving
-from sharkbench.pipeline.tank.building import build_all
-from sharkbench.pipeline.tank.choice import Wish, choose
-from sharkbench.pipeline.tank.recall import stored_builds
-from sharkbench.pipeline.tank.requests import gather_requests
+from sharkbench.pipeline.tank_choice import Wish, choose
+from sharkbench.request.settings import Settings
 from sharkbench.store.cache import Cache
 from sharkbench.store.records import Row
 from sharkbench.store.shelf import Shelf
+from sharkbench.tank import moving
+from sharkbench.tank.building import build_all
+from sharkbench.tank.requests import gather_requests
 from tests.records import blob_in, forge, noise, pull, push, shelve
 from tests.support import run_cli, write_model
 

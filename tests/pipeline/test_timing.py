@@ -12,10 +12,10 @@ import sharkbench
 from sharkbench.core.case import Case
 from sharkbench.engines.iree import IreeEngine, describe_artifact
 from sharkbench.pipeline.bench import bench
-from sharkbench.pipeline.contestant import EngineProcess
 from sharkbench.pipeline.qualify import examine
 from sharkbench.pipeline.run import open_run
-from sharkbench.pipeline.settings import Settings
+from sharkbench.pipeline.runner import EngineProcess
+from sharkbench.request.settings import Settings
 from tests.support import wait_until
 
 
@@ -27,40 +27,40 @@ def two(bert_artifact):
 
 
 def test_whoever_is_not_timed_is_suspended_and_processes_are_fresh(two, monkeypatch):
-    run, entrants = two
+    run, candidates = two
     time, pids = EngineProcess.time, set()
 
     def watched(self, calls):
-        (other,) = (each.process._worker for each in entrants.values() if each.process is not self)
+        (other,) = (each.process._worker for each in candidates.values() if each.process is not self)
         wait_until(lambda: psutil.Process(other.pid).status() == psutil.STATUS_STOPPED, 5)
         pids.add(other.pid)
         return time(self, calls)
 
     monkeypatch.setattr(EngineProcess, "time", watched)
-    results = bench(run, entrants)
+    results = bench(run, candidates)
     assert len(pids) == 6
     assert [[len(each) for each in result.latency_ms.samples] for result in results] == [[6] * 3] * 2
 
 
 def test_engines_that_do_not_fit_together_take_turns(two):
-    run, entrants = two
-    results = bench(replace(run, memory_bytes=entrants["a"].trial.peak_memory * 1.5), entrants)
+    run, candidates = two
+    results = bench(replace(run, memory_bytes=candidates["a"].trial.peak_memory * 1.5), candidates)
     assert [result.schedule for result in results] == ["blocks"] * 2
     assert "in blocks" in results[0].notes[0]
     assert results[0].speedup["b"].low
 
 
 def test_an_engine_killed_during_the_race(two, monkeypatch):
-    run, entrants = two
+    run, candidates = two
     time = EngineProcess.time
 
     def killing(self, calls):
-        if self is entrants["b"].process:
+        if self is candidates["b"].process:
             os.kill(self._worker.pid, 9)
         return time(self, calls)
 
     monkeypatch.setattr(EngineProcess, "time", killing)
-    survivor, killed = bench(run, entrants)
+    survivor, killed = bench(run, candidates)
     assert (survivor.status, survivor.speedup) == ("ok", None)
     assert (killed.status, killed.stage, killed.latency_ms) == ("failed", "bench", None)
 

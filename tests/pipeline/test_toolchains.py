@@ -5,9 +5,9 @@ import sys
 import pytest
 import torch
 
-from sharkbench.core.errors import RequestError
-from sharkbench.pipeline.toolchains import open_toolchain
+from sharkbench.errors import RequestError
 from sharkbench.store.cache import Cache
+from sharkbench.toolchains.lookup import open_toolchain
 from tests.nights import build_folder
 from tests.support import QUICK, Function, build_artifact, results_in, run_cli, workload
 

@@ -7,13 +7,14 @@ import pytest
 
 import sharkbench
 from sharkbench.compiler.target import compile_flags, resolve_target
-from sharkbench.compiler.toolchain import installed_toolchain
-from sharkbench.core import cpu
 from sharkbench.core.case import Case
+from sharkbench.core.recipe import REWRITES, Tuning
 from sharkbench.core.result import Speedup
-from sharkbench.core.tuning import REWRITES, Tuning
-from sharkbench.pipeline import search_space, tune
-from sharkbench.pipeline.settings import Settings
+from sharkbench.machine import cpu
+from sharkbench.request.settings import Settings
+from sharkbench.toolchains.compiler import installed_toolchain
+from sharkbench.tuning import search as tune
+from sharkbench.tuning import space as search_space
 from tests.support import run_cli
 
 FASTER = Tuning(("fuse_attention",), {"unroll": 2})

@@ -2,14 +2,14 @@ import itertools
 
 import pytest
 
-from sharkbench.core import cpu
-from sharkbench.core.errors import RequestError
 from sharkbench.core.result import Latency, Result
 from sharkbench.core.support import ENGINES, LIMITS
 from sharkbench.engines import engine_names
-from sharkbench.pipeline.settings import parse_options
+from sharkbench.errors import RequestError
+from sharkbench.machine import cpu
 from sharkbench.pipeline.validity import limit_for
 from sharkbench.report.verdict import winners_command
+from sharkbench.request.settings import parse_options
 
 OPTIONS = {
     "--tf32": {"tf32": True},

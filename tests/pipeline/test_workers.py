@@ -6,10 +6,10 @@ import time
 import psutil
 import pytest
 
-from sharkbench.core.errors import StageError
-from sharkbench.pipeline.workers import worker as workers
-from sharkbench.pipeline.workers.pool import Pool
-from sharkbench.pipeline.workers.worker import Limits
+from sharkbench.errors import StageError
+from sharkbench.workers import worker as workers
+from sharkbench.workers.pool import Pool
+from sharkbench.workers.worker import Limits
 from tests.support import wait_until
 
 
@@ -49,7 +49,7 @@ def test_the_memory_of_a_threads_grandchild_counts(pool, monkeypatch, lists_chil
 
 
 def test_a_crash_is_laid_at_the_stage_that_was_running(pool):
-    code = "import os; from sharkbench.core.stages import stage\nwith stage('lower'): os.abort()"
+    code = "import os; from sharkbench.errors.stages import stage\nwith stage('lower'): os.abort()"
     with pool.worker((), "load") as worker, pytest.raises(StageError, match="lower failed"):
         worker.call("load", exec, code)
 

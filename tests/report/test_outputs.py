@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import NPZ_COMMENT, hash_file, require_replaceable
 from sharkbench.core.result import Check, Result
+from sharkbench.errors import RequestError
+from sharkbench.files import hash_file
+from sharkbench.files.outputs import NPZ_COMMENT, require_replaceable
 from sharkbench.models.sources import open_source
 from sharkbench.pipeline.intake import _is_public
 from sharkbench.report.files import FORMATS, ReportFiles

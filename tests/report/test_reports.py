@@ -9,8 +9,8 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
 from sharkbench.core.result import Check, Latency, Result, Speedup
+from sharkbench.errors import RequestError
 from sharkbench.report.files import ReportFiles, to_json
 from sharkbench.report.markdown import to_markdown
 from sharkbench.report.spreadsheet import to_csv

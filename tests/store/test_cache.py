@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.store import cache as cache_module
 from sharkbench.store import keys
 from sharkbench.store.cache import Cache

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import files_under
-from sharkbench.pipeline.tank import moving
+from sharkbench.errors import RequestError
+from sharkbench.files import files_under
 from sharkbench.store.cache import Cache
 from sharkbench.store.shelf import Shelf
 from sharkbench.store.upkeep import prune, verify_cache
+from sharkbench.tank import moving
 from tests.records import noise, pull, push, shelve
 from tests.support import QUICK, SHARKBENCH
 

@@ -5,7 +5,7 @@ import ssl
 import pytest
 import trustme
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.store import transfer
 from sharkbench.store.cache import Cache
 from sharkbench.store.remotes import open_remote

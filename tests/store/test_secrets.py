@@ -7,11 +7,11 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 import trustme
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.urls import without_secrets
-from sharkbench.pipeline.tank import moving
+from sharkbench.errors import RequestError
+from sharkbench.errors.secrets import without_secrets
 from sharkbench.store import transfer
 from sharkbench.store.remotes import http, open_remote
+from sharkbench.tank import moving
 from tests.records import pull
 from tests.servers import serving
 from tests.support import wait_until

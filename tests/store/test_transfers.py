@@ -14,7 +14,7 @@ from multiprocessing.pool import ThreadPool
 
 import pytest
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.store import transfer
 from sharkbench.store.cache import Cache
 from sharkbench.store.index import read_index

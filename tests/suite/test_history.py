@@ -7,7 +7,7 @@ from shutil import copytree
 
 import pytest
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.suite.history.database import WHOLE_RUNS, open_history
 from sharkbench.suite.history.exchange import export_nights, import_nights, merge_shards
 from sharkbench.suite.review import latest_nights, review_of

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.report.nights.files import NightFiles
 from sharkbench.store.cache import Cache
 from sharkbench.suite.history import database

@@ -10,7 +10,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from sharkbench.core.machine import default_threads
+from sharkbench.machine.resources import default_threads
 from sharkbench.suite import scheduling
 from sharkbench.suite.scheduling import Lost, Seat, work_through
 from sharkbench.suite.workplace import Attempt, Survey

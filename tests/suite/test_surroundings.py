@@ -12,11 +12,12 @@ import pytest
 import yaml
 
 import sharkbench
-from sharkbench.core.errors import RequestError, Unavailable
+from sharkbench.errors import RequestError, Unavailable
 from sharkbench.models.footprint import Footprint
-from sharkbench.pipeline.settings import Settings
-from sharkbench.pipeline.toolchains import pinned, wheels
+from sharkbench.request.settings import Settings
 from sharkbench.suite import cluster
+from sharkbench.toolchains import wheels
+from sharkbench.toolchains.lookup import pinned
 from tests.nights import made_up, script
 
 ROOT = Path(__file__).parents[2]

@@ -9,14 +9,14 @@ from xml.etree import ElementTree
 
 import pytest
 
-from sharkbench.core.errors import MachineError, RequestError, StageError
 from sharkbench.core.result import Check
+from sharkbench.errors import MachineError, RequestError, StageError
 from sharkbench.pipeline.run import open_run
-from sharkbench.pipeline.settings import Settings
 from sharkbench.report.nights.files import NightFiles
 from sharkbench.report.nights.junit import to_junit
 from sharkbench.report.nights.tables import review_tables
 from sharkbench.report.nights.wording import tally
+from sharkbench.request.settings import Settings
 from sharkbench.suite.baselines import Baselines
 from sharkbench.suite.changes import changes_between
 from sharkbench.suite.expectations import judge_statuses, update_expectations

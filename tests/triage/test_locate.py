@@ -6,7 +6,7 @@ import torch
 from sharkbench.compiler.artifact import program_of
 from sharkbench.core.golden import Golden, Miss
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.tuning import Tuning
+from sharkbench.core.recipe import Tuning
 from sharkbench.frontend.lower import lower
 from sharkbench.measure.replay import replay_of
 from sharkbench.triage.editing import Editor

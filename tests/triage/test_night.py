@@ -70,10 +70,10 @@ def test_an_imported_runs_build_folder_runs_only_if_the_user_names_it(command, n
 
 
 def test_a_slowdown_has_its_difference_by_dispatch(net, tmp_path):
-    from sharkbench.pipeline.reproducers.slowdown import slowdown_reproducer
     from sharkbench.pipeline.run import open_run
-    from sharkbench.pipeline.settings import Settings
-    from sharkbench.pipeline.toolchains.folders import keep_installed_runtime
+    from sharkbench.request.settings import Settings
+    from sharkbench.suite.slowdown import slowdown_reproducer
+    from sharkbench.toolchains.folders import keep_installed_runtime
 
     with open_run(Settings()) as run:
         side = net, keep_installed_runtime(run.cache)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sharkbench.core.reproducer import Reproducer
+from sharkbench.reproducers.document import Reproducer
 from sharkbench.triage.editing import Editor
 from sharkbench.triage.edits import Edit
 from sharkbench.triage.mlir_files import read_mlir

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from sharkbench.core.reproducer import Reproducer
-from sharkbench.core.symptom import are_alike, is_elsewhere, symptom_of
+from sharkbench.errors.symptom import are_alike, is_elsewhere, symptom_of
+from sharkbench.reproducers.document import Reproducer
 from tests.faults import faulty_compiler
 from tests.nights import build_folder
 from tests.support import build_artifact, load_model, write_model

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from sharkbench.core.case import Case
-from sharkbench.core.reproducer import Reproducer
-from sharkbench.core.symptom import symptom_of
-from sharkbench.pipeline.reproducers import scripts
-from sharkbench.pipeline.reproducers.report import report_of
+from sharkbench.errors.symptom import symptom_of
+from sharkbench.reproducers import scripts
+from sharkbench.reproducers.document import Reproducer
+from sharkbench.reproducers.report import report_of
 from tests.nights import script
 from tests.triage.conftest import run_script
 

@@ -23,10 +23,10 @@ import torch
 
 from sharkbench.measure.change import Rule, judge_change
 from sharkbench.pipeline.run import open_run
-from sharkbench.pipeline.settings import Settings
-from sharkbench.pipeline.toolchains.folders import keep_installed_runtime, toolchain_in
+from sharkbench.request.settings import Settings
 from sharkbench.suite.night import Race
 from sharkbench.suite.racing import NEW, OLD, race_artifacts
+from sharkbench.toolchains.folders import keep_installed_runtime, toolchain_in
 from tests.nights import build_folder
 from tests.support import Function, build_artifact, workload
 

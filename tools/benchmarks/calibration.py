@@ -27,9 +27,9 @@ from sharkbench.engines.base import Engine, Prepared
 from sharkbench.engines.iree import IreeEngine, describe_artifact
 from sharkbench.measure.check import Call
 from sharkbench.pipeline.bench import bench
-from sharkbench.pipeline.qualify import Entrant, examine
+from sharkbench.pipeline.qualify import Candidate, examine
 from sharkbench.pipeline.run import Run, open_run
-from sharkbench.pipeline.settings import Settings
+from sharkbench.request.settings import Settings
 from sharkbench.runtime.device import runtime_flags
 
 DELAY = 0.10
@@ -51,7 +51,7 @@ class Delayed(IreeEngine):
         return delayed
 
 
-def entrant(run: Run, artifact: Path, engine: Engine) -> Entrant:
+def candidate(run: Run, artifact: Path, engine: Engine) -> Candidate:
     return examine(run, Case("calibration"), "iree", engine, describe_artifact(artifact), artifact / GOLDEN_FOLDER)
 
 
@@ -59,14 +59,14 @@ def race(run: Run, artifact: Path, number: int) -> dict[str, Speedup]:
     """Three engines with the default settings, as in the main job. Their order changes from race to race."""
     engines = {"own": IreeEngine(), "copy": IreeEngine(), "slowed": Delayed()}
     order = list(permutations(engines))[number % 6]
-    entrants = {name: entrant(run, artifact, engines[name]) for name in order}
-    bench(run, entrants)
-    return entrants["own"].result.speedup
+    candidates = {name: candidate(run, artifact, engines[name]) for name in order}
+    bench(run, candidates)
+    return candidates["own"].result.speedup
 
 
 def ratio_to_irees_tool(run: Run, artifact: Path) -> float:
     """Short runs of the two, in turn, each in a fresh process."""
-    ours = entrant(run, artifact, IreeEngine())
+    ours = candidate(run, artifact, IreeEngine())
     calls = max(5, round(0.5 / ours.trial.call_seconds))
     command = [
         Path(sys.executable).with_name("iree-benchmark-module"),

@@ -17,9 +17,9 @@ from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from sharkbench.catalog import open_catalog
+from sharkbench.catalog.schema import ExpectedFailure
 from sharkbench.models.architectures import PREFIX
-from sharkbench.models.catalog import open_catalog
-from sharkbench.models.catalog.schema import ExpectedFailure
 
 PAGE = Path(__file__).parents[2] / "docs/coverage.md"
 ROWS = PAGE.with_suffix(".csv")

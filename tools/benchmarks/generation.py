@@ -24,10 +24,10 @@ from sharkbench.core.manifest import Manifest
 from sharkbench.engines import engine_named
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.bench import bench
-from sharkbench.pipeline.profile import machine_limits
 from sharkbench.pipeline.qualify import qualify
 from sharkbench.pipeline.run import open_run
-from sharkbench.pipeline.settings import parse_one_shape
+from sharkbench.profiling.job import machine_limits
+from sharkbench.request.settings import parse_one_shape
 
 ENGINES = {"iree": "sharkbench", "wide": "sharkbench, no narrow weights", **RIVALS}
 OPTIONS = {"threads": 2, "ignore_tune": True, "iterations": 2}
@@ -51,15 +51,15 @@ def measure(entry: dict[str, Any]) -> dict[str, Any]:
         (model,) = intake.open_models(run, [case], None)
         build = intake.build_from_model(run, model)
         wide = replace(build, case=replace(build.case, disabled_rewrites=("narrow_weights",)))
-        entrants = {
+        candidates = {
             name: qualify(run, wide if name == "wide" else build, name, engine_named(name.replace("wide", "iree")))
             for name in ("iree", "wide", "ort", *entry.get("rivals", ()))
         }
-        if faults := [f"{name}: {each.result.error}" for name, each in entrants.items() if not each.process]:
+        if faults := [f"{name}: {each.result.error}" for name, each in candidates.items() if not each.process]:
             sys.exit("\n".join(faults))
-        artifact, room = entrants["iree"].folder, str(build.case.new_tokens)
+        artifact, room = candidates["iree"].folder, str(build.case.new_tokens)
         peaks = subprocess.check_output([sys.executable, "-c", RUN_ARTIFACT, artifact, room], text=True).split()
-        before, results, after = machine_limits(run), bench(run, entrants), machine_limits(run)
+        before, results, after = machine_limits(run), bench(run, candidates), machine_limits(run)
         return {
             "results": {result.engine: result.to_json() for result in results},
             "gb_per_s": mean(each.gb_per_s for each in (before, after)),

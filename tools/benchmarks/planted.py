@@ -16,10 +16,10 @@ from pathlib import Path
 
 import sharkbench
 from sharkbench.compiler.artifact import program_of
-from sharkbench.compiler.toolchain import installed_toolchain
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.measure.replay import replay_in
+from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.triage.editing import Editor
 from sharkbench.triage.locate import locate
 from sharkbench.triage.probe import compile_changed

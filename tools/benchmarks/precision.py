@@ -23,10 +23,10 @@ from sharkbench.core.signature import FORWARD
 from sharkbench.engines import engine_named
 from sharkbench.pipeline import jobs
 from sharkbench.pipeline.bench import bench
-from sharkbench.pipeline.contestant import EngineProcess
-from sharkbench.pipeline.qualify import Entrant
+from sharkbench.pipeline.qualify import Candidate
 from sharkbench.pipeline.run import Run, open_run
-from sharkbench.pipeline.settings import parse_one_shape
+from sharkbench.pipeline.runner import EngineProcess
+from sharkbench.request.settings import parse_one_shape
 
 OPTIONS = {"threads": 2, "ignore_tune": True}
 PLAIN, RIVAL = "fp32", "ONNX Runtime, int8"
@@ -38,46 +38,46 @@ CLOSE_ODDS = 10
 def measure(race: dict[str, Any]) -> dict[str, Any]:
     shared = {**OPTIONS, **race.get("options", {})}
     requests = {name: {"engines": "iree", **own} for name, own in {PLAIN: {}, **race["against"]}.items()}
-    entrants = {}
+    candidates = {}
     for name, own in requests.items():
         case, settings = parse_one_shape("precision.py", race["model"], shared | own)
         with open_run(settings) as run:
             (found,) = jobs.qualify_all(run, [case], None)
-            (entrants[name],) = found.values()
-            if not entrants[name].process:
-                sys.exit(f"{race['name']}, {name}: {entrants[name].result.error}")
+            (candidates[name],) = found.values()
+            if not candidates[name].process:
+                sys.exit(f"{race['name']}, {name}: {candidates[name].result.error}")
             if name == RIVAL:
-                entrants |= passed_over(run, entrants[name])
+                candidates |= passed_over(run, candidates[name])
     with open_run(settings) as run:
-        for entrant in entrants.values():
-            entrant.process.pool = run.pool
-        results = dict(zip(entrants, (each.to_json() for each in bench(run, entrants)), strict=True))
-    return {"results": results, "sentences": agreement(entrants) if race.get("sentences") else None}
+        for candidate in candidates.values():
+            candidate.process.pool = run.pool
+        results = dict(zip(candidates, (each.to_json() for each in bench(run, candidates)), strict=True))
+    return {"results": results, "sentences": agreement(candidates) if race.get("sentences") else None}
 
 
-def passed_over(run: Run, rival: Entrant) -> dict[str, Entrant]:
+def passed_over(run: Run, rival: Candidate) -> dict[str, Candidate]:
     """The rival's usual graphs race even where they are wrong, so that our check wins us no speed-up."""
-    build, engine, entrants = rival.build, engine_named(rival.result.engine), {}
+    build, engine, candidates = rival.build, engine_named(rival.result.engine), {}
     for graph in USUAL_GRAPHS:
         prepared = engine.prepare(build, graph)
         process = EngineProcess(run.pool, engine, prepared, run.threads, build.golden)
         if (trial := process.trial()).verdict.fault:
             found = {"status": "wrong", "check": trial.verdict.check, "details": dict(prepared.details), "notes": []}
-            entrants[f"{RIVAL}, {graph}"] = Entrant(replace(rival.result, **found), prepared.folder, process, trial)
-    return entrants
+            candidates[f"{RIVAL}, {graph}"] = Candidate(replace(rival.result, **found), prepared.folder, process, trial)
+    return candidates
 
 
-def agreement(entrants: dict[str, Entrant]) -> dict[str, Any]:
+def agreement(candidates: dict[str, Candidate]) -> dict[str, Any]:
     """Each engine's label for each sentence, against that of our fp32."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(entrants[PLAIN].folder / "processor")
-    padding = {"padding": "max_length", "max_length": entrants[PLAIN].result.case.seq_len}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(candidates[PLAIN].folder / "processor")
+    padding = {"padding": "max_length", "max_length": candidates[PLAIN].result.case.seq_len}
     inputs = [
         dict(tokenizer(line, **padding, return_tensors="np", return_token_type_ids=False))
         for line in (ROOT / "tank/sentences.txt").read_text().splitlines()
     ]
     margins = {}
-    for name, entrant in entrants.items():
-        call = entrant.process.engine.load(entrant.process.prepared, 2)
+    for name, candidate in candidates.items():
+        call = candidate.process.engine.load(candidate.process.prepared, 2)
         margins[name] = np.array([np.diff(call(FORWARD, each)["logits"]).item() for each in inputs])
     return {
         "total": len(inputs),

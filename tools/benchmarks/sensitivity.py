@@ -32,7 +32,7 @@ from sharkbench.measure.check import Verdict, check
 from sharkbench.measure.generation_check import check_generation
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.run import open_run
-from sharkbench.pipeline.settings import parse_options
+from sharkbench.request.settings import parse_options
 from sharkbench.runtime.generation.decoder import CompiledDecoder
 from sharkbench.runtime.module import Module
 
@@ -193,14 +193,14 @@ def measure(model: str, precision: str) -> dict[str, Any]:
     engines = ["iree", "ort", "torch"]
     cases, settings = parse_options(model, {"precision": precision, **MODELS.get(model, {})})
     with open_run(replace(settings, engines=tuple(engines))) as run, tempfile.TemporaryDirectory() as scratch:
-        (entrants,) = qualify_all(run, cases, None)
+        (candidates,) = qualify_all(run, cases, None)
         row: dict[str, Any] = {"model": model, "precision": precision, "true": {}, "faults": []}
-        for name, entrant in entrants.items():
-            result = entrant.result
+        for name, candidate in candidates.items():
+            result = candidate.result
             rejected = [note for note in result.notes if "gave wrong numbers" in note]
             figures = {"error": result.check.relative_error, "bound": result.check.bound} if result.check else {}
             row["true"][name] = {"outcome": result.outcome, "why": result.error, "rejected": rejected, **figures}
-        ours = entrants["iree"]
+        ours = candidates["iree"]
         if not ours.folder or not ours.build:
             return row
         subject = Subject(ours.folder, ours.build.golden, Path(scratch, "artifact"))

@@ -24,8 +24,8 @@ from sharkbench.pipeline import intake
 from sharkbench.pipeline.bench import bench
 from sharkbench.pipeline.qualify import qualify
 from sharkbench.pipeline.run import open_run
-from sharkbench.pipeline.settings import parse_one_shape
 from sharkbench.report.files import to_json
+from sharkbench.request.settings import parse_one_shape
 
 TANK = Path(__file__).parents[2] / "tank"
 ENGINES = {
@@ -79,11 +79,11 @@ def run_race(race: Race, engines: list[str]) -> str:
     with open_run(settings) as run:
         (model,) = intake.open_models(run, [case], None)
         build = intake.build_from_model(run, model)
-        entrants = {name: qualify(run, build, name, engine_named(name)) for name in engines if name != "stock"}
+        candidates = {name: qualify(run, build, name, engine_named(name)) for name in engines if name != "stock"}
         if "stock" in engines:
             stock = replace(build, case=replace(build.case, recipe="stock"), tuning=None)
-            entrants["stock"] = qualify(run, stock, "stock", engine_named("iree"))
-        return to_json(bench(run, entrants))
+            candidates["stock"] = qualify(run, stock, "stock", engine_named("iree"))
+        return to_json(bench(run, candidates))
 
 
 def file_name(part: str, race: Race) -> str:

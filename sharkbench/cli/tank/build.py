@@ -22,11 +22,11 @@ def build(
 ) -> None:
     """Build and check Programs, Goldens and Artifacts, for pushing."""
     with command(given.pop("verbose")):
-        from sharkbench.core.errors import RequestError
-        from sharkbench.pipeline.tank.building import build_all
-        from sharkbench.pipeline.tank.requests import gather_requests
+        from sharkbench.errors import RequestError
         from sharkbench.report.files import ReportFiles
         from sharkbench.report.tank import builds_table
+        from sharkbench.tank.building import build_all
+        from sharkbench.tank.requests import gather_requests
 
         reports = ReportFiles(given)
         results = build_all(gather_requests(models or [], suite, given), with_baselines, jobs, name)

@@ -23,9 +23,9 @@ def list_tank(
     """Show the catalog, and the builds here and in a remote."""
     with command(given.pop("verbose")):
         gc.disable()  # Thousands of records hold no cycles, and looking for them would take a third of the time.
-        from sharkbench.pipeline.tank import listing
         from sharkbench.report.files import ReportFiles
         from sharkbench.report.tank import listing_json, listing_text
+        from sharkbench.tank import listing
 
         reports = ReportFiles(given)
         found = listing.list_tank(pattern, url, suite, tag or [], given)

@@ -26,9 +26,9 @@ def push(
 ) -> None:
     """Send builds to a tank: those that are named, or all that were built here."""
     with command(given.pop("verbose")):
-        from sharkbench.pipeline.tank import moving
         from sharkbench.report.files import ReportFiles
         from sharkbench.report.tank import moved_json, moved_text
+        from sharkbench.tank import moving
 
         reports = ReportFiles(given)
         moved = moving.push(url, names or [], suite, given, force)
@@ -50,9 +50,9 @@ def pull(
 ) -> None:
     """Fetch the Artifact that fits, or else its Program, and compile that."""
     with command(given.pop("verbose")):
-        from sharkbench.pipeline.tank import moving
         from sharkbench.report.files import ReportFiles
         from sharkbench.report.tank import moved_json, moved_text
+        from sharkbench.tank import moving
 
         reports = ReportFiles(given, output=output)
         moved = moving.pull(url, names or [], suite, given, output and output.expanduser(), to, with_baselines)

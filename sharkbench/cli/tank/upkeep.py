@@ -8,8 +8,8 @@ import typer
 from sharkbench.cli import options
 from sharkbench.cli.console import VERDICT, command
 from sharkbench.cli.tank.options import some
-from sharkbench.core.errors import RequestError
-from sharkbench.core.text import printable
+from sharkbench.errors import RequestError
+from sharkbench.text import printable
 
 SIZE = r"[0-9]{1,18}(\.[0-9]+)? ?([kmgt](i?b)?|b)?"
 
@@ -51,7 +51,7 @@ def gc(
 ) -> None:
     """Prune the cache: first what was used least lately, and never what is in use."""
     with command(given["verbose"]):
-        from sharkbench.core.files import size_text
+        from sharkbench.files import size_text
         from sharkbench.store.cache import Cache, cache_root
         from sharkbench.store.upkeep import prune
 

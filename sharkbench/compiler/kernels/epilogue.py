@@ -3,7 +3,7 @@
 from sharkbench.compiler.kernels.emitter import Emitter
 from sharkbench.compiler.kernels.functions import FUNCTIONS
 from sharkbench.compiler.kernels.values import Size, Vector
-from sharkbench.core.formula import evaluate
+from sharkbench.ops.formula import evaluate
 
 
 def store_finished(emit: Emitter, value: Vector, activation: str, row_at: Size, column: Size, count: int) -> None:

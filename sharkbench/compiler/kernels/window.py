@@ -13,7 +13,7 @@ from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.schedule import Schedule, workgroups_for
 from sharkbench.compiler.kernels.sizes import Shape, pieces_of
 from sharkbench.compiler.kernels.values import Index, Vector
-from sharkbench.core.formula import IDENTITY
+from sharkbench.ops.formula import IDENTITY
 
 # Enough independent results to keep the arithmetic busy, with registers to spare on every CPU.
 MAX_VECTORS = 8

@@ -15,7 +15,7 @@ from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.schedule import Schedule, workgroups_for
 from sharkbench.compiler.kernels.sizes import Extent, Shape
 from sharkbench.compiler.kernels.values import Condition, Index, Vector
-from sharkbench.core.winograd import TAPS, transforms
+from sharkbench.ops.winograd import TAPS, transforms
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.export import Dim
 
-from sharkbench.core.stages import stage
 from sharkbench.engines.onnx_generation.experts import sorting_route, spell_out_experts
 from sharkbench.engines.onnx_generation.fusions import fuse_step
 from sharkbench.engines.onnx_generation.layout import ENCODER_FILE, STEP_FILE, Layout, present
 from sharkbench.engines.onnx_graphs.export import write_onnx
+from sharkbench.errors.stages import stage
 from sharkbench.models.export import export
 from sharkbench.models.generation.stepping import (
     Attention,

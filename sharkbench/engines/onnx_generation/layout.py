@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.files import read_document, write_document
 from sharkbench.core.generation import Generation
 from sharkbench.core.signature import Arrays
+from sharkbench.files import read_document, write_document
 from sharkbench.runtime.generation.decoder import aligned
 
 FORMAT_VERSION = 1

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core import cpu
-from sharkbench.core.files import read_document, write_document
 from sharkbench.core.signature import FORWARD, Arrays, Signature
-from sharkbench.core.stages import stage
 from sharkbench.engines.base import Build, Model
 from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, FORMAT_VERSION, STEP_FILE
 from sharkbench.engines.onnx_graphs.export import write_onnx
+from sharkbench.errors.stages import stage
+from sharkbench.files import read_document, write_document
+from sharkbench.machine import cpu
+from sharkbench.machine.packages import versions
 from sharkbench.store.cache import Entry
-from sharkbench.store.keys import versions
 
 GRAPH_FILE = STEP_FILE
 PACKAGES = ("onnxruntime", "onnx", "onnxscript")

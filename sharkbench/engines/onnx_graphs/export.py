@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.stages import stage
+from sharkbench.errors.stages import stage
 
 # From opset 23, attention is one standard op. The transformer fusions start from the older, spelt-out form.
 OPSETS = {"plain": 23, "fused": 20, "portable": 20, "checked": 20}

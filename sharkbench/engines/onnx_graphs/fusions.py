@@ -12,8 +12,8 @@ from onnxscript.rewriter.ort_fusions import optimize_for_ort
 from onnxscript.rewriter.ort_fusions.bias_gelu import fuse_bias_gelu
 from onnxscript.rewriter.ort_fusions.skip_normalization import fuse_skip_layer_normalization
 
-from sharkbench.core.errors import StageError
 from sharkbench.core.support import FUSIONS
+from sharkbench.errors import StageError
 
 MICROSOFT = "com.microsoft"
 # The positions of an attention op's mask, and of what is added to its scores.

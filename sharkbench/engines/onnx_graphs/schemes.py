@@ -1,6 +1,6 @@
 """ONNX Runtime's finer kinds of int8, for where its usual one is wrong. Each ends the name of a variant."""
 
-from sharkbench.core import cpu
+from sharkbench.machine import cpu
 
 # Weights of 8 bits without a sign, whose products are slower and cannot saturate.
 UNSIGNED = "unsigned"

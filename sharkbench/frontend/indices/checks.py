@@ -6,7 +6,6 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from sharkbench.core.indices import message_for
 from sharkbench.core.signature import EntryPoint
 from sharkbench.frontend.graph import Graph, arguments, shape_of
 from sharkbench.frontend.importer import origin_of
@@ -14,6 +13,7 @@ from sharkbench.frontend.indices.intervals import Intervals
 from sharkbench.frontend.indices.lookups import MARKED_INDEX
 from sharkbench.frontend.named_ops import REFUSE_INDEX
 from sharkbench.frontend.symbols import is_fixed
+from sharkbench.ops.indices import message_for
 
 aten = torch.ops.aten
 BROADCASTS = (aten.expand.default, aten.repeat.default)

@@ -11,13 +11,13 @@ from iree.compiler.extras import onnx_importer
 from onnx_ir.passes import common
 from onnxscript import optimizer, version_converter
 
-from sharkbench.core.indices import REFUSE_INDEX
 from sharkbench.core.program import Program
 from sharkbench.core.signature import FORWARD, Signature
-from sharkbench.core.stages import stage
+from sharkbench.errors.stages import stage
 from sharkbench.frontend.onnx.indices import check_indices
 from sharkbench.frontend.onnx.precision import apply_precision
 from sharkbench.frontend.weights import MAX_INLINE_ELEMENTS, builtin_type_of, declare_weight, load_weight, symbol_for
+from sharkbench.ops.indices import REFUSE_INDEX
 
 # IREE lacks the earlier forms of some ops.
 MIN_OPSET = 17

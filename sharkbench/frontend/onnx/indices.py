@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from sharkbench.core.indices import REFUSE_INDEX, message_for
 from sharkbench.core.signature import EntryPoint
+from sharkbench.ops.indices import REFUSE_INDEX, message_for
 
 DOMAIN = "sharkbench"
 ALONG_AN_AXIS = ("Gather", "GatherElements", "ScatterElements")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from functools import partial
 
-from sharkbench.core.tuning import REWRITES
+from sharkbench.core.recipe import REWRITES
 from sharkbench.frontend.graph import Graph
 from sharkbench.frontend.legalise import gather_strided_views
 from sharkbench.frontend.rewrites.activation import fuse_activation

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from sharkbench.core.formula import IDENTITY
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of, sole_user
 from sharkbench.frontend.named_ops import CONV, GROUP_NORM, LINEAR
 from sharkbench.frontend.rewrites.patterns import RESHAPES, replace_product
+from sharkbench.ops.formula import IDENTITY
 
 aten = torch.ops.aten
 # A value that is used twice is written twice, so a formula can grow quickly.

@@ -2,11 +2,11 @@
 
 import torch
 
-from sharkbench.core.formula import IDENTITY
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
 from sharkbench.frontend.named_ops import CONV
 from sharkbench.frontend.rewrites.patterns import height_and_width
 from sharkbench.frontend.symbols import is_fixed
+from sharkbench.ops.formula import IDENTITY
 
 aten = torch.ops.aten
 

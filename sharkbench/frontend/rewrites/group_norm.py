@@ -4,10 +4,10 @@ import math
 
 import torch
 
-from sharkbench.core.formula import IDENTITY
 from sharkbench.frontend.graph import Graph, arguments, first_result, is_plain_float, shape_of
 from sharkbench.frontend.named_ops import GROUP_NORM
 from sharkbench.frontend.symbols import is_fixed
+from sharkbench.ops.formula import IDENTITY
 
 aten = torch.ops.aten
 

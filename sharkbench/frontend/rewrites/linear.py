@@ -4,9 +4,9 @@ import math
 
 import torch
 
-from sharkbench.core.formula import IDENTITY
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
 from sharkbench.frontend.named_ops import LINEAR
+from sharkbench.ops.formula import IDENTITY
 
 aten = torch.ops.aten
 

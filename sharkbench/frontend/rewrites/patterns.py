@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from sharkbench.core.formula import IDENTITY
 from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of, sole_user
 from sharkbench.frontend.named_ops import CONV, LINEAR
+from sharkbench.ops.formula import IDENTITY
 
 aten = torch.ops.aten
 RESHAPES = (aten.view.default, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze.default)

@@ -4,12 +4,12 @@ import math
 
 import torch
 
-from sharkbench.core.formula import IDENTITY
-from sharkbench.core.winograd import POINTS, TAPS, transforms
 from sharkbench.frontend.graph import Graph, arguments, shape_of
 from sharkbench.frontend.named_ops import CONV, WINOGRAD_INPUT, WINOGRAD_OUTPUT
 from sharkbench.frontend.rewrites.patterns import without_padding
 from sharkbench.frontend.symbols import is_fixed
+from sharkbench.ops.formula import IDENTITY
+from sharkbench.ops.winograd import POINTS, TAPS, transforms
 
 # In multiply-adds: reading a weight from memory, and writing a transformed float and reading it back.
 WEIGHT_COST, TRANSFORM_COST = 24, 32

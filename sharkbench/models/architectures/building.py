@@ -11,8 +11,8 @@ import torch
 import transformers
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError, StageError, Unavailable, summarise
 from sharkbench.core.tasks import IMAGE, TWO_TOWERS
+from sharkbench.errors import RequestError, StageError, Unavailable, summarise
 from sharkbench.models.architectures import PREFIX, model_types, shrinking
 from sharkbench.models.architectures.liveliness import Lifeless, enliven, require_lively
 from sharkbench.models.sources.base import SEED

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from diffusers.models import attention_processor, embeddings
 
-from sharkbench.core.errors import RequestError, summarise
+from sharkbench.errors import RequestError, summarise
 from sharkbench.models.diffusion.layout import Rows
 
 # Of CLIP ViT-H/14, which most adapters read, for a pipeline that names no image encoder.

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
+from sharkbench.errors import RequestError
 from sharkbench.models.dynamic import timed_size
 from sharkbench.models.generators import Request
 from sharkbench.models.inputs_file import with_sizes

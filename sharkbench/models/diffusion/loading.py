@@ -7,8 +7,8 @@ import torch
 import transformers
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import FORWARD, Arrays, EntryPoint, TensorSpec
+from sharkbench.errors import RequestError
 from sharkbench.models.diffusion.calls import Decoder, Denoiser, TextEncoder
 from sharkbench.models.diffusion.ip_adapter import IpAdapter
 from sharkbench.models.diffusion.layout import Layout

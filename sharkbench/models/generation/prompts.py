@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
 from sharkbench.core.generation import PADDING, Generation
 from sharkbench.core.signature import Arrays, EntryPoint, TensorSpec
+from sharkbench.errors import RequestError
 from sharkbench.models.generation.config import followed_settings, unfollowed_settings
 from sharkbench.models.generation.shapes import capacity_of, other_widths
 from sharkbench.models.generation.workload import Generative

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
+from sharkbench.errors import RequestError
 from sharkbench.models.generation.config import saved_beams
 from sharkbench.models.inputs_file import with_sizes
 from sharkbench.models.tasks import Task

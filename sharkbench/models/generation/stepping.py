@@ -15,7 +15,7 @@ from transformers import AttentionInterface, Cache, PreTrainedConfig
 from transformers.integrations.moe import ExpertsInterface
 from transformers.modeling_outputs import BaseModelOutput
 
-from sharkbench.core.errors import StageError
+from sharkbench.errors import StageError
 from sharkbench.models.generation.workload import Generative
 from sharkbench.models.tasks.selection import parameters_of
 

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays, TensorSpec
+from sharkbench.errors import RequestError
 from sharkbench.models.generators import audio, diffusion, images, text
 from sharkbench.models.generators.base import Drawing, Generator, Request
 from sharkbench.models.generators.plugins import GROUP, plugged_in, plugins

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError, summarise
 from sharkbench.core.signature import TensorSpec
+from sharkbench.errors import RequestError, summarise
 from sharkbench.models.generators.base import Generator, Request
 
 GROUP = "sharkbench.generators"

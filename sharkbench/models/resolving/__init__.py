@@ -9,8 +9,8 @@ import transformers
 from PIL import Image
 
 from sharkbench.core.case import MAXIMA, Case
-from sharkbench.core.errors import RequestError, summarise
 from sharkbench.core.tasks import IMAGE, TEXT
+from sharkbench.errors import RequestError, summarise
 from sharkbench.models.generation.languages import save_languages
 from sharkbench.models.resolving import sentences
 from sharkbench.models.resolving.probes import cleans_spaces, require_same_prompts, require_same_tokens

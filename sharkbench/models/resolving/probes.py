@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.core.case import MAXIMA
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import LENGTH, EntryPoint, TensorSpec
 from sharkbench.core.tasks import TEXT
+from sharkbench.errors import RequestError
 from sharkbench.processing.encoding import TextPreparer
 from sharkbench.processing.items import Item
 from sharkbench.processing.preparation import Context

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.versions import require
+from sharkbench.errors import RequestError
+from sharkbench.machine.packages import require
 from sharkbench.models.sources.view import CONFIG
 from sharkbench.processing.files import read_settings
 from sharkbench.processing.pooling import MODULES_FILE, PROMPTS_FILE, SETTINGS_FILES, declared_steps, default_prompt

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.case import GENERATION_FIELDS, IMAGE_FIELDS, ITEM_FIELDS, TYPE_FIELDS, Case, refuse_options
-from sharkbench.core.errors import RequestError, Unavailable
 from sharkbench.core.manifest import MANIFEST_FILE
 from sharkbench.core.tasks import DIFFUSION_PARTS
+from sharkbench.errors import RequestError, Unavailable
 from sharkbench.models import architectures
 from sharkbench.models.sources import torchvision_model
 from sharkbench.models.sources.architecture import Architecture
@@ -21,7 +21,7 @@ from sharkbench.models.sources.repository import Folder, Repository, open_reposi
 from sharkbench.models.tasks import tasks_named
 
 if TYPE_CHECKING:
-    from sharkbench.models.catalog import Catalog, CatalogEntry
+    from sharkbench.catalog import Catalog, CatalogEntry
 
 MODEL_FORMS = (
     "MODEL is a Hub id, a catalog name, a model's folder, an Artifact's folder, FILE.py:FUNCTION, "
@@ -48,7 +48,7 @@ def open_source(
     stored: Folder | None = None,
 ) -> Source:
     """`stored` holds the model's files as a tank kept them."""
-    from sharkbench.models.catalog import open_catalog
+    from sharkbench.catalog import open_catalog
 
     def make_here(function: Any, *arguments: Any) -> tuple[Path, dict[str, Any]]:
         folder = Path(tempfile.mkdtemp(dir=scratch))

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
+from sharkbench.errors import RequestError
 from sharkbench.models.sources.checkpoint import ADAPTER_CONFIG
 from sharkbench.models.tasks import TASKS
 

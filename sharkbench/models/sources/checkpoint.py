@@ -7,17 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import hash_file
 from sharkbench.core.tasks import SENTENCE_EMBEDDING
-from sharkbench.core.versions import require
+from sharkbench.errors import RequestError
+from sharkbench.files import hash_file
+from sharkbench.machine.packages import require, versions
 from sharkbench.models.sources.base import Inspection, Maker
 from sharkbench.models.sources.repository import Folder, Repository, Subfolder, open_repository, read_json
 from sharkbench.models.sources.view import CONFIG, View
 from sharkbench.processing.files import TOKENIZER_FILE, VOCABULARY_FILES
 from sharkbench.processing.pooling import MODULES_FILE, PROMPTS_FILE, SETTINGS_FILES, Step, steps_in
 from sharkbench.processing.resolved import RESOLVED_FILE, Resolved
-from sharkbench.store.keys import versions
 
 if TYPE_CHECKING:
     from sharkbench.models.generation.workload import Generative

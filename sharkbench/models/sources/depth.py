@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 
 COUNTS = ("num_hidden_layers", "num_layers", "num_decoder_layers", "encoder_layers", "decoder_layers")
 

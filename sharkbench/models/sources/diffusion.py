@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.case import GENERATION_FIELDS, ITEM_FIELDS, Case, refuse_options
-from sharkbench.core.errors import RequestError
 from sharkbench.core.tasks import DIFFUSION_PARTS
-from sharkbench.core.versions import require
+from sharkbench.errors import RequestError
+from sharkbench.machine.packages import require
 from sharkbench.models.sources.base import Inspection
 from sharkbench.models.sources.checkpoint import WEIGHTS
 from sharkbench.models.sources.repository import Folder, Repository, Subfolder, read_json

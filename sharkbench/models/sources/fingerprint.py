@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from sharkbench.core.files import hash_file, hash_value
+from sharkbench.files import hash_file, hash_value
 from sharkbench.models.workload import Workload
 from sharkbench.store.keys import PACKAGE_FOLDER
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import hash_file
-from sharkbench.core.versions import require
+from sharkbench.errors import RequestError
+from sharkbench.files import hash_file
+from sharkbench.machine.packages import require
 from sharkbench.models.sources.base import Inspection
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ import onnxruntime
 import torch
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import hash_file, hash_value, inside
 from sharkbench.core.signature import FORWARD, EntryPoint, TensorSpec
+from sharkbench.errors import RequestError
+from sharkbench.files import hash_file, hash_value, inside
 from sharkbench.models.boundary import Boundary, Slot
 from sharkbench.models.inputs_file import HOW_TO_SAVE, read_inputs, require_known
 from sharkbench.models.variations import vary

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from sharkbench.core.case import Case, flag_for
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import BATCH, LENGTH, Arrays, TensorSpec
+from sharkbench.errors import RequestError
 from sharkbench.models import dynamic
 from sharkbench.models.footprint import Footprint, bytes_of
 from sharkbench.models.variations import nudged

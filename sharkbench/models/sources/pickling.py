@@ -10,8 +10,8 @@ from typing import Any
 
 import cloudpickle
 
-from sharkbench.core.errors import RequestError, summarise
-from sharkbench.core.versions import installed_version
+from sharkbench.errors import RequestError, summarise
+from sharkbench.machine.packages import installed_version
 from sharkbench.models.sources.fingerprint import is_user_code
 
 LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}

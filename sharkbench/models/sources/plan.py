@@ -8,8 +8,8 @@ from typing import Any
 import transformers
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
-from sharkbench.core.versions import require
+from sharkbench.errors import RequestError
+from sharkbench.machine.packages import require
 from sharkbench.models.sources.adapter import Adapter
 from sharkbench.models.sources.checkpoint import Checkpoint
 from sharkbench.models.sources.depth import set_layers

@@ -10,10 +10,9 @@ import torch
 import transformers
 
 from sharkbench.core.case import GENERATION_FIELDS, IMAGE_FIELDS, MAXIMA, TYPE_FIELDS, Case, flag_for, refuse_options
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
 from sharkbench.core.tasks import IMAGE, SENTENCE_EMBEDDING, TEXT
-from sharkbench.core.text import some_of
+from sharkbench.errors import RequestError
 from sharkbench.models.footprint import Footprint, bytes_of
 from sharkbench.models.generation import prompts
 from sharkbench.models.generation.shapes import cache_bytes, fill_generation
@@ -32,6 +31,7 @@ from sharkbench.models.tasks.embedding import SentenceEncoder, Tower
 from sharkbench.models.tasks.entries import given_by_part, workload_from
 from sharkbench.models.workload import Workload
 from sharkbench.processing.resolved import Resolved
+from sharkbench.text import some_of
 
 # Many checkpoints leave out what only training reads.
 TRAINING_ONLY = ("masked_spec_embed", "num_batches_tracked")

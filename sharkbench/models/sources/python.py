@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError, Unavailable, summarise
-from sharkbench.core.versions import require
+from sharkbench.errors import RequestError, Unavailable, summarise
+from sharkbench.machine.packages import require
 from sharkbench.models.sources.base import Inspection
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError, SharkbenchError, summarise
+from sharkbench.errors import RequestError, SharkbenchError, summarise
 
 
 @contextmanager

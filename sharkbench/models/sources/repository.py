@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 from typing import Any, Protocol
 
-from sharkbench.core.errors import RequestError, Unavailable, summarise
-from sharkbench.core.versions import require
+from sharkbench.errors import RequestError, Unavailable, summarise
+from sharkbench.machine.packages import require
 
 HUB_TIMEOUT_S = 30
 MAX_JSON_BYTES = 256 << 20

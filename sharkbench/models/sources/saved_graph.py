@@ -9,8 +9,8 @@ import torch
 from torch.export.passes import move_to_device_pass
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError, SharkbenchError, summarise
 from sharkbench.core.signature import FORWARD
+from sharkbench.errors import RequestError, SharkbenchError, summarise
 from sharkbench.models.inputs_file import HOW_TO_SAVE, read_inputs, require_known
 from sharkbench.models.sources.base import Inspection
 from sharkbench.models.sources.graph_file import GraphFile

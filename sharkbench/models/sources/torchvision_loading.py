@@ -10,9 +10,9 @@ import torch
 import torchvision
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError, summarise
-from sharkbench.core.files import hash_file, hash_value
 from sharkbench.core.signature import FORWARD
+from sharkbench.errors import RequestError, summarise
+from sharkbench.files import hash_file, hash_value
 from sharkbench.models.footprint import Footprint, bytes_of
 from sharkbench.models.generators import generate
 from sharkbench.models.inputs_file import read_inputs

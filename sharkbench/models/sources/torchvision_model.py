@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.case import GENERATION_FIELDS, Case, refuse_options
-from sharkbench.core.errors import RequestError
-from sharkbench.core.versions import require
+from sharkbench.errors import RequestError
+from sharkbench.machine.packages import require
 from sharkbench.models.sources.base import Inspection
 
 if TYPE_CHECKING:

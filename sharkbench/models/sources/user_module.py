@@ -13,8 +13,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError, summarise
 from sharkbench.core.signature import FORWARD, TensorSpec
+from sharkbench.errors import RequestError, summarise
 from sharkbench.models.boundary import Arguments, Boundary, Slot, to_arrays
 from sharkbench.models.inputs_file import read_inputs, require_known
 from sharkbench.models.sources.base import SEED, Inspection

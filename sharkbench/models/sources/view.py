@@ -6,8 +6,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.errors import RequestError, Unavailable
-from sharkbench.core.files import hash_file
+from sharkbench.errors import RequestError, Unavailable
+from sharkbench.files import hash_file
 from sharkbench.models.sources.repository import Repository, read_json
 
 CONFIG = "config.json"

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
+from sharkbench.errors import RequestError
 from sharkbench.models.boundary import Boundary, to_arrays
 from sharkbench.models.sources.user_module import bind_inputs
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.tasks import (
     ALIASES,
     AUDIO,
@@ -13,6 +12,7 @@ from sharkbench.core.tasks import (
     SENTENCE_EMBEDDING,
     TEXT,
 )
+from sharkbench.errors import RequestError
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.models.tasks.selection import tower_method
 from sharkbench.processing.files import read_settings
 from sharkbench.processing.pooling import declared_modes, declared_steps, pooled

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import FORWARD, Arrays, TensorSpec
 from sharkbench.core.tasks import AUDIO, IMAGE, MAIN_INPUTS, TEXT
+from sharkbench.errors import RequestError
 from sharkbench.models.generators import Request, known_spec, specs_for
 from sharkbench.models.generators.audio import takes_waveform
 from sharkbench.models.generators.plugins import plugins

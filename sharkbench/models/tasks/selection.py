@@ -8,7 +8,7 @@ import transformers
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from transformers.models.auto import modeling_auto
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.models.tasks import TASKS, Task, tasks_named
 
 

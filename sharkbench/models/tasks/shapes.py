@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
 from sharkbench.core.tasks import AUDIO, IMAGE, TEXT
+from sharkbench.errors import RequestError
 from sharkbench.models.dynamic import fill_ranges, timed_size
 from sharkbench.models.inputs_file import with_sizes
 from sharkbench.models.real_inputs import MAX_DEFAULT_BATCH, Rows, items_of

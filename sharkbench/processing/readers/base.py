@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from sharkbench.core.case import require_count
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Arrays
 from sharkbench.core.tasks import EMBEDDING_TYPES
+from sharkbench.errors import RequestError
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
 from sharkbench.processing.preparation import Context

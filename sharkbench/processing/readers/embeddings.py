@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.tasks import SENTENCE_EMBEDDING, TEXT, TWO_TOWERS
+from sharkbench.errors import RequestError
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
 from sharkbench.processing.pooling import declared_modes, declared_steps, pooled

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
 from sharkbench.processing.preparation import Context

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.text import some_of
+from sharkbench.errors import RequestError
 from sharkbench.processing.files import read_settings, saved_special_tokens
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
 from sharkbench.processing.preparation import Context
 from sharkbench.processing.readers.base import Reading, Wishes
+from sharkbench.text import some_of
 
 
 def read_transcript(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:

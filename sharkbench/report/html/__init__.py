@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from sharkbench.core.text import printable
+from sharkbench.text import printable
 
 TEMPLATES = Path(__file__).with_name("templates")
 

@@ -1,7 +1,7 @@
 """Results as one page, in the style of the nightly report."""
 
 from sharkbench.core.result import Result
-from sharkbench.pipeline.environment import environment
+from sharkbench.machine.environment import environment
 from sharkbench.report.html import render
 from sharkbench.report.html.charts import RatioAxis
 from sharkbench.report.table import baseline_of, by_case, tables

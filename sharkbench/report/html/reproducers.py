@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sharkbench.core.manifest import MANIFEST_FILE
-from sharkbench.core.reproducer import INPUT_FILE, REDUCED_FILE, REPORT_FILE
+from sharkbench.reproducers.document import INPUT_FILE, REDUCED_FILE, REPORT_FILE
 from sharkbench.store.records import Files
 from sharkbench.suite.history.kept import Kept
 from sharkbench.suite.night import Outcome

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.files import is_writable, size_text
+from sharkbench.errors import RequestError
+from sharkbench.files import size_text
+from sharkbench.files.outputs import is_writable
 from sharkbench.report.html import TEMPLATES, render
 from sharkbench.report.html.charts import Line, RatioAxis, line, stretches
 from sharkbench.report.html.reproducers import REPRODUCERS_FOLDER, publish

@@ -2,10 +2,10 @@
 
 from xml.etree import ElementTree
 
-from sharkbench.core.text import printable
 from sharkbench.report.nights import wording
 from sharkbench.suite.night import Outcome
 from sharkbench.suite.review import Review
+from sharkbench.text import printable
 
 
 def to_junit(reviews: list[Review]) -> str:

@@ -1,9 +1,9 @@
 """A night as Markdown, short enough for a CI job's summary."""
 
-from sharkbench.core.text import markdown_text, printable, some_of
 from sharkbench.report.nights import wording
 from sharkbench.suite.causes import by_cause
 from sharkbench.suite.review import Listed, Review
+from sharkbench.text import markdown_text, printable, some_of
 
 MAX_ROWS, MAX_NAMED, MAX_TEXT = 50, 20, 400
 

@@ -1,12 +1,12 @@
 """A run on the terminal. What needs a reader comes last, where the eye is."""
 
-from sharkbench.core.text import some_of
 from sharkbench.report.nights import wording
 from sharkbench.report.table import Table
 from sharkbench.suite.causes import by_cause
 from sharkbench.suite.changes import SIGNALS, state_text
 from sharkbench.suite.night import Night, Outcome
 from sharkbench.suite.review import Listed, Review
+from sharkbench.text import some_of
 
 MAX_NAMED = 12
 SHOWN_SIGNALS = ("dispatches", "error")

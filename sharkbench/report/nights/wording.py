@@ -3,11 +3,11 @@
 from collections import Counter
 
 from sharkbench.core.case import Case
-from sharkbench.core.text import counted
 from sharkbench.report.table import NOTHING
 from sharkbench.suite.changes import SIGNALS, state_text
 from sharkbench.suite.night import STATES, Night, Outcome, Race
 from sharkbench.suite.review import Review
+from sharkbench.text import counted
 
 
 def title_of(review: Review) -> str:

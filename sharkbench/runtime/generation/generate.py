@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.generation import PADDING, Generation
 from sharkbench.core.generation_config import refuse_unfollowed
 from sharkbench.core.signature import Arrays, Signature
+from sharkbench.errors import RequestError
 from sharkbench.runtime.generation.decoder import Decoder
 from sharkbench.runtime.generation.lengths import allowed_length, full_cache
 from sharkbench.runtime.generation.opening import opening_of

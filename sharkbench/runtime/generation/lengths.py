@@ -1,9 +1,9 @@
 """How long a prompt and its answer may be, and what to do about those that do not fit."""
 
 from sharkbench.core.case import MAXIMA
-from sharkbench.core.errors import RequestError
 from sharkbench.core.generation import Generation
 from sharkbench.core.signature import Signature
+from sharkbench.errors import RequestError
 from sharkbench.runtime.generation.decoder import prefill_widths
 from sharkbench.runtime.generation.processors import Config
 

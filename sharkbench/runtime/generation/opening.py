@@ -1,6 +1,6 @@
 """The tokens that a speech model takes before its transcript: the language, the task, and no timestamps."""
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.runtime.generation.processors import Config
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.generation import PREFILL
 from sharkbench.core.signature import Arrays, EntryPoint, Signature, TensorSpec
+from sharkbench.errors import RequestError
 
 
 def bind_prompts(signature: Signature, given: Mapping[str, Any]) -> Arrays:

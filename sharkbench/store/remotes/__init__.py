@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from urllib.parse import unquote, urlsplit
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.urls import without_secrets
+from sharkbench.errors import RequestError
+from sharkbench.errors.secrets import without_secrets
 from sharkbench.store.remotes.base import Remote
 from sharkbench.store.remotes.buckets import GcsRemote, S3Remote
 from sharkbench.store.remotes.folder import FolderRemote

@@ -8,8 +8,8 @@ from typing import Any
 
 from fsspec.callbacks import Callback
 
-from sharkbench.core.errors import RequestError, summarise
-from sharkbench.core.urls import without_secrets
+from sharkbench.errors import RequestError, summarise
+from sharkbench.errors.secrets import without_secrets
 
 # Is told how many more bytes have moved.
 Moved = Callable[[int], None]

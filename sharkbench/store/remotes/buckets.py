@@ -6,8 +6,8 @@ from pathlib import Path
 
 import fsspec
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.versions import require
+from sharkbench.errors import RequestError
+from sharkbench.machine.packages import require
 from sharkbench.store.remotes.base import FRESH, Refused, Remote
 
 # An upload holds about two parts in memory. S3 takes at most 10,000 parts.

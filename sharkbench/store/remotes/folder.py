@@ -9,7 +9,7 @@ from pathlib import Path
 import filelock
 import fsspec
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.store.ownership import PREFIX, UUID, named
 from sharkbench.store.remotes.base import Flaky, Moved, Remote
 

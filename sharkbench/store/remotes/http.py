@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.store import TANK_VARIABLE
 from sharkbench.store.remotes.base import Flaky, Remote, status_of
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import fsspec
 
-from sharkbench.core.errors import RequestError
-from sharkbench.core.urls import without_secrets
-from sharkbench.core.versions import require
+from sharkbench.errors import RequestError
+from sharkbench.errors.secrets import without_secrets
+from sharkbench.machine.packages import require
 from sharkbench.store.remotes.base import FRESH, Moved, Refused, Remote, status_of
 
 MAX_MESSAGE = 600

@@ -15,8 +15,8 @@ import filelock
 import platformdirs
 from pydantic import TypeAdapter
 
-from sharkbench.core.errors import RequestError
 from sharkbench.core.result import Latency
+from sharkbench.errors import RequestError
 from sharkbench.suite.courier import blobs_in
 from sharkbench.suite.history.kept import Kept
 from sharkbench.suite.night import Night, Outcome, Planned, Signals, to_json_bytes

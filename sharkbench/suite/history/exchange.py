@@ -14,8 +14,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from sharkbench.core.case import Case
-from sharkbench.core.errors import RequestError, summarise
-from sharkbench.core.files import MANIFEST_FILE, hash_file, hash_value, require_replaceable
+from sharkbench.errors import RequestError, summarise
+from sharkbench.files import MANIFEST_FILE, hash_file, hash_value
+from sharkbench.files.outputs import require_replaceable
 from sharkbench.store.records import Document, first_fault
 from sharkbench.suite.courier import blobs_in
 from sharkbench.suite.history.database import History, open_history, slimmed

@@ -5,7 +5,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from sharkbench.core.files import hash_file, link_or_copy
+from sharkbench.files import hash_file, link_or_copy
 from sharkbench.store.cache import Cache
 from sharkbench.store.records import Files
 

@@ -3,7 +3,7 @@
 import uuid
 from datetime import UTC, datetime
 
-from sharkbench.core.errors import RequestError
+from sharkbench.errors import RequestError
 from sharkbench.suite.history.database import History
 from sharkbench.suite.night import Night, Outcome
 

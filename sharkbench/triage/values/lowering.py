@@ -10,12 +10,12 @@ import torch
 from torch.fx import Node
 
 from sharkbench.compiler.artifact import program_of
-from sharkbench.core.errors import RequestError
 from sharkbench.core.golden import Miss
 from sharkbench.core.program import Program
+from sharkbench.core.recipe import REWRITES
 from sharkbench.core.signature import Signature
-from sharkbench.core.tuning import REWRITES
 from sharkbench.engines.base import Model
+from sharkbench.errors import RequestError
 from sharkbench.frontend.graph import Graph
 from sharkbench.frontend.lower import lower
 from sharkbench.measure.replay import Replay, replay_in

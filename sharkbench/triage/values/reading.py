@@ -12,8 +12,8 @@ from iree.compiler import ir
 from torch.fx import Graph, Node
 
 from sharkbench.compiler import mlir
-from sharkbench.core.errors import RequestError
 from sharkbench.core.signature import Signature
+from sharkbench.errors import RequestError
 from sharkbench.triage.editing import Editor, body_of, name_of, ops_of
 from sharkbench.triage.values.evaluation import Runnable
 

@@ -10,12 +10,12 @@ from iree.compiler import ir
 
 from sharkbench.compiler import mlir
 from sharkbench.compiler.artifact import program_of
-from sharkbench.compiler.toolchain import Toolchain
 from sharkbench.core.golden import FP32_BOUND, Bound, Expected, Golden, GoldenSet
 from sharkbench.core.manifest import GOLDEN_FOLDER
-from sharkbench.core.reproducer import Reproducer
 from sharkbench.core.signature import Arrays, EntryPoint, Signature, TensorSpec
 from sharkbench.measure.replay import replay_in
+from sharkbench.reproducers.document import Reproducer
+from sharkbench.toolchains.compiler import Toolchain
 from sharkbench.triage.editing import Editor, name_of, ops_of
 from sharkbench.triage.edits import Counts, Edit
 from sharkbench.triage.probe import compile_changed

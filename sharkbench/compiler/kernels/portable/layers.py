@@ -15,8 +15,8 @@ from sharkbench.compiler.kernels.schedule import Schedule
 from sharkbench.compiler.kernels.values import Vector
 from sharkbench.compiler.kernels.window import Depthwise, MaxPool
 from sharkbench.compiler.kernels.winograd import WinogradInput, WinogradOutput
-from sharkbench.core.formula import evaluate
-from sharkbench.core.winograd import TAPS, transforms
+from sharkbench.ops.formula import evaluate
+from sharkbench.ops.winograd import TAPS, transforms
 
 EPILOGUE: tuple[str, ...] = ("bias", "residual")
 FUNCTIONS: dict[str, Callable[..., Vector]] = {

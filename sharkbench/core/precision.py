@@ -1,0 +1,76 @@
+"""The precisions, as values. No other code knows one by its name, so a new precision is a row of this table."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class WeightFormat:
+    """How matrices are stored: in elements of `type`, of which `bits` are used.
+
+    A quantised one has a scale for each block of a row. The first of `blocks` that divides the row is its size.
+    """
+
+    type: str
+    bits: int
+    blocks: tuple[int, ...] = ()
+
+    @property
+    def is_quantised(self) -> bool:
+        return bool(self.blocks)
+
+    @property
+    def largest(self) -> int:
+        """Quantisation is symmetric, so the zero point is 0."""
+        return 2 ** (self.bits - 1) - 1
+
+
+@dataclass(frozen=True)
+class Precision:
+    """`activations` is the type of the tensors between ops. Under `autocast` only matmuls and convolutions narrow.
+
+    An engine may be `slack` times as far off as a simulation of this rounding. See docs/method.md.
+    """
+
+    name: str
+    weights: WeightFormat
+    activations: str
+    autocast: bool = False
+    accumulator: str = "fp32"
+    kv_cache: str = "fp32"
+    slack: float = 4
+
+    @property
+    def is_full(self) -> bool:
+        return self.weights.bits == 32
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.weights.is_quantised
+
+    @property
+    def half_type(self) -> str | None:
+        """The 16-bit type that its matmuls read, if they do."""
+        return None if self.activations == "fp32" else self.activations
+
+
+FP32_WEIGHTS, FP16_WEIGHTS, BF16_WEIGHTS = WeightFormat("fp32", 32), WeightFormat("fp16", 16), WeightFormat("bf16", 16)
+# In blocks, since a few channels often have far larger weights than the rest.
+INT8_WEIGHTS = WeightFormat("int8", 8, blocks=(128, 112, 96, 80, 64, 48, 32))
+
+PRECISIONS = {
+    each.name: each
+    for each in (
+        Precision("fp32", FP32_WEIGHTS, "fp32"),
+        Precision("fp16", FP16_WEIGHTS, "fp16"),
+        Precision("bf16", BF16_WEIGHTS, "bf16"),
+        Precision("amp", FP16_WEIGHTS, "fp16", autocast=True),
+        Precision("int8", INT8_WEIGHTS, "fp32", accumulator="int32", slack=2.5),
+    )
+}
+FP32 = PRECISIONS["fp32"]
+# A mode of fp32, which --tf32 allows. It rounds a matmul's operands to as many bits as fp16 has.
+TF32 = Precision("tf32", FP16_WEIGHTS, "fp16", autocast=True)
+
+
+def precision_named(name: str) -> Precision:
+    return TF32 if name == TF32.name else PRECISIONS[name]

@@ -1,0 +1,50 @@
+"""`sharkbench.load`. It needs only numpy and IREE's runtime."""
+
+import os
+import shlex
+import warnings
+from pathlib import Path
+
+from sharkbench.core.golden import Golden
+from sharkbench.core.manifest import GOLDEN_FOLDER
+from sharkbench.engines.stepped import Stepped
+from sharkbench.errors import RequestError, summarise
+from sharkbench.measure.check import check
+from sharkbench.measure.generation_check import check_generation
+from sharkbench.processing.module import Module
+from sharkbench.runtime.generation.decoder import CompiledDecoder
+
+
+def load(
+    path: str | os.PathLike[str], threads: int | None = None, device: int | str | None = None, verify: bool = True
+) -> Module:
+    """Loads an Artifact. `threads` defaults to the usable physical cores; `device` is a GPU's number or name.
+
+    Every file is verified by its hash, unless `verify` is false. An Artifact that was never checked is checked now.
+    """
+    module, folder = Module(path, threads, device, verify), Path(path).expanduser()
+    if module._manifest.checked:
+        return module
+    if not (golden := Golden.open(folder / GOLDEN_FOLDER)).sets:
+        warnings.warn(
+            f"{folder} was never checked, and has no inputs to be checked on. Compile the model on this machine.",
+            stacklevel=2,
+        )
+    elif fault := _fault_of(module, golden):
+        quoted = shlex.quote(str(folder))
+        raise RequestError(
+            f"{folder} was not checked where it was built, and is wrong on this machine. {fault} Build it again "
+            f"here, with: sharkbench compile {quoted} -o NEW_DIR. For a reproducer, run: sharkbench bench {quoted}"
+        )
+    return module
+
+
+def _fault_of(module: Module, golden: Golden) -> str | None:
+    try:
+        if module.signature.generation:
+            return check_generation(Stepped(CompiledDecoder(module.signature, module._call)), golden)[0].fault
+        return check(module._call, golden).fault
+    except (IndexError, RuntimeError) as error:
+        return f"It fails on its Golden's inputs ({summarise(error, 1)})."
+    except OSError as error:
+        raise RequestError(f"{golden.folder} cannot be read ({error}). Copy the whole Artifact again.") from error

@@ -1,0 +1,61 @@
+"""The errors that callers can tell apart."""
+
+from sharkbench.errors.secrets import without_secrets
+
+# The characters that are kept at each end of a log.
+LOG_END = 6000
+
+
+class SharkbenchError(Exception):
+    """Base of every error that sharkbench raises on purpose."""
+
+
+class RequestError(SharkbenchError, ValueError):
+    """The request cannot be served as given. The message names the cause and the fix."""
+
+
+class Unavailable(RequestError):
+    """A model or a package is not at hand here. A tank may stand in for it, and a suite goes on without it."""
+
+
+class MachineError(RequestError):
+    """The machine is at fault, as with a full disk. A nightly run stops, where it would blame every Case."""
+
+
+class StageError(SharkbenchError):
+    """A stage failed. `lasting` marks a failure that the same inputs would meet again.
+
+    `log` is what the compiler printed, or a traceback.
+    """
+
+    def __init__(self, stage: str, message: str, lasting: bool = False, log: str = "") -> None:
+        super().__init__(stage, message, lasting)
+        self.log = log if len(log) <= 2 * LOG_END else f"{log[:LOG_END]}\n[...]\n{log[-LOG_END:]}"
+        self.stage = stage
+        self.message = message
+        self.lasting = lasting
+
+    def __str__(self) -> str:
+        return f"{self.stage} failed: {self.message}"
+
+
+class OutOfTime(SharkbenchError):
+    """A budget is used up. It says nothing about what was running."""
+
+
+def summarise(error: BaseException, max_lines: int = 6) -> str:
+    """The type and opening lines of a library's exception, whose full text can run to pages."""
+    lines = [line.rstrip()[:400] for line in without_secrets(str(error)).splitlines() if line.strip()]
+    return "\n".join([f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__, *lines[1:max_lines]])
+
+
+def missing_package(name: str, purpose: str) -> RequestError:
+    name = {"PIL": "pillow"}.get(name, name)
+    return Unavailable(f"{purpose} needs the package {name}, which is not installed. Run: pip install {name}")
+
+
+def full_disk() -> MachineError:
+    return MachineError(
+        "A disk is full: the cache's, or that of temporary files. Make room, as with sharkbench tank gc, "
+        "or set SHARKBENCH_CACHE or TMPDIR to another disk."
+    )

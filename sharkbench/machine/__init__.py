@@ -1,0 +1,1 @@
+"""What this machine has: its CPU, its GPUs, its limits and its installed packages."""

@@ -1,0 +1,187 @@
+"""Which of a tank's records answers a request."""
+
+import re
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Any
+
+from sharkbench.catalog import Catalog
+from sharkbench.core.case import (
+    IMAGE_FIELDS,
+    INTERNAL_FIELDS,
+    PRIVATE_FIELDS,
+    RANGES,
+    ROOM_FIELDS,
+    SHAPE_FIELDS,
+    Case,
+    flag_for,
+)
+from sharkbench.errors import RequestError, Unavailable
+from sharkbench.machine.packages import installed_version
+from sharkbench.pipeline.run import Run
+from sharkbench.runtime.compatibility import RUNTIME_PACKAGE, cpu_misfit, same_release
+from sharkbench.runtime.device import choose_device
+from sharkbench.store.records import Row
+
+# Left out of a request, these may be anything. Any other option must then be at its default.
+OPEN_FIELDS = ("task", "recipe", "dynamic", *SHAPE_FIELDS, *IMAGE_FIELDS, *RANGES, *ROOM_FIELDS, *PRIVATE_FIELDS)
+# A Program serves any value of these.
+LATE_FIELDS = ("model", "target", "iree_flags", "engine_options", "tf32", "trust_remote_code", *INTERNAL_FIELDS)
+MIN_DIGITS, MAX_SHOWN = 12, 8
+PIN = "@sha256:"
+
+
+@dataclass(frozen=True)
+class Wish:
+    """`case` is as it was asked for, and `usual` is with what the catalog says. `named` is what was spelt out."""
+
+    names: list[str]
+    case: Case
+    usual: Case
+    named: tuple[str, ...] = ()
+    digest: str | None = None
+
+    @classmethod
+    def of(cls, case: Case, catalog: Catalog, named: tuple[str, ...] = ()) -> "Wish":
+        """The model may end in @sha256:DIGEST."""
+        model, mark, digest = case.model.rpartition(PIN)
+        if mark and not re.fullmatch(rf"[0-9a-fA-F]{{{MIN_DIGITS},64}}", digest):
+            raise RequestError(
+                f"A digest has {MIN_DIGITS} to 64 hexadecimal digits. Copy it from sharkbench tank list."
+            )
+        if (mark and not model) or re.search(rf"@[0-9a-f]{{{MIN_DIGITS},}}$", case.model):
+            raise RequestError(f"{case.model} is no name. To pin a build, write NAME{PIN}DIGEST.")
+        case = replace(case, model=model) if mark else case
+        names = list(dict.fromkeys([catalog.names_of(case.model)[0], case.model.lower()]))
+        return cls(names, case, catalog.applied(case), named, digest.lower() if mark else None)
+
+
+def named_rows(rows: list[Row], wish: Wish) -> list[Row]:
+    found = [row for row in rows if row.names[0] == wish.names[0]]
+    found = found or [row for row in rows if set(wish.names) & set(row.names)]
+    if len(owners := sorted({row.names[0] for row in found})) > 1 and not wish.digest:
+        raise RequestError(f"{wish.case.model} may be {' or '.join(owners)}. Give the whole name.")
+    return found
+
+
+def matching_rows(rows: list[Row], wish: Wish) -> list[Row]:
+    """Those whose Program serves the request: the nearest to the usual first, and of those the latest."""
+    if not (found := named_rows(rows, wish)):
+        near = get_close_matches(wish.names[-1], {name for row in rows for name in row.names}, 1)
+        advice = f"Did you mean {near[0]}?" if near else "See what it has with: sharkbench tank list"
+        raise Unavailable(f"The tank has no {wish.case.model}. {advice}")
+    if wish.digest:
+        found = [row for row in found if row.digest.startswith(wish.digest)]
+        if len(found) != 1:
+            raise RequestError(f"The tank has {len(found)} records of {wish.case.model} with the digest {wish.digest}.")
+    if not (matching := [row for row in found if not _differences(row, wish)]):
+        stored = dict.fromkeys(" ".join(_differences(row, wish)) for row in found)
+        raise Unavailable(
+            f"The tank has {wish.case.model} only with {'; or '.join(list(stored)[:MAX_SHOWN])}. "
+            "Ask for that, or add this with: sharkbench tank build"
+        )
+    return sorted(matching, key=lambda row: _distance(row, wish))
+
+
+def choose(run: Run, rows: list[Row], wish: Wish, may_move: bool = False) -> tuple[Row, bool]:
+    """A record, and whether its Artifact serves as it is. With `may_move`, a GPU here may stand in for the CPU."""
+    matching = matching_rows(rows, wish)
+    is_open = may_move and "target" not in wish.named
+    if is_open and wish.digest:
+        return matching[0], _fits(run, matching[0], wish, matching[0].case.backend)
+    nearest = [row for row in matching if _distance(row, wish)[0] == _distance(matching[0], wish)[0]]
+    nearest = of_latest_edition(nearest)
+    if wish.case.full_size:
+        longest = max(map(_reach, nearest))
+        nearest = [row for row in nearest if _reach(row) == longest]
+    fitting = [row for row in nearest if _fits(run, row, wish, wish.case.target)]
+    if is_open and not fitting:
+        fitting = [row for row in nearest if row.case.backend != "cpu" and _runs_here(run, row, wish)]
+    if fitting:
+        # The most features make the fastest code.
+        return min(fitting, key=lambda row: (_distance(row, wish), -len(row.fit.cpu_features if row.fit else ()))), True
+    return min(nearest, key=lambda row: (_distance(row, wish), row.case.backend != wish.case.backend)), False
+
+
+def of_latest_edition(rows: list[Row]) -> list[Row]:
+    """Which weights a machine gets must not depend on its CPU."""
+    latest = max(rows, key=lambda row: row.time)
+    return [row for row in rows if row.edition == latest.edition]
+
+
+def revision_of(case: Case) -> str | None:
+    """None for the Hub's default branch, however it was asked for."""
+    return None if case.revision == "main" else case.revision
+
+
+def _reach(row: Row) -> int:
+    """The most tokens that a build takes, if their number may vary."""
+    case = row.case
+    if case.seq_range:
+        return case.seq_range[1]
+    timed = (case.prompt_len or 0) + (case.new_tokens or 0)
+    return (case.max_prompt_len or 0) + (case.max_cache_len or timed)
+
+
+def _request_of(row: Row) -> dict[str, Any]:
+    return vars(row.case.redacted()) | {"recipe": row.recipe, "revision": revision_of(row.case)}
+
+
+def _differences(row: Row, wish: Wish) -> list[str]:
+    """The record's options, where they are not the request's."""
+    stored, given = _request_of(row), {*wish.case.changed_fields(), *wish.named}
+    # These two choose the weights, so where they are left out, they are the catalog's and no others.
+    asked = vars(wish.case.redacted()) | {"revision": revision_of(wish.usual), "num_labels": wish.usual.num_labels}
+    if row.case.new_tokens and wish.case.seq_len:  # It is another name for the prompt's length.
+        asked |= {"prompt_len": wish.case.seq_len, "seq_len": None}
+        given.add("prompt_len")
+    if wish.case.capture == "fx" and row.case.model.lower().endswith((".onnx", ".pt", ".ts")):
+        asked["capture"] = row.case.capture  # A saved graph has its own.
+    if asked["num_beams"] == 1 and not stored["num_beams"]:
+        asked["num_beams"] = None  # A greedy build need not say so.
+    compared = [name for name in asked if name in given or not (wish.digest or name in OPEN_FIELDS)]
+    return [_spelt(name, stored[name]) for name in compared if name not in LATE_FIELDS and asked[name] != stored[name]]
+
+
+def _spelt(name: str, value: Any) -> str:
+    if name == "num_labels" and value:
+        return f"{flag_for(name)} {value}, whose head may be untrained"
+    if not value or value is True:
+        return f"{'no ' * (not value)}{flag_for(name)}"
+    return (
+        f"{flag_for(name)} {(':' if name in RANGES else ',').join(map(str, value)) if type(value) is tuple else value}"
+    )
+
+
+def _distance(row: Row, wish: Wish) -> tuple[tuple[bool, int], bool]:
+    stored, usual = _request_of(row), vars(wish.usual)
+    ignored = ("recipe", *PRIVATE_FIELDS, *("dynamic", *RANGES, *ROOM_FIELDS) * wish.case.full_size)
+    apart = [name for name in OPEN_FIELDS if stored[name] != usual[name] and name not in ignored]
+    # Where the catalog has no size, the model's own is unknown here, so any will do.
+    counted = [name for name in apart if usual[name] is not None or name not in ("task", *SHAPE_FIELDS)]
+    return ("task" in counted, len(counted)), row.recipe != wish.case.recipe
+
+
+def _fits(run: Run, row: Row, wish: Wish, target: str) -> bool:
+    backend, _, wanted = target.partition(":")
+    if run.toolchain or run.settings.tests_compiler:
+        return False
+    if not (fit := row.fit) or fit.backend != backend or not _has_runtime_and_flags(row, wish):
+        return False
+    if wanted:
+        return row.case.target == target or wanted in (fit.architecture, fit.cpu)
+    # With no such device here, it is being fetched for another machine.
+    return _runs_here(run, row, wish) or (backend != "cpu" and not run.devices(backend))
+
+
+def _runs_here(run: Run, row: Row, wish: Wish) -> bool:
+    if not (fit := row.fit) or not _has_runtime_and_flags(row, wish):
+        return False
+    if fit.backend == "cpu":
+        return not cpu_misfit(fit.architecture, fit.cpu_features)
+    return bool(choose_device(run.devices(row.case.backend), run.settings.device, fit.architecture))
+
+
+def _has_runtime_and_flags(row: Row, wish: Wish) -> bool:
+    has_flags = row.case.iree_flags == wish.case.iree_flags or bool(wish.digest and not wish.case.iree_flags)
+    return bool(row.fit and has_flags and same_release(installed_version(RUNTIME_PACKAGE), row.fit.runtime_version))

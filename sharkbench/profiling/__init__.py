@@ -1,0 +1,1 @@
+"""`profile`: where an Artifact's time goes."""

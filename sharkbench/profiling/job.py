@@ -1,0 +1,145 @@
+"""The profile job: checks each Artifact, then times its dispatches in turns with the machine's limits."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+
+from sharkbench.compiler.instructions import step_arguments, tool_arguments
+from sharkbench.compiler.kernels import probes
+from sharkbench.compiler.kernels.schedule import Schedule, schedule_for
+from sharkbench.compiler.target import compile_flags, resolve_target
+from sharkbench.core.case import Case
+from sharkbench.core.generation import DECODE, PREFILL
+from sharkbench.core.golden import Golden
+from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
+from sharkbench.core.result import Result
+from sharkbench.errors import RequestError
+from sharkbench.measure.dispatch_times import DispatchTimes, time_dispatches
+from sharkbench.models.sources import is_artifact, refuse_options
+from sharkbench.pipeline import jobs
+from sharkbench.pipeline.qualify import Candidate
+from sharkbench.pipeline.run import Run, open_run
+from sharkbench.pipeline.validity import require_valid
+from sharkbench.profiling.profile import Dispatch, MachineLimits, Profile
+from sharkbench.request.settings import Settings
+from sharkbench.toolchains.compiler import Toolchain, installed_toolchain
+
+ROUND_SECONDS, MIN_CALLS, PROBE_CALLS = 0.7, 3, 5
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Call:
+    folder: Path
+    entry_point: str
+    arguments: list[str]
+    count: int
+
+
+def profile(
+    cases: list[Case], settings: Settings, entry_point: str | None = None
+) -> tuple[list[Result], list[Profile]]:
+    """One of each for each Case. There are no Profiles if any failed its check."""
+    with open_run(replace(settings, engines=("iree",))) as run:
+        toolchain = run.toolchain or installed_toolchain()
+        candidates = [_checked(run, case) for case in cases]
+        results = [candidate.result for candidate in candidates]
+        if absent := [result.error for result in results if result.status == "compiled"]:
+            raise RequestError(str(absent[0]))
+        if any(result.is_failure for result in results):
+            return results, []
+        calls = [_profiled_call(candidate, entry_point, settings) for candidate in candidates]
+        log.info("profile: finding the dispatches")
+        with run.using_cpu(), run.pool.worker((), "compile") as worker:
+            listed = [
+                worker.call("compile", _list_dispatches, each.folder, toolchain, each.entry_point) for each in calls
+            ]
+            schedule = worker.call("compile", _compile_probes, run.cache.scratch, installed_toolchain())
+        probe_rounds, *rounds = zip(*_rounds(run, calls), strict=True)
+        limits = _limits(schedule, probe_rounds)
+        return results, [
+            replace(_profile(case.model, result, limits, dispatches, times), entry_point=call.entry_point)
+            for case, result, call, dispatches, times in zip(cases, results, calls, listed, rounds, strict=True)
+        ]
+
+
+def machine_limits(run: Run) -> MachineLimits:
+    schedule = _compile_probes(run.cache.scratch, installed_toolchain())
+    return _limits(schedule, [probe for (probe,) in _rounds(run, [])])
+
+
+def _limits(schedule: Schedule, rounds: Sequence[DispatchTimes]) -> MachineLimits:
+    return MachineLimits(
+        probes.multiply_flops(schedule) / median(each.each_ms["multiply"] for each in rounds) / 1e6,
+        probes.READ_BYTES / median(each.each_ms["read"] for each in rounds) / 1e6,
+    )
+
+
+def _checked(run: Run, case: Case) -> Candidate:
+    """An Artifact is profiled as it is, and not built again."""
+    if is_artifact(case.model):
+        refuse_options(case, tuple(case.changed_fields().keys() - {"model"}), "an Artifact, which is profiled as it is")
+        require_valid(Manifest.open(Path(case.model).expanduser()).case, "profile", None)
+        return jobs.examine_artifact(run, Path(case.model).expanduser())
+    (candidates,) = jobs.qualify_all(run, [case], None, "profile")
+    return candidates["iree"]
+
+
+def _profiled_call(candidate: Candidate, entry_point: str | None, settings: Settings) -> _Call:
+    assert candidate.folder and candidate.trial
+    signature, seconds = Manifest.open(candidate.folder).signature, candidate.trial.call_seconds
+    choices = [DECODE, PREFILL] if signature.generation else list(signature.entry_points)
+    if (name := entry_point or choices[0]) not in choices:
+        raise RequestError(f"This model has no --entry-point {name}. Use {' or '.join(choices)}.")
+    if signature.generation:
+        tokens = 1 if signature.generation.has_encoder else signature.entry_points[name].inputs[0].shape[1]
+        arguments = step_arguments(signature, name, (signature.generation.capacity - tokens) // 2)
+        seconds /= (candidate.result.case.new_tokens or 1) if name == DECODE else 1
+    else:
+        arguments = tool_arguments(Golden.open(candidate.folder / GOLDEN_FOLDER), entry_point=name)
+    return _Call(
+        candidate.folder, name, arguments, settings.iterations or max(round(ROUND_SECONDS / seconds), MIN_CALLS)
+    )
+
+
+def _list_dispatches(folder: Path, toolchain: Toolchain, entry_point: str) -> list[Dispatch]:
+    from sharkbench.profiling.dispatches import list_dispatches
+
+    return list_dispatches(folder, toolchain, entry_point)
+
+
+def _compile_probes(folder: Path, toolchain: Toolchain) -> Schedule:
+    flags = compile_flags("tuned", ())
+    schedule = schedule_for(resolve_target(toolchain, flags).features)
+    toolchain.run([*flags, "-o", str(folder / MODULE_FILE)], probes.probe_module(schedule))
+    return schedule
+
+
+def _rounds(run: Run, calls: list[_Call]) -> list[list[DispatchTimes]]:
+    """The probes come first in each round."""
+    ones = f"--input={'x'.join(map(str, probes.READ_SHAPE))}xf32=1"
+    probing = ["--device=local-task", f"--module={MODULE_FILE}", "--function=forward", ones]
+    tasks: list[tuple[object, ...]] = [(run.cache.scratch, probing, run.threads, PROBE_CALLS)]
+    tasks += [(call.folder, call.arguments, run.threads, call.count, run.runtime) for call in calls]
+    rounds = []
+    with run.using_cpu(alone=True), run.pool.worker((), "bench") as worker:
+        for number in range(1, run.settings.processes + 1):
+            log.info("  round %d of %d", number, run.settings.processes)
+            rounds.append([worker.call("bench", time_dispatches, *task) for task in tasks])
+    return rounds
+
+
+def _profile(
+    model: str, result: Result, limits: MachineLimits, dispatches: list[Dispatch], rounds: tuple[DispatchTimes, ...]
+) -> Profile:
+    if unknown := [each.name for each in dispatches if each.name not in rounds[0].each_ms]:
+        raise RequestError(
+            f"{model} has no dispatch {unknown[0]}, so another sharkbench or IREE built it. "
+            f"Build it again with: sharkbench compile {model} -o DIR"
+        )
+    timed = [replace(each, ms=each.calls * median(times.each_ms[each.name] for times in rounds)) for each in dispatches]
+    calls = [times.call_ms for times in rounds]
+    slowest_first = sorted(timed, key=lambda each: -each.ms)
+    return Profile(model, str(result.recipe), result.threads, limits, median(calls), calls, slowest_first)

@@ -1,0 +1,1 @@
+"""Folders that show a failure without sharkbench."""

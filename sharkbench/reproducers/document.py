@@ -1,0 +1,78 @@
+"""What a reproducer says about itself. docs/triage.md describes its folder."""
+
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
+
+from sharkbench.core.case import Case
+from sharkbench.core.golden import Miss
+from sharkbench.files import inside, read_document, write_document
+
+FORMAT_VERSION = 1
+DOCUMENT_FILE, REPORT_FILE, LOG_FILE = "reproducer.json", "REPORT.md", "log.txt"
+INPUT_FILE, REDUCED_FILE = "input.mlir", "reduced.mlir"
+RUN_SCRIPT, BISECT_SCRIPT = "run.sh", "bisect.sh"
+BASELINE_FOLDER = "baseline"
+FILES = (DOCUMENT_FILE, REPORT_FILE, LOG_FILE, INPUT_FILE, REDUCED_FILE, RUN_SCRIPT, BISECT_SCRIPT)
+# A failure in the `frontend` comes before IREE. With one of the last three kinds, the folder is an Artifact too.
+Kind = Literal["frontend", "compile", "run", "wrong", "slowdown"]
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    """`mlir` names the file that the compiler is given, and `cpu` is what "host" meant among its flags.
+
+    `limit` is the seconds or the bytes that a worker ran out of. A `slowdown` is the time over the `baseline`'s.
+    """
+
+    kind: Kind
+    case: Case
+    stage: str
+    error: str
+    toolchain: dict[str, str]
+    symptom: str = ""
+    mlir: str | None = None
+    flags: list[str] = field(default_factory=list)
+    cpu: str = ""
+    threads: int = 1
+    failing_pass: str | None = None
+    miss: Miss | None = None
+    limit: float | None = None
+    command: str | None = None
+    baseline: dict[str, str] | None = None
+    slowdown: float | None = None
+    environment: dict[str, Any] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)
+    hashes: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def has_artifact(self) -> bool:
+        return self.kind not in ("frontend", "compile")
+
+    def text_in(self, folder: Path) -> str:
+        assert self.mlir
+        return inside(folder, self.mlir).read_text(encoding="utf-8")
+
+    def save(self, folder: Path) -> None:
+        write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, asdict(self))
+
+    @classmethod
+    def open(cls, folder: Path) -> "Reproducer":
+        return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, cls._from_json)
+
+    @classmethod
+    def _from_json(cls, data: dict[str, Any]) -> "Reproducer":
+        known = {each.name: data[each.name] for each in fields(cls) if each.name in data}
+        known.update(case=Case.from_json(data["case"]), miss=data.get("miss") and Miss(**data["miss"]))
+        return cls(**known)
+
+
+def is_reproducer(folder: Path) -> bool:
+    return (folder / DOCUMENT_FILE).is_file()
+
+
+def make_scripts_runnable(folder: Path) -> None:
+    """Copies and blobs have no mode."""
+    for script in (folder / name for name in (RUN_SCRIPT, BISECT_SCRIPT)):
+        if script.exists():
+            script.chmod(script.stat().st_mode | 0o111)

@@ -1,0 +1,1 @@
+"""From the options that a user gives to Cases and Settings, and back."""

@@ -1,0 +1,1 @@
+"""What is run: a folder for each scenario."""

@@ -1,0 +1,214 @@
+"""`tank build`: takes models through the stages, and writes a record of each build."""
+
+import logging
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from sharkbench.compiler.shipping import public_notes, write_public_golden
+from sharkbench.core.case import Case, require_count
+from sharkbench.core.golden import Golden
+from sharkbench.core.manifest import PROCESSOR_FOLDER, Manifest
+from sharkbench.core.result import Result
+from sharkbench.core.support import DEFAULT_ENGINES
+from sharkbench.engines.base import Build
+from sharkbench.errors import RequestError, Unavailable
+from sharkbench.files import files_under, hash_file, hash_value
+from sharkbench.machine.packages import installed_version
+from sharkbench.pipeline import intake
+from sharkbench.pipeline.jobs import qualify_all
+from sharkbench.pipeline.output import with_verdict
+from sharkbench.pipeline.placement import place
+from sharkbench.pipeline.qualify import Candidate, new_result
+from sharkbench.pipeline.recall import REPOSITORY_FOLDERS
+from sharkbench.pipeline.run import Run, open_run
+from sharkbench.request.settings import parse_options
+from sharkbench.store import records
+from sharkbench.store.cache import Entry
+from sharkbench.store.records import ARTIFACT, GOLDEN, PROCESSOR, PROGRAM, SOURCE, Fit, Record, Sealed, StoredEntry
+from sharkbench.store.shelf import Shelf
+from sharkbench.tank.requests import Requests
+
+MAX_JOBS = 256
+# Imported once for a whole suite, where each worker would import them again. Nothing is timed in such a run.
+WARM = (
+    *intake.TRANSFORMERS, "sharkbench.frontend.lower", "sharkbench.measure.reference", "sharkbench.pipeline.intake",
+    "sharkbench.engines.iree", "sharkbench.models.architectures.building", "torch.export._trace",
+)  # fmt: skip
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Job:
+    cases: list[Case]
+    names: list[str]
+
+
+def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, name: str | None = None) -> list[Result]:
+    """One model of several that cannot be served is a Result, and the others go on."""
+    if not requests.models:
+        raise RequestError("Name a MODEL, or give --suite NAME. sharkbench tank list shows both.")
+    if name is not None and (len(requests.models) > 1 or name.split() != [name] or "@" in name):
+        raise RequestError("--name gives one model a name of one word, such as support-bot-v2.")
+    require_count("jobs", jobs, MAX_JOBS)
+    work = [
+        _Job(
+            parse_options(model, requests.options, full_size=not requests.suite)[0],
+            [name.lower()] if name else requests.catalog.names_of(model),
+        )
+        for model in requests.models
+    ]
+    settings = replace(requests.settings, engines=DEFAULT_ENGINES if with_baselines else ("iree",))
+    jobs, results = min(jobs, len(work)), []
+    with ExitStack() as stack:
+        runs = [stack.enter_context(open_run(settings, among=jobs)) for _ in range(jobs)]
+        place(runs[0], work[0].cases[0], compiles=True)  # A wrong target or flag is the request's fault.
+        shelved, idle = Shelf(runs[0].cache).all(), SimpleQueue[Run]()
+        if name is None:
+            _require_own_names(work, shelved)
+        for run in runs:
+            idle.put(run)
+
+        def one(job: _Job) -> list[Result]:
+            run = idle.get()
+            try:
+                if len(work) > jobs and installed_version("torch"):
+                    run.pool.worker(WARM, "load").close()
+                return list(_build(run, job, shelved))
+            except RequestError as error:
+                if len(work) == 1:
+                    raise
+                status: Any = "skipped" if isinstance(error, Unavailable) else "failed"
+                return [new_result(run, case, "iree", status, "load", str(error)) for case in job.cases]
+            finally:
+                idle.put(run)
+
+        for number, own in enumerate(stack.enter_context(ThreadPool(jobs)).imap(one, work), 1):
+            log.info("%d of %d: %s is %s", number, len(work), own[0].model, own[0].outcome)
+            results += own
+    for result in (result for result in results if result.engine == "iree"):
+        _compare_with_expectation(result, requests)
+    return results
+
+
+def _require_own_names(work: list[_Job], shelved: list[Sealed]) -> None:
+    """A model here is named by the end of its path, which runs of a trainer share."""
+
+    def place_of(model: str) -> Path | None:
+        path = Path(model.partition(".py:")[0] + ".py" * (".py:" in model)).expanduser()
+        return path.resolve() if path.exists() else None
+
+    owners = {each.record.names[0]: each.record.case.model for each in sorted(shelved, key=lambda it: it.record.time)}
+    for job in work:
+        name, model = job.names[0], job.cases[0].model
+        other, owners[name] = owners.get(name, model), model
+        if len({place_of(model), place_of(other)} - {None}) > 1:
+            raise RequestError(
+                f"{other} and {model} would both be called {name}. "
+                f"Build this one with --name OTHER-NAME, or with --name {name} as the other's successor."
+            )
+
+
+def _build(run: Run, job: _Job, shelved: list[Sealed]) -> Iterator[Result]:
+    run.touched.clear()
+    for candidates in qualify_all(run, job.cases, None, "compile", builds_only=True):
+        if record := record_of(run, candidates["iree"], job.names):
+            candidates["iree"].result.details["record"] = Shelf(run.cache).add_built(record, shelved).digest
+        run.touched.clear()
+        yield from (candidate.result for candidate in candidates.values())
+
+
+def record_of(run: Run, candidate: Candidate, names: list[str]) -> Record | None:
+    """A Program that IREE fails on is kept too, for another compiler to try. A wrong Artifact is not."""
+    if not (build := candidate.build):
+        return None
+    touched = [*filter(None, (build.program, build.ready)), *run.touched]
+    programs, goldens = ([entry for entry in touched if entry.kind == kind] for kind in (PROGRAM, GOLDEN))
+    artifacts = [entry for entry in touched if entry.kind == ARTIFACT and entry.folder == candidate.folder]
+    if not (programs or artifacts):
+        return None
+    if build.case.private_values:
+        goldens = [_public(run, golden, build.case) for golden in goldens]
+    # The last variant that was tried is the one that passed, and the first is the one that was asked for.
+    entries = [*(programs[-1:] if artifacts else programs[:1]), *goldens]
+    entries.append(_copied(run, PROCESSOR, _processor_files(build), {}))
+    if "torch" in run.settings.engines:
+        entries += [*(entry for entry in touched if entry.kind == "onnx"), *_source(run, candidate, build)]
+    manifest, shelf = Manifest.open(artifacts[0].folder) if artifacts else None, Shelf(run.cache)
+    stored = list(map(shelf.keep, {entry.folder: entry for entry in entries}.values()))
+    if manifest:
+        stored.append(_with_manifest(run, shelf.keep(artifacts[0]), with_verdict(manifest, candidate.result)))
+    return Record(
+        format_version=records.FORMAT_VERSION,
+        names=names,
+        time=datetime.now(UTC).isoformat(timespec="seconds"),
+        edition=hash_value(build.model.key["source"] if build.model else build.golden_digest)[:16],
+        case=build.case.redacted(),
+        recipe=manifest.recipe if manifest else build.case.recipe,
+        fit=Fit(**{name: getattr(manifest, name) for name in Fit.model_fields}) if manifest else None,
+        entries=stored,
+    )
+
+
+def _public(run: Run, golden: Entry, case: Case) -> Entry:
+    """Without the user's own inputs. Its key differs, so it never stands in for the whole."""
+
+    def copy(folder: Path) -> dict[str, Any]:
+        with run.cache.writing():
+            write_public_golden(Golden.open(golden.folder), case, folder)
+        return golden.facts | {"notes": public_notes(golden.facts["notes"])}
+
+    return replace(run.cache.get(GOLDEN, {"public": golden.digest}, copy), seconds=golden.seconds)
+
+
+def _with_manifest(run: Run, artifact: StoredEntry, manifest: Manifest) -> StoredEntry:
+    """The cache's own was written before the check, and so cannot say how that went."""
+    written = Shelf(run.cache).keep(run.cache.get("manifest", asdict(manifest), manifest.save))
+    return artifact.model_copy(update={"files": artifact.files | written.files})
+
+
+def _processor_files(build: Build) -> dict[str, Path]:
+    if build.model:
+        return build.model.source.processor_files()
+    return files_under(build.processor or Path(build.artifact or "", PROCESSOR_FOLDER))
+
+
+def _source(run: Run, candidate: Candidate, build: Build) -> list[Entry]:
+    """Code and saved graphs are never stored, since a tank must not be able to have them run."""
+    repositories = getattr(build.model and build.model.source, "repositories", None)
+    if repositories is None:
+        candidate.result.notes.append("A tank does not store such a model. For the baselines, carry its own files too.")
+    if not repositories:
+        return []
+    placed = dict(zip(REPOSITORY_FOLDERS, repositories, strict=False))
+    files = {f"{folder}/{name}": path for folder, each in placed.items() for name, path in each.used.items()}
+    return [_copied(run, SOURCE, files, {folder: each.commit for folder, each in placed.items()})]
+
+
+def _copied(run: Run, kind: str, files: Mapping[str, Path], facts: dict[str, Any]) -> Entry:
+    def copy(folder: Path) -> dict[str, Any]:
+        with run.cache.writing():
+            for name, path in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, folder / name)
+        return facts
+
+    key = {"hashes": {name: hash_file(path) for name, path in files.items()}, "facts": facts}
+    return replace(run.cache.get(kind, key, copy), seconds=0)
+
+
+def _compare_with_expectation(result: Result, requests: Requests) -> None:
+    names = requests.catalog.names_of(result.model)
+    expected = [each for each in requests.catalog.expected_failures if each.covers(names, result.case)]
+    if not expected or result.status in ("skipped", "compiled"):
+        return
+    if met := [each for each in expected if each.is_met_by(result.stage, result.error or "", result.status == "wrong")]:
+        result.details["expected_failure"] = {"cause": met[0].cause, "fault": met[0].fault}
+    else:
+        result.notes.append(f"It was expected to fail at {expected[0].stage}: {expected[0].cause}")

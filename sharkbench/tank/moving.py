@@ -1,0 +1,183 @@
+"""`tank push` and `tank pull`."""
+
+import logging
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from sharkbench.core.golden import Golden
+from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
+from sharkbench.core.result import Result
+from sharkbench.engines.iree import IreeEngine, describe_artifact
+from sharkbench.errors import RequestError, Unavailable
+from sharkbench.machine.packages import require
+from sharkbench.models import architectures
+from sharkbench.pipeline.jobs import examine_artifact
+from sharkbench.pipeline.output import require_writable, write_output
+from sharkbench.pipeline.placement import place, placed
+from sharkbench.pipeline.qualify import qualify
+from sharkbench.pipeline.recall import build_of, checkable
+from sharkbench.pipeline.run import Run, open_run
+from sharkbench.pipeline.tank_choice import MAX_SHOWN, PIN, Wish, choose, matching_rows, named_rows
+from sharkbench.request.settings import parse_request
+from sharkbench.store import TANK_VARIABLE
+from sharkbench.store.cache import Cache, cache_root
+from sharkbench.store.records import SHARED_KINDS, Row, Sealed
+from sharkbench.store.remotes import is_folder, open_remote
+from sharkbench.store.tank import Tank
+from sharkbench.store.transfer import Traffic
+from sharkbench.tank.requests import Requests, gather_requests
+from sharkbench.text import some_of
+from sharkbench.toolchains.compiler import COMPILER_PACKAGE
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Moved:
+    """`folders` has each pulled Artifact's, by its record's digest. `results` are of what had to be compiled."""
+
+    rows: list[Row] = field(default_factory=list)
+    traffic: Traffic = field(default_factory=Traffic)
+    folders: dict[str, Path] = field(default_factory=dict)
+    results: list[Result] = field(default_factory=list)
+
+
+def push(url: str, models: list[str], suite: str | None, given: dict[str, Any], force: bool = False) -> Moved:
+    """With no name and no suite, every record that was built here. One that was pulled may be a private tank's."""
+    remote = open_remote(url, bool(given.get("offline")))
+    with Cache(cache_root()) as cache:
+        tank = Tank(cache)
+        if is_folder(url) and not Path(url).exists() and any(url.lower() in row.names for row in tank.rows):
+            raise RequestError(f"{url} is a model, and the tank comes first. Run: sharkbench tank push URL {url}")
+        requests = gather_requests(models, suite, given, lambda: _architectures_in(tank))
+        rows = [] if models or suite else _built_here(tank)
+        for wish in _wishes(requests):
+            found = [row for row in named_rows(tank.rows, wish) if row.digest.startswith(wish.digest or "")]
+            if not found and not suite:
+                raise RequestError(f"{wish.case.model} is not built here. Run: sharkbench tank build {wish.case.model}")
+            rows += found
+        if not rows:
+            raise RequestError("There is nothing to push. First run: sharkbench tank build MODEL")
+        rows = _without_user_data(rows)
+        pushed = tank.push([tank.local[digest] for digest in {row.digest: row for row in rows}], remote, force)
+        return Moved([sealed.row for sealed in pushed], tank.traffic)
+
+
+def _built_here(tank: Tank) -> list[Row]:
+    rows = [row for row in tank.rows if tank.shelf.is_built_here(tank.local[row.digest])]
+    if others := sorted({row.names[0] for row in tank.rows} - {row.names[0] for row in rows}):
+        log.info("what was pulled is pushed only by its name: %s", some_of(others, MAX_SHOWN))
+    return rows
+
+
+def _without_user_data(rows: list[Row]) -> list[Row]:
+    """Release 0.1.0 kept the user's inputs in a build, and its record names them."""
+    public = [row for row in rows if not row.case.private_values or row.case.is_redacted]
+    if names := sorted({row.names[0] for row in rows if row not in public}):
+        message = (
+            f"A build of {some_of(names, MAX_SHOWN)} holds the texts or files that it was checked on, and is not "
+            "pushed. Build it again from the model, with: sharkbench tank build MODEL"
+        )
+        if not public:
+            raise RequestError(message)
+        log.warning("%s", message)
+    return public
+
+
+def pull(
+    url: str | None,
+    models: list[str],
+    suite: str | None,
+    given: dict[str, Any],
+    output: Path | None = None,
+    to: str | None = None,
+    with_baselines: bool = False,
+) -> Moved:
+    if not (url := url or os.environ.get(TANK_VARIABLE, "").strip()):
+        raise RequestError(f"There is no default tank. Give --from URL, or set {TANK_VARIABLE}.")
+    if not (models or suite):
+        raise RequestError("Name what to pull, or give --suite NAME. sharkbench tank list --from URL shows the names.")
+    if output and (to or suite or len(models) > 1 or len(_wishes(gather_requests(models, None, given))) > 1):
+        raise RequestError("-o writes one Artifact. Give one NAME and one shape, and neither --suite nor --to.")
+    if to is not None and not (to.strip() and is_folder(to)):
+        raise RequestError("--to writes a folder. To copy to another tank, pull to a folder and upload that.")
+    if output:
+        require_writable(output)
+    remote, settings = open_remote(url, bool(given.get("offline"))), gather_requests([], None, given).settings
+    with open_run(replace(settings, engines=("iree",))) as run:
+        tank = Tank(run.cache, remote)
+        rows, moved = sorted(tank.remote_rows.values(), key=lambda row: row.time, reverse=True), Moved([], tank.traffic)
+        chosen = []
+        for wish in _wishes(gather_requests(models, suite, given, lambda: _architectures_in(tank))):
+            try:
+                chosen += _to_carry(rows, wish) if to else [(*choose(run, rows, wish, may_move=True), wish)]
+            except Unavailable as error:
+                if not suite:
+                    raise
+                log.warning("%s", error)
+        if not chosen:
+            raise RequestError(f"{remote} has nothing of the suite {suite}.")
+        records: dict[str, Sealed] = {}
+        for row, fits, wish in chosen:
+            sealed = records[row.digest] = tank.record(row.digest)
+            if to or with_baselines:
+                tank.fetch(sealed, [entry for entry in sealed.record.entries if entry.kind in SHARED_KINDS])
+            if not to:
+                _deliver(run, tank, sealed.row, fits, wish, moved, output)
+        moved.rows = [sealed.row for sealed in records.values()]
+        if to:
+            Tank(run.cache).push(list(records.values()), open_remote(to))
+        return moved
+
+
+def _wishes(requests: Requests) -> list[Wish]:
+    named = tuple(name for name in ("target", "recipe", "precision", "weights") if name in requests.options)
+    cases = (case for model in requests.models for case in parse_request(model, requests.options)[0])
+    return [Wish.of(replace(case, full_size=not requests.suite), requests.catalog, named) for case in cases]
+
+
+def _architectures_in(tank: Tank) -> list[str]:
+    return sorted({row.names[0] for row in tank.rows if row.names[0].startswith(architectures.PREFIX)})
+
+
+def _to_carry(rows: list[Row], wish: Wish) -> list[tuple[Row, bool, Wish]]:
+    """The other machine is not known, so the latest build for each kind of machine goes along."""
+    matching = matching_rows(rows, wish)
+    if "target" in wish.named:
+        matching = [row for row in matching if wish.case.target in (row.case.target, row.case.backend)] or matching
+    kinds = {repr((replace(row.case, model=""), row.fit, "source" in row.keys)): row for row in reversed(matching)}
+    return [(row, True, wish) for row in kinds.values()]
+
+
+def _deliver(run: Run, tank: Tank, row: Row, fits: bool, wish: Wish, moved: Moved, output: Path | None) -> None:
+    """An Artifact that fits is run only if its builder could not check it. One that is compiled here is checked."""
+    asked = replace(wish.case, model=f"{wish.case.model}{PIN}{row.digest}") if wish.digest else wish.case
+    if wish.digest and "target" not in wish.named:
+        asked = replace(asked, target=row.case.backend)
+    if not fits:
+        log.info("no Artifact of %s fits, so its Program is compiled", row.names[0])
+        require((COMPILER_PACKAGE,), "No Artifact in the tank fits, and compiling its Program")
+    placement = None if fits else place(run, asked, compiles=True)
+    build = build_of(run, tank, row, fits, asked)
+    folder, candidate = build.artifact, None
+    if placement:
+        candidate = qualify(run, placed(run, checkable(build), placement), "iree", IreeEngine())
+    elif folder and _awaits_check(run, folder):
+        log.info("%s was built for another machine than its builder's, so it is checked here", row.names[0])
+        candidate = examine_artifact(run, folder)
+    if candidate:
+        moved.results.append(candidate.result)
+        folder = candidate.folder
+    if folder and output:
+        write_output(folder, output, candidate.result if candidate else None)
+    if folder:
+        moved.folders[row.digest] = output or folder
+
+
+def _awaits_check(run: Run, folder: Path) -> bool:
+    if Manifest.open(folder).checked:
+        return False
+    obstacle = describe_artifact(folder, run.settings.device, run.devices).obstacle
+    return not obstacle and bool(Golden.open(folder / GOLDEN_FOLDER).sets)

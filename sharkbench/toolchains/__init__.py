@@ -1,0 +1,1 @@
+"""IREE compilers, each with its own runtime."""

@@ -1,0 +1,1 @@
+"""`tune`: the search for faster settings on one CPU."""
