@@ -2,13 +2,8 @@
 
 import hashlib
 import json
-import os
-import re
 import shutil
-import sys
-import zipfile
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
