@@ -7,12 +7,9 @@ from pathlib import Path
 
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER
-from sharkbench.engines.stepped import Stepped
 from sharkbench.errors import RequestError, summarise
-from sharkbench.measure.check import check
-from sharkbench.measure.generation_check import check_generation
 from sharkbench.processing.module import Module
-from sharkbench.runtime.generation.decoder import CompiledDecoder
+from sharkbench.scenarios import scenario_of
 
 
 def load(
@@ -41,9 +38,8 @@ def load(
 
 def _fault_of(module: Module, golden: Golden) -> str | None:
     try:
-        if module.signature.generation:
-            return check_generation(Stepped(CompiledDecoder(module.signature, module._call)), golden)[0].fault
-        return check(module._call, golden).fault
+        scenario = scenario_of(module.signature)
+        return scenario.session(scenario.over(module._call, module.signature), golden).check().fault
     except (IndexError, RuntimeError) as error:
         return f"It fails on its Golden's inputs ({summarise(error, 1)})."
     except OSError as error:

@@ -5,7 +5,8 @@ import json
 import pytest
 
 import sharkbench
-from sharkbench.core.support import CAPTURES, PRECISIONS
+from sharkbench.core.precision import PRECISIONS
+from sharkbench.core.support import CAPTURES
 
 MINILM, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "microsoft/resnet-50"
 FOR_CUDA = [
@@ -46,7 +47,7 @@ def test_every_capture_in_every_precision(tmp_path, model, capture, precision):
     assert (result["status"], result["recipe"]) == ("ok", "stock" if capture == "onnx" else "tuned")
 
 
-@pytest.mark.parametrize("precision", PRECISIONS[1:])
+@pytest.mark.parametrize("precision", list(PRECISIONS)[1:])
 @pytest.mark.parametrize("model", [MINILM, RESNET])
 def test_the_baselines_in_every_precision(model, precision):
     results = sharkbench.compile_and_bench(model, precision=precision, processes=1, iterations=2)

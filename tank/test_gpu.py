@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import sharkbench
-from sharkbench.core.support import PRECISIONS
+from sharkbench.core.precision import PRECISIONS
 from sharkbench.machine.packages import installed_version
 from sharkbench.runtime.device import list_devices
 from tests import tiny
@@ -53,7 +53,9 @@ def test_models(tmp_path, device, name):
 
 @on(DEVICES)
 @pytest.mark.parametrize(
-    "options", [*({"precision": each} for each in PRECISIONS[1:]), {"dynamic": True}, {"capture": "onnx"}], ids=str
+    "options",
+    [*({"precision": each} for each in list(PRECISIONS)[1:]), {"dynamic": True}, {"capture": "onnx"}],
+    ids=str,
 )
 def test_other_axes(tmp_path, device, options):
     passing(device, BERT, tmp_path, **options)

@@ -12,20 +12,20 @@ import numpy as np
 import torch
 import transformers
 
-from sharkbench.compiler.artifact import compile_program
+from sharkbench.artifacts.writing import compile_program
 from sharkbench.compiler.target import compile_flags, resolve_target
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden
+from sharkbench.core.precision import precision_named
 from sharkbench.core.recipe import Tuning
 from sharkbench.frontend.lower import lower
 from sharkbench.frontend.rewrites import rewrite_passes
-from sharkbench.measure.generation_reference import build_generation_golden
-from sharkbench.measure.reference import build_golden
-from sharkbench.models.generation.workload import Generative
-from sharkbench.models.sources import open_source
-from sharkbench.models.sources.own_shapes import fill_shapes, make_dynamic
-from sharkbench.models.sources.user_module import workload_of
+from sharkbench.scenarios import FORWARD_PASS, GENERATION
+from sharkbench.sources import open_source
+from sharkbench.sources.own_shapes import fill_shapes, make_dynamic
+from sharkbench.sources.user_module import workload_of
 from sharkbench.toolchains.compiler import installed_toolchain
+from sharkbench.workloads.workload import Workload
 from tests.verdicts import verdict_on as verdict_on
 
 VULKAN = "vulkan:llvmpipe"
@@ -55,15 +55,26 @@ def workload(module, inputs, **options):
     return load
 
 
+def scenario_for(load):
+    return FORWARD_PASS if isinstance(load, Workload) else GENERATION
+
+
 def golden_of(load, scratch, precision="fp32"):
     folder = new_folder(scratch)
-    (build_generation_golden if isinstance(load, Generative) else build_golden)(folder, load, precision)
+    scenario_for(load).write_golden(folder, load, precision_named(precision))
     return Golden.open(folder)
 
 
 def build_artifact(load, scratch, recipe="tuned", flags=(), precision="fp32", capture="fx", target="cpu"):
     golden = golden_of(load, scratch, precision)
-    return compile_in(scratch, lower(load, recipe, (), precision, capture), golden, Tuning(), flags, target)
+    return compile_in(
+        scratch,
+        lower(scenario_for(load).entry_points(load), recipe, (), precision, capture),
+        golden,
+        Tuning(),
+        flags,
+        target,
+    )
 
 
 def compile_in(scratch, program, golden, tuning, flags=(), target="cpu"):

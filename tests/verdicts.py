@@ -2,8 +2,8 @@
 
 from sharkbench.core.golden import Golden
 from sharkbench.engines.iree import IreeEngine, describe_artifact
-from sharkbench.measure.check import check
-from sharkbench.measure.generation_check import check_generation
+from sharkbench.scenarios.forward.session import check
+from sharkbench.scenarios.generation.check import check_generation
 
 
 def verdict_on(artifact):

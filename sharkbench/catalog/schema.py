@@ -9,7 +9,7 @@ from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field,
 from sharkbench.core.case import MAXIMA, Case
 from sharkbench.core.tasks import ALIASES, DIFFUSION_PARTS
 from sharkbench.errors.symptom import WRONG_NUMBERS
-from sharkbench.models.tasks import TASKS, TEXT_TO_TEXT
+from sharkbench.tasks import TASKS, TEXT_TO_TEXT
 
 FORMAT_VERSION = 1
 TASK_NAMES = tuple(dict.fromkeys([*(task.name for task in TASKS), *TEXT_TO_TEXT, *DIFFUSION_PARTS]))

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from sharkbench.core.support import CAPTURES, DEFAULT_ENGINES, ENGINES, PRECISIONS, TARGETS
+from sharkbench.core.precision import PRECISIONS
+from sharkbench.core.support import CAPTURES, DEFAULT_ENGINES, ENGINES, TARGETS
 
 Command = Callable[..., None]
 

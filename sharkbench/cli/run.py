@@ -112,7 +112,7 @@ def _save(json_file: Path | None, output: Path | None, document: dict[str, Any],
 
 
 def _on_arrays(module: "Module", file: str, search: dict[str, Any]) -> "tuple[dict[str, Any], Arrays]":
-    from sharkbench.models.inputs_file import read_inputs
+    from sharkbench.inputs.npz import read_inputs
 
     inputs: dict[str, Any] = read_inputs(file)
     outputs = {"tokens": module.generate(**inputs, **search)} if module.signature.generation else module(**inputs)

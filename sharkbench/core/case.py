@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.core import engine_options
+from sharkbench.core.precision import PRECISIONS
 from sharkbench.core.recipe import REWRITES
-from sharkbench.core.support import CAPTURES, PRECISIONS, TARGETS
+from sharkbench.core.support import CAPTURES, TARGETS
 from sharkbench.errors import RequestError
 from sharkbench.files import hash_value
 
 CHOICES = {
     "weights": ("pretrained", "random"),
-    "precision": PRECISIONS,
+    "precision": tuple(PRECISIONS),
     "capture": CAPTURES,
     "recipe": ("tuned", "stock"),
     "int_type": ("int64", "int32"),

@@ -13,8 +13,6 @@ from sharkbench.files import hash_file, inside, read_document, write_document
 
 FORMAT_VERSION = 3
 DOCUMENT_FILE = "golden.json"
-# In place of an entry point, for a set that spans many calls.
-GENERATE = "generate"
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,7 @@ class Miss:
 
 @dataclass(frozen=True)
 class GoldenSet:
-    """For generation, `script` holds the tokens to feed and says which logits were kept. See docs/artifacts.md.
+    """`script` has the files of a set that spans many calls, such as the tokens for teacher forcing.
 
     A `private` set is the user's own data, or is made of it.
     """
@@ -114,11 +112,6 @@ class Golden:
         """An output's float64 run and its channels' bounds, where it has them."""
         exact, channels = (self.array(file) if file else None for file in (expected.exact, expected.channels))
         return exact, channels
-
-    def at_step(self, golden_set: GoldenSet, step: int) -> Expected:
-        """Of a generation's logits. In a lower precision each step has its own bound."""
-        expected, file = golden_set.outputs["logits"], golden_set.script.get("bounds")
-        return replace(expected, bound=Bound(*self.array(file)[step].tolist())) if file else expected
 
     def inputs(self, golden_set: GoldenSet) -> Arrays:
         return {name: np.array(self.array(file)) for name, file in golden_set.inputs.items()}

@@ -18,6 +18,9 @@ class WeightFormat:
     def is_quantised(self) -> bool:
         return bool(self.blocks)
 
+    def block_size(self, channels: int) -> int:
+        return next((size for size in self.blocks if channels % size == 0), channels)
+
     @property
     def largest(self) -> int:
         """Quantisation is symmetric, so the zero point is 0."""
@@ -28,7 +31,7 @@ class WeightFormat:
 class Precision:
     """`activations` is the type of the tensors between ops. Under `autocast` only matmuls and convolutions narrow.
 
-    An engine may be `slack` times as far off as a simulation of this rounding. See docs/method.md.
+    An engine may be `slack` times as far off as a simulation of this rounding. Integers have less room to spare.
     """
 
     name: str
@@ -48,9 +51,9 @@ class Precision:
         return self.weights.is_quantised
 
     @property
-    def half_type(self) -> str | None:
-        """The 16-bit type that its matmuls read, if they do."""
-        return None if self.activations == "fp32" else self.activations
+    def narrows_model(self) -> bool:
+        """Whether a whole model is cast to 16 bits, as by `half()`."""
+        return self.weights.bits == 16 and not self.autocast
 
 
 FP32_WEIGHTS, FP16_WEIGHTS, BF16_WEIGHTS = WeightFormat("fp32", 32), WeightFormat("fp16", 16), WeightFormat("bf16", 16)

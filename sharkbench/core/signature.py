@@ -1,6 +1,6 @@
 """The entry points of a model: all that the stages after capture know about it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -10,6 +10,8 @@ from sharkbench.core.generation import Generation
 from sharkbench.errors import RequestError
 
 Arrays = dict[str, np.ndarray]
+# Calls an entry point by its name.
+Call = Callable[[str, Arrays], Arrays]
 FORWARD = "forward"
 # The symbols of the sizes that may vary. An output's size that follows from them in some other way is DERIVED.
 BATCH, LENGTH, DERIVED = "batch", "length", "?"

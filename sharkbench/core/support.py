@@ -3,9 +3,10 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from sharkbench.core.precision import PRECISIONS
+
 TARGETS = ("cpu", "vulkan", "cuda", "rocm", "metal")
 GPUS = TARGETS[1:]
-PRECISIONS = ("fp32", "fp16", "bf16", "amp", "int8")
 CAPTURES = ("fx", "torchscript", "onnx")
 DEFAULT_ENGINES = ("iree", "torch", "ort")
 PYTORCH_ENGINES = ("torch", "torch-compile", "torchscript", "tensorrt")
@@ -37,7 +38,7 @@ NOT_CUDA = tuple(name for name in TARGETS if name != "cuda")
 # Whatever no row rules out is valid.
 LIMITS = (
     _limit("TF32 is a mode of NVIDIA's GPUs. Use --target cuda, or drop --tf32.", option="--tf32", target=NOT_CUDA),
-    _limit("TF32 only changes fp32 products. Drop --tf32.", option="--tf32", precision=PRECISIONS[1:]),
+    _limit("TF32 only changes fp32 products. Drop --tf32.", option="--tf32", precision=tuple(PRECISIONS)[1:]),
     _limit(
         "An Artifact that generates already takes any prompts that fit its cache. Drop --dynamic.",
         task="generation",

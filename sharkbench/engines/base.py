@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from sharkbench.core.case import Case
 from sharkbench.core.recipe import Tuning
 from sharkbench.core.result import Result
+from sharkbench.core.signature import Call
 from sharkbench.errors.stages import stage
 from sharkbench.machine.gpu import Device
-from sharkbench.measure.check import Call
-from sharkbench.measure.generation_check import Generator
-from sharkbench.models.sources.base import Source
 from sharkbench.runtime.device import list_devices
+from sharkbench.scenarios.generation.generator import Generator
+from sharkbench.sources.base import Source
 from sharkbench.store.cache import Entry
 from sharkbench.toolchains.compiler import Toolchain
 from sharkbench.toolchains.runtime import KeptRuntime
 
 if TYPE_CHECKING:
-    from sharkbench.models.generation.workload import Generative
-    from sharkbench.models.workload import Workload
+    from sharkbench.scenarios.generation.model.workload import Generative
+    from sharkbench.workloads.workload import Workload
 
 
 @dataclass(frozen=True)

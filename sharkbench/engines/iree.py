@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sharkbench.artifacts.shipping import public_case
 from sharkbench.compiler.compilation import Compilation, CompileError
-from sharkbench.compiler.shipping import public_case
 from sharkbench.compiler.target import Target, ask_target
 from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.case import Case
@@ -16,22 +16,22 @@ from sharkbench.core.manifest import MODULE_FILE, PROCESSOR_FOLDER, Manifest
 from sharkbench.core.program import Program
 from sharkbench.core.recipe import Tuning
 from sharkbench.core.result import Result
+from sharkbench.core.signature import Call
 from sharkbench.engines.base import Build, Model, Prepared, main_types
 from sharkbench.engines.iree_tools import NO_STATE, ToolModule
 from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, exported_graph, signature_in
 from sharkbench.engines.onnx_graphs.export import private_copy
-from sharkbench.engines.stepped import Stepped
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
 from sharkbench.files import files_under, hash_file
 from sharkbench.machine.gpu import Device
 from sharkbench.machine.packages import versions
-from sharkbench.measure.check import Call
-from sharkbench.measure.generation_check import Generator
 from sharkbench.runtime.compatibility import RUNTIME_PACKAGE, find_place
 from sharkbench.runtime.device import list_devices
-from sharkbench.runtime.generation.decoder import CompiledDecoder
 from sharkbench.runtime.module import Module
+from sharkbench.scenarios import scenario_of
+from sharkbench.scenarios.generation.decoding.decoder import CompiledDecoder
+from sharkbench.scenarios.generation.generator import Generator, Stepped
 from sharkbench.store.cache import Entry
 from sharkbench.toolchains.compiler import COMPILER_PACKAGE, Toolchain, installed_toolchain
 from sharkbench.toolchains.runtime import KeptRuntime
@@ -42,7 +42,7 @@ STORED, DIRECT = "what tune stored", f"tuned without {WINOGRAD}"
 # These serve our CPU kernels. On a GPU, IREE's own code for the plain op is the safer choice.
 CPU_REWRITES = (WINOGRAD, "narrow_weights")
 TUNE_NOTE = "Uses what tune found on this CPU:"
-COMPILING = ("sharkbench.compiler.artifact",)
+COMPILING = ("sharkbench.artifacts.writing",)
 
 
 class IreeEngine:
@@ -193,7 +193,8 @@ def _require_loaded(runtime: KeptRuntime) -> None:
 def _lower(folder: Path, model: Model, recipe: str, disabled_rewrites: list[str]) -> None:
     from sharkbench.frontend.lower import lower
 
-    lower(model.load(), recipe, disabled_rewrites, model.case.precision, model.case.capture).save(folder)
+    entry_points = scenario_of(model.case).entry_points(model.load())
+    lower(entry_points, recipe, disabled_rewrites, model.case.precision, model.case.capture).save(folder)
 
 
 def _lower_onnx(folder: Path, graph: Path, precision: str) -> None:
@@ -204,7 +205,7 @@ def _lower_onnx(folder: Path, graph: Path, precision: str) -> None:
 
 
 def _recover(folder: Path, artifact: Path) -> None:
-    from sharkbench.compiler.artifact import program_of
+    from sharkbench.artifacts.writing import program_of
 
     program_of(artifact).save(folder)
 
@@ -220,7 +221,7 @@ def _compile(
     tuning: Tuning,
     notes: tuple[str, ...],
 ) -> dict[str, float]:
-    from sharkbench.compiler.artifact import compile_program
+    from sharkbench.artifacts.writing import compile_program
 
     with stage("compile"):
         opened = Program.open(program), Golden.open(golden)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.compiler.instructions import CPU_DRIVER, call_arguments
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.signature import Arrays
 from sharkbench.errors import StageError
 from sharkbench.machine.gpu import Device
 from sharkbench.runtime.device import DRIVERS, runtime_flags
+from sharkbench.runtime.tools import CPU_DRIVER, call_arguments
 from sharkbench.toolchains.runtime import RUN_TOOL, KeptRuntime, runtime_tool
 
 NO_STATE = (

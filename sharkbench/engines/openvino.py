@@ -6,18 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.core.result import Result
-from sharkbench.core.signature import BATCH, LENGTH, Arrays, EntryPoint
+from sharkbench.core.signature import BATCH, LENGTH, Arrays, Call, EntryPoint
 from sharkbench.engines.base import Build, Model, Prepared
 from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, FORMAT_VERSION
 from sharkbench.engines.onnx_graphs.entries import exported_graph, graph_file, signature_in
-from sharkbench.engines.stepped import Stepped
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
 from sharkbench.files import write_document
 from sharkbench.machine.affinity import pinned_cores
 from sharkbench.machine.packages import installed_version, versions
-from sharkbench.measure.check import Call
-from sharkbench.measure.generation_check import Generator
+from sharkbench.scenarios.generation.generator import Generator, Stepped
 
 IMPORTER = "sharkbench.engines.openvino_import"
 # By variant: from OpenVINO's own PyTorch converter, and ONNX in the standard ops that every runtime knows.

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from sharkbench.core.result import Result
-from sharkbench.core.signature import FORWARD, Arrays, EntryPoint
+from sharkbench.core.signature import FORWARD, Arrays, Call, EntryPoint
 from sharkbench.core.support import FUSIONS
 from sharkbench.core.tasks import KINDS
 from sharkbench.engines import cuda
@@ -16,12 +16,10 @@ from sharkbench.engines.onnx_graphs.entries import PACKAGES, converted_graph, ex
 from sharkbench.engines.onnx_graphs.export import DATA_SUFFIX
 from sharkbench.engines.onnx_graphs.schemes import finer_schemes
 from sharkbench.engines.ort_session import cuda_obstacle, open_session
-from sharkbench.engines.stepped import Stepped
 from sharkbench.errors import RequestError
 from sharkbench.machine.gpu import Device
 from sharkbench.machine.packages import installed_version
-from sharkbench.measure.check import Call
-from sharkbench.measure.generation_check import Generator
+from sharkbench.scenarios.generation.generator import Generator, Stepped
 
 GRAPHS = (*map(graph_file, (FORWARD, *KINDS)), ENCODER_FILE)
 FILES = (DOCUMENT_FILE, *GRAPHS, *(name + DATA_SUFFIX for name in GRAPHS))

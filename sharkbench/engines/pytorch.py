@@ -4,19 +4,19 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from sharkbench.core.precision import PRECISIONS
 from sharkbench.core.result import Result
-from sharkbench.core.signature import Arrays
+from sharkbench.core.signature import Arrays, Call
 from sharkbench.engines import cuda
 from sharkbench.engines.base import Build, Prepared, main_types
 from sharkbench.machine import affinity
 from sharkbench.machine.packages import installed_version
-from sharkbench.measure.check import Call
-from sharkbench.measure.generation_check import Generator
+from sharkbench.scenarios.generation.generator import Generator
 
 if TYPE_CHECKING:
     import torch
 
-    from sharkbench.models.workload import Entry
+    from sharkbench.workloads.workload import Entry
 
 # By variant, for generation.
 CACHES = {"dynamic cache": "dynamic", "static cache": "static"}
@@ -101,12 +101,12 @@ def start(prepared: Prepared, threads: int) -> str:
 
 
 def _convert(model: "torch.nn.Module", prepared: Prepared, device: str) -> None:
-    from sharkbench.models.channels_last import to_channels_last
-    from sharkbench.models.moving import move
-    from sharkbench.models.precision import convert
+    from sharkbench.workloads.channels_last import to_channels_last
+    from sharkbench.workloads.moving import move
+    from sharkbench.workloads.precision import convert
 
     variant = prepared.details.get("graph", "")
-    convert(model, prepared.precision, weights_only=variant.startswith(WEIGHTS_ONLY))
+    convert(model, PRECISIONS[prepared.precision], weights_only=variant.startswith(WEIGHTS_ONLY))
     if variant.endswith(CHANNELS_LAST):
         to_channels_last(model)
     if device != "cpu":
@@ -116,14 +116,14 @@ def _convert(model: "torch.nn.Module", prepared: Prepared, device: str) -> None:
 def caller(prepared: Prepared, threads: int, wrap: Wrap | None = None) -> Call:
     import torch
 
-    from sharkbench.models.boundary import to_arrays
-    from sharkbench.models.precision import computing_in, placed
-    from sharkbench.models.sources.fp32_copy import InOwnTypes
+    from sharkbench.sources.fp32_copy import InOwnTypes
+    from sharkbench.workloads.boundary import to_arrays
+    from sharkbench.workloads.precision import computing_in, placed
 
     assert prepared.model
-    device, precision = start(prepared, threads), prepared.precision
+    device, precision = start(prepared, threads), PRECISIONS[prepared.precision]
     workload = prepared.model.load_forward()
-    is_plain = (device, precision) == ("cpu", "fp32")
+    is_plain = device == "cpu" and precision.is_full
 
     def tensors_of(entry: "Entry", inputs: Arrays, copy: bool) -> tuple[torch.Tensor, ...]:
         tensors = entry.boundary.tensors(inputs, copy)
@@ -160,9 +160,11 @@ def caller(prepared: Prepared, threads: int, wrap: Wrap | None = None) -> Call:
 
 
 def own_loop(prepared: Prepared, threads: int, compiler: Callable[[Any], Any] | None = None) -> Generator:
-    from sharkbench.models.generation.own_loop import OwnLoop
+    from sharkbench.scenarios.generation.transformers_loop import TransformersLoop
 
     assert prepared.model
     device, workload = start(prepared, threads), prepared.model.load_generative()
     _convert(workload.model, prepared, device)
-    return OwnLoop(workload, CACHES.get(prepared.details["graph"], "dynamic"), compiler, prepared.precision, device)
+    return TransformersLoop(
+        workload, CACHES.get(prepared.details["graph"], "dynamic"), compiler, PRECISIONS[prepared.precision], device
+    )

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.result import Result
+from sharkbench.core.signature import Call
 from sharkbench.engines.base import Build, Prepared
 from sharkbench.engines.pytorch import caller, described
 from sharkbench.engines.torchscript import named, scripted
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
 from sharkbench.machine.packages import installed_version, versions
-from sharkbench.measure.check import Call
 
 if TYPE_CHECKING:
-    from sharkbench.models.workload import Entry
+    from sharkbench.workloads.workload import Entry
 
 PACKAGE = "torch-tensorrt"
 MODULE_FILE = "module.ts"
@@ -63,7 +63,7 @@ def _build(folder: Path, prepared: Prepared) -> dict[str, int]:
         import torch
         import torch_tensorrt
 
-        from sharkbench.models.export import export
+        from sharkbench.workloads.export import export
 
         if prepared.details["graph"] == "fx":
             with stage("capture"):

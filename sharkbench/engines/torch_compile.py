@@ -10,14 +10,14 @@ from typing import Any
 
 from sharkbench.core.golden import Golden
 from sharkbench.core.result import Result
+from sharkbench.core.signature import Call
 from sharkbench.engines.base import Build, Prepared
 from sharkbench.engines.pytorch import CACHES, caller, described, in_each_layout, own_loop
 from sharkbench.errors import RequestError
 from sharkbench.errors.stages import stage
 from sharkbench.files import hash_value
 from sharkbench.machine import cpu
-from sharkbench.measure.check import Call
-from sharkbench.measure.generation_check import Generator
+from sharkbench.scenarios.generation.generator import Generator
 from sharkbench.store.cache import cache_root
 
 IMPORTS = ("torch._inductor.compile_fx",)

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.result import Result
+from sharkbench.core.signature import Call
 from sharkbench.engines.base import Build, Prepared
 from sharkbench.engines.pytorch import caller, described, in_each_layout
 from sharkbench.errors.stages import stage
-from sharkbench.measure.check import Call
 
 if TYPE_CHECKING:
-    from sharkbench.models.workload import Entry
+    from sharkbench.workloads.workload import Entry
 
 # PyTorch's names for them. It no longer has nvFuser.
 FUSERS = {"nnc": "fuser1", "legacy": "fuser0", "none": "none"}
@@ -56,7 +56,7 @@ class TorchScriptEngine:
 
 
 def scripted(entry: "Entry", example: tuple[Any, ...]) -> Any:
-    from sharkbench.models.torchscript import to_torchscript
+    from sharkbench.workloads.torchscript import to_torchscript
 
     others = (
         tuple(tensor.to(like) for tensor, like in zip(entry.boundary.tensors(inputs), example, strict=True))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sharkbench.frontend.named_ops import register
-from sharkbench.models.generation.stepping import gathering_route
+from sharkbench.scenarios.generation.model.stepping import gathering_route
 
 
 def _read_cache(positions: Tensor, name: str, shape: list[int]) -> Tensor:

@@ -6,13 +6,12 @@ from dataclasses import astuple, replace
 import numpy as np
 
 from sharkbench.core.golden import FP32_BOUND, Bound
+from sharkbench.core.precision import Precision
 from sharkbench.measure.distance import scale_of
 from sharkbench.measure.noise import Noise, channel_errors, channel_means
 
 # In fp32 no error may exceed this share of the spread, but engines need a tenth of the usual bound.
 FP32_SHARE, TIGHTEST = 0.01, 0.1
-# An engine may be this many times as far off as the coarse simulation. In int8 there is less room to spare.
-SLACK, INT8_SLACK = 4, 2.5
 # Beyond this share of the spread, only so many times the fine simulation's noise is allowed.
 SPREAD_SHARE, FINE_SLACK = 0.4, 2
 # A measure of few values, or of the worst of many, varies more from one rounding to the next.
@@ -38,10 +37,10 @@ def fp32_bound(usual: Bound, reference: np.ndarray, spread: float) -> Bound:
 
 
 def earned_bounds(
-    precision: str, references: Sequence[np.ndarray], least: Sequence[Bound], coarse: Draws, spread: float
+    precision: Precision, references: Sequence[np.ndarray], least: Sequence[Bound], coarse: Draws, spread: float
 ) -> list[Bound]:
     """One for each set. No bound is below the `least`, which fp32 itself needs."""
-    slack = INT8_SLACK if precision == "int8" else SLACK
+    slack = precision.slack
     if references[0].dtype.kind in "biu":
         # One near tie may always fall the other way.
         share = slack * max(each.whole for draws in coarse for each in draws) + float(np.finfo(np.float32).eps)

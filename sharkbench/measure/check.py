@@ -7,13 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sharkbench.core.golden import Bound, Expected, Golden, Miss
+from sharkbench.core.precision import precision_named
 from sharkbench.core.result import Check
-from sharkbench.core.signature import Arrays
-from sharkbench.measure.conclusive import doubts, variations
+from sharkbench.measure.conclusive import Variations, doubts
 from sharkbench.measure.distance import Distance, distance, ordinary, scale_of
 from sharkbench.measure.noise import channel_errors
-
-Call = Callable[[str, Arrays], Arrays]
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Comparison:
     """`bound` is the one that `distance` was held to. Both are relative to `size`, the reference's RMS."""
 
     distance: Distance | None
@@ -41,7 +39,7 @@ class Finding:
     # Its entry point and name.
     output: tuple[str, str] | None = None
 
-    def placed(self, golden: Golden, number: int, output: str, step: int | None = None) -> "Finding":
+    def placed(self, golden: Golden, number: int, output: str, step: int | None = None) -> "Comparison":
         """As that of one output of one set."""
         found = replace(self, output=(golden.sets[number].entry_point, output))
         if not self.fault:
@@ -52,55 +50,34 @@ class Finding:
         return replace(found, fault=f"Output {output} {self.fault} ({where}).", miss=miss)
 
 
-def check(call: Call, golden: Golden) -> Verdict:
-    findings = []
-    for number, golden_set in enumerate(golden.sets):
-        outputs = call(golden_set.entry_point, golden.inputs(golden_set))
-        answers = min(golden_set.outputs, key=lambda name: "logits" not in name)
-        for name, expected in golden_set.outputs.items():
-            reference = golden.array(expected.file)
-            found = judge(outputs.get(name), reference, expected, *golden.extras(expected))
-            if name == answers and found.distance and reference.size:
-                found = replace(found, agreements=agreements(outputs[name], reference))
-            findings.append(found.placed(golden, number, name))
-    return verdict_of(findings, golden)
-
-
-def agreements(actual: np.ndarray, reference: np.ndarray) -> tuple[bool, ...]:
-    """Integers are answers themselves, and a row of one float has none."""
-    if reference.dtype.kind != "f":
-        return tuple((actual == reference).ravel().tolist())
-    if reference.ndim == 0 or reference.shape[-1] == 1:
-        return ()
-    return tuple(np.ravel(actual.argmax(-1) == reference.argmax(-1)).tolist())
-
-
-def verdict_of(findings: list[Finding], golden: Golden) -> Verdict:
-    varied = variations(golden)
-
-    def unit(finding: Finding) -> float:
+def verdict_of(comparisons: list[Comparison], golden: Golden, varied: Variations) -> Verdict:
+    def unit(comparison: Comparison) -> float:
         """In a lower precision, errors are reported as shares of how much the output varies."""
-        own = varied.get(finding.output) if finding.output and golden.precision != "fp32" else None
-        return finding.size / own.spread if own and own.spread and not own.is_constant else 1
+        own = (
+            varied.get(comparison.output)
+            if comparison.output and not precision_named(golden.precision).is_full
+            else None
+        )
+        return comparison.size / own.spread if own and own.spread and not own.is_constant else 1
 
     def worst(errors: Iterable[float]) -> float | None:
         error = max(errors, default=0.0)
         return error if math.isfinite(error) else None
 
-    agreed = [each for finding in findings for each in finding.agreements]
+    agreed = [each for comparison in comparisons for each in comparison.agreements]
     silent = [name for _, name in doubts(varied)]
     summary = Check(
-        worst(each.distance.whole * unit(each) if each.distance else math.inf for each in findings),
-        worst(each.distance.element if each.distance else math.inf for each in findings),
+        worst(each.distance.whole * unit(each) if each.distance else math.inf for each in comparisons),
+        worst(each.distance.element if each.distance else math.inf for each in comparisons),
         golden.reference,
         len(golden.sets),
-        any(finding.needed_float64 for finding in findings),
+        any(comparison.needed_float64 for comparison in comparisons),
         top_agreement=sum(agreed) / len(agreed) if agreed else None,
         top_answers=len(agreed),
-        bound=worst(each.bound * unit(each) for each in findings),
+        bound=worst(each.bound * unit(each) for each in comparisons),
         conclusive=bool(golden.sets) and not silent,
     )
-    first = next((finding for finding in findings if finding.fault), Finding(None))
+    first = next((comparison for comparison in comparisons if comparison.fault), Comparison(None))
     return Verdict(summary, first.fault, first.miss, None if summary.conclusive else _doubt(silent, golden))
 
 
@@ -109,7 +86,9 @@ def _doubt(silent: list[str], golden: Golden) -> str:
         return (
             "Nothing is proven: the model took only its owner's inputs, which were not shipped. Check the model itself."
         )
-    advice = "Give inputs on which it varies with --inputs" + ", or use more bits" * (golden.precision != "fp32")
+    advice = "Give inputs on which it varies with --inputs" + ", or use more bits" * (
+        not precision_named(golden.precision).is_full
+    )
     return (
         f"Nothing is proven: on all inputs tried, output {silent[0]} is empty, NaN, or varies by less than "
         f"{golden.precision}'s bound, so a model that ignored its inputs would pass too. {advice}."
@@ -123,15 +102,15 @@ def judge(
     exact: np.ndarray | None = None,
     channels: np.ndarray | None = None,
     name_of: Callable[[tuple[int, ...]], object] = list,
-) -> Finding:
+) -> Comparison:
     if actual is None:
-        return Finding(None, "is missing")
+        return Comparison(None, "is missing")
     if actual.shape != reference.shape:
-        return Finding(None, f"has shape {list(actual.shape)}, and the reference has {list(reference.shape)}")
+        return Comparison(None, f"has shape {list(actual.shape)}, and the reference has {list(reference.shape)}")
     if actual.dtype != reference.dtype:
-        return Finding(None, f"has type {actual.dtype}, and the reference has {reference.dtype}")
+        return Comparison(None, f"has type {actual.dtype}, and the reference has {reference.dtype}")
     apart, bound = distance(actual, reference), expected.bound
-    found = Finding(apart, bound=bound.whole, size=scale_of(reference)[1])
+    found = Comparison(apart, bound=bound.whole, size=scale_of(reference)[1])
 
     def differs(place: tuple[int, ...]) -> str:
         return f"is {actual[place]!s} at {name_of(place)}, where the reference is {reference[place]!s}"

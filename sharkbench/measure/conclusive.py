@@ -24,17 +24,19 @@ class Variation:
     tells: bool
 
 
-def variations(golden: Golden) -> dict[tuple[str, str], Variation]:
-    """By entry point and output."""
-    measure = _of_logits if golden.signature.generation else _of_output
+# By entry point and output.
+Variations = dict[tuple[str, str], Variation]
+
+
+def variations(golden: Golden) -> Variations:
     return {
-        (each.entry_point, name): measure(golden, each.entry_point, name)
+        (each.entry_point, name): _of_output(golden, each.entry_point, name)
         for each in golden.timed_sets
         for name in each.outputs
     }
 
 
-def doubts(found: dict[tuple[str, str], Variation]) -> list[tuple[str, str]]:
+def doubts(found: Variations) -> list[tuple[str, str]]:
     """The outputs that leave the check inconclusive. A constant is no such one, if another output tells."""
     telling = {entry_point for (entry_point, _), each in found.items() if each.tells}
     return [key for key, each in found.items() if not each.tells and not (each.is_constant and key[0] in telling)]
@@ -63,22 +65,6 @@ def _of_output(golden: Golden, entry_point: str, name: str) -> Variation:
     spread = _spread(arrays)
     is_constant = spread <= CONSTANT * max(scale_of(each)[1] * bool(np.any(each)) for each in arrays)
     return Variation(spread, is_constant, any(gap > MARGIN * reach for gap, reach in apart))
-
-
-def _of_logits(golden: Golden, _entry_point: str, name: str) -> Variation:
-    """Each step kept other tokens' logits, so those of each token are gathered from all steps."""
-    tokens, values, allowed = [], [], []
-    for each in golden.sets:
-        columns, logits = golden.array(each.script["columns"]), golden.array(each.outputs[name].file)
-        kept = logits[..., : columns.shape[-1]]
-        tokens.append(columns[ordinary(kept)])
-        values.append(kept[ordinary(kept)].astype(np.float64))
-        allowed += [allowed_error(golden.at_step(each, step), own) for step, own in enumerate(logits)]
-    token, value = np.concatenate(tokens), np.concatenate(values)
-    counts = np.bincount(token)
-    deviations = value - np.bincount(token, value)[token] / counts[token]
-    spread = float(np.sqrt(np.square(deviations).sum() / max(len(value) - np.count_nonzero(counts), 1)))
-    return Variation(spread, False, bool(np.sqrt(2) * spread > MARGIN * 2 * np.median(allowed)))
 
 
 def _apart(one: np.ndarray, other: np.ndarray) -> float:

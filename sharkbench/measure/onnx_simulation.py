@@ -11,8 +11,6 @@ from onnx_ir.passes.common import ShapeInferencePass
 
 from sharkbench.core.signature import Arrays
 from sharkbench.measure.simulation import Scheme
-from sharkbench.models.precision import HALF_TYPES, LARGEST_INT8
-from sharkbench.models.sources.onnx_file import OnnxModel
 
 FLOAT = ir.DataType.FLOAT
 PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "FusedMatMul", "FusedConv", "Attention", "LSTM", "GRU", "RNN")
@@ -21,7 +19,7 @@ QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul"
 FP32_EPSILON = float(np.finfo(np.float32).eps)
 
 
-def simulated_graph(model: OnnxModel, scheme: Scheme) -> Callable[[Arrays], Arrays]:
+def simulated_graph(model: Any, scheme: Scheme) -> Callable[[Arrays], Arrays]:
     @cache
     def session() -> Any:
         rounded = ShapeInferencePass(check_type=False, strict_mode=False)(model.onnx.clone()).model
@@ -36,12 +34,12 @@ class _Rounder:
     """It adds only ops that mean the same in every opset from 9 on."""
 
     def __init__(self, graph: Any, scheme: Scheme) -> None:
-        self._graph, self._scheme, self._half = graph, scheme, HALF_TYPES.get(scheme.precision)
+        self._graph, self._scheme, self._half = graph, scheme, scheme.half
         self._rounded_weights: set[Any] = set()
 
     def apply(self) -> None:
         activations = {value for value in self._graph.inputs if value.dtype == FLOAT}
-        every_op = self._half and self._scheme.coarse and self._scheme.precision != "tf32"
+        every_op = self._scheme.rounds_every_op
         for node in list(self._graph):
             weights = [each for each in node.inputs if _is_matrix(each)]
             is_product = node.op_type in PRODUCTS or (node.op_type == "Gather" and bool(weights))
@@ -75,7 +73,8 @@ class _Rounder:
             is_turned = node.op_type in ("MatMul", "FusedMatMul", "Gemm", "Attention")
             is_turned &= not node.attributes.get_int("transB", 0)
             axes = [-2] if is_turned else list(range(1, weight.ndim))
-            step = (weight.abs().amax(axes, keepdim=True) * stretch / LARGEST_INT8).clamp(min=torch.finfo().tiny)
+            largest = self._scheme.precision.weights.largest
+            step = (weight.abs().amax(axes, keepdim=True) * stretch / largest).clamp(min=torch.finfo().tiny)
             weight = (weight / step).round() * step
         value.const_value = ir.Tensor(weight.numpy(), name=value.name)
 
@@ -93,7 +92,12 @@ class _Rounder:
         extent = self._add(
             before, "Sub", *(self._add(before, op, value, keepdims=0) for op in ("ReduceMax", "ReduceMin"))
         )
-        step = self._add(before, "Add", self._add(before, "Mul", extent, self._scheme.stretch / 255), 1e-30)
+        step = self._add(
+            before,
+            "Add",
+            self._add(before, "Mul", extent, self._scheme.stretch / (2**self._scheme.precision.weights.bits - 1)),
+            1e-30,
+        )
         steps = self._add(before, "Floor", self._add(before, "Add", self._add(before, "Div", value, step), 0.5))
         return self._add(before, "Mul", steps, step)
 

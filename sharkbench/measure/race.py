@@ -14,8 +14,6 @@ SET_SECONDS = 3.0
 ROUND_SECONDS = 0.05
 MIN_ITERATIONS, MAX_ITERATIONS = 10, 2000
 MIN_ROUNDS = 6
-# A generation is many steps already, so one call is a sample.
-MIN_GENERATIONS = 1
 log = logging.getLogger(__name__)
 
 
@@ -69,11 +67,10 @@ def plan_rounds(
     call_seconds: Sequence[float],
     iterations: int | None,
     set_seconds: float = SET_SECONDS,
-    generates: bool = False,
+    least: int = MIN_ITERATIONS,
     round_seconds: float = ROUND_SECONDS,
 ) -> list[int]:
     """Cuts a process's timed calls into rounds. Every runner gets the same ones."""
-    least = MIN_GENERATIONS if generates else MIN_ITERATIONS
     iterations = iterations or min(max(round(set_seconds / sum(call_seconds)), least), MAX_ITERATIONS)
     calls = max(min(least, 2), round(round_seconds * len(call_seconds) / sum(call_seconds)))
     rounds = min(iterations, max(MIN_ROUNDS, iterations // calls))

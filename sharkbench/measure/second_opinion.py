@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map
 from sharkbench.core.golden import Bound
 from sharkbench.core.signature import Arrays
 from sharkbench.measure.distance import Distance
-from sharkbench.models.workload import Entry
+from sharkbench.workloads.workload import Entry
 
 # An engine is "much further" from the float64 run than PyTorch when it is this many times as far.
 FLOAT64_SLACK = 4

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from sharkbench.models.precision import BLOCK_SIZES, HALF_TYPES, LARGEST_INT8, MIN_QUANTISED_CHANNELS
+from sharkbench.core.precision import TF32, Precision
+from sharkbench.workloads.precision import MIN_QUANTISED_CHANNELS, half_dtype
 
 aten = torch.ops.aten
 # The positions of the two factors.
@@ -28,9 +29,17 @@ class Scheme:
     `stretch` widens the grid of values a little, which draws other rounding errors of the same size.
     """
 
-    precision: str
+    precision: Precision
     coarse: bool
     stretch: float = 1.0
+
+    @property
+    def half(self) -> torch.dtype | None:
+        return half_dtype(self.precision)
+
+    @property
+    def rounds_every_op(self) -> bool:
+        return bool(self.half) and self.coarse and self.precision != TF32
 
 
 class Simulation(TorchDispatchMode):
@@ -38,8 +47,8 @@ class Simulation(TorchDispatchMode):
 
     def __init__(self, scheme: Scheme, weights: Iterable[Tensor]) -> None:
         super().__init__()
-        self._scheme, self._half = scheme, HALF_TYPES.get(scheme.precision)
-        self._rounds_every_op = bool(self._half) and scheme.coarse and scheme.precision != "tf32"
+        self._scheme, self._half = scheme, scheme.half
+        self._rounds_every_op = scheme.rounds_every_op
         self._kinds: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
         self._kinds.update({each.untyped_storage(): WEIGHT for each in weights})
         self._narrow_weights: WeakKeyDictionary[Any, dict[Any, tuple[Tensor, Tensor]]] = WeakKeyDictionary()
@@ -140,11 +149,10 @@ class Simulation(TorchDispatchMode):
         if self._scheme.coarse:
             step = self._step((tensor.max().clamp(min=0) - tensor.min().clamp(max=0)) / 2)
             return (tensor / step).round_().mul_(step)
-        channels = tensor.shape[axis]
-        size = next((size for size in BLOCK_SIZES if channels % size == 0), channels)
+        size = self._scheme.precision.weights.block_size(tensor.shape[axis])
         blocks = tensor.movedim(axis, -1).unflatten(-1, (-1, size))
         step = self._step(blocks.abs().amax(-1, keepdim=True))
         return (blocks / step).round_().mul_(step).flatten(-2).movedim(-1, axis).contiguous()
 
     def _step(self, largest: Tensor) -> Tensor:
-        return (largest * (self._scheme.stretch / LARGEST_INT8)).clamp(min=torch.finfo().tiny)
+        return (largest * (self._scheme.stretch / self._scheme.precision.weights.largest)).clamp(min=torch.finfo().tiny)

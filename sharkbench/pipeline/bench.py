@@ -7,11 +7,11 @@ from sharkbench.core.golden import Golden
 from sharkbench.core.result import Result
 from sharkbench.machine.resources import default_threads
 from sharkbench.measure import statistics
-from sharkbench.measure.generation_speed import generation_speed
 from sharkbench.measure.race import Timing
 from sharkbench.pipeline.failures import leave_reproducer
 from sharkbench.pipeline.qualify import Candidate, race_candidates
 from sharkbench.pipeline.run import Run
+from sharkbench.scenarios import scenario_of
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +33,8 @@ def bench(run: Run, candidates: dict[str, Candidate]) -> list[Result]:
             result.speedup = {
                 other: statistics.speedup(timing.samples, theirs.samples) for other, theirs in others.items()
             } or None
-            if result.case.new_tokens and (process := passed[name].process):
-                result.generation = generation_speed(Golden.open(process.golden), timing, others)
+            if process := passed[name].process:
+                vars(result).update(scenario_of(result.case).metrics(Golden.open(process.golden), timing, others))
             result.schedule = "blocks" if plan.in_blocks else "alternating"
             if plan.in_blocks:
                 result.notes.append("The engines do not fit in memory together, so they took turns in blocks.")

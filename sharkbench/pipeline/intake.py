@@ -10,26 +10,28 @@ from typing import Any
 from sharkbench.core.case import IMAGE_FIELDS, RANGES, ROOM_FIELDS, SHAPE_FIELDS, Case, local_path, refuse_options
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
+from sharkbench.core.precision import precision_named
 from sharkbench.core.recipe import Tuning
 from sharkbench.engines.base import Build, Model
 from sharkbench.engines.iree import TUNE_NOTE
 from sharkbench.errors import RequestError, Unavailable
 from sharkbench.errors.stages import stage
 from sharkbench.files import hash_file, hash_value
+from sharkbench.inputs.generators.plugins import plugin_versions
+from sharkbench.inputs.npz import read_inputs
 from sharkbench.machine import cpu
 from sharkbench.machine.packages import versions
-from sharkbench.models.generators.plugins import plugin_versions
-from sharkbench.models.inputs_file import read_inputs
-from sharkbench.models.sources import OWN_MODEL_OPTIONS, open_source
-from sharkbench.models.sources.architecture import Architecture
-from sharkbench.models.sources.base import Inspection, Source
-from sharkbench.models.sources.checkpoint import Checkpoint
-from sharkbench.models.sources.diffusion import Pipeline
-from sharkbench.models.sources.repository import Folder
-from sharkbench.models.sources.torchvision_model import TorchvisionModel
 from sharkbench.pipeline.run import Run
 from sharkbench.processing.items import gather
 from sharkbench.request.settings import catalog_of
+from sharkbench.scenarios import scenario_of
+from sharkbench.sources import OWN_MODEL_OPTIONS, open_source
+from sharkbench.sources.architecture import Architecture
+from sharkbench.sources.base import Inspection, Source
+from sharkbench.sources.checkpoint import Checkpoint
+from sharkbench.sources.diffusion import Pipeline
+from sharkbench.sources.repository import Folder
+from sharkbench.sources.torchvision_model import TorchvisionModel
 from sharkbench.store.cache import Entry
 from sharkbench.store.tunings import TUNINGS_FOLDER, read_tuning
 from sharkbench.toolchains.compiler import COMPILER_PACKAGE
@@ -235,19 +237,12 @@ def _inspect(folder: Path, source: Source, case: Case) -> dict[str, Any]:
 def _golden(folder: Path, model: Model, precision: str) -> dict[str, Any]:
     import torch
 
-    from sharkbench.measure.reference import build_golden
-    from sharkbench.models.channels_last import has_convolutions
-    from sharkbench.models.workload import Workload
+    from sharkbench.workloads.channels_last import has_convolutions
+    from sharkbench.workloads.workload import Workload
 
     workload = model.load()
-    notes = workload.notes
     with stage("check"):
-        if isinstance(workload, Workload):
-            notes = notes + build_golden(folder, workload, precision)
-        else:
-            from sharkbench.measure.generation_reference import build_generation_golden
-
-            build_generation_golden(folder, workload, precision)
+        notes = workload.notes + scenario_of(model.case).write_golden(folder, workload, precision_named(precision))
     modules = (workload.boundaries if isinstance(workload, Workload) else workload.model).modules()
     return {
         "notes": notes,

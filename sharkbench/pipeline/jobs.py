@@ -16,8 +16,6 @@ from sharkbench.engines.iree import IreeEngine, describe_artifact
 from sharkbench.errors import MachineError, RequestError, StageError, Unavailable
 from sharkbench.errors.symptom import headline
 from sharkbench.machine.packages import require
-from sharkbench.models.sources import is_artifact
-from sharkbench.models.sources.graph_file import kind_of
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.bench import bench
 from sharkbench.pipeline.failures import leave_reproducer
@@ -27,6 +25,8 @@ from sharkbench.pipeline.qualify import Candidate, examine, new_result, qualify
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.validity import limit_for, require_used, require_valid, with_own_capture
 from sharkbench.request.settings import Settings
+from sharkbench.sources import is_artifact
+from sharkbench.sources.graph_file import kind_of
 
 log = logging.getLogger(__name__)
 

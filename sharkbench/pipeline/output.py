@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sharkbench.compiler.instructions import README_FILE, is_own_readme
-from sharkbench.compiler.shipping import public_notes
+from sharkbench.artifacts.readme import README_FILE, is_own_readme
+from sharkbench.artifacts.shipping import public_notes
 from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.manifest import MANIFEST_FILE, MODULE_FILE, Manifest, has_changed_signature
 from sharkbench.core.result import Result

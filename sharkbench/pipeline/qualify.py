@@ -18,10 +18,9 @@ from sharkbench.measure.race import Plan, Timing, plan_rounds, race
 from sharkbench.pipeline.loaded import Trial
 from sharkbench.pipeline.run import Run
 from sharkbench.pipeline.runner import EngineProcess
+from sharkbench.scenarios import scenario_of
 
-CHOICE_SETS, CHOICE_SET_SECONDS = 4, 1.5
-# A generation is hundreds of steps, and may take minutes.
-GENERATION_CHOICE_SETS = 2
+CHOICE_SET_SECONDS = 1.5
 # The share of free memory that runners may fill together.
 MEMORY_SHARE = 0.9
 # An engine's variants all go through these alike, so after a failure there the others are not tried.
@@ -142,8 +141,8 @@ def race_candidates(
     ]
     if len(gpus) > 1 and (memory := used_and_free(gpus[0])):
         in_blocks |= sum(trial.device_memory or 0 for trial in trials) > memory[1] * MEMORY_SHARE
-    generates = any(each.result.case.new_tokens for each in candidates.values())
-    plan = Plan(sets, plan_rounds([trial.call_seconds for trial in trials], generates=generates, **budget), in_blocks)
+    least = scenario_of(next(iter(candidates.values())).result.case).min_calls
+    plan = Plan(sets, plan_rounds([trial.call_seconds for trial in trials], least=least, **budget), in_blocks)
     with run.using_cpu(alone=True):
         return plan, race({name: each.process for name, each in candidates.items() if each.process}, plan)
 
@@ -165,8 +164,7 @@ def _fastest(run: Run, usable: dict[str, Candidate]) -> str:
 
     def choose(_: Path) -> dict[str, Any]:
         log.info("  choosing between %s", " and ".join(usable))
-        generates = any(each.result.case.new_tokens for each in usable.values())
-        sets = GENERATION_CHOICE_SETS if generates else CHOICE_SETS
+        sets = scenario_of(next(iter(usable.values())).result.case).choice_sets
         _plan, timings = race_candidates(run, usable, sets, iterations=None, set_seconds=CHOICE_SET_SECONDS)
         samples = {variant: timing.samples for variant, timing in timings.items() if not timing.error}
         if not samples:

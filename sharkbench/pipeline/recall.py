@@ -11,11 +11,11 @@ from sharkbench.core.tasks import DIFFUSION_PARTS
 from sharkbench.engines.base import Build
 from sharkbench.errors import RequestError, Unavailable
 from sharkbench.files import hash_value
-from sharkbench.models.sources.repository import Folder
 from sharkbench.pipeline.intake import open_intact
 from sharkbench.pipeline.run import Run
 from sharkbench.pipeline.tank_choice import PIN, Wish, choose, named_rows, of_latest_edition, revision_of
 from sharkbench.request.settings import catalog_of
+from sharkbench.sources.repository import Folder
 from sharkbench.store.records import ARTIFACT, GOLDEN, PROCESSOR, PROGRAM, SOURCE, Row
 from sharkbench.store.tank import Tank
 

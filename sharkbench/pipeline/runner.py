@@ -8,7 +8,7 @@ from sharkbench.engines.base import Engine, Prepared
 from sharkbench.machine.affinity import pin_workers
 from sharkbench.measure import clock
 from sharkbench.measure.race import Startup
-from sharkbench.pipeline.loaded import Trial, load_engine
+from sharkbench.pipeline.loaded import Loaded, Trial
 from sharkbench.workers.pool import Pool
 from sharkbench.workers.worker import Worker
 
@@ -53,7 +53,7 @@ class EngineProcess:
         self._worker = self.pool.worker(imports, "run", runtime.bindings if runtime else None)
         if is_alone:
             self._worker.call("run", pin_workers, self.threads)
-        self._worker.call("run", load_engine, self.engine, self.prepared, self.threads, self.golden, keep=True)
+        self._worker.call("run", Loaded, self.engine, self.prepared, self.threads, self.golden, keep=True)
 
     def _ask(self, stage: str, method: str, *arguments: Any) -> Any:
         assert self._worker

@@ -7,7 +7,7 @@ from sharkbench.core.support import CAPTURES, FUSIONS, Limit, limit_on
 from sharkbench.core.tasks import TWO_TOWERS
 from sharkbench.errors import RequestError
 from sharkbench.machine import cpu
-from sharkbench.models.tasks import always_generates
+from sharkbench.tasks import always_generates
 
 
 def with_own_capture(case: Case, source: str | None) -> Case:

@@ -13,14 +13,14 @@ from sharkbench.errors import RequestError, missing_package
 from sharkbench.ops.indices import refusing_bad_indices
 from sharkbench.processing.items import Item, gather, mixed
 from sharkbench.processing.snapshot import Snapshot
-from sharkbench.processing.steering import steering_for
 from sharkbench.runtime import module as runtime
 from sharkbench.runtime.forking import delaying_forks
+from sharkbench.scenarios.generation.steering import steering_for
 
 if TYPE_CHECKING:
-    from sharkbench.processing.answers import Answerer
     from sharkbench.processing.prediction import Answers, Predictor
     from sharkbench.processing.text import Tokenizer
+    from sharkbench.scenarios.generation.answers import Answerer
 
 
 class Module(runtime.Module):
@@ -98,7 +98,7 @@ class Module(runtime.Module):
         return self._answerer_in(self._files.folder())
 
     def _answerer_in(self, folder: Path) -> "Answerer":
-        from sharkbench.processing.answers import Answerer  # Its packages are needed only now.
+        from sharkbench.scenarios.generation.answers import Answerer  # Its packages are needed only now.
 
         return Answerer(self, folder, self._tokenizer(folder))
 

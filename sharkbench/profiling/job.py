@@ -6,24 +6,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from sharkbench.compiler.instructions import step_arguments, tool_arguments
 from sharkbench.compiler.kernels import probes
 from sharkbench.compiler.kernels.schedule import Schedule, schedule_for
 from sharkbench.compiler.target import compile_flags, resolve_target
 from sharkbench.core.case import Case
-from sharkbench.core.generation import DECODE, PREFILL
-from sharkbench.core.golden import Golden
-from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
+from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.result import Result
 from sharkbench.errors import RequestError
 from sharkbench.measure.dispatch_times import DispatchTimes, time_dispatches
-from sharkbench.models.sources import is_artifact, refuse_options
 from sharkbench.pipeline import jobs
 from sharkbench.pipeline.qualify import Candidate
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.validity import require_valid
 from sharkbench.profiling.profile import Dispatch, MachineLimits, Profile
 from sharkbench.request.settings import Settings
+from sharkbench.scenarios import scenario_of, tool_calls_in
+from sharkbench.sources import is_artifact, refuse_options
 from sharkbench.toolchains.compiler import Toolchain, installed_toolchain
 
 ROUND_SECONDS, MIN_CALLS, PROBE_CALLS = 0.7, 3, 5
@@ -89,19 +87,12 @@ def _checked(run: Run, case: Case) -> Candidate:
 
 def _profiled_call(candidate: Candidate, entry_point: str | None, settings: Settings) -> _Call:
     assert candidate.folder and candidate.trial
-    signature, seconds = Manifest.open(candidate.folder).signature, candidate.trial.call_seconds
-    choices = [DECODE, PREFILL] if signature.generation else list(signature.entry_points)
-    if (name := entry_point or choices[0]) not in choices:
-        raise RequestError(f"This model has no --entry-point {name}. Use {' or '.join(choices)}.")
-    if signature.generation:
-        tokens = 1 if signature.generation.has_encoder else signature.entry_points[name].inputs[0].shape[1]
-        arguments = step_arguments(signature, name, (signature.generation.capacity - tokens) // 2)
-        seconds /= (candidate.result.case.new_tokens or 1) if name == DECODE else 1
-    else:
-        arguments = tool_arguments(Golden.open(candidate.folder / GOLDEN_FOLDER), entry_point=name)
-    return _Call(
-        candidate.folder, name, arguments, settings.iterations or max(round(ROUND_SECONDS / seconds), MIN_CALLS)
-    )
+    case, calls = candidate.result.case, tool_calls_in(candidate.folder, midway=True)
+    if (name := entry_point or next(iter(calls))) not in calls:
+        raise RequestError(f"This model has no --entry-point {name}. Use {' or '.join(calls)}.")
+    seconds = candidate.trial.call_seconds / scenario_of(case).repeats(case, name)
+    count = settings.iterations or max(round(ROUND_SECONDS / seconds), MIN_CALLS)
+    return _Call(candidate.folder, name, calls[name], count)
 
 
 def _list_dispatches(folder: Path, toolchain: Toolchain, entry_point: str) -> list[Dispatch]:

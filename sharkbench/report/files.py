@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from sharkbench.compiler.instructions import README_FILE
+from sharkbench.artifacts.readme import README_FILE
 from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.manifest import GOLDEN_FOLDER, MANIFEST_FILE, MODULE_FILE, PROCESSOR_FOLDER
 from sharkbench.core.program import MLIR_FILE

@@ -1,6 +1,7 @@
 """The table of what is valid, for `doctor` and for docs/support.md."""
 
-from sharkbench.core.support import CAPTURES, ENGINE_OPTIONS, ENGINES, LIMITS, PRECISIONS, TARGETS
+from sharkbench.core.precision import PRECISIONS
+from sharkbench.core.support import CAPTURES, ENGINE_OPTIONS, ENGINES, LIMITS, TARGETS
 
 AXES = {"--target": TARGETS, "--precision": PRECISIONS, "--capture": CAPTURES, "--engines": ENGINES}
 

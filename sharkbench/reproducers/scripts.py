@@ -10,16 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
-from sharkbench.compiler.instructions import CPU_DRIVER, step_arguments, tool_arguments
 from sharkbench.core.archive import SCOPE, WEIGHTS_FILE
-from sharkbench.core.generation import DECODE, PREFILL
 from sharkbench.core.golden import Golden, GoldenSet, Miss
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
 from sharkbench.errors.symptom import headline, is_crash, ran_out_of, telling_piece
 from sharkbench.measure.distance import scale_of
-from sharkbench.measure.replay import Replay, replay_in, replay_of
+from sharkbench.measure.replay import Replay
 from sharkbench.reproducers.document import BASELINE_FOLDER, DOCUMENT_FILE, RUN_SCRIPT, Reproducer
 from sharkbench.runtime.device import DRIVERS, runtime_flags
+from sharkbench.runtime.tools import CPU_DRIVER
+from sharkbench.scenarios import replay_in, replay_of, tool_calls_in
 from sharkbench.toolchains.runtime import BENCHMARK_TOOL, RUN_TOOL
 
 REPLAY_SCRIPT, CALLS_FILE = "replay.py", "calls.npz"
@@ -108,18 +108,18 @@ def run_script(folder: Path, reproducer: Reproducer, log: str) -> str:
 def _running(folder: Path, reproducer: Reproducer) -> str:
     golden, manifest = Golden.open(folder / GOLDEN_FOLDER), Manifest.open(folder)
     driver = DRIVERS.get(manifest.backend, CPU_DRIVER)
-    threads, generates = runtime_flags(reproducer.threads), bool(golden.signature.generation)
+    threads = runtime_flags(reproducer.threads)
     if reproducer.kind == "slowdown":
-        return _racing(golden, driver, threads, math.sqrt(reproducer.slowdown or 1))
+        return _racing(folder, driver, threads, math.sqrt(reproducer.slowdown or 1))
     step, miss = _step(reproducer), reproducer.miss
     if reproducer.kind == "wrong" and not miss:
         return 'echo "No single output is off, so only sharkbench bench shows this failure." >&2\nexit 125\n'
     # Only a comparison prints FAILED.
     shows = 'grep -qF "[FAILED]" "$work/log"' if miss else _same_failure(reproducer, _status_code(reproducer.error))
     verdict = f"{shows} && exit 1\nexit 125\n"
-    if generates:
-        last = len(golden.array(golden.sets[0].script["tokens"])) - 1
-        _write_calls(folder, replay_in(folder, miss or Miss(0, "logits", last)), miss)
+    if manifest.signature.state:  # IREE's tools forget it between calls.
+        last = Miss(0, next(iter(golden.sets[0].outputs)), step=-1)
+        _write_calls(folder, replay_in(folder, miss or last), miss)
         ready = f'step {PYTHON} -c "import iree.runtime" || exit 125'
         return f"{ready}\n{step} {PYTHON} {REPLAY_SCRIPT} {MODULE} {driver} && exit 0\n{verdict}"
 
@@ -133,15 +133,11 @@ def _running(folder: Path, reproducer: Reproducer) -> str:
     return " &&\n".join(calls) + f" && exit 0\n{verdict}"
 
 
-def _racing(golden: Golden, driver: str, threads: list[str], limit: float) -> str:
+def _racing(folder: Path, driver: str, threads: list[str], limit: float) -> str:
     """If the whole has lost a share of its time, one of its entry points has lost at least that."""
-    if golden.signature.generation:
-        calls = {name: step_arguments(golden.signature, name, 0, driver) for name in (DECODE, PREFILL)}
-    else:
-        calls = {each.entry_point: tool_arguments(golden, driver, each.entry_point) for each in golden.timed_sets}
     names = {"baseline": BASELINE_FOLDER, "tool": BENCHMARK_TOOL, "scope": SCOPE, "weights": WEIGHTS_FILE}
     script = RACING.format(**names, module=MODULE, module_file=MODULE_FILE, limit=limit)
-    for name, words in calls.items():
+    for name, words in tool_calls_in(folder, driver).items():
         own = [word for word in words if not word.startswith(("--module=", "--parameters="))]
         script += f"race {_lines(name, *own, *threads)}\n"
     return script

@@ -18,10 +18,10 @@ from sharkbench.machine.resources import MAX_THREADS, default_threads
 from sharkbench.ops.indices import refusing_bad_indices
 from sharkbench.runtime.compatibility import find_place
 from sharkbench.runtime.contents import read_file
-from sharkbench.runtime.generation.decoder import CompiledDecoder
-from sharkbench.runtime.generation.generate import generate
 from sharkbench.runtime.session import open_session, refuse_inherited_gpu
 from sharkbench.runtime.weights import Weights
+from sharkbench.scenarios.generation.decoding.decoder import CompiledDecoder
+from sharkbench.scenarios.generation.decoding.generate import generate
 
 
 class Module:

@@ -14,8 +14,8 @@ from sharkbench.core.manifest import Manifest
 from sharkbench.errors import RequestError
 from sharkbench.files import hash_value
 from sharkbench.machine.packages import installed_version
-from sharkbench.models.sources import is_artifact
 from sharkbench.request.settings import Settings, parse_options, parse_request
+from sharkbench.sources import is_artifact
 from sharkbench.suite.night import Planned, Request
 from sharkbench.tank.building import MAX_JOBS
 from sharkbench.tank.requests import gather_requests

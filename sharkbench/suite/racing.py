@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sharkbench.compiler.instructions import tool_arguments
-from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.engines.base import Prepared
 from sharkbench.engines.iree import IreeEngine, describe_artifact
@@ -21,6 +19,7 @@ from sharkbench.pipeline.qualify import MEMORY_SHARE
 from sharkbench.pipeline.run import Run
 from sharkbench.pipeline.runner import EngineProcess
 from sharkbench.runtime.device import runtime_flags
+from sharkbench.scenarios import scenario_of, tool_calls_in
 from sharkbench.suite.night import Race
 from sharkbench.toolchains.runtime import BENCHMARK_TOOL, KeptRuntime, runtime_tool
 
@@ -56,7 +55,7 @@ def race_artifacts(run: Run, sides: Mapping[str, tuple[Path, KeptRuntime]], base
         else EngineProcess(run.pool, IreeEngine(), each, run.threads, sides[side][0] / GOLDEN_FOLDER)
         for side, each in prepared.items()
     }
-    generates = bool(Manifest.open(sides[NEW][0]).signature.generation)
+    min_calls = scenario_of(Manifest.open(sides[NEW][0]).signature).min_calls
     samples: dict[str, statistics.Samples] = {NEW: [], OLD: []}
 
     def timed(plan: Plan) -> tuple[dict[str, statistics.Samples], int]:
@@ -80,7 +79,7 @@ def race_artifacts(run: Run, sides: Mapping[str, tuple[Path, KeptRuntime]], base
             trial, memory = timed(Plan(1, [1], in_blocks=True))
             seconds = [own[0][0][0] for own in trial.values()]
             round_seconds = TOOL_ROUND_SECONDS if by_tools else ROUND_SECONDS
-            rounds = plan_rounds(seconds, run.settings.iterations, SET_SECONDS, generates, round_seconds)
+            rounds = plan_rounds(seconds, run.settings.iterations, SET_SECONDS, min_calls, round_seconds)
             change = judge_change(ratios, rule)
     except _DroppedOut as dropped:
         side, error = dropped.args
@@ -112,9 +111,9 @@ class ToolProcess:
         return Startup(0, 0)
 
     def time(self, calls: int) -> Round:
-        golden, device = Golden.open(self.folder / GOLDEN_FOLDER), device_uri(self.prepared.device)
+        device = device_uri(self.prepared.device)
         tool = [str(runtime_tool(BENCHMARK_TOOL, self.prepared.runtime)), *runtime_flags(self.run.threads)]
-        commands = [[*tool, *tool_arguments(golden, device, each.entry_point)] for each in golden.timed_sets]
+        commands = [[*tool, *arguments] for arguments in tool_calls_in(self.folder, device).values()]
         with self.run.pool.worker(("", __name__), "bench") as worker:
             seconds = sum(worker.call("bench", _mean_seconds, command, self.folder, calls) for command in commands)
         return Round([seconds], seconds, seconds)

@@ -8,16 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from sharkbench.compiler.instructions import timed_arguments
 from sharkbench.core.archive import WEIGHTS_FILE
-from sharkbench.core.golden import Golden
-from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
+from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.errors import StageError
 from sharkbench.measure.dispatch_times import time_dispatches
 from sharkbench.pipeline.failures import keep
 from sharkbench.pipeline.run import Run
 from sharkbench.reproducers import writing
 from sharkbench.reproducers.document import BASELINE_FOLDER, Reproducer
+from sharkbench.scenarios import tool_calls_in
 from sharkbench.text import markdown_text
 from sharkbench.toolchains.runtime import BENCHMARK_TOOL, KeptRuntime, runtime_tool
 
@@ -45,7 +44,7 @@ def _by_dispatch(sides: list[Side], threads: int, calls: int) -> list[dict[str, 
     rounds: list[list[dict[str, float]]] = [[] for _ in sides]
     for _ in range(ROUNDS):
         for own, (folder, runtime) in zip(rounds, sides, strict=True):
-            arguments = timed_arguments(Manifest.open(folder).signature, Golden.open(folder / GOLDEN_FOLDER))
+            arguments, *_ = tool_calls_in(folder).values()
             times = time_dispatches(folder, arguments, threads, calls, runtime)
             own.append(totals := defaultdict[str, float](float))
             for name, ms in times.each_ms.items():

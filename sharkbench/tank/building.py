@@ -11,7 +11,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from sharkbench.compiler.shipping import public_notes, write_public_golden
+from sharkbench.artifacts.shipping import public_notes, write_public_golden
 from sharkbench.core.case import Case, require_count
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import PROCESSOR_FOLDER, Manifest
@@ -38,8 +38,9 @@ from sharkbench.tank.requests import Requests
 MAX_JOBS = 256
 # Imported once for a whole suite, where each worker would import them again. Nothing is timed in such a run.
 WARM = (
-    *intake.TRANSFORMERS, "sharkbench.frontend.lower", "sharkbench.measure.reference", "sharkbench.pipeline.intake",
-    "sharkbench.engines.iree", "sharkbench.models.architectures.building", "torch.export._trace",
+    *intake.TRANSFORMERS, "sharkbench.frontend.lower", "sharkbench.scenarios.forward.golden",
+    "sharkbench.pipeline.intake",
+    "sharkbench.engines.iree", "sharkbench.sources.architectures.building", "torch.export._trace",
 )  # fmt: skip
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,6 @@ from sharkbench.core.result import Result
 from sharkbench.engines.iree import IreeEngine, describe_artifact
 from sharkbench.errors import RequestError, Unavailable
 from sharkbench.machine.packages import require
-from sharkbench.models import architectures
 from sharkbench.pipeline.jobs import examine_artifact
 from sharkbench.pipeline.output import require_writable, write_output
 from sharkbench.pipeline.placement import place, placed
@@ -21,6 +20,7 @@ from sharkbench.pipeline.recall import build_of, checkable
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.tank_choice import MAX_SHOWN, PIN, Wish, choose, matching_rows, named_rows
 from sharkbench.request.settings import parse_request
+from sharkbench.sources import architectures
 from sharkbench.store import TANK_VARIABLE
 from sharkbench.store.cache import Cache, cache_root
 from sharkbench.store.records import SHARED_KINDS, Row, Sealed

@@ -8,9 +8,9 @@ from sharkbench.catalog import Catalog
 from sharkbench.catalog.reading import mistake
 from sharkbench.core.case import only_given
 from sharkbench.errors import RequestError
-from sharkbench.models import architectures
 from sharkbench.pipeline.run import open_run
 from sharkbench.request.settings import Settings, catalog_of, parse_request
+from sharkbench.sources import architectures
 
 # A catalog is data that people pass around, so it cannot say these.
 NOT_IN_SUITES = ("trust_remote_code", "catalog", "iree")

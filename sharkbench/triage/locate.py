@@ -15,12 +15,12 @@ from sharkbench.engines.base import Model, Prepared
 from sharkbench.engines.iree import IreeEngine
 from sharkbench.errors import RequestError, StageError
 from sharkbench.errors.symptom import headline
-from sharkbench.measure.replay import replay_in
-from sharkbench.models.sources import is_artifact
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.placement import place, placed
 from sharkbench.pipeline.qualify import examine
 from sharkbench.pipeline.run import Run
+from sharkbench.scenarios import replay_in
+from sharkbench.sources import is_artifact
 from sharkbench.text import counted
 from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.triage.layers import COMPILE, MIN_SHARE, Exposable, Location, Value, first_wrong

@@ -97,7 +97,7 @@ def runnable(run: Run, folder: Path, toolchain: Toolchain) -> Prepared:
 
 def compile_changed(folder: Path, program: Program, golden: Golden, source: Path, toolchain: Toolchain) -> None:
     """In a worker: makes an Artifact of a changed Program, in the way that the one in `source` was made."""
-    from sharkbench.compiler.artifact import compile_program
+    from sharkbench.artifacts.writing import compile_program
 
     like = Compilation.repeating(Manifest.open(source), toolchain)
     shutil.rmtree(folder, ignore_errors=True)

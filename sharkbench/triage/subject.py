@@ -19,8 +19,6 @@ from sharkbench.core.result import Result
 from sharkbench.errors import RequestError, StageError
 from sharkbench.errors.symptom import headline, ran_out_of
 from sharkbench.files import hash_value
-from sharkbench.models.sources import is_artifact
-from sharkbench.models.sources.graph_file import kind_of
 from sharkbench.pipeline.failures import compile_failure, keep
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.placement import place
@@ -29,6 +27,8 @@ from sharkbench.pipeline.run import Run, open_run
 from sharkbench.reproducers import writing
 from sharkbench.reproducers.document import Reproducer, is_reproducer
 from sharkbench.request.settings import Settings, parse_one_shape, parse_request
+from sharkbench.sources import is_artifact
+from sharkbench.sources.graph_file import kind_of
 from sharkbench.suite.courier import Courier
 from sharkbench.suite.history.database import History, open_history
 from sharkbench.suite.history.naming import find_case

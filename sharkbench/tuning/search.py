@@ -17,13 +17,13 @@ from sharkbench.errors import RequestError, StageError
 from sharkbench.machine import cpu
 from sharkbench.machine.packages import require
 from sharkbench.measure import statistics
-from sharkbench.models.sources import is_artifact
-from sharkbench.models.sources.graph_file import kind_of
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.qualify import Candidate, examine, new_result, race_candidates
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.validity import require_valid, with_own_capture
 from sharkbench.request.settings import Settings
+from sharkbench.sources import is_artifact
+from sharkbench.sources.graph_file import kind_of
 from sharkbench.store.cache import Cache
 from sharkbench.store.tunings import write_tuning
 from sharkbench.tuning.space import changes

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import sharkbench
-from sharkbench.compiler.artifact import program_of
+from sharkbench.artifacts.writing import program_of
 from sharkbench.compiler.target import compile_flags, resolve_target
 from sharkbench.core.golden import Golden
 from sharkbench.core.recipe import Tuning

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 import sharkbench
-from sharkbench.compiler.artifact import program_of
+from sharkbench.artifacts.writing import program_of
 from sharkbench.compiler.kernels.schedule import BASELINE_SCHEDULE, DOT_FEATURES, SCHEDULES, schedule_for
 from sharkbench.compiler.packing import Packing
 from sharkbench.core.manifest import Manifest
+from sharkbench.core.precision import PRECISIONS
 from sharkbench.core.recipe import Tuning
 from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.lower import lower
@@ -69,7 +70,7 @@ def as_defined(load, precision):
     entry = load.entries["forward"]
     graph = decompose(entry.export())
     apply_rewrites(graph, FP32_REWRITES)
-    apply_precision(graph, precision)
+    apply_precision(graph, PRECISIONS[precision])
     return [each.numpy() for each in interpreted(graph, entry)]
 
 

@@ -15,12 +15,12 @@ from torch import nn
 from sharkbench.engines import engine_named
 from sharkbench.machine import affinity
 from sharkbench.machine.resources import default_threads, physical_cores
-from sharkbench.models.channels_last import has_convolutions
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.qualify import examine
 from sharkbench.pipeline.run import open_run
 from sharkbench.pipeline.runner import EngineProcess
 from sharkbench.request.settings import Settings, parse_options
+from sharkbench.workloads.channels_last import has_convolutions
 
 ENGINES = {"iree": "tuned", "torch": "eager", "ort": "portable", "openvino": "onnx"}
 # Large enough for every thread to get a share.

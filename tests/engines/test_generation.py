@@ -9,10 +9,10 @@ from sharkbench.engines.base import Prepared
 from sharkbench.engines.onnx_generation.export import export_generation
 from sharkbench.engines.openvino import WITH_DENORMALS, OpenVinoEngine
 from sharkbench.engines.ort import OrtEngine
-from sharkbench.measure.generation_check import check_generation
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.run import open_run
 from sharkbench.request.settings import parse_options
+from sharkbench.scenarios.generation.check import check_generation
 from tests import tiny
 from tests.support import golden_of, load_model, new_folder, run_cli
 

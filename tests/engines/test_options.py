@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 import torch
 
+from sharkbench.core.precision import PRECISIONS
 from sharkbench.engines import engine_named
 from sharkbench.engines.base import Prepared
 from sharkbench.engines.onnx_graphs.entries import DOCUMENT_FILE, GRAPH_FILE, export_graph
@@ -20,12 +21,12 @@ from sharkbench.engines.ort import OrtEngine
 from sharkbench.engines.ort_session import open_session
 from sharkbench.errors import RequestError, StageError
 from sharkbench.machine.gpu import Device
-from sharkbench.measure.check import check
-from sharkbench.models.precision import convert
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.qualify import examine
 from sharkbench.pipeline.run import open_run
 from sharkbench.request.settings import Settings, parse_options
+from sharkbench.scenarios.forward.session import check
+from sharkbench.workloads.precision import convert
 from tests import tiny
 from tests.support import golden_of, new_folder
 
@@ -112,7 +113,7 @@ def test_a_norm_is_spelt_out_in_an_early_opset(tmp_path):
 def test_half_precision_converts_a_buffer_that_is_not_saved():
     layer = torch.nn.Linear(2, 2)
     layer.register_buffer("positions", torch.ones(2), persistent=False)
-    convert(layer, "fp16")
+    convert(layer, PRECISIONS["fp16"])
     assert layer(layer.positions).dtype == torch.float16
 
 

@@ -5,7 +5,7 @@ import torch
 from sharkbench.engines import ort
 from sharkbench.engines.base import Model, Prepared
 from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, export_graph
-from sharkbench.measure.check import check
+from sharkbench.scenarios.forward.session import check
 from tests import tiny
 from tests.support import golden_of, new_folder, open_model, workload
 

@@ -9,7 +9,8 @@ import sharkbench
 from sharkbench.core.manifest import Manifest
 from sharkbench.errors import StageError
 from sharkbench.frontend.lower import lower
-from sharkbench.models.generation.stepping import survey
+from sharkbench.scenarios import GENERATION
+from sharkbench.scenarios.generation.model.stepping import survey
 from tests import tiny
 from tests.support import build_artifact, load_model, transformers_tokens, until_end, verdict_on
 
@@ -75,4 +76,4 @@ def test_a_model_whose_cache_cannot_be_kept_says_what_to_do(tmp_path, config, re
     config().save_pretrained(tmp_path / "model")
     load = load_model(tmp_path / "model", tmp_path, weights="random", task="text-generation", **SHAPES)
     with pytest.raises(StageError, match=f"({reason}).*--task causal-lm"):
-        lower(load, "tuned")
+        lower(GENERATION.entry_points(load), "tuned")

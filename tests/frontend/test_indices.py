@@ -12,7 +12,6 @@ import torch
 import torch.nn.functional as F
 
 import sharkbench
-from sharkbench.compiler.instructions import call_arguments
 from sharkbench.core.recipe import Tuning
 from sharkbench.core.signature import EntryPoint, TensorSpec
 from sharkbench.engines.base import Model
@@ -21,7 +20,8 @@ from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.lower import lower
 from sharkbench.frontend.named_ops import REFUSE_INDEX
 from sharkbench.frontend.onnx.importer import lower_onnx
-from sharkbench.models.export import export
+from sharkbench.runtime.tools import call_arguments
+from sharkbench.workloads.export import export
 from tests import tiny
 from tests.support import Function, build_artifact, compile_in, golden_of, load_model, new_folder, open_model, workload
 

@@ -4,7 +4,7 @@ import torch
 
 from sharkbench.core.golden import Golden
 from sharkbench.errors import StageError
-from sharkbench.measure.check import check
+from sharkbench.scenarios.forward.session import check
 from tests.support import Function, golden_of, workload
 
 

@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 import torch
 
+from sharkbench.core.precision import PRECISIONS
 from sharkbench.errors import StageError
-from sharkbench.measure import clock, generation_reference
-from sharkbench.measure.generation_check import check_generation
-from sharkbench.measure.generation_speed import generation_speed
+from sharkbench.measure import clock
 from sharkbench.measure.race import Timing
-from sharkbench.models.generation.own_loop import OwnLoop
-from sharkbench.models.precision import convert
+from sharkbench.scenarios.generation import golden as generation_reference
+from sharkbench.scenarios.generation.check import check_generation
+from sharkbench.scenarios.generation.timing import generation_speed
+from sharkbench.scenarios.generation.transformers_loop import TransformersLoop
+from sharkbench.workloads.precision import convert
 from tests.support import golden_of, load_model
 
 STEPS = 9
@@ -28,19 +30,19 @@ def reference(tmp_path_factory, chat_folder):
         return load, golden_of(load, scratch)
 
 
-class Faulty(OwnLoop):
+class Faulty(TransformersLoop):
     def __init__(self, load, change=lambda logits: logits, reorders=True, lost_steps=0):
         super().__init__(load)
         self.change, self.reorders, self.lost_steps = change, reorders, lost_steps
 
-    def follow(self, prompt, steps, steer):
+    def teacher_force(self, prompt, steps, teacher):
         step = itertools.count()
 
         def faulty(logits):
-            tokens, sources = steer(self.change(logits.copy()) if next(step) == 5 else logits)
+            tokens, sources = teacher(self.change(logits.copy()) if next(step) == 5 else logits)
             return tokens, sources if self.reorders else None
 
-        super().follow(prompt, steps - self.lost_steps, faulty)
+        super().teacher_force(prompt, steps - self.lost_steps, faulty)
 
 
 def test_a_late_step_that_is_touchy_gets_a_second_opinion(chat_folder, tmp_path):
@@ -67,7 +69,7 @@ def one_logit(value):
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 def test_both_of_pytorchs_caches_pass(reference, cache):
-    verdict, _ = check_generation(OwnLoop(reference[0], cache), reference[1])
+    verdict, _ = check_generation(TransformersLoop(reference[0], cache), reference[1])
     assert (verdict.fault, verdict.check.first_difference) == (None, None)
 
 
@@ -86,7 +88,7 @@ def test_faults(reference, fault, message):
     assert message in check_generation(Faulty(reference[0], **fault), reference[1])[0].fault
 
 
-class Wandering(OwnLoop):
+class Wandering(TransformersLoop):
     def generate(self, *arguments):
         return super().generate(*arguments) ^ (np.arange(STEPS) >= 3)
 
@@ -118,7 +120,7 @@ def test_a_step_with_small_logits_widens_no_bound_of_the_large_ones(chat_folder,
     load.model.register_forward_pre_hook(count, with_kwargs=True)
     load.model.get_output_embeddings().register_forward_hook(lambda _, __, logits: logits - 100 * (next(steps) != 2))
     golden = golden_of(load, tmp_path, "int8")
-    assert check_generation(OwnLoop(load), golden)[0].fault is None
+    assert check_generation(TransformersLoop(load), golden)[0].fault is None
     assert "step 5" in check_generation(Faulty(load, lambda logits: logits * np.float32(1.01)), golden)[0].fault
 
 
@@ -126,8 +128,10 @@ def test_a_step_with_small_logits_widens_no_bound_of_the_large_ones(chat_folder,
 def test_a_lower_precision_earns_its_bound(tmp_path, chat_folder, precision):
     load = load_model(chat_folder, tmp_path, prompt_len=4, new_tokens=STEPS)
     golden = golden_of(load, tmp_path, precision)
-    convert(load.model, precision, weights_only=True)
-    true, scaled = (check_generation(each, golden)[0] for each in (OwnLoop(load), Faulty(load, lambda x: x * 1.2)))
+    convert(load.model, PRECISIONS[precision], weights_only=True)
+    true, scaled = (
+        check_generation(each, golden)[0] for each in (TransformersLoop(load), Faulty(load, lambda x: x * 1.2))
+    )
     assert (true.fault, true.check.conclusive, "step 5" in scaled.fault) == (None, True, True)
 
 
@@ -135,15 +139,15 @@ def test_logits_that_never_change_prove_nothing(tmp_path, chat_folder):
     load = load_model(chat_folder, tmp_path, prompt_len=4, new_tokens=STEPS)
     head = load.model.get_output_embeddings()
     head.register_forward_hook(lambda _module, _inputs, logits: logits * 0 + torch.arange(logits.shape[-1]).sin())
-    verdict, _ = check_generation(OwnLoop(load), golden_of(load, tmp_path))
+    verdict, _ = check_generation(TransformersLoop(load), golden_of(load, tmp_path))
     assert (verdict.fault, verdict.check.conclusive) == (None, False)
 
 
 def test_a_checkpoints_own_settings_do_not_shorten_the_work(tmp_path, chat_folder):
     load = load_model(chat_folder, tmp_path, prompt_len=4, new_tokens=STEPS)
-    plain = OwnLoop(load).generate(*load.samples[0], lambda: None)
+    plain = TransformersLoop(load).generate(*load.samples[0], lambda: None)
     load.model.generation_config.update(do_sample=True, eos_token_id=int(plain[0, 0]), forced_eos_token_id=2)
-    assert np.array_equal(OwnLoop(load).generate(*load.samples[0], lambda: None), plain)
+    assert np.array_equal(TransformersLoop(load).generate(*load.samples[0], lambda: None), plain)
 
 
 def test_nan_in_the_reference_is_the_models_fault(tmp_path, chat_folder):

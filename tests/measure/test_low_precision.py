@@ -9,14 +9,13 @@ from torch import nn
 
 import sharkbench
 from sharkbench.core.golden import FP32_BOUND, Bound
+from sharkbench.core.precision import PRECISIONS
 from sharkbench.measure.bounds import earned_bounds, earned_channels
-from sharkbench.measure.check import check
 from sharkbench.measure.noise import Noise
-from sharkbench.models.precision import computing_in, convert, placed
 from sharkbench.report.table import tables
+from sharkbench.scenarios.forward.session import check
+from sharkbench.workloads.precision import computing_in, convert, placed
 from tests.support import Function, golden_of, load_model, workload
-
-PRECISIONS = ["fp16", "amp", "bf16", "int8"]
 
 
 def network(outputs):
@@ -27,13 +26,13 @@ class Judge:
     def __init__(self, scratch, module, precision, rows=16):
         self.golden = golden_of(workload(module, (torch.randn(rows, 64),)), scratch, precision)
         self.module, self.precision = copy.deepcopy(module), precision
-        convert(self.module, precision)
+        convert(self.module, PRECISIONS[precision])
 
     def __call__(self, spoil=lambda output: output):
         def call(_, inputs):
-            with torch.no_grad(), computing_in(self.precision, "cpu"):
+            with torch.no_grad(), computing_in(PRECISIONS[self.precision], "cpu"):
                 output = self.module(
-                    *(placed(torch.from_numpy(each), self.precision, "cpu") for each in inputs.values())
+                    *(placed(torch.from_numpy(each), PRECISIONS[self.precision], "cpu") for each in inputs.values())
                 )
             return {"output": spoil(output.float().numpy())}
 
@@ -112,7 +111,7 @@ def test_the_bound_follows_how_much_rounding_upsets_the_model(tmp_path):
 
 def test_an_answer_near_zero_is_allowed_the_noise_of_the_others():
     references = [np.float32([[size, -size]]) for size in (3, 0.01, -3)]
-    earned = earned_bounds("int8", references, [FP32_BOUND] * 3, [[Noise(0.05)]] * 3, spread=2.4)
+    earned = earned_bounds(PRECISIONS["int8"], references, [FP32_BOUND] * 3, [[Noise(0.05)]] * 3, spread=2.4)
     assert earned[1].whole * 0.01 == pytest.approx(earned[0].whole * 3)
 
 

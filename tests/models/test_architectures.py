@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from sharkbench.errors import RequestError, StageError, Unavailable
-from sharkbench.models.architectures import building, model_types
-from sharkbench.models.architectures.liveliness import Lifeless, require_lively
+from sharkbench.sources.architectures import building, model_types
+from sharkbench.sources.architectures.liveliness import Lifeless, require_lively
 from tests.support import Function, run_cli, workload
 
 

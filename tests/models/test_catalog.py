@@ -6,7 +6,7 @@ from sharkbench.catalog import open_catalog
 from sharkbench.core.case import Case
 from sharkbench.core.tasks import DIFFUSION_PARTS
 from sharkbench.errors import RequestError
-from sharkbench.models.tasks import TASKS
+from sharkbench.tasks import TASKS
 from tests.support import run_cli, write_model
 
 ENTRY = '[[models]]\nid = "acme/Net"\n'

@@ -10,7 +10,7 @@ import torch
 
 from sharkbench import RequestError
 from sharkbench.core.case import Case
-from sharkbench.models.sources import open_source
+from sharkbench.sources import open_source
 from tests import tiny
 from tests.support import load_model, open_model, outputs_of, run_cli
 

@@ -6,8 +6,8 @@ import soundfile
 import transformers
 
 from sharkbench import RequestError
-from sharkbench.models.generators import Request, specs_for
-from sharkbench.models.generators.plugins import plugins
+from sharkbench.inputs.generators import Request, specs_for
+from sharkbench.inputs.generators.plugins import plugins
 from tests import tiny, tiny_media
 from tests.support import build_artifact, load_model, open_model, verdict_on
 

@@ -8,7 +8,7 @@ from torch import nn
 
 import sharkbench
 from sharkbench.errors import RequestError
-from sharkbench.models.moving import move
+from sharkbench.workloads.moving import move
 from tests import tiny
 from tests.support import QUICK, build_artifact, load_model, open_model, outputs_of, results_in, run_cli, verdict_on
 

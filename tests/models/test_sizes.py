@@ -7,7 +7,7 @@ import transformers
 import sharkbench
 from sharkbench import RequestError
 from sharkbench.core.case import Case
-from sharkbench.models.sources import open_source
+from sharkbench.sources import open_source
 from tests import tiny, tiny_media
 from tests.processing.test_prediction import predictor
 from tests.support import VULKAN, build_artifact, load_model, open_model, run_cli, verdict_on

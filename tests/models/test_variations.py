@@ -5,7 +5,7 @@ import pytest
 
 import sharkbench
 from sharkbench.core.signature import EntryPoint, TensorSpec
-from sharkbench.models.variations import Private, vary
+from sharkbench.workloads.variations import Private, vary
 
 
 def test_large_negative_data_are_drawn_anew_and_a_mask_stays_one():

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import sharkbench
-from sharkbench.compiler.instructions import instructions
-from sharkbench.compiler.shipping import public_notes, write_public_golden
+from sharkbench.artifacts.readme import instructions
+from sharkbench.artifacts.shipping import public_notes, write_public_golden
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import Manifest

@@ -10,10 +10,10 @@ import transformers
 
 import sharkbench
 from sharkbench.core.generation import Generation
-from sharkbench.models.generation.languages import save_languages
-from sharkbench.processing.steering import source_tokens, steering_for
 from sharkbench.processing.text import Tokenizer
-from sharkbench.runtime.generation.opening import opening_of
+from sharkbench.scenarios.generation.decoding.opening import opening_of
+from sharkbench.scenarios.generation.model.languages import save_languages
+from sharkbench.scenarios.generation.steering import source_tokens, steering_for
 from tests import tiny
 from tests.support import open_model, run_cli
 

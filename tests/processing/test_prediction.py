@@ -12,11 +12,11 @@ import transformers
 from PIL import Image
 
 import sharkbench
-from sharkbench.models.boundary import to_arrays
 from sharkbench.processing.items import Item
 from sharkbench.processing.prediction import Predictor
 from sharkbench.processing.preparation import Context
 from sharkbench.processing.readers.base import Wishes
+from sharkbench.workloads.boundary import to_arrays
 from tests import tiny, tiny_media
 from tests.processing.test_audio import RATE, tones
 from tests.support import QUICK, open_model, results_in, run_cli

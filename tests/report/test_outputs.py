@@ -14,12 +14,12 @@ from sharkbench.core.result import Check, Result
 from sharkbench.errors import RequestError
 from sharkbench.files import hash_file
 from sharkbench.files.outputs import NPZ_COMMENT, require_replaceable
-from sharkbench.models.sources import open_source
 from sharkbench.pipeline.intake import _is_public
 from sharkbench.report.files import FORMATS, ReportFiles
 from sharkbench.report.html.site import write_site
 from sharkbench.report.nights.files import FORMATS as NIGHT_FORMATS
 from sharkbench.report.nights.files import NightFiles
+from sharkbench.sources import open_source
 from sharkbench.suite.history.database import open_history
 from sharkbench.suite.review import review_of
 from tests.nights import made_up, record

@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from sharkbench import RequestError
 from sharkbench.core.generation import PADDING, PREFILL, Generation
 from sharkbench.core.signature import EntryPoint, Signature, TensorSpec
-from sharkbench.models.generation.config import followed_settings, unfollowed_settings
 from sharkbench.processing.text import Tokenizer
-from sharkbench.runtime.generation.generate import Steering, generate
-from sharkbench.runtime.generation.processors import Processors, Prompt
+from sharkbench.scenarios.generation.decoding.generate import Steering, generate
+from sharkbench.scenarios.generation.decoding.processors import Processors, Prompt
+from sharkbench.scenarios.generation.model.config import followed_settings, unfollowed_settings
 from tests import tiny
 from tests.support import left_padded, load_model
 

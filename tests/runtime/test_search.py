@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sharkbench.core.generation import Generation
-from sharkbench.runtime.generation.search import Rules, search
+from sharkbench.scenarios.generation.decoding.search import Rules, search
 from tests.support import transformers_tokens, until_end
 
 TOKENS = 14

@@ -13,9 +13,9 @@ import yaml
 
 import sharkbench
 from sharkbench.errors import RequestError, Unavailable
-from sharkbench.models.footprint import Footprint
 from sharkbench.request.settings import Settings
 from sharkbench.suite import cluster
+from sharkbench.tasks.footprint import Footprint
 from sharkbench.toolchains import wheels
 from sharkbench.toolchains.lookup import pinned
 from tests.nights import made_up, script

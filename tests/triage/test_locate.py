@@ -3,18 +3,18 @@ from dataclasses import replace
 import pytest
 import torch
 
-from sharkbench.compiler.artifact import program_of
+from sharkbench.artifacts.writing import program_of
 from sharkbench.core.golden import Golden, Miss
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.recipe import Tuning
 from sharkbench.frontend.lower import lower
-from sharkbench.measure.replay import replay_of
+from sharkbench.scenarios import replay_of
 from sharkbench.triage.editing import Editor
 from sharkbench.triage.layers import Value, first_wrong
 from sharkbench.triage.values.evaluation import fault_of
 from sharkbench.triage.values.reading import read_program
 from tests.faults import faulty_compiler, planted
-from tests.support import Function, compile_in, golden_of, load_model, workload
+from tests.support import Function, compile_in, golden_of, load_model, scenario_for, workload
 from tests.triage.conftest import write_net
 
 BAD_REWRITE = """
@@ -41,7 +41,10 @@ torch.nn.LayerNorm = Moody
 
 
 def faults_in_pytorch(load, scratch, recipe, precision="fp32", step=0):
-    program, golden = lower(load, recipe, (), precision), golden_of(load, scratch, precision)
+    program, golden = (
+        lower(scenario_for(load).entry_points(load), recipe, (), precision),
+        golden_of(load, scratch, precision),
+    )
     read = read_program(Editor(program.mlir), program.weights, program.signature)
     misses = [Miss(number, name, step) for number, each in enumerate(golden.sets) for name in each.outputs]
     return [

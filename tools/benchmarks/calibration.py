@@ -17,20 +17,18 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import sharkbench
-from sharkbench.compiler.instructions import tool_arguments
 from sharkbench.core.case import Case
-from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.result import Speedup
-from sharkbench.core.signature import Arrays
+from sharkbench.core.signature import Arrays, Call
 from sharkbench.engines.base import Engine, Prepared
 from sharkbench.engines.iree import IreeEngine, describe_artifact
-from sharkbench.measure.check import Call
 from sharkbench.pipeline.bench import bench
 from sharkbench.pipeline.qualify import Candidate, examine
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import Settings
 from sharkbench.runtime.device import runtime_flags
+from sharkbench.scenarios import tool_calls_in
 
 DELAY = 0.10
 TOOL_ROUNDS = 15
@@ -70,7 +68,7 @@ def ratio_to_irees_tool(run: Run, artifact: Path) -> float:
     calls = max(5, round(0.5 / ours.trial.call_seconds))
     command = [
         Path(sys.executable).with_name("iree-benchmark-module"),
-        *tool_arguments(Golden.open(artifact / GOLDEN_FOLDER)),
+        *tool_calls_in(artifact)["forward"],
         *runtime_flags(run.threads),
         *("--benchmark_min_time=1x", f"--benchmark_repetitions={calls + 2}", "--benchmark_format=json"),
     ]

@@ -19,7 +19,7 @@ from typing import Any
 
 from sharkbench.catalog import open_catalog
 from sharkbench.catalog.schema import ExpectedFailure
-from sharkbench.models.architectures import PREFIX
+from sharkbench.sources.architectures import PREFIX
 
 PAGE = Path(__file__).parents[2] / "docs/coverage.md"
 ROWS = PAGE.with_suffix(".csv")

@@ -15,10 +15,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import sharkbench
-from sharkbench.compiler.artifact import program_of
+from sharkbench.artifacts.writing import program_of
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER
-from sharkbench.measure.replay import replay_in
+from sharkbench.scenarios import replay_in
 from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.triage.editing import Editor
 from sharkbench.triage.locate import locate

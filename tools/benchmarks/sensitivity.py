@@ -27,14 +27,15 @@ import numpy as np
 from sharkbench.core.archive import WEIGHTS_FILE, read_archive, write_archive
 from sharkbench.core.golden import Golden
 from sharkbench.core.signature import Arrays
-from sharkbench.engines.stepped import Stepped
-from sharkbench.measure.check import Verdict, check
-from sharkbench.measure.generation_check import check_generation
+from sharkbench.measure.check import Verdict
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.run import open_run
 from sharkbench.request.settings import parse_options
-from sharkbench.runtime.generation.decoder import CompiledDecoder
 from sharkbench.runtime.module import Module
+from sharkbench.scenarios.forward.session import check
+from sharkbench.scenarios.generation.check import check_generation
+from sharkbench.scenarios.generation.decoding.decoder import CompiledDecoder
+from sharkbench.scenarios.generation.generator import Stepped
 
 TEXT, PICTURE, PROMPT = {"seq_len": 48}, {"height": 112, "width": 112}, {"prompt_len": 12, "new_tokens": 12}
 MODELS: dict[str, dict[str, Any]] = {
@@ -73,8 +74,8 @@ class Unmasked(Stepped):
     def generate(self, prompt: Arrays, *rest: Any) -> np.ndarray:
         return super().generate(unmasked(prompt), *rest)
 
-    def follow(self, prompt: Arrays, *rest: Any) -> None:
-        super().follow(unmasked(prompt), *rest)
+    def teacher_force(self, prompt: Arrays, *rest: Any) -> None:
+        super().teacher_force(unmasked(prompt), *rest)
 
 
 def unmasked(inputs: Arrays) -> Arrays:

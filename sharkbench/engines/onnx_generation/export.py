@@ -13,8 +13,7 @@ from sharkbench.engines.onnx_generation.fusions import fuse_step
 from sharkbench.engines.onnx_generation.layout import ENCODER_FILE, STEP_FILE, Layout, present
 from sharkbench.engines.onnx_graphs.export import write_onnx
 from sharkbench.errors.stages import stage
-from sharkbench.models.export import export
-from sharkbench.models.generation.stepping import (
+from sharkbench.scenarios.generation.model.stepping import (
     Attention,
     Method,
     cache_name,
@@ -23,7 +22,8 @@ from sharkbench.models.generation.stepping import (
     step,
     survey,
 )
-from sharkbench.models.generation.workload import Generative
+from sharkbench.scenarios.generation.model.workload import Generative
+from sharkbench.workloads.export import export
 
 PARTS = ("key", "value")
 # Export takes a size of 0 or 1 for a fixed one.

@@ -9,7 +9,7 @@ import numpy as np
 from sharkbench.core.generation import Generation
 from sharkbench.core.signature import Arrays
 from sharkbench.files import read_document, write_document
-from sharkbench.runtime.generation.decoder import aligned
+from sharkbench.scenarios.generation.decoding.decoder import aligned
 
 FORMAT_VERSION = 1
 STEP_FILE, ENCODER_FILE, DOCUMENT_FILE = "model.onnx", "encoder.onnx", "graph.json"

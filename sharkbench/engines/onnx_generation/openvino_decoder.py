@@ -9,7 +9,7 @@ import numpy as np
 from sharkbench.core.signature import Arrays
 from sharkbench.engines.onnx_generation.layout import ENCODER_FILE, STEP_FILE, Layout, Positions, present
 from sharkbench.engines.openvino_import import openvino
-from sharkbench.runtime.generation.decoder import encoder_inputs
+from sharkbench.scenarios.generation.decoding.decoder import encoder_inputs
 
 SOURCES = "beam_idx"
 

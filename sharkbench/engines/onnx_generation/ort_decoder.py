@@ -8,8 +8,8 @@ import numpy as np
 
 from sharkbench.core.signature import Arrays
 from sharkbench.engines.onnx_generation.layout import ENCODER_FILE, STEP_FILE, Layout, Positions, present
-from sharkbench.runtime.generation.decoder import encoder_inputs
-from sharkbench.runtime.generation.places import Places
+from sharkbench.scenarios.generation.decoding.decoder import encoder_inputs
+from sharkbench.scenarios.generation.decoding.places import Places
 
 
 class OrtDecoder:

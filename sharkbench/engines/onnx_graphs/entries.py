@@ -96,7 +96,7 @@ def convert_graph(folder: Path, source: Path, model: Model, precision: str, sche
 
 def _calibration(model: Model, file: str) -> Iterator[Arrays]:
     """Like the inputs of the check, and none of them."""
-    from sharkbench.models.variations import in_runs, redrawn, settings_in
+    from sharkbench.workloads.variations import in_runs, redrawn, settings_in
 
     entry = next(each for name, each in model.load_forward().entries.items() if graph_file(name) == file)
     settings = settings_in(entry.example, entry.entry_point)

@@ -13,6 +13,7 @@ from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
+from sharkbench.core.precision import PRECISIONS
 from sharkbench.core.signature import Arrays
 from sharkbench.engines.onnx_graphs.export import private_copy, save
 from sharkbench.engines.onnx_graphs.fusions import expose_projections
@@ -41,7 +42,7 @@ def convert(
                 convert_float_to_float16(onnx.load(source), keep_io_types=True, disable_shape_infer=True)
             )
         else:  # Its converter has no autocast, and would cast a whole cache at each step.
-            apply_precision(model, precision)
+            apply_precision(model, PRECISIONS[precision])
         TopologicalSortPass()(model)
         save(model, target)
     sizes = Counter[str]()

@@ -11,6 +11,7 @@ from iree.compiler.extras import onnx_importer
 from onnx_ir.passes import common
 from onnxscript import optimizer, version_converter
 
+from sharkbench.core.precision import PRECISIONS
 from sharkbench.core.program import Program
 from sharkbench.core.signature import FORWARD, Signature
 from sharkbench.errors.stages import stage
@@ -33,7 +34,7 @@ def lower_onnx(path: Path, signature: Signature, precision: str) -> Program:
         for _ in range(2):  # A shape that has been folded lets later ones be inferred.
             common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
             optimizer.optimize(model)
-        apply_precision(model, precision)
+        apply_precision(model, PRECISIONS[precision])
         check_indices(model, signature.entry_points[FORWARD])
         mlir, weights = _import(model)
     return Program(mlir, weights, signature, "stock", {})

@@ -8,22 +8,23 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from sharkbench.models.precision import is_worth_quantising, quantised_blocks
+from sharkbench.core.precision import Precision, WeightFormat
+from sharkbench.workloads.precision import is_worth_quantising, quantised_blocks
 
 FLOAT = ir.DataType.FLOAT
-HALF_TYPES = {"fp16": ir.DataType.FLOAT16, "amp": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
+HALF_TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 PRODUCTS = ("MatMul", "Gemm", "Conv", "FusedMatMul")
 # Under autocast, these give 16 bits when they are given 16 bits.
 FOLLOWING = ("Add", "Sub", "Mul", "Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish")
 
 
-def apply_precision(model: Any, precision: str) -> None:
-    if precision == "fp32":
+def apply_precision(model: Any, precision: Precision) -> None:
+    if precision.is_full:
         return
-    if precision == "int8":
-        _to_int8(model.graph)
+    if precision.is_quantised:
+        _to_int8(model.graph, precision.weights)
     else:
-        _to_half(model.graph, HALF_TYPES[precision], narrows_tables=precision != "amp")
+        _to_half(model.graph, HALF_TYPES[precision.activations], narrows_tables=not precision.autocast)
     RemoveUnusedNodesPass()(model)
 
 
@@ -75,7 +76,7 @@ def _to_half(graph: Any, dtype: ir.DataType, narrows_tables: bool) -> None:
             _replace(graph, node, widened(_again(graph, node, operands, dtype), node))
 
 
-def _to_int8(graph: Any) -> None:
+def _to_int8(graph: Any, form: WeightFormat) -> None:
     total = sum(each.const_value.size for each in graph.initializers.values())
     made: dict[tuple[Any, int, int], list[Any]] = {}
     for node in [node for node in graph if node.op_type in ("MatMul", "Gemm", "Conv", "Gather")]:
@@ -93,7 +94,7 @@ def _to_int8(graph: Any) -> None:
             continue
         is_turned = node.op_type in ("MatMul", "Gemm") and not node.attributes.get_int("transB", 0)
         key = (weight, int(is_turned), int(not is_turned))
-        integers, scales = made[key] = made.get(key) or _in_blocks(graph, *key)
+        integers, scales = made[key] = made.get(key) or _in_blocks(graph, form, *key)
         if node.op_type == "Gather":
             integers, scales = (
                 _add(graph, node, "Gather", [each, node.inputs[1]], each.dtype, None) for each in made[key]
@@ -117,9 +118,11 @@ def _to_int8(graph: Any) -> None:
             node.replace_input_with(position, _add(graph, node, "Reshape", [scaled, target], FLOAT, ir.Shape(shape)))
 
 
-def _in_blocks(graph: Any, weight: Any, outputs: int, channels: int) -> list[Any]:
+def _in_blocks(graph: Any, form: WeightFormat, weight: Any, outputs: int, channels: int) -> list[Any]:
     """Its integers, with the axis of the channels cut into blocks, and scales that broadcast to them."""
-    integers, scales = quantised_blocks(torch.tensor(weight.const_value.numpy()).movedim((outputs, channels), (0, -1)))
+    integers, scales = quantised_blocks(
+        torch.tensor(weight.const_value.numpy()).movedim((outputs, channels), (0, -1)), form
+    )
     (count, blocks), spatial = scales.shape, [1] * (integers.ndim - 2)
     parts = {"int8": integers.unflatten(-1, (blocks, -1)), "scales": scales.reshape(count, *spatial, blocks, 1)}
     return [

@@ -1,5 +1,6 @@
 """Takes an fp32 graph to a lower precision, after the rewrites, so that what they fold is rounded once."""
 
+from sharkbench.core.precision import Precision
 from sharkbench.frontend.graph import Graph
 from sharkbench.frontend.precision.half import to_half
 from sharkbench.frontend.precision.int8 import to_int8
@@ -8,9 +9,9 @@ from sharkbench.frontend.precision.int8 import to_int8
 FP32_REWRITES = ("conv_as_winograd", "narrow_weights")
 
 
-def apply_precision(graph: Graph, precision: str) -> None:
-    if precision == "int8":
-        to_int8(graph)
-    elif precision != "fp32":
+def apply_precision(graph: Graph, precision: Precision) -> None:
+    if precision.is_quantised:
+        to_int8(graph, precision.weights)
+    elif not precision.is_full:
         to_half(graph, precision)
     graph.tidy()

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from sharkbench.core.precision import Precision
 from sharkbench.frontend.cache_ops import ROUTED_LINEAR
 from sharkbench.frontend.graph import Graph, arguments
 from sharkbench.frontend.named_ops import ATTENTION, CONV, DEPTHWISE, GROUP_NORM, LAYER_NORM, LINEAR, MAX_POOL, RMS_NORM
 from sharkbench.frontend.rewrites.strided import REARRANGING
-from sharkbench.models.precision import HALF_TYPES
+from sharkbench.workloads.precision import HALF_TYPES
 
 aten = torch.ops.aten
 # Each op, with the operands that are narrowed.
@@ -49,8 +50,8 @@ FOLLOWING = (
 )
 
 
-def to_half(graph: Graph, precision: str) -> None:
-    dtype, ops = HALF_TYPES[precision], PRODUCTS if precision == "amp" else PRODUCTS | OTHERS
+def to_half(graph: Graph, precision: Precision) -> None:
+    dtype, ops = HALF_TYPES[precision.activations], PRODUCTS if precision.autocast else PRODUCTS | OTHERS
     halves: dict[Node, Node] = {}
     widened_results: set[Node] = set()
 
@@ -95,7 +96,7 @@ def to_half(graph: Graph, precision: str) -> None:
         operands = {
             name: each for name, each in arguments(node).items() if name in ops[node.target] and each is not None
         }
-        if precision == "amp" and "residual" in operands and not is_at_hand(operands["residual"]):
+        if precision.autocast and "residual" in operands and not is_at_hand(operands["residual"]):
             del operands["residual"]
         result = graph.remake(node, node, **{name: narrowed(each, node) for name, each in operands.items()})
         graph.replace(node, widened(result, node) if result.meta["val"].dtype == dtype else result)

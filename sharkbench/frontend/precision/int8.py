@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
+from sharkbench.core.precision import WeightFormat
 from sharkbench.frontend.cache_ops import ROUTED_LINEAR
 from sharkbench.frontend.graph import Graph, arguments, identity_of, shape_of
 from sharkbench.frontend.named_ops import CONV, LINEAR, QUANTISED_CONV, QUANTISED_LINEAR
 from sharkbench.frontend.rewrites.linear import shared_matrix
-from sharkbench.models.precision import is_worth_quantising, quantised_blocks, quantised_rows
+from sharkbench.workloads.precision import is_worth_quantising, quantised_blocks, quantised_rows
 
 aten = torch.ops.aten
 NAMED = {LINEAR: QUANTISED_LINEAR, CONV: QUANTISED_CONV}
@@ -28,7 +29,7 @@ class _Quantised:
     scales: Tensor
 
 
-def to_int8(graph: Graph) -> None:
+def to_int8(graph: Graph, form: WeightFormat) -> None:
     weights = (each.meta.get("val") for each in graph.fx.find_nodes(op="get_attr") if each.users)
     total = sum(each.numel() for each in weights if each is not None)
     made: dict[tuple[Any, ...], _Quantised] = {}
@@ -40,7 +41,7 @@ def to_int8(graph: Graph) -> None:
         ):
             continue
         if identity_of(weight) not in made:
-            parts = quantised_rows(weight, 2) if node.target is ROUTED_LINEAR else quantised_blocks(weight)
+            parts = quantised_rows(weight, form, 2) if node.target is ROUTED_LINEAR else quantised_blocks(weight, form)
             made[identity_of(weight)] = _Quantised(graph.constant_name(source), weight, *parts)
         graph.replace(node, _with_integers(graph, node, made[identity_of(weight)]))
 

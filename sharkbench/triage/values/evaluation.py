@@ -14,7 +14,7 @@ from sharkbench.frontend.cache_ops import COPY_CACHE_ROWS, READ_CACHE, UPDATE_CA
 from sharkbench.frontend.graph import shape_of
 from sharkbench.frontend.symbols import evaluated
 from sharkbench.measure.replay import Calls, Replay
-from sharkbench.models.boundary import to_arrays
+from sharkbench.workloads.boundary import to_arrays
 
 Trace = dict[Node, Any]
 # It gets the call's number, a node and its value, and gives the value to go on with.

@@ -10,12 +10,12 @@ import torch
 from iree.compiler import ir
 from torch.fx import Node
 
+from sharkbench.artifacts.writing import program_of
 from sharkbench.compiler import mlir
-from sharkbench.compiler.artifact import program_of
 from sharkbench.core.golden import Golden, Miss
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.signature import TensorSpec
-from sharkbench.measure.replay import replay_in
+from sharkbench.scenarios import replay_in
 from sharkbench.toolchains.compiler import Toolchain
 from sharkbench.triage.editing import Editor, name_of, ops_of, set_outputs
 from sharkbench.triage.layers import Exposable, Value

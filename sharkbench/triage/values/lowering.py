@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from sharkbench.compiler.artifact import program_of
+from sharkbench.artifacts.writing import program_of
 from sharkbench.core.golden import Miss
 from sharkbench.core.program import Program
 from sharkbench.core.recipe import REWRITES
@@ -18,13 +18,14 @@ from sharkbench.engines.base import Model
 from sharkbench.errors import RequestError
 from sharkbench.frontend.graph import Graph
 from sharkbench.frontend.lower import lower
-from sharkbench.measure.replay import Replay, replay_in
-from sharkbench.models.workload import Workload
+from sharkbench.measure.replay import Replay
+from sharkbench.scenarios import replay_in, scenario_of
 from sharkbench.triage.editing import Editor
 from sharkbench.triage.layers import CAPTURE, IMPORT, STORED, Value
 from sharkbench.triage.values.comparison import compare, last_form_of, origin
 from sharkbench.triage.values.evaluation import Runnable, Trace, fault_of
 from sharkbench.triage.values.reading import constant, read_program
+from sharkbench.workloads.workload import Workload
 
 OTHER_MODEL = "The model is no longer the one that this was built from. Build it again, and give locate the MODEL."
 
@@ -42,7 +43,14 @@ def first_wrong_step(model: Model, folder: Path, miss: Miss | None) -> tuple[str
         raise RequestError(OTHER_MODEL)
     unused = [name for name in REWRITES if name not in stored.rewrites]
     try:
-        fresh = lower(workload, stored.recipe, unused, model.case.precision, model.case.capture, watcher.watch)
+        fresh = lower(
+            scenario_of(model.case).entry_points(workload),
+            stored.recipe,
+            unused,
+            model.case.precision,
+            model.case.capture,
+            watcher.watch,
+        )
     except _Found as found:
         return found.args
     read = [_read(program) for program in (fresh, stored)]

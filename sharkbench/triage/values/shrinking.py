@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from iree.compiler import ir
 
+from sharkbench.artifacts.writing import program_of
 from sharkbench.compiler import mlir
-from sharkbench.compiler.artifact import program_of
 from sharkbench.core.golden import FP32_BOUND, Bound, Expected, Golden, GoldenSet
 from sharkbench.core.manifest import GOLDEN_FOLDER
+from sharkbench.core.precision import precision_named
 from sharkbench.core.signature import Arrays, EntryPoint, Signature, TensorSpec
-from sharkbench.measure.replay import replay_in
 from sharkbench.reproducers.document import Reproducer
+from sharkbench.scenarios import replay_in
 from sharkbench.toolchains.compiler import Toolchain
 from sharkbench.triage.editing import Editor, name_of, ops_of
 from sharkbench.triage.edits import Counts, Edit
@@ -57,7 +58,11 @@ def edited_artifact(
     outputs = {name: tensor.numpy() for name, tensor in tensors.items()}
     signature = Signature({entry_point: EntryPoint(_specs(inputs), _specs(outputs))})
     earned = replay.expected.bound
-    bound = FP32_BOUND if golden.precision == "fp32" else Bound(earned.whole, max(earned.element, earned.whole))
+    bound = (
+        FP32_BOUND
+        if precision_named(golden.precision).is_full
+        else Bound(earned.whole, max(earned.element, earned.whole))
+    )
     smaller = _golden(folder.with_name(GOLDEN_FOLDER), signature, inputs, outputs, golden.precision, bound)
     compile_changed(folder, replace(program, mlir=editor.text, signature=signature), smaller, source, toolchain)
     return editor.text, editor.counts()

@@ -1,0 +1,1 @@
+"""From a Program and a Golden to an Artifact's folder."""

@@ -1,1 +1,0 @@
-"""From a source and a task to a Workload."""

@@ -1,0 +1,90 @@
+"""What a scenario is. Importing one needs only numpy, since a deployed Artifact is checked and called through it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from sharkbench.core.case import Case
+from sharkbench.core.golden import Golden, Miss
+from sharkbench.core.precision import Precision
+from sharkbench.core.signature import Call, Signature
+from sharkbench.measure.check import Verdict
+from sharkbench.measure.clock import Round
+from sharkbench.measure.race import Timing
+from sharkbench.measure.replay import Replay
+
+if TYPE_CHECKING:
+    from sharkbench.frontend.lower import Exportable
+    from sharkbench.processing.module import Module
+
+
+class Session(Protocol):
+    """An engine that is loaded, with the Golden that it is checked and timed on."""
+
+    def warm_up(self) -> float:
+        """Gives the seconds of the first call."""
+
+    def estimate(self) -> float:
+        """The seconds of one timed call. After it, the process has used as much memory as a race will."""
+
+    def check(self) -> Verdict: ...
+
+    def time(self, calls: int) -> Round: ...
+
+
+class Scenario(ABC):
+    """What is run, checked and timed. A process times at least `min_calls`, and `choice_sets` pick a variant.
+
+    With `varies_inputs`, the Golden's other sets are variations of the user's arrays, and not generated.
+    """
+
+    name: str
+    min_calls: int
+    choice_sets: int
+    varies_inputs: bool
+
+    @abstractmethod
+    def serves(self, case: Case) -> bool: ...
+
+    @abstractmethod
+    def built(self, signature: Signature) -> bool: ...
+
+    @abstractmethod
+    def module_class(self) -> "type[Module]":
+        """What `load` gives."""
+
+    @abstractmethod
+    def entry_points(self, workload: Any) -> "Exportable":
+        """What the frontend captures of a Workload."""
+
+    @abstractmethod
+    def write_golden(self, folder: Path, workload: Any, precision: Precision) -> list[str]:
+        """Runs the reference, and gives notes for the user."""
+
+    @abstractmethod
+    def over(self, call: Call, signature: Signature) -> Any:
+        """What an engine loads for this scenario, made of a compiled module's entry points."""
+
+    @abstractmethod
+    def session(self, loaded: Any, golden: Golden) -> Session: ...
+
+    def metrics(self, golden: Golden, own: Timing, others: Mapping[str, Timing]) -> dict[str, Any]:
+        """The fields of a Result that it fills, besides the latency."""
+        return {}
+
+    @abstractmethod
+    def replay(self, golden: Golden, signature: Signature, miss: Miss | None) -> Replay:
+        """The calls that lead to a judged output: the one that missed, or else an early one of the first set."""
+
+    @abstractmethod
+    def tool_inputs(self, golden: Golden, signature: Signature, midway: bool) -> dict[str, list[str]]:
+        """IREE's `--input` for each timed entry point, the main one first. `midway` asks for a half-full state."""
+
+    def repeats(self, case: Case, entry_point: str) -> int:
+        """How often one timed call runs an entry point."""
+        return 1
+
+    @abstractmethod
+    def usage(self, case: Case, golden: Golden) -> tuple[str, str]:
+        """For an Artifact's README: the Python call, and what to expect of IREE's own tool."""

@@ -1,0 +1,63 @@
+"""Checks and times a forward pass. One timed call runs each entry point once."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sharkbench.core.golden import Golden
+from sharkbench.core.signature import Call
+from sharkbench.measure import clock
+from sharkbench.measure.check import Verdict, judge, verdict_of
+from sharkbench.measure.conclusive import variations
+
+WARM_UP_SECONDS = 0.1
+
+
+class ForwardSession:
+    def __init__(self, call: Call, golden: Golden) -> None:
+        self._call, self._golden = call, golden
+        self._timed = [(each.entry_point, golden.inputs(each)) for each in golden.timed_sets]
+
+    def warm_up(self) -> float:
+        """Each round discards one more call, so a slow model needs no further ones here."""
+        spent = first = clock.time_call(self._timed_call)
+        while spent < WARM_UP_SECONDS:
+            spent += clock.time_call(self._timed_call)
+        return first
+
+    def estimate(self) -> float:
+        self.warm_up()
+        return clock.time_call(self._timed_call)
+
+    def check(self) -> Verdict:
+        return check(self._call, self._golden)
+
+    def time(self, calls: int) -> clock.Round:
+        return clock.time_round(self._timed_call, calls)
+
+    def _timed_call(self) -> None:
+        for entry_point, inputs in self._timed:
+            self._call(entry_point, inputs)
+
+
+def check(call: Call, golden: Golden) -> Verdict:
+    comparisons = []
+    for number, golden_set in enumerate(golden.sets):
+        outputs = call(golden_set.entry_point, golden.inputs(golden_set))
+        answers = min(golden_set.outputs, key=lambda name: "logits" not in name)
+        for name, expected in golden_set.outputs.items():
+            reference = golden.array(expected.file)
+            found = judge(outputs.get(name), reference, expected, *golden.extras(expected))
+            if name == answers and found.distance and reference.size:
+                found = replace(found, agreements=agreements(outputs[name], reference))
+            comparisons.append(found.placed(golden, number, name))
+    return verdict_of(comparisons, golden, variations(golden))
+
+
+def agreements(actual: np.ndarray, reference: np.ndarray) -> tuple[bool, ...]:
+    """Integers are answers themselves, and a row of one float has none."""
+    if reference.dtype.kind != "f":
+        return tuple((actual == reference).ravel().tolist())
+    if reference.ndim == 0 or reference.shape[-1] == 1:
+        return ()
+    return tuple(np.ravel(actual.argmax(-1) == reference.argmax(-1)).tolist())

@@ -1,0 +1,91 @@
+"""A model with a cache, one step at a time."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from sharkbench.core.generation import DECODE, PADDING, PREFILL, REORDER, Generation
+from sharkbench.core.signature import Arrays, Signature
+from sharkbench.scenarios.generation.decoding.places import Places
+
+
+class Decoder(Protocol):
+    generation: Generation
+
+    def prefill(self, prompt: Arrays) -> np.ndarray:
+        """Starts afresh, and gives the first logits of each prompt. Every one of its beams then holds the prompt."""
+
+    def decode(self, tokens: np.ndarray) -> np.ndarray:
+        """Appends a token to each row, and gives each row's next logits."""
+
+    def reorder(self, sources: np.ndarray) -> None:
+        """Each row goes on from the row that `sources` names, which is a beam of the same prompt."""
+
+
+def aligned(prompt: Arrays, width: int, right: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's real tokens, pushed to one side of `width` columns, and their positions."""
+    real = prompt["attention_mask"].astype(bool)
+    lengths = real.sum(axis=1, keepdims=True)
+    positions = np.arange(width) - (width - lengths) * right
+    positions = np.where((positions >= 0) & (positions < lengths), positions, PADDING)
+    ids = np.zeros(positions.shape, np.int64)
+    ids[positions != PADDING] = prompt["input_ids"][real]
+    return ids, positions
+
+
+def encoder_inputs(prompt: Arrays, width: int | None = None) -> Arrays:
+    if "input_ids" not in prompt:
+        return prompt
+    ids, positions = aligned(prompt, width or prompt["attention_mask"].sum(axis=1).max(), right=False)
+    return {"input_ids": ids, "attention_mask": (positions != PADDING).astype(np.int64)}
+
+
+def prefill_widths(signature: Signature) -> dict[str, int]:
+    """An encoder may have several entry points, each for prompts up to some length."""
+    entries = signature.entry_points.items()
+    return {name: entry.inputs[0].shape[1] for name, entry in entries if name.startswith(PREFILL)}
+
+
+class CompiledDecoder:
+    """Drives a Signature's entry points. The cache stays in the module; only its rows' lengths are kept here."""
+
+    def __init__(self, signature: Signature, call: Callable[[str, Arrays], Arrays]) -> None:
+        assert signature.generation
+        self.generation, self._call = signature.generation, call
+        self._widths = prefill_widths(signature)
+        self._first_beams = np.arange(self.generation.rows) // self.generation.num_beams * self.generation.num_beams
+
+    def prefill(self, prompt: Arrays) -> np.ndarray:
+        beams = self.generation.num_beams
+        self._constants: Arrays = {}
+        if self.generation.has_encoder:
+            longest = prompt["attention_mask"].sum(axis=1).max() if "attention_mask" in prompt else 0
+            width, name = min((width, name) for name, width in self._widths.items() if width >= longest)
+            inputs = encoder_inputs(prompt, width)
+            outputs, lengths = self._call(name, inputs), np.ones(self.generation.batch_size, np.int64)
+            if "attention_mask" in inputs:
+                self._constants["encoder_lengths"] = inputs["attention_mask"].sum(axis=1).repeat(beams)
+        else:
+            lengths, width = prompt["attention_mask"].sum(axis=1), self._widths[PREFILL]
+            ids, positions = aligned(prompt, -(-lengths.max() // width) * width, right=True)
+            for start in range(0, ids.shape[1], width):
+                chunk = slice(start, start + width)
+                outputs = self._call(PREFILL, {"input_ids": ids[:, chunk], "positions": positions[:, chunk]})
+        self._lengths = lengths.repeat(beams)
+        self._places = Places(self.generation.rows)
+        if beams > 1:
+            self.reorder(self._first_beams)
+        return outputs["logits"]
+
+    def decode(self, tokens: np.ndarray) -> np.ndarray:
+        # A row that has ended idles in the last slot while those with shorter prompts go on.
+        positions = np.minimum(self._lengths, self.generation.capacity - 1)
+        inputs = {"input_ids": self._places.in_cache_order(tokens)[:, None], "positions": positions[:, None]}
+        self._lengths = positions + 1
+        return self._places.in_beam_order(self._call(DECODE, inputs | self._constants)["logits"])
+
+    def reorder(self, sources: np.ndarray) -> None:
+        if copies := dict(self._places.reorder(sources)):
+            rows = np.array([copies.get(row, row) for row in range(len(sources))])
+            self._call(REORDER, {"sources": rows, "lengths": self._lengths})

@@ -1,0 +1,125 @@
+"""Makes `prefill`, `decode` and `reorder` of a generation Workload, over caches that stay in the module."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sharkbench.core.generation import DECODE, PADDING, PREFILL, REORDER, SLOT_BLOCK
+from sharkbench.core.signature import EntryPoint, Signature, TensorSpec
+from sharkbench.frontend.cache_ops import CACHED_ATTENTION, COPY_CACHE_ROWS, READ_CACHE, ROUTED_LINEAR, UPDATE_CACHE
+from sharkbench.scenarios.generation.model.stepping import (
+    Attention,
+    Method,
+    cache_name,
+    encode,
+    stand_in_for_encoded,
+    step,
+    survey,
+)
+from sharkbench.scenarios.generation.model.workload import Generative
+from sharkbench.workloads.export import export
+
+# A prompt goes in by chunks. This many tokens pay for reading the weights, and a short prompt wastes little.
+MAX_CHUNK, MIN_CHUNK = 128, 16
+
+
+class EntryPoints:
+    def __init__(self, workload: Generative) -> None:
+        self._model, self._generation, self._specs = workload.model, workload.generation, workload.specs
+        self._widths = workload.other_widths
+        calls = survey(workload)
+        self._cross = next((call for call in calls if call.is_cross), None)
+        self._own_caches = [cache_name(call, part) for call in calls if not call.is_cross for part in ("key", "value")]
+        self._state = {cache_name(call, part): self._shape(call, part) for call in calls for part in ("key", "value")}
+        self.signature = Signature(self._entry_points(), self._state, self._generation)
+
+    def export(self, entry_point: str, capture: str = "fx") -> torch.export.ExportedProgram:
+        prefill: Any = self._prefill_encoder if self._cross else self._step
+        functions: dict[str, Any] = {DECODE: self._decode, REORDER: self._reorder}
+        example = (np.ones(spec.shape, spec.dtype) for spec in self.signature.entry_points[entry_point].inputs)
+        return export(Method(self._model, functions.get(entry_point, prefill)), tuple(map(torch.from_numpy, example)))
+
+    def _shape(self, call: Attention, part: str) -> tuple[int, ...]:
+        _, heads, tokens, features = getattr(call, part).shape
+        generation = self._generation
+        heard = max((tokens, *self._widths))
+        rows, tokens = (generation.batch_size, heard) if call.is_cross else (generation.rows, generation.capacity)
+        # There is always a spare slot, where a kernel that cannot skip padding may put it.
+        return rows, heads, (tokens // SLOT_BLOCK + 1) * SLOT_BLOCK, features
+
+    def _entry_points(self) -> dict[str, EntryPoint]:
+        generation, main = self._generation, self._specs[0]
+        batch, rows = generation.batch_size, generation.rows
+
+        def tokens(*shape: int) -> tuple[TensorSpec, ...]:
+            return (
+                TensorSpec("input_ids", "int64", shape, (0, generation.vocabulary - 1)),
+                TensorSpec("positions", "int64", shape, (PADDING, generation.capacity - 1)),
+            )
+
+        def giving_logits(inputs: tuple[TensorSpec, ...], count: int) -> EntryPoint:
+            return EntryPoint(inputs, (TensorSpec("logits", "float32", (count, generation.vocabulary)),))
+
+        prompt, heard = self._specs, []
+        if not self._cross:
+            chunk = max(math.ceil(main.shape[1] / math.ceil(main.shape[1] / MAX_CHUNK)), MIN_CHUNK)
+            prompt = tokens(batch, min(chunk, generation.capacity))
+        elif len(self._specs) > 1:
+            heard = [TensorSpec("encoder_lengths", "int64", (rows,), (1, max((main.shape[1], *self._widths))))]
+        entries = {PREFILL: giving_logits(prompt, batch), DECODE: giving_logits((*tokens(rows, 1), *heard), rows)}
+        for width in self._widths:
+            wider = tuple(replace(spec, shape=(batch, width)) for spec in self._specs)
+            entries[f"{PREFILL}_{width}"] = giving_logits(wider, batch)
+        if generation.num_beams > 1:
+            sources = TensorSpec("sources", "int64", (rows,), (0, rows - 1))
+            lengths = replace(sources, name="lengths", value_range=(0, generation.capacity))
+            entries[REORDER] = EntryPoint((sources, lengths), (sources,))
+        return entries
+
+    def _prefill_encoder(self, *inputs: Tensor) -> Tensor:
+        named = {spec.name: tensor for spec, tensor in zip(self._specs, inputs, strict=True)}
+        zeros = torch.zeros(len(inputs[0]), 1, dtype=torch.int64)
+        lengths = named["attention_mask"].sum(1) if "attention_mask" in named else None
+        assert self._generation.start_token is not None
+        return self._step(zeros + self._generation.start_token, zeros, encode(self._model, named), lengths, True)
+
+    def _decode(self, ids: Tensor, positions: Tensor, encoder_lengths: Tensor | None = None) -> Tensor:
+        encoded = stand_in_for_encoded(self._model, len(ids)) if self._cross else None
+        return self._step(ids, positions, encoded, encoder_lengths)
+
+    def _step(
+        self,
+        ids: Tensor,
+        positions: Tensor,
+        encoded: Tensor | None = None,
+        encoder_lengths: Tensor | None = None,
+        is_fresh: bool = False,
+    ) -> Tensor:
+        if self._cross:
+            heard = encoded.shape[1] if is_fresh and encoded is not None else self._cross.key.shape[2]
+            last_heard = torch.full_like(ids, heard - 1) if encoder_lengths is None else encoder_lengths[:, None] - 1
+            all_heard = torch.arange(heard).expand(len(ids), -1).contiguous()
+
+        def cache(call: Attention, part: str) -> Tensor:
+            name = cache_name(call, part)
+            if call.is_cross and not is_fresh:
+                return READ_CACHE(positions, name, self._state[name])
+            x = getattr(call, part).transpose(1, 2)
+            return UPDATE_CACHE(x, all_heard if call.is_cross else positions, name, self._state[name])
+
+        def attend(call: Attention) -> Tensor:
+            key, value = cache(call, "key"), cache(call, "value")
+            bias = call.bias(key.shape[2])[0, :, 0] if call.bias else None
+            operands = (call.query.transpose(1, 2), key, value, last_heard if call.is_cross else positions)
+            return CACHED_ATTENTION(*operands, bias, call.sinks, call.scale, call.window, call.softcap)
+
+        return step(self._model, ids, positions, attend, ROUTED_LINEAR, encoded)
+
+    def _reorder(self, sources: Tensor, lengths: Tensor) -> Tensor:
+        for name in self._own_caches:
+            sources = COPY_CACHE_ROWS(sources, lengths, name, self._state[name])
+        return sources

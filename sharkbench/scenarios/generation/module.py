@@ -1,0 +1,7 @@
+"""A loaded Artifact of this scenario."""
+
+from sharkbench.processing.module import Module
+
+
+class GeneratingModule(Module):
+    pass

@@ -1,0 +1,79 @@
+"""Generation as a Scenario."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sharkbench.core.case import Case
+from sharkbench.core.generation import DECODE
+from sharkbench.core.golden import Golden, Miss
+from sharkbench.core.precision import Precision
+from sharkbench.core.signature import Call, Signature
+from sharkbench.errors.stages import stage
+from sharkbench.measure.race import Timing
+from sharkbench.measure.replay import Replay
+from sharkbench.scenarios.base import Scenario, Session
+from sharkbench.scenarios.generation.decoding.decoder import CompiledDecoder
+from sharkbench.scenarios.generation.generator import Generator, Stepped
+from sharkbench.scenarios.generation.session import GenerationSession
+from sharkbench.scenarios.generation.single_steps import replay_steps, step_inputs
+from sharkbench.scenarios.generation.timing import generation_speed
+
+SHOWN_TOKENS = 16
+
+
+class TokenGeneration(Scenario):
+    """An engine loads a `Generator`. A generation is hundreds of steps and may take minutes, so one is a sample."""
+
+    name, min_calls, choice_sets, varies_inputs = "generation", 1, 2, False
+
+    def serves(self, case: Case) -> bool:
+        return case.new_tokens is not None
+
+    def built(self, signature: Signature) -> bool:
+        return signature.generation is not None
+
+    def module_class(self) -> Any:
+        from sharkbench.scenarios.generation.module import GeneratingModule
+
+        return GeneratingModule
+
+    def entry_points(self, workload: Any) -> Any:
+        from sharkbench.scenarios.generation.entry_points import EntryPoints
+
+        with stage("capture"):
+            return EntryPoints(workload)
+
+    def write_golden(self, folder: Path, workload: Any, precision: Precision) -> list[str]:
+        from sharkbench.scenarios.generation.golden import build_generation_golden
+
+        build_generation_golden(folder, workload, precision)
+        return []
+
+    def over(self, call: Call, signature: Signature) -> Generator:
+        return Stepped(CompiledDecoder(signature, call))
+
+    def session(self, loaded: Generator, golden: Golden) -> Session:
+        return GenerationSession(loaded, golden)
+
+    def metrics(self, golden: Golden, own: Timing, others: Mapping[str, Timing]) -> dict[str, Any]:
+        return {"generation": generation_speed(golden, own, others)}
+
+    def replay(self, golden: Golden, signature: Signature, miss: Miss | None) -> Replay:
+        return replay_steps(golden, signature, miss)
+
+    def tool_inputs(self, golden: Golden, signature: Signature, midway: bool) -> dict[str, list[str]]:
+        return step_inputs(signature, midway)
+
+    def repeats(self, case: Case, entry_point: str) -> int:
+        return (case.new_tokens or 1) if entry_point == DECODE else 1
+
+    def usage(self, case: Case, golden: Golden) -> tuple[str, str]:
+        return f".generate(**inputs, max_new_tokens={min(case.new_tokens or 1, SHOWN_TOKENS)})", (
+            "This takes one step, with token 1 at position 0. A whole answer needs one process, since the cache\n"
+            "stays in the module: call `prefill` until the prompt is in, then `decode` for each token.\n"
+            "A token at position -1 is padding."
+        )
+
+
+GENERATION = TokenGeneration()

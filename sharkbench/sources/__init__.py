@@ -1,0 +1,103 @@
+"""Tells from MODEL which kind of source it is."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sharkbench.core.case import GENERATION_FIELDS, IMAGE_FIELDS, ITEM_FIELDS, TYPE_FIELDS, Case, refuse_options
+from sharkbench.core.manifest import MANIFEST_FILE
+from sharkbench.core.tasks import DIFFUSION_PARTS
+from sharkbench.errors import RequestError, Unavailable
+from sharkbench.sources import architectures, torchvision_model
+from sharkbench.sources.architecture import Architecture
+from sharkbench.sources.base import Maker, Source
+from sharkbench.sources.checkpoint import Checkpoint
+from sharkbench.sources.diffusion import Pipeline, is_diffusion
+from sharkbench.sources.graph_file import SUFFIXES, GraphFile, kind_of, not_a_graph
+from sharkbench.sources.python import LiveModule, PythonFile
+from sharkbench.sources.repository import Folder, Repository, open_repository
+from sharkbench.tasks import tasks_named
+
+if TYPE_CHECKING:
+    from sharkbench.catalog import Catalog, CatalogEntry
+
+MODEL_FORMS = (
+    "MODEL is a Hub id, a catalog name, a model's folder, an Artifact's folder, FILE.py:FUNCTION, "
+    "torchvision:NAME, architecture:TYPE, or a .pt2, TorchScript or .onnx file."
+)
+OWN_MODEL_OPTIONS = (
+    "task", "num_labels", "revision", "weights", "layers", "ip_adapter",
+    *GENERATION_FIELDS, *IMAGE_FIELDS, *TYPE_FIELDS, *ITEM_FIELDS,
+)  # fmt: skip
+
+
+def is_artifact(model: str) -> bool:
+    folder = Path(model).expanduser()
+    return (folder / MANIFEST_FILE).is_file() and not any(folder.glob("*config.json"))
+
+
+def open_source(
+    case: Case,
+    live: object | None,
+    offline: bool,
+    scratch: Path,
+    catalog: "Catalog | None" = None,
+    make: Maker | None = None,
+    stored: Folder | None = None,
+) -> Source:
+    """`stored` holds the model's files as a tank kept them."""
+    from sharkbench.catalog import open_catalog
+
+    def make_here(function: Any, *arguments: Any) -> tuple[Path, dict[str, Any]]:
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        return folder, function(folder, *arguments)
+
+    catalog = catalog or open_catalog()
+    file, _, function = case.model.rpartition(":")
+    if live is not None or file.endswith(".py"):
+        refuse_options(case, OWN_MODEL_OPTIONS, "a module that Python code builds")
+        return LiveModule(live, scratch) if live is not None else PythonFile(Path(file).expanduser(), function, scratch)
+    if case.model.startswith(torchvision_model.PREFIX):
+        return torchvision_model.TorchvisionModel(case, offline, scratch)
+    if case.model.startswith(architectures.PREFIX):
+        return Architecture(case, catalog.architectures, make or make_here, scratch)
+    path = Path(case.model).expanduser()
+    if path.suffix == ".py" and not path.is_dir():
+        raise RequestError(f"Name the function that returns (module, inputs): {case.model}:FUNCTION")
+    if kind := kind_of(path):
+        refuse_options(case, OWN_MODEL_OPTIONS, "a saved graph")
+        return GraphFile(path, kind, scratch)
+    could_be_hub_id = len(path.parts) == 2 and not path.parent.exists()
+    if path.suffix.lower() in SUFFIXES and not path.is_dir() and not could_be_hub_id:
+        raise not_a_graph(path)
+    if path.is_file():
+        in_checkpoint = (path.parent / "config.json").exists()
+        raise RequestError(
+            f"{case.model} is a file. " + (f"Pass its folder, {path.parent}." if in_checkpoint else MODEL_FORMS)
+        )
+    if case.task and case.task not in DIFFUSION_PARTS:
+        tasks_named(case.task)
+    repository = stored or _repository(case, catalog.entry_for(case.model), offline, scratch)
+    if is_diffusion(repository):
+        return Pipeline(repository, case, offline, scratch)
+    if case.task in DIFFUSION_PARTS:
+        raise RequestError(f"--task {case.task} needs a Diffusers pipeline or component, and {case.model} is neither.")
+    return Checkpoint(repository, case, offline, scratch, make or make_here)
+
+
+def _repository(case: Case, entry: "CatalogEntry | None", offline: bool, scratch: Path) -> Repository:
+    if entry and entry.settings and case.weights == "random" and not case.revision:
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        for path, text in entry.settings.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(text)
+        return Folder(folder, entry.id)
+    try:
+        return open_repository(entry.id if entry else case.model, case.revision, offline)
+    except Unavailable as error:
+        with suppress(Unavailable):  # The Hub knows some models without their owner, and so may its cache.
+            return open_repository(case.model, case.revision, offline=True)
+        if entry and entry.settings:
+            raise Unavailable(f"{error} With --weights random, this model needs no download.") from error
+        raise

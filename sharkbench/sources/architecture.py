@@ -1,0 +1,55 @@
+"""A shrunk model type as a source: a checkpoint with a made config, seeded weights and small shapes of its own."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sharkbench.core.case import Case, refuse_options
+from sharkbench.sources.architectures import PREFIX
+from sharkbench.sources.base import Inspection, Maker
+from sharkbench.sources.checkpoint import Checkpoint
+from sharkbench.sources.repository import Folder, Repository
+
+if TYPE_CHECKING:
+    from sharkbench.scenarios.generation.model.workload import Generative
+    from sharkbench.workloads.workload import Workload
+
+
+class Architecture(Checkpoint):
+    """`settings` replace some types' defaults."""
+
+    def __init__(self, case: Case, settings: dict[str, Any], make: Maker, scratch: Path) -> None:
+        refuse_options(case, ("revision", "layers", "trust_remote_code"), "a shrunk architecture")
+        model_type = case.model.removeprefix(PREFIX)
+        folder, self._options = make(_write_config, model_type, settings.get(model_type, {}))
+        super().__init__(Folder(folder, case.model), case, True, scratch)
+
+    @property
+    def repositories(self) -> list[Repository]:
+        return []
+
+    def inspect(self, case: Case) -> Inspection:
+        is_own_task = case.task in (None, self._options["task"])
+        options = self._options if is_own_task and not (case.inputs or case.dynamic) else {}
+        missing = {name: value for name, value in options.items() if getattr(case, name) is None}
+        inspection = super().inspect(replace(case, **{"task": case.task or self._options["task"], **missing}))
+        return replace(inspection, imports=[*inspection.imports, "sharkbench.sources.architectures.building"])
+
+    def fetch_weights(self, case: Case) -> None:
+        return None
+
+    def load(self, case: Case) -> "Workload | Generative":
+        from sharkbench.sources.architectures.building import seeded_model
+        from sharkbench.sources.plan import plan_for
+        from sharkbench.sources.pretrained import workload_around
+
+        plan = plan_for(self, case)
+        return workload_around(
+            seeded_model(plan, case), plan, case, ["The model is shrunk, and its weights are random."]
+        )
+
+
+def _write_config(folder: Path, model_type: str, given: dict[str, Any]) -> dict[str, Any]:
+    from sharkbench.sources.architectures.building import write_shrunk
+
+    return write_shrunk(folder, model_type, given)

@@ -1,0 +1,149 @@
+"""The parts of a checkpoint that become entry points, and the inputs that each gets."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sharkbench.core.case import Case
+from sharkbench.core.signature import FORWARD, Arrays, TensorSpec
+from sharkbench.core.tasks import AUDIO, IMAGE, MAIN_INPUTS, TEXT
+from sharkbench.errors import RequestError
+from sharkbench.inputs.generators import Request, known_spec, specs_for
+from sharkbench.inputs.generators.audio import takes_waveform
+from sharkbench.inputs.generators.plugins import plugins
+from sharkbench.inputs.npz import require_known
+from sharkbench.processing.files import processor_settings
+from sharkbench.processing.resolved import Resolved
+from sharkbench.tasks import Task
+from sharkbench.tasks.selection import parameters_of, tower_method
+
+DEFAULT_IMAGE_SIZE = 224
+# Where a backbone's stride divides the canvas, an image covers as many of its cells as it would alone.
+CANVAS_STEP = 64
+SUB_CONFIGS = {TEXT: "text_config", IMAGE: "vision_config", AUDIO: "audio_config"}
+# Their shapes are the user's to choose, but for the batch.
+FREE_INPUTS = ("pixel_values", "decoder_input_ids", "input_features")
+
+
+@dataclass(frozen=True)
+class Part:
+    """`accepted` holds the parameters of what is called, and whether each is required.
+
+    `processed_size` is the height and width to which the processor brings every image, if it does.
+    """
+
+    name: str
+    main_input: str
+    config: Any
+    accepted: dict[str, bool]
+    task: Task
+    processor: Mapping[str, Any]
+    processed_size: Sequence[int] | None = None
+
+    @property
+    def kind(self) -> str:
+        return MAIN_INPUTS[self.main_input]
+
+    @property
+    def hears_samples(self) -> bool:
+        return self.main_input == "input_values" and takes_waveform(self.config)
+
+    @property
+    def has_length(self) -> bool:
+        return self.kind == TEXT or self.hears_samples
+
+    @property
+    def input_names(self) -> list[str]:
+        """What the model's own tokenizer or processor would produce, and what it needs or a plugin offers besides."""
+        config = self.config
+        if self.task.generates and config.is_encoder_decoder:
+            return [self.main_input, "decoder_input_ids"]
+        wanted = {
+            self.main_input: True,
+            "attention_mask": self.has_length,
+            "token_type_ids": self.kind == TEXT and (getattr(config, "type_vocab_size", None) or 0) > 1,
+            "decoder_input_ids": self.kind == TEXT
+            and getattr(config, "is_encoder_decoder", False)
+            and not self.task.head,
+            **dict.fromkeys(self.task.more_inputs, True),
+            **{name: True for name, is_required in self.accepted.items() if is_required or name in plugins()},
+        }
+        return [name for name, is_wanted in wanted.items() if is_wanted and name in self.accepted]
+
+    @property
+    def own_image_size(self) -> tuple[int, int]:
+        processor, configured = self.processor, getattr(self.config, "image_size", None)
+        if recipe := getattr(self.config, "pretrained_cfg", None):
+            return tuple(recipe.get("input_size", [DEFAULT_IMAGE_SIZE] * 2)[-2:])
+        if self.processed_size:
+            size: Any = self.processed_size
+        elif self.task.name == "object-detection":  # Its processor gives bounds, where the config gives a shape.
+            size = configured or processor.get("size")
+        else:
+            size = processor.get("size") or configured
+        if "pixel_mask" in self.input_names:  # Any picture that its processor makes fits this canvas.
+            longest = size.get("longest_edge") if isinstance(size, dict) else processor.get("max_size")
+            size = -(-longest // CANVAS_STEP) * CANVAS_STEP if longest else size
+        if isinstance(size, dict):
+            size = (size["height"], size["width"]) if size.get("height") else size.get("shortest_edge")
+        return _sides(size or configured or DEFAULT_IMAGE_SIZE)
+
+    def request(self, case: Case) -> Request:
+        height, width = self.own_image_size if self.kind == IMAGE else (0, 0)
+        return Request(
+            self.config,
+            case.batch_size or 1,
+            (case.seq_len or 0) * self.has_length,
+            (case.height or height, case.width or width),
+            processor=self.processor,
+            int_type=case.int_type,
+            float_type=case.float_type,
+        )
+
+    def specs(self, case: Case) -> dict[str, TensorSpec]:
+        return specs_for(self.input_names, self.request(case))
+
+    def constants(self, image_size: tuple[int, ...]) -> dict[str, Any]:
+        configured = getattr(self.config, "image_size", None)
+        is_resized = self.kind == IMAGE and image_size != _sides(configured or self.own_image_size)
+        wanted = {"use_cache": False} | ({"interpolate_pos_encoding": True} if is_resized else {})
+        return {name: value for name, value in wanted.items() if name in self.accepted}
+
+    def conform(self, given: Arrays, case: Case) -> tuple[Arrays, dict[str, TensorSpec]]:
+        """The user's arrays in the types that the model expects, and what is known about each."""
+        accepted, request = list(self.accepted), self.request(case)
+        require_known(given, accepted)
+        if missing := [name for name, is_required in self.accepted.items() if is_required and name not in given]:
+            raise RequestError(f"--inputs lacks {', '.join(missing)}, which the model needs. Add that to the file.")
+        if self.kind == IMAGE:
+            request = replace(request, image_size=given[self.main_input].shape[-2:])
+        specs = {name: spec for name in given if (spec := known_spec(name, request))}
+        for name in specs.keys() & {*FREE_INPUTS, *plugins()}:
+            specs[name] = replace(specs[name], shape=specs[name].shape[:1] + given[name].shape[1:])
+        arrays = {}
+        for name in sorted(given, key=lambda name: (name != self.main_input, accepted.index(name))):
+            plain_type = {"f": case.float_type, "b": "bool"}.get(given[name].dtype.kind, case.int_type)
+            arrays[name] = (specs.get(name) or TensorSpec(name, plain_type, given[name].shape)).conform(given[name])
+        return arrays, specs
+
+
+def _sides(size: int | Sequence[int]) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else (size[-2], size[-1])
+
+
+def parts_of(cls: Any, config: Any, task: Task, folder: Path) -> list[Part]:
+    processor, size = processor_settings(folder), Resolved.open(folder).image_size
+    if not task.towers:
+        return [Part(FORWARD, task.main_input, config, parameters_of(cls.forward), task, processor, size)]
+    parts = []
+    for kind, main_input in task.towers:
+        own = getattr(config, SUB_CONFIGS[kind], config)
+        if getattr(own, "enable_fusion", False):
+            raise RequestError(
+                "This audio tower takes another path for each long clip, which one graph cannot hold. "
+                "Use an unfused checkpoint, such as laion/clap-htsat-unfused."
+            )
+        accepted = parameters_of(getattr(cls, tower_method(kind)))
+        parts.append(Part(kind, main_input, own, accepted, task, processor, size))
+    return parts

@@ -1,0 +1,179 @@
+"""A Workload: torch modules, one for each entry point, with example inputs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from sharkbench.core.case import flag_for
+from sharkbench.core.signature import DERIVED, Arrays, EntryPoint, Signature, TensorSpec
+from sharkbench.errors import RequestError, SharkbenchError, StageError, summarise
+from sharkbench.inputs.generators import CHECKED_PADDINGS, Padding
+from sharkbench.workloads.boundary import Boundary, to_arrays
+from sharkbench.workloads.dynamic import FIELDS, TRACED, Dynamism, Sizes
+from sharkbench.workloads.export import export, export_dynamic
+from sharkbench.workloads.id_ranges import IdRanges
+from sharkbench.workloads.variations import alternatives_to, redrawn
+
+# For each set of the Golden, the inputs to try in turn. The first on which the model is sound is taken.
+Samples = list[list[Arrays]]
+# Apart from the seeds of the usual sets, and of those that calibrate a rival.
+DRAWN_SEED = 1000
+
+
+@dataclass
+class Entry:
+    """`example` is what capture sees. `known` holds what the source knows about inputs beyond their shapes.
+
+    `reference` is the user's own module, where the engines get a changed copy of it as the `boundary`. `generate`
+    draws inputs from a seed, unless the example is the user's own.
+    """
+
+    boundary: Boundary
+    example: Arrays
+    samples: Callable[[EntryPoint], Samples]
+    known: dict[str, TensorSpec] = field(default_factory=dict)
+    advice: str = "Mend the model, or give it inputs that it accepts with --inputs FILE.npz."
+    dynamism: Dynamism | None = None
+    value_ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    reference: Boundary | None = None
+    generate: Callable[[Padding, int], Arrays] | None = None
+
+    def run(self, inputs: Arrays) -> dict[str, torch.Tensor]:
+        boundary = self.reference or self.boundary
+        with torch.no_grad():
+            return boundary.named_outputs(*boundary.tensors(inputs))
+
+    @cached_property
+    def entry_point(self) -> EntryPoint:
+        try:
+            outputs = to_arrays(self.run(self.example))
+        except (SharkbenchError, MemoryError):
+            raise
+        except Exception as error:
+            if "allocate memory" in str(error):
+                raise StageError("load", f"Out of memory. {summarise(error)}") from error
+            shapes = ", ".join(f"{name}: {array.dtype}{list(array.shape)}" for name, array in self.example.items())
+            raise RequestError(
+                f"The model fails in PyTorch itself, on {shapes}.\n{summarise(error)}\n{self.advice}"
+            ) from error
+        specs = {
+            name: TensorSpec(name, str(array.dtype), array.shape, self.value_ranges.get(name))
+            for name, array in self.example.items()
+        }
+        specs |= self.known
+        if unbounded := [name for name, spec in specs.items() if "int" in spec.dtype and not spec.value_range]:
+            tensors = dict(zip(self.boundary.input_names, self.boundary.tensors(self.example), strict=True))
+            # A model that cannot be watched may still be exported. The module then checks its ids itself.
+            with suppress(Exception):
+                with torch.no_grad(), IdRanges(tensors) as ids:
+                    self.boundary(*tensors.values())
+                specs |= {name: replace(specs[name], value_range=ids.range_of(name)) for name in unbounded}
+        entry_point = EntryPoint(
+            tuple(specs[name] for name in self.boundary.input_names),
+            tuple(TensorSpec(name, str(array.dtype), array.shape) for name, array in outputs.items()),
+        )
+        return self._with_symbols(entry_point, self.dynamism) if self.dynamism else entry_point
+
+    def run_at(self, sizes: Sizes, seed: int = 0) -> tuple[Arrays, dict[str, torch.Tensor]]:
+        assert self.dynamism
+        inputs = self.dynamism.inputs_at(sizes, seed)
+        try:
+            return inputs, self.run(inputs)
+        except Exception as error:
+            place = " and ".join(f"a {symbol} of {size}" for symbol, size in sizes.items())
+            flags = " or ".join(f"{flag_for(FIELDS[symbol])} LOW:HIGH" for symbol in sizes)
+            raise RequestError(
+                f"The model itself fails at {place}.\n{summarise(error, 2)}\n"
+                f"Narrow the range with {flags}, or drop --dynamic. A saved graph must be exported with dynamic shapes."
+            ) from error
+
+    def drawn(self, number: int) -> Arrays:
+        """More inputs like the example, which show nothing of the user's."""
+        padding, seed = CHECKED_PADDINGS[number % len(CHECKED_PADDINGS)], DRAWN_SEED + number
+        return self.generate(padding, seed) if self.generate else redrawn(self.example, self.entry_point, padding, seed)
+
+    def all_samples(self) -> Samples:
+        """Those at the timed size, and then those at the other sizes that are checked."""
+        samples = self.samples(self.entry_point)
+        for seed, sizes in enumerate(self.dynamism.checked_sizes() if self.dynamism else (), 1):
+            inputs = self.run_at(sizes, seed)[0]
+            samples.append([inputs] if self.generate else alternatives_to(inputs, self.entry_point, "longest", seed))
+        return samples
+
+    @property
+    def traced_inputs(self) -> Arrays:
+        return self.dynamism.inputs_at(self.dynamism.nearest(TRACED), 0) if self.dynamism else self.example
+
+    def other_inputs(self) -> Iterator[Arrays]:
+        """Those of the check, on which a trace can be tried."""
+        yield from (alternatives[0] for alternatives in self.samples(self.entry_point))
+        if self.dynamism:
+            yield from (self.dynamism.inputs_at(sizes, 0) for sizes in self.dynamism.checked_sizes()[:2])
+
+    def export(self, capture: str = "fx") -> torch.export.ExportedProgram:
+        module: torch.nn.Module = self.boundary
+        example = self.boundary.tensors(self.traced_inputs)
+        if capture == "torchscript" or any(isinstance(each, torch.jit.ScriptModule) for each in module.modules()):
+            from sharkbench.workloads.torchscript import as_module, to_torchscript
+
+            others = map(self.boundary.tensors, self.other_inputs())
+            module = as_module(to_torchscript(self.boundary, example, others), example)
+        if not self.dynamism:
+            return export(module, example)
+        return export_dynamic(module, example, self.entry_point)
+
+    def _with_symbols(self, fixed: EntryPoint, dynamism: Dynamism) -> EntryPoint:
+        """Runs at other sizes show which axes of the outputs vary, and with what."""
+        inputs = tuple(replace(spec, symbols=dynamism.symbols.get(spec.name, ())) for spec in fixed.inputs)
+        sizes = [{symbol: spec.shape[axis] for spec in inputs for axis, symbol in spec.axes.items()}]
+        sizes += [dynamism.nearest(TRACED), dynamism.checked_sizes()[0]]
+        runs = [self.run_at(each)[1] for each in sizes[1:]]
+
+        def symbol_of(seen: tuple[int, ...]) -> str | None:
+            same = (symbol for symbol in dynamism.ranges if seen == tuple(each[symbol] for each in sizes))
+            return next(same, DERIVED) if len(set(seen)) > 1 else None
+
+        outputs = []
+        for spec in fixed.outputs:
+            if any(run[spec.name].ndim != len(spec.shape) for run in runs):
+                raise RequestError(
+                    f"Output {spec.name} loses an axis at some sizes, as after squeeze(). Name the axis to squeeze, "
+                    "or start the ranges at 2."
+                )
+            seen = zip(spec.shape, *(run[spec.name].shape for run in runs), strict=True)
+            outputs.append(replace(spec, symbols=tuple(map(symbol_of, seen))))
+        return EntryPoint(inputs, tuple(outputs), dynamism.ranges)
+
+
+@dataclass
+class Workload:
+    entries: dict[str, Entry]
+    notes: list[str] = field(default_factory=list)
+    reference: str = f"torch {torch.__version__}"
+    processing: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def signature(self) -> Signature:
+        return Signature({name: entry.entry_point for name, entry in self.entries.items()}, processing=self.processing)
+
+    @property
+    def boundaries(self) -> torch.nn.Module:
+        return torch.nn.ModuleDict({f"_{name}": entry.boundary for name, entry in self.entries.items()})
+
+    def export(self, entry_point: str, capture: str = "fx") -> torch.export.ExportedProgram:
+        return self.entries[entry_point].export(capture)
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """Every parameter, buffer and tensor attribute, tied ones once."""
+        modules = self.boundaries
+        attributes = {
+            f"{path}.{name}": value
+            for path, module in modules.named_modules()
+            for name, value in vars(module).items()
+            if isinstance(value, torch.Tensor)
+        }
+        return {**dict(modules.named_parameters()), **dict(modules.named_buffers()), **attributes}
