@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Two test processes share the cores, and an OpenMP thread that spins as it waits would keep its partner from running.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 for name in ("SHARKBENCH_TANK", "SHARKBENCH_TANK_TOKEN", "AWS_PROFILE"):
     os.environ.pop(name, None)
 settings.register_profile(

@@ -1,17 +1,23 @@
 """Takes tiny models through the real frontend, compiler and runtime, inside the test's own process."""
 
+import io
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import textwrap
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from threading import current_thread, main_thread
 
 import numpy as np
+import pytest
 import torch
 import transformers
 
+from sharkbench.__main__ import main
 from sharkbench.artifacts.writing import compile_program
 from sharkbench.compiler.target import compile_flags, resolve_target
 from sharkbench.core.case import Case
@@ -163,11 +169,33 @@ def make():
 
 
 SHARKBENCH = str(Path(sys.executable).with_name("sharkbench"))
+OUTPUT_ERRORS = ("strict", "backslashreplace")  # Python's own, for stdout and stderr.
 QUICK = ("--processes", "2", "--iterations", "6")
 
 
-def run_cli(*arguments, **options):
-    return subprocess.run([SHARKBENCH, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options)
+def run_cli(*arguments, cwd=os.curdir, env=None, check=False):
+    """Runs a command in this process, whose fork servers are warm.
+
+    It gets a process of its own if `env` changes a variable that is not ours, since a library may read that at import,
+    and if the test goes on beside it in another thread.
+    """
+    command, env = [SHARKBENCH, *map(str, arguments)], dict(os.environ if env is None else env)
+    changed = {name for name, _ in env.items() ^ os.environ.items()}
+    if current_thread() is not main_thread() or not all(name.startswith("SHARKBENCH_") for name in changed):
+        return subprocess.run(command, capture_output=True, text=True, timeout=600, cwd=cwd, env=env, check=check)
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", each, write_through=True) for each in OUTPUT_ERRORS)
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(out), redirect_stderr(err):
+        patch.chdir(cwd)
+        patch.setattr(sys, "argv", command)
+        for name in changed:
+            patch.setenv(name, env[name]) if name in env else patch.delenv(name)
+        with pytest.raises(SystemExit) as ended:
+            main()
+    done = subprocess.CompletedProcess(
+        command, ended.value.code, *(each.buffer.getvalue().decode() for each in (out, err))
+    )
+    assert not (check and done.returncode), done.stdout + done.stderr
+    return done
 
 
 def results_in(path):

@@ -40,6 +40,7 @@ def command(verbose: bool) -> Iterator[None]:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Progress())
     logger = logging.getLogger("sharkbench")
+    level = logger.level
     logger.setLevel(logging.DEBUG if verbose else logging.INFO)
     logger.addHandler(handler)
     try:
@@ -54,6 +55,7 @@ def command(verbose: bool) -> Iterator[None]:
         raise typer.Exit(status) from None
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 def conclude(results: "list[Result]", reports: "ReportFiles", tables: "list[Table] | None" = None, **more: Any) -> None:

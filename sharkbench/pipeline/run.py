@@ -29,6 +29,14 @@ from sharkbench.workers.worker import Limits
 if TYPE_CHECKING:
     from sharkbench.store.tank import Tank
 
+# What the workers of a step would each import late. Their fork server does it once, if they need PyTorch.
+LOADING = ("sharkbench.models.sources.pretrained",)
+EXPORTING = ("sharkbench.workers.warm_export",)
+PRELOADS = {
+    "golden": ("sharkbench.measure.reference",),
+    "program": (*EXPORTING, "sharkbench.frontend.lower"),
+    "onnx": (*EXPORTING, "torch.onnx._internal.exporter._compat", "onnxscript.function_libs.torch_lib.ops"),
+}
 log = logging.getLogger(__name__)
 
 
@@ -85,7 +93,7 @@ class Run:
     def ask(self, imports: tuple[str, ...], function: Callable[..., Any], *arguments: Any) -> Any:
         """What a function says of this machine. It is called once, in a worker, since a driver may crash."""
         if (function, *arguments) not in self._answers:
-            with self.pool.worker(imports, "run") as worker:
+            with self.pool.worker(_with_home(imports, function), "run") as worker:
                 self._answers[function, *arguments] = worker.call("run", function, *arguments)
         return self._answers[function, *arguments]
 
@@ -128,7 +136,7 @@ class Run:
         """
 
         def build(folder: Path) -> dict[str, Any] | None:
-            with self.pool.worker(imports, first_stage) as worker:
+            with self.pool.worker(_for_step(kind, _with_home(imports, function)), first_stage) as worker:
                 try:
                     return worker.call(
                         first_stage,
@@ -154,6 +162,18 @@ class Run:
             raise StageError(*entry.facts["failure"])
         self.touched.append(entry)
         return entry
+
+
+def _with_home(imports: tuple[str, ...], function: Callable[..., Any]) -> tuple[str, ...]:
+    """With the function's module, if that is ours. Anyone else's might compute as it is imported."""
+    return (*imports, function.__module__) if function.__module__.startswith("sharkbench.") else imports
+
+
+def _for_step(kind: str, imports: tuple[str, ...]) -> tuple[str, ...]:
+    if "torch" not in imports:
+        return imports
+    has_transformers = any(name.startswith("transformers.") for name in imports)
+    return (*imports, *PRELOADS.get(kind, ()), *(LOADING if has_transformers else ()))
 
 
 @contextmanager

@@ -1,8 +1,6 @@
 """Hands out fresh workers, and makes sure that none outlives the run."""
 
 import os
-import signal
-import socket
 import subprocess
 import sys
 import uuid
@@ -11,10 +9,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 from sharkbench.errors import StageError
 from sharkbench.workers import guardian
+from sharkbench.workers.servers import ForkServer, Request, fork_worker
 from sharkbench.workers.worker import Limits, Worker
 
 QUIET_ENVIRONMENT = {
@@ -28,10 +26,11 @@ QUIET_ENVIRONMENT = {
 
 
 class Pool:
-    """Open it with `with`. There is one fork server a framework, so no engine's memory holds another's."""
+    """Open it with `with`. Its workers get the environment of the moment when it was made."""
 
     def __init__(self, scratch: Path, limits: Limits, offline: bool = False, cores: int | None = None) -> None:
         self._scratch, self._limits = scratch, limits
+        self._open: dict[int, ForkServer] = {}
         self._environment = {
             **os.environ,
             **QUIET_ENVIRONMENT,
@@ -41,7 +40,6 @@ class Pool:
             self._environment["HF_HUB_OFFLINE"] = "1"
         if cores:
             self._environment["OMP_NUM_THREADS"] = str(cores)
-        self._servers: dict[tuple[str, Path | None], _ForkServer] = {}
 
     def __enter__(self) -> "Pool":
         command = [sys.executable, "-I", "-S", guardian.__file__, str(self._scratch)]
@@ -56,36 +54,31 @@ class Pool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for server in self._servers.values():
-            self._end(server)
         self._guardian.communicate()
+        for pid, server in list(self._open.items()):
+            server.reap(pid)
 
     def worker(self, imports: tuple[str, ...], stage: str, packages: Path | None = None) -> Worker:
         """A process that has never computed anything. `imports` begins with its framework.
 
+        One that starts at the stage "run" has imported nothing else, so no engine's memory holds another's.
         What is in the folder `packages` comes before what is installed.
         """
-        kind = imports[0] if imports else "", packages
-        server = self._servers.get(kind)
-        if server is None or server.process.poll() is not None:
-            server = self._servers[kind] = _ForkServer(self._environment_with(packages), self._limits.seconds)
-            self._tell_guardian(f"+{server.process.pid}")
-        log = self._scratch / f"{uuid.uuid4().hex}.log"
+        log, environment = self._scratch / f"{uuid.uuid4().hex}.log", self._environment_with(packages)
+        request = Request(imports, stage == "run", environment, log, self._limits.seconds, self._guarding)
         try:
-            server.ask("import", imports)
-            pid, connection = server.fork(log)
+            server, pid, connection = fork_worker(request)
         except (EOFError, OSError) as error:
-            self._end(server)
             raise StageError(stage, f"A worker crashed or hung while it imported {', '.join(imports)}.") from error
         self._tell_guardian(f"+{pid}")
 
         def reap() -> int | None:
+            self._open.pop(pid, None)
             self._tell_guardian(f"-{pid}")
-            with suppress(EOFError, OSError):
-                return server.ask("reap", pid)
-            return None
+            return server.reap(pid)
 
-        return Worker(pid, connection, log, self._limits, reap)
+        self._open[pid] = server
+        return Worker(pid, Connection(connection.detach()), log, self._limits, reap)
 
     @contextmanager
     def limited(self, **limits: float) -> Iterator[None]:
@@ -98,56 +91,22 @@ class Pool:
             self._limits = outer
 
     def _environment_with(self, packages: Path | None) -> dict[str, str]:
-        if packages is None:
-            return self._environment
-        path = os.pathsep.join(filter(None, (str(packages), self._environment.get("PYTHONPATH"))))
-        return {**self._environment, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
+        """A server outlives a change of the working folder, so the search path is made absolute."""
+        given = self._environment.get("PYTHONPATH")
+        folders = [*filter(None, [packages]), *map(Path, given.split(os.pathsep) if given else ())]
+        own = {"PYTHONPATH": os.pathsep.join(str(folder.absolute()) for folder in folders)} if folders else {}
+        return self._environment | own | ({"PYTHONDONTWRITEBYTECODE": "1"} if packages else {})
 
-    def _end(self, server: "_ForkServer") -> None:
-        if server.process.poll() is None:
-            os.killpg(server.process.pid, signal.SIGKILL)
-        self._tell_guardian(f"-{server.process.pid}")
-        server.process.wait()
-        server.close()
+    @contextmanager
+    def _guarding(self, group: int) -> Iterator[None]:
+        """For a fork server while it imports, when it would not notice the end of this process."""
+        self._tell_guardian(f"+{group}")
+        try:
+            yield
+        finally:
+            self._tell_guardian(f"-{group}")
 
     def _tell_guardian(self, line: str) -> None:
         assert self._guardian.stdin
         with suppress(BrokenPipeError):
             self._guardian.stdin.write(f"{line}\n".encode())
-
-
-class _ForkServer:
-    def __init__(self, environment: dict[str, str], timeout: float) -> None:
-        self._control, theirs = socket.socketpair()
-        self._requests = Connection(os.dup(self._control.fileno()))
-        self._timeout = max(timeout, 300)  # A cold import from a slow disk is not the model's fault.
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.child", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                process_group=0,
-            )
-
-    def ask(self, kind: str, argument: Any) -> Any:
-        self._requests.send((kind, argument))
-        return self._answer()
-
-    def fork(self, log: Path) -> tuple[int, Connection]:
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
-            self._requests.send(("fork", log))
-            socket.send_fds(self._control, [b"f"], [theirs.fileno()])
-            return self._answer(), Connection(ours.detach())
-
-    def close(self) -> None:
-        self._requests.close()
-        self._control.close()
-
-    def _answer(self) -> Any:
-        if not self._requests.poll(self._timeout):
-            raise TimeoutError
-        return self._requests.recv()

@@ -134,8 +134,8 @@ def test_doctor_gets_past_the_clash_of_onnx_runtimes_builds():
 from importlib import metadata
 version = metadata.version
 metadata.version = lambda name: version(name.removesuffix("-gpu"))
-from sharkbench.pipeline import diagnosis
-diagnosis.PACKAGES.clear()"""
+from sharkbench import doctor
+doctor.PACKAGES.clear()"""
     done = run_main(both, "doctor")
     assert (done.returncode, "pip uninstall -y onnxruntime onnxruntime-gpu" in done.stdout) == (2, True)
 
