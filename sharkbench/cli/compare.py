@@ -11,7 +11,7 @@ from sharkbench.cli.console import command, conclude_night
 @options.takes(night_options.RUNNING, night_options.FILES)
 def compare(
     first: Annotated[str, typer.Argument(metavar="A", help="A run. With --suite or a MODEL, a toolchain.")],
-    second: Annotated[str, typer.Argument(metavar="B", help="Another, which is held against A.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="Another, which is compared with A.")],
     models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL]...", show_default=False)] = None,
     **given: Any,
 ) -> None:

@@ -10,18 +10,18 @@ if TYPE_CHECKING:
 
 NOT_FOR_NIGHTS = ("target", "ignore_tune", "engine_options", "tf32", "json", "csv", "markdown", "html", "verbose")
 SUITE = {"suite": Annotated[str | None, option("A suite of the catalog.", "NAME")]}
-MACHINE = {"machine": Annotated[str | None, option("The name under which machines count as one.", "NAME")]}
+MACHINE = {"machine": Annotated[str | None, option("A name that makes several machines count as one.", "NAME")]}
 RUNNING = {
     **SUITE,
     "targets": Annotated[list[str] | None, option("May be repeated. [default: cpu]", "TARGET[,TARGET...]", "--target")],
     "status_only": Annotated[bool, option("Builds and checks, and races nothing.", None, "--status-only")],
-    "min_change": Annotated[float | None, option("The smallest change of time that counts. [default: 5]", "PERCENT")],
-    "jobs": Annotated[int | None, option("Cases that are built side by side, here or on each worker.", "N")],
+    "min_change": Annotated[float | None, option("The smallest change in speed to report. [default: 5]", "PERCENT")],
+    "jobs": Annotated[int | None, option("Cases to build in parallel, here or on each worker.", "N")],
     "cluster": Annotated[str | None, option("A Dask scheduler. It needs $SHARKBENCH_TANK.", "ADDRESS")],
     **MACHINE,
     **{name: kind for name, kind in (BUILDING | TIMING | COMMON).items() if name not in NOT_FOR_NIGHTS},
     "recipe": Annotated[str | None, option("IREE alone, or with our kernels. [default: stock]", "stock|tuned")],
-    "engines": Annotated[list[str] | None, option("Only iree.", "NAME")],
+    "engines": Annotated[list[str] | None, option("Only iree is allowed.", "NAME")],
 }
 FILES = {
     "output": Annotated[str | None, option("Writes the HTML report there.", "DIR", "--output", "-o")],

@@ -9,13 +9,15 @@ from sharkbench.cli.console import command, conclude_night
 from sharkbench.cli.options import option
 
 JUDGING = {
-    "expectations": Annotated[str | None, option("Your own expected failures, in place of ours.", "FILE")],
-    "update_expectations": Annotated[bool, option("Rewrites them to match this run.", None, "--update-expectations")],
-    "baseline": Annotated[str | None, option("What to race. [default: the last accepted run]", "RUN")],
+    "expectations": Annotated[str | None, option("A file of expected failures, in place of ours.", "FILE")],
+    "update_expectations": Annotated[
+        bool, option("Rewrites that file to match this run.", None, "--update-expectations")
+    ],
+    "baseline": Annotated[str | None, option("The run to compare with. [default: the last accepted run]", "RUN")],
     "accept": Annotated[bool, option("Makes this run the baseline of later ones.", None, "--accept")],
     "shard": Annotated[str | None, option("Runs one of N parts, counted from 1.", "I/N")],
     "cases": Annotated[
-        list[str] | None, option("Only this one, and not recorded. May be repeated.", "ID|MODEL", "--case")
+        list[str] | None, option("Runs only this Case, and records nothing. May be repeated.", "ID|MODEL", "--case")
     ],
 }
 
@@ -24,11 +26,11 @@ JUDGING = {
 def nightly(
     models: Annotated[list[str] | None, typer.Argument(metavar="[MODEL]...", show_default=False)] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continues a run that was killed.")] = False,
-    triage: Annotated[bool, typer.Option("--triage", help="Reduces, locates and bisects what is new.")] = False,
-    triage_budget: Annotated[float, typer.Option(metavar="SECONDS", help="For all of that.")] = 1800,
+    triage: Annotated[bool, typer.Option("--triage", help="Reduces, locates and bisects new failures.")] = False,
+    triage_budget: Annotated[float, typer.Option(metavar="SECONDS", help="The time limit of --triage.")] = 1800,
     **given: Any,
 ) -> None:
-    """Run a suite on a toolchain, and say what got worse."""
+    """Run a suite on a toolchain, and report regressions."""
     with command(given.pop("verbose")):
         from sharkbench.report.nights.files import NightFiles
         from sharkbench.suite.history.database import open_history

@@ -13,7 +13,7 @@ from sharkbench.cli.options import BUILDING, COMMON, TIMING, TOOLCHAIN, option
 if TYPE_CHECKING:
     from sharkbench.report.files import ReportFiles
     from sharkbench.report.table import Table
-    from sharkbench.triage.subject import Subject
+    from sharkbench.triage.subject import TriageInput
 
 Failing = Annotated[
     str,
@@ -30,8 +30,8 @@ SHARED = {
 @options.takes(SHARED, TIMING)
 def bisect(
     case: Failing,
-    good: Annotated[str, option("A toolchain on which all is well.", "VERSION|DIR")],
-    bad: Annotated[str, option("One on which it fails, is wrong or is slower.", "VERSION|DIR")],
+    good: Annotated[str, option("A toolchain on which it passes.", "VERSION|DIR")],
+    bad: Annotated[str, option("A toolchain on which it fails, is wrong or is slower.", "VERSION|DIR")],
     between: Annotated[
         list[str] | None,
         typer.Argument(metavar="[BETWEEN]...", help="Toolchains in order. [default: releases]", show_default=False),
@@ -50,9 +50,9 @@ def bisect(
         reports = ReportFiles(given)
         require_change(min_change)
         names = job.toolchains_between(good, bad, between or [], given["offline"])
-        with open_subject(case, {**given, "iree": names[-1]}) as (run, subject):
-            found = job.bisect(run, subject, names, min_change / 100)
-        _conclude(subject, reports, bisection_table(subject.case.model, found), asdict(found))
+        with open_subject(case, {**given, "iree": names[-1]}) as (run, triaged):
+            found = job.bisect(run, triaged, names, min_change / 100)
+        _conclude(triaged, reports, bisection_table(triaged.case.model, found), asdict(found))
 
 
 @options.takes(TOOLCHAIN, SHARED)
@@ -72,9 +72,9 @@ def reduce(
         reports = ReportFiles(given, output=output)
         job.require_budget("--budget", budget)
         job.require_room(output := output.expanduser())
-        with open_subject(case, given) as (run, subject):
-            found = job.reduce(run, subject, output, budget)
-        _conclude(subject, reports, reduction_table(subject.case.model, found), asdict(found))
+        with open_subject(case, given) as (run, triaged):
+            found = job.reduce(run, triaged, output, budget)
+        _conclude(triaged, reports, reduction_table(triaged.case.model, found), asdict(found))
 
 
 @options.takes(TOOLCHAIN, SHARED)
@@ -87,17 +87,17 @@ def locate(case: Failing, **given: Any) -> None:
         from sharkbench.triage.subject import open_subject
 
         reports = ReportFiles(given)
-        with open_subject(case, given, needs_reference=True) as (run, subject):
-            found = job.locate(run, subject)
-        _conclude(subject, reports, location_table(subject.case.model, found), location_json(found))
-        if subject.reproducer:
+        with open_subject(case, given, needs_reference=True) as (run, triaged):
+            found = job.locate(run, triaged)
+        _conclude(triaged, reports, location_table(triaged.case.model, found), location_json(found))
+        if triaged.reproducer:
             raise typer.Exit(VERDICT)
 
 
-def _conclude(subject: "Subject", reports: "ReportFiles", table: "Table", found: dict[str, Any]) -> None:
+def _conclude(triaged: "TriageInput", reports: "ReportFiles", table: "Table", found: dict[str, Any]) -> None:
     from sharkbench.report.terminal import print_tables
 
     try:
-        reports.write(subject.results, **found)
+        reports.write(triaged.results, **found)
     finally:
         print_tables([table])

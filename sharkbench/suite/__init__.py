@@ -1,1 +1,1 @@
-"""Nightly runs: their plan, their verdicts, their history, and who does the work."""
+"""Nightly runs of a suite: their plan, their execution, their verdicts and their history."""

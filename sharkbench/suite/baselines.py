@@ -1,4 +1,4 @@
-"""What tonight's outcomes are held against."""
+"""Looks up the earlier outcome that a Case is compared with."""
 
 from functools import cache
 
@@ -7,11 +7,11 @@ from sharkbench.suite.night import Night, Outcome
 
 
 class Baselines:
-    """Those of a machine's suite, or else the outcomes of one `chosen` run."""
+    """The baselines of a machine's suite, or else the outcomes of one `chosen` run."""
 
     def __init__(self, history: History, machine: str, suite: str, chosen: Night | None = None) -> None:
         self._history = history
-        self.night = cache(lambda night_id: history.nights(id=night_id)[0])
+        self._night = cache(lambda night_id: history.nights(id=night_id)[0])
         if chosen:
             outcomes = history.outcomes(chosen).values()
             self._built = {each.case_id: {each.basis: chosen.id} for each in outcomes if each.basis}
@@ -20,7 +20,7 @@ class Baselines:
             self._built, self._ran = (history.baselines(machine, suite, ran) for ran in (False, True))
 
     def any_of(self, case_id: str) -> Outcome | None:
-        """The latest, if the Case was built for several kinds of hardware."""
+        """Its baseline on any hardware: the latest, if there are several."""
         runs = self._built.get(case_id, {}).values()
         return self._history.outcome(max(runs), case_id) if runs else None
 
@@ -29,6 +29,6 @@ class Baselines:
         return self._history.outcome(night_id, outcome.case_id) if night_id else None
 
     def for_race(self, outcome: Outcome) -> tuple[Night, Outcome] | None:
-        """Also where its Artifact is gone: a later one may be slower, so none stands in."""
+        """The baseline that ran, even if its Artifact is gone: a later one may be slower, so none replaces it."""
         night_id = self._ran.get(outcome.case_id, {}).get(outcome.basis)
-        return (self.night(night_id), self._history.outcome(night_id, outcome.case_id)) if night_id else None
+        return (self._night(night_id), self._history.outcome(night_id, outcome.case_id)) if night_id else None

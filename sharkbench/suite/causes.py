@@ -1,4 +1,4 @@
-"""Failures that differ only in names and numbers have one cause."""
+"""Groups failures by cause. Those that differ only in names and numbers have the same."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -25,11 +25,11 @@ def cause_of(failure: Failure) -> str:
 
 
 def by_cause(outcomes: Iterable[Outcome]) -> list[Cause]:
-    """The unexpected ones first, and of each kind the largest."""
+    """Lists the unexpected causes first, and the most frequent of each kind."""
     groups = defaultdict(list)
     for outcome in outcomes:
         if failure := outcome.failure:
-            told = (outcome.expected.cause, outcome.expected.fault) if outcome.expected else (cause_of(failure), None)
-            groups[failure.stage, *told].append(outcome)
+            cause = (outcome.expected.cause, outcome.expected.fault) if outcome.expected else (cause_of(failure), None)
+            groups[failure.stage, *cause].append(outcome)
     causes = [Cause(stage, text, fault, own) for (stage, text, fault), own in groups.items()]
     return sorted(causes, key=lambda cause: (cause.is_expected, -len(cause.outcomes), cause.text))

@@ -8,12 +8,22 @@ from sharkbench.files import size_text
 from sharkbench.suite.causes import cause_of
 from sharkbench.suite.night import BUILT, Finding, Outcome
 
+# Each state in the past and in the present tense.
+PHRASES = {
+    "ok": ("passed", "passes"),
+    "unproven": ("passed an inconclusive check", "passes an inconclusive check"),
+    "compiled": ("compiled without running", "compiles without running"),
+    "skipped": ("was skipped", "is skipped"),
+    "fallback": ("fell back to {recipe}", "falls back to {recipe}"),
+    "failed": ("failed to {stage}", "fails to {stage}"),
+    "wrong": ("gave wrong numbers", "gives wrong numbers"),
+}
 PROGRAM_CHANGED = " Its Program changed too, so the compiler may not be the cause."
 
 
 @dataclass(frozen=True)
 class Signal:
-    """A change counts from `factor` times, and by more than `floor`. Without a factor it is only tracked."""
+    """A figure whose change counts from `factor` times, and by more than `floor`. With no factor, it never does."""
 
     title: str
     text: Callable[[float], str]
@@ -39,10 +49,18 @@ def state_text(outcome: Outcome) -> str:
     return f"{outcome.state} at {failure.stage}" if failure and outcome.state != "wrong" else outcome.state
 
 
+def phrase(outcome: Outcome, is_past: bool = False) -> str:
+    """Its state in words, such as "fails to compile", or "Passed on 3.9.0" in the past."""
+    past, present = PHRASES[outcome.state]
+    version, stage = (outcome.result.toolchain or {}).get("version"), outcome.failure and outcome.failure.stage
+    text = f"{past.capitalize()} {f'on {version}' if version else 'before'}" if is_past else present
+    return text.replace("{recipe}", str(outcome.result.recipe)).replace("{stage}", str(stage))
+
+
 def changes_between(before: Outcome | None, after: Outcome) -> list[Finding]:
-    """Every difference that is no noise. The numerical error is named from twice or half."""
+    """Lists every difference that is not noise. The numerical error counts once it has doubled or halved."""
     if before is None:
-        return [Finding(kind="new case", text=f"It was not run before, and is {state_text(after)}.")]
+        return [Finding(kind="new case", text=f"Not run before; now {phrase(after)}.")]
     if status := _status_change(before, after):
         return [status]
     findings = signal_findings(before, after)
@@ -66,22 +84,22 @@ def signal_findings(before: Outcome, after: Outcome) -> list[Finding]:
     ]
 
 
-def lost_ground(before: Outcome, after: Outcome) -> Finding | None:
-    """Expectations say nothing of a Case that is no longer tried."""
+def lost_coverage(before: Outcome, after: Outcome) -> Finding | None:
+    """Reports a Case that is tested less than it was, which expected failures cannot tell."""
+    text = _transition(before, after)
     if (before.state, after.state) == ("ok", "unproven") and before.check_version == after.check_version:
-        text = "It was ok, and now its check could not have failed. Give it inputs that its outputs depend on."
+        text += ", which could not have failed. Give it inputs that its outputs depend on."
         return Finding(kind="no longer proven", text=text, is_worse=True)
     if after.state == "skipped" or (after.state == "compiled" and before.state in ("ok", "unproven")):
-        text = f"It was {state_text(before)}, and is {after.state}: {after.result.error}"
-        return Finding(kind="no longer runs", text=text, is_worse=True)
+        return Finding(kind="no longer runs", text=f"{text}: {after.result.error}", is_worse=True)
     if before.state == "fallback" and after.result.is_failure:
-        text = f"It fell back to {before.result.recipe}, and now that fails too. {' '.join(after.result.notes)}"
-        return Finding(kind="no longer runs", text=text.strip(), is_worse=True)
+        text = " ".join([f"{text}, also with the fallback.", *after.result.notes])
+        return Finding(kind="no longer runs", text=text, is_worse=True)
     return None
 
 
 def lost_baseline(outcome: Outcome) -> Finding | None:
-    """Without it a slowdown would go unseen."""
+    """Reports a baseline that cannot be raced, since a slowdown would go unseen."""
     if not ((race := outcome.race) and race.is_baseline_lost):
         return None
     text = (
@@ -113,13 +131,13 @@ def _status_change(before: Outcome, after: Outcome) -> Finding | None:
     if old == new:
         causes = [cause_of(each.failure) for each in (before, after) if each.failure]
         if len(set(causes)) > 1:
-            text = f"It is still {new}{why} Before: {causes[0]}"
+            text = f"Still {phrase(after)}{why} Before: {causes[0]}"
             return Finding(kind="another cause", text=text, is_worse=not are_alike(*causes))
         return None
     if (old, new) == ("ok", "unproven") and before.check_version != after.check_version:
         return None  # The earlier check may have proven as little.
-    text = f"It was {old}, and is {new}{why}"
-    if before.result.status in BUILT and (lost := lost_ground(before, after)):
+    text = _transition(before, after) + why
+    if before.result.status in BUILT and (lost := lost_coverage(before, after)):
         return lost
     if after.state == "ok":
         return Finding(kind="now passes", text=text)
@@ -127,6 +145,10 @@ def _status_change(before: Outcome, after: Outcome) -> Finding | None:
         return Finding(kind=f"now {after.state}", text=text)
     kind = "another stage" if before.failure else "new fallback" if after.state == "fallback" else "new failure"
     return Finding(kind=kind, text=text, is_worse=True)
+
+
+def _transition(before: Outcome, after: Outcome) -> str:
+    return f"{phrase(before, is_past=True)}; now {phrase(after)}"
 
 
 def _compared(before: Outcome, after: Outcome) -> list[tuple[Signal, float, float]]:

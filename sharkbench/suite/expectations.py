@@ -1,4 +1,4 @@
-"""Holds each Case's status against what is expected of it, and rewrites the file of expectations."""
+"""Checks each Case's status against the expected failures (xfails), and updates the file that lists them."""
 
 import itertools
 import os
@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import tomlkit
+
 from sharkbench.catalog import HERE, TANK, Catalog
 from sharkbench.catalog.reading import read_catalog_file, text_of
 from sharkbench.catalog.schema import FORMAT_VERSION, ExpectedFailure
 from sharkbench.errors import RequestError
-from sharkbench.errors.symptom import WRONG_NUMBERS, headline, telling_piece
+from sharkbench.errors.symptom import WRONG_NUMBERS, telling_piece
 from sharkbench.suite.causes import cause_of
+from sharkbench.suite.changes import phrase
 from sharkbench.suite.night import Expected, Finding, Outcome
 
 OURS, SECTION = TANK / "expectations.toml", "expected_failures"
@@ -29,7 +32,7 @@ class Expectations:
     failures: list[ExpectedFailure]
 
     def of(self, outcome: Outcome) -> list[ExpectedFailure]:
-        """Those that this outcome can bear out or refute. A skip refutes nothing."""
+        """The expected failures that this outcome can confirm or refute. A skip refutes nothing."""
         return [
             each
             for each in self.failures
@@ -41,7 +44,7 @@ class Expectations:
 
 
 def open_expectations(file: str | None, catalog: Catalog, will_update: bool = False) -> Expectations:
-    """A team's file takes the place of all others."""
+    """Reads a team's `file`, or else the catalog's expected failures."""
     if file is None:
         has_more = will_update and catalog.expected_failures != read_catalog_file(OURS).expected_failures
         if has_more or (will_update and OURS.is_relative_to(HERE)):
@@ -59,10 +62,12 @@ def open_expectations(file: str | None, catalog: Catalog, will_update: bool = Fa
 
 
 def judge_statuses(outcomes: list[Outcome], expectations: Expectations) -> list[tuple[Expected | None, Finding | None]]:
-    # An expectation is of a model, so one that fails at any of its shapes bears it out.
-    failing = {_subject(outcome) for outcome in outcomes if outcome.failure}
+    # An expected failure is of a model, so a failure at any of its shapes confirms it.
+    failing = {_model_and_setting(outcome) for outcome in outcomes if outcome.failure}
     return [
-        (None, None) if not outcome.failure and _subject(outcome) in failing else _judge(outcome, expectations)
+        (None, None)
+        if not outcome.failure and _model_and_setting(outcome) in failing
+        else _judge(outcome, expectations)
         for outcome in outcomes
     ]
 
@@ -70,23 +75,22 @@ def judge_statuses(outcomes: list[Outcome], expectations: Expectations) -> list[
 def _judge(outcome: Outcome, expectations: Expectations) -> tuple[Expected | None, Finding | None]:
     expected, failure = expectations.of(outcome), outcome.failure
     if not failure:
-        text = expected and f"It was expected to fail at {expected[0].stage}: {expected[0].cause}"
+        text = expected and f"Gets past {expected[0].stage}, where it was expected to fail: {expected[0].cause}"
         return None, Finding(kind="unexpected pass", text=text) if text else None
     if met := [each for each in expected if _meets(outcome, each)]:
         return Expected(cause=met[0].cause, fault=met[0].fault), None
-    now = f"fails at {failure.stage}: {failure.headline}"
+    now, kind = f"{phrase(outcome)}: {failure.headline}", "new failure"
     if outcome.state == "fallback":
-        now = f"falls back to {outcome.result.recipe}, as {outcome.planned.case.recipe} {now}"
-    kind = "new fallback" if outcome.state == "fallback" else "new failure"
+        why = f"{outcome.planned.case.recipe} fails at {failure.stage}: {failure.headline}"
+        now, kind = f"{phrase(outcome)}, as {why}", "new fallback"
+    text = now[0].upper() + now[1:]
     if same_stage := [each for each in expected if each.stage == failure.stage]:
-        text = f"It {now} Expected there: {same_stage[0].cause}"
+        text += f" Expected there: {same_stage[0].cause}"
         if not same_stage[0].error:
             text += " That entry names no message. If it is this failure, run with --update-expectations."
-        return None, Finding(kind=kind, text=text, is_worse=True)
-    if expected:
-        text = f"It was expected to fail at {expected[0].stage}, and {now}"
-        return None, Finding(kind="another stage", text=text, is_worse=True)
-    return None, Finding(kind=kind, text=f"It {now}", is_worse=True)
+    elif expected:
+        kind, text = "another stage", f"Expected to fail at {expected[0].stage}; now {now}"
+    return None, Finding(kind=kind, text=text, is_worse=True)
 
 
 def _meets(outcome: Outcome, expected: ExpectedFailure) -> bool:
@@ -94,15 +98,13 @@ def _meets(outcome: Outcome, expected: ExpectedFailure) -> bool:
     return failure is not None and expected.is_met_by(failure.stage, failure.error, failure.is_wrong)
 
 
-def _subject(outcome: Outcome) -> tuple[str, Setting]:
+def _model_and_setting(outcome: Outcome) -> tuple[str, Setting]:
     case = outcome.planned.case
     return outcome.planned.names[0], (case.target, case.recipe, case.precision)
 
 
 def update_expectations(path: Path, outcomes: list[Outcome]) -> Expectations:
-    """Changes only what these outcomes refute or add. Other entries, and comments, stay as they are."""
-    import tomlkit
-
+    """Makes the file match these outcomes. Other entries, and comments, stay as they are."""
     document = tomlkit.parse(text_of(path) if path.exists() else f"format_version = {FORMAT_VERSION}\n")
     before = Expectations(path, read_catalog_file(path).expected_failures if path.exists() else [])
     tables, kept, added = list(document.get(SECTION, [])), [], []
@@ -112,52 +114,46 @@ def update_expectations(path: Path, outcomes: list[Outcome]) -> Expectations:
         if models != entry.models:
             table["models"] = _listed(models)
         kept += [table] * bool(models)
-    for outcome in outcomes:
-        if (failure := outcome.failure) and not any(_meets(outcome, each) for each in before.of(outcome)):
-            told = {
-                "cause": cause_of(failure),
-                "stage": failure.stage,
-                "fault": "unknown",
-                "error": WRONG_NUMBERS if failure.is_wrong else telling_piece(failure.error) or headline(failure.error),
-            }
-            known = [
-                each.model_dump(include=set(told))
-                for each in before.failures
-                if each.error not in ("", WRONG_NUMBERS) and _meets(outcome, each)
-            ]
-            known += [
-                told | each.model_dump(include={"cause", "fault"})
-                for each in before.of(outcome)
-                if not each.error and each.stage == failure.stage != "check"
-            ]
-            name, setting = _subject(outcome)
-            added.append({**[*known, told][0], **_axes(setting), "models": [name]})
+    added += [_entry_for(each, before) for each in outcomes if each.failure and not _judge(each, before)[0]]
     for entry_data in added:
         _add(kept, entry_data)
     section = tomlkit.aot()
     for table in kept:
         section.append(table if isinstance(table, tomlkit.items.Table) else tomlkit.item(table.unwrap()))
     document[SECTION] = section
-    _replace(path.resolve(), tomlkit.dumps(document))
+    _write_validated(path.resolve(), tomlkit.dumps(document))
     return Expectations(path, read_catalog_file(path).expected_failures)
+
+
+def _entry_for(outcome: Outcome, before: Expectations) -> dict[str, Any]:
+    """Describes an unexpected failure, with the cause and the fault of an entry that knows it, if there is one."""
+    failure, (name, setting) = outcome.failure, _model_and_setting(outcome)
+    assert failure
+    error = WRONG_NUMBERS if failure.is_wrong else telling_piece(failure.error) or failure.headline
+    entry = {"cause": cause_of(failure), "stage": failure.stage, "fault": "unknown", "error": error}
+    alike = [each for each in before.failures if each.error not in ("", WRONG_NUMBERS) and _meets(outcome, each)]
+    vague = [each for each in before.of(outcome) if not each.error and each.stage == failure.stage != "check"]
+    if known := alike or vague:
+        entry |= known[0].model_dump(include=set(entry) if alike else {"cause", "fault"})
+    return {**entry, **_axes(setting), "models": [name]}
 
 
 def _without_refuted(entry: ExpectedFailure, outcomes: list[Outcome]) -> tuple[list[str], list[dict[str, Any]]]:
     """The models that it still holds for wholly, and entries for those that it holds for in part."""
     alone = Expectations(Path(), [entry])
-    borne_out: dict[str, dict[Setting, bool]] = defaultdict(dict)
+    confirmed: dict[str, dict[Setting, bool]] = defaultdict(dict)
     for outcome in filter(alone.of, outcomes):
         case = outcome.planned.case
         setting = (case.target if case.target in entry.targets else case.backend, case.recipe, case.precision)
         for model in (model for model in entry.models if model.lower() in outcome.planned.names):
-            borne_out[model][setting] = borne_out[model].get(setting) or _meets(outcome, entry)
-    whole = [model for model in entry.models if all(borne_out[model].values())]
-    told = entry.model_dump(exclude={*AXES, "models"})
+            confirmed[model][setting] = confirmed[model].get(setting) or _meets(outcome, entry)
+    whole = [model for model in entry.models if all(confirmed[model].values())]
+    shared = entry.model_dump(exclude={*AXES, "models"})
     return whole, [
-        {**told, **_axes(setting), "models": [model]}
+        {**shared, **_axes(setting), "models": [model]}
         for model in entry.models
         for setting in itertools.product(entry.targets, entry.recipes, entry.precisions)
-        if model not in whole and borne_out[model].get(setting, True)
+        if model not in whole and confirmed[model].get(setting, True)
     ]
 
 
@@ -166,8 +162,6 @@ def _axes(setting: Setting) -> dict[str, list[str]]:
 
 
 def _add(tables: list[Any], entry: dict[str, Any]) -> None:
-    import tomlkit
-
     def apart_from_models(data: dict[str, Any]) -> dict[str, Any]:
         return ExpectedFailure.model_validate(data).model_dump(exclude={"models"})
 
@@ -179,14 +173,12 @@ def _add(tables: list[Any], entry: dict[str, Any]) -> None:
 
 
 def _listed(models: list[str]) -> Any:
-    import tomlkit
-
     listed = tomlkit.array()
     listed.extend(models)
     return listed.multiline(len(models) > 2)
 
 
-def _replace(path: Path, text: str) -> None:
+def _write_validated(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}")
     try:

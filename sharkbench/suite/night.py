@@ -1,8 +1,7 @@
-"""A nightly run, and what became of each of its Cases. The history stores these as they are."""
+"""A nightly run, and the outcome of each of its Cases. Histories store these, so their fields keep their names."""
 
-import json
 import shlex
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -19,7 +18,12 @@ BUILT = ("ok", "compiled")
 CHECK_VERSION = 2
 
 
-class Request(Document):
+class _Updatable(Document):
+    def updated(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Request(_Updatable):
     """What `nightly` was given. `options` are those that it shares with other commands."""
 
     models: list[str] = Field(default_factory=list)
@@ -39,8 +43,8 @@ class Request(Document):
     cluster: str | None = None
 
 
-class Planned(Document):
-    """The Case is as it was asked for, so its id does not depend on how far it gets.
+class Planned(_Updatable):
+    """A Case of a run. It is as it was asked for, so its id does not depend on how far it gets.
 
     `names` are the model's, and `label` tells it from the suite's other Cases of that target.
     """
@@ -57,10 +61,10 @@ class RuntimeFiles(Document):
     files: Files
 
 
-class Night(Document):
-    """A `series` is one machine, one suite and the same options. Only the toolchain differs along it.
+class Night(_Updatable):
+    """One nightly run. A `series` is the runs of one machine, one suite and the same options, on any toolchain.
 
-    One that `is_own` was run into this history. Any other may be a stranger's, and so may the build folder it names.
+    A run that `is_own` was made in this history. Any other may be a stranger's, and so may its build folder.
     """
 
     id: Annotated[str, Field(pattern=r"^[\w-]{1,64}$")]
@@ -85,9 +89,13 @@ class Night(Document):
         """What `--iree` takes for its toolchain."""
         return self.request.options.get("iree") or self.version
 
+    @property
+    def is_recorded(self) -> bool:
+        return not self.request.cases
 
-class Failure(Document):
-    """Of the Case's own recipe, also where another stood in for it."""
+
+class Failure(_Updatable):
+    """How the Case's own recipe failed, also where it fell back to another."""
 
     stage: str
     error: str
@@ -100,7 +108,7 @@ class Failure(Document):
 
 
 class Signals(Document):
-    """The first four have no noise."""
+    """Figures that are tracked from run to run. The first four have no noise."""
 
     dispatches: int | None = None
     module_bytes: int | None = None
@@ -110,8 +118,8 @@ class Signals(Document):
     compiler_bytes: int | None = None
 
 
-class Race(Document):
-    """Against the run `baseline`. `first` and `second` are the log ratios of each race's sets."""
+class Race(_Updatable):
+    """A timing against the run `baseline`. `first` and `second` are the log ratios of each race's sets."""
 
     verdict: Literal["same", "equal", "slower", "faster", "unclear", "failed", "not raced"]
     baseline: str
@@ -125,7 +133,9 @@ class Race(Document):
     is_baseline_lost: bool = False
 
 
-class Finding(Document):
+class Finding(_Updatable):
+    """A line of a run's report. One that `is_worse` is a regression, and fails the run."""
+
     kind: str
     text: str
     is_worse: bool = False
@@ -136,8 +146,8 @@ class Expected(Document):
     fault: str
 
 
-class Outcome(Document):
-    """Two Artifacts of a Case can be compared if they have the same `basis`: Signature, recipe and hardware.
+class Outcome(_Updatable):
+    """What became of a Case in one run. Artifacts compare only on one `basis`: Signature, recipe and hardware.
 
     `cpu` stands for the kind of CPU that built it. `program` and `module` are hashes. `triage` is what --triage
     found, and `reduced` is the reproducer that it made.
@@ -170,17 +180,12 @@ class Outcome(Document):
 
     @property
     def shareable_reproducers(self) -> list[Files]:
-        """One that was made on the user's own inputs holds them, so it stays in the cache."""
+        """The reproducers that a history may keep. One that holds the user's own inputs stays in the cache."""
         return [] if self.planned.case.private_values else [each for each in (self.reproducer, self.reduced) if each]
 
     @property
     def is_worse(self) -> bool:
         return any(finding.is_worse for finding in self.findings)
-
-
-def to_json_bytes(data: Any) -> bytes:
-    """Pydantic's own JSON refuses the bytes of a path or a message that are not UTF-8."""
-    return json.dumps(data, separators=(",", ":")).encode()
 
 
 def without_result(planned: Planned, reason: str) -> Outcome:
@@ -189,7 +194,7 @@ def without_result(planned: Planned, reason: str) -> Outcome:
 
 
 def triage_commands(night: Night, outcome: Outcome) -> dict[str, str]:
-    """Those that can tell more of a failure or a slowdown, by name."""
+    """The commands that can tell more of a failure or a slowdown, by name."""
     options = {"locate": [], "bisect": ["--good", "VERSION", "--bad", night.iree], "reduce": ["-o", "reduced"]}
     if not (failure := outcome.failure):
         names = ["bisect"]

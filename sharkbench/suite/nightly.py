@@ -4,8 +4,8 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import filelock
@@ -14,23 +14,24 @@ from sharkbench.core.case import Case
 from sharkbench.errors import MachineError, RequestError
 from sharkbench.files import hash_value
 from sharkbench.measure.change import Rule
-from sharkbench.pipeline.run import TANK_VARIABLE
 from sharkbench.request.settings import Settings
+from sharkbench.store import TANK_VARIABLE
 from sharkbench.store.cache import Cache, cache_root
 from sharkbench.store.remotes import is_folder
 from sharkbench.suite.baselines import Baselines
-from sharkbench.suite.changes import lost_baseline, lost_ground, race_finding, signal_findings
-from sharkbench.suite.contests import Pairing, at_home, raced
-from sharkbench.suite.courier import Courier
+from sharkbench.suite.changes import lost_baseline, lost_coverage, race_finding, signal_findings
+from sharkbench.suite.execution.cluster import ClusterExecutor
+from sharkbench.suite.execution.executor import MAX_LOSSES, Executor, LocalExecutor, run_tasks
+from sharkbench.suite.execution.races import run_races
+from sharkbench.suite.execution.tasks import BuildTask, RaceTask, WorkerInfo
 from sharkbench.suite.expectations import Expectations, judge_statuses, open_expectations, update_expectations
 from sharkbench.suite.history.database import History
 from sharkbench.suite.history.naming import find_night, new_id, now
 from sharkbench.suite.night import Finding, Night, Outcome, Planned, Request, without_result
-from sharkbench.suite.plan import Plan, make_plan
+from sharkbench.suite.plan import SuitePlan, make_plan
 from sharkbench.suite.privacy import redacted_night, redacted_outcome, remember_originals, with_originals
 from sharkbench.suite.review import Review, review_of
-from sharkbench.suite.scheduling import MAX_LOSSES, Crew, LocalCrew, work_through
-from sharkbench.suite.workplace import Attempt
+from sharkbench.suite.transfer import FileTransfer
 from sharkbench.toolchains.compiler import ToolchainChanged
 
 SHORT_OF_MEMORY = re.compile("out of memory|GB of memory|SIGKILL")
@@ -46,166 +47,149 @@ def run_nightly(history: History, request: Request, resume: bool = False) -> Rev
         options = anew.pop("options", {})
         if anew.keys() & {"targets", "shard", "cases"} or options.keys() & {"iree", *Case.__dataclass_fields__}:
             raise RequestError("--resume alone keeps the killed run's Cases. Drop the options that change them.")
-        request = interrupted.request.model_copy(update={**anew, "options": interrupted.request.options | options})
+        request = interrupted.request.updated(**anew, options=interrupted.request.options | options)
     with Cache(cache_root()) as cache:
-        plan = make_plan(request.model_copy(update={"options": with_originals(cache, request.options)}))
+        plan = make_plan(request.updated(options=with_originals(cache, request.options)))
         remember_originals(cache, plan.chosen)
     request = plan.request
     expectations = open_expectations(request.expectations, plan.catalog, request.update_expectations)
     with ExitStack() as stack:
-        crew, cache, courier = stack.enter_context(open_crew(plan.settings, request, plan.chosen))
-        night = _new_night(plan, crew)
-        shards = (None, request.shard)
-        chosen = find_night(history, request.baseline, shards, series=night.series) if request.baseline else None
-        if chosen and chosen.machine != night.machine:
-            raise RequestError(
-                f"The run {chosen.id} is of the machine {chosen.machine}, and this is {night.machine}. "
-                f"To count them as one, add --machine {chosen.machine}"
-            )
-        if chosen and chosen.id != request.baseline:  # A keyword will mean another run when a Case is run again.
-            plan = make_plan(request.model_copy(update={"baseline": chosen.id}))
-            night = _new_night(plan, crew)
-        if chosen and not history.outcomes(chosen).keys() & {each.case.id for each in plan.chosen}:
-            raise RequestError(f"--baseline {chosen.id} has none of these Cases. Give a run with the same options.")
-        courier.receive(night.runtime.files)
-        is_recorded = not request.cases
-        earlier = _to_resume(history, night, interrupted) if resume and is_recorded else None
-        night = redacted_night(earlier.model_copy(update={"request": request}) if earlier else night)
-        if is_recorded:
+        executor, transfer = stack.enter_context(open_executor(plan.settings, request, plan.chosen))
+        night = _new_night(plan, executor.workers())
+        baseline = _named_baseline(history, plan, night)
+        if baseline and baseline.id != request.baseline:  # A keyword will mean another run when a Case is run again.
+            plan = make_plan(request.updated(baseline=baseline.id))
+            night = night.updated(request=plan.request)
+        transfer.receive(night.runtime.files)
+        earlier = _to_resume(history, night, interrupted) if resume and night.is_recorded else None
+        night = redacted_night(earlier.updated(request=request) if earlier else night)
+        if night.is_recorded:
             lock = history.lock_of(night)
             stack.callback(Path(lock.lock_file).unlink, missing_ok=True)
             stack.enter_context(lock)
             with history.writing():
-                history.kept.take_from(cache, night.runtime.files)
+                history.kept.take_from(transfer.cache, [night.runtime.files])
                 if not earlier:
                     history.add(night, plan.everything)
         log.info("run %s: %d Cases on IREE %s", night.id, len(plan.chosen), night.version)
-        baselines = Baselines(history, night.machine, night.suite, chosen)
-        work = _Work(history, plan, night, crew, cache, courier, baselines, is_recorded)
-        work.outcomes |= history.outcomes(night)
+        baselines = Baselines(history, night.machine, night.suite, baseline)
+        phases = _Phases(history, plan, night, executor, transfer, baselines, history.outcomes(night))
         try:
-            work.build()
+            phases.build()
             if not request.status_only:
-                work.race()
+                phases.race()
         except (MachineError, OSError) as error:
-            if is_recorded and not isinstance(error, ToolchainChanged):
+            if night.is_recorded and not isinstance(error, ToolchainChanged):
                 raise MachineError(f"{error}\nThen go on with: sharkbench nightly --resume") from error
             raise
-        return work.finish(expectations)
+        return phases.finish(expectations)
 
 
 @contextmanager
-def open_crew(settings: Settings, request: Request, planned: list[Planned]) -> Iterator[tuple[Crew, Cache, Courier]]:
-    """With this process's own cache, and its end of the way that files travel."""
+def open_executor(
+    settings: Settings, request: Request, planned: list[Planned]
+) -> Iterator[tuple[Executor, FileTransfer]]:
+    """Opens the local or the cluster's executor, and the transfer between its workers and this process's cache."""
     samples = list({each.case.target: each.case for each in planned}.values())
-    with ExitStack() as stack:
-        cache = stack.enter_context(Cache(cache_root()))
+    with Cache(cache_root()) as cache, ExitStack() as stack:
         if request.cluster:
-            from sharkbench.suite.cluster import ClusterCrew
-
             settings = replace(settings, tank=_shared_tank())
-            courier = Courier(cache, settings.tank, settings.offline)
-            crew: Crew = ClusterCrew(stack, settings, samples, request.jobs, request.cluster)
+            transfer = FileTransfer(cache, settings.tank, settings.offline)
+            yield ClusterExecutor(stack, settings, samples, request.jobs, request.cluster), transfer
         else:
-            courier, crew = Courier(cache), LocalCrew(stack, settings, samples, min(request.jobs, len(planned)))
-        yield crew, cache, courier
+            yield LocalExecutor(stack, settings, samples, min(request.jobs, len(planned))), FileTransfer(cache)
 
 
 @dataclass
-class _Work:
+class _Phases:
+    """Builds, races and judges. Each outcome is recorded as it comes, so that --resume repeats none."""
+
     history: History
-    plan: Plan
+    plan: SuitePlan
     night: Night
-    crew: Crew
-    cache: Cache
-    courier: Courier
+    executor: Executor
+    transfer: FileTransfer
     baselines: Baselines
-    is_recorded: bool
-    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    outcomes: dict[str, Outcome]
 
     def build(self) -> None:
-        """What lacked memory beside the others is tried again alone."""
-        request, attempts, seconds = self.plan.request, [], {}
+        """Builds and checks the Cases. One that lacks memory beside the others is tried again alone."""
+        request, tasks, seconds = self.plan.request, [], {}
         is_only_request = len(self.plan.everything) == 1 and not request.suite
         for planned in (each for each in self.plan.chosen if each.case.id not in self.outcomes):
             before = self.baselines.any_of(planned.case.id)
-            attempts.append(Attempt(planned, self.night.toolchain, before.cpu if before else "", is_only_request))
+            tasks.append(BuildTask(planned, self.night.toolchain, before.cpu if before else "", is_only_request))
             seconds[planned.case.id] = (before and before.signals.compile_s) or 0
         is_parallel = request.jobs > 1 or request.cluster
-        if is_parallel:  # So that the night does not end on one long Case, with the other seats idle.
-            attempts.sort(key=lambda task: -seconds[task.planned.case.id])
-        is_shared = is_parallel and not self.plan.settings.memory_limit
-        for alone in (False, True):
-            tasks, attempts = attempts, []
-            for task, answer in work_through(self.crew, tasks, alone):
-                outcome = answer or without_result(task.planned, f"{MAX_LOSSES} workers were lost while they had it.")
-                if is_shared and not alone and outcome.failure and SHORT_OF_MEMORY.search(outcome.failure.error):
-                    attempts.append(task)
-                    continue
-                self._note(redacted_outcome(at_home(outcome, self.courier)), is_new=True)
-                log.info(
-                    "%d of %d: %s is %s", len(self.outcomes), len(self.plan.chosen), task.planned.label, outcome.state
-                )
+        if is_parallel:  # Longest first, so that the run does not end on one long Case with the other slots idle.
+            tasks.sort(key=lambda task: -seconds[task.planned.case.id])
+        retries = []
+        for task, outcome in run_tasks(self.executor, tasks, exclusive=False):
+            shared_memory = is_parallel and not self.plan.settings.memory_limit
+            if shared_memory and outcome and outcome.failure and SHORT_OF_MEMORY.search(outcome.failure.error):
+                retries.append(task)
+            else:
+                self._record_build(task, outcome)
+        for task, outcome in run_tasks(self.executor, retries, exclusive=True):
+            self._record_build(task, outcome)
 
     def race(self) -> None:
-        pairings = [
-            Pairing(self.night, outcome, *found)
+        rule = Rule(self.plan.request.min_change / 100, len(self.plan.everything), self.plan.settings.processes)
+        tasks = [
+            RaceTask(self.night, outcome, *found, rule)
             for outcome in self.outcomes.values()
             if outcome.artifact and not outcome.race and (found := self.baselines.for_race(outcome))
         ]
-        rule = Rule(self.plan.request.min_change / 100, len(self.plan.everything), self.plan.settings.processes)
-        for outcome in raced(self.crew, pairings, rule, self.history.kept, self.cache, self.courier):
-            self._note(outcome)
+        for outcome in run_races(self.executor, self.transfer, self.history.kept, tasks):
+            self.outcomes[outcome.case_id] = outcome
+            bundles = [] if outcome.failure else outcome.shareable_reproducers  # A failure's was kept with its build.
+            self.history.record(self.night, outcome, self.transfer.cache, bundles)
 
     def finish(self, expectations: Expectations) -> Review:
         outcomes = [self.outcomes[each.case.id] for each in self.plan.chosen]
         if self.plan.request.update_expectations:
             expectations = update_expectations(expectations.path, outcomes)
             log.info("%s is up to date", expectations.path)
-        statuses = judge_statuses(outcomes, expectations)
-        for index, (outcome, (expected, status)) in enumerate(zip(outcomes, statuses, strict=True)):
-            findings = outcome.findings or [*filter(None, [status]), *self._against_baseline(outcome)]
-            outcomes[index] = outcome.model_copy(update={"expected": expected, "findings": findings})
+        outcomes = [
+            outcome.updated(expected=expected, findings=outcome.findings or self._findings(outcome, status))
+            for outcome, (expected, status) in zip(outcomes, judge_statuses(outcomes, expectations), strict=True)
+        ]
         if all(outcome.state == "skipped" and not outcome.findings for outcome in outcomes):
             self.history.remove(self.night)
             raise RequestError(f"Every Case was skipped, so nothing was tested. {outcomes[0].result.error}")
-        night = self.night.model_copy(update={"finished": now()})
-        if self.is_recorded:
+        night = self.night.updated(finished=now())
+        if night.is_recorded:
             with self.history.writing():
                 self.history.save(night, outcomes)
                 night = self.history.accept(night) if self.plan.request.accept else night
             self.history.prune()
         return review_of(self.history, night, outcomes)
 
-    def _against_baseline(self, outcome: Outcome) -> list[Finding]:
+    def _findings(self, outcome: Outcome, status: Finding | None) -> list[Finding]:
         before, other = self.baselines.for_signals(outcome), self.baselines.any_of(outcome.case_id)
-        findings = [
-            lost_ground(other, outcome) if other else None,
-            lost_baseline(outcome) or race_finding(before, outcome),
-        ]
-        return [*filter(None, findings), *(signal_findings(before, outcome) if before else ())]
+        coverage = lost_coverage(other, outcome) if other else None
+        speed = lost_baseline(outcome) or race_finding(before, outcome)
+        return [*filter(None, [status, coverage, speed]), *(signal_findings(before, outcome) if before else ())]
 
-    def _note(self, outcome: Outcome, is_new: bool = False) -> None:
-        self.outcomes[outcome.case_id] = outcome
-        if is_new and outcome.artifact:
-            self.courier.receive(outcome.artifact)
-        if self.is_recorded:
-            with self.history.writing():
-                if is_new and outcome.artifact:
-                    self.history.kept.take_from(self.cache, outcome.artifact)
-                for files in outcome.shareable_reproducers if is_new or not outcome.failure else ():
-                    self.history.kept.take_from(self.cache, files)
-                self.history.save(self.night, [outcome])
+    def _record_build(self, task: BuildTask, outcome: Outcome | None) -> None:
+        outcome = outcome or without_result(task.planned, f"{MAX_LOSSES} workers were lost while they ran it.")
+        outcome = self.outcomes[outcome.case_id] = redacted_outcome(self.transfer.with_local_reproducer(outcome))
+        if outcome.artifact:
+            self.transfer.receive(outcome.artifact)
+        self.history.record(
+            self.night, outcome, self.transfer.cache, [outcome.artifact, *outcome.shareable_reproducers]
+        )
+        log.info("%d of %d: %s is %s", len(self.outcomes), len(self.plan.chosen), task.planned.label, outcome.state)
 
 
-def _new_night(plan: Plan, crew: Crew) -> Night:
-    surveys, started = crew.surveys(), now()
+def _new_night(plan: SuitePlan, workers: list[WorkerInfo]) -> Night:
+    first, started = workers[0], now()
     for target in {each.case.target for each in plan.chosen}:
-        if all(target in survey.refusals for survey in surveys):
-            raise RequestError(surveys[0].refusals[target])
-    if not plan.request.machine and len({survey.machine for survey in surveys}) > 1:
+        if all(target in worker.refusals for worker in workers):
+            raise RequestError(first.refusals[target])
+    if not plan.request.machine and len({worker.machine for worker in workers}) > 1:
         raise RequestError("The workers are on several machines. Give them one name, with --machine NAME.")
-    machine = plan.request.machine or surveys[0].machine
+    machine = plan.request.machine or first.machine
     return Night(
         id=new_id(started),
         started=started,
@@ -213,21 +197,33 @@ def _new_night(plan: Plan, crew: Crew) -> Night:
         suite=plan.suite,
         series=hash_value([machine, plan.suite, plan.options_hash])[:12],
         request=plan.request,
-        toolchain=surveys[0].toolchain,
-        runtime=surveys[0].runtime,
-        environment=surveys[0].environment,
+        toolchain=first.toolchain,
+        runtime=first.runtime,
+        environment=first.environment,
         is_own=True,
     )
 
 
+def _named_baseline(history: History, plan: SuitePlan, night: Night) -> Night | None:
+    """The run that --baseline names, once it is known to be comparable."""
+    if not plan.request.baseline:
+        return None
+    found = find_night(history, plan.request.baseline, (None, plan.request.shard), series=night.series)
+    if found.machine != night.machine:
+        raise RequestError(
+            f"The run {found.id} is of the machine {found.machine}, and this is {night.machine}. "
+            f"To count them as one, add --machine {found.machine}"
+        )
+    if not history.outcomes(found).keys() & {each.case.id for each in plan.chosen}:
+        raise RequestError(f"--baseline {found.id} has none of these Cases. Give a run with the same options.")
+    return found
+
+
 def _interrupted(history: History, **wanted: object) -> Night | None:
-    """The latest that is neither finished nor running."""
+    """The latest run that is neither finished nor running."""
     for night in reversed(history.nights(finished=False, **wanted)):
-        try:
-            with history.lock_of(night):
-                return night
-        except filelock.Timeout:
-            continue
+        with suppress(filelock.Timeout), history.lock_of(night):
+            return night
     return None
 
 

@@ -1,8 +1,7 @@
-"""From a request to its Cases, each with the command that runs it again."""
+"""Expands a request into its Cases, each with the command that runs it again."""
 
 import re
 import shlex
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,7 +27,7 @@ MAX_SHARDS, MAX_CHANGE = 1000, 1000
 
 
 @dataclass(frozen=True)
-class Plan:
+class SuitePlan:
     """`everything` is the whole suite, and `chosen` is what --shard and --case leave of it."""
 
     request: Request
@@ -40,7 +39,7 @@ class Plan:
     chosen: list[Planned]
 
 
-def make_plan(request: Request) -> Plan:
+def make_plan(request: Request) -> SuitePlan:
     request = _checked(request)
     requests = gather_requests(request.models, request.suite, request.options)
     options = {"recipe": DEFAULT_RECIPE, **requests.options}
@@ -58,17 +57,10 @@ def make_plan(request: Request) -> Plan:
     blank = [case.id for target in targets for case in parse_request("", {**options, "target": target})[0]]
     # What tune stored on one machine would make its nights unlike another's.
     settings = replace(requests.settings, engines=("iree",), ignore_tune=True, tests_compiler=True)
-    planned = _told_apart(list(everything.values()))
+    planned = _disambiguated(list(everything.values()))
     suite = request.suite.lower() if request.suite else NO_SUITE
-    return Plan(
-        request,
-        settings,
-        requests.catalog,
-        suite,
-        hash_value([sorted(blank), sorted(request.models)]),
-        planned,
-        _chosen(planned, request),
-    )
+    options_hash = hash_value([sorted(blank), sorted(request.models)])
+    return SuitePlan(request, settings, requests.catalog, suite, options_hash, planned, _chosen(planned, request))
 
 
 def shard_of(text: str) -> tuple[int, int]:
@@ -86,7 +78,7 @@ def require_change(percent: float) -> None:
 
 
 def _checked(request: Request) -> Request:
-    """With every path and version in a form that means the same later."""
+    """Validates it, and pins each path and version so that they mean the same later."""
     if not (request.models or request.suite):
         raise RequestError("Give --suite NAME, or name a MODEL. sharkbench tank list shows both.")
     require_count("jobs", request.jobs, MAX_JOBS)
@@ -104,49 +96,47 @@ def _checked(request: Request) -> Request:
         options["iree"] = iree
     for name in options.keys() & PATH_OPTIONS:
         given = options[name]
-        options[name] = _whole_path(given) if isinstance(given, str) else list(map(_whole_path, given))
+        options[name] = _absolute(given) if isinstance(given, str) else list(map(_absolute, given))
     targets = [target for each in request.targets for target in each.lower().replace(",", " ").split()]
-    return request.model_copy(
-        update={
-            "models": list(map(_whole_model, request.models)),
-            "options": options,
-            "targets": list(dict.fromkeys(targets)),
-            "expectations": request.expectations and _whole_path(request.expectations),
-            "shard": request.shard if request.shard is None else "{}/{}".format(*shard_of(request.shard)),
-        }
+    return request.updated(
+        models=list(map(_absolute_model, request.models)),
+        options=options,
+        targets=list(dict.fromkeys(targets)),
+        expectations=request.expectations and _absolute(request.expectations),
+        shard=request.shard if request.shard is None else "{}/{}".format(*shard_of(request.shard)),
     )
 
 
 def _default_recipe(model: str) -> str:
-    """An Artifact's Program is fixed. A damaged one is left for its Case to report."""
+    """Stock, or an Artifact's own, since its Program is fixed. A damaged one is left for its Case to report."""
     with suppress(RequestError, OSError):
         if is_artifact(model):
             return Manifest.open(Path(model).expanduser()).recipe
     return DEFAULT_RECIPE
 
 
-def _whole_model(model: str) -> str:
+def _absolute_model(model: str) -> str:
     path, colon, function = model.rpartition(":") if ".py:" in model else (model, "", "")
-    return f"{_whole_path(path)}{colon}{function}" if path and Path(path).expanduser().exists() else model
+    return f"{_absolute(path)}{colon}{function}" if path and Path(path).expanduser().exists() else model
 
 
 def _is_hub_id(model: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", model)) and not Path(model).exists()
 
 
-def _whole_path(path: str) -> str:
+def _absolute(path: str) -> str:
     return str(Path(path).expanduser().absolute())
 
 
-def _told_apart(planned: list[Planned]) -> list[Planned]:
-    """Two files or folders may end in the same name. Then each goes by its whole path."""
+def _disambiguated(planned: list[Planned]) -> list[Planned]:
+    """Labels models by their whole paths where two files or folders end in the same name."""
     owners: dict[str, set[str]] = {}
     for each in planned:
         owners.setdefault(each.names[0], set()).add(each.case.model)
 
     def by_path(each: Planned) -> Planned:
         label = each.label.replace(each.names[0], each.case.model, 1)
-        return each.model_copy(update={"names": [encodable(each.case.model.lower())], "label": label})
+        return each.updated(names=[encodable(each.case.model.lower())], label=label)
 
     return [by_path(each) if len(owners[each.names[0]]) > 1 else each for each in planned]
 
@@ -161,15 +151,13 @@ def _chosen(planned: list[Planned], request: Request) -> list[Planned]:
                 f"Shard {request.shard} has no Case, as there are {len(models)} models. Use fewer shards."
             )
         return [each for each in planned if each.names[0] in own]
-
-    def is_called(name: str) -> Callable[[Planned], bool]:
-        return lambda each: encodable(name.lower()) in (each.case.id, *each.names)
-
-    if unknown := [name for name in request.cases if not any(map(is_called(name), planned))]:
+    wanted = {encodable(name.lower()): name for name in request.cases}
+    known = {name for each in planned for name in (each.case.id, *each.names)}
+    if unknown := [given for name, given in wanted.items() if name not in known]:
         raise RequestError(
             f"--case {unknown[0]} selects no Case. Give an id or a model of the report, with the options of that run."
         )
-    return [each for each in planned if not request.cases or any(is_called(name)(each) for name in request.cases)]
+    return [each for each in planned if not wanted or wanted.keys() & {each.case.id, *each.names}]
 
 
 def _command(request: Request, model: str, case_id: str, target: str) -> str:

@@ -1,4 +1,4 @@
-"""A history and its reports hold only hashes of the user's texts and paths. The cache knows the originals."""
+"""Redacts the user's texts and paths to hashes, for a history and its reports. The cache knows the originals."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from sharkbench.core.case import PRIVATE_FIELDS, Case, flag_for, is_hash
 from sharkbench.errors import RequestError
 from sharkbench.processing.items import listed, read_texts
 from sharkbench.store.cache import ORIGINAL, Cache
-from sharkbench.suite.night import Finding, Night, Outcome, Planned
+from sharkbench.suite.night import Night, Outcome, Planned
 
 # A shorter text may be a word of any message, so it is looked for only between quotes.
 MIN_UNQUOTED = 12
@@ -24,11 +24,11 @@ _QUOTED = re.compile(r"""(?<!\w)(['"])((?:\\.|(?!\1)[^\\\n])+)\1""")
 def redacted_night(night: Night) -> Night:
     options = night.request.options
     hashes = {name: _each(options[name], _hash_of) for name in PRIVATE_FIELDS if options.get(name)}
-    return night.model_copy(update={"request": night.request.model_copy(update={"options": options | hashes})})
+    return night.updated(request=night.request.updated(options=options | hashes))
 
 
 def redacted_planned(planned: Planned) -> Planned:
-    if not _is_raw(planned.case):
+    if not _has_originals(planned.case):
         return planned
     flags, words = set(map(flag_for, PRIVATE_FIELDS)), shlex.split(planned.command)
     for index, word in enumerate(words):
@@ -37,28 +37,23 @@ def redacted_planned(planned: Planned) -> Planned:
             words[index] = _hash_of(word)
         elif equals and flag in flags:
             words[index] = f"{flag}={_hash_of(value)}"
-    return planned.model_copy(update={"case": planned.case.redacted(), "command": shlex.join(words)})
+    return planned.updated(case=planned.case.redacted(), command=shlex.join(words))
 
 
 def redacted_outcome(outcome: Outcome) -> Outcome:
-    """Messages and logs may repeat a path or a text, so they are searched too."""
+    """Redacts its Case, and the messages and logs that may repeat a path or a text."""
     case, result, failure = outcome.planned.case, outcome.result, outcome.failure
-    if not _is_raw(case):
+    if not _has_originals(case):
         return outcome
-
-    def told(findings: list[Finding]) -> list[Finding]:
-        return [each.model_copy(update={"text": _scrubbed(each.text, case)}) for each in findings]
-
-    error, notes = result.error and _scrubbed(result.error, case), [_scrubbed(note, case) for note in result.notes]
-    update = {
-        "planned": redacted_planned(outcome.planned),
-        "result": replace(result, case=result.case.redacted(), error=error, notes=notes),
-        "failure": failure
-        and failure.model_copy(update={name: _scrubbed(getattr(failure, name), case) for name in ("error", "log")}),
-        "findings": told(outcome.findings),
-        "triage": told(outcome.triage),
-    }
-    return outcome.model_copy(update=update)
+    scrub = partial(_scrubbed, case=case)
+    error, notes = result.error and scrub(result.error), list(map(scrub, result.notes))
+    return outcome.updated(
+        planned=redacted_planned(outcome.planned),
+        result=replace(result, case=result.case.redacted(), error=error, notes=notes),
+        failure=failure and failure.updated(error=scrub(failure.error), log=scrub(failure.log)),
+        findings=[each.updated(text=scrub(each.text)) for each in outcome.findings],
+        triage=[each.updated(text=scrub(each.text)) for each in outcome.triage],
+    )
 
 
 def remember_originals(cache: Cache, planned: list[Planned]) -> None:
@@ -70,7 +65,7 @@ def remember_originals(cache: Cache, planned: list[Planned]) -> None:
 
 
 def with_originals(cache: Cache, options: dict[str, Any]) -> dict[str, Any]:
-    """So that a report's command, and a killed run's request, work where they were made."""
+    """Undoes the hashes, so that a report's command and a killed run's request work where they were made."""
 
     def original(name: str, value: str) -> str:
         def refuse(_: Path) -> None:
@@ -89,7 +84,7 @@ def original_case(cache: Cache, case: Case) -> Case:
     return Case.from_json(with_originals(cache, case.to_json()) | {"ids": None}) if case.is_redacted else case
 
 
-def _is_raw(case: Case) -> bool:
+def _has_originals(case: Case) -> bool:
     return not all(map(is_hash, case.private_values))
 
 

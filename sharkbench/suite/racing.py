@@ -1,7 +1,6 @@
 """Races tonight's Artifact against the baseline's, each on its own runtime. No stored time is ever compared."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,31 +23,32 @@ from sharkbench.suite.night import Race
 from sharkbench.toolchains.runtime import BENCHMARK_TOOL, KeptRuntime, runtime_tool
 
 SET_SECONDS = 0.6
-# A neighbour's load comes and goes within a tenth of a second, and only rounds well below that share it.
+# Background load comes and goes within a tenth of a second, so only rounds well below that see the same of it.
 ROUND_SECONDS = 0.015
 # Each of its rounds starts a process.
 TOOL_ROUND_SECONDS = 0.05
 NEW, OLD = "new", "old"
+# An Artifact's folder, and the runtime that it runs on.
+Side = tuple[Path, KeptRuntime]
 
 
-class _DroppedOut(Exception):
+class _SideFailed(Exception):
     """Its arguments are the side and its error."""
 
 
-def race_artifacts(run: Run, sides: Mapping[str, tuple[Path, KeptRuntime]], baseline: str, rule: Rule) -> Race:
-    """`sides` holds the NEW and the OLD Artifact."""
+def race_artifacts(run: Run, new: Side, old: Side, baseline: str, rule: Rule) -> Race:
+    """`baseline` is the id of the run that built the `old` one."""
+    sides, not_raced = {NEW: new, OLD: old}, Race(verdict="not raced", baseline=baseline)
     prepared = {
         side: describe_artifact(folder, run.settings.device, run.devices, runtime)
         for side, (folder, runtime) in sides.items()
     }
-    if obstacles := [each.obstacle for each in prepared.values() if each.obstacle]:
-        return Race(
-            verdict="not raced", baseline=baseline, note=obstacles[0], is_baseline_lost=not prepared[NEW].obstacle
-        )
+    if obstacle := prepared[NEW].obstacle or prepared[OLD].obstacle:
+        return not_raced.updated(note=obstacle, is_baseline_lost=not prepared[NEW].obstacle)
     # Both sides need the same clock.
     by_tools = not all(runtime.bindings for _, runtime in sides.values())
     if by_tools and not all(runtime_tool(BENCHMARK_TOOL, runtime).exists() for _, runtime in sides.values()):
-        return Race(verdict="not raced", baseline=baseline, note=f"Without Python bindings, it needs {BENCHMARK_TOOL}.")
+        return not_raced.updated(note=f"Without Python bindings, it needs {BENCHMARK_TOOL}.")
     runners: dict[str, Runner] = {
         side: ToolProcess(run, each, sides[side][0])
         if by_tools
@@ -64,7 +64,7 @@ def race_artifacts(run: Run, sides: Mapping[str, tuple[Path, KeptRuntime]], base
             timings = race(runners, replace(plan, in_blocks=True))
         for side in (OLD, NEW):
             if timings[side].error:
-                raise _DroppedOut(side, timings[side].error)
+                raise _SideFailed(side, timings[side].error)
         memory = sum(timing.peak_memory for timing in timings.values())
         return {side: timing.samples for side, timing in timings.items()}, memory
 
@@ -76,17 +76,16 @@ def race_artifacts(run: Run, sides: Mapping[str, tuple[Path, KeptRuntime]], base
 
     try:
         with run.using_cpu(alone=True):
-            trial, memory = timed(Plan(1, [1], in_blocks=True))
-            seconds = [own[0][0][0] for own in trial.values()]
+            first_calls, memory = timed(Plan(1, [1], in_blocks=True))
+            seconds = [own[0][0][0] for own in first_calls.values()]
             round_seconds = TOOL_ROUND_SECONDS if by_tools else ROUND_SECONDS
             rounds = plan_rounds(seconds, run.settings.iterations, SET_SECONDS, min_calls, round_seconds)
             change = judge_change(ratios, rule)
-    except _DroppedOut as dropped:
-        side, error = dropped.args
+    except _SideFailed as failed:
+        side, error = failed.args
         if side == NEW:
             return Race(verdict="failed", baseline=baseline, note=str(error))
-        note = f"The baseline's Artifact fails here: {error}"
-        return Race(verdict="not raced", baseline=baseline, note=note, is_baseline_lost=True)
+        return not_raced.updated(note=f"The baseline's Artifact fails here: {error}", is_baseline_lost=True)
     return Race(
         verdict=change.judgement,
         baseline=baseline,
@@ -126,7 +125,7 @@ class ToolProcess:
 
 
 def _mean_seconds(command: list[str], folder: Path, calls: int) -> float:
-    """The first repetition warms up."""
+    """Times a call with IREE's benchmark tool. The first repetition warms up."""
     flags = ["--benchmark_format=json", f"--benchmark_min_time={calls}x", "--benchmark_repetitions=2"]
     printed = run_tool([*command, *flags], folder, "bench")
     try:

@@ -1,9 +1,9 @@
-"""A finished run as it is read in the morning: its outcomes, and what changed since the run before."""
+"""Gathers what reports show of a finished run: its outcomes, and what changed since the run before."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sharkbench.suite.changes import changes_between, race_finding, state_text
+from sharkbench.suite.changes import changes_between, phrase, race_finding
 from sharkbench.suite.history.database import History
 from sharkbench.suite.history.naming import find_night
 from sharkbench.suite.night import Finding, Night, Outcome
@@ -56,7 +56,7 @@ def review_of(history: History, night: Night, outcomes: list[Outcome] | None = N
 
 
 def removed(outcomes: list[Outcome]) -> Listed:
-    return [(each, Finding(kind="removed", text=f"It was {state_text(each)}, and was not run.")) for each in outcomes]
+    return [(each, Finding(kind="removed", text=f"{phrase(each, is_past=True)}; now not run.")) for each in outcomes]
 
 
 def latest_nights(history: History, run: str | None, machine: str | None, suite: str | None) -> list[Night]:
@@ -75,7 +75,7 @@ def latest_nights(history: History, run: str | None, machine: str | None, suite:
 
 
 def _speed_change(old: Outcome | None, new: Outcome) -> list[Finding]:
-    """Verdicts are compared, and never times."""
+    """Compares the verdicts of two races, and never their times."""
     was, now = old and old.race and old.race.verdict, new.race and new.race.verdict
     if was == now:
         return []

@@ -17,15 +17,17 @@ from sharkbench.pipeline.run import Run
 from sharkbench.reproducers import writing
 from sharkbench.reproducers.document import BASELINE_FOLDER, Reproducer
 from sharkbench.scenarios import tool_calls_in
+from sharkbench.suite.night import Race
+from sharkbench.suite.racing import Side
 from sharkbench.text import markdown_text
-from sharkbench.toolchains.runtime import BENCHMARK_TOOL, KeptRuntime, runtime_tool
+from sharkbench.toolchains.runtime import BENCHMARK_TOOL, runtime_tool
 
 ROUNDS, ROUND_MS, MIN_CALLS, MAX_ROWS = 3, 300, 3, 15
-Side = tuple[Path, KeptRuntime]
 
 
-def slowdown_reproducer(run: Run, new: Side, old: Side, slowdown: float, call_ms: float) -> Path:
-    manifest, before = Manifest.open(new[0]), Manifest.open(old[0])
+def slowdown_reproducer(run: Run, new: Side, old: Side, race: Race) -> Path:
+    assert race.speedup and race.latency_ms
+    manifest, before, slowdown = Manifest.open(new[0]), Manifest.open(old[0]), 1 / race.speedup.ratio
     error = f"It takes {slowdown:.2f} times as long as with IREE {before.toolchain.get('version')}."
     reproducer = Reproducer("slowdown", manifest.case, "bench", error, manifest.toolchain, flags=manifest.flags)
     reproducer = replace(
@@ -33,7 +35,7 @@ def slowdown_reproducer(run: Run, new: Side, old: Side, slowdown: float, call_ms
     )
     remarks = "The times of single dispatches need the CPU, and runtimes that have `--print_device_statistics`."
     with suppress(StageError), run.using_cpu(alone=True), run.pool.worker((), "bench") as worker:
-        calls = max(round(ROUND_MS / call_ms), MIN_CALLS)
+        calls = max(round(ROUND_MS / race.latency_ms.median), MIN_CALLS)
         times = worker.call("bench", _by_dispatch, [old, new], run.threads, calls) if manifest.backend == "cpu" else []
         remarks = _difference(*times) if times and all(times) else remarks
     return keep(run, reproducer, [manifest.files, before.files], _write, new[0], old, remarks)

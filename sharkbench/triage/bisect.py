@@ -5,7 +5,7 @@ import math
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -17,22 +17,21 @@ from sharkbench.pipeline.failures import of_passing
 from sharkbench.pipeline.run import Run
 from sharkbench.reproducers.document import Reproducer
 from sharkbench.suite.night import Race
-from sharkbench.suite.racing import NEW, OLD, race_artifacts
+from sharkbench.suite.racing import Side, race_artifacts
 from sharkbench.suite.slowdown import slowdown_reproducer
 from sharkbench.toolchains import wheels
 from sharkbench.toolchains.compiler import COMPILER_PACKAGE, Toolchain, installed_toolchain
 from sharkbench.toolchains.folders import keep_installed_runtime
 from sharkbench.toolchains.lookup import open_toolchain, pinned
-from sharkbench.toolchains.runtime import KeptRuntime
-from sharkbench.triage.probe import Seen, probe
-from sharkbench.triage.subject import Subject, require_failure
+from sharkbench.triage.probe import ProbeResult, probe
+from sharkbench.triage.subject import TriageInput, require_failure
 
 Judgement = Literal["good", "bad", "skipped"]
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Tried:
+class BisectStep:
     toolchain: str
     judgement: Judgement
     reason: str
@@ -46,8 +45,8 @@ class Bisection:
     last_good: str
     first_bad: str
     undecided: list[str]
-    tried: list[Tried] = field(default_factory=list)
-    reproducer: str | None = None
+    tried: list[BisectStep]
+    reproducer: str | None
 
     def __str__(self) -> str:
         if not self.undecided:
@@ -59,7 +58,7 @@ class Bisection:
 
 
 def toolchains_between(good: str, bad: str, between: list[str], offline: bool) -> list[str]:
-    """In order, with both ends. Unless they are named, they are the releases of the package index."""
+    """Lists the toolchains in order, with both ends. Unless `between` names them, they are the index's releases."""
     installed = str(installed_version(COMPILER_PACKAGE))
     first, *middle, last = (pinned(name, offline) or installed for name in (good, *between, bad))
     if first == last:
@@ -73,8 +72,8 @@ def toolchains_between(good: str, bad: str, between: list[str], offline: bool) -
     return [first, *middle, last]
 
 
-def search(names: list[str], judge: Callable[[str], Tried]) -> tuple[int, int]:
-    """The places of the last good and the first bad one, given that the ends are good and bad."""
+def search(names: list[str], judge: Callable[[str], BisectStep]) -> tuple[int, int]:
+    """A binary search that steps over skips. It gives the indices of the last good and the first bad one."""
     good, bad, skipped = 0, len(names) - 1, set[int]()
     while untried := set(range(good + 1, bad)) - skipped:
         middle = min(untried, key=lambda index: (abs(2 * index - good - bad), index))
@@ -84,117 +83,106 @@ def search(names: list[str], judge: Callable[[str], Tried]) -> tuple[int, int]:
     return good, bad
 
 
-def bisect(run: Run, subject: Subject, names: list[str], min_change: float) -> Bisection:
-    """The `subject` is of the last toolchain. One that passes there is taken to have become slower."""
-    if subject.folder and not subject.reproducer:
-        subject = replace(
-            subject, folder=(folder := of_passing(run, subject.folder)), reproducer=Reproducer.open(folder)
-        )
-    folder, reproducer = require_failure(subject, ("compile", "run", "wrong", "slowdown"), "bisect")
-    judge = (_Racing if reproducer.kind == "slowdown" else _Judge)(run, folder, reproducer, min_change)
-    is_seen = bool(subject.results) and reproducer.kind != "slowdown"
-    judge.check_ends(names[0], names[-1], is_seen)
-    good, bad = search(names, judge.judge)
-    tried = sorted(judge.tried, key=lambda each: names.index(each.toolchain))
-    return Bisection(reproducer.kind, names[good], names[bad], names[good + 1 : bad], tried, judge.leave(names[bad]))
+def bisect(run: Run, given: TriageInput, names: list[str], min_change: float) -> Bisection:
+    """`given` is as the last toolchain built it. If it passes there, the search is for a slowdown."""
+    if given.folder and not given.reproducer:
+        folder = of_passing(run, given.folder)
+        given = replace(given, folder=folder, reproducer=Reproducer.open(folder))
+    folder, reproducer = require_failure(given, ("compile", "run", "wrong", "slowdown"), "bisect")
+    test = (_SlowdownTest if reproducer.kind == "slowdown" else _FailureTest)(run, folder, reproducer, min_change)
+    test.check_ends(names[0], names[-1], has_failed=bool(given.results))
+    good, bad = search(names, test.judge)
+    tried = sorted(test.tried, key=lambda each: names.index(each.toolchain))
+    made = test.reproducer_for(names[bad]) if isinstance(test, _SlowdownTest) else None
+    return Bisection(reproducer.kind, names[good], names[bad], names[good + 1 : bad], tried, made)
 
 
-class _Judge:
-    """Of a failure, or of wrong numbers."""
+class _FailureTest:
+    """A toolchain is bad if it shows the reproducer's failure, or its wrong numbers."""
 
     def __init__(self, run: Run, folder: Path, reproducer: Reproducer, min_change: float) -> None:
         self.run, self.folder, self.reproducer, self.min_change = run, folder, reproducer, min_change
-        self.tried: list[Tried] = []
+        self.tried: list[BisectStep] = []
         self.built: dict[str, tuple[Path, Toolchain]] = {}
 
-    def check_ends(self, good: str, bad: str, is_seen: bool) -> None:
-        if is_seen:
-            seen = Seen(self.reproducer.stage, self.reproducer.error, is_wrong=self.reproducer.kind == "wrong")
-            self.note(bad, "bad", str(seen))
+    def check_ends(self, good: str, bad: str, has_failed: bool) -> None:
+        if has_failed:
+            result = ProbeResult(self.reproducer.stage, self.reproducer.error, is_wrong=self.reproducer.kind == "wrong")
+            self.note(bad, "bad", str(result))
         elif (found := self.judge(bad)).judgement != "bad":
             raise RequestError(f"--bad {bad} does not show this failure: it {found.reason}\nGive one that does.")
         if (found := self.judge(good)).judgement != "good":
             raise RequestError(f"--good {good} is not good: it {found.reason}\nGive one that passes.")
 
-    def judge(self, name: str) -> Tried:
+    def judge(self, name: str) -> BisectStep:
         try:
-            seen = self.try_on(name)
+            result = self.try_on(name)
         except MachineError:
             raise
         except RequestError as error:
             return self.note(name, "skipped", f"cannot be tried: {str(error).splitlines()[0][:300]}")
-        if (verdict := seen.beside(self.reproducer)) == "passes":
+        if not result.stage:
             return self.judge_passing(name)
-        if verdict == "same" and not is_elsewhere(self.reproducer.error, seen.log):
-            return self.note(name, "bad", str(seen))
-        cannot_read = seen.stage == "compile" and not ran_out_of(seen.error) and not self.reads(name)
-        return self.note(
-            name,
-            "skipped",
-            f"{'cannot read the input or the flags' if cannot_read else 'has another failure'}; it {seen}",
-        )
+        if result.reproduces(self.reproducer) and not is_elsewhere(self.reproducer.error, result.log):
+            return self.note(name, "bad", str(result))
+        cannot_read = result.stage == "compile" and not ran_out_of(result.error) and not self.parses(name)
+        why = "cannot read the input or the flags" if cannot_read else "has another failure"
+        return self.note(name, "skipped", f"{why}; it {result}")
 
-    def judge_passing(self, name: str) -> Tried:
+    def judge_passing(self, name: str) -> BisectStep:
         shutil.rmtree(self.built[name][0])
         return self.note(name, "good", "passes" if self.reproducer.has_artifact else "compiles")
 
-    def try_on(self, name: str) -> Seen:
+    def try_on(self, name: str) -> ProbeResult:
         log.info("trying %s", name)
         toolchain = open_toolchain(self.run.cache, name, self.run.settings.offline) or installed_toolchain()
         self.built[name] = Path(tempfile.mkdtemp(dir=self.run.cache.scratch)), toolchain
         return probe(self.run, self.folder, self.reproducer, toolchain, self.built[name][0])
 
-    def reads(self, name: str) -> bool:
+    def parses(self, name: str) -> bool:
         folder, toolchain = self.built[name]
         parsing = replace(self.reproducer, kind="compile", flags=[*self.reproducer.flags, "--compile-to=input"])
         return probe(self.run, self.folder, parsing, toolchain, folder).stage is None
 
-    def note(self, name: str, judgement: Judgement, reason: str) -> Tried:
+    def note(self, name: str, judgement: Judgement, reason: str) -> BisectStep:
         log.info("%s is %s: it %s", name, judgement, reason)
-        self.tried.append(Tried(name, judgement, reason))
+        self.tried.append(BisectStep(name, judgement, reason))
         return self.tried[-1]
 
-    def leave(self, first_bad: str) -> str | None:
-        """A reproducer, where the search has made a new one."""
-        return None
 
+class _SlowdownTest(_FailureTest):
+    """A toolchain is bad if, raced against the good one, it has half of the whole loss. So a small step is not."""
 
-class _Racing(_Judge):
-    """Each races the good one, and is bad if it has half of the bad one's loss. So a small step is passed by."""
-
-    def check_ends(self, good: str, bad: str, is_seen: bool) -> None:
+    def check_ends(self, good: str, bad: str, has_failed: bool) -> None:
         for option, name in (("--good", good), ("--bad", bad)):
-            if (seen := self.try_on(name)).stage:
+            if (result := self.try_on(name)).stage:
                 swapped = " To find where a failure ends, swap --good and --bad." * (name == good)
-                raise RequestError(f"{option} {name} cannot be raced: it {seen}\nGive one that passes.{swapped}")
+                raise RequestError(f"{option} {name} cannot be raced: it {result}\nGive one that passes.{swapped}")
         self.good, self.races = good, dict[str, Race]()
         self.note(good, "good", "is the baseline")
         if (found := self.judge_passing(bad)).judgement != "bad":
             raise RequestError(f"--bad {bad} is not bad: it passes, and {found.reason}. There is nothing to bisect.")
         self.min_change = max(self.min_change, math.sqrt(self.slowdown(bad)) - 1)
 
-    def judge_passing(self, name: str) -> Tried:
+    def judge_passing(self, name: str) -> BisectStep:
         rule = Rule(self.min_change, 1, self.run.settings.processes)
-        race = self.races[name] = race_artifacts(self.run, {NEW: self.side(name), OLD: self.side(self.good)}, "", rule)
+        race = self.races[name] = race_artifacts(self.run, self.side(name), self.side(self.good), "", rule)
         if not race.speedup:
             return self.note(name, "skipped", f"cannot be raced: {race.note}")
         judgements: dict[str, Judgement] = {"slower": "bad", "unclear": "skipped" if race.speedup.ratio < 1 else "good"}
-        reason = f"takes {self.slowdown(name):.2f} times as long as {self.good}" + ", unproven" * (
-            race.verdict == "unclear"
+        reason = f"takes {self.slowdown(name):.2f} times as long as {self.good}"
+        return self.note(
+            name, judgements.get(race.verdict, "good"), reason + ", unproven" * (race.verdict == "unclear")
         )
-        return self.note(name, judgements.get(race.verdict, "good"), reason)
 
     def slowdown(self, name: str) -> float:
         speedup = self.races[name].speedup
         assert speedup
         return 1 / speedup.ratio
 
-    def side(self, name: str) -> tuple[Path, KeptRuntime]:
+    def side(self, name: str) -> Side:
         folder, toolchain = self.built[name]
         return folder, toolchain.runtime or keep_installed_runtime(self.run.cache)
 
-    def leave(self, first_bad: str) -> str | None:
-        latency = self.races[first_bad].latency_ms
-        assert latency
-        sides = self.side(first_bad), self.side(self.good)
-        return str(slowdown_reproducer(self.run, *sides, self.slowdown(first_bad), latency.median))
+    def reproducer_for(self, name: str) -> str:
+        return str(slowdown_reproducer(self.run, self.side(name), self.side(self.good), self.races[name]))

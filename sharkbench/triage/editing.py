@@ -16,7 +16,7 @@ BY_PLACE = ("arg_attrs", "res_attrs", "tied_operands", "iree.reflection")
 
 
 class Editor:
-    """It edits the public functions that have one block. `value_of` gives the input for a new argument."""
+    """Edits the public functions that have one block. `value_of` gives the input for a new argument."""
 
     def __init__(self, text: str | bytes) -> None:
         self.context = ir.Context()
@@ -41,8 +41,8 @@ class Editor:
 
     @property
     def ops(self) -> list[Any]:
-        """Those that compute tensors, or have effects. Constants and lists only come along with them."""
-        return [op for function in self.functions for op in ops_of(function)[:-1] if not _comes_along(op)]
+        """The ops that compute tensors or have effects. Constants and lists are kept for as long as those use them."""
+        return [op for function in self.functions for op in ops_of(function)[:-1] if not _is_auxiliary(op)]
 
     @property
     def outputs(self) -> list[tuple[Any, int]]:
@@ -50,7 +50,7 @@ class Editor:
 
     @property
     def tensor_ops(self) -> int:
-        """Of all functions, without the casts between torch's types and the builtin ones."""
+        """Counts those of all functions, without the casts between torch's types and the builtin ones."""
         functions = (each.operation for each in self.module.body.operations if each.operation.name in FUNCTIONS)
         ops = (op for function in functions for op in mlir.walk(function) if not op.name.startswith("torch_c."))
         return sum(any(map(_is_tensor, op.results)) for op in ops)
@@ -61,11 +61,11 @@ class Editor:
         return listed | dict.fromkeys(("ops", "loose ops", "bypass"), ops)
 
     def ops_at(self, place: str) -> list[int]:
-        """The numbers of those that come from this line of the model's source."""
+        """The indices of the ops that come from this line of the model's source."""
         return [number for number, op in enumerate(self.ops) if mlir.origin(op)[1] == place]
 
     def apply(self, edit: Edit) -> bool:
-        """Whether something is left that could fail."""
+        """Makes the edit, and says whether something is left that could fail."""
         chosen = slice(edit.start, edit.stop)
         with self.context, ir.Location.unknown():
             if edit.action == "symbols":
@@ -88,7 +88,7 @@ class Editor:
         return False
 
     def drop(self, ops: list[Any], keeps_their_operands: bool) -> None:
-        """What they gave becomes an argument. What they read becomes an output, or else only if nothing reads it."""
+        """Erases ops, and makes arguments of their results. Their operands become outputs: all, or the unused ones."""
         dropped = set(ops)
         for function in self.functions:
             block, own = body_of(function), [op for op in ops_of(function) if op in dropped]
@@ -99,20 +99,20 @@ class Editor:
                 result.replace_all_uses_with(block.add_argument(result.type, ir.Location.unknown()))
             for op in reversed(own):
                 op.erase()
-            _sweep(function, _comes_along)
+            _erase_dead_ops(function, _is_auxiliary)
             read = [value for value in read if keeps_their_operands or not list(value.uses)]
-            self.give(function, [*ops_of(function)[-1].operands, *read])
+            self._return(function, [*ops_of(function)[-1].operands, *read])
 
     def cut_outputs(self, outputs: list[tuple[Any, int]]) -> None:
         for function in dict.fromkeys(function for function, _ in outputs):
             values = enumerate(ops_of(function)[-1].operands)
-            self.give(function, [value for index, value in values if (function, index) not in outputs], sweeps=True)
+            self._return(function, [value for index, value in values if (function, index) not in outputs], sweeps=True)
 
-    def give(self, function: Any, values: Iterable[Any], sweeps: bool = False) -> None:
-        """Makes these the function's outputs, and takes away the arguments that nothing reads."""
+    def _return(self, function: Any, values: Iterable[Any], sweeps: bool = False) -> None:
+        """Makes these the function's outputs, and removes unused arguments. It `sweeps` all dead ops on request."""
         block = body_of(function)
         set_outputs(function, [value for value in dict.fromkeys(values) if mlir.producer(value) is not None])
-        _sweep(function, (lambda op: bool(op.results)) if sweeps else _comes_along)
+        _erase_dead_ops(function, (lambda op: bool(op.results)) if sweeps else _is_auxiliary)
         for index in reversed(range(len(block.arguments))):
             if not list(block.arguments[index].uses):
                 block.erase_argument(index)
@@ -120,7 +120,7 @@ class Editor:
         set_outputs(function, list(ops_of(function)[-1].operands))
 
     def _bypass(self, ops: list[Any]) -> bool:
-        """An op gives way to an operand of its own type."""
+        """Replaces each op with an operand of its own type."""
         count = 0
         for op in ops:
             alike = [each for each in op.operands if len(op.results) == 1 and each.type == op.result.type]
@@ -128,7 +128,7 @@ class Editor:
                 op.result.replace_all_uses_with(max(alike, key=lambda each: mlir.producer(each) is not None))
                 count += 1
         for function in self.functions:
-            self.give(function, list(ops_of(function)[-1].operands), sweeps=True)
+            self._return(function, list(ops_of(function)[-1].operands), sweeps=True)
         return count > 0
 
 
@@ -163,24 +163,24 @@ def _is_tensor(value: Any) -> bool:
     return str(value.type).startswith(TENSORS)
 
 
-def _comes_along(op: Any) -> bool:
+def _is_auxiliary(op: Any) -> bool:
     if op.name == "util.global.load":
         return all(use.owner.operation.name.startswith("torch_c.") for use in op.result.uses)
     return bool(op.results) and not op.regions and not any(map(_is_tensor, op.results))
 
 
 def _tensors_read_by(op: Any, block: Any) -> Iterator[Any]:
-    """Those that other ops of the block compute. It sees through lists, and into the op's own regions."""
+    """Its operands that the block's other ops compute, also those in lists or used in its own regions."""
     for value in (value for each in (op, *mlir.walk(op)) for value in each.operands):
         source = mlir.producer(value)
         if source is not None and source.parent == block.owner.operation:
-            if _comes_along(source):
+            if _is_auxiliary(source):
                 yield from _tensors_read_by(source, block)
             elif _is_tensor(value) and not source.name.startswith(("torch_c.from", "util.global.load")):
                 yield value
 
 
-def _sweep(function: Any, may_go: Callable[[Any], bool]) -> None:
+def _erase_dead_ops(function: Any, is_erasable: Callable[[Any], bool]) -> None:
     for op in reversed(ops_of(function)[:-1]):
-        if not any(list(result.uses) for result in op.results) and may_go(op):
+        if not any(list(result.uses) for result in op.results) and is_erasable(op):
             op.erase()

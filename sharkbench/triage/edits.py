@@ -12,7 +12,7 @@ Counts = dict[str, int]
 
 @dataclass(frozen=True)
 class Edit:
-    """It applies to the items from `start` up to `stop`."""
+    """An action on the items from `start` up to `stop`."""
 
     action: Action
     start: int = 0

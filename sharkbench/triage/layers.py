@@ -11,7 +11,7 @@ MIN_SHARE, OF_THE_LARGEST, OF_THE_USUAL = 0.1, 1 / 3, 10
 
 @dataclass(frozen=True)
 class Exposable:
-    """A value that leaves its source line. `last_read` is the number of such values that come before its last use."""
+    """A value used beyond its source line, so worth making an output. `last_read` such values precede its last use."""
 
     module: str
     line: str
@@ -20,7 +20,7 @@ class Exposable:
 
 @dataclass(frozen=True)
 class Value:
-    """`error` is relative, with all that came before. `own_error` is what it adds to the operands that it was given.
+    """One value's relative `error`, with all that came before, and the `own_error` that it adds to its operands'.
 
     The shares are of the check's bounds, by whichever of its two measures is worse.
     """
@@ -87,7 +87,7 @@ class Location:
 
 
 def first_wrong(values: list[Value]) -> tuple[str, Value | None]:
-    """The first jump. A value's own error tells it from one that only passes an error on, or enlarges it."""
+    """Finds the first jump, or else a drift. A value's own error tells it from one that passes an error on."""
     shares = [value.own_share for value in values] or [0]
     usual = median(filter(None, shares)) if any(shares) and sum(map(bool, shares)) > OF_THE_USUAL else 0
     least = min(1, max(MIN_SHARE, max(shares) * OF_THE_LARGEST, usual * OF_THE_USUAL))

@@ -24,54 +24,55 @@ from sharkbench.sources import is_artifact
 from sharkbench.text import counted
 from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.triage.layers import COMPILE, MIN_SHARE, Exposable, Location, Value, first_wrong
-from sharkbench.triage.probe import probe, runnable, scratch_folder
-from sharkbench.triage.subject import Subject, loadable, require_failure
+from sharkbench.triage.probe import in_worker, probe, runnable, scratch_folder
+from sharkbench.triage.subject import TriageInput, loadable, require_failure
 
 EXPOSING = ("torch", "sharkbench.triage.values.exposure", __name__)
 MAX_FAILED_PLACES = 8
 log = logging.getLogger(__name__)
 
 
-def locate(run: Run, subject: Subject) -> Location:
+def locate(run: Run, given: TriageInput) -> Location:
     try:
-        return _locate(run, subject)
+        return _locate(run, given)
     except StageError as error:
         raise RequestError(
             f"Its layers cannot be looked at: {headline(error.message)}\nTry sharkbench reduce."
         ) from error
 
 
-def _locate(run: Run, subject: Subject) -> Location:
-    """PyTorch runs the Program first. If that is wrong too, IREE has no part in it."""
-    if subject.reproducer or not subject.folder:
-        require_failure(subject, ("wrong",), "locate")
-    assert subject.folder
-    finder = _Finder(run, subject.folder, subject.reproducer.miss if subject.reproducer else None)
+def _locate(run: Run, given: TriageInput) -> Location:
+    """Runs the Program in PyTorch first. If that is wrong too, IREE has no part in it."""
+    if given.reproducer or not given.folder:
+        require_failure(given, ("wrong",), "locate")
+    assert given.folder
+    locator = _Locator(run, given.folder, given.reproducer.miss if given.reproducer else None)
     log.info("running the Program in PyTorch")
-    fault, exposables = finder.ask("survey")
-    if fault and subject.reproducer:
-        return _in_lowering(run, subject, finder)
-    if not subject.reproducer:
-        return Location("none", COMPILE, finder.bound, list(finder.expose(range(len(exposables)))[1].values()))
-    if not subject.results:
+    fault, exposables = locator.ask("survey")
+    if fault and given.reproducer:
+        return _in_lowering(run, given, locator)
+    if not given.reproducer:
+        return Location("none", COMPILE, locator.bound, list(locator.expose(range(len(exposables)))[1].values()))
+    if not given.results:
         with scratch_folder(run) as folder:
-            seen = probe(run, subject.folder, subject.reproducer, finder.toolchain, folder)
-        if not seen.is_wrong:
-            raise RequestError(f"On IREE {finder.toolchain.version} it {seen}\nGive the one that is wrong with --iree.")
-    return _blame_rewrite(run, subject, finder.in_compiling(exposables))
+            result = probe(run, given.folder, given.reproducer, locator.toolchain, folder)
+        if not result.is_wrong:
+            raise RequestError(
+                f"On IREE {locator.toolchain.version} it {result}\nGive the one that is wrong with --iree."
+            )
+    return _blame_rewrite(run, given, locator.in_compiling(exposables))
 
 
-class _Finder:
+class _Locator:
     def __init__(self, run: Run, folder: Path, miss: Miss | None) -> None:
         self.run, self.folder, self.miss, self.toolchain = run, folder, miss, run.toolchain or installed_toolchain()
         self.bound = replay_in(folder, miss).expected.bound.whole
 
     def ask(self, method: str, *arguments: Any) -> Any:
-        with self.run.using_cpu(), self.run.pool.worker(EXPOSING, "check") as worker:
-            return worker.call("check", _ask_exposure, self.folder, self.miss, method, *arguments)
+        return in_worker(self.run, EXPOSING, "check", _ask_exposure, self.folder, self.miss, method, *arguments)
 
     def expose(self, chosen: Any) -> tuple[bool, dict[int, Value]]:
-        """Whether the outputs are still wrong with these values exposed, and the values' errors."""
+        """Compiles with these values as more outputs. Gives whether the model's are still wrong, and their errors."""
         log.info("compiling with %s exposed", counted(len(chosen), "value"))
         with scratch_folder(self.run) as scratch:
             self.ask("compile", list(chosen), self.toolchain, artifact := scratch / "artifact")
@@ -88,12 +89,12 @@ class _Finder:
         except StageError as error:
             is_wrong, why = False, f"With all values exposed, it fails ({headline(error.message)[:200]})"
         if not is_wrong:
-            return replace(self._by_halves(exposables), notes=[f"{why}, so a few were exposed at a time."])
+            return replace(self._by_bisection(exposables), notes=[f"{why}, so a few were exposed at a time."])
         pattern, first = first_wrong(list(values.values()))
         return Location(pattern, COMPILE, self.bound, list(values.values()), first)
 
-    def _by_halves(self, exposables: list[Exposable]) -> Location:
-        """Exposes only what is still needed after one place. If any of that is wrong, the fault lies before."""
+    def _by_bisection(self, exposables: list[Exposable]) -> Location:
+        """Bisects the program, exposing only the values live at one place. If any is wrong, the fault lies before."""
         seen: dict[int, Value] = {}
         right, wrong, first = -1, len(exposables), None
         failed: list[int] = []
@@ -122,25 +123,28 @@ def _in_order(values: dict[int, Value]) -> list[Value]:
     return [values[index] for index in sorted(values)]
 
 
-def _in_lowering(run: Run, subject: Subject, finder: _Finder) -> Location:
-    model = _model_of(run, subject)
+def _in_lowering(run: Run, given: TriageInput, locator: _Locator) -> Location:
+    model = _model_of(run, given)
     log.info("the Program is wrong by itself, so each step of lowering is run")
-    with run.using_cpu(), run.pool.worker(model.imports, "load") as worker:
-        step, values = worker.call("check", _first_wrong_step, model, finder.folder, finder.miss)
+    step, values = in_worker(run, model.imports, "check", _first_wrong_step, model, locator.folder, locator.miss)
     pattern, first = first_wrong(values)
-    return Location(pattern, step, finder.bound, values, first, step if step in REWRITES else None)
+    return Location(pattern, step, locator.bound, values, first, step if step in REWRITES else None)
 
 
-def _blame_rewrite(run: Run, subject: Subject, location: Location) -> Location:
-    """Each rewrite prepares those after it, so they are added in order. The first that makes it wrong is to blame."""
-    assert subject.folder
-    applied = [name for name in REWRITES if name in Manifest.open(subject.folder).rewrites]
+def _blame_rewrite(run: Run, given: TriageInput, location: Location) -> Location:
+    """Finds the first rewrite that makes it wrong. Each prepares those after it, so they are added in order."""
+    assert given.folder
+    applied = [name for name in REWRITES if name in Manifest.open(given.folder).rewrites]
+
+    def noted(note: str) -> Location:
+        return replace(location, notes=[*location.notes, note])
+
     if not applied:
-        return replace(location, notes=[*location.notes, "It uses none of our rewrites."])
+        return noted("It uses none of our rewrites.")
     try:
-        model = _model_of(run, subject)
+        model = _model_of(run, given)
     except RequestError as error:
-        return replace(location, notes=[*location.notes, f"Our rewrites could not be tried one by one. {error}"])
+        return noted(f"Our rewrites could not be tried one by one. {error}")
     build = placed(run, intake.build_from_model(run, model), place(run, model.case, compiles=True))
 
     def is_wrong(count: int) -> bool:
@@ -152,15 +156,15 @@ def _blame_rewrite(run: Run, subject: Subject, location: Location) -> Location:
         return examine(run, model.case, "iree", IreeEngine(), prepared, build.golden).result.status == "wrong"
 
     if is_wrong(0):
-        return replace(location, notes=[*location.notes, "It is wrong without any of our rewrites too."])
+        return noted("It is wrong without any of our rewrites too.")
     if (blamed := bisect_left(range(1, len(applied) + 1), True, key=is_wrong)) == len(applied):
-        return replace(location, notes=[*location.notes, "Built afresh it is not wrong, so no rewrite can be named."])
+        return noted("Built afresh it is not wrong, so no rewrite can be named.")
     return replace(location, rewrite=applied[blamed])
 
 
-def _model_of(run: Run, subject: Subject) -> Model:
-    assert subject.folder
-    case, built, is_trusted = subject.case, Manifest.open(subject.folder), subject.is_trusted
+def _model_of(run: Run, given: TriageInput) -> Model:
+    assert given.folder
+    case, built, is_trusted = given.case, Manifest.open(given.folder), given.is_trusted
     if is_artifact(case.model):
         case = Manifest.open(Path(case.model).expanduser()).case
     case = loadable(case, is_trusted)

@@ -11,7 +11,7 @@ BYTECODE_MAGIC = b"ML\xefR"
 
 
 def read_mlir(path: Path) -> str | bytes:
-    """Bytecode is given as it is."""
+    """Gives text with plain newlines, or bytecode as it is."""
     if not path.is_file():
         raise RequestError(f"There is no file {path}. Correct its name.")
     if path.stat().st_size > MAX_BYTES:

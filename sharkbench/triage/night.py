@@ -1,10 +1,11 @@
 """`nightly --triage`: reduces, locates and bisects one Case of each new cause, within a budget."""
 
 import logging
+import os
 import shlex
 import time
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from sharkbench.errors import OutOfTime, SharkbenchError, summarise
@@ -14,15 +15,15 @@ from sharkbench.pipeline.run import Run
 from sharkbench.reproducers.document import make_scripts_runnable
 from sharkbench.store.cache import REPRODUCER
 from sharkbench.suite.causes import by_cause, cause_of
-from sharkbench.suite.courier import Courier
 from sharkbench.suite.history.database import History
 from sharkbench.suite.night import Finding, Night, Outcome, triage_commands
 from sharkbench.suite.review import Review
+from sharkbench.suite.transfer import FileTransfer
 from sharkbench.toolchains.lookup import VERSION
 from sharkbench.triage.bisect import bisect, toolchains_between
 from sharkbench.triage.locate import locate
 from sharkbench.triage.reduce import reduce
-from sharkbench.triage.subject import Subject, may_run_toolchain, open_night_subject
+from sharkbench.triage.subject import TriageInput, may_run_toolchain, open_night_input
 
 # So many earlier runs are searched for one in which the Case passed.
 MAX_EARLIER = 60
@@ -30,14 +31,14 @@ log = logging.getLogger(__name__)
 
 
 def triage_night(history: History, review: Review, budget: float) -> Review:
-    """Each job gets an even share of the time that is left."""
+    """Runs each triage command that applies, with an even share of the time that is left."""
     jobs = [(each.case_id, job) for each in _chosen(history, review) for job in triage_commands(review.night, each)]
     outcomes, until = {outcome.case_id: outcome for outcome in review.outcomes}, time.monotonic() + budget
     for number, (case_id, job) in enumerate(jobs):
         outcome, seconds = outcomes[case_id], (until - time.monotonic()) / (len(jobs) - number)
         log.info("triage: %s %s, for at most %.0f s", job, outcome.planned.label, max(seconds, 0))
         outcome = outcomes[case_id] = _Triage(history, review.night, outcome, seconds).after(job)
-        if not review.night.request.cases:
+        if review.night.is_recorded:
             history.save(review.night, [outcome])
     changes = [(outcomes.get(outcome.case_id, outcome), finding) for outcome, finding in review.changes]
     return replace(review, outcomes=list(outcomes.values()), changes=changes)
@@ -60,7 +61,7 @@ def _chosen(history: History, review: Review) -> list[Outcome]:
 
 
 def _fault_of(outcome: Outcome) -> tuple[str, ...]:
-    """All wrong numbers look alike, so one model's say nothing of another's."""
+    """Identifies its failure across runs. All wrong numbers look alike, so those go by the Case as well."""
     failure = outcome.failure
     return (failure.stage, cause_of(failure), outcome.case_id * failure.is_wrong) if failure else ()
 
@@ -74,39 +75,32 @@ class _Triage:
         self.history, self.night, self.outcome, self.seconds = history, night, outcome, seconds
 
     def after(self, job: str) -> Outcome:
-        jobs: dict[str, Callable[[Run, Subject], object]] = {
-            "locate": locate,
-            "bisect": self._bisect,
-            "reduce": self._reduce,
-        }
         until = time.monotonic() + self.seconds
         try:
             if self.seconds <= 0:
                 raise OutOfTime
-            opened = open_night_subject(self.history, self.night, self.outcome, {}, is_allowed=True)
-            with opened as (run, subject), run.pool.limited(until=until):
-                text = str(jobs[job](run, subject))
+            opened = open_night_input(self.history, self.night, self.outcome, {}, is_allowed=True)
+            with opened as (run, given), run.pool.limited(until=until):
+                text = str({"locate": locate, "bisect": self._bisect, "reduce": self._reduce}[job](run, given))
         except OutOfTime:
             text = f"The budget ran out. Run: {triage_commands(self.night, self.outcome)[job]}"
         except Exception as error:  # The night's verdict stands, and its reports must still be written.
             log.debug("triage failed", exc_info=True)
             text = headline(str(error) if isinstance(error, SharkbenchError) else summarise(error))
-        return self.outcome.model_copy(update={"triage": [*self.outcome.triage, Finding(kind=job, text=text)]})
+        return self.outcome.updated(triage=[*self.outcome.triage, Finding(kind=job, text=text)])
 
-    def _reduce(self, run: Run, subject: Subject) -> object:
-        reduction = reduce(run, subject, scratch := run.cache.scratch / "reduced", self.seconds)
+    def _reduce(self, run: Run, given: TriageInput) -> object:
+        reduction = reduce(run, given, scratch := run.cache.scratch / "reduced", self.seconds)
         key = {"reduced": hash_value([self.night.id, self.outcome.case_id])}
-        folder = run.cache.get(REPRODUCER, key, lambda empty: _move(scratch, empty)).folder
+        folder = run.cache.get(REPRODUCER, key, partial(os.replace, scratch)).folder
         make_scripts_runnable(folder)
-        self.outcome = self.outcome.model_copy(update={"reduced": (files := Courier(run.cache).pack(folder))})
-        if not self.night.request.cases:
-            with self.history.writing():
-                if files in self.outcome.shareable_reproducers:
-                    self.history.kept.take_from(run.cache, files)
-                self.history.save(self.night, [self.outcome])
+        self.outcome = self.outcome.updated(reduced=(files := FileTransfer(run.cache).pack(folder)))
+        self.history.record(
+            self.night, self.outcome, run.cache, [files] * (files in self.outcome.shareable_reproducers)
+        )
         return replace(reduction, folder=str(folder))
 
-    def _bisect(self, run: Run, subject: Subject) -> object:
+    def _bisect(self, run: Run, given: TriageInput) -> object:
         if not (good := self._last_good()):
             return "No earlier run of this series passed, so there is no good toolchain to start from."
         if good.toolchain == self.night.toolchain:
@@ -120,21 +114,14 @@ class _Triage:
             command = shlex.join(["sharkbench", "bisect", self.outcome.case_id, "--good", first, "--bad", bad])
             return f"It passed in run {good.id}, whose build folder may be someone else's. To use it, run: {command}"
         names = toolchains_between(first, bad, [], run.settings.offline)
-        return bisect(run, subject, names, self.night.request.min_change / 100)
+        return bisect(run, given, names, self.night.request.min_change / 100)
 
     def _last_good(self) -> Night | None:
         if race := None if self.outcome.failure else self.outcome.race:
             return next(iter(self.history.nights(id=race.baseline)), None)
         earlier = [each for each in self.history.nights(series=self.night.series) if each.started < self.night.started]
         passed = [(self.outcome.case_id, state) for state in ("ok", "unproven", "compiled")]
-        found = (
-            each
-            for each in earlier[: -MAX_EARLIER - 1 : -1]
-            if any(row[:2] in passed for row in self.history.figures(each))
-        )
-        return next(found, None)
-
-
-def _move(source: Path, folder: Path) -> None:
-    folder.rmdir()
-    source.rename(folder)
+        for night in reversed(earlier[-MAX_EARLIER:]):
+            if any(row[:2] in passed for row in self.history.figures(night)):
+                return night
+        return None

@@ -2,11 +2,11 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 from sharkbench.compiler.compilation import Compilation
 from sharkbench.core.golden import Golden, Miss
@@ -16,7 +16,7 @@ from sharkbench.engines.base import Prepared
 from sharkbench.engines.iree import COMPILING, IreeEngine, describe_artifact
 from sharkbench.errors import RequestError, StageError
 from sharkbench.errors.symptom import WRONG_NUMBERS, are_alike, headline, symptom_of
-from sharkbench.files import hash_file, inside
+from sharkbench.files import describe_file, inside
 from sharkbench.pipeline.qualify import examine
 from sharkbench.pipeline.run import Run
 from sharkbench.reproducers.document import Reproducer
@@ -24,8 +24,8 @@ from sharkbench.toolchains.compiler import Toolchain
 
 
 @dataclass(frozen=True)
-class Seen:
-    """Without a `stage`, it passed."""
+class ProbeResult:
+    """How a program fared on a toolchain. Without a `stage`, it passed."""
 
     stage: str | None = None
     error: str = ""
@@ -33,16 +33,10 @@ class Seen:
     is_wrong: bool = False
     miss: Miss | None = None
 
-    @classmethod
-    def failing(cls, error: StageError) -> "Seen":
-        return cls(error.stage, error.message, error.log)
-
-    def beside(self, reproducer: Reproducer) -> Literal["passes", "same", "other"]:
-        if self.stage is None:
-            return "passes"
+    def reproduces(self, reproducer: Reproducer) -> bool:
         symptom = WRONG_NUMBERS if self.is_wrong else symptom_of(self.error, self.log)
         is_same_stage = (self.stage == "compile") == (reproducer.kind == "compile")
-        return "same" if is_same_stage and are_alike(symptom, reproducer.symptom) else "other"
+        return self.stage is not None and is_same_stage and are_alike(symptom, reproducer.symptom)
 
     def __str__(self) -> str:
         if self.stage is None:
@@ -56,36 +50,41 @@ def scratch_folder(run: Run) -> Iterator[Path]:
         yield Path(name)
 
 
-def compile_text(run: Run, toolchain: Toolchain, flags: list[str], text: str, folder: Path) -> None:
-    with run.using_cpu(), run.pool.worker(COMPILING, "compile") as worker:
-        worker.call("compile", toolchain.compile_to, folder / MODULE_FILE, flags, text)
+def in_worker(run: Run, imports: tuple[str, ...], stage: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    with run.using_cpu(), run.pool.worker(imports, stage) as worker:
+        return worker.call(stage, function, *arguments)
 
 
-def probe(run: Run, source: Path, reproducer: Reproducer, toolchain: Toolchain, folder: Path) -> Seen:
+def try_compile(run: Run, toolchain: Toolchain, flags: list[str], text: str, folder: Path) -> ProbeResult:
+    try:
+        in_worker(run, COMPILING, "compile", toolchain.compile_to, folder / MODULE_FILE, flags, text)
+    except StageError as error:
+        return ProbeResult(error.stage, error.message, error.log)
+    return ProbeResult()
+
+
+def probe(run: Run, source: Path, reproducer: Reproducer, toolchain: Toolchain, folder: Path) -> ProbeResult:
     """Compiles the reproducer in `source` into `folder`. With an Artifact, `folder` becomes one and is checked."""
     if not reproducer.mlir:
         raise RequestError(
             f"{source} was made without IREE's compiler. Make it again: sharkbench compile {source} -o DIR"
         )
-    try:
-        compile_text(run, toolchain, reproducer.flags, reproducer.text_in(source), folder)
-    except StageError as error:
-        return Seen.failing(error)
-    if not reproducer.has_artifact:
-        return Seen()
-    manifest, module = Manifest.open(source), folder / MODULE_FILE
+    compiled = try_compile(run, toolchain, reproducer.flags, reproducer.text_in(source), folder)
+    if compiled.stage or not reproducer.has_artifact:
+        return compiled
+    manifest = Manifest.open(source)
     for name in manifest.files.keys() - {MODULE_FILE}:
         run.cache.link(inside(source, name), folder / name)
-    files = manifest.files | {MODULE_FILE: {"size": module.stat().st_size, "sha256": hash_file(module)}}
+    files = manifest.files | {MODULE_FILE: describe_file(folder / MODULE_FILE)}
     replace(manifest, files=files, toolchain=toolchain.describe(), runtime_version=toolchain.version).save(folder)
     return check_artifact(run, folder, toolchain)
 
 
-def check_artifact(run: Run, folder: Path, toolchain: Toolchain) -> Seen:
+def check_artifact(run: Run, folder: Path, toolchain: Toolchain) -> ProbeResult:
     prepared = runnable(run, folder, toolchain)
     candidate = examine(run, Manifest.open(folder).case, "iree", IreeEngine(), prepared, folder / GOLDEN_FOLDER)
     result = candidate.result
-    return Seen(result.stage, result.error or "", candidate.log, result.status == "wrong", candidate.miss)
+    return ProbeResult(result.stage, result.error or "", candidate.log, result.status == "wrong", candidate.miss)
 
 
 def runnable(run: Run, folder: Path, toolchain: Toolchain) -> Prepared:

@@ -1,4 +1,4 @@
-"""Shrinks a program for as long as the same failure stays."""
+"""Test-case reduction: shrinks a program by delta debugging, for as long as the same failure stays."""
 
 import logging
 import math
@@ -7,8 +7,10 @@ import shutil
 import tempfile
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import attrgetter, methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +23,12 @@ from sharkbench.reproducers import writing
 from sharkbench.reproducers.document import REDUCED_FILE, RUN_SCRIPT, Reproducer, is_reproducer, make_scripts_runnable
 from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.triage.edits import Action, Counts, Edit
-from sharkbench.triage.probe import Seen, check_artifact, compile_text, scratch_folder
-from sharkbench.triage.subject import Subject, require_failure
+from sharkbench.triage.probe import ProbeResult, check_artifact, in_worker, scratch_folder, try_compile
+from sharkbench.triage.subject import TriageInput, require_failure
 
 MAX_BUDGET = 1e6
 # A candidate that takes so many times as long as the whole program has met another fault.
-PATIENCE, MIN_SECONDS = 5, 30
+MAX_SLOWDOWN, MIN_SECONDS = 5, 30
 # A smaller program must keep this share of the error. Otherwise it may be wrong only by rounding.
 MIN_ERROR_SHARE = 0.1
 # So many ops count as near to one that an error names, and so many such places are tried.
@@ -70,15 +72,15 @@ def require_room(folder: Path) -> None:
     require_writable(folder, for_reproducer=True)
 
 
-def reduce(run: Run, subject: Subject, output: Path, budget: float) -> Reduction:
-    """Each smaller program is written at once, so an interruption loses nothing."""
-    source, reproducer = require_failure(subject, ("compile", "run", "wrong"), "reduce")
+def reduce(run: Run, given: TriageInput, output: Path, budget: float) -> Reduction:
+    """Writes each smaller program to `output` at once, so an interruption loses nothing."""
+    source, reproducer = require_failure(given, ("compile", "run", "wrong"), "reduce")
     reducer, started = _Reducer(run, source, reproducer, output), time.monotonic()
     is_finished = False
     with run.pool.limited(until=started + budget):
         try:
             reducer.begin()
-            seconds = max(PATIENCE * (time.monotonic() - started), MIN_SECONDS)
+            seconds = max(MAX_SLOWDOWN * (time.monotonic() - started), MIN_SECONDS)
             with run.pool.limited(**({} if ran_out_of(reproducer.error) == "time" else {"seconds": seconds})):
                 reducer.shrink()
             reducer.publish()
@@ -106,8 +108,8 @@ class _Reducer:
     def begin(self) -> None:
         earlier = Reproducer.open(self.output) if is_reproducer(self.output) else None
         if earlier and (earlier.case, earlier.symptom) == (self.original.case, self.original.symptom):
-            with suppress(StageError), self.run.pool.worker(EDITING, "compile") as worker:
-                self.published_ops = worker.call("compile", _tensor_ops, self.output / REDUCED_FILE)
+            with suppress(StageError):
+                self.published_ops = self._query(self.output, attrgetter("tensor_ops"))
         if not self._attempt(Edit("none")):
             advice = "Use sharkbench locate: the fault may lie before IREE." if self.original.kind == "wrong" else ""
             raise RequestError(
@@ -134,15 +136,14 @@ class _Reducer:
         """Tries the ops around the line that the error names. That spares a large program its slowest compiles."""
         if not (place := place_of(self.reproducer.error)):
             return
-        with self.run.pool.worker(EDITING, "compile") as worker:
-            numbers = worker.call("compile", _ops_at, self.best / REDUCED_FILE, place)
+        numbers = self._query(self.best, methodcaller("ops_at", place))
         middles = list({number // NEAR: number for number in numbers}.values())
         for middle in middles[:MAX_PLACES]:
             if self._attempt(Edit("others", max(middle - 2 * NEAR, 0), middle + NEAR)):
                 return
 
     def _sweep(self, action: Action) -> bool:
-        """Takes away ever shorter stretches, from the end, where that saves the most time."""
+        """Removes chunks of half the size each round, from the end, where that saves the most time."""
         has_shrunk, length = False, self.counts[action]
         while length > 1:
             length = (min(length, self.counts[action]) + 1) // 2
@@ -152,10 +153,16 @@ class _Reducer:
                 stop = min(stop - length, self.counts[action])
         return has_shrunk
 
+    def _query(self, folder: Path, query: Callable[[Any], Any]) -> Any:
+        return in_worker(self.run, EDITING, "compile", _queried, folder / REDUCED_FILE, query)
+
     def _attempt(self, edit: Edit) -> bool:
+        """Makes an edit to the best program, and keeps it if the failure stays."""
+        has_artifact = self.original.has_artifact
         with scratch_folder(self.run) as scratch:
+            arguments = (self.best, self.reproducer, edit, self._seen, self.toolchain, artifact := scratch / "artifact")
             try:
-                made = self._make(edit, scratch / "artifact")
+                made = in_worker(self.run, SHRINKING if has_artifact else EDITING, "compile", _edited, *arguments)
             except StageError as error:
                 self._why_not = f"cannot be taken apart: {headline(error.message)}"
                 return False
@@ -164,75 +171,49 @@ class _Reducer:
             text, counts = made
             self._seen.add(zlib.crc32(text.encode()))
             self.tries += 1
-            seen = self._try(text, scratch)
-            if not self._is_same(seen):
-                self._why_not = "agrees with PyTorch's run of it." if self.original.has_artifact else "compiles."
-                self._why_not = str(seen) if seen.stage else self._why_not
+            if has_artifact:
+                result = check_artifact(self.run, artifact, self.toolchain)
+            else:
+                result = try_compile(self.run, self.toolchain, self.original.flags, text, scratch)
+            if not self._is_same(result):
+                passes = "agrees with PyTorch's run of it." if has_artifact else "compiles."
+                self._why_not = str(result) if result.stage else passes
                 return False
-            self._keep(text, seen, scratch / "artifact", finds_pass=edit.action == "locations")
+            self._keep(text, result, artifact, finds_pass=edit.action == "locations")
         self.counts = counts
         if counts["tensor ops"] <= (self.published_ops or math.inf):  # An earlier reduction may still be the smaller.
             self.publish()
         log.info("%d tensor ops, after %d tries", counts["tensor ops"], self.tries)
         return True
 
-    def _make(self, edit: Edit, artifact: Path) -> tuple[str, Counts] | None:
-        more = (self.toolchain, artifact) if self.original.has_artifact else ()
-        imports = SHRINKING if more else EDITING
-        with self.run.using_cpu(), self.run.pool.worker(imports, "compile") as worker:
-            return worker.call("compile", _edited, self.best, self.reproducer, edit, self._seen, *more)
+    def _is_same(self, result: ProbeResult) -> bool:
+        before, now = self.original.miss, result.miss
+        is_as_wrong = not (before and now and now.whole) or now.whole >= MIN_ERROR_SHARE * (before.whole or 1)
+        return result.reproduces(self.original) and is_as_wrong
 
-    def _try(self, text: str, scratch: Path) -> Seen:
-        if self.original.has_artifact:
-            return check_artifact(self.run, scratch / "artifact", self.toolchain)
-        try:
-            compile_text(self.run, self.toolchain, self.original.flags, text, scratch)
-        except StageError as error:
-            return Seen.failing(error)
-        return Seen()
-
-    def _is_same(self, seen: Seen) -> bool:
-        if seen.beside(self.original) != "same":
-            return False
-        before, now = self.original.miss, seen.miss
-        return not (before and now and now.whole) or now.whole >= MIN_ERROR_SHARE * (before.whole or 1)
-
-    def _keep(self, text: str, seen: Seen, artifact: Path, finds_pass: bool) -> None:
-        folder = Path(tempfile.mkdtemp(dir=self.run.cache.scratch))
-        toolchain = self.toolchain.describe()
-        reproducer = replace(self.original, mlir=REDUCED_FILE, error=seen.error, miss=seen.miss, toolchain=toolchain)
-        how: tuple[Any, ...] = (
-            writing.of_text,
-            folder,
-            reproducer,
-            seen.log,
-            text,
-            self.toolchain if finds_pass else None,
+    def _keep(self, text: str, result: ProbeResult, artifact: Path, finds_pass: bool) -> None:
+        folder, toolchain = Path(tempfile.mkdtemp(dir=self.run.cache.scratch)), self.toolchain.describe()
+        reproducer = replace(
+            self.original, mlir=REDUCED_FILE, error=result.error, miss=result.miss, toolchain=toolchain
         )
         if reproducer.has_artifact:
-            how = (writing.of_artifact, folder, reproducer, seen.log, artifact)
-        with self.run.pool.worker(EDITING, "compile") as worker:
-            worker.call("compile", *how)
+            in_worker(self.run, EDITING, "compile", writing.of_artifact, folder, reproducer, result.log, artifact)
+        else:
+            compiler = self.toolchain if finds_pass else None
+            in_worker(self.run, EDITING, "compile", writing.of_text, folder, reproducer, result.log, text, compiler)
         if self.counts:
-            with suppress(OSError):
-                shutil.rmtree(self.best)
+            shutil.rmtree(self.best, ignore_errors=True)
         self.best, self.reproducer = folder, Reproducer.open(folder)
 
 
-def _tensor_ops(path: Path) -> int:
+def _queried(path: Path, query: Callable[[Any], Any]) -> Any:
     from sharkbench.triage.editing import Editor
 
-    return Editor(path.read_text(encoding="utf-8")).tensor_ops
-
-
-def _ops_at(path: Path, place: str) -> list[int]:
-    from sharkbench.triage.editing import Editor
-
-    return Editor(path.read_text(encoding="utf-8")).ops_at(place)
+    return query(Editor(path.read_text(encoding="utf-8")))
 
 
 def _edited(source: Path, reproducer: Reproducer, edit: Edit, seen: set[int], *more: Any) -> tuple[str, Counts] | None:
-    """In a worker. A program whose text has been `seen` is not made again."""
+    """In a worker: gives the edited program's text and counts, or None if it is empty or has been `seen`."""
 
     def is_new(text: str) -> bool:
         return zlib.crc32(text.encode()) not in seen

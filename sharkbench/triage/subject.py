@@ -1,9 +1,8 @@
-"""From what a command was given to a folder that it can work on: a reproducer, or an Artifact that passes."""
+"""Resolves the CASE of bisect, reduce and locate to a folder: a reproducer, or an Artifact that passes."""
 
 import logging
 import re
 import shlex
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -29,15 +28,15 @@ from sharkbench.reproducers.document import Reproducer, is_reproducer
 from sharkbench.request.settings import Settings, parse_one_shape, parse_request
 from sharkbench.sources import is_artifact
 from sharkbench.sources.graph_file import kind_of
-from sharkbench.suite.courier import Courier
 from sharkbench.suite.history.database import History, open_history
 from sharkbench.suite.history.naming import find_case
 from sharkbench.suite.night import Night, Outcome
 from sharkbench.suite.privacy import original_case
+from sharkbench.suite.transfer import FileTransfer
 from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.toolchains.lookup import VERSION
 from sharkbench.triage.mlir_files import SUFFIXES, read_mlir
-from sharkbench.triage.probe import compile_text
+from sharkbench.triage.probe import in_worker, scratch_folder, try_compile
 
 CASE_ID = re.compile("[0-9a-f]{12}")
 # What a reproducer or a night has settled. The rest of a Case's options would ask for another Case.
@@ -48,8 +47,8 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Subject:
-    """Without a `reproducer`, it passes, and `folder` is its Artifact if it has one.
+class TriageInput:
+    """What triage works on. Without a `reproducer` it passes, and `folder` is its Artifact if it has one.
 
     `case` names the model behind it, which may be loaded only if it `is_trusted`. `results` are of building it now.
     """
@@ -62,14 +61,16 @@ class Subject:
 
 
 @contextmanager
-def open_subject(name: str, options: dict[str, Any], needs_reference: bool = False) -> Iterator[tuple[Run, Subject]]:
+def open_subject(
+    name: str, options: dict[str, Any], needs_reference: bool = False
+) -> Iterator[tuple[Run, TriageInput]]:
     options = only_given(options)
     run_name, path = options.pop("run", None), Path(name).expanduser()
     if CASE_ID.fullmatch(name.lower()) and not path.exists():
         asked = _refuse_other_case(options, "a Case of a nightly run")
         with open_history(must_exist=True) as history:
             night, outcome = find_case(history, name.lower(), run_name)
-            with open_night_subject(history, night, outcome, options, asked.trust_remote_code) as opened:
+            with open_night_input(history, night, outcome, options, asked.trust_remote_code) as opened:
                 yield opened
         return
     if run_name:
@@ -81,7 +82,7 @@ def open_subject(name: str, options: dict[str, Any], needs_reference: bool = Fal
     elif path.suffix.lower() in SUFFIXES and not path.is_dir():
         if needs_reference:
             raise RequestError(f"{name} has no reference to be held against. Give the MODEL, or a reproducer's folder.")
-        case, text = _one_case(name, options), read_mlir(path)
+        case, text = parse_request(name, options)[0][0], read_mlir(path)
         allowed = {"model", "target", "iree_flags", "dynamic", "recipe"}
         refuse_options(case, tuple(case.changed_fields().keys() - allowed), "an MLIR file")
         with _open(options) as run:
@@ -89,14 +90,14 @@ def open_subject(name: str, options: dict[str, Any], needs_reference: bool = Fal
     else:
         case, _ = parse_one_shape("This command", name, options)
         with _open(options) as run:
-            yield run, _built(run, case)
+            yield run, build_input(run, case)
 
 
 @contextmanager
-def open_night_subject(
+def open_night_input(
     history: History, night: Night, outcome: Outcome, options: dict[str, Any], is_allowed: bool
-) -> Iterator[tuple[Run, Subject]]:
-    """The night's reproducer, while that is kept. Nights travel, so the model runs code only if that `is_allowed`."""
+) -> Iterator[tuple[Run, TriageInput]]:
+    """Opens a run's kept reproducer, or builds again. Runs travel, so their code runs only if that `is_allowed`."""
     if "iree" not in options and not (may_run_toolchain(night) or is_allowed):
         raise RequestError(
             f"The run {night.id} names the build folder {night.iree}, and may be someone else's. "
@@ -105,14 +106,14 @@ def open_night_subject(
     own = {name: value for name, value in night.request.options.items() if name in Settings.__dataclass_fields__}
     with _open({**own, "iree": night.iree, "rebuild": None, **options}) as run:
         case = original_case(run.cache, outcome.planned.case)
-        if outcome.reproducer and history.kept.lend_to(run.cache, outcome.reproducer):
-            folder = Courier(run.cache).unpack(outcome.reproducer)
+        if outcome.reproducer and history.kept.restore(run.cache, outcome.reproducer):
+            folder = FileTransfer(run.cache).unpack(outcome.reproducer)
             is_trusted = bool(options.get("trust_remote_code")) or (is_allowed and not is_artifact(case.model))
             if not is_allowed:
-                _refuse_file_flags(_flags_in(folder))
-            yield run, Subject(folder, Reproducer.open(folder), case, is_trusted, [])
+                _refuse_file_flags_in(folder)
+            yield run, TriageInput(folder, Reproducer.open(folder), case, is_trusted, [])
         else:
-            yield run, _built(run, loadable(case, is_allowed))
+            yield run, build_input(run, loadable(case, is_allowed))
 
 
 def may_run_toolchain(night: Night) -> bool:
@@ -121,7 +122,7 @@ def may_run_toolchain(night: Night) -> bool:
 
 
 def loadable(case: Case, is_trusted: bool) -> Case:
-    """A Case that someone else may have written. Unless it `is_trusted`, nothing that it names may run."""
+    """Vets a Case that someone else may have written. Unless it `is_trusted`, nothing that it names may run."""
     kind = kind_of(Path(case.model).expanduser())
     if is_trusted:
         return replace(case, trust_remote_code=True) if kind in ("pt2", "torchscript") else case
@@ -131,13 +132,13 @@ def loadable(case: Case, is_trusted: bool) -> Case:
     return case
 
 
-def _flags_in(folder: Path) -> list[str]:
+def _refuse_file_flags_in(folder: Path) -> None:
     reproducer = Reproducer.open(folder)
     flags = [*reproducer.flags, *reproducer.case.iree_flags]
     if (folder / MANIFEST_FILE).is_file():
         manifest = Manifest.open(folder)
         flags += [*manifest.flags, *manifest.case.iree_flags]
-    return flags
+    _refuse_file_flags(flags)
 
 
 def _refuse_file_flags(flags: Iterable[str]) -> None:
@@ -148,21 +149,19 @@ def _refuse_file_flags(flags: Iterable[str]) -> None:
         )
 
 
-def require_failure(subject: Subject, kinds: tuple[str, ...], command: str) -> tuple[Path, Reproducer]:
-    """Refuses what a command has nothing to say about."""
-    if not (subject.folder and (reproducer := subject.reproducer)):
-        raise RequestError(f"{subject.case.model} does not fail, so there is nothing to {command}.")
+def require_failure(given: TriageInput, kinds: tuple[str, ...], command: str) -> tuple[Path, Reproducer]:
+    """Gives its folder and its reproducer, and refuses a failure of a kind that the command cannot serve."""
+    if not (given.folder and (reproducer := given.reproducer)):
+        raise RequestError(f"{given.case.model} does not fail, so there is nothing to {command}.")
     if reproducer.kind not in kinds:
         advice = {
             "frontend": "That is before IREE sees it.",
-            "compile": "There are no numbers to look at. Use sharkbench reduce or bisect.",
-            "run": "There are no numbers to look at. Use sharkbench reduce or bisect.",
             "slowdown": "Its report has the time of each dispatch, and sharkbench bisect finds the release.",
-        }[reproducer.kind]
+        }.get(reproducer.kind, "There are no numbers to look at. Use sharkbench reduce or bisect.")
         raise RequestError(
             f"{command} cannot serve a failure at {reproducer.stage}: {headline(reproducer.error)}\n{advice}"
         )
-    return subject.folder, reproducer
+    return given.folder, reproducer
 
 
 def _open(options: dict[str, Any]) -> Any:
@@ -170,12 +169,8 @@ def _open(options: dict[str, Any]) -> Any:
     return open_run(replace(settings, engines=("iree",), tests_compiler=True))
 
 
-def _one_case(name: str, options: dict[str, Any]) -> Case:
-    return parse_request(name, options)[0][0]
-
-
 def _refuse_other_case(options: dict[str, Any], what: str) -> Case:
-    asked = _one_case("", options)
+    asked = parse_request("", options)[0][0]
     refuse_options(asked, tuple(asked.changed_fields().keys() - {*OPEN_FIELDS}), f"{what}, which has its own")
     return asked
 
@@ -195,18 +190,18 @@ def _limits_of(reproducer: Reproducer) -> dict[str, Any]:
     return met | {"threads": reproducer.threads if reproducer.has_artifact else None}
 
 
-def _stored(run: Run, folder: Path, is_trusted: bool) -> Subject:
+def _stored(run: Run, folder: Path, is_trusted: bool) -> TriageInput:
     reproducer = Reproducer.open(folder)
     run.cache.hold_folder(folder)
     if missing := [name for name in reproducer.files if not (folder / name).is_file()]:
         raise RequestError(f"The reproducer {folder} lacks {missing[0]}. Copy the whole folder again.")
     if not is_trusted:
-        _refuse_file_flags(_flags_in(folder))
-    return Subject(folder, reproducer, reproducer.case, is_trusted, [])
+        _refuse_file_flags_in(folder)
+    return TriageInput(folder, reproducer, reproducer.case, is_trusted, [])
 
 
-def _built(run: Run, case: Case) -> Subject:
-    """Where another recipe stood in, it is about the Case's own."""
+def build_input(run: Run, case: Case) -> TriageInput:
+    """Builds and checks the Case. After a fallback, it gives the failure of the Case's own recipe."""
     (candidates,) = qualify_all(run, [case], None, "compile")
     candidate = candidates["iree"].preferred or candidates["iree"]
     result = candidate.result
@@ -216,32 +211,26 @@ def _built(run: Run, case: Case) -> Subject:
     reproducer = Reproducer.open(Path(result.reproducer)) if result.reproducer else None
     if is_artifact(case.model):  # It may come from a tank, so the model that it names is not the user's own choice.
         named = Manifest.open(Path(case.model).expanduser()).case
-        return Subject(folder, reproducer, named, case.trust_remote_code, [result])
-    return Subject(folder, reproducer, case, True, [result])
+        return TriageInput(folder, reproducer, named, case.trust_remote_code, [result])
+    return TriageInput(folder, reproducer, case, True, [result])
 
 
-def _of_text(run: Run, case: Case, text: str | bytes) -> Subject:
+def _of_text(run: Run, case: Case, text: str | bytes) -> TriageInput:
     toolchain, placement = run.toolchain or installed_toolchain(), place(run, case, compiles=True)
     target = ask_target(run.ask, toolchain, case, case.recipe, placement.target)
     compilation = Compilation(case, case.recipe, toolchain, target, Tuning())
-    if isinstance(text, bytes):
-        text = _from_bytecode(run, text, case.model)
     try:
-        compile_text(run, toolchain, compilation.flags, text, Path(tempfile.mkdtemp(dir=run.cache.scratch)))
+        mlir: str = text if isinstance(text, str) else in_worker(run, (), "compile", _as_text, text)
     except StageError as error:
-        result = new_result(run, case, "iree", "failed", error.stage, error.message)
-        reproducer = compile_failure(run, Candidate(result, log=error.log), compilation)
-        folder = keep(run, reproducer, [hash_value(text)], writing.of_text, error.log, text, toolchain)
-        return Subject(folder, Reproducer.open(folder), case, False, [replace(result, reproducer=str(folder))])
-    return Subject(None, None, case, False, [])
-
-
-def _from_bytecode(run: Run, content: bytes, name: str) -> str:
-    try:
-        with run.pool.worker((), "compile") as worker:
-            return worker.call("compile", _as_text, content)
-    except StageError as error:
-        raise RequestError(f"{name} is bytecode that the installed IREE cannot read. Save it as text.") from error
+        raise RequestError(f"{case.model} is bytecode that the installed IREE cannot read. Save it as text.") from error
+    with scratch_folder(run) as scratch:
+        tried = try_compile(run, toolchain, compilation.flags, mlir, scratch)
+    if not tried.stage:
+        return TriageInput(None, None, case, False, [])
+    result = new_result(run, case, "iree", "failed", tried.stage, tried.error)
+    reproducer = compile_failure(run, Candidate(result, log=tried.log), compilation)
+    folder = keep(run, reproducer, [hash_value(mlir)], writing.of_text, tried.log, mlir, toolchain)
+    return TriageInput(folder, Reproducer.open(folder), case, False, [replace(result, reproducer=str(folder))])
 
 
 def _as_text(content: bytes) -> str:

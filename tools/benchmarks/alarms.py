@@ -25,7 +25,7 @@ from sharkbench.measure.change import Rule, judge_change
 from sharkbench.pipeline.run import open_run
 from sharkbench.request.settings import Settings
 from sharkbench.suite.night import Race
-from sharkbench.suite.racing import NEW, OLD, race_artifacts
+from sharkbench.suite.racing import race_artifacts
 from sharkbench.toolchains.folders import keep_installed_runtime, toolchain_in
 from tests.nights import build_folder
 from tests.support import Function, build_artifact, workload
@@ -63,7 +63,7 @@ def bursts() -> Iterator[None]:
 
 
 def nights_with_an_alarm(races: list[Race]) -> int:
-    """Each made-up race is a stretch of consecutive real sets, so that what neighbours share is kept."""
+    """Each made-up race is a stretch of consecutive real sets, so that their shared background load is kept."""
     sets, random = np.concatenate([race.first + race.second for race in races]), np.random.default_rng(0)
 
     def race(count: int) -> list[float]:
@@ -94,7 +94,7 @@ def main() -> None:
         tonight = keep_installed_runtime(run.cache)
 
         def races(new: Path, count: int) -> list[Race]:
-            return [race_artifacts(run, {NEW: (new, tonight), OLD: (old, kept)}, "", RULE) for _ in range(count)]
+            return [race_artifacts(run, (new, tonight), (old, kept), "", RULE) for _ in range(count)]
 
         for load in given.loads.split(","):
             with bursts() if load == "bursts" else nullcontext():

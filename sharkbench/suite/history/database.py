@@ -15,12 +15,13 @@ import filelock
 import platformdirs
 from pydantic import TypeAdapter
 
-from sharkbench.core.result import Latency
 from sharkbench.errors import RequestError
-from sharkbench.suite.courier import blobs_in
+from sharkbench.store.cache import Cache
+from sharkbench.store.records import Files
 from sharkbench.suite.history.kept import Kept
-from sharkbench.suite.night import Night, Outcome, Planned, Signals, to_json_bytes
+from sharkbench.suite.night import Night, Outcome, Planned, Signals
 from sharkbench.suite.privacy import redacted_night, redacted_outcome, redacted_planned
+from sharkbench.suite.transfer import blobs_in
 
 SCHEMA_VERSION, APPLICATION_ID = 1, 0x5348524B
 DATABASE_FILE, SUFFIXES = "history.sqlite", (".sqlite", ".sqlite3", ".db")
@@ -59,13 +60,10 @@ RECENT = f"""
 _PLAN = TypeAdapter(list[Planned])
 
 
-def history_path() -> Path:
-    return Path(os.environ.get("SHARKBENCH_HISTORY") or Path(platformdirs.user_data_dir("sharkbench"), "history"))
-
-
 def history_file(place: Path | None = None) -> Path:
-    """`place` is a folder, or the database itself."""
-    place = (place or history_path()).expanduser().absolute()
+    """The database's path. `place` is a folder or the database itself, and by default the user's history."""
+    named = place or os.environ.get("SHARKBENCH_HISTORY") or Path(platformdirs.user_data_dir("sharkbench"), "history")
+    place = Path(named).expanduser().absolute()
     is_file = place.is_file() or (place.suffix.lower() in SUFFIXES and not place.is_dir())
     return place if is_file else place / DATABASE_FILE
 
@@ -111,7 +109,7 @@ class History:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """One writer at a time, which also guards the kept files."""
+        """A transaction. It admits one writer at a time, which also guards the kept files."""
         if self._connection.in_transaction:
             yield
             return
@@ -120,11 +118,11 @@ class History:
             yield
 
     def lock_of(self, night: Night) -> filelock.BaseFileLock:
-        """Held while the night runs."""
+        """The lock that a run holds until it ends."""
         return filelock.FileLock(self._locks / night.id, blocking=False)
 
     def nights(self, **wanted: object) -> list[Night]:
-        """The oldest first. `wanted` names values of columns, and None stands for any."""
+        """Lists runs, the oldest first. `wanted` names values of columns, and None stands for any."""
         wanted = {column: value for column, value in wanted.items() if value is not None}
         where = "".join(f" AND {column} = :{column}" for column in wanted)
         rows = self._connection.execute(f"SELECT document FROM nights WHERE 1{where} ORDER BY started, id", wanted)
@@ -135,7 +133,7 @@ class History:
         return _PLAN.validate_python(_unpacked(self._one("SELECT plan FROM nights WHERE id = ?", night.id)))
 
     def outcomes(self, night: Night) -> dict[str, Outcome]:
-        """Redacted, also those that an earlier sharkbench stored with the user's texts and paths."""
+        """By Case id, and redacted: an earlier sharkbench stored the user's texts and paths."""
         query = "SELECT case_id, documents.document FROM nights JOIN documents ON night = number WHERE id = ?"
         rows = self._connection.execute(query, (night.id,))
         return {case_id: redacted_outcome(_outcome(document)) for case_id, document in rows}
@@ -157,16 +155,16 @@ class History:
         return self._connection.execute(query, (night.id,)).fetchall()
 
     def counts(self, night: Night) -> tuple[int, int, int]:
-        """Of its outcomes: all, those that are ok, and those that are worse."""
+        """Counts its outcomes: all, those that are ok, and those that are worse."""
         sums = "COUNT(*), TOTAL(state = 'ok'), TOTAL(worse)"
         query = f"SELECT {sums} FROM nights JOIN outcomes ON night = number WHERE id = ?"
         total, passing, worse = self._connection.execute(query, (night.id,)).fetchone()
         return total, int(passing), int(worse)
 
     def add(self, night: Night, plan: list[Planned], outcomes: Iterable[Outcome] = ()) -> None:
-        row = [night.id, night.machine, night.suite, night.series, night.request.shard or "", night.started]
         planned = _PLAN.dump_python(list(map(redacted_planned, plan)), mode="json", exclude_defaults=True)
-        row += [0, 0, b"", zlib.compress(to_json_bytes(planned))]  # type: ignore[list-item]
+        columns = (night.id, night.machine, night.suite, night.series, night.request.shard or "", night.started)
+        row = (*columns, 0, 0, b"", zlib.compress(to_json_bytes(planned)))
         with self.writing():
             self._connection.execute(f"INSERT INTO nights VALUES (NULL{', ?' * len(row)})", row)
             self.save(night, outcomes)
@@ -179,22 +177,29 @@ class History:
             for outcome in outcomes:
                 self._put(number, outcome)
 
+    def record(self, night: Night, outcome: Outcome, cache: Cache, bundles: Iterable[Files | None]) -> None:
+        """Saves an outcome with its new files. That is one transaction, or another run could prune them."""
+        if night.is_recorded:
+            with self.writing():
+                self.kept.take_from(cache, bundles)
+                self.save(night, [outcome])
+
     def remove(self, night: Night) -> None:
         self._connection.execute("DELETE FROM nights WHERE id = ?", (night.id,))
 
     def accept(self, night: Night) -> Night:
-        """Later runs of its series are no longer accepted, so that this one is the baseline."""
+        """Makes it the baseline, which unmarks any later accepted run of its series."""
         with self.writing():
             for other in self.nights(series=night.series, shard=night.request.shard or "", accepted=True):
                 if other.started > night.started:
-                    self.save(other.model_copy(update={"accepted": False}))
-            self.save(night := night.model_copy(update={"accepted": True}))
+                    self.save(other.updated(accepted=False))
+            self.save(night := night.updated(accepted=True))
         return night
 
     def prune(self) -> None:
-        """Lets go of the Artifacts and raw samples that no race will need, and of old reproducers. The rest stays."""
+        """Deletes the Artifacts and raw samples that no race will need, and old reproducers. The rest stays."""
         whole = "SELECT number, id, case_id, machine, suite FROM nights JOIN outcomes ON night = number WHERE whole"
-        ailing = "SELECT id, case_id FROM nights JOIN outcomes ON night = number WHERE (state != 'ok' OR speedup < 1)"
+        troubled = "SELECT id, case_id FROM nights JOIN outcomes ON night = number WHERE (state != 'ok' OR speedup < 1)"
         with self.writing():
             recent = {night_id for (night_id,) in self._connection.execute(RECENT)}
             rows = self._connection.execute(whole).fetchall()
@@ -207,7 +212,7 @@ class History:
                     owners.add(night_id)
                 else:
                     self._put(number, slimmed(outcome))
-            for night_id, case_id in self._connection.execute(f"{ailing} AND id IN ({RECENT})").fetchall():
+            for night_id, case_id in self._connection.execute(f"{troubled} AND id IN ({RECENT})").fetchall():
                 outcome = self.outcome(night_id, case_id)
                 needed += [outcome.reproducer, outcome.reduced]
             needed += [night.runtime.files for night_id in owners for night in self.nights(id=night_id)]
@@ -230,14 +235,16 @@ class History:
 
 
 def slimmed(outcome: Outcome) -> Outcome:
-    """Without its Artifact and its raw samples. Each set's ratio stays."""
-
-    def summary(latency: Latency | None) -> Latency | None:
-        return latency and replace(latency, samples=[])
-
+    """Drops its Artifact and its raw samples. Each set's ratio stays."""
     if race := outcome.race:
-        race = race.model_copy(update={name: summary(getattr(race, name)) for name in ("latency_ms", "baseline_ms")})
-    return outcome.model_copy(update={"artifact": None, "race": race})
+        new, old = (each and replace(each, samples=[]) for each in (race.latency_ms, race.baseline_ms))
+        race = race.updated(latency_ms=new, baseline_ms=old)
+    return outcome.updated(artifact=None, race=race)
+
+
+def to_json_bytes(data: Any) -> bytes:
+    """Encodes with the standard library, since pydantic refuses a path or a message whose bytes are not UTF-8."""
+    return json.dumps(data, separators=(",", ":")).encode()
 
 
 def _packed(document: Night | Outcome) -> bytes:

@@ -1,6 +1,5 @@
-"""Moves runs between histories, as a zip file or from another history, and joins shards into one run."""
+"""Exports runs to a zip file, and imports them from one or from another history."""
 
-import hashlib
 import json
 import shutil
 import tempfile
@@ -15,15 +14,13 @@ from pydantic import ValidationError
 
 from sharkbench.core.case import Case
 from sharkbench.errors import RequestError, summarise
-from sharkbench.files import MANIFEST_FILE, hash_file, hash_value
+from sharkbench.files import MANIFEST_FILE, hash_file
 from sharkbench.files.outputs import require_replaceable
 from sharkbench.store.records import Document, first_fault
-from sharkbench.suite.courier import blobs_in
-from sharkbench.suite.history.database import History, open_history, slimmed
-from sharkbench.suite.history.naming import new_id
-from sharkbench.suite.night import Night, Outcome, Planned, to_json_bytes, without_result
-from sharkbench.suite.plan import shard_of
+from sharkbench.suite.history.database import History, open_history, slimmed, to_json_bytes
+from sharkbench.suite.night import Night, Outcome, Planned
 from sharkbench.suite.privacy import redacted_night, redacted_planned
+from sharkbench.suite.transfer import blobs_in
 
 FORMAT_VERSION = 1
 RUNS_FOLDER, BLOBS_FOLDER, MAX_RUN_BYTES = "runs/", "blobs/", 2 << 30
@@ -63,73 +60,33 @@ def export_nights(history: History, nights: list[Night], path: Path, with_artifa
 
 
 def import_nights(history: History, source: Path, with_artifacts: bool) -> list[tuple[Night, bool]]:
-    """Each run of the source, and whether it is new here. All of them go in, or none.
+    """Imports all finished runs of the source, or none, and gives each with whether it is new here.
 
     A run that is here already gets back the Artifacts that it has lost.
     """
     found = []
     with _opened(source, history) as (runs, blobs), history.writing():
-        for run in runs:
-            if not run.night.finished:
-                continue
-            night = run.night.model_copy(update={"is_own": False})
-            found.append((night, is_new := not history.nights(id=night.id)))
-            if not (is_new or with_artifacts):
-                continue
+        for run in (each for each in runs if each.night.finished):
+            night, known = run.night.updated(is_own=False), history.nights(id=run.night.id)
+            found.append((night, not known))
             here = set()
             for digest, size in run.blobs.items() if with_artifacts else ():
                 if (path := blobs(digest, size)) and hash_file(path) == digest:
                     history.kept.add(path, digest)
                     here.add(digest)
-            runtime = run.night.runtime.files
-            whole = [
-                bool(each.artifact) and here.issuperset(blobs_in([each.artifact, runtime])) for each in run.outcomes
-            ]
-            outcomes = [each if is_whole else slimmed(each) for each, is_whole in zip(run.outcomes, whole, strict=True)]
-            if is_new:
-                history.add(night, run.plan, outcomes)
-                continue
-            stored = history.outcomes(night := history.nights(id=run.night.id)[0])
-            regained = [each for each in outcomes if each.artifact and each.case_id in stored]
-            history.save(
-                night, [stored[each.case_id].model_copy(update={"artifact": each.artifact}) for each in regained]
-            )
+            whole = {
+                each.case_id: each.artifact
+                for each in run.outcomes
+                if each.artifact and here.issuperset(blobs_in([each.artifact, night.runtime.files]))
+            }
+            if not known:
+                history.add(
+                    night, run.plan, [each if each.case_id in whole else slimmed(each) for each in run.outcomes]
+                )
+            elif whole:
+                stored = history.outcomes(known[0])
+                history.save(known[0], [stored[key].updated(artifact=whole[key]) for key in whole.keys() & stored])
     return found
-
-
-def merge_shards(history: History, shards: list[Night]) -> Night:
-    """The new run replaces them. If one is missing, its Cases are reported, and the others stay to be merged again."""
-    first, plan = min(shards, key=lambda night: night.started), history.plan(shards[0])
-    if whole := [night.id for night in shards if not night.request.shard]:
-        raise RequestError(f"The run {whole[0]} is no shard. To add whole runs to a history, use: history import")
-    numbers = [shard_of(str(night.request.shard)) for night in shards]
-    differences = {
-        "machines. Give every shard the same --machine NAME": {night.machine for night in shards},
-        "suites or options": {(night.series, tuple(each.case.id for each in history.plan(night))) for night in shards},
-        "toolchains": {hash_value([night.toolchain, night.runtime.sha256]) for night in shards},
-        "numbers of shards": {count for _, count in numbers},
-    }
-    if differing := [what for what, values in differences.items() if len(values) > 1]:  # type: ignore[arg-type]
-        raise RequestError(f"These shards are not of one night: they have different {differing[0]}.")
-    if len(set(numbers)) < len(numbers):
-        raise RequestError("One shard is given twice, from two runs. Give one run of each shard.")
-    outcomes = {case_id: each for night in shards for case_id, each in history.outcomes(night).items()}
-    merged = first.model_copy(
-        update={
-            "id": new_id(first.started, hashlib.sha256(str(sorted(night.id for night in shards)).encode()).hexdigest()),
-            "finished": max(str(night.finished) for night in shards),
-            "accepted": all(night.accepted for night in shards),
-            "is_own": all(night.is_own for night in shards),
-            "request": first.request.model_copy(update={"shard": None}),
-        }
-    )
-    missing = "It has no Result, since its shard is missing."
-    with history.writing():
-        for night in shards if len(shards) == numbers[0][1] else ():
-            history.remove(night)
-        if not history.nights(id=merged.id):
-            history.add(merged, plan, [outcomes.get(each.case.id) or without_result(each, missing) for each in plan])
-    return merged
 
 
 def _read(history: History, night: Night) -> Exported:
@@ -139,7 +96,7 @@ def _read(history: History, night: Night) -> Exported:
 
 
 def _holds_inputs(history: History, outcome: Outcome) -> bool:
-    """An Artifact whose manifest names the user's inputs, and not their hashes, has them in its Golden too."""
+    """Whether its Artifact's Golden has the user's inputs, as it does if the manifest names them unhashed."""
     digest, _ = (outcome.artifact or {}).get(MANIFEST_FILE, ("", 0))
     if not history.kept.has(digest):
         return bool(digest and outcome.planned.case.private_values)
@@ -151,7 +108,7 @@ def _holds_inputs(history: History, outcome: Outcome) -> bool:
 def _opened(source: Path, into: History) -> Iterator[tuple[Iterator[Exported], Blobs]]:
     if not source.exists():
         raise RequestError(f"{source} does not exist. Give a file from sharkbench history export, or another history.")
-    if source.is_dir() or _starts_with(source, SQLITE_MAGIC):
+    if _is_history(source):
         with open_history(source, must_exist=True) as other:
             if other.path.samefile(into.path):
                 raise RequestError(f"{source} is this very history. Give another.")
@@ -194,6 +151,8 @@ def _parsed(archive: zipfile.ZipFile, member: zipfile.ZipInfo, source: Path) -> 
     raise RequestError(f"{source} has a later format than version {FORMAT_VERSION}. Upgrade sharkbench.")
 
 
-def _starts_with(path: Path, magic: bytes) -> bool:
+def _is_history(path: Path) -> bool:
+    if path.is_dir():
+        return True
     with path.open("rb") as file:
-        return file.read(len(magic)) == magic
+        return file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC

@@ -1,13 +1,15 @@
-"""The Artifacts and runtimes of runs that may be raced again. A cache can be pruned, so they live with the history."""
+"""A history's blob store: Artifacts, runtimes and reproducers, by their hashes. The cache could prune them."""
 
 import re
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from sharkbench.files import hash_file, link_or_copy
 from sharkbench.store.cache import Cache
 from sharkbench.store.records import Files
+from sharkbench.suite.transfer import blobs_in
 
 
 class Kept:
@@ -20,21 +22,20 @@ class Kept:
         return False
 
     def add(self, source: Path, digest: str) -> None:
-        """As a second name of the same file, where both are on one disk."""
+        """Stores a file, as a hard link where both are on one disk."""
         target, partial = self.folder / digest, self.folder / f".{uuid.uuid4().hex}"
         if target.exists() and (target.samefile(source) or self.has(digest)):
             return
         self.folder.mkdir(parents=True, exist_ok=True)
         link_or_copy(source, target, partial)
 
-    def take_from(self, cache: Cache, files: Files) -> None:
-        for digest, _ in files.values():
+    def take_from(self, cache: Cache, bundles: Iterable[Files | None]) -> None:
+        for digest in blobs_in(bundles):
             self.add(cache.blob(digest), digest)
 
-    def lend_to(self, cache: Cache, files: Files) -> bool:
-        """Whether the cache now has them all, whole."""
-        digests = {digest for digest, _ in files.values()}
-        cache.hold(digests)
+    def restore(self, cache: Cache, files: Files) -> bool:
+        """Puts the files back into the cache, and says whether it has them all, undamaged."""
+        cache.hold(digests := blobs_in([files]))
         for digest in digests:
             if not cache.has_blob(digest):
                 if not self.has(digest):
@@ -48,5 +49,5 @@ class Kept:
                 path.unlink(missing_ok=True)
 
     def files(self) -> list[Path]:
-        """Those that we wrote, whole or in part."""
+        """The files that we wrote, whole or in part."""
         return [path for path in self.folder.glob("*") if re.fullmatch(r"[0-9a-f]{64}|\.[0-9a-f]{32}", path.name)]

@@ -19,7 +19,7 @@ def new_id(started: str, mark: str = "") -> str:
 
 
 def find_night(history: History, name: str, shards: tuple[str | None, ...] = (), **within: object) -> Night:
-    """By its id, a piece of that, or a keyword. `shards` and `within` narrow what a keyword may mean."""
+    """Finds a run by its id, a prefix or suffix of that, or a keyword, which `shards` and `within` narrow."""
     if name in KEYWORDS:
         nights = [
             each for each in history.nights(finished=True, **within) if not shards or each.request.shard in shards
@@ -43,7 +43,7 @@ def find_night(history: History, name: str, shards: tuple[str | None, ...] = (),
 
 
 def find_case(history: History, case_id: str, run: str | None) -> tuple[Night, Outcome]:
-    """In the named run, or else in the latest that has it."""
+    """Finds a Case in the named run, or else in the latest that has it."""
     for night in [find_night(history, run)] if run else reversed(history.nights(finished=True)):
         if any(row[0] == case_id for row in history.figures(night)):
             return night, history.outcome(night.id, case_id)

@@ -1,11 +1,11 @@
-"""One place that does a night's work, here or on a cluster's worker: it builds and checks, or it races."""
+"""Executes a nightly run's tasks, here or on a cluster: it builds and checks a Case, or it races one."""
 
 import logging
 import shutil
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,22 +19,23 @@ from sharkbench.errors.symptom import is_full_disk
 from sharkbench.files import hash_value
 from sharkbench.machine import cpu
 from sharkbench.machine.environment import environment
-from sharkbench.measure.change import Rule
 from sharkbench.pipeline.failures import leave_reproducer
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.placement import place
 from sharkbench.pipeline.qualify import Candidate, new_result
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import Settings
+from sharkbench.sources import is_artifact
 from sharkbench.store.keys import code_hash
-from sharkbench.store.records import PROGRAM, Files
+from sharkbench.store.records import PROGRAM
 from sharkbench.store.remotes import open_remote
 from sharkbench.store.shelf import Shelf
 from sharkbench.store.tank import Tank
-from sharkbench.suite.courier import Courier
-from sharkbench.suite.night import CHECK_VERSION, Failure, Outcome, Planned, Race, RuntimeFiles, Signals
-from sharkbench.suite.racing import NEW, OLD, race_artifacts
+from sharkbench.suite.execution.tasks import BuildTask, RaceTask, Task, WorkerInfo
+from sharkbench.suite.night import CHECK_VERSION, Failure, Night, Outcome, Planned, RuntimeFiles, Signals
+from sharkbench.suite.racing import Side, race_artifacts
 from sharkbench.suite.slowdown import slowdown_reproducer
+from sharkbench.suite.transfer import FileTransfer
 from sharkbench.tank.building import WARM, record_of
 from sharkbench.text import encodable
 from sharkbench.toolchains.compiler import ToolchainChanged, installed_toolchain
@@ -44,65 +45,21 @@ from sharkbench.toolchains.runtime import KeptRuntime
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Survey:
-    """What a place is. `devices` are the targets that it runs, and `refusals` those that it cannot even build for."""
-
-    host: str
-    machine: str
-    cpu: str
-    code: str
-    toolchain: dict[str, str]
-    runtime: RuntimeFiles
-    devices: list[str]
-    refusals: dict[str, str]
-    environment: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """Builds and checks a Case. It goes to a `cpu` of this kind, if there is one."""
-
-    planned: Planned
-    toolchain: dict[str, str]
-    cpu: str = ""
-    is_only_request: bool = False
-
-
-@dataclass(frozen=True)
-class Contest:
-    planned: Planned
-    cpu: str
-    new: tuple[Files, RuntimeFiles]
-    old: tuple[Files, RuntimeFiles]
-    baseline: str
-    rule: Rule
-
-
-Task = Attempt | Contest
-
-
-def cpu_kind() -> str:
-    return hash_value([cpu.cpu_name(), cpu.host_features()])[:6]
-
-
-def machine_name() -> str:
-    return f"{socket.gethostname()}-{cpu_kind()}"
-
-
 @contextmanager
-def open_workplace(settings: Settings, among: int = 1) -> Iterator["Workplace"]:
+def open_worker(settings: Settings, among: int = 1) -> Iterator["NightlyWorker"]:
+    """One `among` several on a machine gets its share of the cores and the memory."""
     with open_run(settings, among) as run:
-        yield Workplace(run)
+        yield NightlyWorker(run)
 
 
-class Workplace:
+class NightlyWorker:
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._courier = Courier(run.cache, run.settings.tank, run.settings.offline)
+        self._transfer = FileTransfer(run.cache, run.settings.tank, run.settings.offline)
+        self._has_captured = False
 
-    def survey(self, samples: list[Case]) -> Survey:
-        """`samples` has a Case of each target."""
+    def describe(self, samples: list[Case]) -> WorkerInfo:
+        """Finds its toolchain and its devices. `samples` has a Case of each target."""
         toolchain = self.run.toolchain or installed_toolchain()
         runtime = toolchain.runtime or keep_installed_runtime(self.run.cache)
         devices, refusals = [], {}
@@ -113,25 +70,27 @@ class Workplace:
                 devices.append(case.target)  # Its Cases will meet the same failure, and report it.
             except RequestError as error:
                 refusals[case.target] = str(error)
-        files = RuntimeFiles(version=runtime.version, sha256=runtime.sha256, files=self._courier.pack(runtime.folder))
-        facts = (_host(), machine_name(), cpu_kind(), code_hash(), toolchain.describe())
-        return Survey(*facts, files, devices, refusals, environment())
+        files = RuntimeFiles(version=runtime.version, sha256=runtime.sha256, files=self._transfer.pack(runtime.folder))
+        facts = (_host(), f"{socket.gethostname()}-{_cpu_kind()}", _cpu_kind(), code_hash(), toolchain.describe())
+        return WorkerInfo(*facts, files, devices, refusals, environment())
 
-    def perform(self, task: Task) -> Outcome | Race:
-        return self.attempt(task) if isinstance(task, Attempt) else self.race(task)
+    def execute(self, task: Task) -> Outcome:
+        return self._build(task) if isinstance(task, BuildTask) else self._race(task)
 
-    def attempt(self, task: Attempt) -> Outcome:
+    def _build(self, task: BuildTask) -> Outcome:
         run, planned = self.run, task.planned
         if (run.toolchain or installed_toolchain()).describe() != task.toolchain:
             raise ToolchainChanged("The compiler changed during the run. Run again once the build has finished.")
+        if self._has_captured:  # A run that has captured one model will capture more, so their imports are shared.
+            with suppress(StageError):
+                run.pool.worker(WARM, "load").close()
         run.touched.clear()
         try:
             (candidates,) = qualify_all(run, [planned.case], None, "compile")
             candidate = candidates["iree"]
         except StageError as error:
-            candidate = Candidate(
-                new_result(run, planned.case, "iree", "failed", error.stage, error.message), log=error.log
-            )
+            result = new_result(run, planned.case, "iree", "failed", error.stage, error.message)
+            candidate = Candidate(result, log=error.log)
         except RequestError as error:
             if task.is_only_request or isinstance(error, MachineError):
                 raise
@@ -142,32 +101,29 @@ class Workplace:
         leave_reproducer(run, candidate)
         if any(entry.kind == PROGRAM and not entry.cached for entry in run.touched):
             self._share_program(candidate, planned)
-            with suppress(StageError):  # A night that captures one model captures more.
-                run.pool.worker(WARM, "load").close()
+            self._has_captured |= not is_artifact(planned.case.model)
         return self._outcome(planned, candidate, task.toolchain)
 
-    def race(self, task: Contest) -> Race:
-        sides = {
-            side: (self._courier.unpack(artifact), self._runtime(runtime))
-            for side, (artifact, runtime) in ((NEW, task.new), (OLD, task.old))
-        }
+    def _race(self, task: RaceTask) -> Outcome:
+        new, old = self._unpack(task.night, task.outcome), self._unpack(task.baseline, task.before)
         try:
-            race = race_artifacts(self.run, sides, task.baseline, task.rule)
-            if race.verdict == "slower" and race.speedup and race.latency_ms:
+            race = race_artifacts(self.run, new, old, task.baseline.id, task.rule)
+            files = task.outcome.reproducer
+            if race.verdict == "slower" and not files:
                 with suppress(StageError):
-                    figures = 1 / race.speedup.ratio, race.latency_ms.median
-                    folder = slowdown_reproducer(self.run, sides[NEW], sides[OLD], *figures)
-                    return race.model_copy(update={"reproducer": self._courier.pack(folder)})
-            return race
+                    files = self._transfer.pack(slowdown_reproducer(self.run, new, old, race))
+            return task.outcome.updated(race=race, reproducer=files)
         finally:
-            for folder, _ in sides.values():
+            for folder, _ in (new, old):
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _runtime(self, kept: RuntimeFiles) -> KeptRuntime:
-        return made_runnable(KeptRuntime(self._courier.unpack(kept.files), kept.version, kept.sha256))
+    def _unpack(self, night: Night, outcome: Outcome) -> Side:
+        assert outcome.artifact
+        runtime = KeptRuntime(self._transfer.unpack(night.runtime.files), night.runtime.version, night.runtime.sha256)
+        return self._transfer.unpack(outcome.artifact), made_runnable(runtime)
 
     def _share_program(self, candidate: Candidate, planned: Planned) -> None:
-        """So that no other worker of a cluster captures it again."""
+        """Pushes a new Program to the tank, so that no other worker of a cluster captures it again."""
         settings = self.run.settings
         if settings.tank and (record := record_of(self.run, replace(candidate, folder=None), planned.names)):
             try:
@@ -187,21 +143,20 @@ class Workplace:
             result=replace(result, case=planned.case, details=details, toolchain=result.toolchain or toolchain),
             failure=_failure(failed) if failed else None,
             signals=Signals(**counted, error=result.check.relative_error if result.check else None),
-            cpu=cpu_kind(),
+            cpu=_cpu_kind(),
             check_version=CHECK_VERSION,
-            reproducer=self._courier.pack(Path(result.reproducer)) if result.reproducer and not stays_here else None,
+            reproducer=self._transfer.pack(Path(result.reproducer)) if result.reproducer and not stays_here else None,
         )
         if not candidate.folder:
             return outcome
         manifest = Manifest.open(candidate.folder)
-        hardware = cpu_kind() if planned.case.target == "cpu" else manifest.architecture
-        built = {
-            "basis": hash_value([manifest.signature.to_json()["entry_points"], manifest.recipe, hardware])[:12],
-            "program": manifest.files[MLIR_FILE]["sha256"],
-            "module": manifest.files[MODULE_FILE]["sha256"],
-            "artifact": self._courier.pack(candidate.folder) if result.status == "ok" else None,
-        }
-        return outcome.model_copy(update=built)
+        hardware = _cpu_kind() if planned.case.target == "cpu" else manifest.architecture
+        return outcome.updated(
+            basis=hash_value([manifest.signature.to_json()["entry_points"], manifest.recipe, hardware])[:12],
+            program=manifest.files[MLIR_FILE]["sha256"],
+            module=manifest.files[MODULE_FILE]["sha256"],
+            artifact=self._transfer.pack(candidate.folder) if result.status == "ok" else None,
+        )
 
 
 def _failure(candidate: Candidate) -> Failure:
@@ -209,8 +164,12 @@ def _failure(candidate: Candidate) -> Failure:
     return Failure(stage=str(result.stage), error=error, is_wrong=result.status == "wrong", log=candidate.log)
 
 
+def _cpu_kind() -> str:
+    return hash_value([cpu.cpu_name(), cpu.host_features()])[:6]
+
+
 def _host() -> str:
-    """The same for containers that share a machine, and so its cores."""
+    """Names the machine by its boot, so that containers which share its cores have one name."""
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return socket.gethostname()
