@@ -1,9 +1,12 @@
-"""Build folders that misbehave on request, and nights that are made up."""
+"""Build folders that misbehave on request, nights that are made up, and a quick way to run real ones."""
 
 import json
 import shutil
 from datetime import UTC, datetime, timedelta
 
+from typer.testing import CliRunner
+
+from sharkbench.cli.app import app
 from sharkbench.core.case import Case
 from sharkbench.core.result import Result, Speedup
 from sharkbench.suite.history.naming import new_id
@@ -13,6 +16,19 @@ from sharkbench.toolchains.runtime import BENCHMARK_TOOL, RUN_TOOL, runtime_tool
 
 # sharkbench sends the text, and a reproducer's script names its file.
 READING = 'case "$1" in --*) set -- /dev/null "$@";; esac; text=$(cat "$1"); shift; set -- - "$@"'
+
+
+def invoke(*arguments, status=0, **environment):
+    """Runs a command in this process, which spares it a second of imports."""
+    done = CliRunner().invoke(app, list(map(str, arguments)), env={key: str(each) for key, each in environment.items()})
+    assert done.exit_code == status, done.output
+    return done
+
+
+def invoke_for_json(folder, *arguments, status=0, **environment):
+    """Gives its JSON, with what it printed as `said`; or the error of a bad request."""
+    done = invoke(*arguments, "--json", folder / "found.json", status=status, **environment)
+    return done.stderr if status == 2 else json.loads((folder / "found.json").read_text()) | {"said": done.stdout}
 
 
 def script(path, body):

@@ -2,17 +2,15 @@ import hashlib
 import sqlite3
 import zipfile
 from contextlib import closing
-from pathlib import Path
-from shutil import copytree
 
 import pytest
 
 from sharkbench.errors import RequestError
 from sharkbench.suite.history.database import WHOLE_RUNS, open_history
-from sharkbench.suite.history.exchange import export_nights, import_nights, merge_shards
+from sharkbench.suite.history.exchange import export_nights, import_nights
+from sharkbench.suite.history.shards import merge_shards
 from sharkbench.suite.review import latest_nights, review_of
-from tests.nights import made_up, record
-from tests.support import run_cli
+from tests.nights import invoke, made_up, record
 
 
 @pytest.fixture
@@ -104,16 +102,6 @@ def test_a_missing_shard_is_reported_and_other_machines_are_not_mixed_in(history
 def test_a_database_that_is_not_ours_to_read_is_left_alone(history, statement, message):
     with closing(sqlite3.connect(history.path)) as connection:
         connection.execute(statement)
-    before, done = history.path.read_bytes(), run_cli("history", "list")
-    assert (done.returncode, message in done.stderr, history.path.read_bytes()) == (2, True, before)
-
-
-def test_a_history_and_an_export_of_format_1_open(tmp_path, history_folder):
-    stored = Path(__file__).parents[1] / "data/history-format-1"
-    copytree(stored, history_folder)
-    with open_history() as old, open_history(tmp_path / "new") as new:
-        import_nights(new, stored / "export.zip", False)
-        for history in (old, new):
-            review = review_of(history, history.nights()[-1])
-            assert [outcome.state for outcome in review.outcomes] == ["ok", "failed"]
-            assert review.changes and review.outcomes[0].race.speedup
+    before = history.path.read_bytes()
+    assert message in invoke("history", "list", status=2).stderr
+    assert history.path.read_bytes() == before

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -125,3 +127,10 @@ def test_failures_that_differ_in_particulars_have_one_cause():
 )
 def test_changes_between_two_runs(before, after, found):
     assert kinds(changes_between(before, after)) == found
+
+
+def test_a_change_names_the_release_before_it():
+    passed = made_up("m")
+    passed = passed.updated(result=replace(passed.result, toolchain={"version": "3.9.0"}))
+    (finding,) = changes_between(passed, made_up("m", "failed"))
+    assert finding.text == "Passed on 3.9.0; now fails to compile: it broke"

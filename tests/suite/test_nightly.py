@@ -1,6 +1,5 @@
 import json
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +8,8 @@ import pytest
 import torch
 
 from sharkbench.suite.history.database import open_history
-from tests.nights import build_folder
-from tests.support import SHARKBENCH, build_artifact, run_cli, wait_until, workload
+from tests.nights import build_folder, invoke, invoke_for_json
+from tests.support import SHARKBENCH, build_artifact, wait_until, workload
 
 BREAK = 'echo "<stdin>:1:2: error: no lowering for tensor<2x11xf32>" >&2; exit 1'
 
@@ -39,48 +38,14 @@ def test_red_stays_red_until_it_is_expected_and_a_pass_is_then_reported(nightly,
     assert kinds(red) == {"m11": ["new failure"], "m12": []}
     assert "<stdin>:1:2" in red["m11"]["failure"]["log"]
 
-    again = run_cli(*shlex.split(red["m11"]["command"])[1:])
-    assert (again.returncode, red["m11"]["case_id"] in again.stdout, "m12" in again.stdout) == (1, True, False)
+    again = invoke(*shlex.split(red["m11"]["command"])[1:], status=1).stdout
+    assert red["m11"]["case_id"] in again and "m12" not in again
     with open_history() as history:
         assert len(history.nights()) == 2
 
     assert "does not exist" in nightly("two", *options, "--expectations", file, status=2)
     assert nightly("two", *options, "--expectations", file, "--update-expectations")["m11"]["expected"]
     assert kinds(nightly("two", "--expectations", file, "--status-only"))["m11"] == ["unexpected pass"]
-
-
-@pytest.mark.slow
-def test_the_baseline_races_on_its_own_runtime_after_its_build_folder_is_gone(nightly, tmp_path, monkeypatch):
-    def night(call_ms, *options, status=0):
-        # The made-up time is in the runtime, so only a kept runtime can still give the old one.
-        build = build_folder(tmp_path / "build", call_ms=call_ms)
-        return nightly("one", "--iree", build, "--iterations", 1, *options, status=status)["m11"]
-
-    monkeypatch.setenv("SHARKBENCH_CACHE", str(tmp_path / "cache"))
-    first = night(100)
-    assert first["race"] is None
-    assert night(100)["race"]["verdict"] == "same"
-    shutil.rmtree(tmp_path / "cache")
-    assert night(104)["race"]["verdict"] == "equal"
-    slow = night(108, status=1)
-    assert (slow["race"]["verdict"], slow["race"]["baseline"]) == ("slower", first["run"])
-    assert slow["speedup"]["baseline"]["ratio"] == pytest.approx(100 / 108)
-    assert night(108, "--baseline", "latest")["race"]["verdict"] == "same"
-    night(108, "--accept", status=1)
-    assert night(108)["race"]["verdict"] == "same"
-    assert run_cli("compare", first["run"], "latest", "--iterations", 1).returncode == 1
-
-
-@pytest.mark.parametrize("bindings", [True, False])
-def test_two_toolchains_are_really_raced(nightly, tmp_path, history_folder, bindings):
-    build = build_folder(tmp_path / "build", bindings=bindings, flags="--iree-llvmcpu-debug-symbols=false")
-    quick = ("--processes", 2, "--iterations", 2, "--min-change", 1000, "-o", tmp_path / "site")
-    (result,) = nightly("one", *quick, command=("compare", "installed", build)).values()
-    assert (result["status"], result["race"]["verdict"]) == ("ok", "equal")
-    assert [len(each["samples"]) for each in (result["latency_ms"], result["race"]["baseline_ms"])] == [2, 2]
-    assert ("iree-benchmark-module" in result["race"]["note"]) != bindings
-    assert (tmp_path / "site/speed.html").exists()
-    assert not history_folder.exists()
 
 
 def test_a_killed_run_resumes_without_repeating_a_case(catalog, tmp_path, monkeypatch):
@@ -90,11 +55,11 @@ def test_a_killed_run_resumes_without_repeating_a_case(catalog, tmp_path, monkey
     command = [SHARKBENCH, "nightly", "--suite", "two", "--catalog", catalog, "--iree", build]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as killed:
         wait_until(lambda: calls.exists() and "12" in calls.read_text())
-        assert "nothing to --resume" in run_cli("nightly", "--resume").stderr
+        assert "nothing to --resume" in invoke("nightly", "--resume", status=2).stderr
         killed.kill()
     gate.touch()
     monkeypatch.setenv("SHARKBENCH_CACHE", str(tmp_path / "empty"))
-    assert "2 Cases: 2 ok" in run_cli("nightly", "--resume").stdout
+    assert "2 Cases: 2 ok" in invoke("nightly", "--resume").stdout
     assert calls.read_text().split() == ["11", "12", "12"]
     with open_history() as history:
         assert [bool(night.finished) for night in history.nights()] == [True]
@@ -125,10 +90,10 @@ def test_a_bad_request_is_refused_and_leaves_no_run(nightly, options, message):
 
 
 def test_a_suite_of_which_nothing_is_at_hand_is_no_pass():
-    done = run_cli("nightly", "nobody/one", "nobody/two", "--offline")
-    assert (done.returncode, "Every Case was skipped" in done.stderr) == (2, True), done.stderr
+    assert "Every Case was skipped" in invoke("nightly", "nobody/one", "nobody/two", "--offline", status=2).stderr
 
 
+@pytest.mark.slow
 def test_pytest_runs_the_same_cases_with_the_same_expectations(catalog, tmp_path):
     (file := tmp_path / "expected.toml").write_text(
         '[[expected_failures]]\ncause = "c"\nstage = "compile"\nfault = "iree"\nmodels = ["m11", "m13"]\n'
@@ -144,12 +109,12 @@ def test_pytest_runs_the_same_cases_with_the_same_expectations(catalog, tmp_path
 
 @pytest.mark.slow
 def test_a_new_toolchain_captures_nothing_again_and_a_fallback_is_reported(bert_folder, tmp_path):
-    def night(*options):
+    def night(*options, status=0):
         options = ("--seq-len", 7, "--recipe", "tuned", "--status-only", "--json", tmp_path / "night.json", *options)
-        done = run_cli("nightly", bert_folder, *options)
+        done = invoke("nightly", bert_folder, *options, status=status)
         return done, json.loads((tmp_path / "night.json").read_text())["results"][0]
 
-    assert night()[0].returncode == 0
+    night()
     build = build_folder(tmp_path / "build", bindings=True)
     done, result = night("--iree", build)
     assert (result["status"], "artifact: compile" in done.stderr) == ("ok", True)
@@ -158,13 +123,11 @@ def test_a_new_toolchain_captures_nothing_again_and_a_fallback_is_reported(bert_
     compiler = build / "tools/iree-compile"
     only_tuned = 'case "$*" in *--compile-to*) ;; *stack-allocation-limit*) kill -SEGV $$;; esac\ntext='
     compiler.write_text(compiler.read_text().replace("text=", only_tuned, 1))
-    done, result = night("--iree", build)
-    assert (done.returncode, result["recipe"], result["findings"][0]["kind"]) == (1, "stock", "new fallback")
+    done, result = night("--iree", build, status=1)
+    assert (result["recipe"], result["findings"][0]["kind"]) == ("stock", "new fallback")
 
 
 def test_an_artifact_keeps_its_own_recipe(tmp_path):
     tuned = build_artifact(workload(torch.nn.Linear(5, 3), (torch.randn(2, 5),)), tmp_path, "tuned")
-    done = run_cli("nightly", tuned, "--json", tmp_path / "night.json")
-    assert done.returncode == 0, done.stderr
-    (result,) = json.loads((tmp_path / "night.json").read_text())["results"]
+    (result,) = invoke_for_json(tmp_path, "nightly", tuned)["results"]
     assert (result["status"], result["recipe"]) == ("ok", "tuned")

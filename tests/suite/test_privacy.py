@@ -18,8 +18,7 @@ from sharkbench.suite.history.database import open_history
 from sharkbench.suite.history.exchange import export_nights
 from sharkbench.suite.privacy import original_case, redacted_outcome, remember_originals
 from sharkbench.suite.review import review_of
-from tests.nights import build_folder, made_up, record
-from tests.support import run_cli
+from tests.nights import build_folder, invoke, made_up, record
 
 SECRET = "zanzibar"
 
@@ -45,8 +44,7 @@ def leaks(*places):
 @pytest.mark.slow
 def test_a_night_on_the_users_texts_resumes_and_races_and_leaves_only_hashes(bert_folder, tmp_path, history_folder):
     def night(*arguments, status=0):
-        done = run_cli("nightly", *arguments, "-o", tmp_path / "site")
-        assert done.returncode == status, done.stdout + done.stderr
+        invoke("nightly", *arguments, "-o", tmp_path / "site", status=status)
         with suppress(FileNotFoundError):
             return json.loads((tmp_path / "site/results.json").read_text())["results"][0]
 
@@ -63,7 +61,7 @@ def test_a_night_on_the_users_texts_resumes_and_races_and_leaves_only_hashes(ber
     again = night(*shlex.split(first["command"])[2:])
     assert (again["case_id"], again["race"]["verdict"]) == (first["case_id"], "same")
     assert night(*given, "--iree", build_folder(tmp_path / "broken", {"*func*": "exit 1"}), status=1)["reproducer"]
-    assert run_cli("history", "export", tmp_path / "runs.zip", "--with-artifacts").returncode == 0
+    invoke("history", "export", tmp_path / "runs.zip", "--with-artifacts")
     assert leaks(history_folder, tmp_path / "runs.zip", tmp_path / "site") == []
 
 

@@ -14,7 +14,7 @@ import yaml
 import sharkbench
 from sharkbench.errors import RequestError, Unavailable
 from sharkbench.request.settings import Settings
-from sharkbench.suite import cluster
+from sharkbench.suite.execution import cluster
 from sharkbench.tasks.footprint import Footprint
 from sharkbench.toolchains import wheels
 from sharkbench.toolchains.lookup import pinned
@@ -55,12 +55,11 @@ def test_what_dask_sets_for_itself_does_not_reach_our_workers(monkeypatch):
         monkeypatch.setenv(name, value)
     assert {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_"} <= nannys.keys()
 
-    def seen(place, names):
-        return {name: value for name in names if (value := place.run.ask((), os.getenv, name))}
+    def seen(worker, names):
+        return {name: value for name in names if (value := worker.run.ask((), os.getenv, name))}
 
-    monkeypatch.setattr(cluster.Workplace, "seen", seen, raising=False)
     try:
-        assert cluster._Work("night", Settings(), 1, "seen", nannys)() == {"OPENBLAS_NUM_THREADS": "3"}
+        assert cluster._call_worker("night", 1, Settings(), seen, nannys) == {"OPENBLAS_NUM_THREADS": "3"}
     finally:
         cluster._close_idle()
     assert nannys.items() <= os.environ.items()

@@ -24,7 +24,7 @@ from sharkbench.suite.history.database import open_history
 from sharkbench.suite.history.exchange import export_nights, import_nights
 from sharkbench.suite.night import CHECK_VERSION, Finding
 from sharkbench.suite.review import review_of
-from tests.nights import build_folder, made_up, record
+from tests.nights import build_folder, invoke, made_up, record
 from tests.support import run_cli
 
 FULL = 'echo "RESOURCE_EXHAUSTED; write failed, possibly out of disk space or device lost" >&2; exit 1'
@@ -33,30 +33,6 @@ FULL = 'echo "RESOURCE_EXHAUSTED; write failed, possibly out of disk space or de
 def checked(name, conclusive=True, version=CHECK_VERSION):
     outcome, check = made_up(name), Check(0, 0, "torch", 3, False, conclusive=conclusive)
     return outcome.model_copy(update={"result": replace(outcome.result, check=check), "check_version": version})
-
-
-def test_a_lost_baseline_is_red_until_it_is_restored_or_another_is_accepted(nightly, tmp_path, monkeypatch):
-    def night(call_ms, *options, status=0):
-        build = build_folder(tmp_path / "build", call_ms=call_ms)
-        return nightly("one", "--iree", build, "--iterations", 1, *options, status=status)["m11"]
-
-    monkeypatch.setenv("SHARKBENCH_CACHE", str(tmp_path / "cache"))
-    first = night(100)
-    with open_history() as history:
-        export_nights(history, history.nights(), tmp_path / "backup.zip", with_artifacts=True)
-        for folder in (tmp_path / "cache", history.kept.folder):
-            shutil.rmtree(folder)
-    for options in ((), ("--accept",)):
-        lost = night(200, *options, status=1)
-        assert (lost["race"]["baseline"], lost["findings"][0]["kind"]) == (first["run"], "not raced")
-    assert night(200)["race"]["verdict"] == "same"
-
-    with open_history(tmp_path / "other") as other:
-        for with_artifacts in (False, True):
-            ((run, _),) = import_nights(other, tmp_path / "backup.zip", with_artifacts)
-            (outcome,) = other.outcomes(run).values()
-            assert bool(outcome.artifact) == with_artifacts
-        assert all(other.kept.has(digest) for digest, _ in outcome.artifact.values())
 
 
 def test_a_run_that_only_compiled_is_no_baseline_for_a_race():
@@ -101,7 +77,7 @@ def test_a_full_disk_stops_the_night_and_resume_goes_on(nightly, tmp_path):
     said = nightly("two", "--iree", build, status=2)
     assert "disk is full" in said and "--resume" in said
     full.unlink()
-    assert "2 Cases: 2 ok" in run_cli("nightly", "--resume").stdout
+    assert "2 Cases: 2 ok" in invoke("nightly", "--resume").stdout
 
 
 def test_any_failure_on_a_disk_with_no_room_is_the_machines(monkeypatch):

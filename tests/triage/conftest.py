@@ -1,12 +1,15 @@
-import json
 import os
+import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from tests.support import build_artifact, load_model, run_cli
+from tests.faults import faulty_compiler
+from tests.nights import invoke_for_json
+from tests.support import build_artifact, load_model
 
 MODEL = """import torch
 {setup}
@@ -39,11 +42,31 @@ def run_script(script, *arguments, tools=None):
     return subprocess.run([script, *arguments], env=own, capture_output=True, text=True, cwd=os.sep)
 
 
+def reproducer_of(folder, *arguments):
+    """A copy of what a failing `compile` leaves, since a reproducer must work anywhere."""
+    found = invoke_for_json(folder, "compile", *arguments, "-o", folder / "artifact", status=1)
+    source = found["results"][0]["reproducer"]
+    assert f"A reproducer is in {source}" in found["said"]
+    return Path(shutil.copytree(source, folder / "a copy"))
+
+
 @pytest.fixture(scope="session")
 def net(tmp_path_factory):
     """An Artifact, so that building it again imports no PyTorch."""
     folder = tmp_path_factory.mktemp("net")
     return build_artifact(load_model(write_net(folder), folder), folder, "stock")
+
+
+@pytest.fixture(scope="session")
+def miscompiler(tmp_path_factory):
+    """A build folder that makes the layer `second` slightly wrong."""
+    return faulty_compiler(tmp_path_factory.mktemp("miscompiler"), "second", 4e-4)
+
+
+@pytest.fixture(scope="session")
+def wrong(net, miscompiler, tmp_path_factory):
+    """The reproducer of `net` on the `miscompiler`."""
+    return reproducer_of(tmp_path_factory.mktemp("wrong"), net, "--iree", miscompiler)
 
 
 @pytest.fixture(autouse=True)
@@ -53,11 +76,4 @@ def history_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def command(tmp_path):
-    """Gives its JSON, with what it printed; or its error."""
-
-    def run(*arguments, status=0):
-        done = run_cli(*arguments, "--json", tmp_path / "found.json")
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stderr if status == 2 else json.loads((tmp_path / "found.json").read_text()) | {"said": done.stdout}
-
-    return run
+    return partial(invoke_for_json, tmp_path)

@@ -1,11 +1,11 @@
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sharkbench.triage.bisect import Tried, search, toolchains_between
-from tests.faults import faulty_compiler
+from sharkbench.triage.bisect import BisectStep, search, toolchains_between
 from tests.nights import build_folder, script
 from tests.triage.conftest import run_script
 
@@ -19,7 +19,7 @@ def test_the_answer_is_as_narrow_as_the_skips_allow(good, bad, skipped):
 
     def judge(name):
         asked.append(name)
-        return Tried(name, "skipped" if int(name) in skipped else truth[int(name)], "")
+        return BisectStep(name, "skipped" if int(name) in skipped else truth[int(name)], "")
 
     last_good, first_bad = search(list(map(str, range(len(truth)))), judge)
     assert last_good <= good < first_bad
@@ -57,10 +57,10 @@ def test_it_steps_over_what_it_cannot_judge(command, net, tmp_path):
     assert "does not show" in command("bisect", reproducer, "--good", good, "--bad", other, status=2)
 
 
-def test_wrong_numbers(command, net, tmp_path):
+def test_wrong_numbers(command, wrong, miscompiler, tmp_path):
     good, early = (build_folder(tmp_path / name) for name in ("good", "early"))
-    first, bad = (faulty_compiler(tmp_path / name, "norm", 0.01) for name in ("first", "bad"))
-    found = command("bisect", net, "--good", good, "--bad", bad, early, first)
+    first = shutil.copytree(miscompiler, tmp_path / "first", symlinks=True)
+    found = command("bisect", wrong, "--good", good, "--bad", miscompiler, early, first)
     assert (found["kind"], found["last_good"], found["first_bad"]) == ("wrong", str(early), str(first))
 
 

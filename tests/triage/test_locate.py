@@ -8,9 +8,13 @@ from sharkbench.core.golden import Golden, Miss
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.recipe import Tuning
 from sharkbench.frontend.lower import lower
+from sharkbench.pipeline.run import open_run
+from sharkbench.request.settings import Settings, parse_one_shape
 from sharkbench.scenarios import replay_of
 from sharkbench.triage.editing import Editor
 from sharkbench.triage.layers import Value, first_wrong
+from sharkbench.triage.locate import locate
+from sharkbench.triage.subject import build_input
 from sharkbench.triage.values.evaluation import fault_of
 from sharkbench.triage.values.reading import read_program
 from tests.faults import faulty_compiler, planted
@@ -89,14 +93,27 @@ def test_drift_is_told_from_a_jump():
     assert found([0.001, 0.12, 0.001, 3, 500]) == ("jump", "3")
 
 
-def test_a_fault_of_the_compiler(command, net, tmp_path):
-    found = command("locate", net, "--iree", faulty_compiler(tmp_path / "bad", "norm", 5e-4), status=1)
-    assert (found["layer"], found["first"]["line"], found["step"]) == ("norm", "net.py:11", "compile")
+def test_a_fault_of_the_compiler(command, net, miscompiler, wrong):
+    found = command("locate", net, "--iree", miscompiler, status=1)
+    assert (found["layer"], found["first"]["line"], found["step"]) == ("second", "net.py:12", "compile")
     assert (found["pattern"], found["rewrite"]) == ("jump", None)
-    assert "norm (LayerNorm) at net.py:11" in found["said"]
+    assert "second (Linear) at net.py:12" in found["said"]
     errors = {value["layer"]: value for value in found["values"]}
     assert errors["first"]["error"] < 1e-6 < 1e-4 < errors["head"]["error"] and errors["head"]["own_error"] < 1e-6
-    assert "passes" in command("locate", found["results"][0]["reproducer"], "--iree", "installed", status=2)
+    assert "passes" in command("locate", wrong, "--iree", "installed", status=2)
+
+
+@pytest.fixture(scope="module")
+def located():
+    """Locates on one pool of workers, which imports PyTorch once for all these tests."""
+
+    def find(model, **options):
+        case, settings = parse_one_shape("locate", str(model), options)
+        run = replace(shared, settings=replace(settings, engines=("iree",), tests_compiler=True))
+        return locate(run, build_input(run, case))
+
+    with open_run(Settings()) as shared:
+        yield find
 
 
 @pytest.mark.slow
@@ -106,30 +123,30 @@ def test_a_model_that_passes_shows_its_rounding(command, net):
 
 
 @pytest.mark.slow
-def test_a_fault_that_vanishes_when_it_is_looked_at(command, net, tmp_path):
-    found = command("locate", net, "--iree", faulty_compiler(tmp_path / "bad", "second", 0.01, is_shy=True), status=1)
-    assert (found["layer"], found["pattern"]) == ("second", "vanishes")
+def test_a_fault_that_vanishes_when_it_is_looked_at(located, net, tmp_path):
+    found = located(net, iree=faulty_compiler(tmp_path / "bad", "second", 0.01, is_shy=True))
+    assert (found.first.layer, found.pattern) == ("second", "vanishes")
 
 
 @pytest.mark.slow
-def test_a_rewrite_that_changes_the_numbers(command, tmp_path):
-    found = command("locate", write_net(tmp_path, BAD_REWRITE), status=1)
-    assert (found["layer"], found["rewrite"], found["step"]) == ("norm", "fuse_layer_norm", "fuse_layer_norm")
+def test_a_rewrite_that_changes_the_numbers(located, tmp_path):
+    found = located(write_net(tmp_path, BAD_REWRITE))
+    assert (found.first.layer, found.rewrite, found.step) == ("norm", "fuse_layer_norm", "fuse_layer_norm")
 
 
 @pytest.mark.slow
-def test_a_rewrite_whose_kernel_is_miscompiled(command, tmp_path):
-    bad = faulty_compiler(tmp_path / "bad", "norm", 0.01, only_with="@layer_norm_")
-    found = command("locate", write_net(tmp_path), "--iree", bad, status=1)
-    assert (found["layer"], found["rewrite"], found["step"]) == ("norm", "fuse_layer_norm", "compile")
+def test_a_rewrite_whose_kernel_is_miscompiled(located, tmp_path):
+    found = located(write_net(tmp_path), iree=faulty_compiler(tmp_path / "bad", "norm", 0.01, only_with="@layer_norm_"))
+    assert (found.first.layer, found.rewrite, found.step) == ("norm", "fuse_layer_norm", "compile")
 
 
 @pytest.mark.slow
-def test_a_model_that_is_captured_as_another(command, tmp_path):
-    found = command("locate", write_net(tmp_path, BAD_CAPTURE), "--recipe", "stock", status=1)
-    assert (found["layer"], found["rewrite"], found["step"]) == ("norm", None, "capture")
+def test_a_model_that_is_captured_as_another(located, tmp_path):
+    found = located(write_net(tmp_path, BAD_CAPTURE), recipe="stock")
+    assert (found.first.layer, found.rewrite, found.step) == ("norm", None, "capture")
 
 
+@pytest.mark.slow
 def test_a_stored_program_runs_its_models_code_only_if_allowed(command, net, tmp_path):
     program = program_of(net)
     program = replace(program, mlir=planted(program.mlir, "second", 5e-4))

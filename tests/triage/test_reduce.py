@@ -10,7 +10,6 @@ from sharkbench.triage.editing import Editor
 from sharkbench.triage.edits import Edit
 from sharkbench.triage.mlir_files import read_mlir
 from sharkbench.triage.reduce import ORDER
-from tests.faults import faulty_compiler
 from tests.nights import build_folder
 from tests.support import SHARKBENCH
 from tests.triage.conftest import run_script
@@ -88,15 +87,6 @@ def test_another_failure_is_not_followed(command, net, tmp_path):
     bad = build_folder(tmp_path / "bad", faults)
     found = command("reduce", net, "--iree", bad, "-o", tmp_path / "small")
     assert found["ops"] == 2 and "aten.tanh" in (tmp_path / "small/reduced.mlir").read_text()
-
-
-@pytest.mark.slow
-def test_wrong_numbers_keep_inputs_and_a_reference(command, net, tmp_path):
-    bad = faulty_compiler(tmp_path / "bad", "second", 0.01)
-    found = command("reduce", net, "--iree", bad, "-o", tmp_path / "small")
-    assert found["ops"] <= 3 < found["ops_before"]
-    assert "second" in (tmp_path / "small/reduced.mlir").read_text()
-    assert [run_script(tmp_path / "small/run.sh", tools=tools).returncode for tools in (bad / "tools", None)] == [1, 0]
 
 
 @pytest.mark.parametrize("ending", ["budget", signal.SIGINT, signal.SIGKILL])

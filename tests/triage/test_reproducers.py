@@ -1,6 +1,3 @@
-import shutil
-from pathlib import Path
-
 import pytest
 
 from sharkbench.errors.symptom import are_alike, is_elsewhere, symptom_of
@@ -8,21 +5,14 @@ from sharkbench.reproducers.document import Reproducer
 from tests.faults import faulty_compiler
 from tests.nights import build_folder
 from tests.support import build_artifact, load_model, write_model
-from tests.triage.conftest import run_script
+from tests.triage.conftest import reproducer_of, run_script
 
 REFUSING = 'echo "<stdin>:3:1: error: no \\`lowering\' for \\$(touch x) 19" >&2; exit 1'
 
 
-def reproducer_of(command, tmp_path, *arguments):
-    found = command("compile", *arguments, "-o", tmp_path / "artifact", status=1)
-    folder = found["results"][0]["reproducer"]
-    assert f"A reproducer is in {folder}" in found["said"]
-    return Path(shutil.copytree(folder, tmp_path / "a copy"))
-
-
-def test_a_compile_failure_needs_no_weights_and_names_its_pass(command, tmp_path):
+def test_a_compile_failure_needs_no_weights_and_names_its_pass(tmp_path):
     model = write_model(tmp_path, "return self.layer(x).lgamma()")
-    folder = reproducer_of(command, tmp_path, model, "--recipe", "stock")
+    folder = reproducer_of(tmp_path, model, "--recipe", "stock")
     assert not list(folder.glob("**/*.irpa")) + list(folder.glob("**/*.npy"))
     reproducer, report = Reproducer.open(folder), (folder / "REPORT.md").read_text()
     assert reproducer.failing_pass == "ReduceOpVariants (--torch-reduce-op-variants)"
@@ -33,9 +23,9 @@ def test_a_compile_failure_needs_no_weights_and_names_its_pass(command, tmp_path
 
 @pytest.mark.parametrize("fault", [REFUSING, "kill -SEGV $$", "exit 0"])
 @pytest.mark.slow
-def test_the_script_for_git_tells_this_failure_from_others(command, net, tmp_path, fault):
+def test_the_script_for_git_tells_this_failure_from_others(net, tmp_path, fault):
     bad = build_folder(tmp_path / "bad", {19: fault})
-    script = reproducer_of(command, tmp_path, net, "--iree", bad) / "bisect.sh"
+    script = reproducer_of(tmp_path, net, "--iree", bad) / "bisect.sh"
     other = build_folder(tmp_path / "other", {19: "echo 'error: something else' >&2; exit 1"})
     statuses = [
         run_script(script, tools=tools).returncode for tools in (bad / "tools", None, other / "tools", tmp_path)
@@ -45,26 +35,24 @@ def test_the_script_for_git_tells_this_failure_from_others(command, net, tmp_pat
     assert not (script.parent / "x").exists()
 
 
-def test_slightly_wrong_numbers_show_with_irees_own_tools(command, net, tmp_path):
-    bad = faulty_compiler(tmp_path / "bad", "second", 4e-4)
-    folder = reproducer_of(command, tmp_path, net, "--iree", bad)
-    shown = run_script(folder / "run.sh", tools=bad / "tools")
+def test_slightly_wrong_numbers_show_with_irees_own_tools(wrong, miscompiler):
+    shown = run_script(wrong / "run.sh", tools=miscompiler / "tools")
     assert shown.returncode == 1 and "does not match" in shown.stderr
-    assert run_script(folder / "run.sh").returncode == 0
+    assert run_script(wrong / "run.sh").returncode == 0
 
 
 @pytest.mark.slow
-def test_wrong_logits_show_after_the_calls_that_lead_to_them(command, chat_folder, tmp_path):
+def test_wrong_logits_show_after_the_calls_that_lead_to_them(chat_folder, tmp_path):
     shapes = {"prompt_len": 5, "new_tokens": 3, "num_beams": 2}
     artifact = build_artifact(load_model(chat_folder, tmp_path, **shapes), tmp_path)
     bad = faulty_compiler(tmp_path / "bad", "model.norm", 0.01)
-    folder = reproducer_of(command, tmp_path, artifact, "--iree", bad)
+    folder = reproducer_of(tmp_path, artifact, "--iree", bad)
     assert [run_script(folder / "run.sh", tools=tools).returncode for tools in (bad / "tools", None)] == [1, 0]
 
 
 def test_a_failure_before_iree_says_how_to_see_it(command, tmp_path):
     model = write_model(tmp_path, "return self.layer(x) if x.sum() > -100 else x")
-    folder = reproducer_of(command, tmp_path, model)
+    folder = reproducer_of(tmp_path, model)
     assert f"sharkbench compile {model}" in (folder / "REPORT.md").read_text()
     assert "before IREE" in command("reduce", folder, "-o", tmp_path / "reduced", status=2)
 
