@@ -8,6 +8,8 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # Two test processes share the cores, and an OpenMP thread that spins as it waits would keep its partner from running.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+# Importing scikit-learn sets these, and a changed environment needs new fork servers.
+os.environ |= {"KMP_DUPLICATE_LIB_OK": "True", "KMP_INIT_AT_FORK": "FALSE"}
 for name in ("SHARKBENCH_TANK", "SHARKBENCH_TANK_TOKEN", "AWS_PROFILE"):
     os.environ.pop(name, None)
 settings.register_profile(
@@ -22,6 +24,14 @@ def cache(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cache")
     os.environ["SHARKBENCH_CACHE"] = str(folder)
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def short_choices():
+    """No test depends on which of an engine's variants is faster. A command in its own process races them in full."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sharkbench.pipeline.qualify.CHOICE_SET_SECONDS", 0.02)
+        yield
 
 
 @pytest.fixture(autouse=True)

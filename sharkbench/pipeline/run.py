@@ -15,6 +15,7 @@ import psutil
 from sharkbench.errors import MachineError, RequestError, StageError
 from sharkbench.machine.gpu import Device
 from sharkbench.machine.resources import default_threads, memory_headroom
+from sharkbench.pipeline.preloads import with_preloads
 from sharkbench.request.settings import Settings
 from sharkbench.runtime.device import list_devices
 from sharkbench.store import TANK_VARIABLE
@@ -29,14 +30,6 @@ from sharkbench.workers.worker import Limits
 if TYPE_CHECKING:
     from sharkbench.store.tank import Tank
 
-# What the workers of a step would each import late. Their fork server does it once, if they need PyTorch.
-LOADING = ("sharkbench.models.sources.pretrained",)
-EXPORTING = ("sharkbench.workers.warm_export",)
-PRELOADS = {
-    "golden": ("sharkbench.measure.reference",),
-    "program": (*EXPORTING, "sharkbench.frontend.lower"),
-    "onnx": (*EXPORTING, "torch.onnx._internal.exporter._compat", "onnxscript.function_libs.torch_lib.ops"),
-}
 log = logging.getLogger(__name__)
 
 
@@ -93,7 +86,7 @@ class Run:
     def ask(self, imports: tuple[str, ...], function: Callable[..., Any], *arguments: Any) -> Any:
         """What a function says of this machine. It is called once, in a worker, since a driver may crash."""
         if (function, *arguments) not in self._answers:
-            with self.pool.worker(_with_home(imports, function), "run") as worker:
+            with self.pool.worker(with_preloads(imports, function), "run") as worker:
                 self._answers[function, *arguments] = worker.call("run", function, *arguments)
         return self._answers[function, *arguments]
 
@@ -136,7 +129,7 @@ class Run:
         """
 
         def build(folder: Path) -> dict[str, Any] | None:
-            with self.pool.worker(_for_step(kind, _with_home(imports, function)), first_stage) as worker:
+            with self.pool.worker(with_preloads(imports, function, kind), first_stage) as worker:
                 try:
                     return worker.call(
                         first_stage,
@@ -162,18 +155,6 @@ class Run:
             raise StageError(*entry.facts["failure"])
         self.touched.append(entry)
         return entry
-
-
-def _with_home(imports: tuple[str, ...], function: Callable[..., Any]) -> tuple[str, ...]:
-    """With the function's module, if that is ours. Anyone else's might compute as it is imported."""
-    return (*imports, function.__module__) if function.__module__.startswith("sharkbench.") else imports
-
-
-def _for_step(kind: str, imports: tuple[str, ...]) -> tuple[str, ...]:
-    if "torch" not in imports:
-        return imports
-    has_transformers = any(name.startswith("transformers.") for name in imports)
-    return (*imports, *PRELOADS.get(kind, ()), *(LOADING if has_transformers else ()))
 
 
 @contextmanager

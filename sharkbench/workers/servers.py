@@ -13,7 +13,7 @@ import subprocess
 import sys
 import sysconfig
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -50,16 +50,10 @@ def fork_worker(request: Request) -> tuple["ForkServer", int, socket.socket]:
     """Its server, its process id and its socket. Raises EOFError or OSError if an import crashes or hangs."""
     late = {name: value for name, value in request.environment.items() if name.startswith(LATE_VARIABLES)}
     early = {name: value for name, value in request.environment.items() if name not in late}
-    names = {*request.imports}
-    if any(name.startswith("transformers.models.") for name in names):
-        names.add("transformers.modeling_utils")
-    # The last level gathers what its workers ask for, unless they need it exact.
-    levels: list[tuple[object, tuple[str, ...]]] = [(name, (name,)) for name in FRAMEWORKS if name in names]
-    levels.append(((request.is_exact, request.imports if request.is_exact else request.imports[:1]), request.imports))
     with _lock:
         key: tuple[object, ...] = (_inherited_state(early),)
         server = _kept(key, lambda: ForkServer.spawn(early))
-        for level, imports in levels:
+        for level, imports in _levels(request):
             server = _kept(key := (*key, level), server.branch)
             with request.guarding(server.pid):
                 server.load(imports, request.timeout)
@@ -148,6 +142,17 @@ class ForkServer:
         except BaseException:  # After Ctrl-C too, or the next request would get this one's answer.
             self.end()
             raise
+
+
+def _levels(request: Request) -> Iterator[tuple[object, tuple[str, ...]]]:
+    """The way down the tree: what tells each server from its siblings, and what it imports."""
+    names = set(request.imports)
+    if any(name.startswith(("transformers.models.", "diffusers.")) for name in names):
+        names.add("transformers.modeling_utils")
+    yield from ((name, (name,)) for name in FRAMEWORKS if name in names)
+    if not names.issubset(FRAMEWORKS):
+        # Unless it must be exact, one server gathers the imports of all workers that begin with the same one.
+        yield request.imports if request.is_exact else request.imports[0], request.imports
 
 
 def _kept(key: tuple[object, ...], start: Callable[[], ForkServer]) -> ForkServer:

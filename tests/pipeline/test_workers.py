@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from sharkbench.errors import StageError
-from sharkbench.pipeline import run
+from sharkbench.pipeline.preloads import PRELOADS
 from sharkbench.workers import servers
 from sharkbench.workers import worker as workers
 from sharkbench.workers.pool import Pool
@@ -136,6 +136,11 @@ def test_an_engine_holds_nothing_that_another_worker_imported(ask):
     assert ask(held, ("colorsys", "sched")) == ["colorsys", "sched"]
 
 
+def test_what_a_model_imports_can_be_told_in_a_worker_that_asks_for_a_framework_alone(ask):
+    assert ask("'wave' in sys.modules", ("torch", "wave"), "load")
+    assert not ask("'wave' in sys.modules", ("torch",), "load")
+
+
 def test_only_idle_servers_make_room(pool, monkeypatch):
     monkeypatch.setattr(servers, "_servers", {})
     monkeypatch.setattr(servers, "MAX_SERVERS", 3)
@@ -164,7 +169,7 @@ from sharkbench.workers.pool import Limits, Pool
 os.environ["PYTHONPATH"] = os.pathsep.join([".", os.environ.get("PYTHONPATH", ".")])
 pool = lambda: Pool(pathlib.Path(tempfile.mkdtemp(dir=".")).absolute(), Limits(60, 1e9))
 with pool() as first:
-    first.worker((), "run").close()
+    first.worker(("wave",), "run").close()
 if not (fork := os.fork()):
     time.sleep(60)
 print(fork, flush=True)
@@ -183,5 +188,5 @@ print(fork, flush=True)
 
 def test_what_is_imported_ahead_exists():
     """A fork server passes over an import that fails."""
-    names = {*servers.FRAMEWORKS, *run.LOADING, *(name for names in run.PRELOADS.values() for name in names)}
+    names = {*servers.FRAMEWORKS, *(name for names in PRELOADS.values() for name in names)}
     assert [name for name in names if not importlib.util.find_spec(name)] == []
