@@ -16,6 +16,11 @@ MAX_BYTES = 4 << 30
 HOW_TO_SAVE = "Save it with numpy.savez(FILE, NAME=array, ...), one numeric array for each input."
 
 
+def given_inputs(case: Case) -> Arrays:
+    """Empty without --inputs."""
+    return read_inputs(case.inputs) if case.inputs else {}
+
+
 def read_inputs(name: str) -> Arrays:
     path = Path(name).expanduser()
     if not path.is_file():
@@ -49,6 +54,15 @@ def require_known(arrays: Arrays, accepted: list[str]) -> None:
             f"--inputs has {', '.join(unknown)}, which the model does not take. It takes {', '.join(accepted)}. "
             + HOW_TO_SAVE
         )
+
+
+def main_input(given: Arrays, name: str, *axes: object) -> np.ndarray:
+    """The array that sets the shapes. `axes` describe those after the batch."""
+    if name not in given or given[name].ndim != 1 + len(axes):
+        layout = ", ".join(map(str, ("batch", *axes)))
+        found = ", ".join(f"{each}{list(array.shape)}" for each, array in given.items())
+        raise RequestError(f"--inputs must hold {name} with the shape [{layout}]. It holds {found}.")
+    return given[name]
 
 
 def with_sizes(case: Case, sizes: dict[str, Any]) -> Case:

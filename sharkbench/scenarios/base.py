@@ -17,6 +17,7 @@ from sharkbench.measure.replay import Replay
 if TYPE_CHECKING:
     from sharkbench.frontend.lower import Exportable
     from sharkbench.processing.module import Module
+    from sharkbench.tasks.spec import ModelSpec
 
 
 class Session(Protocol):
@@ -49,6 +50,10 @@ class Scenario(ABC):
 
     @abstractmethod
     def built(self, signature: Signature) -> bool: ...
+
+    @abstractmethod
+    def spec_class(self) -> "type[ModelSpec]":
+        """How a checkpoint whose Task names this scenario is sized, and made into a Workload."""
 
     @abstractmethod
     def module_class(self) -> "type[Module]":

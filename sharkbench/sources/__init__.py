@@ -13,9 +13,10 @@ from sharkbench.sources import architectures, torchvision_model
 from sharkbench.sources.architecture import Architecture
 from sharkbench.sources.base import Maker, Source
 from sharkbench.sources.checkpoint import Checkpoint
-from sharkbench.sources.diffusion import Pipeline, is_diffusion
+from sharkbench.sources.diffusion import Pipeline
+from sharkbench.sources.diffusion.components import is_diffusion
 from sharkbench.sources.graph_file import SUFFIXES, GraphFile, kind_of, not_a_graph
-from sharkbench.sources.python import LiveModule, PythonFile
+from sharkbench.sources.modules.source import LiveModule, PythonFile
 from sharkbench.sources.repository import Folder, Repository, open_repository
 from sharkbench.tasks import tasks_named
 

@@ -2,17 +2,14 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sharkbench.core.case import Case, refuse_options
 from sharkbench.sources.architectures import PREFIX
 from sharkbench.sources.base import Inspection, Maker
 from sharkbench.sources.checkpoint import Checkpoint
-from sharkbench.sources.repository import Folder, Repository
-
-if TYPE_CHECKING:
-    from sharkbench.scenarios.generation.model.workload import Generative
-    from sharkbench.workloads.workload import Workload
+from sharkbench.sources.repository import Folder
+from sharkbench.workloads.base import AnyWorkload
 
 
 class Architecture(Checkpoint):
@@ -23,10 +20,7 @@ class Architecture(Checkpoint):
         model_type = case.model.removeprefix(PREFIX)
         folder, self._options = make(_write_config, model_type, settings.get(model_type, {}))
         super().__init__(Folder(folder, case.model), case, True, scratch)
-
-    @property
-    def repositories(self) -> list[Repository]:
-        return []
+        self.repositories = []
 
     def inspect(self, case: Case) -> Inspection:
         is_own_task = case.task in (None, self._options["task"])
@@ -38,15 +32,15 @@ class Architecture(Checkpoint):
     def fetch_weights(self, case: Case) -> None:
         return None
 
-    def load(self, case: Case) -> "Workload | Generative":
+    def load(self, case: Case) -> AnyWorkload:
         from sharkbench.sources.architectures.building import seeded_model
-        from sharkbench.sources.plan import plan_for
-        from sharkbench.sources.pretrained import workload_around
+        from sharkbench.sources.checkpoint.spec import read_spec
 
-        plan = plan_for(self, case)
-        return workload_around(
-            seeded_model(plan, case), plan, case, ["The model is shrunk, and its weights are random."]
-        )
+        spec, _ = read_spec(self.folder, None, case)
+        return spec.workload(seeded_model(spec, case), case, ["The model is shrunk, and its weights are random."])
+
+    def _has_public_weights(self, case: Case) -> bool:
+        return True
 
 
 def _write_config(folder: Path, model_type: str, given: dict[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,14 @@
 """What the pipeline asks of a source. Importing a source imports no framework."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 from sharkbench.core.case import Case
+from sharkbench.sources.repository import Repository
 from sharkbench.tasks.footprint import Footprint
-
-if TYPE_CHECKING:
-    from sharkbench.scenarios.generation.model.workload import Generative
-    from sharkbench.workloads.workload import Workload
 
 # Has a worker fill a folder with `function(folder, *arguments)`, once, and gives the folder and the function's facts.
 Maker = Callable[..., tuple[Path, dict[str, Any]]]
@@ -34,18 +32,34 @@ class Inspection:
         return cls(Case.from_json(data["case"]), data["imports"], data["fingerprint"], footprint)
 
 
-class Source(Protocol):
-    packages: tuple[str, ...]
+class Source(ABC):
+    """`kind` names a saved graph's format. `repositories` hold the files for a tank to keep: None if it may not."""
 
-    def identity(self) -> dict[str, Any] | None:
-        """Hashes of what has been fetched so far; None if only running the source can tell."""
+    packages: tuple[str, ...] = ("torch", "numpy")
+    kind: str | None = None
+    repositories: list[Repository] | None = None
 
+    @abstractmethod
     def inspect(self, case: Case) -> Inspection:
         """In a worker. Refuses what cannot be served, before any weights are fetched."""
 
-    def fetch_weights(self, case: Case) -> None: ...
+    @abstractmethod
+    def load(self, case: Case) -> Any:
+        """In a worker. Gives its scenario's Workload, with the same weights in every process."""
 
-    def load(self, case: Case) -> "Workload | Generative":
-        """In a worker. Gives the same weights in every process."""
+    def identity(self) -> dict[str, Any] | None:
+        """Hashes of what has been fetched so far; None if only running the source can tell."""
+        return None
 
-    def processor_files(self) -> dict[str, Path]: ...
+    def fetch_weights(self, case: Case) -> None:
+        return None
+
+    def processor_files(self) -> dict[str, Path]:
+        return {}
+
+    def is_public(self, case: Case) -> bool:
+        """Whether anyone could get both the weights and the inputs."""
+        return not case.private_values and self._has_public_weights(case)
+
+    def _has_public_weights(self, case: Case) -> bool:
+        return False

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sharkbench.core.signature import Arrays
-from sharkbench.sources.padded_encoder import drops_padding, mask_padding
+from sharkbench.sources.modules.padded_encoder import drops_padding, mask_padding
 from sharkbench.workloads.boundary import Arguments, Boundary
 
 # What may lead back to a module, and so must be copied with it.

@@ -2,16 +2,14 @@
 
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sharkbench.core.case import Case
 from sharkbench.errors import RequestError
 from sharkbench.files import hash_file
 from sharkbench.machine.packages import require
-from sharkbench.sources.base import Inspection
-
-if TYPE_CHECKING:
-    from sharkbench.workloads.workload import Workload
+from sharkbench.sources.base import Inspection, Source
+from sharkbench.workloads.base import AnyWorkload
 
 # By kind, the end of the name of a file that its archive holds.
 MARKS = {"pt2": ("/archive_format", "serialized_exported_program.json"), "torchscript": ("/constants.pkl",)}
@@ -41,10 +39,12 @@ def not_a_graph(path: Path) -> RequestError:
     )
 
 
-class GraphFile:
+class GraphFile(Source):
+    kind: str
+
     def __init__(self, path: Path, kind: str, scratch: Path) -> None:
         self.path, self.kind, self.scratch = path.absolute(), kind, scratch
-        self.packages: tuple[str, ...] = ("torch", "numpy", *(("onnx", "onnxruntime") if kind == "onnx" else ()))
+        self.packages += ("onnx", "onnxruntime") if kind == "onnx" else ()
         require(self.packages, f"Loading {path.name}")
         # Only reading an ONNX file tells which others hold its weights.
         self._identity = None if kind == "onnx" else {"file": hash_file(path)}
@@ -53,17 +53,11 @@ class GraphFile:
         return self._identity
 
     def inspect(self, case: Case) -> Inspection:
-        from sharkbench.sources.saved_graph import inspect_graph
+        from sharkbench.sources.graphs.loading import inspect_graph
 
-        return inspect_graph(self, case)
+        return inspect_graph(self.path, self.kind, case, self.scratch)
 
-    def fetch_weights(self, case: Case) -> None:
-        return None
+    def load(self, case: Case) -> AnyWorkload:
+        from sharkbench.sources.graphs.loading import load_graph
 
-    def load(self, case: Case) -> "Workload":
-        from sharkbench.sources.saved_graph import load_graph
-
-        return load_graph(self, case)
-
-    def processor_files(self) -> dict[str, Path]:
-        return {}
+        return load_graph(self.path, self.kind, case, self.scratch)

@@ -12,6 +12,9 @@ from sharkbench.workloads import dynamic
 from sharkbench.workloads.variations import nudged
 from sharkbench.workloads.workload import Entry
 
+# Of a module that states no limit of its own.
+MAX_PROBED_LENGTH = 2048
+
 
 def fill_shapes(entry: Entry, case: Case) -> Case:
     first = next(iter(entry.example.values())).shape
@@ -36,7 +39,7 @@ def fill_shapes(entry: Entry, case: Case) -> Case:
 
 
 def make_dynamic(entry: Entry, case: Case, is_inspected: bool = False) -> Footprint | None:
-    """Also brings the example to the size that is timed. While it `is_inspected`, that may be beyond the memory."""
+    """Marks the axes that vary, and resizes the example for timing. While it `is_inspected`, that may not fit."""
     if not case.dynamic:
         return None
     given = dict(entry.example)
@@ -57,7 +60,7 @@ def make_dynamic(entry: Entry, case: Case, is_inspected: bool = False) -> Footpr
             # Rows that were repeated would hide a kernel that mixes them up.
             return nudged(dynamic.resized(given, symbols, timed | sizes), np.random.default_rng(seed))
 
-        entry.dynamism = dynamic.Dynamism(ranges, varying, inputs_at)
+        entry.dynamism = dynamic.DynamicShapes(ranges, varying, inputs_at)
     specs = (
         TensorSpec(name, str(each.dtype), each.shape, symbols=symbols.get(name, ())) for name, each in given.items()
     )
@@ -65,11 +68,24 @@ def make_dynamic(entry: Entry, case: Case, is_inspected: bool = False) -> Footpr
 
 
 def _probe(entry: Entry, wanted: int | None) -> tuple[dynamic.Symbols, int] | None:
-    def runs(inputs: Arrays) -> bool:
-        try:
-            entry.run(inputs)
-        except Exception:
-            return False
-        return True
+    """The axes that are a length, and by bisection the longest at which the model runs."""
+    example, first = entry.example, next(iter(entry.example.values()))
+    if first.ndim < 2:
+        return None
+    low, high = first.shape[1], max(wanted or MAX_PROBED_LENGTH, first.shape[1])
+    second_axis, every_axis = (dynamic.symbols_for(example, {LENGTH: low}, each) for each in (False, True))
 
-    return dynamic.probe_length(entry.example, runs, wanted)
+    def works(symbols: dynamic.Symbols, length: int) -> bool:
+        return entry.failure(dynamic.resized(example, symbols, {LENGTH: length})) is None
+
+    for symbols in [second_axis] + [every_axis] * (every_axis != second_axis):
+        # At a length of 1, an axis of features would broadcast.
+        if not any(works(symbols, other) for other in (low - 1, low + 1) if other > 1):
+            continue
+        if works(symbols, high):
+            return symbols, high
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if works(symbols, middle) else (low, middle)
+        return symbols, low
+    return None

@@ -1,12 +1,13 @@
 """Makes a randomly initialised model behave like a trained one, as far as checking and timing care."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from sharkbench.core.signature import Arrays
+from sharkbench.core.case import Case
+from sharkbench.core.tasks import IMAGE
+from sharkbench.tasks.parts import Part, probe_inputs
 
 CALIBRATION_BATCH = 4
 # MXFP4 gives each block of values a power of two, and each value one of these magnitudes.
@@ -33,7 +34,7 @@ def _round_to_mxfp4(blocks: torch.Tensor) -> None:
     blocks.copy_(magnitudes[nearest] * scale * blocks.sign())
 
 
-def wake_zeroed_layers(model: Any) -> Any:
+def reinitialise_zeroed_layers(model: Any) -> Any:
     """Some layers start training at zero. Left so, they would hide all that comes before them from the check."""
     for layer in model.modules():
         if isinstance(layer, (torch.nn.Linear, torch.nn.Conv2d)) and not layer.weight.any():
@@ -41,21 +42,24 @@ def wake_zeroed_layers(model: Any) -> Any:
     return model
 
 
-def calibrate_batch_norms(model: torch.nn.Module, draw: Callable[[], Arrays]) -> None:
-    """Untrained statistics let the signal die away: to denormals, which are slow, or to zeros, which prove nothing."""
+def calibrate_batch_norms(model: torch.nn.Module, parts: list[Part], case: Case) -> None:
+    """Sets an image model's running statistics from one batch.
+
+    Untrained ones let the signal die away: to denormals, which are slow, or to zeros, which prove nothing.
+    """
     norms = [module for module in model.modules() if isinstance(module, _BatchNorm)]
-    if not norms:
+    if not norms or parts[0].kind != IMAGE:
         return
     model.eval()
     for norm in norms:
         norm.reset_parameters()
         norm.momentum = 1.0
         norm.train()
-    threads = torch.get_num_threads()
+    batch, threads = probe_inputs(parts, case, CALIBRATION_BATCH), torch.get_num_threads()
     torch.set_num_threads(1)  # The sums must round alike in every process.
     try:
         with torch.no_grad():
-            model(**{name: torch.from_numpy(array) for name, array in draw().items()})
+            model(**{name: torch.from_numpy(array) for name, array in batch.items()})
     finally:
         torch.set_num_threads(threads)
         model.eval()

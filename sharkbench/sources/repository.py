@@ -3,8 +3,9 @@
 import json
 import logging
 import os
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from sharkbench.errors import RequestError, Unavailable, summarise
 from sharkbench.machine.packages import require
@@ -12,62 +13,63 @@ from sharkbench.machine.packages import require
 HUB_TIMEOUT_S = 30
 MAX_JSON_BYTES = 256 << 20
 # A repository is known by one of these.
-MARKS = ("config.json", "adapter_config.json", "model_index.json")
+CONFIG, ADAPTER_CONFIG, PIPELINE_INDEX = MARKS = ("config.json", "adapter_config.json", "model_index.json")
 log = logging.getLogger(__name__)
 
 
-class Repository(Protocol):
-    name: str
-    commit: str | None
-    files: list[str]
-    # Those that were asked for so far.
-    used: dict[str, Path]
+class Repository(ABC):
+    """`files` are the names at its top level, and `used` holds those that were asked for so far."""
 
+    is_public = False
+
+    def __init__(self, name: str, commit: str | None) -> None:
+        self.name, self.commit, self.files = name, commit, self.files_in("")
+        self.used: dict[str, Path] = {}
+
+    @abstractmethod
     def get(self, file: str) -> Path: ...
 
+    @abstractmethod
     def files_in(self, folder: str) -> list[str]: ...
 
 
-class Folder:
+class Folder(Repository):
     """An adapter that came out of a tank has its `base` model with it."""
 
     def __init__(self, path: Path, name: str, commit: str | None = None, base: "Folder | None" = None) -> None:
-        self.path, self.name, self.commit, self.base = path.resolve(), name, commit, base
-        self.used: dict[str, Path] = {}
-        self.files = sorted(child.name for child in path.iterdir() if child.exists())
+        self.path, self.base = path.resolve(), base
+        super().__init__(name, commit)
 
     def get(self, file: str) -> Path:
         return self.used.setdefault(file, self.path / file)
 
     def files_in(self, folder: str) -> list[str]:
-        return sorted(child.name for child in (self.path / folder).glob("*") if child.exists())
+        children = (self.path / folder).glob("*") if folder else self.path.iterdir()  # Only a subfolder may be absent.
+        return sorted(child.name for child in children if child.exists())
 
 
-class Subfolder:
+class Subfolder(Repository):
     def __init__(self, parent: Repository, folder: str) -> None:
         self._parent, self._folder = parent, folder
-        self.name, self.commit, self.files = f"{parent.name}/{folder}", parent.commit, parent.files_in(folder)
-        self.used: dict[str, Path] = {}
+        super().__init__(f"{parent.name}/{folder}", parent.commit)
 
     def get(self, file: str) -> Path:
-        return self.used.setdefault(file, self._parent.get(f"{self._folder}/{file}"))
+        return self._parent.get(f"{self._folder}/{file}")
 
     def files_in(self, folder: str) -> list[str]:
-        return self._parent.files_in(f"{self._folder}/{folder}")
+        return self._parent.files_in(f"{self._folder}/{folder}".rstrip("/"))
 
 
-class Hub:
+class Hub(Repository):
     """Pinned to the commit that the revision named when it was opened."""
 
     def __init__(self, name: str, revision: str | None) -> None:
         import huggingface_hub
 
         info = huggingface_hub.model_info(name, revision=revision, timeout=HUB_TIMEOUT_S)
-        self.name, self.commit = name, info.sha
         self.is_public = not (info.private or info.gated)
-        self.used: dict[str, Path] = {}
         self._paths = sorted(sibling.rfilename.rpartition("/") for sibling in info.siblings or ())
-        self.files = self.files_in("")
+        super().__init__(name, info.sha)
         # A download by the revision's own name lets --offline resolve that name later.
         for file in set(MARKS).intersection(self.files):
             huggingface_hub.hf_hub_download(name, file, revision=revision, etag_timeout=HUB_TIMEOUT_S)

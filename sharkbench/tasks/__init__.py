@@ -1,6 +1,9 @@
 """The tasks, by the Hub's names. Each says which Transformers class serves it, and what goes in."""
 
+import re
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from sharkbench.core.tasks import (
     ALIASES,
@@ -19,73 +22,55 @@ from sharkbench.errors import RequestError
 class Task:
     """`mapping` names Transformers' table from model types to classes. `head` is the end of such a class's name.
 
-    Without a mapping, classes are found by that name. `more_inputs` go to a model that takes them.
-    `towers` holds each entry point's main input.
+    Without a mapping, classes are found by that name. `scenario` is the name of the Scenario that runs it.
+    `more_inputs` go to a model that takes them. `towers` holds each entry point's main input.
     """
 
     name: str
-    auto_class: str
-    mapping: str | None
-    head: str | None
     main_input: str = "input_ids"
+    auto_class: str = "AutoModel"
+    mapping: str | None = "MODEL"
+    head: str | None = None
     has_labels: bool = False
-    generates: bool = False
+    scenario: str = "forward"
     more_inputs: tuple[str, ...] = ()
     towers: tuple[tuple[str, str], ...] = ()
 
 
-def _labelled(name: str, kind: str, main_input: str = "input_ids", more_inputs: tuple[str, ...] = ()) -> Task:
-    mapping = "".join(f"_{letter}" if letter.isupper() else letter.upper() for letter in kind)
-    return Task(name, f"AutoModelFor{kind}", f"MODEL_FOR{mapping}", f"For{kind}", main_input, True, False, more_inputs)
+def _headed(name: str, kind: str, main_input: str = "input_ids", **fields: Any) -> Task:
+    """The task of AutoModelFor`kind`. Its other names follow from that, unless `fields` give them."""
+    words = re.findall(r"[A-Z][a-z]+|[A-Z]+|\d", kind)
+    names: dict[str, Any] = {"mapping": "_".join(["MODEL_FOR", *words]).upper(), "head": f"For{kind}"}
+    return Task(name, main_input, f"AutoModelFor{kind}", **names | fields)
 
 
-def _two_towers(name: str, kind: str, main_input: str) -> Task:
-    return Task(name, "AutoModel", "MODEL", None, towers=((TEXT, "input_ids"), (kind, main_input)))
-
-
+_labelled = partial(_headed, has_labels=True)
+_seq2seq = partial(_headed, head="ForConditionalGeneration", scenario="generation")
 SPEECH = "automatic-speech-recognition"
 # A name that stands twice is served by the first that the model can do.
 TASKS = (
     _labelled("text-classification", "SequenceClassification"),
     _labelled("token-classification", "TokenClassification"),
     _labelled("question-answering", "QuestionAnswering"),
-    Task("text-generation", "AutoModelForCausalLM", "MODEL_FOR_CAUSAL_LM", "ForCausalLM", generates=True),
-    Task(
-        "text2text-generation",
-        "AutoModelForSeq2SeqLM",
-        "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM",
-        "ForConditionalGeneration",
-        generates=True,
-    ),
-    Task(
-        SPEECH,
-        "AutoModelForSpeechSeq2Seq",
-        "MODEL_FOR_SPEECH_SEQ_2_SEQ",
-        "ForConditionalGeneration",
-        "input_features",
-        generates=True,
-    ),
-    Task(SPEECH, "AutoModelForCTC", "MODEL_FOR_CTC", "ForCTC", "input_values"),
-    Task("causal-lm", "AutoModelForCausalLM", "MODEL_FOR_CAUSAL_LM", "ForCausalLM"),
-    Task("fill-mask", "AutoModelForMaskedLM", "MODEL_FOR_MASKED_LM", "ForMaskedLM"),
+    _headed("text-generation", "CausalLM", scenario="generation"),
+    _seq2seq("text2text-generation", "Seq2SeqLM", mapping="MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM"),
+    _seq2seq(SPEECH, "SpeechSeq2Seq", "input_features"),
+    _headed(SPEECH, "CTC", "input_values"),
+    _headed("causal-lm", "CausalLM"),
+    _headed("fill-mask", "MaskedLM"),
     _labelled("image-classification", "ImageClassification", "pixel_values"),
-    _labelled("object-detection", "ObjectDetection", "pixel_values", ("pixel_mask",)),
+    _labelled("object-detection", "ObjectDetection", "pixel_values", more_inputs=("pixel_mask",)),
     _labelled("image-segmentation", "SemanticSegmentation", "pixel_values"),
-    Task(
-        "masked-image-modeling",
-        "AutoModelForMaskedImageModeling",
-        None,
-        "ForMaskedImageModeling",
-        "pixel_values",
-        more_inputs=("bool_masked_pos",),
+    _headed(
+        "masked-image-modeling", "MaskedImageModeling", "pixel_values", mapping=None, more_inputs=("bool_masked_pos",)
     ),
     _labelled("audio-classification", "AudioClassification", "input_values"),
     _labelled("audio-classification", "AudioClassification", "input_features"),
-    _two_towers(IMAGE_AND_TEXT, IMAGE, "pixel_values"),
-    _two_towers(AUDIO_AND_TEXT, AUDIO, "input_features"),
-    Task("feature-extraction", "AutoModel", "MODEL", None),
-    Task("image-feature-extraction", "AutoModel", "MODEL", None, "pixel_values"),
-    Task(SENTENCE_EMBEDDING, "AutoModel", "MODEL", None),
+    Task(IMAGE_AND_TEXT, towers=((TEXT, "input_ids"), (IMAGE, "pixel_values"))),
+    Task(AUDIO_AND_TEXT, towers=((TEXT, "input_ids"), (AUDIO, "input_features"))),
+    Task("feature-extraction"),
+    Task("image-feature-extraction", "pixel_values"),
+    Task(SENTENCE_EMBEDDING),
 )
 # The Hub's other names for what an encoder-decoder does.
 TEXT_TO_TEXT = ("text-generation", "summarization", "translation")
@@ -102,5 +87,12 @@ def tasks_named(name: str, has_encoder: bool = True) -> list[Task]:
     return found
 
 
+def scenario_of_task(name: str | None) -> str | None:
+    """The name of a task's scenario, or None if only the model can tell."""
+    name = "text2text-generation" if name in TEXT_TO_TEXT else name
+    scenarios = {task.scenario for task in TASKS if task.name == name}
+    return scenarios.pop() if len(scenarios) == 1 else None
+
+
 def always_generates(name: str | None) -> bool:
-    return name in TEXT_TO_TEXT or {task.generates for task in TASKS if task.name == name} == {True}
+    return scenario_of_task(name) == "generation"

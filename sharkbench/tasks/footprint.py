@@ -1,8 +1,9 @@
 """How much memory a model will need, known before its weights are fetched or its inputs made."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,11 +26,16 @@ def bytes_of(specs: Iterable[TensorSpec]) -> int:
     return sum(math.prod(spec.shape) * np.dtype(spec.dtype).itemsize for spec in specs)
 
 
+def fp32_bytes(model: Any) -> int:
+    return 4 * sum(parameter.numel() for parameter in model.parameters())
+
+
 @dataclass(frozen=True)
 class Footprint:
     """In fp32. `layer_bytes` is the part of the weights that one of the `layers` adds.
 
     `input_bytes` is for one set of inputs, and `state_bytes` for the hidden states that they give one layer.
+    The cache grows with the batch, and with the fields of the Case that `cache_lengths` names.
     """
 
     weight_bytes: int = 0
@@ -38,6 +44,7 @@ class Footprint:
     cache_bytes: int = 0
     input_bytes: int = 0
     state_bytes: int = 0
+    cache_lengths: Sequence[str] = ()
 
     @property
     def for_inputs(self) -> int:
@@ -53,9 +60,8 @@ class Footprint:
         if self.needs() <= memory:
             return
         if self.needs() - self.for_inputs < memory:
-            flags = [
-                flag_for(name) for name in ("batch_size", "seq_len", *IMAGE_FIELDS) if (getattr(case, name) or 1) > 1
-            ]
+            sizes = ("batch_size", "seq_len", *IMAGE_FIELDS)
+            flags = [flag_for(name) for name in sizes if (getattr(case, name) or 1) > 1]
             raise RequestError(
                 f"At {case.shape_label}, {case.model} needs at least {self.needs() / 1e9:.1f} GB of memory, of which "
                 f"{self.for_inputs / 1e9:.1f} GB are for its inputs, and {memory / 1e9:.1f} GB may be used. "
@@ -66,10 +72,9 @@ class Footprint:
             share = (memory - self.needs(cache_share=0)) / (CACHE_COPIES * self.cache_bytes)
             if batch := int((case.batch_size or 1) * share):
                 options.append(f"--batch-size {batch}")
-            if case.prompt_len and case.new_tokens and min(case.prompt_len, case.new_tokens) * share >= 1:
-                options.append(
-                    f"--prompt-len {int(case.prompt_len * share)} --new-tokens {int(case.new_tokens * share)}"
-                )
+            lengths = {name: int((getattr(case, name) or 0) * share) for name in self.cache_lengths}
+            if lengths and all(lengths.values()):
+                options.append(" ".join(f"{flag_for(name)} {length}" for name, length in lengths.items()))
         if layers := next((count for count in range(self.layers - 1, 0, -1) if self.needs(count) <= memory), None):
             options.append(f"--weights random --layers {layers}")
         cache = f" and {self.cache_bytes / 1e9:.1f} GB of cache" if self.cache_bytes else ""

@@ -2,26 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from sharkbench.core.case import Case
-from sharkbench.core.signature import FORWARD, Arrays, TensorSpec
-from sharkbench.core.tasks import AUDIO, IMAGE, MAIN_INPUTS, TEXT
+from sharkbench.core.signature import Arrays, TensorSpec
+from sharkbench.core.tasks import IMAGE, MAIN_INPUTS, TEXT
 from sharkbench.errors import RequestError
-from sharkbench.inputs.generators import Request, known_spec, specs_for
+from sharkbench.inputs import SEED
+from sharkbench.inputs.generators import Request, generate, known_spec, specs_for
 from sharkbench.inputs.generators.audio import takes_waveform
 from sharkbench.inputs.generators.plugins import plugins
 from sharkbench.inputs.npz import require_known
-from sharkbench.processing.files import processor_settings
-from sharkbench.processing.resolved import Resolved
 from sharkbench.tasks import Task
-from sharkbench.tasks.selection import parameters_of, tower_method
 
 DEFAULT_IMAGE_SIZE = 224
 # Where a backbone's stride divides the canvas, an image covers as many of its cells as it would alone.
 CANVAS_STEP = 64
-SUB_CONFIGS = {TEXT: "text_config", IMAGE: "vision_config", AUDIO: "audio_config"}
 # Their shapes are the user's to choose, but for the batch.
 FREE_INPUTS = ("pixel_values", "decoder_input_ids", "input_features")
 
@@ -46,26 +42,22 @@ class Part:
         return MAIN_INPUTS[self.main_input]
 
     @property
-    def hears_samples(self) -> bool:
+    def takes_waveform(self) -> bool:
         return self.main_input == "input_values" and takes_waveform(self.config)
 
     @property
     def has_length(self) -> bool:
-        return self.kind == TEXT or self.hears_samples
+        return self.kind == TEXT or self.takes_waveform
 
     @property
     def input_names(self) -> list[str]:
         """What the model's own tokenizer or processor would produce, and what it needs or a plugin offers besides."""
-        config = self.config
-        if self.task.generates and config.is_encoder_decoder:
-            return [self.main_input, "decoder_input_ids"]
+        config, has_decoder = self.config, getattr(self.config, "is_encoder_decoder", False)
         wanted = {
             self.main_input: True,
             "attention_mask": self.has_length,
             "token_type_ids": self.kind == TEXT and (getattr(config, "type_vocab_size", None) or 0) > 1,
-            "decoder_input_ids": self.kind == TEXT
-            and getattr(config, "is_encoder_decoder", False)
-            and not self.task.head,
+            "decoder_input_ids": self.kind == TEXT and has_decoder and not self.task.head,
             **dict.fromkeys(self.task.more_inputs, True),
             **{name: True for name, is_required in self.accepted.items() if is_required or name in plugins()},
         }
@@ -132,18 +124,8 @@ def _sides(size: int | Sequence[int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (size[-2], size[-1])
 
 
-def parts_of(cls: Any, config: Any, task: Task, folder: Path) -> list[Part]:
-    processor, size = processor_settings(folder), Resolved.open(folder).image_size
-    if not task.towers:
-        return [Part(FORWARD, task.main_input, config, parameters_of(cls.forward), task, processor, size)]
-    parts = []
-    for kind, main_input in task.towers:
-        own = getattr(config, SUB_CONFIGS[kind], config)
-        if getattr(own, "enable_fusion", False):
-            raise RequestError(
-                "This audio tower takes another path for each long clip, which one graph cannot hold. "
-                "Use an unfused checkpoint, such as laion/clap-htsat-unfused."
-            )
-        accepted = parameters_of(getattr(cls, tower_method(kind)))
-        parts.append(Part(kind, main_input, own, accepted, task, processor, size))
-    return parts
+def probe_inputs(parts: list[Part], case: Case, batch_size: int) -> Arrays:
+    """One seeded batch for the whole model, in its own types."""
+    case = replace(case, batch_size=batch_size, int_type="int64", float_type="float32")
+    drawn = [generate(part.specs(case), part.request(case), "longest", SEED) for part in parts]
+    return {name: array for inputs in drawn for name, array in inputs.items()}

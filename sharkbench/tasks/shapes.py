@@ -9,7 +9,7 @@ from sharkbench.core.case import Case
 from sharkbench.core.signature import Arrays
 from sharkbench.core.tasks import AUDIO, IMAGE, TEXT
 from sharkbench.errors import RequestError
-from sharkbench.inputs.npz import with_sizes
+from sharkbench.inputs.npz import given_inputs, main_input, with_sizes
 from sharkbench.processing.audio import DEFAULT_RATE
 from sharkbench.processing.preparation import Context
 from sharkbench.tasks.parts import Part
@@ -21,7 +21,7 @@ DEFAULT_SEQ_LEN, DEFAULT_SECONDS = 128, 10
 LONGEST_REAL_TEXT, LONGEST_REAL_SECONDS = 8192, 30
 # Each set of the check must keep some frames after its padding.
 MIN_SAMPLES = 4000
-LAYOUTS = {TEXT: "[batch, length]", IMAGE: "[batch, channels, height, width]", AUDIO: "[batch, samples]"}
+AXES = {TEXT: ("length",), IMAGE: ("channels", "height", "width"), AUDIO: ("samples",)}
 
 
 def length_limit(model: torch.nn.Module, config: Any) -> int | None:
@@ -34,27 +34,27 @@ def length_limit(model: torch.nn.Module, config: Any) -> int | None:
     return limit if limit and limit > 0 else None
 
 
-def fill_shapes(case: Case, parts: list[Part], limit: int | None, given: Arrays | None, context: Context) -> Case:
+def fill_shapes(case: Case, parts: list[Part], limit: int | None, context: Context) -> Case:
     """Of two towers, the first takes the text. At `full_size`, a text's sizes that were not given are dynamic."""
-    first = parts[0]
+    first, given = parts[0], given_inputs(case)
     limit = limit if first.kind == TEXT else None
-    is_open = case.full_size and first.kind == TEXT and given is None and not (case.seq_len or case.dynamic)
+    is_open = case.full_size and first.kind == TEXT and not given and not (case.seq_len or case.dynamic)
     # The other tower's convolutions need fixed sizes.
     is_batch_open = not case.batch_size and len(parts) == 1
-    if given is not None:
+    if given:
         case = _from_inputs(case, parts, given)
     elif case.items:
         case = _from_items(case, parts, limit, context)
     if is_open:
         rows = case.batch_size or 1
         case = replace(case, dynamic=True, batch_range=None if is_batch_open else (rows, rows))
-    if first.hears_samples:
+    if first.takes_waveform:
         if case.seq_range:
             raise RequestError("A window of sound has one length. Give --seq-len SAMPLES; the batch may vary.")
-        if given is None and (case.seq_len or MIN_SAMPLES) < MIN_SAMPLES:
+        if not given and (case.seq_len or MIN_SAMPLES) < MIN_SAMPLES:
             raise RequestError(f"For this model --seq-len counts samples of sound. Use {MIN_SAMPLES} or more.")
     case = fill_ranges(case, first.kind == TEXT, limit)
-    default = DEFAULT_SECONDS * _rate(first) if first.hears_samples else min(DEFAULT_SEQ_LEN, limit or DEFAULT_SEQ_LEN)
+    default = DEFAULT_SECONDS * _rate(first) if first.takes_waveform else min(DEFAULT_SEQ_LEN, limit or DEFAULT_SEQ_LEN)
     seq_len = timed_size(case, "seq_range", default) if first.has_length else None
     if seq_len and limit and seq_len > limit:
         raise RequestError(
@@ -73,12 +73,9 @@ def _rate(part: Part) -> int:
 def _from_inputs(case: Case, parts: list[Part], given: Arrays) -> Case:
     sizes: dict[str, int] = {}
     for part in parts:
-        main, layout = given.get(part.main_input), LAYOUTS[part.kind]
-        if part.kind == AUDIO and not part.hears_samples:
-            layout = f"[batch, {', '.join(map(str, part.specs(case)[part.main_input].shape[1:]))}]"
-        if main is None or main.ndim != layout.count(",") + 1:
-            found = ", ".join(f"{name}{list(array.shape)}" for name, array in given.items())
-            raise RequestError(f"--inputs must hold {part.main_input} with the shape {layout}. It holds {found}.")
+        is_spectrogram = part.kind == AUDIO and not part.takes_waveform
+        axes = part.specs(case)[part.main_input].shape[1:] if is_spectrogram else AXES[part.kind]
+        main = main_input(given, part.main_input, *axes)
         if sizes.setdefault("batch_size", len(main)) != len(main):
             raise RequestError("--inputs must hold as many rows for one tower as for the other. Repeat some.")
         sizes |= {"seq_len": main.shape[1]} if part.has_length else {}
@@ -92,12 +89,12 @@ def _from_items(case: Case, parts: list[Part], limit: int | None, context: Conte
         if part.kind == IMAGE and (case.height or case.width):  # Such a size is yet to be held against the memory.
             counts.append(len(items[IMAGE]))
             continue
-        room = LONGEST_REAL_SECONDS * _rate(part) if part.hears_samples else limit or LONGEST_REAL_TEXT
+        room = LONGEST_REAL_SECONDS * _rate(part) if part.takes_waveform else limit or LONGEST_REAL_TEXT
         roomy = replace(case, seq_len=case.seq_len or (case.seq_range or (1, room))[1])
         rows = Rows.of(items[part.kind], context, part.specs(roomy), case.batch_size)
         counts.append(len(rows.pieces))
         if part.has_length and not case.seq_len:
-            least = MIN_SAMPLES if part.hears_samples else (case.seq_range or (1,))[0]
+            least = MIN_SAMPLES if part.takes_waveform else (case.seq_range or (1,))[0]
             case = replace(case, seq_len=max(rows.extent[0], least))
         if "pixel_mask" in part.input_names:
             case = replace(case, height=rows.extent[1], width=rows.extent[2])

@@ -15,7 +15,7 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Slot:
+class Placeholder:
     """Marks where a named input goes among the model's arguments. One that `is_cast` comes in a narrower type."""
 
     name: str
@@ -23,13 +23,13 @@ class Slot:
 
 
 class Boundary(torch.nn.Module):
-    """Calls `model` untouched. `arguments` is its (args, kwargs), with a Slot in place of each tensor."""
+    """Calls `model` untouched. `arguments` is its (args, kwargs), with a Placeholder in place of each tensor."""
 
     def __init__(self, model: torch.nn.Module, arguments: Arguments) -> None:
         super().__init__()
         self.model = model
         self._leaves, self._structure = pytree.tree_flatten(arguments)
-        self.input_names = [leaf.name for leaf in self._leaves if isinstance(leaf, Slot)]
+        self.input_names = [leaf.name for leaf in self._leaves if isinstance(leaf, Placeholder)]
         self.eval()
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -37,7 +37,9 @@ class Boundary(torch.nn.Module):
 
     def named_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
         remaining = iter(inputs)
-        leaves = [self._taken(leaf, next(remaining)) if isinstance(leaf, Slot) else leaf for leaf in self._leaves]
+        leaves = [
+            self._taken(leaf, next(remaining)) if isinstance(leaf, Placeholder) else leaf for leaf in self._leaves
+        ]
         args, kwargs = pytree.tree_unflatten(leaves, self._structure)
         returned = self.model(*args, **kwargs)
         outputs = dict(_tensors_in(returned, ""))
@@ -48,8 +50,8 @@ class Boundary(torch.nn.Module):
             )
         return outputs
 
-    def _taken(self, slot: Slot, tensor: Tensor) -> Tensor:
-        if not slot.is_cast:
+    def _taken(self, placeholder: Placeholder, tensor: Tensor) -> Tensor:
+        if not placeholder.is_cast:
             return tensor
         return tensor.to(next(self.model.parameters()).dtype if tensor.is_floating_point() else torch.int64)
 

@@ -1,6 +1,6 @@
 """Which axes of a model's inputs vary, over what range, and at which sizes it is traced and checked."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,12 +16,10 @@ FIELDS = {BATCH: "batch_range", LENGTH: "seq_range"}
 TRACED = {BATCH: 3, LENGTH: 13}
 # Beside the least: sizes that fill no tile, and the most that is checked unless more is timed.
 AWKWARD, LARGE = {BATCH: 5, LENGTH: 37}, {BATCH: 2, LENGTH: 512}
-# Of a module that states no limit of its own.
-MAX_PROBED_LENGTH = 2048
 
 
 @dataclass(frozen=True)
-class Dynamism:
+class DynamicShapes:
     """`inputs_at` gives a set of inputs at some sizes, and takes a seed."""
 
     ranges: dict[str, tuple[int, int]]
@@ -81,31 +79,3 @@ def resized(arrays: Arrays, symbols: Symbols, sizes: Sizes) -> Arrays:
         return array
 
     return {name: one(array, symbols.get(name, ())) for name, array in arrays.items()}
-
-
-def probe_length(example: Arrays, runs: Callable[[Arrays], bool], wanted: int | None) -> tuple[Symbols, int] | None:
-    """For a module that says nothing of itself: the axes that are a length, and the longest at which it runs."""
-    first = next(iter(example.values()))
-    for symbols in _length_guesses(example) if first.ndim > 1 else ():
-
-        def works(length: int, symbols: Symbols = symbols) -> bool:
-            return runs(resized(example, symbols, {LENGTH: length}))
-
-        low, high = first.shape[1], max(wanted or MAX_PROBED_LENGTH, first.shape[1])
-        # At a length of 1, an axis of features would broadcast.
-        if not any(works(other) for other in (low - 1, low + 1) if other > 1):
-            continue
-        if works(high):
-            return symbols, high
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (middle, high) if works(middle) else (low, middle)
-        return symbols, low
-    return None
-
-
-def _length_guesses(example: Arrays) -> Iterator[Symbols]:
-    sizes = {LENGTH: next(iter(example.values())).shape[1]}
-    yield (second_axis := symbols_for(example, sizes))
-    if (every := symbols_for(example, sizes, every_axis=True)) != second_axis:
-        yield every

@@ -13,7 +13,7 @@ COPIES = (aten._to_copy.default, aten.clone.default, aten._unsafe_view.default, 
 
 
 class IdRanges(TorchDispatchMode):
-    """Watches one run, and follows the integer inputs through casts, copies and slices."""
+    """Traces one run, and follows the integer inputs through casts, copies and slices."""
 
     def __init__(self, inputs: dict[str, torch.Tensor]) -> None:
         super().__init__()

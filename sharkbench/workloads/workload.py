@@ -1,6 +1,6 @@
-"""A Workload: torch modules, one for each entry point, with example inputs."""
+"""The Workload of a forward pass: torch modules, one for each entry point, with example inputs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,12 +11,13 @@ import torch
 from sharkbench.core.case import flag_for
 from sharkbench.core.signature import DERIVED, Arrays, EntryPoint, Signature, TensorSpec
 from sharkbench.errors import RequestError, SharkbenchError, StageError, summarise
+from sharkbench.inputs import SEED
 from sharkbench.inputs.generators import CHECKED_PADDINGS, Padding
 from sharkbench.workloads.boundary import Boundary, to_arrays
-from sharkbench.workloads.dynamic import FIELDS, TRACED, Dynamism, Sizes
+from sharkbench.workloads.dynamic import FIELDS, TRACED, DynamicShapes, Sizes
 from sharkbench.workloads.export import export, export_dynamic
 from sharkbench.workloads.id_ranges import IdRanges
-from sharkbench.workloads.variations import alternatives_to, redrawn
+from sharkbench.workloads.variations import Private, alternatives_to, redrawn, vary
 
 # For each set of the Golden, the inputs to try in turn. The first on which the model is sound is taken.
 Samples = list[list[Arrays]]
@@ -26,26 +27,33 @@ DRAWN_SEED = 1000
 
 @dataclass
 class Entry:
-    """`example` is what capture sees. `known` holds what the source knows about inputs beyond their shapes.
+    """One entry point: a module, the `example` that capture sees, and the inputs of the check.
 
-    `reference` is the user's own module, where the engines get a changed copy of it as the `boundary`. `generate`
-    draws inputs from a seed, unless the example is the user's own.
+    `known` holds what the source knows about inputs beyond their shapes. `reference` is the user's own module, where
+    the engines get a changed copy of it as the `boundary`. `generate` draws inputs from a seed, unless the example is
+    the user's own. `real` holds batches of the user's texts, images or recordings.
     """
 
     boundary: Boundary
     example: Arrays
-    samples: Callable[[EntryPoint], Samples]
     known: dict[str, TensorSpec] = field(default_factory=dict)
     advice: str = "Mend the model, or give it inputs that it accepts with --inputs FILE.npz."
-    dynamism: Dynamism | None = None
-    value_ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    dynamism: DynamicShapes | None = None
     reference: Boundary | None = None
     generate: Callable[[Padding, int], Arrays] | None = None
+    real: Sequence[Arrays] = ()
 
     def run(self, inputs: Arrays) -> dict[str, torch.Tensor]:
         boundary = self.reference or self.boundary
         with torch.no_grad():
             return boundary.named_outputs(*boundary.tensors(inputs))
+
+    def failure(self, inputs: Arrays) -> Exception | None:
+        try:
+            self.run(inputs)
+        except Exception as error:
+            return error
+        return None
 
     @cached_property
     def entry_point(self) -> EntryPoint:
@@ -61,10 +69,9 @@ class Entry:
                 f"The model fails in PyTorch itself, on {shapes}.\n{summarise(error)}\n{self.advice}"
             ) from error
         specs = {
-            name: TensorSpec(name, str(array.dtype), array.shape, self.value_ranges.get(name))
+            name: replace(self.known.get(name, TensorSpec(name, str(array.dtype), ())), shape=array.shape)
             for name, array in self.example.items()
         }
-        specs |= self.known
         if unbounded := [name for name, spec in specs.items() if "int" in spec.dtype and not spec.value_range]:
             tensors = dict(zip(self.boundary.input_names, self.boundary.tensors(self.example), strict=True))
             # A model that cannot be watched may still be exported. The module then checks its ids itself.
@@ -96,9 +103,16 @@ class Entry:
         padding, seed = CHECKED_PADDINGS[number % len(CHECKED_PADDINGS)], DRAWN_SEED + number
         return self.generate(padding, seed) if self.generate else redrawn(self.example, self.entry_point, padding, seed)
 
+    def samples(self) -> Samples:
+        """Those at the timed size. The first is timed, so real batches come before the generated ones."""
+        if not self.generate:
+            return vary(self.example, self.entry_point)
+        drawn = [self.generate(padding, seed) for seed, padding in enumerate(CHECKED_PADDINGS, SEED + 1)]
+        return [[inputs] for inputs in (*map(Private, self.real), *drawn[bool(self.real) :])]
+
     def all_samples(self) -> Samples:
         """Those at the timed size, and then those at the other sizes that are checked."""
-        samples = self.samples(self.entry_point)
+        samples = self.samples()
         for seed, sizes in enumerate(self.dynamism.checked_sizes() if self.dynamism else (), 1):
             inputs = self.run_at(sizes, seed)[0]
             samples.append([inputs] if self.generate else alternatives_to(inputs, self.entry_point, "longest", seed))
@@ -110,7 +124,7 @@ class Entry:
 
     def other_inputs(self) -> Iterator[Arrays]:
         """Those of the check, on which a trace can be tried."""
-        yield from (alternatives[0] for alternatives in self.samples(self.entry_point))
+        yield from (alternatives[0] for alternatives in self.samples())
         if self.dynamism:
             yield from (self.dynamism.inputs_at(sizes, 0) for sizes in self.dynamism.checked_sizes()[:2])
 
@@ -126,7 +140,7 @@ class Entry:
             return export(module, example)
         return export_dynamic(module, example, self.entry_point)
 
-    def _with_symbols(self, fixed: EntryPoint, dynamism: Dynamism) -> EntryPoint:
+    def _with_symbols(self, fixed: EntryPoint, dynamism: DynamicShapes) -> EntryPoint:
         """Runs at other sizes show which axes of the outputs vary, and with what."""
         inputs = tuple(replace(spec, symbols=dynamism.symbols.get(spec.name, ())) for spec in fixed.inputs)
         sizes = [{symbol: spec.shape[axis] for spec in inputs for axis, symbol in spec.axes.items()}]
@@ -162,6 +176,10 @@ class Workload:
 
     @property
     def boundaries(self) -> torch.nn.Module:
+        return self.model
+
+    @property
+    def model(self) -> torch.nn.Module:
         return torch.nn.ModuleDict({f"_{name}": entry.boundary for name, entry in self.entries.items()})
 
     def export(self, entry_point: str, capture: str = "fx") -> torch.export.ExportedProgram:
@@ -169,7 +187,7 @@ class Workload:
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Every parameter, buffer and tensor attribute, tied ones once."""
-        modules = self.boundaries
+        modules = self.model
         attributes = {
             f"{path}.{name}": value
             for path, module in modules.named_modules()

@@ -5,7 +5,7 @@ import torch
 
 from sharkbench.errors import RequestError, StageError, Unavailable
 from sharkbench.sources.architectures import building, model_types
-from sharkbench.sources.architectures.liveliness import Lifeless, require_lively
+from sharkbench.sources.architectures.sensitivity import Degenerate, require_sensitive
 from tests.support import Function, run_cli, workload
 
 
@@ -54,10 +54,10 @@ def test_a_model_that_would_hide_a_fault_is_refused(forward, message):
     load = workload(model, (torch.randn(4, 8),))
     entry = load.entries["forward"]
     # A user's module is also checked on its own example, which an architecture never is.
-    others = entry.samples(entry.entry_point)[1:]
-    entry.samples = lambda _: others
-    with pytest.raises(Lifeless, match=message):
-        require_lively(model, load)
+    others = entry.samples()[1:]
+    entry.samples = lambda: others
+    with pytest.raises(Degenerate, match=message):
+        require_sensitive(model, load)
 
 
 @pytest.mark.slow

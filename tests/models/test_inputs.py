@@ -14,7 +14,7 @@ from tests.support import build_artifact, load_model, open_model, verdict_on
 
 def timed_inputs(load):
     entry = load.entries["forward"]
-    return entry.samples(entry.entry_point)[0][0]
+    return entry.samples()[0][0]
 
 
 @pytest.mark.parametrize(

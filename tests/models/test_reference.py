@@ -12,7 +12,7 @@ from torch import nn
 
 import sharkbench
 from sharkbench.engines.onnx_graphs.export import write_onnx
-from sharkbench.sources.fingerprint import fingerprint
+from sharkbench.sources.modules.fingerprint import fingerprint
 from tests.support import Function, build_artifact, open_model, outputs_of, verdict_on, workload
 
 RIGHT = torch.arange(6) >= torch.tensor([[6], [3]])

@@ -28,7 +28,7 @@ def test_the_task_is_inferred_and_compiles_right(tmp_path, class_name, task, out
 def test_inputs_are_seeded_in_range_and_really_padded(tmp_path):
     folder = tiny.save("RobertaModel", tmp_path / "model")
     entry, again = (load_model(folder, tmp_path, batch_size=3, seq_len=20).entries["forward"] for _ in range(2))
-    sets = [entry.example] + [each for (each,) in entry.samples(entry.entry_point)]
+    sets = [entry.example] + [each for (each,) in entry.samples()]
     assert np.array_equal(entry.example["input_ids"], again.example["input_ids"])
     assert len({each["input_ids"].tobytes() for each in sets}) == 4
     assert sets[1]["attention_mask"][0].all()
@@ -68,7 +68,7 @@ def test_the_users_inputs_set_the_shapes(tmp_path, bert_folder):
     np.savez_compressed(tmp_path / "in.npz", attention_mask=np.ones((2, 7), bool), input_ids=ids)
     source, case = open_model(bert_folder, tmp_path, inputs=str(tmp_path / "in.npz"))
     entry = source.load(case).entries["forward"]
-    timed, *others = (alternatives[0] for alternatives in entry.samples(entry.entry_point))
+    timed, *others = (alternatives[0] for alternatives in entry.samples())
     assert (case.batch_size, case.seq_len) == (2, 7)
     assert np.array_equal(timed["input_ids"], ids)
     assert timed["input_ids"].dtype == timed["attention_mask"].dtype == np.int64

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sharkbench.errors import RequestError
-from sharkbench.sources.fingerprint import fingerprint
+from sharkbench.sources.modules.fingerprint import fingerprint
 from tests.support import Function, build_artifact, open_model, outputs_of, verdict_on, workload, write_model
 
 

@@ -29,7 +29,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Drawing:
-    """One set of inputs in the making. All share `real`, the mask of the tokens or samples that are no padding."""
+    """What one set of inputs is drawn from. `real` masks the tokens or samples that are no padding, for them all."""
 
     request: Request
     real: np.ndarray

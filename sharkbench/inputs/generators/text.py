@@ -42,8 +42,7 @@ def _draw_segments(spec: TensorSpec, drawing: Drawing) -> np.ndarray:
 
 
 GENERATORS = {
-    "input_ids": Generator(_tokens("vocab_size", None), _draw_ids),
-    "decoder_input_ids": Generator(_tokens("vocab_size", None), _draw_ids),
+    **dict.fromkeys(("input_ids", "decoder_input_ids"), Generator(_tokens("vocab_size", None), _draw_ids)),
     "attention_mask": Generator(_tokens(None, 1), lambda spec, drawing: drawing.real),
     "token_type_ids": Generator(_tokens("type_vocab_size", 0), _draw_segments),
 }

@@ -24,6 +24,11 @@ class ForwardPass(Scenario):
     def built(self, signature: Signature) -> bool:
         return True
 
+    def spec_class(self) -> Any:
+        from sharkbench.scenarios.forward.spec import ForwardSpec
+
+        return ForwardSpec
+
     def module_class(self) -> Any:
         from sharkbench.scenarios.forward.module import ForwardModule
 

@@ -33,6 +33,11 @@ class TokenGeneration(Scenario):
     def built(self, signature: Signature) -> bool:
         return signature.generation is not None
 
+    def spec_class(self) -> Any:
+        from sharkbench.scenarios.generation.model.spec import GenerationSpec
+
+        return GenerationSpec
+
     def module_class(self) -> Any:
         from sharkbench.scenarios.generation.module import GeneratingModule
 

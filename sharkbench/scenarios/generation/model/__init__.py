@@ -1,1 +1,1 @@
-"""Models that generate tokens: their prompts, Transformers' own loop, and one step with a cache of the caller's."""
+"""Models that generate tokens: their sizes, their prompts, and one decode step over the caller's KV cache."""

@@ -1,4 +1,4 @@
-"""How long a generation's prompt and answer are and may be, and what its cache needs."""
+"""How long a generation's prompt and answer are and may be, and what its KV cache needs."""
 
 import math
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 from sharkbench.core.case import Case
 from sharkbench.core.signature import Arrays
 from sharkbench.errors import RequestError
-from sharkbench.inputs.npz import with_sizes
+from sharkbench.inputs.npz import main_input, with_sizes
 from sharkbench.scenarios.generation.model.config import saved_beams
 from sharkbench.tasks import Task
 
@@ -21,17 +21,18 @@ UNSTATED_LIMIT = 2048
 ENCODER_WIDTHS = (128, 512, 2048)
 
 
-def fill_generation(case: Case, task: Task, config: Any, limit: int | None, given: Arrays | None) -> Case:
-    """`--seq-len` stands for the prompt's length, so that it can sweep."""
+def fill_lengths(case: Case, task: Task, config: Any, limit: int | None, given: Arrays) -> Case:
+    """Sets the sizes that were left open. `--seq-len` stands for the prompt's length, so that it can sweep."""
     is_text = task.main_input == "input_ids"
     if case.seq_len and case.prompt_len not in (None, case.seq_len):
         raise RequestError("For generation, --seq-len is another name for --prompt-len. Give one of them.")
     if case.prompt_len and not is_text:
-        raise RequestError("This model listens to a fixed length of audio, and takes no --prompt-len. Leave that out.")
+        raise RequestError("This model takes a fixed length of audio, and no --prompt-len. Leave that out.")
     case = replace(case, seq_len=None, prompt_len=(case.prompt_len or case.seq_len) if is_text else None)
     open_prompt, open_answer = not (case.prompt_len or case.inputs), not case.new_tokens
-    if given is not None:
-        case = _from_inputs(case, task, given)
+    if given:
+        main = main_input(given, task.main_input, *(["length"] if is_text else ["mel bins", "frames"]))
+        case = with_sizes(case, {"batch_size": len(main), "prompt_len": main.shape[1] if is_text else None})
     prompt, new = case.prompt_len, case.new_tokens
     if config.is_encoder_decoder:
         limit = getattr(config, "max_target_positions", None) or limit
@@ -73,9 +74,9 @@ def other_widths(case: Case) -> tuple[int, ...]:
 
 
 def cache_bytes(case: Case, config: Any) -> int:
-    """An estimate from the config, for before the model is loaded."""
-    heard = case.max_prompt_len or case.prompt_len or getattr(config, "max_source_positions", 0)
-    tokens = (case.num_beams or 1) * capacity_of(case, config) + (heard if config.is_encoder_decoder else 0)
+    """The KV cache's size, estimated from the config, for before the model is loaded."""
+    encoded = case.max_prompt_len or case.prompt_len or getattr(config, "max_source_positions", 0)
+    tokens = (case.num_beams or 1) * capacity_of(case, config) + (encoded if config.is_encoder_decoder else 0)
     return (case.batch_size or 1) * tokens * _token_bytes(config)
 
 
@@ -85,7 +86,7 @@ def _with_room(case: Case, config: Any, limit: int | None, open_prompt: bool, op
     limit, beams = limit or UNSTATED_LIMIT, case.num_beams or 1
     tokens = max(CACHE_BYTES // _token_bytes(config), MIN_CACHED_TOKENS) // case.batch_size
     rope = getattr(config.get_text_config(decoder=True), "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":  # Past that, the keys in the cache would have to turn anew.
+    if rope.get("rope_type") == "longrope":  # Past that, the keys in the cache would need a new rotary embedding.
         limit = min(limit, rope["original_max_position_embeddings"])
     if config.is_encoder_decoder:
         # The encoder's attention scores grow with the square of the length.
@@ -108,13 +109,3 @@ def _token_bytes(config: Any) -> int:
 
 def _default(limit: int | None) -> int:
     return DEFAULT_TOKENS if limit is None else min(DEFAULT_TOKENS, max(limit, 1))
-
-
-def _from_inputs(case: Case, task: Task, given: Arrays) -> Case:
-    main, is_text = given.get(task.main_input), task.main_input == "input_ids"
-    layout = "[batch, length]" if is_text else "[batch, mel bins, frames]"
-    if main is None or main.ndim != layout.count(",") + 1:
-        raise RequestError(
-            f"--inputs must hold {task.main_input} with the shape {layout}. It holds {', '.join(given)}."
-        )
-    return with_sizes(case, {"batch_size": len(main), "prompt_len": main.shape[1] if is_text else None})

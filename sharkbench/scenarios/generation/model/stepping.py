@@ -1,6 +1,6 @@
 """Runs a model's own forward pass over new tokens alone, and hands its attention and its experts to the caller.
 
-Transformers lets a function stand in for each of those. So the caller keeps the cache, in whatever way suits its
+Transformers lets a function stand in for each of those. So the caller keeps the KV cache, in whatever way suits its
 engine, and no architecture is written twice.
 """
 
@@ -60,6 +60,7 @@ def cache_name(call: Attention, part: str) -> str:
 
 
 def gathering_route(x: Tensor, weight: Tensor, experts: Tensor) -> Tensor:
+    """A mixture of experts' matmul, by gathering each row's weights."""
     return (weight[experts] @ x[:, :, None])[:, :, 0]
 
 
@@ -90,13 +91,13 @@ def step(
         inputs["cache" if "cache" in parameters_of(type(model).forward) else "past_key_values"] = _Position(
             positions[0, 0]
         )
-    AttentionInterface.register(NAME, _Adapter(attend, positions, encoded is not None))
+    AttentionInterface.register(NAME, _AttentionHook(attend, positions, encoded is not None))
     ExpertsInterface.register(NAME, lambda experts, *routed: _run_experts(experts, route, *routed))
     with ExitStack() as stack:
         head = model.get_output_embeddings()
         stack.enter_context(head.register_forward_pre_hook(lambda _, inputs: (last(inputs[0])[:, None],)))
         for config in {id(each.config): each.config for each in model.modules() if _has_config(each)}.values():
-            stack.enter_context(_standing_in(config))
+            stack.enter_context(_using_hooks(config))
         return model(**inputs, use_cache=False, return_dict=True).logits[:, 0].float()
 
 
@@ -109,7 +110,7 @@ def survey(workload: Generative) -> list[Attention]:
         fix = "Use --task causal-lm for a single forward pass, or --engines torch."
         return StageError("capture", f"A {text.model_type} model {reason}, so its cache cannot be kept. {fix}", True)
 
-    def note(call: Attention) -> Tensor:
+    def record(call: Attention) -> Tensor:
         calls.append(call)
         return call.query.new_zeros(1, 1, call.query.shape[1], call.value.shape[3])
 
@@ -125,7 +126,7 @@ def survey(workload: Generative) -> list[Attention]:
     with torch.no_grad():
         example = {name: torch.from_numpy(array[:1]) for name, array in workload.samples[0][0].items()}
         zero = torch.zeros(1, 1, dtype=torch.int64)
-        step(model, zero, zero, note, encoded=encode(model, example) if workload.generation.has_encoder else None)
+        step(model, zero, zero, record, encoded=encode(model, example) if workload.generation.has_encoder else None)
     if not calls:
         raise refuse("does not use Transformers' attention interface")
     if not workload.generation.has_encoder and "position_ids" not in parameters_of(type(model).forward):
@@ -154,7 +155,7 @@ class _Position(Cache):
         return key, value
 
 
-class _Adapter:
+class _AttentionHook:
     def __init__(self, attend: Callable[[Attention], Tensor], positions: Tensor, has_encoder: bool) -> None:
         self._attend, self._positions, self._has_encoder, self._calls = attend, positions, has_encoder, 0
         self._bias: Callable[[int], Tensor] | None = None
@@ -203,7 +204,7 @@ def _has_config(module: Any) -> bool:
 
 
 @contextmanager
-def _standing_in(config: Any) -> Iterator[None]:
+def _using_hooks(config: Any) -> Iterator[None]:
     # The public setters reach into sub-configs, which would make restoring depend on order.
     names = ("_attn_implementation_internal", "_experts_implementation_internal")
     before = {name: getattr(config, name, None) for name in names}

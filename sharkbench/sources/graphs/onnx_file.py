@@ -3,7 +3,6 @@
 import os
 import tempfile
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,8 @@ from sharkbench.core.case import Case
 from sharkbench.core.signature import FORWARD, EntryPoint, TensorSpec
 from sharkbench.errors import RequestError
 from sharkbench.files import hash_file, hash_value, inside
-from sharkbench.inputs.npz import HOW_TO_SAVE, read_inputs, require_known
-from sharkbench.workloads.boundary import Boundary, Slot
-from sharkbench.workloads.variations import vary
+from sharkbench.inputs.npz import HOW_TO_SAVE, given_inputs, require_known
+from sharkbench.workloads.boundary import Boundary, Placeholder
 from sharkbench.workloads.workload import Entry, Workload
 
 FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
@@ -79,7 +77,7 @@ def onnx_workload(path: Path, case: Case, scratch: Path) -> Workload:
     model = OnnxModel(path, scratch)
     graph = model.onnx.graph
     expected = "; ".join(f"{value.name}: {value.dtype.numpy()}{value.shape}" for value in graph.inputs)
-    given = read_inputs(case.inputs) if case.inputs else {}
+    given = given_inputs(case)
     require_known(given, [value.name for value in graph.inputs])
     if len(given) < len(graph.inputs) or not given:
         raise RequestError(f"{case.model} needs --inputs FILE.npz with {expected}. {HOW_TO_SAVE}")
@@ -88,9 +86,8 @@ def onnx_workload(path: Path, case: Case, scratch: Path) -> Workload:
         for value in graph.inputs
     }
     example = {name: spec.conform(given[name]) for name, spec in specs.items()}
-    boundary = Boundary(model, ((), {name: Slot(name) for name in example}))
-    entry = Entry(boundary, example, partial(vary, example), advice=f"It takes {expected}.")
-    entry.value_ranges = {name: spec.value_range for name, spec in specs.items() if spec.value_range}
+    boundary = Boundary(model, ((), {name: Placeholder(name) for name in example}))
+    entry = Entry(boundary, example, specs, advice=f"It takes {expected}.")
     reference = f"onnxruntime {onnxruntime.__version__}"
     notes = ["The reference is ONNX Runtime, with its optimisations off."]
     if model.was_converted:

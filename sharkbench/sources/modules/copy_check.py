@@ -13,7 +13,7 @@ from sharkbench.workloads.boundary import Boundary, to_arrays
 TOLERANCE = 1e-2
 
 
-def witness(model: Any) -> Arrays | None:
+def own_outputs(model: Any) -> Arrays | None:
     """The module's own outputs; None if it fails or is random, which later stages explain. It is left as it was."""
     module, inputs = model
     if not isinstance(module, torch.nn.Module):
@@ -38,7 +38,7 @@ def witness(model: Any) -> Arrays | None:
 
 
 def require_same(model: Any, expected: Arrays) -> None:
-    found = witness(model)
+    found = own_outputs(model)
     if found is None or not _agree(found, expected):
         raise RequestError(
             "In another process this module answers differently, so it depends on something that does not travel "

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterable
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sharkbench.core.case import Case
 from sharkbench.core.tasks import SENTENCE_EMBEDDING
@@ -14,24 +14,22 @@ from sharkbench.machine.packages import require, versions
 from sharkbench.processing.files import TOKENIZER_FILE, VOCABULARY_FILES
 from sharkbench.processing.pooling import MODULES_FILE, PROMPTS_FILE, SETTINGS_FILES, Step, steps_in
 from sharkbench.processing.resolved import RESOLVED_FILE, Resolved
-from sharkbench.sources.base import Inspection, Maker
-from sharkbench.sources.repository import Folder, Repository, Subfolder, open_repository, read_json
-from sharkbench.sources.view import CONFIG, View
+from sharkbench.sources.base import Inspection, Maker, Source
+from sharkbench.sources.repository import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    Folder,
+    Repository,
+    Subfolder,
+    open_repository,
+    read_json,
+)
+from sharkbench.sources.staging import WEIGHTS, StagingFolder
+from sharkbench.workloads.base import AnyWorkload
 
-if TYPE_CHECKING:
-    from sharkbench.scenarios.generation.model.workload import Generative
-    from sharkbench.workloads.workload import Workload
-
-ADAPTER_CONFIG, GENERATION_CONFIG = "adapter_config.json", "generation_config.json"
+GENERATION_CONFIG = "generation_config.json"
 PROCESSOR_CONFIGS = ("preprocessor_config.json", "processor_config.json")
 READERS = ("tokenizers", "pillow", "soundfile", "soxr")
-# In order of preference. Optimiser states and training arguments are pickles, and are never opened.
-WEIGHTS = (
-    "model.safetensors",
-    "model.safetensors.index.json",
-    "pytorch_model.bin",
-    "pytorch_model.bin.index.json",
-)
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 TOKENIZER_FILES = (
     "tokenizer*.json", "tokenizer.model", "vocab.*", "merges.txt", "bpe.codes", "s*piece*.model", "*.spm",
@@ -43,81 +41,79 @@ PROCESSOR_FILES = (*TOKENIZER_FILES, *SENTENCE_FILES, "*processor_config.json", 
 RESOLVED_BY = ("task", "num_labels", "trust_remote_code")
 
 
-class Checkpoint:
+class Checkpoint(Source):
+    """`repositories` holds the one that was named, and then an adapter's base."""
+
+    repositories: list[Repository]
+
     def __init__(
         self, repository: Repository, case: Case, offline: bool, scratch: Path, make: Maker | None = None
     ) -> None:
         """Without `make`, its library is not asked, and `folder` holds all of the processor's files as they are."""
         require(("torch", "transformers", "numpy"), "Loading a checkpoint")
         # timm builds the backbones of some models, and the rest read real inputs.
-        self.packages: tuple[str, ...] = ("torch", "transformers", "numpy", "timm", *READERS * bool(case.items))
-        self._view = view = View(scratch, offline)
-        self.folder, self.adapter_folder = view.root / "model", view.root / "adapter"
+        self.packages = ("torch", "transformers", "numpy", "timm", *READERS * bool(case.items))
+        self._staging = staging = StagingFolder(scratch, offline)
+        self.folder = staging.root / "model"
+        self.adapter_folder = staging.root / "adapter" if ADAPTER_CONFIG in repository.files else None
         self._base, self._adapter = repository, None
-        if ADAPTER_CONFIG in repository.files:
+        if self.adapter_folder:
             require(("peft",), "Merging an adapter")
             self.packages += ("peft",)
             self._base, self._adapter = _base_of(repository, offline), repository
-            view.show(repository, ADAPTER_CONFIG, self.adapter_folder)
-            view.show_weights(repository, ADAPTER_WEIGHTS, self.adapter_folder)  # They say what the head is.
+            staging.add(repository, ADAPTER_CONFIG, self.adapter_folder)
+            staging.add_weights(repository, ADAPTER_WEIGHTS, self.adapter_folder)  # They say what the head is.
+        self.repositories = list(dict.fromkeys((repository, self._base)))
+        self._modules_owner = repository if MODULES_FILE in repository.files else self._base
         if CONFIG not in self._base.files:
             raise _not_a_model(self._base)
         for file in self._base.files:
             is_code = case.trust_remote_code and file.endswith(".py")
             if is_code or file in (CONFIG, GENERATION_CONFIG):
-                view.show(self._base, file, self.folder)
+                staging.add(self._base, file, self.folder)
         self._resolved: Folder | None = None
         if make and _matching(self._processor_owners(), (*VOCABULARY_FILES, *PROCESSOR_CONFIGS)):
             self._resolved = Folder(self._resolve(case, make), case.model)
         for file, owner in self._processor_owners().items():
             is_read = case.items or not make or file in (MODULES_FILE, RESOLVED_FILE, *PROCESSOR_CONFIGS) or "/" in file
             if is_read and file not in (CONFIG, GENERATION_CONFIG):
-                view.show(owner, file, self.folder, is_settings=file != MODULES_FILE)
+                staging.add(owner, file, self.folder, is_settings=file != MODULES_FILE)
 
     @property
     def has_adapter(self) -> bool:
         return self._adapter is not None
 
-    @property
-    def is_sentence_encoder(self) -> bool:
-        return MODULES_FILE in self._modules_owner.files
-
-    @property
-    def _modules_owner(self) -> Repository:
-        return self._adapter if self._adapter and MODULES_FILE in self._adapter.files else self._base
-
-    @property
-    def repositories(self) -> list[Repository]:
-        """The one that was named, then its base."""
-        return list(dict.fromkeys(filter(None, (self._adapter, self._base))))
-
     def identity(self) -> dict[str, Any]:
         commits = [repository.commit for repository in (self._base, self._adapter) if repository]
-        return {"commits": commits, "files": dict(self._view.hashes)}
+        return {"commits": commits, "files": dict(self._staging.hashes)}
 
     def inspect(self, case: Case) -> Inspection:
         from sharkbench.sources.pretrained import inspect_checkpoint
 
-        return inspect_checkpoint(self, case)
+        return inspect_checkpoint(self.folder, self.adapter_folder, case)
 
     def fetch_weights(self, case: Case) -> None:
         if case.weights == "pretrained":
-            self._view.show_weights(self._base, WEIGHTS, self.folder)
+            self._staging.add_weights(self._base, WEIGHTS, self.folder)
             for step in self._steps() if case.task == SENTENCE_EMBEDDING else ():
                 if step.kind == "Dense":
                     dense = Subfolder(self._modules_owner, step.folder)
-                    self._view.show_weights(dense, WEIGHTS, self.folder / step.folder)
+                    self._staging.add_weights(dense, WEIGHTS, self.folder / step.folder)
 
-    def load(self, case: Case) -> "Workload | Generative":
+    def load(self, case: Case) -> AnyWorkload:
         from sharkbench.sources.pretrained import load_checkpoint
 
-        return load_checkpoint(self, case)
+        return load_checkpoint(self.folder, self.adapter_folder, case)
 
     def processor_files(self) -> dict[str, Path]:
         return {file: repository.get(file) for file, repository in self._processor_owners().items()}
 
+    def _has_public_weights(self, case: Case) -> bool:
+        is_seeded = case.weights == "random" and not self._adapter
+        return is_seeded or all(each.is_public for each in self.repositories)
+
     def _resolve(self, case: Case, make: Maker) -> Path:
-        hashes = self._view.hashes | {file: hash_file(path) for file, path in self.processor_files().items()}
+        hashes = self._staging.hashes | {file: hash_file(path) for file, path in self.processor_files().items()}
         marks = ((self._base, CONFIG), (self._adapter, ADAPTER_CONFIG))
         folders = [str(repository.get(mark).parent) for repository, mark in marks if repository]
         options = {name: getattr(case, name) for name in RESOLVED_BY}
@@ -141,7 +137,8 @@ class Checkpoint:
         return owners
 
     def _steps(self) -> list[Step]:
-        steps = steps_in(self._modules_owner.get(MODULES_FILE)) if self.is_sentence_encoder else []
+        owner = self._modules_owner
+        steps = steps_in(owner.get(MODULES_FILE)) if MODULES_FILE in owner.files else []
         return [step for step in steps if step.folder]
 
 
@@ -151,12 +148,13 @@ def _matching(files: Iterable[str], patterns: tuple[str, ...]) -> list[str]:
 
 def _ask_library(output: Path, folders: list[str], options: dict[str, Any], _key: dict[str, str]) -> dict[str, Any]:
     """In a worker. `folders` holds the base model's, and then the adapter's."""
-    from sharkbench.sources.resolving import resolve
+    from sharkbench.sources.checkpoint.preprocessing import resolve
 
     base, case = Folder(Path(folders[0]), folders[0]), Case(folders[-1], **options)
     with tempfile.TemporaryDirectory(dir=output) as scratch:
         named = Folder(Path(folders[-1]), folders[-1], base=base)
-        resolve(output, Checkpoint(named, case, True, Path(scratch)), case)
+        checkpoint = Checkpoint(named, case, True, Path(scratch))
+        resolve(output, checkpoint.folder, checkpoint.adapter_folder, case)
     return {}
 
 

@@ -3,6 +3,7 @@
 import importlib
 import re
 import zipfile
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,10 +12,9 @@ from torch.export.passes import move_to_device_pass
 from sharkbench.core.case import Case
 from sharkbench.core.signature import FORWARD
 from sharkbench.errors import RequestError, SharkbenchError, summarise
-from sharkbench.inputs.npz import HOW_TO_SAVE, read_inputs, require_known
+from sharkbench.inputs.npz import HOW_TO_SAVE, given_inputs, require_known
 from sharkbench.sources.base import Inspection
-from sharkbench.sources.graph_file import GraphFile
-from sharkbench.sources.hidden_code import HiddenCode, check_methods, check_pt2, check_torchscript
+from sharkbench.sources.graphs.hidden_code import HiddenCode, check_methods, check_pt2, check_torchscript
 from sharkbench.sources.own_shapes import fill_shapes, make_dynamic
 from sharkbench.sources.user_module import signature_of, workload_of
 from sharkbench.workloads.workload import Workload
@@ -24,60 +24,59 @@ WIDE_UNSIGNED = ("uint16", "uint32", "uint64")
 OUTPUT_CLASS = rb"\b(transformers(?:\.models\.\w+)?\.modeling_\w+|transformers\.generation\.utils)\.\w+Output\w*"
 
 
-def inspect_graph(file: GraphFile, case: Case) -> Inspection:
-    entry = _build(file, case).entries[FORWARD]
+def inspect_graph(path: Path, kind: str, case: Case, scratch: Path) -> Inspection:
+    entry = _build(path, kind, case, scratch).entries[FORWARD]
     case = fill_shapes(entry, case)
     footprint = make_dynamic(entry, case, is_inspected=True)
     _ = entry.entry_point  # It refuses inputs that the graph cannot take.
     return Inspection(case, fingerprint=getattr(entry.boundary.model, "fingerprint", None), footprint=footprint)
 
 
-def load_graph(file: GraphFile, case: Case) -> Workload:
-    workload = _build(file, case)
+def load_graph(path: Path, kind: str, case: Case, scratch: Path) -> Workload:
+    workload = _build(path, kind, case, scratch)
     make_dynamic(workload.entries[FORWARD], case)
     return workload
 
 
-def _build(file: GraphFile, case: Case) -> Workload:
+def _build(path: Path, kind: str, case: Case, scratch: Path) -> Workload:
     try:
-        if file.kind == "onnx":
-            from sharkbench.sources.onnx_file import onnx_workload
+        if kind == "onnx":
+            from sharkbench.sources.graphs.onnx_file import onnx_workload
 
-            return onnx_workload(file.path, case, file.scratch)
-        module, inputs = (_exported if file.kind == "pt2" else _scripted)(file, case.trust_remote_code)
+            return onnx_workload(path, case, scratch)
+        module, inputs = (_exported if kind == "pt2" else _scripted)(path, case.trust_remote_code)
         inputs = inputs or _given(module, case)
     except HiddenCode as found:
         raise RequestError(
-            f"{file.path.name} could run code on this machine: it holds {found}. "
-            "If you trust it, add --trust-remote-code."
+            f"{path.name} could run code on this machine: it holds {found}. If you trust it, add --trust-remote-code."
         ) from found
     except (SharkbenchError, MemoryError):
         raise
     except Exception as error:
         raise RequestError(
-            f"{file.path.name} cannot be loaded. Check that it is whole, and save it again if it is from another "
+            f"{path.name} cannot be loaded. Check that it is whole, and save it again if it is from another "
             f"release or needs ops of its own.\n{summarise(error, 3)}"
         ) from error
     return workload_of((module, inputs), case)
 
 
-def _scripted(file: GraphFile, is_trusted: bool) -> tuple[torch.nn.Module, Any]:
+def _scripted(path: Path, is_trusted: bool) -> tuple[torch.nn.Module, Any]:
     if not is_trusted:
-        check_torchscript(file.path)
-    module = torch.jit.load(file.path, "cpu")
+        check_torchscript(path)
+    module = torch.jit.load(path, "cpu")
     if not is_trusted:
         check_methods(module)
     return module, None
 
 
-def _exported(file: GraphFile, is_trusted: bool) -> tuple[torch.nn.Module, Any]:
+def _exported(path: Path, is_trusted: bool) -> tuple[torch.nn.Module, Any]:
     if not is_trusted:
-        check_pt2(file.path)
-    with zipfile.ZipFile(file.path) as archive:
+        check_pt2(path)
+    with zipfile.ZipFile(path) as archive:
         graphs = b"".join(archive.read(name) for name in archive.namelist() if name.endswith("model.json"))
     for name in set(re.findall(OUTPUT_CLASS, graphs)):
         importlib.import_module(name.decode())  # That registers the class of its outputs.
-    with file.path.open("rb") as stream:
+    with path.open("rb") as stream:
         program = torch.export.load(stream)
     module = move_to_device_pass(program, "cpu").module(check_guards=False)  # They are Python source.
     for name in ("train", "eval"):  # These only raise an error. The graph has no modes.
@@ -103,7 +102,7 @@ class _Positional(torch.nn.Module):
 def _given(module: torch.nn.Module, case: Case) -> dict[str, Any]:
     parameters = signature_of(module).parameters
     needed = [name for name, each in parameters.items() if each.default is each.empty]
-    arrays = read_inputs(case.inputs) if case.inputs else {}
+    arrays = given_inputs(case)
     require_known(arrays, list(parameters))
     if missing := [name for name in needed if name not in arrays]:
         raise RequestError(f"{case.model} needs --inputs FILE.npz with {', '.join(missing)}. {HOW_TO_SAVE}")

@@ -1,4 +1,4 @@
-"""A folder of links to just the files that were hashed. A library is shown only that, so the key misses nothing."""
+"""A folder of links to just the files that were hashed. A library sees only that, so the cache key misses nothing."""
 
 import json
 import logging
@@ -8,19 +8,20 @@ from typing import Any
 
 from sharkbench.errors import RequestError, Unavailable
 from sharkbench.files import hash_file
-from sharkbench.sources.repository import Repository, read_json
+from sharkbench.sources.repository import CONFIG, Repository, read_json
 
-CONFIG = "config.json"
+# In order of preference. Optimiser states and training arguments are pickles, and are never opened.
+WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 log = logging.getLogger(__name__)
 
 
-class View:
+class StagingFolder:
     def __init__(self, scratch: Path, offline: bool) -> None:
         self.root, self._offline = Path(tempfile.mkdtemp(dir=scratch)), offline
         self.hashes: dict[str, str] = {}
 
-    def show(self, repository: Repository, file: str, folder: Path, is_settings: bool = True) -> None:
-        """Libraries read only plain UTF-8, so settings are written anew."""
+    def add(self, repository: Repository, file: str, folder: Path, is_settings: bool = True) -> None:
+        """Links a file, or writes settings anew, since libraries read only plain UTF-8."""
         path = folder / file.replace(".fp16.", ".")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
@@ -39,7 +40,7 @@ class View:
         except OSError as error:
             raise RequestError(f"{file} of {repository.name} cannot be read: {error.strerror}.") from error
 
-    def show_weights(self, repository: Repository, choices: tuple[str, ...], folder: Path) -> None:
+    def add_weights(self, repository: Repository, choices: tuple[str, ...], folder: Path) -> None:
         first = next((file for file in choices if file in repository.files), None)
         if first is None:
             fix = "Run once without --offline" if repository.commit and self._offline else "Save the weights there"
@@ -55,7 +56,7 @@ class View:
             )
         log.info("reading the weights of %s", repository.name)
         for file in (first, *shards):
-            self.show(repository, file, folder)
+            self.add(repository, file, folder)
 
 
 def _without_kernel_choices(config: dict[str, Any]) -> dict[str, Any]:

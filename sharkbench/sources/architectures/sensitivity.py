@@ -1,4 +1,4 @@
-"""Seeds a model so that every layer shows in its outputs, and proves that it does."""
+"""Initialises a model so that its outputs are sensitive to every layer, and proves that they are."""
 
 from typing import Any
 
@@ -15,12 +15,12 @@ NOISE = 0.1
 MOVED = 10 * FP32_BOUND.whole
 
 
-class Lifeless(Exception):
+class Degenerate(Exception):
     """The model runs, and a check of it would prove too little."""
 
 
-def enliven(model: torch.nn.Module) -> None:
-    """Training starts from tiny matrices, zero biases and shut gates, behind which a miscompiled layer would hide."""
+def reinitialise(model: torch.nn.Module) -> None:
+    """Scales by fan-in. Training's tiny matrices, zero biases and shut gates would hide a miscompiled layer."""
     tables = {id(each.weight) for each in model.modules() if isinstance(each, torch.nn.Embedding)}
     with torch.no_grad():
         for parameter in model.parameters():
@@ -34,8 +34,8 @@ def enliven(model: torch.nn.Module) -> None:
                 parameter.nan_to_num_(0, 0, 0).add_(NOISE * torch.randn_like(parameter))
 
 
-def require_lively(model: torch.nn.Module, workload: Workload) -> None:
-    """Changes the inputs, and then the weights of each layer that runs, and looks for the change in the outputs."""
+def require_sensitive(model: torch.nn.Module, workload: Workload) -> None:
+    """Perturbs the inputs, and then the weights of each layer that runs, and looks for the change in the outputs."""
     entries = list(workload.entries.values())
     layers, ran = _layers_of(model), set()
     hooks = [layer.register_forward_hook(lambda layer, *_: ran.add(layer)) for layer in layers.values()]
@@ -44,9 +44,9 @@ def require_lively(model: torch.nn.Module, workload: Workload) -> None:
         hook.remove()
     for entry, own in zip(entries, before, strict=True):
         if _differ(own, _outputs(entry, entry.example)):
-            raise Lifeless("Its outputs differ between two runs on the same inputs.")
+            raise Degenerate("Its outputs differ between two runs on the same inputs.")
         if not all(_differ(own, _outputs(entry, inputs)) for inputs in entry.other_inputs()):
-            raise Lifeless("Its outputs do not depend on its inputs.")
+            raise Degenerate("Its outputs do not depend on its inputs.")
     for name, layer in layers.items():
         if layer not in ran:
             continue
@@ -55,7 +55,7 @@ def require_lively(model: torch.nn.Module, workload: Workload) -> None:
             parameter.data = values + torch.randn_like(values) * (values.square().mean().sqrt() / 2)
         moved = (_differ(own, _outputs(each, each.example)) for each, own in zip(entries, before, strict=True))
         if saved and not any(moved):
-            raise Lifeless(f"Its outputs do not depend on the layer {name}.")
+            raise Degenerate(f"Its outputs do not depend on the layer {name}.")
         for parameter, values in saved.items():
             parameter.data = values
 
@@ -74,7 +74,7 @@ def _layers_of(module: torch.nn.Module, path: str = "") -> dict[str, Any]:
 def _outputs(entry: Entry, inputs: Arrays) -> Arrays:
     outputs = {name: array.copy() for name, array in to_arrays(entry.run(inputs)).items()}
     if spoilt := [name for name, array in outputs.items() if np.isnan(array).any()]:
-        raise Lifeless(f"Its output {spoilt[0]} holds NaN.")
+        raise Degenerate(f"Its output {spoilt[0]} holds NaN.")
     return outputs
 
 

@@ -12,7 +12,7 @@ import cloudpickle
 
 from sharkbench.errors import RequestError, summarise
 from sharkbench.machine.packages import installed_version
-from sharkbench.sources.fingerprint import is_user_code
+from sharkbench.sources.modules.fingerprint import is_user_code
 
 LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 

@@ -5,25 +5,21 @@ import importlib.util
 import pickle
 import sys
 import traceback
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sharkbench.core.case import Case
 from sharkbench.errors import RequestError, Unavailable, summarise
 from sharkbench.machine.packages import require
-from sharkbench.sources.base import Inspection
-
-if TYPE_CHECKING:
-    from sharkbench.workloads.workload import Workload
+from sharkbench.sources.base import Inspection, Source
+from sharkbench.workloads.base import AnyWorkload
 
 
-class PythonSource(ABC):
+class PythonSource(Source):
     """Code can read anything, so it is run each time, and is known by what it built."""
-
-    packages: tuple[str, ...] = ("torch", "numpy")
 
     def __init__(self, scratch: Path) -> None:
         require(self.packages, "Loading a module")
@@ -33,24 +29,15 @@ class PythonSource(ABC):
     def build(self) -> Any:
         """In a worker: the user's (module, inputs)."""
 
-    def identity(self) -> None:
-        return None
-
     def inspect(self, case: Case) -> Inspection:
         from sharkbench.sources.user_module import inspect_module
 
-        return inspect_module(self, case)
+        return inspect_module(self.build, case, self.state_file)
 
-    def fetch_weights(self, case: Case) -> None:
-        return None
-
-    def load(self, case: Case) -> "Workload":
+    def load(self, case: Case) -> AnyWorkload:
         from sharkbench.sources.user_module import load_module
 
-        return load_module(self, case)
-
-    def processor_files(self) -> dict[str, Path]:
-        return {}
+        return load_module(self.build, case, self.state_file)
 
 
 class PythonFile(PythonSource):
@@ -83,9 +70,8 @@ class PythonFile(PythonSource):
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:
-            lines = [
-                frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(self.path)
-            ]
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [frame.lineno for frame in frames if frame.filename == str(self.path)]
             place = f"{self.path.name}, line {lines[-1]}" if lines else f"{self.path.name}:{self.function}()"
             fix = "Install that package with pip." if isinstance(error, ModuleNotFoundError) else "Mend the file."
             raise RequestError(f"{place}: {summarise(error)}\n{fix}") from error
@@ -107,20 +93,19 @@ class LiveModule(PythonSource):
     """Workers get a copy, through this run's own scratch folder. The caller's module is never changed."""
 
     def __init__(self, model: object, scratch: Path) -> None:
-        from sharkbench.sources.pickling import send_to_file
-        from sharkbench.sources.witness import witness
+        from sharkbench.sources.modules.copy_check import own_outputs
+        from sharkbench.sources.modules.pickling import send_to_file
 
         super().__init__(scratch)
         self._file = scratch / "module.pickle"
         self._search_path = list(sys.path)
-        expected = witness(model)
-        send_to_file((model, expected), self._file)
+        send_to_file((model, own_outputs(model)), self._file)
 
     def build(self) -> Any:
         return self._receive()[0]
 
     def inspect(self, case: Case) -> Inspection:
-        from sharkbench.sources.witness import require_same
+        from sharkbench.sources.modules.copy_check import require_same
 
         model, expected = self._receive()
         if expected is not None:

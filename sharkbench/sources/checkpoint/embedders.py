@@ -15,7 +15,7 @@ from sharkbench.processing.files import read_settings
 from sharkbench.processing.pooling import MODULES_FILE, PROMPTS_FILE, SETTINGS_FILES, declared_steps, default_prompt
 from sharkbench.processing.readers.labels import ACTIVATIONS
 from sharkbench.processing.resolved import Resolved
-from sharkbench.sources.view import CONFIG
+from sharkbench.sources.repository import CONFIG
 
 # The first of these are followed. Those for queries and documents do nothing in a plain `encode`.
 KNOWN_SETTINGS = (
@@ -30,8 +30,8 @@ def is_reranker(folder: Path) -> bool:
     return read_settings(folder, PROMPTS_FILE).get("model_type") == "CrossEncoder" or bool(_saved_activations(folder))
 
 
-def open_library(folder: Path, hollow: Any, is_reranker: bool, trust_remote_code: bool) -> Any:
-    """Around a model with no weights. What could make it run or fetch code is refused first."""
+def open_library(folder: Path, meta_model: Any, is_reranker: bool, trust_remote_code: bool) -> Any:
+    """Opens it around a model with no weights. What could make it run or fetch code is refused first."""
     for name in (path.name for path in folder.glob(SETTINGS_FILES)):
         _refuse(key for key, value in read_settings(folder, name).items() if value and key not in KNOWN_SETTINGS)
     _refuse(f"activation_fn {name}" for name in _saved_activations(folder) if not _is_activation(name))
@@ -45,7 +45,7 @@ def open_library(folder: Path, hollow: Any, is_reranker: bool, trust_remote_code
 
     # The weights are not fetched yet, and the library has no public way to load without them.
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, patch.object(Transformer, "_load_model") as load:
-        load.return_value = hollow
+        load.return_value = meta_model
         for path in (path for path in folder.iterdir() if path.name != MODULES_FILE):
             Path(scratch, path.name).symlink_to(path)
         if modules:

@@ -10,7 +10,7 @@ import torch
 from diffusers.models import attention_processor, embeddings
 
 from sharkbench.errors import RequestError, summarise
-from sharkbench.sources.diffusion_parts.layout import Rows
+from sharkbench.sources.diffusion.layout import Rows
 
 # Of CLIP ViT-H/14, which most adapters read, for a pipeline that names no image encoder.
 ENCODER = {"projection_dim": 1024, "hidden_size": 1280, "image_size": 224, "patch_size": 14}

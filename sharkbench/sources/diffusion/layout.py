@@ -8,7 +8,7 @@ from sharkbench.core.case import Case
 from sharkbench.core.signature import Arrays
 from sharkbench.errors import RequestError
 from sharkbench.inputs.generators import Request
-from sharkbench.inputs.npz import with_sizes
+from sharkbench.inputs.npz import main_input, with_sizes
 from sharkbench.workloads.dynamic import timed_size
 
 Rows = dict[str, tuple[int, ...]]
@@ -40,7 +40,7 @@ class Layout:
             blocks = vae.get("block_out_channels")
         return 2 ** (len(blocks) - 1) if blocks else PIXELS_PER_LATENT
 
-    def fill_shapes(self, case: Case, given: Arrays | None) -> Case:
+    def fill_shapes(self, case: Case, given: Arrays) -> Case:
         if given:
             case = with_sizes(case, self._sizes_in(given))
         if case.seq_range:
@@ -77,13 +77,11 @@ class Layout:
         return (side, side) if isinstance(side, int) else tuple(side)
 
     def _sizes_in(self, given: Arrays) -> dict[str, int]:
-        main = "input_ids" if self.is_text else "latent_sample" if self.task == "vae-decoder" else "sample"
-        if main not in given or given[main].ndim != (2 if self.is_text else 4):
-            layout = "length" if self.is_text else "channels, height, width"
-            raise RequestError(f"--inputs must hold {main} with the shape [batch, {layout}].")
-        batch, _, *latent = given[main].shape
+        name = "input_ids" if self.is_text else "latent_sample" if self.task == "vae-decoder" else "sample"
+        main = main_input(given, name, *(["length"] if self.is_text else ["channels", "height", "width"]))
+        batch, _, *latent = main.shape
         sizes = {"batch_size": batch} | dict(zip(("height", "width"), (self.scale * n for n in latent), strict=False))
-        text = given.get("encoder_hidden_states", given[main] if self.is_text else None)
+        text = given.get("encoder_hidden_states", main if self.is_text else None)
         return sizes | ({"seq_len": text.shape[1]} if text is not None and text.ndim > 1 else {})
 
     def _rows(self, picture: tuple[int, int], tokens: int) -> Rows:

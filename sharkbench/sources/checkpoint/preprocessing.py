@@ -1,0 +1,93 @@
+"""Asks a checkpoint's own library how it prepares inputs and reads outputs, once, for the Artifact to keep."""
+
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import transformers
+from PIL import Image
+
+from sharkbench.core.case import MAXIMA, Case
+from sharkbench.core.tasks import IMAGE
+from sharkbench.errors import RequestError, summarise
+from sharkbench.processing.files import TOKENIZER_FILE, has_tokenizer, processor_settings
+from sharkbench.processing.pixels import PLACING_TASKS, open_processor
+from sharkbench.processing.preparation import Context
+from sharkbench.processing.resolved import EMBEDDING_TASKS, Resolved
+from sharkbench.sources.checkpoint import embedders
+from sharkbench.sources.checkpoint.spec import read_spec
+from sharkbench.tasks.shapes import length_limit
+from sharkbench.tasks.spec import ModelSpec
+from sharkbench.tasks.tokenizer import LibraryTokenizer
+
+PROBE_IMAGES = ((300, 400), (500, 350))
+
+
+def resolve(output: Path, folder: Path, adapter_folder: Path | None, case: Case) -> None:
+    """Writes the settings to `output`. A refusal of texts is stored and not raised, since token ids still run."""
+    try:
+        spec, _ = read_spec(folder, adapter_folder, case)
+        kinds = [part.kind for part in spec.parts]
+    except Exception:  # Inspection meets the same error, and explains it.
+        return
+    resolved = Resolved()
+    if spec.needs_tokenizer and has_tokenizer(spec.folder):
+        try:
+            resolved = _for_text(output, spec, case)
+        except Exception as error:
+            resolved = Resolved(refusal=_refusal(error).replace(f"{spec.folder.parent}/", ""))
+    if IMAGE in kinds and spec.task.name not in PLACING_TASKS and processor_settings(spec.folder):
+        with suppress(RequestError, ValueError):  # It is refused when an image is given.
+            resolved = replace(resolved, image_size=_image_size(spec.context))
+    resolved.save(output)
+
+
+def _refusal(error: Exception) -> str:
+    if isinstance(error, RequestError):
+        return str(error)
+    return (
+        f"The model's own library cannot load its tokenizer or its settings ({summarise(error, 1)}). "
+        "Mend that and compile again, or give token ids with --inputs FILE.npz."
+    )
+
+
+def _for_text(output: Path, spec: ModelSpec, case: Case) -> Resolved:
+    meta_model = spec.meta_model()
+    limit = length_limit(meta_model, spec.config)
+    has_own_head = spec.task.name == "text-classification" and not case.num_labels
+    is_reranker = has_own_head and embedders.is_reranker(spec.folder)
+    if spec.task.name in EMBEDDING_TASKS or is_reranker:
+        library = embedders.open_library(spec.folder, meta_model, is_reranker, case.trust_remote_code)
+        tokenizer, (resolved, encode) = library.tokenizer, embedders.resolve(library, spec.folder)
+    else:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(spec.folder, trust_remote_code=case.trust_remote_code)
+        resolved = Resolved(tokenizer.model_max_length)
+
+        def encode(text: str) -> list[int]:
+            return tokenizer(text, truncation=True)["input_ids"]
+
+    own = resolved.max_length if resolved.max_length and resolved.max_length <= MAXIMA["seq_len"] else None
+    resolved = replace(
+        resolved,
+        max_length=min(filter(None, (own, limit)), default=None),
+        truncation_side=tokenizer.truncation_side,
+        split_special_tokens=tokenizer.split_special_tokens,
+        special_tokens=tokenizer.special_tokens_map,
+        mask_token_id=tokenizer.mask_token_id,
+    )
+    original = LibraryTokenizer(tokenizer, encode, own if resolved.truncates else None)
+    if backend := original.backend:
+        backend.no_padding()
+        backend.no_truncation()
+        backend.save(str(output / TOKENIZER_FILE), pretty=False)
+        resolved.save(output)
+    return spec.keep_tokenizer(output, original, resolved)
+
+
+def _image_size(context: Context) -> list[int] | None:
+    """None if it follows the picture's shape."""
+    processor = open_processor(context)
+    shapes = {
+        processor(Image.new("RGB", size), return_tensors="np")["pixel_values"].shape[-2:] for size in PROBE_IMAGES
+    }
+    return list(shapes.pop()) if len(shapes) == 1 else None

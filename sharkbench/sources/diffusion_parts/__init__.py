@@ -1,1 +1,0 @@
-"""The parts of a Diffusers pipeline, as Workloads."""

@@ -1,0 +1,1 @@
+"""Saved graphs: .pt2, TorchScript and .onnx files."""
