@@ -16,6 +16,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Files here take longest. They go first, so that both processes end together.
+LONGEST = ("test_docs", "test_installation", "engines", "triage", "suite", "pipeline", "cli", "compiler", "runtime")
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {name: rank for rank, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: ranks.get(item.path.parent.name, ranks.get(item.path.stem, len(ranks))))
 
 
 @pytest.fixture(scope="session", autouse=True)

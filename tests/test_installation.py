@@ -59,9 +59,10 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path, wheel, bert_
     )
     assert "</style>" in (tmp_path / "page.html").read_text()
     assert table.count(" ok ") == 3
-    assert (site / "sharkbench/tank/models.toml").exists()
+    assert (site / "sharkbench/catalog/data/models.toml").exists()
 
 
+@pytest.mark.slow
 def test_a_copied_artifact_runs_on_numpy_and_the_runtime_alone(tmp_path, wheel, bert_artifact):
     bin_ = environment_with(tmp_path / "env", wheel, "numpy", "iree-base-runtime")
     copy = shutil.copytree(bert_artifact, tmp_path / "copy")

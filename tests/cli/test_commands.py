@@ -118,7 +118,9 @@ def test_a_missing_package_is_named_by_the_job_and_by_doctor(bert_folder):
     hide = """
 from importlib import metadata
 version = metadata.version
-metadata.version = lambda name: version("absent" if name == "onnxruntime" else name)"""
+metadata.version = lambda name: version("absent" if name == "onnxruntime" else name)
+from sharkbench import doctor
+doctor.PACKAGES = {"onnxruntime": doctor.PACKAGES["onnxruntime"]}"""
     for arguments in (["compile-and-bench", bert_folder], ["doctor"]):
         done = run_main(hide, *arguments)
         assert (done.returncode, "pip install onnxruntime" in done.stdout + done.stderr) == (2, True)
