@@ -1,6 +1,7 @@
 """Words for messages and reports. A model's name or a compiler's message stays plain text wherever it is shown."""
 
 import re
+from typing import Literal
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -26,6 +27,13 @@ def encodable(text: str) -> str:
 def markdown_text(text: str) -> str:
     escaped = re.sub(r"([\\`*_\[\]|~!#$@])", r"\\\1", printable(text))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\n", " ")
+
+
+def markdown_table(header: list[str], rows: list[list[str]], align: Literal["left", "right"] = "left") -> str:
+    """A pipe table of cells that are Markdown already. `align` is for all columns but the first."""
+    from tabulate import tabulate  # A minimal installation lacks it.
+
+    return tabulate(rows, header, "pipe", disable_numparse=True, colglobalalign=align, colalign=["left"])
 
 
 def markdown_block(text: str) -> str:

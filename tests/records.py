@@ -44,8 +44,8 @@ def pull(root, url):
     with Cache(root) as cache:
         tank, pulled = Tank(cache, open_remote(str(url))), {}
         for digest, row in tank.remote_rows.items():
-            sealed = tank.record(digest)
-            entry = tank.unpack(sealed, sealed.record.entries[0])
+            stored = tank.record(digest)
+            entry = tank.unpack(stored, stored.record.entries[0])
             pulled[row.names[0]] = {name: (entry.folder / name).read_bytes() for name in entry.hashes}
         return pulled, tank.traffic
 

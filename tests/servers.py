@@ -30,6 +30,8 @@ class Files(SimpleHTTPRequestHandler):
         server.requests.append((path, start))
         if server.token and self.headers.get("Authorization") != f"Bearer {server.token}":
             return self.send_error(401)
+        if urllib.parse.urlsplit(self.path).query != server.query:
+            return self.send_error(403)
         if not (file := Path(self.translate_path(path))).is_file():
             return self.send_error(404)
         body = file.read_bytes()[start:]
@@ -78,7 +80,7 @@ def serving(handler, tls=None, **settings):
 
 
 def serving_files(folder, **settings):
-    usual = {"token": None, "has_ranges": True, "meddle": lambda path, body: body}
+    usual = {"token": None, "query": "", "has_ranges": True, "meddle": lambda path, body: body}
     return serving(partial(Files, directory=str(folder)), **usual | settings)
 
 

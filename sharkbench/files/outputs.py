@@ -11,11 +11,11 @@ from pathlib import Path
 from sharkbench.errors import RequestError
 from sharkbench.files import MANIFEST_FILE, read_document
 
-# How each kind of output starts.
+# How each kind of output starts, in this release and in earlier ones.
 OPENINGS = {
     "json": rb'\{\s*"schema": ?\d',
     "csv": rb"case_id,model,engine,",
-    "markdown": rb"### .*\n\n\| .* \|\n\| --- \| ---: |## .*\n\n\*\*.* Run \S+, on ",
+    "markdown": rb"### .*\n\n\| .* \|\n\|(?: --- \| ---: |:-+\|-+:\|)|## .*\n\n\*\*.* Run \S+, on ",
     "html": rb"(?s)<!doctype html>.* sharkbench</title>",
     "junit": rb'<\?xml .*\n<testsuites name="sharkbench"',
 }
@@ -54,7 +54,10 @@ def _is_same(path: Path, other: Path) -> bool:
 
 
 def _artifact_holding(path: Path) -> Path | None:
-    """Its folders are its own too, since a new file among a processor's would be read as one of them."""
+    """The Artifact that a path is part of.
+
+    Its folders are its own too, since a new file among a processor's would be read as one of them.
+    """
     for folder in path.parents:
         with suppress(RequestError):
             names = read_document(folder / MANIFEST_FILE, sys.maxsize, lambda data: [*map(str, data["files"])])
@@ -64,7 +67,7 @@ def _artifact_holding(path: Path) -> Path | None:
 
 
 def _is_output(path: Path, kind: str) -> bool:
-    """An empty file, as `mktemp` makes, has nothing to lose."""
+    """Whether a file is an earlier output of this kind, or is empty, as `mktemp` makes it."""
     with path.open("rb") as file:
         opening = file.read(OPENING_BYTES)
     if not opening.strip():

@@ -33,7 +33,7 @@ PIN = "@sha256:"
 
 @dataclass(frozen=True)
 class Wish:
-    """`case` is as it was asked for, and `usual` is with what the catalog says. `named` is what was spelt out."""
+    """A query. `case` is as it was given, `usual` has the catalog's defaults, and `named` are the explicit options."""
 
     names: list[str]
     case: Case
@@ -43,7 +43,7 @@ class Wish:
 
     @classmethod
     def of(cls, case: Case, catalog: Catalog, named: tuple[str, ...] = ()) -> "Wish":
-        """The model may end in @sha256:DIGEST."""
+        """The query for a Case, whose model may end in @sha256:DIGEST."""
         model, mark, digest = case.model.rpartition(PIN)
         if mark and not re.fullmatch(rf"[0-9a-fA-F]{{{MIN_DIGITS},64}}", digest):
             raise RequestError(
@@ -65,7 +65,7 @@ def named_rows(rows: list[Row], wish: Wish) -> list[Row]:
 
 
 def matching_rows(rows: list[Row], wish: Wish) -> list[Row]:
-    """Those whose Program serves the request: the nearest to the usual first, and of those the latest."""
+    """The rows whose Program serves the request: the nearest to the defaults first, and of those the latest."""
     if not (found := named_rows(rows, wish)):
         near = get_close_matches(wish.names[-1], {name for row in rows for name in row.names}, 1)
         advice = f"Did you mean {near[0]}?" if near else "See what it has with: sharkbench tank list"
@@ -104,13 +104,13 @@ def choose(run: Run, rows: list[Row], wish: Wish, may_move: bool = False) -> tup
 
 
 def of_latest_edition(rows: list[Row]) -> list[Row]:
-    """Which weights a machine gets must not depend on its CPU."""
+    """The rows with the latest weights. Which weights a machine gets must not depend on its CPU."""
     latest = max(rows, key=lambda row: row.time)
     return [row for row in rows if row.edition == latest.edition]
 
 
 def revision_of(case: Case) -> str | None:
-    """None for the Hub's default branch, however it was asked for."""
+    """The Case's revision, or None for the Hub's default branch, however it was asked for."""
     return None if case.revision == "main" else case.revision
 
 
@@ -132,7 +132,7 @@ def _differences(row: Row, wish: Wish) -> list[str]:
     stored, given = _request_of(row), {*wish.case.changed_fields(), *wish.named}
     # These two choose the weights, so where they are left out, they are the catalog's and no others.
     asked = vars(wish.case.redacted()) | {"revision": revision_of(wish.usual), "num_labels": wish.usual.num_labels}
-    if row.case.new_tokens and wish.case.seq_len:  # It is another name for the prompt's length.
+    if row.case.prompt_len and wish.case.seq_len:  # --seq-len is another name for a prompt's length.
         asked |= {"prompt_len": wish.case.seq_len, "seq_len": None}
         given.add("prompt_len")
     if wish.case.capture == "fx" and row.case.model.lower().endswith((".onnx", ".pt", ".ts")):
@@ -148,9 +148,9 @@ def _spelt(name: str, value: Any) -> str:
         return f"{flag_for(name)} {value}, whose head may be untrained"
     if not value or value is True:
         return f"{'no ' * (not value)}{flag_for(name)}"
-    return (
-        f"{flag_for(name)} {(':' if name in RANGES else ',').join(map(str, value)) if type(value) is tuple else value}"
-    )
+    if isinstance(value, tuple):
+        value = (":" if name in RANGES else ",").join(map(str, value))
+    return f"{flag_for(name)} {value}"
 
 
 def _distance(row: Row, wish: Wish) -> tuple[tuple[bool, int], bool]:

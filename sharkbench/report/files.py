@@ -14,12 +14,15 @@ from sharkbench.engines import ort
 from sharkbench.errors import RequestError
 from sharkbench.files.outputs import require_replaceable
 from sharkbench.machine.environment import environment
+from sharkbench.machine.packages import require
 from sharkbench.processing.items import listed
 from sharkbench.report.markdown import to_markdown
 from sharkbench.report.spreadsheet import to_csv
 from sharkbench.reproducers import document as reproducer
 
 SCHEMA = 1
+# What a format needs beyond the packages that `bench` does.
+PACKAGES = {"markdown": ("tabulate",), "html": ("jinja2",)}
 READ_OPTIONS = ("inputs", "text_file", "image", "audio", "ip_adapter", "catalog", "expectations")
 OUTPUT_NAMES = (
     MANIFEST_FILE, README_FILE, MODULE_FILE, WEIGHTS_FILE, MLIR_FILE, GOLDEN_FOLDER, PROCESSOR_FOLDER, *ort.FILES,
@@ -28,12 +31,11 @@ OUTPUT_NAMES = (
 
 
 def to_json(results: list[Result], **more: Any) -> str:
-    document = {
-        "schema": SCHEMA,
-        "environment": environment(),
-        "results": [result.to_json() for result in results],
-        **more,
-    }
+    return json_document(environment(), [result.to_json() for result in results], **more)
+
+
+def json_document(environment: dict[str, Any], results: list[dict[str, Any]], **more: Any) -> str:
+    document = {"schema": SCHEMA, "environment": environment, "results": results, **more}
     return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
@@ -78,6 +80,7 @@ def claim_paths(
     named = (each for name in READ_OPTIONS if options.get(name) for each in listed(options[name]))
     read = [*inputs, *(each for each in named if isinstance(each, (str, Path)))]
     for name, path in paths.items():
+        require(PACKAGES.get(name, ()), f"--{name}")
         require_replaceable(path, name, f"--{name}", read)
     if len({path.resolve() for path in paths.values()}) < len(paths):
         raise RequestError("Two reports would go to the same file. Give each its own.")

@@ -2,21 +2,15 @@
 
 from sharkbench.core.result import Result
 from sharkbench.report.table import tables
-from sharkbench.text import markdown_block, markdown_text
+from sharkbench.text import markdown_block, markdown_table, markdown_text
 
 
 def to_markdown(results: list[Result]) -> str:
     blocks = []
     for table in tables(results):
-        rule = ["---"] + ["---:"] * (len(table.header) - 1)
         header, *rows = ([markdown_text(cell) for cell in line] for line in (table.header, *table.rows))
-        blocks += [
-            f"### {markdown_text(table.title)}",
-            "\n".join(f"| {' | '.join(line)} |" for line in (header, rule, *rows)),
-        ]
-        blocks += map(markdown_text, table.remarks)
-        if table.verdict:
-            blocks.append(markdown_text(table.verdict))
+        blocks += [f"### {markdown_text(table.title)}", markdown_table(header, rows, align="right")]
+        blocks += map(markdown_text, filter(None, (*table.remarks, table.verdict)))
         if table.command:
             blocks += [markdown_text(table.command[0]), markdown_block(table.command[1])]
     return "\n\n".join(blocks) + "\n"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from sharkbench.measure.statistics import speedup
 from sharkbench.profiling.profile import Dispatch, Profile
 from sharkbench.report.layers import short_list
-from sharkbench.report.table import NOTHING, Table
+from sharkbench.report.table import NOTHING, Table, speedup_text
 from sharkbench.text import counted
 
 MAX_ROWS, MAX_CAUSES = 20, 3
@@ -36,7 +36,7 @@ def profile_tables(profile: Profile) -> list[Table]:
 
 
 def difference_tables(first: Profile, second: Profile) -> list[Table]:
-    """Dispatches of two builds need not match, so they are compared by kind and by layer."""
+    """Compares two Profiles by kind and by layer, since their dispatches need not match."""
     kinds = _differences(first, second, lambda dispatch: [dispatch.kind])
     kinds[BETWEEN] = (first.between_ms, second.between_ms)
     layers = _differences(first, second, lambda dispatch: dispatch.layers)
@@ -46,10 +46,7 @@ def difference_tables(first: Profile, second: Profile) -> list[Table]:
     layers = {short_list(names): (a * len(names), b * len(names)) for (a, b), names in alike.items()}
 
     gain = speedup(*([[[ms]] for ms in profile.rounds] for profile in (second, first)))
-    interval = f" ({gain.low:.2f}-{gain.high:.2f})" if gain.low else ""
-    verdict = (
-        f"B takes {second.call_ms:.2f} ms and A {first.call_ms:.2f} ms: B is {gain.ratio:.2f}x{interval} as fast. "
-    )
+    verdict = f"B takes {second.call_ms:.2f} ms and A {first.call_ms:.2f} ms: B is {speedup_text(gain)} as fast. "
     kind, (before, after) = max(kinds.items(), key=lambda item: abs(item[1][1] - item[1][0]))
     verdict += (
         f"The largest change is in {kind}: {after - before:+.2f} ms." if gain.is_shown else "No difference was shown."
@@ -79,6 +76,7 @@ def _measures(profile: Profile, group: list[Dispatch]) -> list[str]:
 
 
 def _where_time_is_lost(profile: Profile) -> str:
+    """The largest gaps to the roofline."""
     limits = profile.limits
     causes = [(profile.between_ms, f"{BETWEEN}, on scheduling, allocation and copies")]
     for kind, group in profile.by_kind().items():
@@ -98,7 +96,7 @@ def _where_time_is_lost(profile: Profile) -> str:
 def _differences(
     first: Profile, second: Profile, keys: Callable[[Dispatch], Iterable[str]]
 ) -> dict[str, tuple[float, float]]:
-    """A dispatch's time is shared evenly between its keys."""
+    """Both Profiles' times by key. A dispatch's time is shared evenly between its keys."""
     totals: list[dict[str, float]] = [{}, {}]
     for total, profile in zip(totals, (first, second), strict=True):
         for dispatch in profile.dispatches:

@@ -1,6 +1,6 @@
 """What `tune` tried, and what it kept."""
 
-from sharkbench.report.table import NOTHING, Table, title_of
+from sharkbench.report.table import NOTHING, Table, speedup_text, title_of
 from sharkbench.tuning.search import Search
 
 
@@ -20,7 +20,7 @@ def _conclusion(search: Search) -> str:
     earlier = f" What an earlier search found stays in {search.file}." if search.file else ""
     if search.speedup is None:
         return f"Nothing that was tried beat the defaults, so nothing was stored.{earlier}"
-    gain = f"{search.speedup.ratio:.3f}x ({search.speedup.low:.3f}-{search.speedup.high:.3f})"
+    gain = speedup_text(search.speedup, 3)
     if not search.is_stored:
         return f"On new samples, {search.best} gave {gain}. That is no clear gain, so nothing was stored.{earlier}"
     return f"{search.best} gives {gain} over the defaults. Later compiles on this CPU use it, from {search.file}."

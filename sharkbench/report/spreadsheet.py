@@ -2,11 +2,11 @@
 
 import csv
 import io
-from operator import attrgetter
 from typing import Any
 
 from sharkbench.core.case import IMAGE_FIELDS, SHAPE_FIELDS
 from sharkbench.core.result import Result
+from sharkbench.report.table import figure
 from sharkbench.text import spreadsheet_text
 
 _SAME_NAME = "case_id model engine target device recipe precision threads status stage error"
@@ -44,10 +44,7 @@ def to_csv(results: list[Result], more: list[dict[str, Any]] | None = None) -> s
 
 
 def _row(result: Result, more: dict[str, Any]) -> dict[str, Any]:
-    row = {
-        name: attrgetter(path)(result) if getattr(result, path.partition(".")[0]) is not None else None
-        for name, path in (COLUMNS | LAST_COLUMNS).items()
-    }
+    row = {name: figure(result, path) for name, path in (COLUMNS | LAST_COLUMNS).items()}
     row["notes"] = " ".join(result.notes)
     for other, speedup in (result.speedup or {}).items():
         name = f"speedup_vs_{other}"

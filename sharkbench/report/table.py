@@ -1,13 +1,38 @@
 """The table of one Case, as cells of text. The terminal and Markdown both show this."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
 
 from sharkbench.core.result import Result, Speedup
 from sharkbench.report.verdict import verdict, winners_command
-from sharkbench.text import counted
+from sharkbench.text import counted, some_of
 
 BASELINES = ("ort", "torch")
 NOTHING = "-"
+# Where in a Result each column's figure is. A table has the columns that any of its Results has a figure for.
+FIGURES = {
+    "first token ms": "generation.first_token_ms",
+    "prefill tokens/s": "generation.prefill_tokens_per_s",
+    "prefill vs {baseline}": "generation.prefill_speedup",
+    "decode tokens/s": "generation.tokens_per_s",
+    "ms a token, p10-p90": "generation.token_ms",
+    "decode vs {baseline}": "generation.decode_speedup",
+    "real-time factor": "generation.real_time_factor",
+    "median ms": "latency_ms.median",
+    "p90 ms": "latency_ms.p90",
+    "items/s": "items_per_s",
+    "speed-up vs {baseline}": "speedup",
+    "peak MB": "peak_memory_mb",
+    "device MB": "device_memory_mb",
+    "compile s": "compile_s",
+    "load s": "load_s",
+    "first ms": "first_call_ms",
+    "size MB": "size_mb",
+}
+# A column gives way to a finer one of the same kind.
+FINER = {"p90 ms": "ms a token, p10-p90", "items/s": "decode tokens/s"}
 
 
 @dataclass(frozen=True)
@@ -18,7 +43,7 @@ class Table:
     remarks: list[str] = field(default_factory=list)
     verdict: str | None = None
     command: tuple[str, str] | None = None
-    may_turn: bool = False
+    may_transpose: bool = False
 
 
 def tables(results: list[Result]) -> list[Table]:
@@ -37,8 +62,31 @@ def baseline_of(results: list[Result]) -> str | None:
     return next((name for name in (*BASELINES, *timed[::-1]) if name in timed), None)
 
 
+def figure(result: Result, path: str) -> Any:
+    """The value at a dotted path in a Result, or None if a part on the way is absent."""
+    return reduce(lambda part, name: part and getattr(part, name), path.split("."), result)
+
+
+def speedup_text(speedup: Speedup, digits: int = 2) -> str:
+    """As in 1.20x (1.15-1.26), or the ratio alone if it has no interval."""
+    interval = f" ({speedup.low:.{digits}f}-{speedup.high:.{digits}f})" if speedup.low else ""
+    return f"{speedup.ratio:.{digits}f}x{interval}"
+
+
+def reproducer_remark(folder: object) -> list[str]:
+    return [f"A reproducer is in {folder}"] if folder else []
+
+
+def merged_remarks(remarks: Iterable[tuple[str, str]], most: int) -> list[str]:
+    """Says each remark once, after at most so many of the names that it is true of."""
+    names: dict[str, list[str]] = {}
+    for name, remark in remarks:
+        names.setdefault(remark, []).append(name)
+    return [f"{some_of(own, most)}: {remark}" for remark, own in names.items()]
+
+
 def title_of(result: Result, *others: Result) -> str:
-    """It names the target's device, which a baseline may not be on."""
+    """A Case's title. It names the target's device, which a baseline may not be on."""
     case, threads = result.case, result.threads
     placed = [each for each in (result, *others) if each.on_target and each.toolchain]
     device = (placed or [result])[0].device
@@ -58,15 +106,12 @@ def title_of(result: Result, *others: Result) -> str:
 def _table(results: list[Result]) -> Table:
     baseline = baseline_of(results)
     cells = [_cells(result, baseline) for result in results]
-    header = [name for name in cells[0] if any(row[name] != NOTHING for row in cells)]
+    known = [name for name in cells[0] if any(row[name] != NOTHING for row in cells)]
+    header = [name for name in known if FINER.get(name) not in known]
+    rows = [[row[name] for name in header] for row in cells]
+    remarks = merged_remarks(((each.engine, remark) for each in results for remark in _remarks(each)), len(results))
     return Table(
-        title_of(*results),
-        header,
-        [[row[name] for name in header] for row in cells],
-        _remarks(results),
-        verdict(results),
-        winners_command(results),
-        may_turn=True,
+        title_of(*results), header, rows, remarks, verdict(results), winners_command(results), may_transpose=True
     )
 
 
@@ -83,7 +128,8 @@ def _cells(result: Result, baseline: str | None) -> dict[str, str]:
     variant = ", ".join(label for label in labels if isinstance(label, str))
     check, is_lower = result.check, result.case.precision != "fp32" or result.case.tf32
     error = result.check and result.check.relative_error
-    latency = result.latency_ms
+    figures = {name.format(baseline=baseline): _text(result, path, baseline) for name, path in FIGURES.items()}
+    figures["compile s"] += " (cached)" * bool(result.cached)
     return {
         "engine": f"{result.engine} ({variant})" if variant else result.engine,
         "check": result.outcome + (f" {error:.1e}" if isinstance(error, float) and result.status != "failed" else ""),
@@ -93,33 +139,22 @@ def _cells(result: Result, baseline: str | None) -> dict[str, str]:
             if is_lower and check and check.top_agreement is not None
             else NOTHING
         ),
-        **(_generation_cells(result, baseline) if result.case.new_tokens else {}),
-        "median ms": _number(latency.median if latency else None),
-        "p90 ms": _number(latency.p90 if latency and not result.generation else None),
-        "items/s": _number(None if result.generation else result.items_per_s),
-        f"speed-up vs {baseline}": _speedup(result, result.speedup, baseline),
-        "peak MB": _number(result.peak_memory_mb),
-        "device MB": _number(result.device_memory_mb),
-        "compile s": _number(result.compile_s) + (" (cached)" if result.cached else ""),
-        "load s": _number(result.load_s),
-        "first ms": _number(result.first_call_ms),
-        "size MB": _number(result.size_mb),
+        **figures,
         "weights": "+".join(result.weight_types or ()) or NOTHING,
     }
 
 
-def _generation_cells(result: Result, baseline: str | None) -> dict[str, str]:
-    speed = result.generation
-    spread = speed.token_ms if speed else None
-    return {
-        "first token ms": _number(speed.first_token_ms if speed else None),
-        "prefill tokens/s": _number(speed.prefill_tokens_per_s if speed else None),
-        f"prefill vs {baseline}": _speedup(result, speed.prefill_speedup if speed else None, baseline),
-        "decode tokens/s": _number(speed.tokens_per_s if speed else None),
-        "ms a token, p10-p90": f"{_number(spread['p10'])}-{_number(spread['p90'])}" if spread else NOTHING,
-        f"decode vs {baseline}": _speedup(result, speed.decode_speedup if speed else None, baseline),
-        "real-time factor": _number(speed.real_time_factor if speed else None),
-    }
+def _text(result: Result, path: str, baseline: str | None) -> str:
+    """A figure is a number, a spread, or the speed-ups over the other engines."""
+    value = figure(result, path)
+    if not isinstance(value, dict):
+        return _number(value)
+    if "p10" in value:
+        return f"{_number(value['p10'])}-{_number(value['p90'])}"
+    if not (speedup := value.get(baseline)):
+        return "baseline" if value and result.engine == baseline else NOTHING
+    caveat = " (no interval)" if speedup.low is None else "" if speedup.is_shown else " no difference shown"
+    return speedup_text(speedup) + caveat
 
 
 def _number(value: float | None) -> str:
@@ -128,27 +163,8 @@ def _number(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.001 else f"{value:.4f}"
 
 
-def _speedup(result: Result, speedups: dict[str, Speedup] | None, baseline: str | None) -> str:
-    if speedups and result.engine == baseline:
-        return "baseline"
-    if (speedup := (speedups or {}).get(baseline or "")) is None:
-        return NOTHING
-    if speedup.low is None:
-        return f"{speedup.ratio:.2f}x (no interval)"
-    return f"{speedup.ratio:.2f}x ({speedup.low:.2f}-{speedup.high:.2f})" + (
-        "" if speedup.is_shown else " no difference shown"
-    )
-
-
-def _remarks(results: list[Result]) -> list[str]:
-    """Errors and notes, each said once for all the engines that it is true of."""
-    engines: dict[str, list[str]] = {}
-    for result in results:
-        error = [f"{result.status} at {result.stage}: {result.error}"] if result.error else []
-        excused = ["passed by being about as near to a float64 run as PyTorch is."] * bool(
-            result.status == "ok" and result.check and result.check.needed_float64
-        )
-        left = [f"A reproducer is in {result.reproducer}"] if result.reproducer else []
-        for remark in (*error, *excused, *result.notes, *left):
-            engines.setdefault(remark, []).append(result.engine)
-    return [f"{', '.join(names)}: {remark}" for remark, names in engines.items()]
+def _remarks(result: Result) -> list[str]:
+    remarks = [f"{result.status} at {result.stage}: {result.error}"] if result.error else []
+    if result.status == "ok" and result.check and result.check.needed_float64:
+        remarks.append("passed by being about as near to a float64 run as PyTorch is.")
+    return [*remarks, *result.notes, *reproducer_remark(result.reproducer)]

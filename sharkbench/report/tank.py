@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from sharkbench.core.result import Result
 from sharkbench.files import size_text
-from sharkbench.report.table import NOTHING, Table
+from sharkbench.report.table import NOTHING, Table, merged_remarks, reproducer_remark
 from sharkbench.store.records import ARTIFACT, BASELINE_KINDS, PROGRAM, Row
-from sharkbench.text import printable, some_of
+from sharkbench.text import printable
 
 if TYPE_CHECKING:
     from sharkbench.tank.listing import Listing
-    from sharkbench.tank.moving import Moved
+    from sharkbench.tank.transfers import Transferred
 
 BUILD_HEADER = ["name", "task", "shape", "target", "precision", "recipe", "holds", "built", "sha256"]
 SHOWN_DIGITS, MAX_NAMED = 12, 8
@@ -32,19 +32,18 @@ def builds_table(results: list[Result]) -> Table:
         ]
         for result in results
     ]
-    said: dict[str, list[str]] = defaultdict(list)
+    said = []
     for result in results:
         expected = result.details.get("expected_failure")
         error = f"As expected: {expected['cause']}" if expected else result.error
-        left = result.reproducer and not expected and f"A reproducer is in {result.reproducer}"
-        for text in filter(None, (error, *result.notes, left or None)):
-            said[text].append(result.model + f" ({result.engine})" * (result.engine != "iree"))
+        texts = (error, *result.notes, *reproducer_remark(None if expected else result.reproducer))
+        said += [(result.model + f" ({result.engine})" * (result.engine != "iree"), text) for text in texts if text]
     counts = Counter(result.outcome for result in results if result.engine == "iree")
     return Table(
         f"Built for {results[0].case.target}, in {results[0].case.precision}",
         ["model", "task", "shape", "engine", "status", "recipe", "size", "sha256"],
         rows,
-        [f"{some_of(models, MAX_NAMED)}: {text}" for text, models in said.items()],
+        merged_remarks(said, MAX_NAMED),
         ", ".join(f"{count} {status}" for status, count in counts.most_common()) + ".",
     )
 
@@ -53,19 +52,16 @@ def listing_text(listing: "Listing") -> str:
     places: dict[str, set[str]] = defaultdict(set)
     for each in listing.builds:
         places[each.row.names[0]] |= {name for name in ("local", "remote") if getattr(each, name) is not None}
-    models = [
-        [entry.name, entry.task or NOTHING, entry.licence or NOTHING, ",".join(entry.tags) or NOTHING]
-        if entry
-        else [name, NOTHING, NOTHING, NOTHING]
-        for name, entry in listing.models.items()
-    ]
-    built = [", ".join(sorted(places[name])) or NOTHING for name in listing.models]
+    models = []
+    for name, entry in listing.models.items():
+        facts = (entry.name, entry.task, entry.licence, ",".join(entry.tags)) if entry else (name, None, None, None)
+        models.append([cell or NOTHING for cell in (*facts, ", ".join(sorted(places[name])))])
     builds = [
         [*_cells(each.row), *(NOTHING if size is None else size_text(size) for size in (each.local, each.remote))]
         for each in listing.builds
     ]
     parts = [
-        _columns(["model", "task", "licence", "tags", "built"], [[*a, b] for a, b in zip(models, built, strict=True)]),
+        _columns(["model", "task", "licence", "tags", "built"], models),
         _columns(["suite", "description"], [[name, suite.description] for name, suite in listing.suites.items()]),
         _columns([*BUILD_HEADER, "local", "remote"], builds) or "No builds. Make one with: sharkbench tank build MODEL",
     ]
@@ -86,13 +82,13 @@ def listing_json(listing: "Listing") -> dict[str, Any]:
     }
 
 
-def moved_text(verb: str, moved: "Moved") -> str:
+def transfer_text(verb: str, moved: "Transferred") -> str:
     rows = [[*_cells(row)[:-1], row.digest] for row in moved.rows]
     written = [printable(f"The Artifact is in {folder}") for folder in moved.folders.values()]
     return "\n".join([_columns(BUILD_HEADER, rows), f"{verb} {moved.traffic}.", *written])
 
 
-def moved_json(moved: "Moved") -> dict[str, Any]:
+def transfer_json(moved: "Transferred") -> dict[str, Any]:
     folders = {digest: str(folder) for digest, folder in moved.folders.items()}
     records = [_json(row) | {"folder": folders.get(row.digest)} for row in moved.rows]
     return {"records": records, "transferred": asdict(moved.traffic)}
@@ -113,7 +109,7 @@ def _cells(row: Row) -> list[str]:
 
 
 def _columns(header: list[str], rows: list[list[str]]) -> str:
-    """Rich takes seconds to lay out thousands of rows."""
+    """Aligns columns of plain text. Rich takes seconds to lay out thousands of rows."""
     lines = [
         [cell if cell.isprintable() else " ".join(printable(cell).split()) for cell in row] for row in (header, *rows)
     ]

@@ -54,7 +54,7 @@ def _fitted(table: Table, console: Console) -> RichTable:
     """One row an engine; or one column an engine, where the terminal is too narrow for that."""
     lines = [table.header, *table.rows]
     columns = [list(column) for column in zip(*lines, strict=True)]
-    if table.may_turn and sum(max(map(len, column)) + 2 for column in columns) > console.width:
+    if table.may_transpose and sum(max(map(len, column)) + 2 for column in columns) > console.width:
         lines = columns
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
     for position, name in enumerate(lines[0]):
@@ -62,7 +62,7 @@ def _fitted(table: Table, console: Console) -> RichTable:
         drawn.add_column(
             Text(printable(name)),
             justify="left" if is_text else "right",
-            no_wrap=not (is_text or table.may_turn),
+            no_wrap=not (is_text or table.may_transpose),
             overflow="fold",
         )
     for line in lines[1:]:

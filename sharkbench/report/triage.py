@@ -4,7 +4,7 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
-from sharkbench.report.table import NOTHING, Table
+from sharkbench.report.table import NOTHING, Table, reproducer_remark
 from sharkbench.triage.bisect import Bisection
 from sharkbench.triage.layers import Location, Value
 from sharkbench.triage.reduce import Reduction
@@ -14,8 +14,7 @@ MAX_ROWS = 400
 
 def bisection_table(model: str, found: Bisection) -> Table:
     rows = [[each.toolchain, each.judgement, f"It {each.reason}"] for each in found.tried]
-    remarks = [f"A reproducer is in {found.reproducer}"] * bool(found.reproducer)
-    return Table(model, ["toolchain", "status", "outcome"], rows, remarks, str(found))
+    return Table(model, ["toolchain", "status", "outcome"], rows, reproducer_remark(found.reproducer), str(found))
 
 
 def reduction_table(model: str, found: Reduction) -> Table:

@@ -1,4 +1,4 @@
-"""Entries are folders, found by a key. Their files are links to blobs, so equal files are stored once."""
+"""The content-addressed cache. An entry is a folder of hard links to blobs, so equal files are stored once."""
 
 import errno
 import logging
@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,16 +18,8 @@ import platformdirs
 
 from sharkbench.errors import MachineError, RequestError
 from sharkbench.files import files_under, hash_file, hash_value, link_or_copy, read_document, write_document
-from sharkbench.store.ownership import (
-    BLOBS_FOLDER,
-    ENTRIES_FOLDER,
-    ENTRY_FILE,
-    LOCKS_FOLDER,
-    PREFIX,
-    RUN_LOCK,
-    SCRATCH_FOLDER,
-    Ownership,
-)
+from sharkbench.store import ownership
+from sharkbench.store.ownership import BLOBS_FOLDER, ENTRIES_FOLDER, ENTRY_FILE, LOCKS_FOLDER, PREFIX, RUN_LOCK
 
 FORMAT_VERSION = 1
 HOLDS_FILE = "holds"
@@ -45,7 +37,7 @@ def cache_root() -> Path:
 
 @dataclass(frozen=True)
 class Entry:
-    """`seconds` is how long it took to build, whenever that was."""
+    """The files and facts of one build step. `seconds` is how long it took to build, whenever that was."""
 
     folder: Path
     hashes: dict[str, str]
@@ -70,14 +62,14 @@ class Entry:
 
 
 class Cache:
-    """Open it with `with`, unless only to list or to prune it.
+    """One run's handle on the cache. Open it with `with`, unless only to list or to prune it.
 
-    With `rebuild`, each entry that is asked for is built anew, once. One that is read-only still gives what it has.
+    With `rebuild`, each entry that is asked for is built anew, once. A read-only cache still gives what it has.
     """
 
     def __init__(self, root: Path, rebuild: bool = False) -> None:
-        self.root, self.owned, self.locks = root, Ownership(root), root / LOCKS_FOLDER
-        self.scratch = root / SCRATCH_FOLDER / f"{PREFIX}{uuid.uuid4().hex}"
+        self.root, self.owned, self.locks = root, ownership.Ownership(root), root / LOCKS_FOLDER
+        self.scratch = root / ownership.SCRATCH_FOLDER / f"{PREFIX}{uuid.uuid4().hex}"
         self._rebuild = rebuild
         self._built: set[Path] = set()
         self._denial: OSError | None = None
@@ -121,18 +113,18 @@ class Cache:
             lock.release()
 
     def hold(self, names: Iterable[str]) -> None:
-        """Keeps these hashes, of keys or of blobs, from being pruned until this run ends. Hold first, then look."""
+        """Pins these hashes, of keys or of blobs, against pruning until this run ends. Hold first, then look."""
         with self.writing(), self.lock("scratch"), (self.scratch / HOLDS_FILE).open("a") as file:
             file.writelines(f"{name}\n" for name in names)
 
     def hold_folder(self, folder: Path) -> None:
-        """For an Artifact that is used where it lies."""
+        """Pins the entry of an Artifact that is used in place."""
         if (place := folder.resolve().parent).is_relative_to(self.root / ENTRIES_FOLDER):
             self.hold([place.name])
 
     @contextmanager
     def holds(self) -> Iterator[set[str]]:
-        """What all living runs hold. None can add to it meanwhile."""
+        """Gives what all live runs have pinned, and keeps them from pinning more meanwhile."""
         with self.lock("scratch"):
             self._sweep_scratch()
             held: set[str] = set()
@@ -200,10 +192,7 @@ class Cache:
         return self.root / BLOBS_FOLDER / digest
 
     def has_blob(self, digest: str) -> bool:
-        try:
-            return hash_file(self.blob(digest)) == digest
-        except OSError:
-            return False
+        return has_hash(self.blob(digest), digest)
 
     def link(self, source: Path, target: Path) -> None:
         with self.writing():
@@ -212,8 +201,16 @@ class Cache:
                 self.owned.mark(target)
             link_or_copy(source, target, self.scratch / uuid.uuid4().hex)
 
+    def copy_in(self, files: Mapping[str, Path], folder: Path) -> None:
+        """Copies files from outside the cache into an entry that is being built, each under its name."""
+        with self.writing():
+            for name, path in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, folder / name)
+
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Turns an OSError into advice about the cache's disk."""
         try:
             yield
         except OSError as error:
@@ -224,7 +221,7 @@ class Cache:
             ) from error
 
     def _share(self, path: Path) -> str:
-        """Makes `path` and the blob of its content one file."""
+        """Deduplicates a file by hard-linking it with the blob of its content, and returns its hash."""
         digest = hash_file(path)
         blob, link = self.blob(digest), self.scratch / uuid.uuid4().hex
         blob.parent.mkdir(exist_ok=True)
@@ -244,14 +241,20 @@ class Cache:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
+def has_hash(path: Path, digest: str) -> bool:
+    with suppress(OSError):
+        return hash_file(path) == digest
+    return False
+
+
 def mark_used(document: Path) -> None:
-    """What was used least lately is pruned first."""
+    """Moves an entry or a record to the recent end of the LRU order."""
     with suppress(OSError):
         document.touch()
 
 
 def read_entry(place: Path) -> Entry:
-    """As its document describes it."""
+    """Reads an entry's document, without verifying its files."""
     return read_document(
         place / ENTRY_FILE,
         FORMAT_VERSION,
@@ -260,8 +263,8 @@ def read_entry(place: Path) -> Entry:
 
 
 def _intact(place: Path) -> Entry | None:
-    try:
+    with suppress(RequestError):
         entry = read_entry(place)
-        return entry if all(hash_file(entry.folder / name) == digest for name, digest in entry.hashes.items()) else None
-    except (RequestError, OSError):
-        return None
+        if all(has_hash(entry.folder / name, digest) for name, digest in entry.hashes.items()):
+            return entry
+    return None

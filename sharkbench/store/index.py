@@ -1,6 +1,6 @@
-"""What a remote holds. Each push writes a file of its own, and index.json sums them up, for readers that cannot list.
+"""A remote's index: an append-only log with a file for each push, merged in index.json for readers that cannot list.
 
-So two pushes never write the same file, but for the index, which whoever comes next makes whole again.
+So two pushes never write the same file, but for index.json, which the next push repairs.
 """
 
 import hashlib
@@ -16,8 +16,8 @@ from pydantic import OnErrorOmit, TypeAdapter
 
 from sharkbench.errors import RequestError
 from sharkbench.store.records import FORMAT_VERSION, Row, parsed_or_none, require_known_version
-from sharkbench.store.remotes.base import Missing, Remote
-from sharkbench.store.transfer import read_small, retrying, side_by_side
+from sharkbench.store.remotes.base import NotFound, Remote
+from sharkbench.store.transfer import parallel_map, read_bounded, retrying
 
 INDEX_FILE, PUSHES_FOLDER = "index.json", "pushes"
 MAX_INDEX_BYTES = 64 << 20
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Index:
-    """`records` stay as they were written, so that a later release's rows survive a push from this one."""
+    """One push, or several merged. `records` stay as written, so a later release's rows survive our push."""
 
     pushes: set[str] = field(default_factory=set)
     records: dict[str, Any] = field(default_factory=dict)
@@ -46,10 +46,10 @@ class Index:
 
 
 def read_index(remote: Remote) -> Index:
-    """With any push that index.json does not hold yet."""
+    """Reads index.json, and merges in any push that it lacks."""
     try:
         summed = _read(remote, INDEX_FILE)
-    except Missing:
+    except NotFound:
         summed = Index()
     listed = retrying(lambda: remote.names(PUSHES_FOLDER))
     pushes = {name for name in listed or () if re.fullmatch(r"[0-9a-f]{64}\.json", name)}
@@ -57,7 +57,7 @@ def read_index(remote: Remote) -> Index:
         raise RequestError(f"{INDEX_FILE} in {remote} is not a tank's index. Check the URL, or push to the tank again.")
     index = summed or Index()
     late = sorted(pushes - index.pushes)
-    for name, push in zip(late, side_by_side(lambda name: _read(remote, f"{PUSHES_FOLDER}/{name}"), late), strict=True):
+    for name, push in parallel_map(lambda name: _read(remote, f"{PUSHES_FOLDER}/{name}"), late).items():
         if push is None:
             log.warning("%s/%s in %s is damaged, and is left out", PUSHES_FOLDER, name, remote)
             continue
@@ -68,7 +68,7 @@ def read_index(remote: Remote) -> Index:
 
 
 def publish(remote: Remote, rows: list[Row], scratch: Path) -> None:
-    """Makes the rows visible, all at once. Their blobs must be there."""
+    """Makes the rows visible, atomically. Their blobs must be there."""
 
     def write(path: str, content: bytes) -> None:
         (file := scratch / uuid.uuid4().hex).write_bytes(content)
@@ -93,8 +93,8 @@ def publish(remote: Remote, rows: list[Row], scratch: Path) -> None:
 
 
 def _read(remote: Remote, path: str) -> Index | None:
-    """None if it is damaged."""
-    content = parsed_or_none(read_small(remote, path, MAX_INDEX_BYTES))
+    """Reads index.json or a push's file. None if it is damaged."""
+    content = parsed_or_none(read_bounded(remote, path, MAX_INDEX_BYTES))
     require_known_version(content, f"{path} in {remote}")
     try:
         return Index(set(map(str, content["pushes"])), {str(row["digest"]): row for row in content["records"]}, True)

@@ -30,7 +30,7 @@ def download_lock(digest: str) -> str:
 
 
 def named(folder: Path, pattern: str) -> list[Path]:
-    """We make no symbolic links, so those are left out."""
+    """The children of a folder whose names match. We make no symbolic links, so those are left out."""
     try:
         with os.scandir(folder) as children:
             return sorted(Path(each) for each in children if re.fullmatch(pattern, each.name) and not each.is_symlink())
@@ -43,7 +43,7 @@ class Ownership:
         self._root, self._marks = root, root / f"{PREFIX}marks"
 
     def mark(self, path: Path, verb: str = WROTE) -> None:
-        """Mark first, then write."""
+        """Records that a path is ours. Mark first, then write."""
         self._marks.mkdir(exist_ok=True)
         self._mark_of(path, verb).touch()
 
@@ -87,9 +87,9 @@ class Ownership:
         return [folder for folder in folders if any((folder / part).is_dir() for part in INDUCTOR_PARTS)]
 
     def remove(self, path: Path) -> None:
-        """One of the above. It needs no room on the disk, and files that someone added to an entry stay."""
-        inherited, is_entry = self._unmarked_blobs_of(path), path.parents[1] == self._root / ENTRIES_FOLDER
-        if is_entry:
+        """Removes one of the above. It needs no free space, and files that someone added to an entry stay."""
+        inherited = self._unmarked_blobs_of(path)
+        if path.parents[1] == self._root / ENTRIES_FOLDER:
             _remove_entry(path)
         elif path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
@@ -109,7 +109,7 @@ class Ownership:
         return self.is_marked(path) or (self._root / LOCKS_FOLDER / download_lock(path.name)).exists()
 
     def _unmarked_blobs_of(self, path: Path) -> list[str]:
-        """Those that an entry or a record of 0.1.0 names."""
+        """The blobs that an entry or a record of 0.1.0 names."""
         digests: Iterable[Any] = ()
         if self.is_marked(path):
             return []
@@ -123,7 +123,7 @@ class Ownership:
 
 
 def files_of(place: Path) -> list[Path]:
-    """Those that were written for an entry, its document last. If that is damaged, all of them are taken to be."""
+    """The files that we wrote for an entry, its document last. If that is damaged, all its files count."""
     folder, names = place / "files", _document(place / ENTRY_FILE).get("hashes")
     if not (place / ENTRY_FILE).exists():
         return []

@@ -1,18 +1,20 @@
-"""A record names every file of one build by its hash, so its own hash pins them all. It may come from anyone."""
+"""The schema of a tank's records, which are untrusted input.
+
+A record names every file of one build by its hash, so its own hash pins them all.
+"""
 
 import hashlib
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 
 from sharkbench.core.case import Case
 from sharkbench.errors import RequestError
-from sharkbench.store.cache import Entry
 
 FORMAT_VERSION = 1
-MAX_RECORD_BYTES, MAX_FILES, MAX_FILE_BYTES = 8 << 20, 10_000, 1 << 42
+MAX_FILES, MAX_FILE_BYTES = 10_000, 1 << 42
 MAX_NAME_BYTES, MAX_DEPTH = 255, 12
 PROGRAM, GOLDEN, PROCESSOR, ARTIFACT, SOURCE = "program", "golden", "processor", "artifact", "source"
 # Other kinds are never taken from a tank. Some hold what a framework would unpickle.
@@ -23,7 +25,7 @@ Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Size = Annotated[int, Field(ge=0, le=MAX_FILE_BYTES)]
 
 
-def _staying_inside(files: dict[str, Any]) -> dict[str, Any]:
+def _safe_paths(files: dict[str, Any]) -> dict[str, Any]:
     for name in files:
         parts = name.split("/")
         if "" in parts or "." in parts or ".." in parts or "\0" in name or "\\" in name:
@@ -36,7 +38,7 @@ def _staying_inside(files: dict[str, Any]) -> dict[str, Any]:
 
 
 # The digest and the size of each, by its name.
-Files = Annotated[dict[str, tuple[Digest, Size]], Field(max_length=MAX_FILES), AfterValidator(_staying_inside)]
+Files = Annotated[dict[str, tuple[Digest, Size]], Field(max_length=MAX_FILES), AfterValidator(_safe_paths)]
 
 
 class Document(BaseModel):
@@ -52,11 +54,6 @@ class StoredEntry(Document):
     facts: dict[str, Any]
     seconds: float
 
-    @classmethod
-    def of(cls, entry: Entry) -> Self:
-        files = {name: (digest, entry.size(name)) for name, digest in entry.hashes.items()}
-        return cls(kind=entry.kind, key=entry.key_hash, files=files, facts=entry.facts, seconds=entry.seconds)
-
 
 class Fit(Document):
     """What an Artifact needs of a machine, in its manifest's words."""
@@ -69,8 +66,9 @@ class Fit(Document):
 
 
 class Summary(Document):
-    """The first of `names` is the model's own. `recipe` is the one really used. Without an Artifact there is no fit.
+    """What a record and its row in an index share.
 
+    The first of `names` is the model's own. `recipe` is the one really used. Without an Artifact there is no fit.
     `edition` is the same for all builds of the same files of a model, and changes when it is trained again.
     """
 
@@ -83,7 +81,7 @@ class Summary(Document):
 
 
 class Row(Summary):
-    """What is known of a record without reading it. `keys` are those of its entries, by kind."""
+    """A record's row in an index. `keys` are those of its entries, by kind."""
 
     digest: Digest
     size: int
@@ -101,8 +99,8 @@ class Record(Summary):
         return self.model_dump_json(exclude_defaults=True).encode() + b"\n"
 
 
-class Sealed:
-    """A record with the very bytes that its digest is the hash of."""
+class StoredRecord:
+    """A validated record, with the exact bytes that its digest is the hash of."""
 
     def __init__(self, content: bytes, origin: object) -> None:
         self.content, self.digest = content, hashlib.sha256(content).hexdigest()
@@ -123,7 +121,7 @@ class Sealed:
 
 
 def blobs_of(entries: list[StoredEntry]) -> dict[str, int]:
-    """The size of each, by its digest."""
+    """The size of each blob of these entries, by its digest."""
     return dict(file for entry in entries for file in entry.files.values())
 
 

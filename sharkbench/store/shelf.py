@@ -1,7 +1,6 @@
 """The records in the cache: what `tank build` made, and what was pulled. Their files are the cache's blobs."""
 
 import hashlib
-import logging
 import os
 import re
 import uuid
@@ -14,9 +13,7 @@ from pydantic_core import from_json
 from sharkbench.errors import RequestError
 from sharkbench.store.cache import Cache, Entry, mark_used
 from sharkbench.store.ownership import BLOBS_FOLDER, BUILT, DIGEST, ENTRIES_FOLDER, RECORDS_FOLDER
-from sharkbench.store.records import Record, Sealed, StoredEntry, require_known_version
-
-log = logging.getLogger(__name__)
+from sharkbench.store.records import Record, StoredEntry, StoredRecord, require_known_version
 
 
 class Shelf:
@@ -29,14 +26,14 @@ class Shelf:
     def digests(self) -> list[str]:
         return [name.removesuffix(".json") for name in _names_in(self.folder) if re.fullmatch(rf"{DIGEST}\.json", name)]
 
-    def get(self, digest: str) -> Sealed | None:
-        """None if it is absent or damaged."""
+    def get(self, digest: str) -> StoredRecord | None:
+        """Reads and verifies a record. None if it is absent or damaged."""
         with suppress(OSError, RequestError):
-            if (sealed := Sealed(self.path(digest).read_bytes(), self.folder)).digest == digest:
-                return sealed
+            if (stored := StoredRecord(self.path(digest).read_bytes(), self.folder)).digest == digest:
+                return stored
         return None
 
-    def all(self) -> list[Sealed]:
+    def all(self) -> list[StoredRecord]:
         return list(filter(None, map(self.get, self.digests())))
 
     def summaries(self) -> dict[str, tuple[dict[str, Any], int]]:
@@ -56,50 +53,51 @@ class Shelf:
     def blobs(self) -> set[str]:
         return set(_names_in(self._cache.root / BLOBS_FOLDER))
 
-    def put(self, sealed: Sealed) -> None:
-        self._cache.hold([sealed.digest])
-        if self.get(sealed.digest):
-            mark_used(self.path(sealed.digest))
+    def put(self, stored: StoredRecord) -> None:
+        self._cache.hold([stored.digest])
+        if self.get(stored.digest):
+            mark_used(self.path(stored.digest))
             return
         with self._cache.writing():
             self.folder.mkdir(exist_ok=True)
-            self._cache.owned.mark(self.path(sealed.digest))
+            self._cache.owned.mark(self.path(stored.digest))
             partial = self._cache.scratch / uuid.uuid4().hex
-            partial.write_bytes(sealed.content)
-            partial.replace(self.path(sealed.digest))
+            partial.write_bytes(stored.content)
+            partial.replace(self.path(stored.digest))
 
-    def is_built_here(self, sealed: Sealed) -> bool:
+    def is_built_here(self, stored: StoredRecord) -> bool:
         owned, entries = self._cache.owned, self._cache.root / ENTRIES_FOLDER
-        if owned.is_marked(path := self.path(sealed.digest), BUILT):
+        if owned.is_marked(path := self.path(stored.digest), BUILT):
             return True
         # Release 0.1.0 marked nothing. What it pulled lies under other keys than the record's.
-        places = [entries / each.kind / each.key for each in sealed.record.entries]
+        places = [entries / each.kind / each.key for each in stored.record.entries]
         return not owned.is_marked(path) and all(place.exists() for place in places)
 
     def keep(self, entry: Entry) -> StoredEntry:
-        """Makes sure that each of the entry's files is a blob."""
+        """Describes an entry for a record, and makes sure that each of its files is a blob."""
         self._cache.hold(entry.hashes.values())
         for name, digest in entry.hashes.items():
             blob, path = self._cache.blob(digest), entry.folder / name
             if not (blob.exists() and blob.samefile(path)) and not self._cache.has_blob(digest):
                 self._cache.link(path, blob)
-        return StoredEntry.of(entry)
+        files = {name: (digest, entry.size(name)) for name, digest in entry.hashes.items()}
+        return StoredEntry(kind=entry.kind, key=entry.key_hash, files=files, facts=entry.facts, seconds=entry.seconds)
 
-    def add_built(self, record: Record, others: list[Sealed]) -> Sealed:
-        """A build that changed nothing keeps its record, and so its digest. Otherwise it replaces the earlier one."""
-        sealed = Sealed(record.to_bytes(), self.folder)
-        record = sealed.record
+    def add_built(self, record: Record, others: list[StoredRecord]) -> StoredRecord:
+        """Stores a build's record in place of its request's earlier one. If nothing changed, that keeps its digest."""
+        stored = StoredRecord(record.to_bytes(), self.folder)
+        record = stored.record
         earlier = [each for each in others if _request_of(each.record) == _request_of(record)]
         for each in earlier:
             if each.record.names == record.names and all(entry in each.record.entries for entry in record.entries):
-                sealed = each
-        self.put(sealed)
+                stored = each
+        self.put(stored)
         with self._cache.writing():
-            self._cache.owned.mark(self.path(sealed.digest), BUILT)
+            self._cache.owned.mark(self.path(stored.digest), BUILT)
             for each in earlier:
-                if each.digest != sealed.digest:
+                if each.digest != stored.digest:
                     self._cache.owned.remove(self.path(each.digest))
-        return sealed
+        return stored
 
 
 def _summary(record: dict[str, Any], digest: str, here: set[str]) -> tuple[dict[str, Any], int]:

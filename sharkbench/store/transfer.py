@@ -1,25 +1,26 @@
-"""Moves blobs: side by side, in small pieces, again after a failure, and never taken on trust."""
+"""Downloads and uploads blobs: in parallel, in chunks, with retries, resumed and verified."""
 
-import hashlib
 import logging
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import tenacity
 
 from sharkbench.errors import RequestError
-from sharkbench.files import hash_file, size_text
-from sharkbench.store.cache import Cache
+from sharkbench.files import size_text
+from sharkbench.store.cache import Cache, has_hash
 from sharkbench.store.ownership import BLOBS_FOLDER, PARTIAL_FOLDER, download_lock
-from sharkbench.store.remotes.base import Flaky, Missing, Remote
+from sharkbench.store.remotes.base import Remote, Transient
 from sharkbench.text import counted
 
-SIDE_BY_SIDE, PROGRESS_SECONDS = 4, 2.0
-# The waits between tries that got no further.
-PAUSES = (0.25, 1.0, 4.0)
+THREADS, PROGRESS_SECONDS = 4, 2.0
+ATTEMPTS, BACKOFF = 4, tenacity.wait_exponential(multiplier=0.25, exp_base=4)
+REPAIR = "Repair it with: sharkbench tank push URL --force"
 T = TypeVar("T")
 U = TypeVar("U")
 log = logging.getLogger(__name__)
@@ -35,67 +36,67 @@ class Traffic:
 
 
 class Progress:
+    """Adds to `traffic` from any thread, and logs the rate now and then."""
+
     def __init__(self, verb: str, total: int, traffic: Traffic) -> None:
         self._verb, self._total, self._traffic, self._done = verb, total, traffic, 0
         self._lock, self._started = threading.Lock(), time.monotonic()
         self._shown = self._started
 
-    def moved(self, count: int) -> None:
+    def moved(self, count: int, blobs: int = 0) -> None:
         with self._lock:
             self._done += count
             self._traffic.bytes += count
+            self._traffic.blobs += blobs
             if (now := time.monotonic()) - self._shown >= PROGRESS_SECONDS:
                 self._shown, rate = now, size_text(self._done / (now - self._started))
                 done = size_text(min(self._done, self._total))
                 log.info("  %s: %s of %s, %s/s", self._verb, done, size_text(self._total), rate)
-
-    def finished_blob(self) -> None:
-        with self._lock:
-            self._traffic.blobs += 1
 
 
 def blob_path(digest: str) -> str:
     return f"blobs/{digest[:2]}/{digest}"
 
 
-def side_by_side(function: Callable[[T], U], items: Iterable[T], width: int | None = None) -> list[U]:
-    """After a failure nothing new is begun. The threads do not keep an interrupted process alive."""
+def parallel_map(function: Callable[[T], U], items: Collection[T], threads: int | None = None) -> dict[T, U]:
+    """The result for each item, in their order. After a failure nothing new is begun."""
     failed = threading.Event()
 
-    def guarded(item: T) -> tuple[U | None, Exception | None]:
+    def guarded(item: T) -> Any:
         try:
-            return None if failed.is_set() else function(item), None
-        except Exception as error:
+            return None if failed.is_set() else function(item)
+        except Exception:
             failed.set()
-            return None, error
+            raise
 
-    with ThreadPool(width or SIDE_BY_SIDE) as pool:
-        outcomes = pool.map(guarded, items, chunksize=1)
-    if errors := [error for _, error in outcomes if error]:
-        raise errors[0]
-    return [value for value, _ in outcomes]  # type: ignore[misc]
+    # Ctrl-C would wait for a ThreadPoolExecutor's running transfers. These threads are daemons.
+    with ThreadPool(threads or THREADS) as pool:
+        return dict(zip(items, pool.map(guarded, items, chunksize=1), strict=True))
 
 
 def retrying(attempt: Callable[[], T], reached: Callable[[], int] = lambda: 0) -> T:
-    """A try that has `reached` further than any before it is not counted."""
-    pauses, best = iter(PAUSES), reached()
-    while True:
-        try:
-            return attempt()
-        except Flaky as error:
-            if reached() > best:
-                pauses, best = iter(PAUSES), reached()
-            if (pause := next(pauses, None)) is None:
-                raise
-            log.info("  trying again: %s", str(error).partition(". ")[0])
-            time.sleep(pause)
+    """Retries transient errors with backoff. The count starts anew when an attempt has `reached` further."""
+    best = reached()
+
+    def restart_on_progress(state: tenacity.RetryCallState) -> None:
+        nonlocal best
+        if reached() > best:
+            best, state.attempt_number = reached(), 1
+
+    def report(state: tenacity.RetryCallState) -> None:
+        log.info("  trying again: %s", str(state.outcome and state.outcome.exception()).partition(". ")[0])
+
+    stop, retry = tenacity.stop_after_attempt(ATTEMPTS), tenacity.retry_if_exception_type(Transient)
+    return tenacity.Retrying(
+        stop=stop, wait=BACKOFF, retry=retry, after=restart_on_progress, before_sleep=report, reraise=True
+    )(attempt)
 
 
-def read_small(remote: Remote, path: str, limit: int) -> bytes:
+def read_bounded(remote: Remote, path: str, limit: int) -> bytes:
     def attempt() -> bytes:
         content = bytearray()
-        for piece in remote.read(path):
-            content += piece
+        for chunk in remote.read(path):
+            content += chunk
             if len(content) > limit:
                 raise RequestError(f"{path} in {remote} is larger than {limit >> 20} MiB, and is refused.")
         return bytes(content)
@@ -104,7 +105,7 @@ def read_small(remote: Remote, path: str, limit: int) -> bytes:
 
 
 def download(remote: Remote, cache: Cache, blobs: dict[str, int], traffic: Traffic) -> None:
-    """Afterwards the cache has each of them, whole. The caller holds them."""
+    """Fetches the blobs that the cache does not have intact. The caller has pinned them with `Cache.hold`."""
     wanted = {digest: size for digest, size in blobs.items() if not cache.has_blob(digest)}
     if not wanted:
         return
@@ -124,50 +125,33 @@ def download(remote: Remote, cache: Cache, blobs: dict[str, int], traffic: Traff
         with cache.lock(download_lock(digest)):
             if not cache.has_blob(digest):  # Another run may have been quicker.
                 _download(remote, cache, digest, wanted[digest], progress)
-                progress.finished_blob()
+                progress.moved(0, blobs=1)
 
-    side_by_side(one, sorted(wanted, key=wanted.__getitem__, reverse=True))
+    parallel_map(one, sorted(wanted, key=wanted.__getitem__, reverse=True))
 
 
 def upload(remote: Remote, cache: Cache, blobs: dict[str, int], traffic: Traffic, force: bool = False) -> None:
-    """A blob that is there with the right size is not sent again, unless by `force`."""
+    """Sends the blobs that the remote does not have at the right size, or with `force` all."""
 
     def is_wanted(digest: str) -> bool:
         return force or retrying(lambda: remote.size(blob_path(digest))) != blobs[digest]
 
-    wanted = [digest for digest, wants in zip(blobs, side_by_side(is_wanted, blobs), strict=True) if wants]
+    wanted = [digest for digest, wants in parallel_map(is_wanted, blobs).items() if wants]
     if not wanted:
         return
     total = sum(map(blobs.__getitem__, wanted))
     log.info("push: %s, to %s", Traffic(len(wanted), total), remote)
     progress = Progress("push", total, traffic)
 
-    def send(digests: list[str]) -> None:
+    def send(digests: tuple[str, ...]) -> None:
         if damaged := [cache.blob(digest) for digest in digests if not cache.has_blob(digest)]:
             raise RequestError(f"{damaged[0]} is damaged. Run sharkbench tank verify, then build it again.")
         retrying(lambda: remote.write({blob_path(digest): cache.blob(digest) for digest in digests}, progress.moved))
-        for _ in digests:
-            progress.finished_blob()
+        progress.moved(0, blobs=len(digests))
 
     wanted.sort(key=blobs.__getitem__, reverse=True)
     starts = range(0, len(wanted), remote.files_per_write)
-    side_by_side(send, [wanted[start : start + starts.step] for start in starts], remote.writers)
-
-
-def fault_of_remote_blob(remote: Remote, digest: str, size: int, progress: Progress) -> str | None:
-    def attempt() -> str | None:
-        hasher, count = hashlib.sha256(), 0
-        for piece in remote.read(blob_path(digest)):
-            hasher.update(piece)
-            progress.moved(len(piece))
-            if (count := count + len(piece)) > size:
-                break
-        return None if hasher.hexdigest() == digest else "is damaged"
-
-    try:
-        return retrying(attempt)
-    except Missing:
-        return "is missing"
+    parallel_map(send, [tuple(wanted[start : start + starts.step]) for start in starts], remote.writers)
 
 
 def _begun(cache: Cache, digest: str) -> int:
@@ -182,24 +166,22 @@ def _download(remote: Remote, cache: Cache, digest: str, size: int, progress: Pr
 
     def fetch_rest() -> None:
         with cache.writing(), partial.open("ab") as file:
-            for piece in remote.read(path, file.tell()) if file.tell() < size else ():
-                progress.moved(file.write(piece[: size - file.tell()]))
+            for chunk in remote.read(path, file.tell()) if file.tell() < size else ():
+                progress.moved(file.write(chunk[: size - file.tell()]))
                 if file.tell() == size:
                     break
             if file.tell() < size:
-                raise Flaky(f"{path} in {remote} is cut short. Mend it with: sharkbench tank push URL")
+                raise Transient(f"{path} in {remote} is cut short. Repair it with: sharkbench tank push URL")
 
     with cache.writing():
         for file in (partial, cache.blob(digest)):
             cache.owned.mark(file)
-    for _ in range(2):  # The first time, what was begun earlier may be to blame, or the way here.
+    for _ in range(2):  # The first time, an old partial file or the network may be to blame.
         retrying(fetch_rest, lambda: _begun(cache, digest))
-        if hash_file(partial) == digest:
+        if has_hash(partial, digest):
             with cache.writing():
                 partial.replace(cache.blob(digest))
                 cache.owned.remove(partial)
             return
         partial.unlink()
-    raise RequestError(
-        f"{path} in {remote} does not match its hash, and was not used. Mend it with: sharkbench tank push URL --force"
-    )
+    raise RequestError(f"{path} in {remote} does not match its hash, and was not used. {REPAIR}")

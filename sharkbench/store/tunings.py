@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def read_tuning(path: Path) -> Tuning | None:
-    """A damaged file costs its speed-up, and not the run."""
+    """The stored tuning, if any. A damaged file costs its speed-up, and not the run."""
     if not path.exists():
         return None
     try:
@@ -26,7 +26,7 @@ def read_tuning(path: Path) -> Tuning | None:
 
 
 def write_tuning(path: Path, tuning: Tuning, evidence: dict[str, Any]) -> None:
-    """`evidence` is for people: what was tuned, and what it gained."""
+    """Stores a tuning atomically. `evidence` is for people: what was tuned, and what it gained."""
     path.parent.mkdir(exist_ok=True)
     partial = path.with_suffix(f".{uuid.uuid4().hex}")
     write_document(partial, FORMAT_VERSION, {"tuning": tuning.to_json(), **evidence})

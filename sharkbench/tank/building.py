@@ -1,7 +1,6 @@
 """`tank build`: takes models through the stages, and writes a record of each build."""
 
 import logging
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
@@ -31,7 +30,17 @@ from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import parse_options
 from sharkbench.store import records
 from sharkbench.store.cache import Entry
-from sharkbench.store.records import ARTIFACT, GOLDEN, PROCESSOR, PROGRAM, SOURCE, Fit, Record, Sealed, StoredEntry
+from sharkbench.store.records import (
+    ARTIFACT,
+    GOLDEN,
+    PROCESSOR,
+    PROGRAM,
+    SOURCE,
+    Fit,
+    Record,
+    StoredEntry,
+    StoredRecord,
+)
 from sharkbench.store.shelf import Shelf
 from sharkbench.tank.requests import Requests
 
@@ -52,7 +61,7 @@ class _Job:
 
 
 def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, name: str | None = None) -> list[Result]:
-    """One model of several that cannot be served is a Result, and the others go on."""
+    """Builds and records each model. One of several that cannot be served is a Result, and the others go on."""
     if not requests.models:
         raise RequestError("Name a MODEL, or give --suite NAME. sharkbench tank list shows both.")
     if name is not None and (len(requests.models) > 1 or name.split() != [name] or "@" in name):
@@ -98,8 +107,8 @@ def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, n
     return results
 
 
-def _require_own_names(work: list[_Job], shelved: list[Sealed]) -> None:
-    """A model here is named by the end of its path, which runs of a trainer share."""
+def _require_own_names(work: list[_Job], shelved: list[StoredRecord]) -> None:
+    """Refuses two local models of one name. That is the end of a path, which runs of a trainer share."""
 
     def place_of(model: str) -> Path | None:
         path = Path(model.partition(".py:")[0] + ".py" * (".py:" in model)).expanduser()
@@ -116,7 +125,7 @@ def _require_own_names(work: list[_Job], shelved: list[Sealed]) -> None:
             )
 
 
-def _build(run: Run, job: _Job, shelved: list[Sealed]) -> Iterator[Result]:
+def _build(run: Run, job: _Job, shelved: list[StoredRecord]) -> Iterator[Result]:
     run.touched.clear()
     for candidates in qualify_all(run, job.cases, None, "compile", builds_only=True):
         if record := record_of(run, candidates["iree"], job.names):
@@ -126,7 +135,7 @@ def _build(run: Run, job: _Job, shelved: list[Sealed]) -> Iterator[Result]:
 
 
 def record_of(run: Run, candidate: Candidate, names: list[str]) -> Record | None:
-    """A Program that IREE fails on is kept too, for another compiler to try. A wrong Artifact is not."""
+    """A build's record. A Program that IREE fails on is kept, for another compiler. A wrong Artifact is not."""
     if not (build := candidate.build):
         return None
     touched = [*filter(None, (build.program, build.ready)), *run.touched]
@@ -158,7 +167,7 @@ def record_of(run: Run, candidate: Candidate, names: list[str]) -> Record | None
 
 
 def _public(run: Run, golden: Entry, case: Case) -> Entry:
-    """Without the user's own inputs. Its key differs, so it never stands in for the whole."""
+    """A Golden without the user's own inputs. Its key differs, so it never passes for the full one."""
 
     def copy(folder: Path) -> dict[str, Any]:
         with run.cache.writing():
@@ -169,7 +178,7 @@ def _public(run: Run, golden: Entry, case: Case) -> Entry:
 
 
 def _with_manifest(run: Run, artifact: StoredEntry, manifest: Manifest) -> StoredEntry:
-    """The cache's own was written before the check, and so cannot say how that went."""
+    """Swaps in a manifest with the check's verdict. The cache's own was written before the check."""
     written = Shelf(run.cache).keep(run.cache.get("manifest", asdict(manifest), manifest.save))
     return artifact.model_copy(update={"files": artifact.files | written.files})
 
@@ -181,7 +190,7 @@ def _processor_files(build: Build) -> dict[str, Path]:
 
 
 def _source(run: Run, candidate: Candidate, build: Build) -> list[Entry]:
-    """Code and saved graphs are never stored, since a tank must not be able to have them run."""
+    """The checkpoint's files. Code and saved graphs are never stored, or a tank could have them run."""
     repositories = getattr(build.model and build.model.source, "repositories", None)
     if repositories is None:
         candidate.result.notes.append("A tank does not store such a model. For the baselines, carry its own files too.")
@@ -194,10 +203,7 @@ def _source(run: Run, candidate: Candidate, build: Build) -> list[Entry]:
 
 def _copied(run: Run, kind: str, files: Mapping[str, Path], facts: dict[str, Any]) -> Entry:
     def copy(folder: Path) -> dict[str, Any]:
-        with run.cache.writing():
-            for name, path in files.items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, folder / name)
+        run.cache.copy_in(files, folder)
         return facts
 
     key = {"hashes": {name: hash_file(path) for name, path in files.items()}, "facts": facts}

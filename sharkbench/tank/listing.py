@@ -1,13 +1,12 @@
 """`tank list`: the catalog, and what is built of it, here and in a remote."""
 
-import os
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
 from sharkbench.catalog.schema import CatalogEntry, Suite
 from sharkbench.errors import RequestError
-from sharkbench.store import TANK_VARIABLE
+from sharkbench.store import default_tank
 from sharkbench.store.cache import Cache, cache_root
 from sharkbench.store.index import ROWS
 from sharkbench.store.records import Row
@@ -18,7 +17,7 @@ from sharkbench.tank.requests import gather_requests
 
 @dataclass(frozen=True)
 class Listed:
-    """Each size is of all its files there, shared or not, and None where it is absent."""
+    """A build, with its size here and in the remote: of all its files, shared or not, or None if it is absent."""
 
     row: Row
     local: int | None
@@ -37,7 +36,7 @@ class Listing:
 def list_tank(
     pattern: str | None, url: str | None, suite: str | None, tags: list[str], given: dict[str, Any]
 ) -> Listing:
-    offline, usual = bool(given.get("offline")), os.environ.get(TANK_VARIABLE, "").strip()
+    offline, usual = bool(given.get("offline")), default_tank()
     is_optional = not url
     url = url or (usual if not offline or is_folder(usual) else None)
     remote = open_remote(url, offline) if url else None

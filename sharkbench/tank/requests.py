@@ -8,6 +8,7 @@ from sharkbench.catalog import Catalog
 from sharkbench.catalog.reading import mistake
 from sharkbench.core.case import only_given
 from sharkbench.errors import RequestError
+from sharkbench.machine.packages import require
 from sharkbench.pipeline.run import open_run
 from sharkbench.request.settings import Settings, catalog_of, parse_request
 from sharkbench.sources import architectures
@@ -18,7 +19,7 @@ NOT_IN_SUITES = ("trust_remote_code", "catalog", "iree")
 
 @dataclass(frozen=True)
 class Requests:
-    """`options` are the suite's, under those that were given."""
+    """The models of one command. `options` are the suite's, overridden by those that were given."""
 
     models: list[str]
     options: dict[str, Any]
@@ -30,7 +31,7 @@ class Requests:
 def gather_requests(
     models: list[str], suite: str | None, given: dict[str, Any], listed: Callable[[], list[str]] | None = None
 ) -> Requests:
-    """`listed` gives the architectures, in place of Transformers."""
+    """Expands the suite, and merges its options. `listed` gives the architectures, in place of Transformers."""
     if any("://" in model for model in models):
         raise RequestError(
             "A URL is no model's name. A tank's URL comes first in tank push, and after --from elsewhere."
@@ -54,8 +55,6 @@ def gather_requests(
 
 
 def installed_architectures(settings: Settings) -> list[str]:
-    from sharkbench.machine.packages import require
-
     require(("transformers", "torch"), "The suite architectures")
     with open_run(settings) as run:
         return [architectures.PREFIX + name for name in run.ask(("torch",), architectures.model_types)]

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 from contextlib import suppress
 from importlib import metadata
@@ -12,7 +11,7 @@ from sharkbench.errors import RequestError
 from sharkbench.files import hash_file, hash_value
 from sharkbench.machine.packages import installed_version, require
 from sharkbench.runtime.compatibility import BUILD_MARK, RUNTIME_PACKAGE
-from sharkbench.store.cache import RUNTIME, Cache
+from sharkbench.store.cache import RUNTIME, Cache, has_hash
 from sharkbench.toolchains.compiler import COMPILER_PACKAGE, Toolchain, stamp_of
 from sharkbench.toolchains.runtime import (
     BENCHMARK_TOOL,
@@ -31,13 +30,13 @@ VERSION_SECONDS = 30
 
 
 def toolchain_in(cache: Cache, folder: Path) -> Toolchain:
-    """The compiler is used where it lies, since it is large and knows its own folder. The runtime is copied."""
+    """The toolchain in a folder. Its runtime is copied. Its compiler is large and knows its folder, so it stays."""
     if not (compiler := _first(folder, COMPILER_PLACES, "iree-compile")):
         raise RequestError(
             f"--iree {folder} has no tools/iree-compile and no IREE wheels. Give the top of a finished build folder."
         )
     if not os.access(compiler, os.X_OK):
-        raise RequestError(f"{compiler} may not be run. Mend that with: chmod +x {compiler}")
+        raise RequestError(f"{compiler} may not be run. Fix that with: chmod +x {compiler}")
     real = compiler.resolve().parent
     places = (real, real.parent / "lib", real.parent / "lib64", folder / "lib")
     libraries = sorted({path.resolve() for place in places for path in place.glob("libIREECompiler.so*")})
@@ -56,13 +55,13 @@ def toolchain_in(cache: Cache, folder: Path) -> Toolchain:
 
 
 def keep_installed_runtime(cache: Cache) -> KeptRuntime:
-    """It too is gone after an upgrade."""
+    """Copies the installed runtime into the cache, where it outlives an upgrade."""
     require((RUNTIME_PACKAGE,), "Running")
     return _keep_runtime(cache, runtime_tool(RUN_TOOL, None).parents[2], str(installed_version(RUNTIME_PACKAGE)))
 
 
 def made_runnable(runtime: KeptRuntime) -> KeptRuntime:
-    """A blob has no mode."""
+    """Makes the runtime's tools executable, since a blob has no mode."""
     for tool in (runtime.folder / TOOLS_FOLDER).glob("*"):
         if not os.access(tool, os.X_OK):
             tool.chmod(0o755)
@@ -76,15 +75,13 @@ def _keep_runtime(cache: Cache, folder: Path, version: str) -> KeptRuntime:
     hashes = {name: hash_file(path) for name, path in files.items()}
 
     def copy(target: Path) -> None:
+        cache.copy_in(files, target)
         with cache.writing():
-            for name, path in files.items():
-                (target / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, target / name)
             # So that a process with these bindings on its path knows their version.
             about = target / BINDINGS_FOLDER / "iree_base_runtime-0.dist-info" / "METADATA"
             about.parent.mkdir(parents=True)
             about.write_text(f"Metadata-Version: 2.1\nName: {RUNTIME_PACKAGE}\nVersion: {version}\n")
-        if any(hash_file(target / name) != digest for name, digest in hashes.items()):
+        if not all(has_hash(target / name, digest) for name, digest in hashes.items()):
             raise RequestError(f"{folder} changed while it was read. Run again once the build has finished.")
 
     entry = cache.get(RUNTIME, {"files": hashes, "version": version}, copy)
@@ -98,7 +95,7 @@ def _keep_runtime(cache: Cache, folder: Path, version: str) -> KeptRuntime:
 
 
 def _bindings_in(folder: Path) -> dict[str, Path]:
-    """A build's are links into its sources, among CMake's own files."""
+    """The files of the Python bindings. A build's are links into its sources, among CMake's own files."""
     marker = _first(folder, BINDING_PLACES, "iree/runtime/__init__.py")
     if not marker:
         return {}
@@ -122,7 +119,7 @@ def _version_in(folder: Path, package: str) -> str | None:
 
 
 def _reported_version(compiler: Path) -> str:
-    """A developer's build knows none."""
+    """The version that a compiler prints, or 0 for a developer's build, which knows none."""
     with suppress(OSError, subprocess.TimeoutExpired):
         done = subprocess.run(
             [compiler, "--version"], capture_output=True, stdin=subprocess.DEVNULL, timeout=VERSION_SECONDS

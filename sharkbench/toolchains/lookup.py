@@ -14,12 +14,8 @@ INSTALLED = "installed"
 VERSION = re.compile(r"v?(\d+\.\d+)(\.\d+)?((?:rc|a|b|\.dev|\.post)\d+)?", re.ASCII)
 
 
-def names_toolchain(text: str) -> bool:
-    return text in (INSTALLED, *wheels.NEWEST) or bool(VERSION.fullmatch(text)) or Path(text).expanduser().is_dir()
-
-
 def pinned(wanted: str | None, offline: bool) -> str | None:
-    """What means the same tomorrow, and in another folder: a whole version or path. The installed one is None."""
+    """Resolves `--iree` to a full version or an absolute path. The installed toolchain is None."""
     if wanted is None or wanted == INSTALLED:
         return None
     if wanted in wheels.NEWEST:
@@ -35,7 +31,7 @@ def pinned(wanted: str | None, offline: bool) -> str | None:
 
 
 def open_toolchain(cache: Cache, wanted: str | None, offline: bool) -> Toolchain | None:
-    """None stands for the installed one."""
+    """The toolchain that `--iree` names, installed if need be. None stands for the environment's own."""
     wanted = pinned(wanted, offline)
     if wanted is None or wanted == installed_version(COMPILER_PACKAGE):
         return None

@@ -24,7 +24,7 @@ class KeptRuntime:
 
 
 def runtime_tool(name: str, runtime: KeptRuntime | None) -> Path:
-    """Without a kept runtime, it is the installed one's."""
+    """The path of a tool of this runtime, or with None of the installed one."""
     if runtime:
         return runtime.folder / TOOLS_FOLDER / name
     spec = find_spec("iree._runtime_libs")

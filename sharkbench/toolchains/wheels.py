@@ -1,5 +1,6 @@
 """Installs IREE's wheels into the cache, beside the installed ones, with pip and its user's settings."""
 
+import json
 import logging
 import re
 import shutil
@@ -32,13 +33,11 @@ log = logging.getLogger(__name__)
 def newest_version(keyword: str, offline: bool) -> str:
     if offline:
         raise RequestError(f"--iree {keyword} asks the package index, and --offline never connects. Give a version.")
-    if not (versions := _releases(f"--iree {keyword}", NEWEST[keyword])):
-        raise RequestError(f"The package index names no version of {COMPILER_PACKAGE}. Give one with --iree.")
-    return max(versions, key=Version)
+    return max(_releases(f"--iree {keyword}", NEWEST[keyword]), key=Version)
 
 
 def releases_between(first: str, last: str, offline: bool) -> list[str]:
-    """In order from the first, without the two. Pre-releases count if either is one."""
+    """The releases strictly between two, in order from the first. Pre-releases count if either is one."""
     if offline:
         raise RequestError("The list of releases is in the package index, and --offline never connects. Name them.")
     ends = Version(first), Version(last)
@@ -50,13 +49,11 @@ def releases_between(first: str, last: str, offline: bool) -> list[str]:
 def install_release(cache: Cache, version: str, offline: bool) -> Path:
     options = ("--pre", "--find-links", PRE_RELEASE_PAGE) if re.search("[a-z]", version) else ()
     wanted = [f"{package}=={version}" for package in PACKAGES]
-    if offline:
-        return _install(cache, f"IREE {version}", {"version": version}, None)
-    return _install(cache, f"IREE {version}", {"version": version}, [*options, *wanted])
+    return _install(cache, f"IREE {version}", {"version": version}, None if offline else [*options, *wanted])
 
 
 def install_wheels(cache: Cache, folder: Path) -> Path:
-    """Of several versions, pip takes the latest that fits this Python."""
+    """Installs from a folder. Of several versions, pip takes the latest that fits this Python."""
     for package in PACKAGES:
         if not any(folder.glob(f"{package.replace('-', '_')}-*.whl")):
             raise RequestError(f"{folder} has no wheel of {package}. A compiler needs its own runtime, so put in both.")
@@ -65,11 +62,11 @@ def install_wheels(cache: Cache, folder: Path) -> Path:
 
 
 def _releases(what: str, with_pre_releases: bool) -> set[str]:
-    """pip passes over a page that it cannot read, so IREE's is asked for on its own."""
+    """The compiler's versions. pip passes over a page that it cannot read, so IREE's is asked for on its own."""
 
     def listed(*options: str) -> set[str]:
-        printed = _pip(what, "index", "versions", COMPILER_PACKAGE, *options)
-        return set(re.findall(r"[^,\s]+", printed.partition("Available versions:")[2].partition("\n")[0]))
+        printed = _pip(what, "index", "versions", "--json", COMPILER_PACKAGE, *options)
+        return set(json.loads(printed.splitlines()[-1])["versions"])  # A verbose pip logs before it.
 
     if not with_pre_releases:
         return listed()
@@ -98,12 +95,12 @@ def _install(cache: Cache, what: str, key: dict[str, Any], arguments: list[str] 
 
 
 def _pip(what: str, *arguments: str) -> str:
+    """Runs pip as a program, so that it follows the user's index, proxy and certificates."""
     if not find_spec("pip"):
         raise RequestError(f"{what} needs pip, which this environment lacks. Run: {sys.executable} -m ensurepip")
     command = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
     if done.returncode:
-        errors = [line.removeprefix("ERROR: ") for line in done.stderr.splitlines() if line.startswith("ERROR")]
-        said = without_secrets(errors[0] if errors else done.stderr.strip())
-        raise RequestError(f"{what} cannot be installed. pip says: {said[-600:]}\nCorrect --iree, or pip's settings.")
+        said = without_secrets(done.stderr.strip())[-600:]
+        raise RequestError(f"{what} cannot be installed. pip says: {said}\nCorrect --iree, or pip's settings.")
     return done.stdout

@@ -3,9 +3,14 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
+from sharkbench.errors import RequestError
+from sharkbench.tank.building import build_all
+from sharkbench.tank.requests import gather_requests
+from sharkbench.tank.transfers import pull, push
 from tests.records import blob_in, forge
 from tests.servers import serving_files
 from tests.support import QUICK, results_in, run_cli, write_model
@@ -149,20 +154,29 @@ def test_the_latest_weights_win_unless_older_ones_are_pinned(tmp_path, tank):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("slip", "message"),
     [
-        (("push", "my-bert"), "the tank comes first"),
-        (("push", "~tank"), "Write ~/"),
-        (("pull", "my-bert", "--batch-size", "1,2", "-o", "out"), "one shape"),
-        (("pull", "my-bert", "--to", ""), "--to writes a folder"),
-        (("pull", "my-bert@0123456789abcdef"), "NAME@sha256:DIGEST"),
-        (("pull", "my-bert", "--from", "127.0.0.1:8000"), "Write http://"),
-        (("build", "a/model.py:make", "b/model.py:make"), "would both be called model.py:make"),
+        (lambda: push("my-bert", [], None, {}), "the tank comes first"),
+        (lambda: pull(None, ["my-bert"], None, {"batch_size": ["1,2"]}, Path("out")), "one shape"),
+        (lambda: pull(None, ["my-bert"], None, {}, to=""), "--to writes a folder"),
+        (lambda: pull(None, ["my-bert@0123456789abcdef"], None, {}), "NAME@sha256:DIGEST"),
+        (lambda: pull("127.0.0.1:8000", ["my-bert"], None, {}), "Write http://"),
+        (
+            lambda: build_all(gather_requests(["a/model.py:make", "b/model.py:make"], None, {})),
+            "would both be called model.py:make",
+        ),
     ],
 )
-def test_a_slip_is_refused(tmp_path, builder, tank, arguments, message):
-    machine = Machine(tmp_path, SHARKBENCH_CACHE=str(builder.folder / "cache"), SHARKBENCH_TANK=str(tank))
+def test_a_slip_is_refused(tmp_path, monkeypatch, builder, tank, slip, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SHARKBENCH_CACHE", str(builder.folder / "cache"))
+    monkeypatch.setenv("SHARKBENCH_TANK", str(tank))
     for name in "ab":
         (tmp_path / name).mkdir()
         write_model(tmp_path / name, "return x")
-    assert message in machine("tank", *arguments, code=2).stderr
+    with pytest.raises(RequestError, match=message):
+        slip()
+
+
+def test_a_tilde_without_its_slash_is_refused(tmp_path):
+    assert "Write ~/" in Machine(tmp_path)("tank", "push", "~tank", code=2).stderr

@@ -23,7 +23,7 @@ from sharkbench.request.settings import Settings
 from sharkbench.store.cache import Cache
 from sharkbench.store.records import Row
 from sharkbench.store.shelf import Shelf
-from sharkbench.tank import moving
+from sharkbench.tank import transfers
 from sharkbench.tank.building import build_all
 from sharkbench.tank.requests import gather_requests
 from tests.records import blob_in, forge, noise, pull, push, shelve
@@ -37,7 +37,7 @@ def root(tmp_path, monkeypatch):
 
 
 def pushed(tank, *names):
-    return sorted(row.names[0] for row in moving.push(str(tank), list(names), None, {}).rows)
+    return sorted(row.names[0] for row in transfers.push(str(tank), list(names), None, {}).rows)
 
 
 def shelve_case(root, case):
@@ -91,7 +91,7 @@ def tank(builder, tmp_path):
 
 
 def pulled(tank, output):
-    statuses = [result.status for result in moving.pull(str(tank), ["net"], None, {}, output).results]
+    statuses = [result.status for result in transfers.pull(str(tank), ["net"], None, {}, output).results]
     return statuses, output.exists() and json.loads((output / "manifest.json").read_text())["checked"]
 
 
@@ -134,11 +134,11 @@ def test_a_build_of_other_weights_is_taken_only_when_asked_for(tmp_path, root, s
     pushed(tank := str(tmp_path / "tank"))
     for options in ({}, {"to": str(tmp_path / "refused")}):
         with pytest.raises(Unavailable, match=message):
-            moving.pull(tank, ["net"], None, {}, **options)
+            transfers.pull(tank, ["net"], None, {}, **options)
     with open_run(Settings(tank=tank)) as run, pytest.raises(Unavailable, match=message):
         stored_builds(run, [Case("net")], Unavailable("It is not at hand."))
-    (row,) = moving.pull(tank, ["net"], None, stored, to=str(tmp_path / "asked")).rows
-    assert moving.pull(tank, [f"net@sha256:{row.digest}"], None, {}, to=str(tmp_path / "pinned")).rows == [row]
+    (row,) = transfers.pull(tank, ["net"], None, stored, to=str(tmp_path / "asked")).rows
+    assert transfers.pull(tank, [f"net@sha256:{row.digest}"], None, {}, to=str(tmp_path / "pinned")).rows == [row]
 
 
 def chosen(case, *stored, catalog=()):
@@ -184,7 +184,7 @@ def test_the_next_push_clears_what_an_interrupted_one_left_and_spares_a_living_o
     code = """if True:
         import signal, time, sharkbench.__main__, sharkbench.store.transfer as transfer
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
-        transfer.Progress.moved = lambda self, count: count >> 20 and (print(flush=True), time.sleep(600))
+        transfer.Progress.moved = lambda _, count, blobs=0: count >> 20 and (print(flush=True), time.sleep(600))
         sharkbench.__main__.main()"""
     partial = tmp_path / "tank/partial"
     with subprocess.Popen([sys.executable, "-c", code, "tank", "push", partial.parent], stdout=subprocess.PIPE) as slow:

@@ -16,9 +16,9 @@ from sharkbench.files import hash_file
 from sharkbench.files.outputs import NPZ_COMMENT, require_replaceable
 from sharkbench.pipeline.intake import _is_public
 from sharkbench.report.files import FORMATS, ReportFiles
-from sharkbench.report.html.site import write_site
 from sharkbench.report.nights.files import FORMATS as NIGHT_FORMATS
 from sharkbench.report.nights.files import NightFiles
+from sharkbench.report.nights.site import write_site
 from sharkbench.sources import open_source
 from sharkbench.suite.history.database import open_history
 from sharkbench.suite.review import review_of
@@ -54,6 +54,28 @@ def test_a_report_replaces_only_its_own_kind(tmp_path, kind):
     (tmp_path / "empty").touch()
     for name in (kind, "empty", "new/deep", "/dev/null"):
         ReportFiles({kind: tmp_path / name}).write([RESULT])
+
+
+@pytest.mark.parametrize(
+    ("kind", "opening"),
+    [
+        ("markdown", "### m: fp32, 1 thread of a CPU\n\n| engine | check |\n| --- | ---: |\n| iree | ok |\n"),
+        ("junit", '<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="sharkbench" tests="1">\n'),
+    ],
+)
+def test_a_report_of_the_first_release_is_replaced(tmp_path, kind, opening):
+    (path := tmp_path / "report").write_text(opening)
+    require_replaceable(path, kind, f"--{kind}")
+    path.write_text(opening[1:])
+    with pytest.raises(RequestError, match="not an earlier output"):
+        require_replaceable(path, kind, f"--{kind}")
+
+
+def test_a_format_whose_package_is_missing_is_refused_before_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("sharkbench.machine.packages.installed_version", lambda package: None)
+    assert ReportFiles({"json": tmp_path / "a", "csv": tmp_path / "b"})
+    with pytest.raises(RequestError, match="pip install tabulate"):
+        ReportFiles({"markdown": tmp_path / "c"})
 
 
 def test_a_nights_files_can_be_written_again(history, tmp_path):

@@ -9,11 +9,12 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from sharkbench.core.case import Case
-from sharkbench.core.result import Check, Latency, Result, Speedup
+from sharkbench.core.result import Check, GenerationSpeed, Latency, Result, Speedup
 from sharkbench.errors import RequestError
 from sharkbench.report.files import ReportFiles, to_json
 from sharkbench.report.markdown import to_markdown
 from sharkbench.report.spreadsheet import to_csv
+from sharkbench.report.table import tables
 from sharkbench.report.terminal import print_results
 from sharkbench.report.verdict import verdict, winners_command
 
@@ -69,6 +70,23 @@ def test_no_command_is_given_for_inputs_that_are_known_by_hash():
 def test_the_table_says_when_no_difference_was_shown():
     assert "no difference shown" in on_terminal(timed({"iree": 10.2, "ort": 10}))
     assert "no difference shown" not in on_terminal(timed({"iree": 12, "ort": 10}))
+
+
+def test_the_columns_follow_the_figures():
+    plain = [replace(each, items_per_s=100) for each in timed({"iree": 10, "ort": 20})]
+    assert tables(plain)[0].header[2:] == ["median ms", "p90 ms", "items/s", "speed-up vs ort", "compile s"]
+    spread = {"p10": 1.0, "p90": 2.0}
+    (table,) = tables(
+        [replace(each, generation=GenerationSpeed(5, None, 40, spread, None, {}, each.speedup, [])) for each in plain]
+    )
+    assert dict(zip(table.header[2:-2], table.rows[0][2:-2], strict=True)) == {
+        "first token ms": "5.00",
+        "decode tokens/s": "40.0",
+        "ms a token, p10-p90": "1.00-2.00",
+        "decode vs ort": "2.00x (1.90-2.10)",
+        "median ms": "10.0",
+    }
+    assert table.rows[1][table.header.index("decode vs ort")] == "baseline"
 
 
 def test_a_narrow_terminal_loses_no_figure():

@@ -14,9 +14,9 @@ import pytest
 from sharkbench.errors import RequestError
 from sharkbench.files import files_under
 from sharkbench.store.cache import Cache
+from sharkbench.store.maintenance import prune, verify_cache
 from sharkbench.store.shelf import Shelf
-from sharkbench.store.upkeep import prune, verify_cache
-from sharkbench.tank import moving
+from sharkbench.tank import transfers
 from tests.records import noise, pull, push, shelve
 from tests.support import QUICK, SHARKBENCH
 
@@ -102,7 +102,7 @@ def test_a_released_cache_among_the_users_files_opens_and_is_collected(tmp_path,
 def test_a_released_cache_still_tells_built_from_pulled(tmp_path, released, monkeypatch):
     monkeypatch.setenv("SHARKBENCH_CACHE", str(released))
     for tank in "ab":
-        assert [row.names for row in moving.push(str(tmp_path / tank), [], None, {}).rows] == [["built"]]
+        assert [row.names for row in transfers.push(str(tmp_path / tank), [], None, {}).rows] == [["built"]]
 
 
 # Fails whatever needs a new inode or a longer folder, as a full disk may.

@@ -8,9 +8,9 @@ import trustme
 from sharkbench.errors import RequestError
 from sharkbench.store import transfer
 from sharkbench.store.cache import Cache
+from sharkbench.store.maintenance import verify_remote
 from sharkbench.store.remotes import open_remote
 from sharkbench.store.tank import Tank
-from sharkbench.store.upkeep import verify_remote
 from tests.records import blob_in, forge, noise, pull, push, shelve
 from tests.servers import Proxy, free_ports, serving, serving_files
 
@@ -19,7 +19,7 @@ FILES = {"weights": noise(1), "sub/größe 1.txt": b"text", "empty": b""}
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(transfer, "PAUSES", (0.01,) * 3)
+    monkeypatch.setattr(transfer.BACKOFF, "max", 0.01)
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -96,6 +96,16 @@ def test_http_is_read_only_and_takes_a_token_and_a_private_ca(tmp_path, tank, mo
         assert pull(tmp_path / "b", url)[0] == {"net": FILES}
         with pytest.raises(RequestError, match="can only be read"):
             push(tmp_path / "b", url)
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/index.json"])
+def test_a_signed_query_reaches_each_file_as_it_was_written(tmp_path, tank, ending):
+    tank.rename(tmp_path / "größe 1")
+    query = "se=2030-01-01T00:00:00Z&sig=a%2Bb%3D%26c&empty="
+    with serving_files(tmp_path, query=query) as server:
+        assert pull(tmp_path / "b", f"{server.url}/größe%201{ending}?{query}#part")[0] == {"net": FILES}
+        with pytest.raises(RequestError, match="HTTP 403"):
+            pull(tmp_path / "b", f"{server.url}/größe%201{ending}")
 
 
 def test_a_proxy_is_honoured(tmp_path, tank, monkeypatch):

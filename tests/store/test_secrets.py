@@ -11,7 +11,7 @@ from sharkbench.errors import RequestError
 from sharkbench.errors.secrets import without_secrets
 from sharkbench.store import transfer
 from sharkbench.store.remotes import http, open_remote
-from sharkbench.tank import moving
+from sharkbench.tank import transfers
 from tests.records import pull
 from tests.servers import serving
 from tests.support import wait_until
@@ -38,7 +38,8 @@ def refusal_of(url):
 
 @pytest.fixture(autouse=True)
 def token(monkeypatch):
-    monkeypatch.setattr(transfer, "PAUSES", (0.01,))
+    monkeypatch.setattr(transfer, "ATTEMPTS", 2)
+    monkeypatch.setattr(transfer.BACKOFF, "max", 0.01)
     monkeypatch.setenv("SHARKBENCH_TANK_TOKEN", "sesame")
 
 
@@ -128,7 +129,7 @@ def test_a_mistyped_url_is_refused_without_its_secret(url):
 
 def test_a_url_in_the_place_of_a_name_is_not_shown(tmp_path):
     with pytest.raises(RequestError, match=r"^A URL is no model's name[^?]*$"):
-        moving.push(str(tmp_path), ["http://127.0.0.1/tank?signature=hunter2"], None, {})
+        transfers.push(str(tmp_path), ["http://127.0.0.1/tank?signature=hunter2"], None, {})
 
 
 def test_the_rest_of_a_text_stays():

@@ -18,9 +18,9 @@ from sharkbench.errors import RequestError
 from sharkbench.store import transfer
 from sharkbench.store.cache import Cache
 from sharkbench.store.index import read_index
+from sharkbench.store.maintenance import verify_cache, verify_remote
 from sharkbench.store.remotes import open_remote
 from sharkbench.store.tank import Tank
-from sharkbench.store.upkeep import verify_cache, verify_remote
 from tests.records import noise, pull, push, shelve
 from tests.servers import serving_files
 
@@ -31,7 +31,7 @@ WHOLE = {"net": FILES}
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    monkeypatch.setattr(transfer, "PAUSES", (0.01,) * 3)
+    monkeypatch.setattr(transfer.BACKOFF, "max", 0.01)
     shelve(tmp_path / "builder", "net", FILES)
     push(tmp_path / "builder", tmp_path / "tank")
     with serving_files(tmp_path / "tank") as server:
@@ -58,6 +58,21 @@ def test_a_transfer_that_is_cut_goes_on_where_it_stopped(tmp_path, server, has_r
     pulled, traffic = pull(tmp_path / "b", server.url)
     assert (pulled, traffic.bytes) == (WHOLE, sum(map(len, FILES.values())))
     assert (len(starts(server)), starts(server)[-1] > 0) == (3, has_ranges)
+
+
+@pytest.mark.parametrize(("failures", "requests"), [((), 4), ((503, 503, half), 6)])
+def test_a_failure_is_retried_three_times_and_anew_after_progress(tmp_path, server, failures, requests):
+    server.meddle = in_turn(*(each if callable(each) else lambda _: 503 for each in (*failures, 503)))
+    with pytest.raises(RequestError, match="HTTP 503"):
+        pull(tmp_path / "b", server.url)
+    assert len(starts(server)) == requests
+
+
+def test_nothing_is_begun_after_a_failure():
+    begun = []
+    with pytest.raises(ZeroDivisionError):
+        transfer.parallel_map(lambda number: begun.append(number) or 1 / number, [1, 0, 2], threads=1)
+    assert begun == [1, 0]
 
 
 def test_the_next_pull_goes_on_where_one_gave_up(tmp_path, server):
@@ -93,7 +108,7 @@ def test_two_pulls_at_once_fetch_each_blob_once(tmp_path, server):
     assert starts(server) == [0]
 
 
-def test_blobs_come_side_by_side_and_show_progress(tmp_path, server, monkeypatch, caplog):
+def test_blobs_come_in_parallel_and_show_progress(tmp_path, server, monkeypatch, caplog):
     both = threading.Barrier(2, timeout=20)
     server.meddle = lambda path, body: (body, body in FILES.values() and both.wait())[0]
     monkeypatch.setattr(transfer, "PROGRESS_SECONDS", 0)

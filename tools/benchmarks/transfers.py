@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sharkbench.store.cache import Cache
 from sharkbench.store.index import publish
-from sharkbench.store.records import Sealed
+from sharkbench.store.records import StoredRecord
 from sharkbench.store.remotes import open_remote
 from sharkbench.store.shelf import Shelf
 from tests.servers import free_ports, seaweedfs
@@ -65,8 +65,8 @@ def measure_listing(folder: Path, remotes: dict[str, str]) -> None:
         (real,), rows = Shelf(cache).all(), []
         for name in (f"model-{number}" for number in range(BUILDS)):
             record = real.record.model_copy(update={"names": [name], "case": replace(real.record.case, model=name)})
-            Shelf(cache).put(sealed := Sealed(record.to_bytes(), name))
-            rows.append(sealed.row)
+            Shelf(cache).put(stored := StoredRecord(record.to_bytes(), name))
+            rows.append(stored.row)
         for kind in ("a folder", "S3"):
             publish(open_remote(f"{remotes[kind]}/many"), rows, cache.scratch)
     ways = {f"in {kind}": ("empty", "--from", f"{url}/many") for kind, url in remotes.items()}

@@ -32,7 +32,7 @@ class Line:
 def line(
     title: str, values: np.ndarray, text: Callable[[float], str], band: tuple[np.ndarray, np.ndarray] | None = None
 ) -> Line | None:
-    """A run without a value leaves a gap."""
+    """A line chart over runs. A run without a value leaves a gap."""
     known = np.isfinite(values)
     if not known.any():
         return None
@@ -65,7 +65,7 @@ def line(
 
 
 def stretches(states: np.ndarray) -> list[tuple[int, int, int]]:
-    """Each state that lasted, with its first run and its length."""
+    """Run-length encodes the states: each with its first run and its length."""
     found, first = [], 0
     for state, own in groupby(states.tolist()):
         found.append((state, first, length := len(list(own))))
@@ -82,5 +82,5 @@ class RatioAxis:
         self.reach = next((reach for reach in REACHES if reach >= furthest), REACHES[-1])
 
     def at(self, ratio: float) -> float:
-        """In percent."""
+        """A ratio's position, in percent."""
         return round(50 + 50 * min(max(math.log(ratio) / math.log(self.reach), -1), 1), 1)

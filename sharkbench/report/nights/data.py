@@ -1,11 +1,10 @@
 """A night as JSON and as CSV: its Results as other commands write them, and what the night adds to each."""
 
-import json
 from dataclasses import replace
 from typing import Any
 
 from sharkbench.core.result import Result
-from sharkbench.report.files import SCHEMA
+from sharkbench.report.files import json_document
 from sharkbench.report.spreadsheet import to_csv
 from sharkbench.suite.causes import cause_of
 from sharkbench.suite.night import Night, Outcome
@@ -13,13 +12,8 @@ from sharkbench.suite.review import Review
 
 
 def to_night_json(reviews: list[Review]) -> str:
-    document = {
-        "schema": SCHEMA,
-        "environment": reviews[-1].night.environment,
-        "results": [_result_json(review.night, outcome) for review in reviews for outcome in review.outcomes],
-        "runs": list(map(_run_json, reviews)),
-    }
-    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+    results = [_result_json(review.night, outcome) for review in reviews for outcome in review.outcomes]
+    return json_document(reviews[-1].night.environment, results, runs=list(map(_run_json, reviews)))
 
 
 def to_night_csv(reviews: list[Review]) -> str:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.report.files import claim_paths, write_report
-from sharkbench.report.html.site import require_room, write_site
 from sharkbench.report.nights.data import to_night_csv, to_night_json
 from sharkbench.report.nights.junit import to_junit
+from sharkbench.report.nights.site import require_room, write_site
 from sharkbench.report.nights.summary import to_summary
 from sharkbench.suite.history.database import History, history_file
 from sharkbench.suite.review import Review

@@ -1,6 +1,8 @@
 """A night as JUnit XML. A Case fails if it got worse, and one that did not pass is otherwise skipped."""
 
-from xml.etree import ElementTree
+import io
+
+from junitparser import Attr, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from sharkbench.report.nights import wording
 from sharkbench.suite.night import Outcome
@@ -8,36 +10,34 @@ from sharkbench.suite.review import Review
 from sharkbench.text import printable
 
 
+class _Suite(TestSuite):
+    id = Attr()
+
+
 def to_junit(reviews: list[Review]) -> str:
-    root = ElementTree.Element("testsuites", name="sharkbench")
+    root, written = JUnitXml("sharkbench"), io.BytesIO()
     for review in reviews:
-        night = review.night
-        suite = _add(root, "testsuite", name=wording.title_of(review), hostname=night.machine, id=night.id)
-        suite.set("timestamp", night.started[:19])
-        for outcome in review.outcomes:
-            _add_case(suite, night.suite, outcome)
-    for element in (root, *root):
-        for name, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-            element.set(name, str(sum(1 for _ in element.iter(tag))))
-    del root.attrib["skipped"]  # Jenkins' schema allows it only on a <testsuite>.
-    ElementTree.indent(root)
-    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, encoding="unicode") + "\n"
+        night, suite = review.night, _Suite(printable(wording.title_of(review)))
+        suite.hostname, suite.id, suite.timestamp = printable(night.machine), printable(night.id), night.started[:19]
+        suite.add_testcases([_case(night.suite, outcome) for outcome in review.outcomes])
+        root.append(suite)
+    # junitparser would count `skipped` here too, which Jenkins' schema allows only on a <testsuite>.
+    for name in ("tests", "failures", "errors"):
+        setattr(root, name, sum(getattr(suite, name) for suite in root))
+    root.write(written)
+    return written.getvalue().decode()
 
 
-def _add_case(suite: ElementTree.Element, suite_name: str, outcome: Outcome) -> None:
+def _case(suite: str, outcome: Outcome) -> TestCase:
+    """XML cannot hold control characters, so each text is made printable."""
     planned, failure = outcome.planned, outcome.failure
     name = f"{planned.label} [{wording.variant_of(planned.case)}] {outcome.case_id}"
-    case = _add(suite, "testcase", classname=suite_name, name=name, time=f"{outcome.signals.compile_s or 0:.2f}")
+    case = TestCase(printable(name), printable(suite), round(outcome.signals.compile_s or 0, 2))
     said = [f"{finding.kind}: {finding.text}" for finding in (*outcome.findings, *outcome.triage)]
     if worse := [finding for finding in outcome.findings if finding.is_worse]:
-        details = "\n".join([*said, *([failure.error, failure.log] if failure else [])])
-        _add(case, "failure", details, type=worse[0].kind, message=worse[0].text)
+        case.append(failed := Failure(printable(worse[0].text), printable(worse[0].kind)))
+        failed.text = printable("\n".join([*said, *([failure.error, failure.log] if failure else [])]))
     elif outcome.state != "ok":
-        _add(case, "skipped", message=wording.why_no_pass(outcome))
-    _add(case, "system-out", "\n".join([*said, f"Run it again: {planned.command}"]))
-
-
-def _add(parent: ElementTree.Element, tag: str, text: str = "", /, **attributes: str) -> ElementTree.Element:
-    element = ElementTree.SubElement(parent, tag, {name: printable(value) for name, value in attributes.items()})
-    element.text = printable(text) or None
-    return element
+        case.append(Skipped(printable(wording.why_no_pass(outcome))))
+    case.system_out = printable("\n".join([*said, f"Run it again: {planned.command}"]))
+    return case

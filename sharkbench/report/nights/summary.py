@@ -3,7 +3,7 @@
 from sharkbench.report.nights import wording
 from sharkbench.suite.causes import by_cause
 from sharkbench.suite.review import Listed, Review
-from sharkbench.text import markdown_text, printable, some_of
+from sharkbench.text import markdown_table, markdown_text, printable, some_of
 
 MAX_ROWS, MAX_NAMED, MAX_TEXT = 50, 20, 400
 
@@ -55,11 +55,11 @@ def _listed(listed: Listed) -> list[str]:
 
 
 def _table(header: list[str], rows: list[list[str]]) -> list[str]:
-    lines = "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *rows[:MAX_ROWS]))
-    return [lines] + [f"The HTML report has the other {len(rows) - MAX_ROWS}."] * (len(rows) > MAX_ROWS)
+    rest = [f"The HTML report has the other {len(rows) - MAX_ROWS}."] * (len(rows) > MAX_ROWS)
+    return [markdown_table(header, rows[:MAX_ROWS]), *rest]
 
 
 def _code(text: str) -> str:
-    """Between backticks nothing can be escaped, so only plain text goes there."""
+    """Inline code. Between backticks nothing can be escaped, so only plain text goes there."""
     is_plain = printable(text) == text and not set(text) & set("`|<>\\\n")
     return f"`{text}`" if is_plain else markdown_text(text)

@@ -1,12 +1,12 @@
 """A run on the terminal. What needs a reader comes last, where the eye is."""
 
 from sharkbench.report.nights import wording
-from sharkbench.report.table import Table
+from sharkbench.report.table import Table, reproducer_remark
 from sharkbench.suite.causes import by_cause
-from sharkbench.suite.changes import SIGNALS, state_text
+from sharkbench.suite.changes import state_text
 from sharkbench.suite.night import Night, Outcome
 from sharkbench.suite.review import Listed, Review
-from sharkbench.text import some_of
+from sharkbench.text import counted, some_of
 
 MAX_NAMED = 12
 SHOWN_SIGNALS = ("dispatches", "error")
@@ -16,8 +16,7 @@ def review_tables(review: Review) -> list[Table]:
     outcomes, night = review.outcomes, review.night
     header = ["model", "Case", "target", "status", *SHOWN_SIGNALS, "speed-up"]
     rows = [_row(outcome) for outcome in outcomes]
-    first = outcomes[0]
-    again = ("Run a Case again, with its own id and target, as in:", first.planned.command)
+    again = ("Run a Case again, with its own id and target, as in:", outcomes[0].planned.command)
     tables = [Table(f"{wording.title_of(review)}, on {night.machine}", header, rows, command=again)]
     if causes := by_cause(outcomes):
         lines = [
@@ -51,20 +50,14 @@ def history_table(nights: list[tuple[Night, tuple[int, int, int]]]) -> Table:
         for night, counts in nights
     ]
     header = ["run", "machine", "suite", "IREE", "Cases", "ok", "worse", "state"]
-    return Table(wording.counted(len(rows), "run"), header, rows)
+    return Table(counted(len(rows), "run"), header, rows)
 
 
 def _row(outcome: Outcome) -> list[str]:
     status = state_text(outcome) + ", expected" * bool(outcome.expected)
-    signals = [wording.signal_text(outcome, name) for name in SIGNALS if name in SHOWN_SIGNALS]
-    return [
-        outcome.planned.label,
-        outcome.case_id,
-        outcome.result.target,
-        status,
-        *signals,
-        wording.speed_text(outcome.race),
-    ]
+    signals = [wording.signal_text(outcome, name) for name in SHOWN_SIGNALS]
+    speed = wording.speed_text(outcome.race)
+    return [outcome.planned.label, outcome.case_id, outcome.result.target, status, *signals, speed]
 
 
 def _lines(listed: Listed, with_commands: bool = False) -> list[str]:
@@ -77,7 +70,7 @@ def _lines(listed: Listed, with_commands: bool = False) -> list[str]:
 
 
 def _reproducer(outcome: Outcome) -> str:
-    return f"\n  A reproducer is in {outcome.result.reproducer}" if outcome.result.reproducer else ""
+    return "".join(f"\n  {remark}" for remark in reproducer_remark(outcome.result.reproducer))
 
 
 def _named(labels: list[str]) -> str:

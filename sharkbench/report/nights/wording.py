@@ -3,7 +3,7 @@
 from collections import Counter
 
 from sharkbench.core.case import Case
-from sharkbench.report.table import NOTHING
+from sharkbench.report.table import NOTHING, speedup_text
 from sharkbench.suite.changes import SIGNALS, state_text
 from sharkbench.suite.night import STATES, Night, Outcome, Race
 from sharkbench.suite.review import Review
@@ -39,9 +39,8 @@ def state_counts(outcomes: list[Outcome]) -> dict[str, int]:
 def tally(outcomes: list[Outcome]) -> str:
     states = ", ".join(f"{count:,} {state}" for state, count in state_counts(outcomes).items())
     expected = sum(bool(outcome.expected) for outcome in outcomes)
-    return f"{counted(len(outcomes), 'Case')}: {states}." + f" {counted(expected, 'failure')} expected." * bool(
-        expected
-    )
+    remark = f" {counted(expected, 'failure')} expected." if expected else ""
+    return f"{counted(len(outcomes), 'Case')}: {states}.{remark}"
 
 
 def why_no_pass(outcome: Outcome) -> str:
@@ -65,10 +64,9 @@ def speed_note(review: Review) -> str:
 
 
 def speed_text(race: Race | None) -> str:
-    if not race or not (speedup := race.speedup):
-        return {"same": "same module"}.get(race.verdict, race.verdict) if race else NOTHING
-    interval = f" ({speedup.low:.2f}-{speedup.high:.2f})" if speedup.low else ""
-    return f"{speedup.ratio:.2f}x{interval} {race.verdict}"
+    if race and race.speedup:
+        return f"{speedup_text(race.speedup)} {race.verdict}"
+    return {"same": "same module"}.get(race.verdict, race.verdict) if race else NOTHING
 
 
 def signal_text(outcome: Outcome, name: str) -> str:

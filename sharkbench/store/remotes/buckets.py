@@ -8,7 +8,7 @@ import fsspec
 
 from sharkbench.errors import RequestError
 from sharkbench.machine.packages import require
-from sharkbench.store.remotes.base import FRESH, Refused, Remote
+from sharkbench.store.remotes.base import FRESH, AccessDenied, Remote
 
 # An upload holds about two parts in memory. S3 takes at most 10,000 parts.
 PART_BYTES, MAX_PARTS = 8 << 20, 9000
@@ -22,7 +22,7 @@ class S3Remote(Remote):
         import botocore.session
 
         super().__init__(url, None)
-        with self.explaining(""):
+        with self.explaining():
             is_anonymous = botocore.session.get_session().get_credentials() is None
         # Retrying is ours to do. Not every server takes the checksums that are new to S3, and blobs have their own.
         config = {
@@ -38,7 +38,7 @@ class S3Remote(Remote):
 
     def explain(self, error: Exception, path: str) -> RequestError:
         if type(error).__name__ in ("ProfileNotFound", "PartialCredentialsError", "NoCredentialsError"):
-            return Refused(f"{error}. {self.access_advice}")
+            return AccessDenied(f"{error}. {self.access_advice}")
         if type(error).__name__ == "ParamValidationError":
             return RequestError(f"{self} names no bucket. Write s3://BUCKET/FOLDER.")
         return super().explain(error, path)
@@ -53,7 +53,7 @@ class GcsRemote(Remote):
         # It logs a traceback of each error that it raises, with the URL of the upload, which is a credential.
         logging.getLogger("gcsfs").setLevel(logging.CRITICAL)
         anonymous = {"token": "anon"} if os.environ.get("STORAGE_EMULATOR_HOST") else {}
-        with self.explaining(""):
+        with self.explaining():
             self._fs = fsspec.filesystem("gs", **anonymous, **FRESH)
 
     def upload_options(self, source: Path) -> dict[str, int]:
@@ -62,5 +62,5 @@ class GcsRemote(Remote):
     def explain(self, error: Exception, path: str) -> RequestError:
         # gcsfs raises a plain OSError for a 403, and Google's own errors for a login that has run out.
         if str(error).startswith("Forbidden") or type(error).__name__ in ("RefreshError", "DefaultCredentialsError"):
-            return Refused(f"{self} denies access. {self.access_advice}")
+            return AccessDenied(f"{self} denies access. {self.access_advice}")
         return super().explain(error, path)

@@ -11,14 +11,14 @@ import fsspec
 
 from sharkbench.errors import RequestError
 from sharkbench.store.ownership import PREFIX, UUID, named
-from sharkbench.store.remotes.base import Flaky, Moved, Remote
+from sharkbench.store.remotes.base import Moved, Remote, Transient
 
 PARTIAL_FOLDER, LOCK_FILE = "partial", "index.lock"
 
 
 class FolderRemote(Remote):
     access_advice = "Check the folder's permissions."
-    piece_bytes = 1 << 20
+    chunk_bytes = 1 << 20
 
     def __init__(self, url: str) -> None:
         self.path = Path(url).expanduser().absolute()
@@ -32,16 +32,16 @@ class FolderRemote(Remote):
                     folder.mkdir(parents=True, exist_ok=True)
                 with _claiming(partial):
                     with source.open("rb") as original, partial.open("wb") as copy:
-                        while piece := original.read(self.piece_bytes):
-                            moved(copy.write(piece))
+                        while chunk := original.read(self.chunk_bytes):
+                            moved(copy.write(chunk))
                         copy.flush()
                         os.fsync(copy.fileno())  # The disk may be unplugged as soon as we are done.
                     if not partial.exists():  # On a shared drive whose locks do not reach other machines.
-                        raise Flaky(f"Another push to {self} removed a file of this one. Push again.")
+                        raise Transient(f"Another push to {self} removed a file of this one. Push again.")
                     partial.replace(target)
 
     def require_writable(self) -> None:
-        """Also removes what pushes that were interrupted have left."""
+        """Creates the folder, and removes what interrupted pushes have left."""
         with self._writing():
             (self.path / PARTIAL_FOLDER).mkdir(parents=True, exist_ok=True)
         for path in named(self.path / PARTIAL_FOLDER, rf"{PREFIX}{UUID}(\.lock)?"):

@@ -10,14 +10,15 @@ import fsspec
 from sharkbench.errors import RequestError
 from sharkbench.errors.secrets import without_secrets
 from sharkbench.machine.packages import require
-from sharkbench.store.remotes.base import FRESH, Moved, Refused, Remote, status_of
+from sharkbench.store.remotes.base import FRESH, AccessDenied, Moved, Remote, status_of
 
 MAX_MESSAGE = 600
+NOT_FOUND = ("RepositoryNotFoundError", "BucketNotFoundError")
 
 
 class HubRemote(Remote):
     access_advice = "Log in with `hf auth login`, or set HF_TOKEN."
-    # The Hub allows few commits an hour, and turns down those that are made side by side.
+    # The Hub allows few commits an hour, and turns down those that are made in parallel.
     files_per_write, writers = 100, 1
 
     def __init__(self, url: str) -> None:
@@ -32,10 +33,10 @@ class HubRemote(Remote):
         return super().read(path, offset)
 
     def write(self, files: dict[str, Path], moved: Moved) -> None:
-        """In one commit. The client reports no progress."""
+        """Uploads files in one commit. The client reports no progress."""
         from huggingface_hub import CommitOperationAdd, HfApi
 
-        with self.explaining_upload():
+        with self.explaining():
             root = self._fs.resolve_path(self._root)
             sources = {f"{root.path}/{path}".lstrip("/"): str(source) for path, source in files.items()}
             if hasattr(root, "bucket_id"):
@@ -52,11 +53,8 @@ class HubRemote(Remote):
 
     def explain(self, error: Exception, path: str) -> RequestError:
         # The Hub answers alike for a repository that is not there and for one that it hides.
-        if {type(each).__name__ for each in (error, error.__cause__)} & {
-            "RepositoryNotFoundError",
-            "BucketNotFoundError",
-        }:
-            return Refused(f"{self} is private, or is not there. {self.access_advice} Or else create it first.")
+        if any(type(each).__name__ in NOT_FOUND for each in (error, error.__cause__)):
+            return AccessDenied(f"{self} is private, or is not there. {self.access_advice} Or else create it first.")
         said = " ".join(without_secrets(getattr(error, "server_message", None) or str(error)).split())[:MAX_MESSAGE]
         if (status := status_of(error)) == 429:
             return RequestError(f"{self} asks to wait (HTTP 429): {said.rstrip('.')}. Run the command again then.")
@@ -66,6 +64,6 @@ class HubRemote(Remote):
 
 
 def _hide_signatures(record: logging.LogRecord) -> bool:
-    """The client logs the URL of each request that it tries again, and those of large files are signed."""
+    """Redacts the client's log: it has the URL of each retried request, and those of large files are signed."""
     record.msg, record.args = without_secrets(record.getMessage()), ()
     return True

@@ -1,31 +1,43 @@
-"""Rehashes and prunes the cache, and rehashes a remote."""
+"""Verifies the cache or a remote against its hashes, and garbage-collects the cache."""
 
+import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
 from sharkbench.errors import RequestError
 from sharkbench.files import files_under, hash_file
-from sharkbench.store.cache import Cache, read_entry
+from sharkbench.store.cache import Cache, has_hash, read_entry
 from sharkbench.store.index import INDEX_FILE, read_index
 from sharkbench.store.ownership import ENTRY_FILE, INDUCTOR_FOLDER, files_of
 from sharkbench.store.records import blobs_of
+from sharkbench.store.remotes.base import NotFound
 from sharkbench.store.shelf import Shelf
 from sharkbench.store.tank import Tank
-from sharkbench.store.transfer import Progress, Traffic, blob_path, fault_of_remote_blob, side_by_side
+from sharkbench.store.transfer import REPAIR, Progress, Traffic, blob_path, parallel_map, retrying
+
+SIZE = r"[0-9]{1,18}(\.[0-9]+)? ?([kmgt](i?b)?|b)?"
 
 
 @dataclass
 class Verified:
+    fix: str
     checked: Traffic = field(default_factory=Traffic)
     faults: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        found = f"Faults: {len(self.faults)}. {self.fix}" if self.faults else "All is intact."
+        return "".join(f"{fault}.\n" for fault in self.faults) + f"Checked {self.checked}. {found}"
 
 
 @dataclass(frozen=True)
 class Pruned:
-    """`size` is what is left, in bytes. `builds` names the models whose records went."""
+    """What pruning did. `size` is what is left, in bytes. `builds` names the models whose records went."""
 
     removed: int
     freed: int
@@ -45,8 +57,9 @@ class _Item:
 
 
 def verify_cache(cache: Cache) -> Verified:
-    """What is damaged is removed, so that the next run builds or pulls it."""
-    verified, blobs, places = Verified(), cache.owned.blobs(), cache.owned.entries()
+    """Hashes every file again, and removes what is damaged, so that the next run builds or pulls it."""
+    verified = Verified("They are removed, to be built or pulled again.")
+    blobs, places = cache.owned.blobs(), cache.owned.entries()
     cache.hold(path.name for path in (*blobs, *places))
     progress = Progress("verify", sum(_sizes(blobs).values()), verified.checked)
     digests: dict[int, str] = {}
@@ -55,8 +68,7 @@ def verify_cache(cache: Cache) -> Verified:
         with suppress(OSError):
             if (found := path.stat()).st_ino not in digests:
                 digests[found.st_ino] = hash_file(path)
-                progress.moved(found.st_size)
-                progress.finished_blob()
+                progress.moved(found.st_size, blobs=1)
             return digests[found.st_ino] == digest
         return False
 
@@ -72,7 +84,7 @@ def verify_cache(cache: Cache) -> Verified:
                 verified.faults.append(f"{faults[0]} of the {place.parent.name} {place.name[:12]} is damaged")
                 with cache.writing():
                     cache.owned.remove(place)
-    damaged += [path for path in cache.owned.records() if _is_altered(path, path.stem)]
+    damaged += [path for path in cache.owned.records() if not has_hash(path, path.stem) and path.exists()]
     for path in damaged:
         verified.faults.append(f"{path.relative_to(cache.root)} is damaged")
         with cache.writing():
@@ -81,7 +93,7 @@ def verify_cache(cache: Cache) -> Verified:
 
 
 def verify_remote(tank: Tank) -> Verified:
-    remote, verified = tank.remote, Verified()
+    remote, verified = tank.remote, Verified(REPAIR)
     assert remote
     sizes: dict[str, int] = {}
     owners: dict[str, str] = {}
@@ -95,18 +107,38 @@ def verify_remote(tank: Tank) -> Verified:
         sizes |= blobs
         owners |= dict.fromkeys(blobs, row.names[0])
     progress = Progress("verify", sum(sizes.values()), verified.checked)
-    faults = side_by_side(lambda digest: fault_of_remote_blob(remote, digest, sizes[digest], progress), sizes)
+
+    def fault_of(digest: str) -> str | None:
+        hasher, count = hashlib.sha256(), 0
+        with suppress(NotFound):
+            for chunk in remote.read(blob_path(digest)):
+                hasher.update(chunk)
+                progress.moved(len(chunk))
+                if (count := count + len(chunk)) > sizes[digest]:
+                    break
+            return None if hasher.hexdigest() == digest else "is damaged"
+        return "is missing"
+
+    faults = parallel_map(lambda digest: retrying(lambda: fault_of(digest)), sizes)
     verified.checked.blobs = len(sizes)
-    verified.faults += [
-        f"{blob_path(digest)} of {owners[digest]} {fault}" for digest, fault in zip(sizes, faults, strict=True) if fault
-    ]
+    verified.faults += [f"{blob_path(digest)} of {owners[digest]} {fault}" for digest, fault in faults.items() if fault]
     if read_index(remote).is_stale:
         verified.faults.append(f"{INDEX_FILE} lacks a push, which readers over HTTP do not see")
     return verified
 
 
+def parse_size(text: str) -> int:
+    with suppress(ValidationError, OverflowError):
+        if re.fullmatch(SIZE, text.strip(), re.I):
+            count = TypeAdapter(ByteSize).validate_python(text)
+            # Someone who writes 20 does not mean bytes, and would lose the whole cache.
+            if not (text.strip()[-1].isdigit() and 0 < count < 10_000):
+                return count
+    raise RequestError(f"--max-size {text} is not a size. Write it with its unit, such as 20GB, 500MiB or 0.")
+
+
 def prune(cache: Cache, max_size: int, dry_run: bool = False) -> Pruned:
-    """Removes what nothing needs, and then what was used least lately, until the rest fits or is in use.
+    """Removes unreferenced blobs, and then evicts the least recently used, until the rest fits or is in use.
 
     It works on a disk with no byte free, so the cache need not be open.
     """
@@ -136,7 +168,7 @@ def prune(cache: Cache, max_size: int, dry_run: bool = False) -> Pruned:
                 for digest in (digest for digest in item.blobs if digest in blobs and not blob_users[digest]):
                     drop(cache.blob(digest), blobs[digest])
         records = (shelf.get(path.stem) for path in doomed if path.parent == shelf.folder)
-        builds = sorted({sealed.record.names[0] for sealed in records if sealed})
+        builds = sorted({stored.record.names[0] for stored in records if stored})
         # Blobs first, since what names them may be all that shows them to be ours.
         for path in () if dry_run else sorted(doomed, key=lambda path: path != cache.blob(path.name)):
             cache.owned.remove(path)
@@ -155,8 +187,8 @@ def _items(cache: Cache, shelf: Shelf) -> list[_Item]:
 
     items = [item(place, place.name, files_of(place), hashes_in(place)) for place in cache.owned.entries()]
     for path in cache.owned.records():
-        sealed = shelf.get(path.stem)
-        items.append(item(path, path.stem, [path], blobs_of(sealed.record.entries) if sealed else ()))
+        stored = shelf.get(path.stem)
+        items.append(item(path, path.stem, [path], blobs_of(stored.record.entries) if stored else ()))
     items += [item(path, path.name, [path]) for path in cache.owned.downloads()]
     # A run holds torch.compile's folders by the kind of their entries.
     return items + [item(path, INDUCTOR_FOLDER, files_under(path).values()) for path in cache.owned.inductor_folders()]
@@ -169,9 +201,3 @@ def _sizes(paths: Iterable[Path]) -> dict[int, int]:
             found = path.stat()
             sizes[found.st_ino] = found.st_size
     return sizes
-
-
-def _is_altered(path: Path, digest: str) -> bool:
-    with suppress(FileNotFoundError):
-        return hash_file(path) != digest
-    return False

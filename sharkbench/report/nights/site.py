@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,8 @@ from sharkbench.files import size_text
 from sharkbench.files.outputs import is_writable
 from sharkbench.report.html import TEMPLATES, render
 from sharkbench.report.html.charts import Line, RatioAxis, line, stretches
-from sharkbench.report.html.reproducers import REPRODUCERS_FOLDER, publish
 from sharkbench.report.nights import wording
+from sharkbench.report.nights.reproducers import REPRODUCERS_FOLDER, publish
 from sharkbench.suite.causes import by_cause
 from sharkbench.suite.changes import SIGNALS, state_text
 from sharkbench.suite.history.database import History
@@ -26,16 +25,19 @@ PAGES = {"index": "Changes", "grid": "Grid", "failures": "Failures", "speed": "S
 ASSETS, CASES_FOLDER, MARK_FILE = ("report.css", "report.js"), "cases", ".sharkbench-report"
 # So that the first page opens at once, also on the night when everything changes.
 MAX_LISTED = 300
-
-
-@dataclass(frozen=True)
-class _Shown:
-    review: Review
-    trends: Trends
+# What every template of the site may use.
+HELPERS: dict[str, Any] = {
+    "pages": PAGES,
+    "max_listed": MAX_LISTED,
+    "wording": wording,
+    "size_text": size_text,
+    "state_text": state_text,
+    "triage_commands": triage_commands,
+}
 
 
 def require_room(folder: Path, downloads: list[str]) -> None:
-    """An earlier report is replaced. Nothing else is."""
+    """Refuses a folder in which the site would replace anything but an earlier report."""
     if not is_writable(folder, as_folder=True):
         raise RequestError(f"-o {folder} cannot be written. Give a folder, in a writable place.")
     names = [*(f"{page}.html" for page in PAGES), *ASSETS, CASES_FOLDER, REPRODUCERS_FOLDER, *downloads]
@@ -46,7 +48,7 @@ def require_room(folder: Path, downloads: list[str]) -> None:
 def write_site(
     folder: Path, history: History, reviews: list[Review], downloads: dict[str, str], with_private: bool = False
 ) -> None:
-    """A site is for publishing, so the reproducers of private models and inputs go in only `with_private`."""
+    """Writes the site. It is for publishing, so private models' and inputs' reproducers need `with_private`."""
     (folder / CASES_FOLDER).mkdir(parents=True, exist_ok=True)
     (folder / MARK_FILE).touch()
     for stale in (folder / CASES_FOLDER).glob("*.html"):
@@ -56,23 +58,13 @@ def write_site(
     def write(name: str, text: str) -> None:
         (folder / name).write_text(text, encoding="utf-8", newline="")
 
-    shown = [
-        _Shown(review, trends_up_to(history, review.night, [outcome.case_id for outcome in review.outcomes]))
-        for review in reviews
-    ]
+    series = [(each, trends_up_to(history, each.night, [own.case_id for own in each.outcomes])) for each in reviews]
     # Of a Case that two suites hold, the later outcome is shown.
-    owners = {outcome.case_id: (outcome, each) for each in shown for outcome in each.review.outcomes}
-    outcomes = [outcome for outcome, _ in owners.values()]
-    shared = {
-        "reviews": reviews[::-1],
-        "outcomes": outcomes,
-        "has_page": owners,
-        "pages": PAGES,
-        "downloads": downloads,
-    }
-    shared |= {"reproducers": publish(folder, outcomes, history.kept, with_private), "size_text": size_text}
-    shared |= {"wording": wording, "state_text": state_text, "signals": SIGNALS, "max_listed": MAX_LISTED}
-    shared["triage_commands"] = triage_commands
+    owners = {outcome.case_id: (outcome, review, trends) for review, trends in series for outcome in review.outcomes}
+    outcomes = [outcome for outcome, _, _ in owners.values()]
+    reproducers = publish(folder, outcomes, history.kept, with_private)
+    shared = HELPERS | {"reviews": reviews[::-1], "outcomes": outcomes, "has_page": owners}
+    shared |= {"downloads": downloads, "reproducers": reproducers}
     content: dict[str, dict[str, Any]] = {
         "index": {
             "changes": worst_first([item for review in reviews for item in review.changes]),
@@ -81,13 +73,12 @@ def write_site(
         "grid": _grid(outcomes),
         "failures": {"causes": by_cause(outcomes)},
         "speed": _speed(outcomes),
-        "trends": {"series": [(each.review, each.trends.nights, _overview(each.trends)) for each in shown[::-1]]},
+        "trends": {"series": [(review, trends.nights, _overview(trends)) for review, trends in series[::-1]]},
     }
     for page, own in content.items():
         write(f"{page}.html", render(f"{page}.html", **shared, **own, page=page, root=""))
-    for case_id, (outcome, each) in owners.items():
-        own = _case(outcome, each)
-        write(f"{CASES_FOLDER}/{case_id}.html", render("case.html", **shared, **own, page="", root="../"))
+    for case_id, owner in owners.items():
+        write(f"{CASES_FOLDER}/{case_id}.html", render("case.html", **shared, **_case(*owner), page="", root="../"))
     for name, text in ({name: (TEMPLATES / name).read_text(encoding="utf-8") for name in ASSETS} | downloads).items():
         write(name, text)
 
@@ -95,9 +86,8 @@ def write_site(
 def _grid(outcomes: list[Outcome]) -> dict[str, Any]:
     rows: dict[str, dict[str, list[Outcome]]] = {}
     for outcome in outcomes:
-        rows.setdefault(outcome.planned.label, {}).setdefault(wording.variant_of(outcome.planned.case), []).append(
-            outcome
-        )
+        cells = rows.setdefault(outcome.planned.label, {})
+        cells.setdefault(wording.variant_of(outcome.planned.case), []).append(outcome)
     return {"rows": sorted(rows.items()), "variants": wording.variants_of(outcomes), "states": STATES}
 
 
@@ -110,16 +100,16 @@ def _speed(outcomes: list[Outcome]) -> dict[str, Any]:
     }
 
 
-def _case(outcome: Outcome, shown: _Shown) -> dict[str, Any]:
-    trends, column = shown.trends, shown.trends.columns[outcome.case_id]
+def _case(outcome: Outcome, review: Review, trends: Trends) -> dict[str, Any]:
+    column = trends.columns[outcome.case_id]
     own = {name: values[:, column] for name, values in trends.figures.items()}
     charts = [line("speed-up over its baseline", own["speedup"], "{:.2f}x".format, (own["low"], own["high"]))]
     charts += [line(signal.title, own[name], signal.text) for name, signal in SIGNALS.items()]
     return {
         "outcome": outcome,
-        "night": shown.review.night,
+        "night": review.night,
         "nights": trends.nights,
-        "changes": [finding for other, finding in shown.review.changes if other is outcome],
+        "changes": [finding for other, finding in review.changes if other is outcome],
         "strip": [
             ("absent" if state == ABSENT else STATES[state], first, length)
             for state, first, length in stretches(trends.states[:, column])
@@ -129,7 +119,7 @@ def _case(outcome: Outcome, shown: _Shown) -> dict[str, Any]:
 
 
 def _overview(trends: Trends) -> list[Line]:
-    """Each Case is held against its own first value, so that one that comes or goes moves no mean."""
+    """Charts over all Cases. Each is relative to its own first value, so one that comes or goes moves no mean."""
 
     def count(*states: str) -> np.ndarray:
         return np.isin(trends.states, [STATES.index(state) for state in states]).sum(axis=1).astype(float)

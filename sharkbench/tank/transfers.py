@@ -1,7 +1,6 @@
 """`tank push` and `tank pull`."""
 
 import logging
-import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -21,9 +20,9 @@ from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.tank_choice import MAX_SHOWN, PIN, Wish, choose, matching_rows, named_rows
 from sharkbench.request.settings import parse_request
 from sharkbench.sources import architectures
-from sharkbench.store import TANK_VARIABLE
+from sharkbench.store import TANK_VARIABLE, default_tank
 from sharkbench.store.cache import Cache, cache_root
-from sharkbench.store.records import SHARED_KINDS, Row, Sealed
+from sharkbench.store.records import SHARED_KINDS, Row, StoredRecord
 from sharkbench.store.remotes import is_folder, open_remote
 from sharkbench.store.tank import Tank
 from sharkbench.store.transfer import Traffic
@@ -35,7 +34,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Moved:
+class Transferred:
     """`folders` has each pulled Artifact's, by its record's digest. `results` are of what had to be compiled."""
 
     rows: list[Row] = field(default_factory=list)
@@ -44,8 +43,8 @@ class Moved:
     results: list[Result] = field(default_factory=list)
 
 
-def push(url: str, models: list[str], suite: str | None, given: dict[str, Any], force: bool = False) -> Moved:
-    """With no name and no suite, every record that was built here. One that was pulled may be a private tank's."""
+def push(url: str, models: list[str], suite: str | None, given: dict[str, Any], force: bool = False) -> Transferred:
+    """Pushes the named records, or else all that were built here. One that was pulled may be a private tank's."""
     remote = open_remote(url, bool(given.get("offline")))
     with Cache(cache_root()) as cache:
         tank = Tank(cache)
@@ -62,7 +61,7 @@ def push(url: str, models: list[str], suite: str | None, given: dict[str, Any], 
             raise RequestError("There is nothing to push. First run: sharkbench tank build MODEL")
         rows = _without_user_data(rows)
         pushed = tank.push([tank.local[digest] for digest in {row.digest: row for row in rows}], remote, force)
-        return Moved([sealed.row for sealed in pushed], tank.traffic)
+        return Transferred([stored.row for stored in pushed], tank.traffic)
 
 
 def _built_here(tank: Tank) -> list[Row]:
@@ -73,7 +72,7 @@ def _built_here(tank: Tank) -> list[Row]:
 
 
 def _without_user_data(rows: list[Row]) -> list[Row]:
-    """Release 0.1.0 kept the user's inputs in a build, and its record names them."""
+    """Leaves out the builds in which release 0.1.0 kept the user's inputs."""
     public = [row for row in rows if not row.case.private_values or row.case.is_redacted]
     if names := sorted({row.names[0] for row in rows if row not in public}):
         message = (
@@ -94,8 +93,8 @@ def pull(
     output: Path | None = None,
     to: str | None = None,
     with_baselines: bool = False,
-) -> Moved:
-    if not (url := url or os.environ.get(TANK_VARIABLE, "").strip()):
+) -> Transferred:
+    if not (url := url or default_tank()):
         raise RequestError(f"There is no default tank. Give --from URL, or set {TANK_VARIABLE}.")
     if not (models or suite):
         raise RequestError("Name what to pull, or give --suite NAME. sharkbench tank list --from URL shows the names.")
@@ -108,8 +107,8 @@ def pull(
     remote, settings = open_remote(url, bool(given.get("offline"))), gather_requests([], None, given).settings
     with open_run(replace(settings, engines=("iree",))) as run:
         tank = Tank(run.cache, remote)
-        rows, moved = sorted(tank.remote_rows.values(), key=lambda row: row.time, reverse=True), Moved([], tank.traffic)
-        chosen = []
+        rows = sorted(tank.remote_rows.values(), key=lambda row: row.time, reverse=True)
+        moved, chosen = Transferred([], tank.traffic), []
         for wish in _wishes(gather_requests(models, suite, given, lambda: _architectures_in(tank))):
             try:
                 chosen += _to_carry(rows, wish) if to else [(*choose(run, rows, wish, may_move=True), wish)]
@@ -119,14 +118,14 @@ def pull(
                 log.warning("%s", error)
         if not chosen:
             raise RequestError(f"{remote} has nothing of the suite {suite}.")
-        records: dict[str, Sealed] = {}
+        records: dict[str, StoredRecord] = {}
         for row, fits, wish in chosen:
-            sealed = records[row.digest] = tank.record(row.digest)
+            stored = records[row.digest] = tank.record(row.digest)
             if to or with_baselines:
-                tank.fetch(sealed, [entry for entry in sealed.record.entries if entry.kind in SHARED_KINDS])
+                tank.fetch(stored, [entry for entry in stored.record.entries if entry.kind in SHARED_KINDS])
             if not to:
-                _deliver(run, tank, sealed.row, fits, wish, moved, output)
-        moved.rows = [sealed.row for sealed in records.values()]
+                _deliver(run, tank, stored.row, fits, wish, moved, output)
+        moved.rows = [stored.row for stored in records.values()]
         if to:
             Tank(run.cache).push(list(records.values()), open_remote(to))
         return moved
@@ -143,7 +142,7 @@ def _architectures_in(tank: Tank) -> list[str]:
 
 
 def _to_carry(rows: list[Row], wish: Wish) -> list[tuple[Row, bool, Wish]]:
-    """The other machine is not known, so the latest build for each kind of machine goes along."""
+    """What `pull --to` copies: the latest build for each kind of machine, since the destination is unknown."""
     matching = matching_rows(rows, wish)
     if "target" in wish.named:
         matching = [row for row in matching if wish.case.target in (row.case.target, row.case.backend)] or matching
@@ -151,8 +150,8 @@ def _to_carry(rows: list[Row], wish: Wish) -> list[tuple[Row, bool, Wish]]:
     return [(row, True, wish) for row in kinds.values()]
 
 
-def _deliver(run: Run, tank: Tank, row: Row, fits: bool, wish: Wish, moved: Moved, output: Path | None) -> None:
-    """An Artifact that fits is run only if its builder could not check it. One that is compiled here is checked."""
+def _deliver(run: Run, tank: Tank, row: Row, fits: bool, wish: Wish, moved: Transferred, output: Path | None) -> None:
+    """Fetches the Artifact, or compiles the Program. Either is checked here, unless its builder has checked it."""
     asked = replace(wish.case, model=f"{wish.case.model}{PIN}{row.digest}") if wish.digest else wish.case
     if wish.digest and "target" not in wish.named:
         asked = replace(asked, target=row.case.backend)

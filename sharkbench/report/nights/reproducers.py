@@ -18,7 +18,7 @@ MAX_BYTES, MAX_TOTAL_BYTES = 50e6, 500e6
 
 @dataclass(frozen=True)
 class Published:
-    """Without a `link`, it is too large for the site. Without a `report` too, it is private."""
+    """A reproducer. Without a `link`, it is too large for the site. Without a `report` too, it is private."""
 
     title: str
     link: str | None
@@ -27,7 +27,7 @@ class Published:
 
 
 def publish(site: Path, outcomes: list[Outcome], kept: Kept, with_private: bool = False) -> dict[str, list[Published]]:
-    """By Case id. What is reduced or got worse has the first claim to room."""
+    """Writes the zip files, and lists them by Case id. What is reduced or got worse has the first claim to room."""
     for stale in (site / REPRODUCERS_FOLDER).glob("*.zip"):
         if re.fullmatch("[0-9a-f]{12}(-reduced)?", stale.stem):
             stale.unlink()
@@ -49,7 +49,7 @@ def publish(site: Path, outcomes: list[Outcome], kept: Kept, with_private: bool 
 
 
 def _is_public(outcome: Outcome, files: Files) -> bool:
-    """MLIR holds a model's small weights, and a report quotes it."""
+    """Whether a reproducer may be published. MLIR holds a model's small weights, and a report quotes it."""
     holds_model = files.keys() & {INPUT_FILE, REDUCED_FILE, MANIFEST_FILE}
     return not outcome.planned.case.private_values and (outcome.result.details.get("is_public") or not holds_model)
 

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
+from sharkbench.errors import RequestError
 from sharkbench.store.cache import Cache
-from sharkbench.store.upkeep import prune, verify_cache
+from sharkbench.store.maintenance import parse_size, prune, verify_cache
 from tests.records import noise, shelve
 from tests.support import run_cli
 
@@ -24,7 +25,7 @@ def pruned(root, max_size, **options):
         return prune(cache, max_size, **options)
 
 
-def test_what_was_used_least_lately_goes_first_and_shared_files_count_once(tmp_path):
+def test_the_least_recently_used_goes_first_and_shared_files_count_once(tmp_path):
     seeds = {"old": 1, "twin": 2, "used": 3, "new": 2}
     folders = {name: fill(tmp_path, name, noise(seed, MB), used) for used, (name, seed) in enumerate(seeds.items())}
     with Cache(tmp_path) as cache:
@@ -56,9 +57,13 @@ def test_what_another_process_uses_stays_until_it_is_gone(tmp_path):
 
 
 @pytest.mark.parametrize("size", ["20", "lots", "-1GB", ""])
-def test_a_size_that_is_none_removes_nothing(size):
-    done = run_cli("tank", "gc", f"--max-size={size}")
-    assert (done.returncode, "such as 20GB" in done.stderr) == (2, True)
+def test_a_size_that_is_none_is_refused(size):
+    with pytest.raises(RequestError, match="such as 20GB"):
+        parse_size(size)
+
+
+def test_a_size_has_a_unit_unless_it_is_zero_or_large():
+    assert list(map(parse_size, ["20GB", "1.5 MiB", "0", "10000"])) == [20 * 10**9, 3 << 19, 0, 10_000]
 
 
 def test_verify_removes_what_is_damaged_and_only_that(tmp_path):
