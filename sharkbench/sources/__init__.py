@@ -9,7 +9,7 @@ from sharkbench.core.case import GENERATION_FIELDS, IMAGE_FIELDS, ITEM_FIELDS, T
 from sharkbench.core.manifest import MANIFEST_FILE
 from sharkbench.core.tasks import DIFFUSION_PARTS
 from sharkbench.errors import RequestError, Unavailable
-from sharkbench.sources import architectures, torchvision_model
+from sharkbench.sources import architectures
 from sharkbench.sources.architecture import Architecture
 from sharkbench.sources.base import Maker, Source
 from sharkbench.sources.checkpoint import Checkpoint
@@ -18,6 +18,7 @@ from sharkbench.sources.diffusion.components import is_diffusion
 from sharkbench.sources.graph_file import SUFFIXES, GraphFile, kind_of, not_a_graph
 from sharkbench.sources.modules.source import LiveModule, PythonFile
 from sharkbench.sources.repository import Folder, Repository, open_repository
+from sharkbench.sources.torchvision_model import TORCHVISION_PREFIX, TorchvisionModel
 from sharkbench.tasks import tasks_named
 
 if TYPE_CHECKING:
@@ -54,15 +55,15 @@ def open_source(
         folder = Path(tempfile.mkdtemp(dir=scratch))
         return folder, function(folder, *arguments)
 
-    catalog = catalog or open_catalog()
+    catalog, make = catalog or open_catalog(), make or make_here
     file, _, function = case.model.rpartition(":")
     if live is not None or file.endswith(".py"):
         refuse_options(case, OWN_MODEL_OPTIONS, "a module that Python code builds")
         return LiveModule(live, scratch) if live is not None else PythonFile(Path(file).expanduser(), function, scratch)
-    if case.model.startswith(torchvision_model.PREFIX):
-        return torchvision_model.TorchvisionModel(case, offline, scratch)
+    if case.model.startswith(TORCHVISION_PREFIX):
+        return TorchvisionModel(case, offline, scratch)
     if case.model.startswith(architectures.PREFIX):
-        return Architecture(case, catalog.architectures, make or make_here, scratch)
+        return Architecture(case, catalog.architectures, make, scratch)
     path = Path(case.model).expanduser()
     if path.suffix == ".py" and not path.is_dir():
         raise RequestError(f"Name the function that returns (module, inputs): {case.model}:FUNCTION")
@@ -84,7 +85,7 @@ def open_source(
         return Pipeline(repository, case, offline, scratch)
     if case.task in DIFFUSION_PARTS:
         raise RequestError(f"--task {case.task} needs a Diffusers pipeline or component, and {case.model} is neither.")
-    return Checkpoint(repository, case, offline, scratch, make or make_here)
+    return Checkpoint(repository, case, offline, scratch, make)
 
 
 def _repository(case: Case, entry: "CatalogEntry | None", offline: bool, scratch: Path) -> Repository:

@@ -61,10 +61,8 @@ def make_dynamic(entry: Entry, case: Case, is_inspected: bool = False) -> Footpr
             return nudged(dynamic.resized(given, symbols, timed | sizes), np.random.default_rng(seed))
 
         entry.dynamism = dynamic.DynamicShapes(ranges, varying, inputs_at)
-    specs = (
-        TensorSpec(name, str(each.dtype), each.shape, symbols=symbols.get(name, ())) for name, each in given.items()
-    )
-    return Footprint(input_bytes=bytes_of(replace(spec, shape=spec.shape_at(timed)) for spec in specs))
+    specs = [TensorSpec(name, str(one.dtype), one.shape, symbols=symbols.get(name, ())) for name, one in given.items()]
+    return Footprint(input_bytes=bytes_of(specs, timed))
 
 
 def _probe(entry: Entry, wanted: int | None) -> tuple[dynamic.Symbols, int] | None:

@@ -18,7 +18,7 @@ from sharkbench.processing.preparation import Context
 from sharkbench.sources.base import Inspection
 from sharkbench.sources.random_weights import calibrate_batch_norms, reinitialise_zeroed_layers
 from sharkbench.tasks import shapes, tasks_named
-from sharkbench.tasks.entries import workload_from
+from sharkbench.tasks.entries import given_by_part, workload_from
 from sharkbench.tasks.footprint import Footprint, bytes_of
 from sharkbench.tasks.parts import Part
 from sharkbench.workloads.workload import Workload
@@ -39,7 +39,7 @@ def inspect_model(name: str, case: Case, scratch: Path, offline: bool) -> Inspec
     weights = _weights(name, case)
     part, context = _described(weights, str(case.task), scratch)
     case = shapes.fill_shapes(case, [part], None, context)
-    if given := given_inputs(case):
+    if given := given_by_part([part], given_inputs(case))[0]:
         part.conform(given, case)
     file = hash_file(_downloaded(name, weights, offline)) if case.weights == "pretrained" else None
     footprint = Footprint(input_bytes=bytes_of(part.specs(case).values()))

@@ -9,7 +9,7 @@ from sharkbench.machine.packages import require
 from sharkbench.sources.base import Inspection, Source
 from sharkbench.workloads.base import AnyWorkload
 
-PREFIX, TASK = "torchvision:", "image-classification"
+TORCHVISION_PREFIX, TASK = "torchvision:", "image-classification"
 
 
 class TorchvisionModel(Source):
@@ -20,7 +20,7 @@ class TorchvisionModel(Source):
         refuse_options(case, ("num_labels", "layers", "ip_adapter", *GENERATION_FIELDS), "a torchvision model")
         if case.task not in (None, TASK):
             raise RequestError(f"A torchvision model can do only {TASK}. Leave out --task.")
-        self.name, self.offline, self.scratch = case.model.removeprefix(PREFIX).lower(), offline, scratch
+        self.name, self.offline, self.scratch = case.model.removeprefix(TORCHVISION_PREFIX).lower(), offline, scratch
 
     def inspect(self, case: Case) -> Inspection:
         from sharkbench.sources.torchvision_loading import inspect_model

@@ -22,8 +22,8 @@ STATE_COPIES = 4
 FRAMEWORK_BYTES = 500_000_000
 
 
-def bytes_of(specs: Iterable[TensorSpec]) -> int:
-    return sum(math.prod(spec.shape) * np.dtype(spec.dtype).itemsize for spec in specs)
+def bytes_of(specs: Iterable[TensorSpec], sizes: dict[str, int] | None = None) -> int:
+    return sum(math.prod(spec.shape_at(sizes or {})) * np.dtype(spec.dtype).itemsize for spec in specs)
 
 
 def fp32_bytes(model: Any) -> int:

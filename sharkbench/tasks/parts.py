@@ -12,7 +12,6 @@ from sharkbench.inputs import SEED
 from sharkbench.inputs.generators import Request, generate, known_spec, specs_for
 from sharkbench.inputs.generators.audio import takes_waveform
 from sharkbench.inputs.generators.plugins import plugins
-from sharkbench.inputs.npz import require_known
 from sharkbench.tasks import Task
 
 DEFAULT_IMAGE_SIZE = 224
@@ -105,7 +104,6 @@ class Part:
     def conform(self, given: Arrays, case: Case) -> tuple[Arrays, dict[str, TensorSpec]]:
         """The user's arrays in the types that the model expects, and what is known about each."""
         accepted, request = list(self.accepted), self.request(case)
-        require_known(given, accepted)
         if missing := [name for name, is_required in self.accepted.items() if is_required and name not in given]:
             raise RequestError(f"--inputs lacks {', '.join(missing)}, which the model needs. Add that to the file.")
         if self.kind == IMAGE:

@@ -37,8 +37,8 @@ def reinitialise(model: torch.nn.Module) -> None:
 def require_sensitive(model: torch.nn.Module, workload: Workload) -> None:
     """Perturbs the inputs, and then the weights of each layer that runs, and looks for the change in the outputs."""
     entries = list(workload.entries.values())
-    layers, ran = _layers_of(model), set()
-    hooks = [layer.register_forward_hook(lambda layer, *_: ran.add(layer)) for layer in layers.values()]
+    layers, called = _layers_of(model), set()
+    hooks = [layer.register_forward_hook(lambda layer, *_: called.add(layer)) for layer in layers.values()]
     before = [_outputs(entry, entry.example) for entry in entries]
     for hook in hooks:
         hook.remove()
@@ -47,9 +47,7 @@ def require_sensitive(model: torch.nn.Module, workload: Workload) -> None:
             raise Degenerate("Its outputs differ between two runs on the same inputs.")
         if not all(_differ(own, _outputs(entry, inputs)) for inputs in entry.other_inputs()):
             raise Degenerate("Its outputs do not depend on its inputs.")
-    for name, layer in layers.items():
-        if layer not in ran:
-            continue
+    for name, layer in (each for each in layers.items() if each[1] in called):
         saved = {each: each.detach().clone() for each in layer.parameters() if each.is_floating_point()}
         for parameter, values in saved.items():
             parameter.data = values + torch.randn_like(values) * (values.square().mean().sqrt() / 2)

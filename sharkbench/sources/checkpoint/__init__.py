@@ -148,7 +148,7 @@ def _matching(files: Iterable[str], patterns: tuple[str, ...]) -> list[str]:
 
 def _ask_library(output: Path, folders: list[str], options: dict[str, Any], _key: dict[str, str]) -> dict[str, Any]:
     """In a worker. `folders` holds the base model's, and then the adapter's."""
-    from sharkbench.sources.checkpoint.preprocessing import resolve
+    from sharkbench.sources.resolving import resolve
 
     base, case = Folder(Path(folders[0]), folders[0]), Case(folders[-1], **options)
     with tempfile.TemporaryDirectory(dir=output) as scratch:
@@ -170,10 +170,8 @@ def _base_of(adapter: Repository, offline: bool) -> Repository:
         raise RequestError(f"The adapter {adapter.name} names no base model. {fix}")
     if isinstance(adapter, Folder) and not Path(name).is_dir():
         # A relative path was relative to wherever training ran.
-        name = next(
-            (str(near / name) for near in (adapter.path, *adapter.path.parents[:2]) if (near / name).is_dir()),
-            name,
-        )
+        near = (folder / name for folder in (adapter.path, *adapter.path.parents[:2]))
+        name = next((str(path) for path in near if path.is_dir()), name)
     try:
         return open_repository(name, None if Path(name).is_dir() else config.get("revision"), offline)
     except RequestError as error:

@@ -28,7 +28,7 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) in LOCKS:
-            return _new_lock, (type(value).__name__,)
+            return LOCKS[type(value)], ()
         name = (
             value.__name__ if isinstance(value, ModuleType) else callable(value) and getattr(value, "__module__", None)
         )
@@ -56,10 +56,6 @@ def send_to_file(model: object, path: Path) -> None:
         f"Each engine runs in its own process, and this module cannot be copied to one ({summarise(failure, 1)}). "
         "Remove that attribute, or build the module in a function and pass FILE.py:FUNCTION."
     ) from failure
-
-
-def _new_lock(kind: str) -> Any:
-    return next(make for type_, make in LOCKS.items() if type_.__name__ == kind)()
 
 
 def _is_users_own(name: str) -> bool:

@@ -4,10 +4,11 @@ Transformers lets a function stand in for each of those. So the caller keeps the
 engine, and no architecture is written twice.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -20,6 +21,8 @@ from sharkbench.scenarios.generation.model.workload import Generative
 from sharkbench.tasks.selection import parameters_of
 
 NAME = "sharkbench"
+# A config's private fields. The public setters reach into sub-configs, which would make restoring depend on order.
+HOOKS = {"_attn_implementation_internal": NAME, "_experts_implementation_internal": NAME}
 CACHED_LAYERS = {"full_attention", "sliding_attention", "attention"}
 # Takes rows, [experts, out, in] weights and each row's expert.
 Route = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -88,16 +91,16 @@ def step(
         inputs = {"input_ids": ids, "position_ids": positions}
     else:
         inputs = {"decoder_input_ids": ids, "encoder_outputs": BaseModelOutput(last_hidden_state=encoded)}
-        inputs["cache" if "cache" in parameters_of(type(model).forward) else "past_key_values"] = _Position(
-            positions[0, 0]
-        )
+        cache = "cache" if "cache" in parameters_of(type(model).forward) else "past_key_values"
+        inputs[cache] = _Position(positions[0, 0])
     AttentionInterface.register(NAME, _AttentionHook(attend, positions, encoded is not None))
     ExpertsInterface.register(NAME, lambda experts, *routed: _run_experts(experts, route, *routed))
     with ExitStack() as stack:
         head = model.get_output_embeddings()
         stack.enter_context(head.register_forward_pre_hook(lambda _, inputs: (last(inputs[0])[:, None],)))
-        for config in {id(each.config): each.config for each in model.modules() if _has_config(each)}.values():
-            stack.enter_context(_using_hooks(config))
+        configs = (getattr(each, "config", None) for each in model.modules())
+        for config in {id(each): each for each in configs if isinstance(each, PreTrainedConfig)}.values():
+            stack.enter_context(patch.dict(vars(config), HOOKS))
         return model(**inputs, use_cache=False, return_dict=True).logits[:, 0].float()
 
 
@@ -197,22 +200,6 @@ def _masked_window(attention: Any) -> int | None:
     kinds = getattr(config, "layer_types", None)
     slides = not kinds or kinds[getattr(attention, "layer_idx", 0)] == "sliding_attention"
     return getattr(config, "sliding_window", None) if slides else None
-
-
-def _has_config(module: Any) -> bool:
-    return isinstance(getattr(module, "config", None), PreTrainedConfig)
-
-
-@contextmanager
-def _using_hooks(config: Any) -> Iterator[None]:
-    # The public setters reach into sub-configs, which would make restoring depend on order.
-    names = ("_attn_implementation_internal", "_experts_implementation_internal")
-    before = {name: getattr(config, name, None) for name in names}
-    vars(config).update(dict.fromkeys(names, NAME))
-    try:
-        yield
-    finally:
-        vars(config).update(before)
 
 
 def _run_experts(experts: Any, route: Route, x: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
