@@ -1,125 +1,109 @@
-"""Races the models of tank/speed.toml, and writes the tables and the chart in docs/performance.md and the README.
+"""Runs the races of tank/speed.toml, and writes the tables of docs/performance.md and the README. Use an idle machine.
 
-.venv/bin/python tools/benchmarks/speed.py [headline] [carry-over] [tasks] [--keep DIR]
+.venv/bin/python tools/benchmarks/speed.py DIR
 
-With --keep, each race's Results are kept in DIR as JSON, and one that is already there is not run again.
+DIR keeps each race's figures, so the same command goes on after a stop, and deleting a file repeats its race.
+The pages change only when every race has ended. All figures in DIR are of one machine and one commit.
 """
 
 import argparse
 import json
 import logging
+import os
+import platform
 import re
+import shutil
+import subprocess
 import sys
 import tempfile
 import tomllib
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import speed_races
 import speed_report
 
-from sharkbench.engines import engine_named
-from sharkbench.pipeline import intake
-from sharkbench.pipeline.bench import bench
-from sharkbench.pipeline.qualify import qualify
-from sharkbench.pipeline.run import open_run
-from sharkbench.report.files import to_json
-from sharkbench.request.settings import parse_one_shape
+from sharkbench.machine.environment import environment
 
-TANK = Path(__file__).parents[2] / "tank"
-ENGINES = {
-    "headline": ["iree", "ort", "openvino", "torch-compile", "torch", "stock"],
-    "carry-over": ["iree", "ort", "stock"],
-    "tasks": ["iree", "ort"],
-}
-WRITERS = {
-    "headline": speed_report.write_headline,
-    "carry-over": speed_report.write_carry_over,
-    "tasks": speed_report.write_tasks,
-}
-# These calls take up to seconds each, so there are fewer of them.
-SLOW = {"iterations": 3}
+ROOT = Path(__file__).parents[2]
+MACHINE = ("cpu", "cpu_features", "usable_cores", "versions")
 
 
-@dataclass(frozen=True)
-class Race:
-    name: str
-    change: str
-    model: str
-    options: dict[str, Any]
+def origin() -> dict[str, Any]:
+    """The commit and the machine that a figure is measured on."""
+
+    def git(*arguments: str) -> str:
+        return subprocess.check_output(["git", "-C", ROOT, *arguments], text=True).strip()
+
+    if changed := git("status", "--porcelain", "--", "sharkbench"):
+        sys.exit(f"The tables name a commit, so commit these first:\n{changed}")
+    machine = environment()
+    return {"commit": git("rev-parse", "HEAD"), "host": platform.node(), **{name: machine[name] for name in MACHINE}}
 
 
-def races(part: str) -> Iterator[Race]:
-    catalog = tomllib.loads((TANK / "speed.toml").read_text())
-
-    def race(entry: dict[str, Any], change: str = "", **options: Any) -> Race:
-        model = str(TANK / entry["model"]) if entry["model"].startswith("./") else entry["model"]
-        given = {"threads": 2, "weights": entry.get("weights"), "task": entry.get("task")}
-        return Race(entry["name"], change, model, {**given, **options})
-
-    if part == "headline":
-        yield from map(race, catalog["set"])
-        return
-    if part == "tasks":
-        yield from (race(entry, entry["shape"], **entry.get("options", {})) for entry in catalog["tasks"])
-        return
-    yield from map(race, catalog["others"])
-    for entry in catalog["set"]:
-        yield race(entry, "1 thread", threads=1, **SLOW)
-        if entry.get("is_text"):
-            yield race(entry, "32 tokens", seq_len=32)
-            yield race(entry, "384 tokens", seq_len=384, **SLOW)
-        yield race(entry, "batch 8", batch_size=8, **SLOW)
+def claim(folder: Path, now: dict[str, Any]) -> None:
+    """Refuses a folder whose figures have another origin."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (path := folder / "origin.json").exists():
+        path.write_text(json.dumps(now, indent=1))
+    if differing := [name for name, value in json.loads(path.read_text()).items() if now[name] != value]:
+        sys.exit(f"{folder} holds figures of another {' and '.join(differing)}. Give a new folder.")
 
 
-def run_race(race: Race, engines: list[str]) -> str:
-    """Both recipes stand in the one race, so that their ratio is paired too."""
-    case, settings = parse_one_shape("speed.py", race.model, {**race.options, "ignore_tune": True})
-    with open_run(settings) as run:
-        (model,) = intake.open_models(run, [case], None)
-        build = intake.build_from_model(run, model)
-        candidates = {name: qualify(run, build, name, engine_named(name)) for name in engines if name != "stock"}
-        if "stock" in engines:
-            stock = replace(build, case=replace(build.case, recipe="stock"), tuning=None)
-            candidates["stock"] = qualify(run, stock, "stock", engine_named("iree"))
-        return to_json(bench(run, candidates))
+def planned(tank: Path) -> dict[str, list[dict[str, Any]]]:
+    """Each table's races, with their paths and their rivals' options filled in."""
+    plan = tomllib.loads((tank / "speed.toml").read_text())
+
+    def filled(race: dict[str, Any], against: list[str]) -> dict[str, Any]:
+        return {
+            "name": race["name"],
+            "model": str(tank / race["model"]) if race["model"].startswith("./") else race["model"],
+            "options": race.get("options", {}),
+            "against": {name: plan["rivals"][name] for name in race.get("against", against)},
+            "sentences": race.get("sentences") and str(tank / race["sentences"]),
+        }
+
+    return {
+        name: [filled(race, table.get("against", [])) for race in table["races"]]
+        for name, table in plan["tables"].items()
+    }
 
 
-def file_name(part: str, race: Race) -> str:
-    return re.sub(r"\W+", "-", f"{part} {race.name} {race.change}".strip()) + ".json"
+def figures(folder: Path, scratch: Path, table: str, race: dict[str, Any]) -> dict[str, Any]:
+    """Those that `folder` keeps for this race, or else new ones."""
+    path = folder / (re.sub(r"\W+", "-", f"{table} {race['name']}") + ".json")
+    if path.exists() and (kept := json.loads(path.read_text()))["race"] == race:
+        return kept
+    print(f"{table}: {race['name']}", flush=True)
+    # Each race gets an empty cache, which holds no tuning, and no build time or choice of graph from a busier hour.
+    os.environ["SHARKBENCH_CACHE"] = str(scratch / "cache")
+    measured = speed_races.costs(race, scratch) if table == "costs" else speed_races.measure(race)
+    claim(folder, origin())  # The checkout may have moved meanwhile.
+    (scratch / path.name).write_text(json.dumps({"race": race, **measured}))
+    (scratch / path.name).replace(path)
+    shutil.rmtree(scratch / "cache")
+    return json.loads(path.read_text())
 
 
-def measure(part: str, folder: Path) -> list[speed_report.Row]:
-    rows = []
-    for race in races(part):
-        path = folder / file_name(part, race)
-        if not path.exists():
-            path.write_text(run_race(race, ENGINES[part]))
-        results = {result["engine"]: result for result in json.loads(path.read_text())["results"]}
-        rows.append(speed_report.Row(race.name, race.change, results))
-        print(race.name, race.change, *map(rows[-1].speedup, ENGINES[part][1:]), flush=True)
-    return rows
+def run(folder: Path) -> list[str]:
+    """Writes the pages, and returns what did not pass."""
+    claim(folder, origin())
+    tables = defaultdict(list)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        for table, races in planned(ROOT / "tank").items():
+            for race in races:
+                tables[table].append(speed_report.Race(**figures(folder, Path(scratch), table, race)))
+    speed_report.write(ROOT, tables, origin())
+    return [fault for races in tables.values() for race in races for fault in race.faults()]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="|".join(ENGINES), help="[default: all]")
-    parser.add_argument("--keep", type=Path, metavar="DIR")
-    given = parser.parse_args()
-    if unknown := set(given.parts) - ENGINES.keys():
-        parser.error(f"there is no part {unknown.pop()}")
+    parser.add_argument("folder", type=Path, metavar="DIR")
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
     logging.getLogger("sharkbench").setLevel(logging.INFO)
-    faults = []
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = given.keep or Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        for part in given.parts or ENGINES:
-            rows = measure(part, folder)
-            WRITERS[part](rows)
-            faults += [fault for row in rows for fault in row.faults()]
-    sys.exit("\n".join(faults) or None)
+    sys.exit("\n".join(run(parser.parse_args().folder.resolve())) or None)
 
 
 if __name__ == "__main__":

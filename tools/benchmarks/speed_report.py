@@ -1,4 +1,4 @@
-"""Writes what speed.py measured between the markers of docs/performance.md and the README, and draws the chart."""
+"""Writes speed.py's figures between the markers of docs/performance.md and the README, and draws the chart."""
 
 import re
 from dataclasses import dataclass
@@ -6,140 +6,198 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-ROOT = Path(__file__).parents[2]
-PERFORMANCE, README, CHART = ROOT / "docs/performance.md", ROOT / "README.md", ROOT / "docs/performance.svg"
-RIVALS = {
-    "ort": "ONNX Runtime",
-    "openvino": "OpenVINO",
-    "torch-compile": "torch.compile",
-    "torch": "PyTorch",
-    "stock": "stock IREE",
-}
+# The rivals of tank/speed.toml that a table treats apart.
+OURS, ORT, STOCK = "sharkbench", "ONNX Runtime", "stock IREE"
+WIDE, INT8_RIVAL, DYNAMIC = "no narrow weights", "ONNX Runtime, int8", "dynamic"
+PHASES = {"first token": "prefill_speedup", "decode": "decode_speedup", "end to end": None}
 
 
 @dataclass(frozen=True)
-class Row:
-    """`results` holds the Results as JSON by engine, with the stock recipe's as `stock`."""
+class Race:
+    """`race` is what was planned, `results` holds the Results as JSON by rival, and `more` any other figures."""
 
-    name: str
-    change: str
+    race: dict[str, Any]
     results: dict[str, dict[str, Any]]
+    more: dict[str, Any]
 
-    def against(self, rival: str, engine: str = "iree") -> dict[str, float] | None:
-        return (self.results[engine]["speedup"] or {}).get(rival)
+    @property
+    def name(self) -> str:
+        return self.race["name"]
 
-    def speedup(self, rival: str, interval: bool = True) -> str:
-        found = self.against(rival)
-        if found is None:
-            return self.results[rival if self.results["iree"]["status"] == "ok" else "iree"]["status"]
-        return ratio(found, interval)
+    def over(self, rival: str, of: str = OURS, phase: str | None = None) -> dict[str, float] | None:
+        """None unless both were timed."""
+        result = self.results[of]
+        return (((result["generation"] or {}).get(phase) if phase else result["speedup"]) or {}).get(rival)
 
-    def ms(self, engine: str) -> str:
-        result = self.results[engine]
+    def cell(self, rival: str, of: str = OURS, phase: str | None = None, interval: bool = True) -> str:
+        """A loss is in bold, and one that was not timed shows its status."""
+        if not (found := self.over(rival, of, phase)):
+            return self.results[rival if self.results[of]["latency_ms"] else of]["status"]
+        centre = f"{found['ratio']:.2f}" if found["ratio"] >= 1 else f"**{found['ratio']:.2f}**"
+        return f"{centre} ({found['low']:.2f}-{found['high']:.2f})" if interval else centre
+
+    def ms(self, of: str = OURS) -> str:
+        result = self.results[of]
         return f"{result['latency_ms']['median']:.1f}" if result["latency_ms"] else result["status"]
 
-    def build_seconds(self) -> str:
-        tuned, stock = (self.results[name]["compile_s"] for name in ("iree", "stock"))
-        return f"{tuned:.0f} / {stock:.0f} = {tuned / stock:.2f}" if tuned and stock else "-"
-
     def faults(self) -> list[str]:
+        """Those who were planned and did not pass, or fell back to another recipe."""
         return [
-            f"{self.name} {self.change}: {engine} is {result['status']}: {result['error'] or result['notes']}"
-            for engine, result in self.results.items()
-            if result["status"] != "ok" or (engine == "iree" and result["recipe"] != "tuned")
+            f"{self.name}: {name} is {result['status']}: {result['error'] or result['notes']}"
+            for name, result in self.results.items()
+            if name in (OURS, *self.race["against"])
+            and (result["status"] != "ok" or result["recipe"] not in (None, result["case"]["recipe"]))
         ]
-
-
-def ratio(found: dict[str, float], interval: bool = True) -> str:
-    """A loss is in bold."""
-    centre = f"{found['ratio']:.2f}" if found["ratio"] >= 1 else f"**{found['ratio']:.2f}**"
-    return f"{centre} ({found['low']:.2f}-{found['high']:.2f})" if interval else centre
-
-
-def write_headline(rows: list[Row]) -> None:
-    means = [_mean(rows, rival) for rival in RIVALS]
-
-    def speedups(interval: bool) -> str:
-        lines = [[row.name, *(row.speedup(rival, interval) for rival in RIVALS)] for row in rows]
-        return table(["speed-up over", *RIVALS.values()], [*lines, ["geometric mean", *means]])
-
-    header = ["median ms", "sharkbench", *RIVALS.values(), "build s, tuned / stock"]
-    times = [[row.name, *map(row.ms, ["iree", *RIVALS]), row.build_seconds()] for row in rows]
-    fill(PERFORMANCE, "headline", f"{speedups(interval=True)}\n\n{table(header, times)}")
-    fill(README, "headline", speedups(interval=False))
-    _draw(rows)
-
-
-def write_carry_over(rows: list[Row]) -> None:
-    header = ["model", "ms", "over ONNX Runtime", "over stock IREE", "build s, tuned / stock"]
-    lines = [
-        [
-            ", ".join(filter(None, (row.name, row.change))),
-            row.ms("iree"),
-            row.speedup("ort"),
-            row.speedup("stock"),
-            "" if row.change else row.build_seconds(),
-        ]
-        for row in rows
-    ]
-    fill(PERFORMANCE, "carry-over", table(header, lines))
-
-
-def write_tasks(rows: list[Row]) -> None:
-    header = ["task", "model", "shape", "ms", "over ONNX Runtime"]
-    lines = [
-        [
-            f"`{row.results['iree']['case']['task']}`",
-            row.name,
-            row.change,
-            row.ms("iree"),
-            row.speedup("ort"),
-        ]
-        for row in rows
-    ]
-    fill(PERFORMANCE, "tasks", table(header, lines))
-
-
-def _mean(rows: list[Row], rival: str) -> str:
-    """Only of the whole set: a mean that left out a failure would flatter."""
-    found = [row.against(rival) for row in rows]
-    return f"{geometric_mean(each['ratio'] for each in found if each):.2f}" if all(found) else "-"
 
 
 def table(header: list[str], lines: list[list[str]]) -> str:
-    rule = ["---", *["---:"] * (len(header) - 1)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))
+    first, *rest = (f"| {' | '.join(cells)} |" for cells in (header, *lines))
+    return "\n".join([first, "|---|" + "---:|" * (len(header) - 1), *rest])
 
 
-def fill(path: Path, name: str, content: str) -> None:
+def means(races: list[Race]) -> list[str]:
+    """Only of the whole set: a mean that left out a failure would flatter."""
+    columns = ([race.over(rival) for race in races] for rival in races[0].race["against"])
+    return [f"{geometric_mean(each['ratio'] for each in found):.2f}" if all(found) else "-" for found in columns]
+
+
+def headline(races: list[Race]) -> str:
+    def built(race: Race) -> str:
+        return "/".join(f"{each:.0f}" if (each := race.results[name]["compile_s"]) else "-" for name in (OURS, STOCK))
+
+    rivals = races[0].race["against"]
+    lines = [[race.name, race.ms(), *map(race.cell, rivals), built(race)] for race in races]
+    return table(["model", "ms", *rivals, "build s, tuned/stock"], [*lines, ["geometric mean", "", *means(races), ""]])
+
+
+def short_headline(races: list[Race]) -> str:
+    rivals = races[0].race["against"]
+    lines = [[race.name, *(race.cell(rival, interval=False) for rival in rivals)] for race in races]
+    return table(["speed-up over", *rivals], [*lines, ["geometric mean", *means(races)]])
+
+
+def others(races: list[Race]) -> str:
+    rivals = races[0].race["against"]
+    return table(["model", "ms", *rivals], [[race.name, race.ms(), *map(race.cell, rivals)] for race in races])
+
+
+def generation(races: list[Race]) -> str:
+    speedups, rates = [], []
+    for race in races:
+        for rival in race.race["against"]:
+            label, of, over = (f"{race.name}, {WIDE}", WIDE, ORT) if rival == WIDE else (race.name, OURS, rival)
+            speedups.append([label, over, *(race.cell(over, of, phase) for phase in PHASES.values())])
+        speed = race.results[OURS]["generation"]
+        sizes = (race.results[OURS]["size_mb"], race.more["cache_mb"], *race.more["peaks_mb"])
+        times = [f"{speed['first_token_ms']:.0f}", f"{speed['tokens_per_s']:.1f}", bandwidth(race)]
+        rates.append([race.name, *times, *(f"{each:,.0f}" for each in sizes)])
+    header = ["model", "first token ms", "tokens/s", "GB/s", "weights MB", "cache MB", "peak MB", "1,000 tokens later"]
+    return f"{table(['model', 'over', *PHASES], speedups)}\n\n{table(header, rates)}"
+
+
+def bandwidth(race: Race) -> str:
+    """A step reads each weight once, and the cache so far. An encoder's weights are not read, so it has no figure."""
+    result = race.results[OURS]
+    if result["case"]["task"] != "text-generation":
+        return "-"
+    prompt, new = result["case"]["prompt_len"], result["case"]["new_tokens"]
+    step_mb = result["size_mb"] + race.more["cache_mb"] * (prompt + new / 2) / (prompt + new)
+    return f"{step_mb * result['generation']['tokens_per_s'] / 1e3:.1f} of {race.more['gb_per_s']:.1f}"
+
+
+def short_generation(races: list[Race]) -> str:
+    def cells(race: Race) -> list[str]:
+        ours = [race.cell(ORT, OURS, phase, interval=False) for phase in PHASES.values()]
+        return [race.name, *ours, race.cell(ORT, WIDE, PHASES["decode"], interval=False)]
+
+    return table([f"speed-up over {ORT}", *PHASES, f"decode, {WIDE}"], list(map(cells, races)))
+
+
+def precision(races: list[Race]) -> str:
+    lines = []
+    for race in races:
+        timed = [name for name in race.results if name.startswith(INT8_RIVAL) and race.over(name)]
+        fastest = min(timed, key=lambda name: race.over(name)["ratio"], default=INT8_RIVAL)
+        for name, result in race.results.items():
+            is_rival, check = name.startswith(INT8_RIVAL), result["check"]
+            label = f"{INT8_RIVAL} ({result['details'].get('graph')})" if is_rival else result["precision"]
+            speedups = ["" if name == OURS else race.cell(OURS, name), "" if is_rival else race.cell(fastest, name)]
+            error, same = f"`{result['status']}`", race.more.get("same_labels", {}).get(name)
+            if result["status"] == "ok":
+                error = f"{check['relative_error']:.1e}"
+                same = same or (round(check["top_agreement"] * check["top_answers"]), check["top_answers"])
+            lines.append([race.name, label, race.ms(name), *speedups, error, "{} of {}".format(*same) if same else ""])
+    return table(["model", "precision", "ms", "over our fp32", "over the rival", "error", "same top answer"], lines)
+
+
+def dynamic(races: list[Race]) -> str:
+    def cost(race: Race) -> str:
+        return race.cell(DYNAMIC).replace("*", "")
+
+    lines = [[race.name, race.ms(), race.ms(DYNAMIC), cost(race)] for race in races]
+    return table(["model", "static ms", "dynamic ms", "dynamic time over static"], lines)
+
+
+def costs(races: list[Race]) -> str:
+    (race,) = races
+    lines = {
+        "`compile-and-bench`, from an empty and a warm cache": "{cold_s:.0f} s, {warm_s:.0f} s",
+        "`--help`": "{help_s:.2f} s",
+        "peak memory of all processes to build `iree`, and `ort`": "{iree_mb:,.0f} MB, {ort_mb:,.0f} MB",
+        "peak memory to load and call the Artifact": "{run_mb:,.0f} MB",
+    }
+    header = [f"{race.name}, with {race.more['weights_mb']:,.0f} MB of weights", "measured"]
+    return table(header, [[what, figure.format(**race.more)] for what, figure in lines.items()])
+
+
+# Each page's tables, by the name that their markers and tank/speed.toml give them.
+PAGES = {
+    "docs/performance.md": {each.__name__: each for each in (headline, others, generation, precision, dynamic, costs)},
+    "README.md": {"headline": short_headline, "generation": short_generation},
+}
+
+
+def write(root: Path, tables: dict[str, list[Race]], origin: dict[str, Any]) -> None:
+    microarchitecture = tables["headline"][0].results[OURS]["details"]["cpu"]
+    line = f"Measured on {origin['cpu']} (`{microarchitecture}`), at commit {origin['commit'][:7]}."
+    texts = {page: (root / page).read_text() for page in PAGES}
+    for page, writers in PAGES.items():
+        for name, writer in writers.items():
+            texts[page] = filled(texts[page], name, f"{writer(tables[name])}\n\n{line}")
+    draw(tables["headline"], root / "docs/performance.svg")
+    for page, text in texts.items():
+        (root / page).write_text(text)
+
+
+def filled(text: str, name: str, content: str) -> str:
     pattern = rf"(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)"
-    text, count = re.subn(pattern, lambda _: f"{content}\n", path.read_text(), flags=re.DOTALL)
+    text, count = re.subn(pattern, lambda _: f"{content}\n", text, flags=re.DOTALL)
     if count != 1:
-        raise SystemExit(f"{path} needs one pair of lines <!-- {name} --> and <!-- /{name} -->.")
-    path.write_text(text)
+        raise SystemExit(f"A page needs one pair of lines <!-- {name} --> and <!-- /{name} -->.")
+    return text
 
 
-def _draw(rows: list[Row]) -> None:
+def draw(races: list[Race], path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    engines = {"iree": "sharkbench", **{name: label for name, label in RIVALS.items() if name != "ort"}}
+    engines = [OURS, *(name for name in races[0].race["against"] if name != ORT)]
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     axes, width = figure.subplots(), 0.8 / len(engines)
-    for position, (engine, label) in enumerate(engines.items()):
-        found = {number: each for number, row in enumerate(rows) if (each := row.against("ort", engine))}
+    for position, engine in enumerate(engines):
+        found = {number: each for number, race in enumerate(races) if (each := race.over(ORT, engine))}
         axes.bar(
             [number + (position - (len(engines) - 1) / 2) * width for number in found],
             [each["ratio"] for each in found.values()],
             width,
             yerr=[[abs(each[end] - each["ratio"]) for each in found.values()] for end in ("low", "high")],
-            label=label,
+            label=engine,
             error_kw={"linewidth": 0.8},
         )
-    axes.axhline(1, color="black", linewidth=0.8, linestyle="--", label=RIVALS["ort"])
-    axes.set_xticks(range(len(rows)), [row.name for row in rows])
-    axes.set_ylabel("speed against ONNX Runtime")
+    axes.axhline(1, color="black", linewidth=0.8, linestyle="--", label=ORT)
+    axes.set_xticks(range(len(races)), [race.name for race in races])
+    axes.set_ylabel(f"speed against {ORT}")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=len(engines) + 1, frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "sharkbench"}):
-        figure.savefig(CHART, metadata={"Date": None, "Creator": None})
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
