@@ -1,115 +1,127 @@
+"""The manual's cheap commands run, its options and links are real, and every name that it once showed still works."""
+
+import inspect
+import json
 import re
 import shlex
-import subprocess
-import sys
-from pathlib import Path
+from functools import reduce
 
 import pytest
+import typer
 from typer.testing import CliRunner
 
+import sharkbench
 from sharkbench.cli.app import app
 from sharkbench.core.recipe import REWRITES
-from tests.nights import build_folder
-from tests.support import QUICK, run_cli
-from tests.tiny import save, save_tokenizer
-
-ROOT = Path(__file__).parents[1]
-USAGE = (ROOT / "docs/usage.md").read_text()
+from tests.manual import PAGES, QUICK_PAGES, RELEASED, ROOT, is_excerpt, run_page, steps_of, unwritten_fields
 
 
-PAGES = {path.name: path.read_text() for path in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md"))}
-# The pages whose commands are run, with a tiny model in place of each real one, and a folder for a bucket.
-QUICK_PAGES = ("README.md", "tank.md", "nightly.md", "tuning.md")
-# These need a server, a GPU, another machine, a real failure or minutes.
-NOT_QUICK = re.compile(r"http|URL|DIGEST|CASE|--target|--shard|shard\S*zip|compare 3|--budget|O2|--iree 3|--audio")
+def commands_under(command, path=()):
+    """Each command of the command line by its words, with its options."""
+    if not hasattr(command, "commands"):
+        return {" ".join(path): command.params}
+    found = (commands_under(each, (*path, name)) for name, each in command.commands.items())
+    return {name: options for each in found for name, options in each.items()}
 
 
-def commands_in(page):
-    """Each line of its shell blocks that calls sharkbench, as its arguments."""
-    lines = (line for block in re.findall(r"```sh\n(.*?)```", PAGES[page], re.DOTALL) for line in block.splitlines())
-    words = (shlex.split(line, comments=True) for line in lines if line.startswith(("sharkbench ", "tools/run ")))
-    return [each[1:] for each in words]
+COMMANDS = commands_under(typer.main.get_command(app))
+FLAGS = {name: {flag for option in options for flag in option.opts} for name, options in COMMANDS.items()}
+# Of gunicorn, iree-compile and tools/.
+FOREIGN_FLAGS = {"--help", "--preload", "--iree-opt-data-tiling", "--software", "--all"}
+
+
+@pytest.mark.parametrize("page", QUICK_PAGES)
+def test_the_commands_run_and_print_what_is_shown(page, tmp_path):
+    (tmp_path / "docs").symlink_to(ROOT / "docs")
+    assert any(step.shown for step in steps_of(page))
+    run_page(page, tmp_path)
+
+
+def test_a_shown_output_may_differ_only_in_numbers_and_cuts():
+    printed = "engine  check  ms\n iree  ok 6.0e-07  1.5\nWrote it\n"
+    assert is_excerpt(["iree ok 1.2e-06 ...", "...", "Wrote it"], printed)
+    assert not is_excerpt(["iree wrong 6.0e-07 ..."], printed)
+    assert not is_excerpt(["iree ok 6.0e-07"], printed)
+    assert not is_excerpt(["Wrote it", "engine check ms"], printed)
 
 
 @pytest.mark.parametrize("page", sorted(PAGES))
-def test_every_command_has_only_real_options_and_every_link_leads_somewhere(page):
-    for arguments in commands_in(page):
-        done = CliRunner().invoke(app, [*arguments, "--help"])
-        assert done.exit_code == 0, f"{arguments}: {done.output}"
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page]):
-        path = ROOT / ("" if (ROOT / page).exists() else "docs") / (target or page)
-        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+def test_every_option_is_real_and_every_link_leads_somewhere(page):
+    text = PAGES[page].read_text()
+    for step in steps_of(page):
+        if step.text.startswith(("sharkbench ", "tools/run ")):
+            done = CliRunner().invoke(app, [*shlex.split(step.text, comments=True)[1:], "--help"])
+            assert done.exit_code == 0, f"{step.text}: {done.output}"
+    spans = re.findall(r"`([^`]+)`", re.sub(r"```.*?```", "", text, flags=re.DOTALL))
+    named = {flag for span in spans for flag in re.findall(r"(?<![\w=-])--[a-z][\w-]*", span)}
+    assert named - FOREIGN_FLAGS.union(*FLAGS.values()) == set()
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        headings = re.findall(r"^#+ (.*)", (PAGES[page].parent / (target or page)).read_text(), re.MULTILINE)
         assert anchor in ("", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)), target
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", QUICK_PAGES)
-def test_the_quick_commands_run(page, chat_folder, tmp_path, monkeypatch):
-    classifier = save_tokenizer(save("BertForSequenceClassification", tmp_path / "classifier"))
-    (tmp_path / "tiny.toml").write_text(f'[suites.smoke]\nmodels = ["{classifier}"]\n')
-    for name in ("history", "cache"):
-        monkeypatch.setenv(f"SHARKBENCH_{name.upper()}", str(tmp_path / name))
-    stand_ins = {
-        r"distilbert/.*|all-MiniLM-L6-v2|MODEL": classifier,
-        r"HuggingFaceTB/.*": chat_folder,
-        r"(~|/srv|/media/usb|s3://my-bucket)/tank": tmp_path / "tank",
-        r"~/iree-build": build_folder(tmp_path / "build", bindings=True),
-    }
-    quick = [arguments for arguments in commands_in(page) if not NOT_QUICK.search(" ".join(arguments))]
-    assert len(quick) > 2
-    for arguments in quick:
-        words = [next((own for name, own in stand_ins.items() if re.fullmatch(name, word)), word) for word in arguments]
-        words += ["--catalog", "tiny.toml"] * ("smoke" in words) + ["--new-tokens", 4] * bool(
-            {chat_folder, "chat"} & {*words}
-        )
-        words += QUICK * (words[0] in ("compile-and-bench", "bench", "profile"))
-        for _ in range(1 + (words[0] == "nightly")):  # So that there is a previous run.
-            done = run_cli(*words, cwd=tmp_path)
-            assert done.returncode == 0, f"{arguments}: {done.stdout}{done.stderr}"
+def test_the_readme_leads_to_every_page():
+    assert [page for page in PAGES if f"{page})" not in PAGES["README.md"].read_text()] == ["README.md"]
 
 
-@pytest.mark.slow
-def test_the_python_example_runs_as_a_script(tmp_path):
-    (tmp_path / "example.py").write_text(re.search(r"```python\n(.*?)```", USAGE, re.DOTALL)[1])
-    printed = subprocess.check_output([sys.executable, "example.py"], cwd=tmp_path, text=True)
-    assert re.match(r"iree ok .*\ntorch ok .*\n\[\[", printed)
+def test_help_explains_every_option():
+    options = [(name, each) for name, options in COMMANDS.items() for each in options if each.opts[0].startswith("-")]
+    assert [(name, each.opts) for name, each in options if not each.help] == []
 
 
-@pytest.mark.parametrize("command", ["compile-and-bench", "compile", "bench", "run", "profile", "tune", "doctor"])
-def test_every_option_is_documented(command):
-    options = set(re.findall(r"--[a-z-]+", run_cli(command, "--help").stdout)) - {"--help", "--output"}
-    assert options
-    assert [option for option in options if f"`{option}" not in USAGE] == []
+def test_every_rewrite_is_listed_in_order():
+    assert ", ".join(f"`{name}`" for name in REWRITES) in " ".join(PAGES["recipes.md"].read_text().split())
 
 
-@pytest.mark.parametrize("command", ["list", "build", "push", "pull", "verify", "gc"])
-def test_every_option_of_the_tank_is_documented(command):
-    options = set(re.findall(r"--[a-z-]+", run_cli("tank", command, "--help").stdout)) - {"--help", "--output"}
-    documented = USAGE + (ROOT / "docs/tank.md").read_text()
-    assert options
-    assert [option for option in options if f"`{option}" not in documented] == []
+@pytest.mark.parametrize("command", RELEASED["flags"])
+def test_released_commands_keep_their_flags(command):
+    assert set(RELEASED["flags"][command].split()) - FLAGS[command] == set()
 
 
-@pytest.mark.parametrize("command", ["nightly", "compare", "report", "history import", "bisect", "reduce", "locate"])
-def test_every_option_of_nightly_runs_is_documented(command):
-    options = set(re.findall(r"--[a-z-]+", run_cli(*command.split(), "--help").stdout)) - {"--help", "--output"}
-    documented = USAGE + (ROOT / "docs/nightly.md").read_text() + (ROOT / "docs/triage.md").read_text()
-    assert options
-    assert [option for option in options if f"`{option}" not in documented] == []
+def test_released_engines_and_their_options_exist():
+    support = CliRunner().invoke(app, ["doctor", "--support"]).output
+    assert set(RELEASED["support"].split()) - set(re.findall(r"[\w.-]+", support)) == set()
 
 
-def test_the_example_catalog_is_valid(tmp_path):
-    (tmp_path / "models.toml").write_text(
-        re.search(r"```toml\n(.*?)```", (ROOT / "docs/catalog.md").read_text(), re.S)[1]
-    )
-    assert "support-classifier" in run_cli("tank", "list", "--suite", "ours", "--catalog", tmp_path).stdout
+def test_released_python_names_exist(bert_artifact):
+    owners = {"sharkbench": sharkbench, "module": sharkbench.load(bert_artifact)}
+    for name, parameters in RELEASED["python"].items():
+        owner, *path = name.split(".")
+        found = reduce(getattr, path, owners[owner])
+        assert not parameters or set(parameters.split()) <= set(inspect.signature(found).parameters), name
+    error = sharkbench.StageError("compile", "It broke.")
+    assert (error.stage, error.message) == ("compile", "It broke.")
+    assert {sharkbench.SharkbenchError, ValueError} <= set(sharkbench.RequestError.__mro__)
+    assert isinstance(error, sharkbench.SharkbenchError)
 
 
-def test_every_rewrite_is_documented_in_order():
-    assert re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/recipes.md").read_text(), re.MULTILINE)[: len(REWRITES)] == list(
-        REWRITES
-    )
+def test_released_python_options_are_taken(tmp_path):
+    options = {"iree_flags": [], "disabled_rewrites": [], "engine_options": {}, "json": tmp_path / "result.json"}
+    sharkbench.compile("architecture:bert", output=tmp_path / "artifact", **options)
+    assert json.loads(options["json"].read_text())["results"][0]["status"] == "ok"
 
 
-def test_the_docs_hold_the_table_of_what_is_valid():
-    assert run_cli("doctor", "--support").stdout in (ROOT / "docs/support.md").read_text()
+@pytest.mark.parametrize("name", [name for name, document in RELEASED["json"].items() if document.get("is_quick")])
+def test_released_json_fields_are_written(name, tmp_path):
+    assert unwritten_fields(RELEASED["json"][name], tmp_path) == []
+
+
+def test_the_source_names_every_released_json_field():
+    """As a string, a field or a keyword. tank/test_docs.py has the costly documents written too."""
+    source = "\n".join(path.read_text() for path in (ROOT / "sharkbench").rglob("*.py"))
+    named = {"".join(each) for each in re.findall(r'"([\w-]+)"|^    (\w+): |[(\s](\w+)=', source, re.MULTILINE)}
+    fields = {name.rpartition(".")[2] for document in RELEASED["json"].values() for name in document["fields"].split()}
+    assert fields - named == set()
+
+
+def test_the_speed_tables_never_mix_machines_or_commits(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools/benchmarks")
+    import speed
+
+    origin = {"commit": "a", "cpu": "one"}
+    for _ in range(2):
+        speed.claim(tmp_path, origin)
+    for name in origin:
+        with pytest.raises(SystemExit, match=f"another {name}"):
+            speed.claim(tmp_path, origin | {name: "other"})
+    assert list(speed.planned(ROOT / "tank")) == re.findall(r"<!-- (\w+) -->", PAGES["performance.md"].read_text())
