@@ -1,4 +1,4 @@
-"""The layout in which the product kernels read their weights."""
+"""The layout in which the matmul kernels read their weights."""
 
 import math
 from dataclasses import dataclass

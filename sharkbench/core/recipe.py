@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-# In order: each prepares the patterns of those after it.
+# Functions in frontend/rewrites/, in order: each prepares the patterns of those after it.
 REWRITES = (
     "drop_copies",
     "pack_linear",

@@ -10,12 +10,10 @@ from sharkbench.core.signature import EntryPoint
 from sharkbench.frontend.complex_numbers import split_complex_numbers
 from sharkbench.frontend.decompositions import OWN_DECOMPOSITIONS
 from sharkbench.frontend.experts import route_experts
-from sharkbench.frontend.graph import Graph
+from sharkbench.frontend.graph import Graph, aten
 from sharkbench.frontend.indices.checks import check_indices, mark_scalar_indices
 from sharkbench.frontend.indices.lookups import mark_indices
 from sharkbench.frontend.legalise import take_both_branches
-
-aten = torch.ops.aten
 
 # Core ATen keeps these, and IREE cannot legalise them.
 EXTRA_DECOMPOSITIONS: list[Any] = [

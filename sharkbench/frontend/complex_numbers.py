@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 from torch.fx import Node, map_arg
 
-from sharkbench.frontend.graph import Graph, arguments, shape_of
+from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
 from sharkbench.frontend.symbols import is_fixed
 
-aten = torch.ops.aten
-# A transform is a product with a matrix of this many rows, at most.
+# A Fourier transform is a matmul with a matrix of this many rows, at most.
 MAX_TRANSFORM = 4096
 # These only move values, so they are done to each part.
 MOVES = (
@@ -76,7 +75,7 @@ def _split(graph: Graph, node: Node, parts: dict[Node, Parts]) -> Any:
             (node.args, node.kwargs), lambda n: Parts(*map(values.get, parts[n])) if n in parts else values[n]
         )
         result = RULES[target](*args, **kwargs)
-        dtype = node.meta["val"].dtype.to_real()
+        dtype = dtype_of(node).to_real()
         if isinstance(result, Tensor):
             return result.to(dtype)
         return [part.to(dtype) for part in torch.broadcast_tensors(*result)]
@@ -149,17 +148,17 @@ def _transform(graph: Graph, node: Node, parts: dict[Node, Parts]) -> Any:
         if is_to_real and dim == dims[-1]:  # Each value stands for its mirror image too.
             scale *= torch.where(2 * steps > length, 0, 1 + (2 * steps % length > 0))
         sign = 1 if is_to_real or not given.get("forward", True) else -1
-        dtype = node.meta["val"].dtype.to_real()
+        dtype = dtype_of(node).to_real()
         cos, sin = ((scale * each).to(dtype) for each in (angles.cos(), sign * angles.sin()))
         x = graph.inline(node, _times, graph.weight("fourier.cos", cos), graph.weight("fourier.sin", sin), *x, dim=dim)
     return x[0] if is_to_real else x
 
 
 def _times(cos: Tensor, sin: Tensor, real: Tensor, imag: Tensor | None = None, *, dim: int) -> Any:
-    def product(x: Tensor, matrix: Tensor) -> Tensor:
+    def matmul(x: Tensor, matrix: Tensor) -> Tensor:
         x = x.movedim(dim, -1)
         return x.reshape(-1, len(matrix)).mm(matrix).reshape(*x.shape[:-1], -1).movedim(-1, dim)
 
     if imag is None:
-        return product(real, cos), product(real, sin)
-    return product(real, cos) - product(imag, sin), product(real, sin) + product(imag, cos)
+        return matmul(real, cos), matmul(real, sin)
+    return matmul(real, cos) - matmul(imag, sin), matmul(real, sin) + matmul(imag, cos)

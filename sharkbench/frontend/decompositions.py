@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sharkbench.frontend.graph import aten
 from sharkbench.frontend.symbols import size_of
-
-aten = torch.ops.aten
 
 
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
@@ -80,7 +79,7 @@ def _exceeds(a: Tensor, b: Tensor, beats: Callable[[Tensor, Tensor], Tensor] = t
 
 
 def _running_extreme(x: Tensor, dim: int, *, beats: Callable[[Tensor, Tensor], Tensor]) -> Any:
-    """Each round compares with what lies twice as far back. Of equals the later wins."""
+    """A log-step prefix scan. Of equals the later wins."""
     if not x.ndim or not isinstance(size := x.shape[dim], int):
         return NotImplemented
     places = _places(x, dim).expand(x.shape)
@@ -104,11 +103,8 @@ def _searchsorted(
 def _scatter_one(x: Tensor, dim: int, index: Tensor, values: Any, *, adds: bool = False) -> Any:
     """IREE fails on one index for each row, as a router that picks one expert has."""
     shapes = [index.shape, values.shape] if isinstance(values, Tensor) else [index.shape]
-    if (
-        not x.ndim
-        or 0 in _sizes(x.shape)
-        or any(_sizes(shape) != _sizes(x.narrow(dim, 0, 1).shape) for shape in shapes)
-    ):
+    is_empty = not x.ndim or 0 in _sizes(x.shape)
+    if is_empty or any(_sizes(shape) != _sizes(x.narrow(dim, 0, 1).shape) for shape in shapes):
         return NotImplemented
     values = values if isinstance(values, Tensor) else torch.full((), values, dtype=x.dtype)
     return torch.where(_places(x, dim) == index, x + values if adds else values, x)

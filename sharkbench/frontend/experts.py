@@ -1,19 +1,18 @@
-"""A mixture of experts multiplies groups of rows whose sizes depend on the input. Here its shapes no longer do."""
+"""A mixture of experts multiplies groups of rows whose sizes depend on the input. This gives it fixed shapes."""
 
 import torch
 from torch import Tensor
 
 from sharkbench.frontend.cache_ops import ROUTED_LINEAR
-from sharkbench.frontend.graph import Graph, is_plain_float, shape_of
+from sharkbench.frontend.graph import Graph, aten, is_plain_float, shape_of
 from sharkbench.frontend.symbols import is_fixed
 
-aten = torch.ops.aten
 # PyTorch's op, and the stand-in that Transformers exports. Both take rows, [groups, in, out] and each group's end.
-GROUPED_PRODUCTS = ("aten._grouped_mm.default", "transformers.grouped_mm_fallback.default")
+GROUPED_MATMULS = ("aten._grouped_mm.default", "transformers.grouped_mm_fallback.default")
 
 
 def route_experts(graph: Graph) -> None:
-    for node in [node for node in graph.fx.nodes if str(node.target) in GROUPED_PRODUCTS]:
+    for node in [node for node in graph.fx.nodes if str(node.target) in GROUPED_MATMULS]:
         operands = node.all_input_nodes
         if [len(shape_of(each)) for each in operands] != [2, 3, 1]:
             continue
@@ -24,18 +23,18 @@ def route_experts(graph: Graph) -> None:
             continue
         groups = graph.inline(node, _group_of_each_row, x, ends)
         experts = graph.call(node, aten.clamp.default, groups, None, len(matrices) - 1)
-        stored = graph.weight(graph.constant_name(weight), matrices.transpose(1, 2))
-        products = graph.call(node, ROUTED_LINEAR, x, stored, experts)
-        graph.replace(node, graph.inline(node, _without_spare_rows, products, groups, count=len(matrices)))
+        stored = graph.derived_weight(weight, matrices.transpose(1, 2))
+        outputs = graph.call(node, ROUTED_LINEAR, x, stored, experts)
+        graph.replace(node, graph.inline(node, _without_spare_rows, outputs, groups, count=len(matrices)))
 
 
 def _group_of_each_row(x: Tensor, ends: Tensor) -> Tensor:
     return (torch.arange(x.shape[0])[:, None] >= ends.long()).long().sum(1)
 
 
-def _without_spare_rows(products: Tensor, groups: Tensor, *, count: int) -> Tensor:
+def _without_spare_rows(outputs: Tensor, groups: Tensor, *, count: int) -> Tensor:
     """Rows after the last group belong to no expert."""
-    return torch.where(groups[:, None] < count, products, 0.0)
+    return torch.where(groups[:, None] < count, outputs, 0.0)
 
 
 def _through_every_expert(x: Tensor, weight: Tensor, ends: Tensor) -> Tensor:

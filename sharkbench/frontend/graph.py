@@ -38,7 +38,8 @@ class Graph:
         self.symbols.fold_into_arguments()
 
     def nodes(self, *targets: Any) -> list[Node]:
-        return [node for node in self.fx.nodes if node.op == "call_function" and node.target in targets]
+        """The calls of these ops, or of all."""
+        return [n for n in self.fx.nodes if n.op == "call_function" and (n.target in targets or not targets)]
 
     def region(self, node: Node) -> "Graph":
         """The graph that `node` names, such as a loop's body, for edits that add no weight."""
@@ -61,7 +62,7 @@ class Graph:
             node.meta["val"] = target(*fake_args, **fake_kwargs)
         return node
 
-    def hollow(self, shape: Sequence[Any]) -> torch.Tensor:
+    def fake_tensor(self, shape: Sequence[Any]) -> torch.Tensor:
         """A contiguous tensor with no values, to try ops on."""
         with self._fake_mode:
             return torch.empty(self.fake_sizes(list(shape)))
@@ -71,6 +72,12 @@ class Graph:
 
     def view(self, before: Node, value: Node, shape: Sequence[Any]) -> Node:
         return value if shape_of(value) == list(shape) else self.call(before, aten.view.default, value, list(shape))
+
+    def permute(self, before: Node, value: Node, order: Sequence[int]) -> Node:
+        return self.call(before, aten.permute.default, value, list(order))
+
+    def cast(self, before: Node, value: Node, dtype: torch.dtype) -> Node:
+        return value if dtype_of(value) == dtype else self.call(before, aten._to_copy.default, value, dtype=dtype)
 
     def remake(self, before: Node, node: Node, /, **changes: Any) -> Node:
         """Adds `node`'s op again with some arguments changed, still credited to its own layer."""
@@ -99,10 +106,11 @@ class Graph:
                 copies[node] = self.call(before, cast(Any, node.target), *args, **kwargs)
         return map_arg(other.output_node().args[0], copies.__getitem__)
 
-    def replace(self, old: Node, new: Node) -> None:
+    def replace(self, old: Node, new: Node) -> Node:
         self.successors[old] = new
         old.replace_all_uses_with(new)
         self.fx.erase_node(old)
+        return new
 
     def erase_unused(self, node: Node) -> None:
         """Erases `node` with the leftovers that still read it, so that counts of users stay true."""
@@ -124,6 +132,10 @@ class Graph:
             self.weight_names[id(tensor)] = name
             self._weights[identity] = node
         return self._weights[identity]
+
+    def derived_weight(self, source: Node, tensor: torch.Tensor, suffix: str = "") -> Node:
+        """One that was computed from a constant, and is named after it."""
+        return self.weight(self.constant_name(source) + suffix, tensor)
 
     def constant(self, node: Node, may_broadcast: bool = False) -> torch.Tensor | None:
         """The value of a node that depends on weights alone, such as a transposed or normalised one.
@@ -189,9 +201,8 @@ class Graph:
         output = self.fx.output_node()
         values: Any = output.args[0]
         specs = exported.graph_signature.output_specs
-        output.args = (
-            tuple(value for value, spec in zip(values, specs, strict=True) if spec.kind == OutputKind.USER_OUTPUT),
-        )
+        kept = (value for value, spec in zip(values, specs, strict=True) if spec.kind == OutputKind.USER_OUTPUT)
+        output.args = (tuple(kept),)
 
 
 def layer_of(node: Node) -> dict[str, Any]:
@@ -206,6 +217,10 @@ def identity_of(tensor: torch.Tensor) -> tuple[Any, ...]:
 def shape_of(node: Node) -> list[Any]:
     """A dynamic size is an expression."""
     return list(map(size_of, node.meta["val"].shape))
+
+
+def dtype_of(node: Node) -> torch.dtype:
+    return node.meta["val"].dtype
 
 
 def is_plain_float(value: Any) -> bool:

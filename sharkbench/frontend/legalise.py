@@ -7,14 +7,13 @@ from typing import Any, cast
 import torch
 from torch.fx import Node
 
-from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
+from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, is_plain_float, shape_of
 from sharkbench.frontend.indices.checks import check_only_if, mark_scalar_indices
 from sharkbench.frontend.indices.lookups import MARKED_INDEX
 from sharkbench.frontend.masked_rows import find_masked_rows_in_the_mask
 from sharkbench.frontend.symbols import is_fixed, is_polynomial, size_of
 from sharkbench.frontend.windows import legalise_windows
 
-aten = torch.ops.aten
 # A turn as a sum. The first two parts have so few bits that their multiples are exact in fp32.
 TURN = (201 / 32, 127 / 65_536, math.tau - 201 / 32 - 127 / 65_536)
 # Turns are taken away in two lots, so that neither count has too many bits. A masked position's angle runs to millions.
@@ -72,13 +71,10 @@ def gather_strided_views(graph: Graph) -> None:
         if not is_fixed(*shape_of(source)) and _has_same_places(node, source):
             graph.replace(node, graph.view(node, source, size))
             continue
-        if (
-            not (is_plain_float(node) and is_plain_float(source) and captured.is_contiguous())
-            or not is_fixed(*shape_of(source), *size, *stride)
-            or captured.storage_offset()
-        ):
+        if not (is_plain_float(node) and is_plain_float(source) and is_fixed(*shape_of(source), *size, *stride)):
             continue
-        if captured.untyped_storage().size() != captured.nbytes:
+        fills_storage = not captured.storage_offset() and captured.untyped_storage().size() == captured.nbytes
+        if not (captured.is_contiguous() and fills_storage):
             continue
         in_order = torch.arange(captured.numel())
         places = in_order.as_strided(size, stride, offset).flatten()
@@ -101,7 +97,7 @@ def _any_as_not_all(graph: Graph) -> None:
     """IREE 3.9 lacks `any`, which every softmax of PyTorch's attention holds. A Program is for every release."""
     for node in graph.nodes(aten.any.dim):
         source, dim, keepdim = arguments(node).values()
-        if source.meta["val"].dtype == torch.bool:
+        if dtype_of(source) == torch.bool:
             none = graph.call(node, aten.all.dim, graph.call(node, aten.logical_not.default, source), dim, keepdim)
             graph.replace(node, graph.call(node, aten.logical_not.default, none))
 
@@ -121,26 +117,24 @@ def _expand_batch_norms(graph: Graph) -> None:
         for op, operand in steps:
             if operand is not None:
                 result = graph.call(node, op, result, graph.call(node, aten.view.default, operand, per_channel))
-        for user in list(node.users):
-            if user.target is operator.getitem and user.args[1] == 0:
-                graph.replace(user, result)
+        _replace_first_result(graph, node, result)
 
 
 def _expand_group_norms(graph: Graph) -> None:
     for node in graph.nodes(aten.native_group_norm.default):
         given, shape = arguments(node), shape_of(node.all_input_nodes[0])
-        x = graph.view(
-            node, given["input"], [shape[0], given["group"], shape[1] // given["group"] * math.prod(shape[2:])]
-        )
+        by_group = [shape[0], given["group"], shape[1] // given["group"] * math.prod(shape[2:])]
+        x, per_channel = graph.view(node, given["input"], by_group), [shape[1]] + [1] * (len(shape) - 2)
         result = graph.view(node, graph.inline(node, _standardised, x, eps=given["eps"]), shape)
         for op, name in ((aten.mul.Tensor, "weight"), (aten.add.Tensor, "bias")):
             if given[name] is not None:
-                result = graph.call(
-                    node, op, result, graph.view(node, given[name], [shape[1]] + [1] * (len(shape) - 2))
-                )
-        for user in list(node.users):
-            if user.target is operator.getitem and user.args[1] == 0:
-                graph.replace(user, result)
+                result = graph.call(node, op, result, graph.view(node, given[name], per_channel))
+        _replace_first_result(graph, node, result)
+
+
+def _replace_first_result(graph: Graph, node: Node, result: Node) -> None:
+    for user in [user for user in node.users if user.target is operator.getitem and user.args[1] == 0]:
+        graph.replace(user, result)
 
 
 def _standardised(rows: torch.Tensor, *, eps: float) -> torch.Tensor:
@@ -161,7 +155,7 @@ def _squeeze_one_dimension_at_a_time(graph: Graph) -> None:
 def _make_empty_views_anew(graph: Graph) -> None:
     for node in graph.nodes(aten.view.default):
         if is_fixed(*shape_of(node)) and 0 in shape_of(node):
-            graph.replace(node, graph.call(node, aten.full.default, shape_of(node), 0, dtype=node.meta["val"].dtype))
+            graph.replace(node, graph.call(node, aten.full.default, shape_of(node), 0, dtype=dtype_of(node)))
 
 
 def _pick_masked_rows(graph: Graph) -> None:
@@ -175,7 +169,7 @@ def _pick_masked_rows(graph: Graph) -> None:
             continue
         x, (mask, *others) = arguments(masked).values()
         groups, width = shape_of(node)
-        if mask and not others and mask.meta["val"].dtype == torch.bool and shape_of(x) == [*shape_of(mask), width]:
+        if mask and not others and dtype_of(mask) == torch.bool and shape_of(x) == [*shape_of(mask), width]:
             graph.replace(node, graph.inline(node, _kth_of_each_group, x, mask, groups=graph.fake_sizes(groups), k=k))
 
 
@@ -192,7 +186,7 @@ def _fill_by_selecting(graph: Graph) -> None:
     for node in graph.nodes(aten.index_put.default):
         x, indices, value, accumulates = arguments(node).values()
         *skipped, mask = indices
-        if any(skipped) or mask is None or mask.meta["val"].dtype != torch.bool or accumulates:
+        if any(skipped) or mask is None or dtype_of(mask) != torch.bool or accumulates:
             continue
         trailing = len(shape_of(x)) - len(skipped) - len(shape_of(mask))
         if math.prod(shape_of(value)[: len(shape_of(value)) - trailing]) == 1 or len(shape_of(value)) <= trailing:

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from torch.export import ExportedProgram
 
-from sharkbench.core.precision import PRECISIONS
+from sharkbench.core.precision import FP32, PRECISIONS
 from sharkbench.core.program import Program
 from sharkbench.core.signature import Signature
 from sharkbench.errors.stages import stage
@@ -31,7 +31,7 @@ def lower(
     entries: Exportable,
     recipe: str,
     disabled_rewrites: Collection[str] = (),
-    precision: str = "fp32",
+    precision: str = FP32.name,
     capture: str = "fx",
     watch: Callable[[str, dict[str, Graph]], None] = lambda step, graphs: None,
 ) -> Program:

@@ -2,12 +2,10 @@
 
 import math
 
-import torch
 from torch.fx import Node
 
-from sharkbench.frontend.graph import Graph, arguments, shape_of
+from sharkbench.frontend.graph import Graph, arguments, aten, shape_of
 
-aten = torch.ops.aten
 # From the scores to the condition under which PyTorch's attention gives zeros in place of NaN.
 ALL_MASKED = (aten.eq.Scalar, aten.logical_not.default, aten.any.dim, aten.logical_not.default)
 
@@ -35,12 +33,11 @@ def find_masked_rows_in_the_mask(graph: Graph) -> None:
         scores = softmax.all_input_nodes[0]
         if not (guard := all_masked_guard(softmax, scores)) or scores.target is not aten.add.Tensor:
             continue
-        product, mask, alpha = arguments(scores).values()
-        if isinstance(mask, Node) and shape_of(mask) and alpha == 1 and _is_product(product):
-            guard.update_arg(
-                0, graph.call(guard, aten.all.dim, graph.call(guard, aten.eq.Scalar, mask, -math.inf), -1, True)
-            )
+        matmul, mask, alpha = arguments(scores).values()
+        if isinstance(mask, Node) and shape_of(mask) and alpha == 1 and _is_matmul(matmul):
+            is_masked = graph.call(guard, aten.eq.Scalar, mask, -math.inf)
+            guard.update_arg(0, graph.call(guard, aten.all.dim, is_masked, -1, True))
 
 
-def _is_product(node: Node) -> bool:
+def _is_matmul(node: Node) -> bool:
     return node.target is aten.view.default and node.all_input_nodes[0].target is aten.bmm.default

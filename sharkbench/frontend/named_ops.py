@@ -1,24 +1,26 @@
-"""The ops that rewrites leave in a Program, for the compiler to pick kernels for.
-
-Their schemas are part of the Program format. Each body says, in PyTorch, what the kernel must compute. Images are
-channels-last, padding is [top, bottom, left, right], and an activation is a formula. Any tensor may be narrower than
-fp32, and is then widened. The result is rounded to the type of the residual, or else of the first operand.
-"""
+"""What each named op computes, in PyTorch, and the torch ops that rewrites leave in a graph for them."""
 
 import math
 from collections.abc import Callable
-from functools import wraps
-from inspect import signature
+from dataclasses import fields
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sharkbench.ops import op as declared
+from sharkbench.ops import schemas
 from sharkbench.ops.formula import evaluate
 from sharkbench.ops.winograd import TAPS, transforms
 
 HALVES = (torch.float16, torch.bfloat16)
+TORCH_TYPES: dict[Any, str] = {
+    declared.Tensor: "Tensor",
+    declared.Tensor | None: "Tensor?",
+    declared.Ints: "SymInt[]",
+    int: "SymInt",
+}
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "max": torch.clamp_min,
     "min": torch.clamp_max,
@@ -30,180 +32,98 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def _finish(sums: Tensor, bias: Tensor | None, residual: Tensor | None, activation: str) -> Tensor:
-    for addend in (bias, residual):
+def define(schema: type[declared.Op], meaning: Callable[[Any], Tensor]) -> torch._ops.OpOverload:
+    """Makes a torch op. `meaning` gets an instance of the schema, with its 16-bit tensors widened."""
+
+    def call(*operands: Any) -> Tensor:
+        given = schema.by_name(operands)
+        dtype = (operands[0] if given.get("residual") is None else given["residual"]).dtype
+        widened = {name: each.float() for name, each in given.items() if getattr(each, "dtype", None) in HALVES}
+        result = meaning(schema(**given | widened)).contiguous()
+        return result.to(dtype) if dtype in HALVES else result
+
+    types: dict[str, Any] = {each.name: each.type for each in fields(schema)}
+    operands = ", ".join(f"{TORCH_TYPES.get(type_) or type_.__name__} {name}" for name, type_ in types.items())
+    name = f"sharkbench::{schema.op_name}"
+    torch.library.custom_op(name, call, mutates_args=(), schema=f"({operands}) -> Tensor").register_fake(call)
+    return getattr(torch.ops.sharkbench, schema.op_name).default
+
+
+def _finish(sums: Tensor, op: Any) -> Tensor:
+    for addend in (op.bias, getattr(op, "residual", None)):
         sums = sums if addend is None else sums + addend
-    return evaluate(activation, sums, FUNCTIONS).contiguous()
+    return evaluate(op.activation, sums, FUNCTIONS)
 
 
-def _channels_first(image: Tensor, padding: list[int] | None = None, fill: float = 0.0) -> Tensor:
+def _channels_first(image: Tensor, padding: declared.Ints = (), fill: float = 0.0) -> Tensor:
     image = image.permute(0, 3, 1, 2)
     return F.pad(image, [*padding[2:], *padding[:2]], value=fill) if padding else image
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, activation: str) -> Tensor:
-    """`x` is [rows, in] and `weight` is [out, in]."""
-    return _finish(F.linear(x, weight.float()), bias, residual, activation)
+def _matmul(given: declared.Op) -> Tensor:
+    op = schemas.AnyMatmul(**vars(given))
+    weight = op.weight.float()
+    if op.scales is not None:
+        by_channel = op.scales.T.repeat_interleave(weight.shape[-1] // len(op.scales), 1)
+        weight = weight * by_channel.reshape(len(weight), *[1] * (weight.ndim - 2), -1)
+    if weight.ndim == 2:
+        return _finish(F.linear(op.x, weight), op)
+    sums = F.conv2d(_channels_first(op.x), _channels_first(weight), None, op.stride, 0, op.dilation, op.groups)
+    return _finish(sums.permute(0, 2, 3, 1), op)
 
 
-def _conv(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    residual: Tensor | None,
-    activation: str,
-    stride: list[int],
-    dilation: list[int],
-    groups: int,
-) -> Tensor:
-    """`weight` is [out, kh, kw, in / groups]."""
-    sums = F.conv2d(_channels_first(x), _channels_first(weight.float()), None, stride, 0, dilation, groups)
-    return _finish(sums.permute(0, 2, 3, 1), bias, residual, activation)
+def _depthwise(op: schemas.Depthwise) -> Tensor:
+    weight = _channels_first(op.filters.float().permute(2, 0, 1)[..., None])
+    sums = F.conv2d(_channels_first(op.x, op.padding), weight, None, op.stride, 0, op.dilation, len(weight))
+    return _finish(sums.permute(0, 2, 3, 1), op)
 
 
-def _restored(weight: Tensor, scales: Tensor) -> Tensor:
-    by_channel = scales.T.repeat_interleave(weight.shape[-1] // len(scales), 1)
-    return weight * by_channel.reshape(len(weight), *[1] * (weight.ndim - 2), -1)
+def _max_pool(op: schemas.MaxPool) -> Tensor:
+    padded = _channels_first(op.x, op.padding, -math.inf)
+    return F.max_pool2d(padded, op.window, op.stride, 0, op.dilation).permute(0, 2, 3, 1)
 
 
-def _quantised_linear(
-    x: Tensor, weight: Tensor, scales: Tensor, bias: Tensor | None, residual: Tensor | None, activation: str
-) -> Tensor:
-    """`weight` is int8, and `scales` is [blocks of channels, out]. A kernel may round `x` to 8 bits or more."""
-    return _linear(x, _restored(weight, scales), bias, residual, activation)
-
-
-def _quantised_conv(
-    x: Tensor,
-    weight: Tensor,
-    scales: Tensor,
-    bias: Tensor | None,
-    residual: Tensor | None,
-    activation: str,
-    stride: list[int],
-    dilation: list[int],
-    groups: int,
-) -> Tensor:
-    return _conv(x, _restored(weight, scales), bias, residual, activation, stride, dilation, groups)
-
-
-def _depthwise(
-    x: Tensor,
-    filters: Tensor,
-    bias: Tensor | None,
-    residual: Tensor | None,
-    activation: str,
-    stride: list[int],
-    dilation: list[int],
-    padding: list[int],
-) -> Tensor:
-    """`filters` is [kh, kw, channels]."""
-    padded, weight = _channels_first(x, padding).permute(0, 2, 3, 1), filters.permute(2, 0, 1)[..., None]
-    return _conv(padded, weight, bias, residual, activation, stride, dilation, len(weight))
-
-
-def _max_pool(x: Tensor, window: list[int], stride: list[int], dilation: list[int], padding: list[int]) -> Tensor:
-    pooled = F.max_pool2d(_channels_first(x, padding, -math.inf), window, stride, 0, dilation)
-    return pooled.permute(0, 2, 3, 1).contiguous()
-
-
-def _winograd_input(x: Tensor, outputs: int, padding: list[int]) -> Tensor:
-    """Gives [images, tiles down, tiles across, points * channels], where a tile is `outputs` pixels each way."""
-    padded, size = _channels_first(x, padding), outputs + TAPS - 1
+def _winograd_input(op: schemas.WinogradInput) -> Tensor:
+    padded, side, size = _channels_first(op.x, op.padding), op.outputs, op.outputs + TAPS - 1
     height, width = (extent - TAPS + 1 for extent in padded.shape[2:])
-    patches = (
-        F.pad(padded, [0, -width % outputs, 0, -height % outputs]).unfold(2, size, outputs).unfold(3, size, outputs)
-    )
-    matrix = x.new_tensor(transforms(outputs).input.tolist())
-    return (matrix @ patches @ matrix.T).movedim(1, -1).flatten(3).contiguous()
+    patches = F.pad(padded, [0, -width % side, 0, -height % side]).unfold(2, size, side).unfold(3, size, side)
+    matrix = op.x.new_tensor(transforms(side).input.tolist())
+    return (matrix @ patches @ matrix.T).movedim(1, -1).flatten(3)
 
 
-def _winograd_output(
-    x: Tensor, bias: Tensor | None, residual: Tensor | None, activation: str, outputs: int, image_size: list[int]
-) -> Tensor:
-    size, matrix = outputs + TAPS - 1, x.new_tensor(transforms(outputs).output.tolist())
-    tiles = matrix @ x.unflatten(3, (size, size, -1)).movedim(-1, 3) @ matrix.T
+def _winograd_output(op: schemas.WinogradOutput) -> Tensor:
+    size, matrix = op.outputs + TAPS - 1, op.x.new_tensor(transforms(op.outputs).output.tolist())
+    tiles = matrix @ op.x.unflatten(3, (size, size, -1)).movedim(-1, 3) @ matrix.T
     image = tiles.permute(0, 1, 4, 2, 5, 3).flatten(3, 4).flatten(1, 2)
-    return _finish(image[:, : image_size[0], : image_size[1]], bias, residual, activation)
+    return _finish(image[:, : op.image_size[0], : op.image_size[1]], op)
 
 
-def _layer_norm(x: Tensor, gain: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
-    """`x` is [rows, width]."""
-    return F.layer_norm(x, x.shape[1:], gain, bias, eps).contiguous()
+def _group_norm(op: schemas.GroupNorm) -> Tensor:
+    return _finish(F.group_norm(op.x.mT.contiguous(), op.groups, op.gain, None, op.eps).mT, op)
 
 
-def _rms_norm(x: Tensor, gain: Tensor | None, eps: float) -> Tensor:
-    """`x` is [rows, width]."""
-    return F.rms_norm(x, x.shape[1:], gain, eps).contiguous()
+def _attention(op: schemas.Attention) -> Tensor:
+    batch, heads, queries, keys, depth, width = op.sizes
 
-
-def _group_norm(
-    x: Tensor, gain: Tensor | None, bias: Tensor | None, activation: str, groups: int, eps: float
-) -> Tensor:
-    """`x` is [images, pixels, channels]."""
-    return _finish(F.group_norm(x.mT.contiguous(), groups, gain, None, eps).mT, bias, None, activation)
-
-
-def _attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    query_layout: list[int],
-    key_layout: list[int],
-    value_layout: list[int],
-    sizes: list[int],
-    scale: float,
-    zero_if_all_masked: bool,
-) -> Tensor:
-    """Gives [batch, queries, heads, width].
-
-    A layout finds [batch, heads, rows, features] in its flattened tensor: an offset, then the first three strides.
-    `mask` is added to the scores, and broadcasts to [batch, heads, keys, queries].
-    """
-    batch, heads, queries, keys, depth, width = sizes
-
-    def rows(tensor: Tensor, layout: list[int], count: int, features: int) -> Tensor:
+    def rows(tensor: Tensor, layout: declared.Ints, count: int, features: int) -> Tensor:
         return tensor.flatten().clone().as_strided((batch, heads, count, features), (*layout[1:], 1), layout[0])
 
-    scores = rows(query, query_layout, queries, depth) @ rows(key, key_layout, keys, depth).mT * scale
-    scores = scores if mask is None else scores + mask.mT
+    scores = rows(op.query, op.query_layout, queries, depth) @ rows(op.key, op.key_layout, keys, depth).mT * op.scale
+    scores = scores if op.mask is None else scores + op.mask.mT
     weights = scores.softmax(-1)
-    if zero_if_all_masked:
+    if op.zero_if_all_masked:
         weights = weights.masked_fill(scores.isneginf().all(-1, keepdim=True), 0)
-    return (weights @ rows(value, value_layout, keys, width)).transpose(1, 2).contiguous()
+    return (weights @ rows(op.value, op.value_layout, keys, width)).transpose(1, 2)
 
 
-def _refuse_index(number: Tensor, messages: str) -> Tensor:
-    """Unless `number` is 0, the compiled module fails with that line of `messages`. Nothing reads the result."""
-    return number.clone()
-
-
-def register(body: Callable[..., Tensor]) -> torch._ops.OpOverload:
-    name = body.__name__.removeprefix("_")
-
-    @wraps(body)
-    def widened(*operands: Any) -> Tensor:
-        residual = dict(zip(signature(body).parameters, operands, strict=True)).get("residual")
-        dtype = (operands[0] if residual is None else residual).dtype
-        result = body(*(each.float() if getattr(each, "dtype", None) in HALVES else each for each in operands))
-        return result.to(dtype) if dtype in HALVES else result
-
-    torch.library.custom_op(f"sharkbench::{name}", widened, mutates_args=()).register_fake(widened)
-    return getattr(torch.ops.sharkbench, name).default
-
-
-LINEAR = register(_linear)
-CONV = register(_conv)
-QUANTISED_LINEAR = register(_quantised_linear)
-QUANTISED_CONV = register(_quantised_conv)
-DEPTHWISE = register(_depthwise)
-MAX_POOL = register(_max_pool)
-WINOGRAD_INPUT = register(_winograd_input)
-WINOGRAD_OUTPUT = register(_winograd_output)
-LAYER_NORM = register(_layer_norm)
-RMS_NORM = register(_rms_norm)
-GROUP_NORM = register(_group_norm)
-ATTENTION = register(_attention)
-REFUSE_INDEX = register(_refuse_index)
+LINEAR, CONV, QUANTISED_LINEAR, QUANTISED_CONV = (define(each, _matmul) for each in schemas.MATMULS)
+DEPTHWISE = define(schemas.Depthwise, _depthwise)
+MAX_POOL = define(schemas.MaxPool, _max_pool)
+WINOGRAD_INPUT = define(schemas.WinogradInput, _winograd_input)
+WINOGRAD_OUTPUT = define(schemas.WinogradOutput, _winograd_output)
+LAYER_NORM = define(schemas.LayerNorm, lambda op: F.layer_norm(op.x, op.x.shape[1:], op.gain, op.bias, op.eps))
+RMS_NORM = define(schemas.RmsNorm, lambda op: F.rms_norm(op.x, op.x.shape[1:], op.gain, op.eps))
+GROUP_NORM = define(schemas.GroupNorm, _group_norm)
+ATTENTION = define(schemas.Attention, _attention)
+REFUSE_INDEX = define(schemas.RefuseIndex, lambda op: op.number.clone())
 torch.fx.node.has_side_effect(REFUSE_INDEX)

@@ -70,9 +70,7 @@ class Symbols:
     def fold_into_arguments(self) -> None:
         def folded(node: Node) -> Any:
             value: Any = node.meta.get("val")
-            is_size = (
-                isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool) and node.op != "placeholder"
-            )
+            is_size = type(value) in (int, torch.SymInt) and node.op != "placeholder"
             return size_of(value) if is_size and is_polynomial(size_of(value)) else node
 
         for node in self._graph.nodes if self._axes else ():

@@ -2,10 +2,8 @@
 
 import torch
 
-from sharkbench.frontend.graph import Graph, arguments, shape_of
+from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
 from sharkbench.frontend.symbols import is_fixed
-
-aten = torch.ops.aten
 
 
 def legalise_windows(graph: Graph) -> None:
@@ -58,15 +56,15 @@ def _spell_out_adaptive_pools(graph: Graph) -> None:
             continue
         if sizes[0] % counts[0] or sizes[1] % counts[1]:
             for size, count in zip(sizes[::-1], counts[::-1], strict=True):
-                shares = torch.nn.functional.adaptive_avg_pool1d(torch.eye(size), count).to(x.meta["val"].dtype)
-                x = graph.inline(node, _pooled_and_turned, x, graph.weight(node.name, shares))
+                shares = torch.nn.functional.adaptive_avg_pool1d(torch.eye(size), count).to(dtype_of(x))
+                x = graph.inline(node, _pooled_and_transposed, x, graph.weight(node.name, shares))
         elif sizes != counts:
             window = [size // count for size, count in zip(sizes, counts, strict=True)]
             x = graph.call(node, aten.avg_pool2d.default, x, window, window)
         graph.replace(node, x)
 
 
-def _pooled_and_turned(x: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
+def _pooled_and_transposed(x: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
     return x.flatten(0, -2).mm(shares).view(*x.shape[:-1], -1).transpose(-1, -2)
 
 

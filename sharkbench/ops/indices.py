@@ -6,8 +6,6 @@ from contextlib import contextmanager
 
 from sharkbench.errors import RequestError
 
-# The named op that fails. Its operands are a number that counts from 1, or 0 for none, and the messages, one a line.
-REFUSE_INDEX = "refuse_index"
 OPENING = "An index is out of range"
 
 

@@ -1,7 +1,7 @@
 """Winograd's matrices for a 3-tap filter: outputs = OUTPUT @ ((FILTER @ taps) * (INPUT @ inputs))."""
 
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -11,8 +11,7 @@ TAPS = 3
 POINTS = {2: (0.0, 1.0, -1.0), 4: (0.0, 0.625, -0.625, 1.5, -1.5)}
 
 
-@dataclass(frozen=True)
-class Transforms:
+class Transforms(NamedTuple):
     input: np.ndarray
     filter: np.ndarray
     output: np.ndarray

@@ -10,7 +10,7 @@ from iree.compiler import ir, passmanager
 
 from sharkbench.compiler import mlir
 from sharkbench.compiler.kernels.kernel import Kernel
-from sharkbench.compiler.kernels.sizes import Dynamic
+from sharkbench.compiler.kernels.sizes import Dynamic, TensorType
 
 ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "addi": operator.add, "subi": operator.sub, "muli": operator.mul, "divui": operator.floordiv,
@@ -49,9 +49,11 @@ def sized_kernel(kernel: Kernel, call: SizedCall) -> Kernel:
         if isinstance(value, Dynamic):
             operands = sized(value.operands)
             return call.sizes[operands[0]] if value.op == "argument" else ARITHMETIC[value.op](*operands)
-        return tuple(map(sized, value)) if type(value) is tuple else value
+        if isinstance(value, (Kernel, TensorType)):
+            return replace(value, **{each.name: sized(getattr(value, each.name)) for each in fields(value)})
+        return tuple(map(sized, value)) if isinstance(value, tuple) else value
 
-    return replace(kernel, **{each.name: sized(getattr(kernel, each.name)) for each in fields(kernel) if each.init})
+    return sized(kernel)
 
 
 def sized_function(function: Any, call: SizedCall) -> Any:

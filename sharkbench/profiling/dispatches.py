@@ -39,9 +39,8 @@ TENSOR = re.compile(r"<(\w+):tensor<((?:\d+x)*)[a-z]+(\d+)")
 
 def list_dispatches(folder: Path, toolchain: Toolchain, entry_point: str) -> list[Dispatch]:
     manifest = Manifest.open(folder)
-    bound = bind_kernels(
-        (folder / MLIR_FILE).read_text(encoding="utf-8"), Schedule(**manifest.schedule), manifest.recipe
-    )
+    program = (folder / MLIR_FILE).read_text(encoding="utf-8")
+    bound = bind_kernels(program, Schedule(**manifest.schedule), manifest.recipe)
     text = toolchain.run([*manifest.flags, "--compile-to=executable-sources", "--mlir-print-debuginfo"], bound.mlir)
     entry, work = manifest.signature.entry_points[entry_point], {}
     if entry.ranges:
@@ -59,7 +58,8 @@ def list_dispatches(folder: Path, toolchain: Toolchain, entry_point: str) -> lis
         for name, layers in places.items():
             kernel, function, calls = bound.kernels.get(name), functions[name], len(layers)
             if name not in work:
-                work[name] = [(kernel.flops, kernel.bytes) if kernel else (_flops(function), _bytes(function))] * calls
+                figures = (kernel.flops(), kernel.bytes()) if kernel else (_flops(function), _bytes(function))
+                work[name] = [figures] * calls
             flops, size = map(sum, zip(*work[name], strict=True))
             dispatches.append(Dispatch(name, _kind(name, function), list(dict.fromkeys(layers)), calls, flops, size))
         return dispatches
@@ -85,7 +85,7 @@ def _work_at(
         for call in [call for each in _functions_of(module, entry_point) for call in sized_calls(each, shapes)]:
             if call.name in bound.kernels:
                 kernel = sized_kernel(bound.kernels[call.name], call)
-                figures = kernel.flops, kernel.bytes
+                figures = kernel.flops(), kernel.bytes()
             else:
                 function = sized_function(functions[call.name], call)
                 figures = _flops(function), _traffic(function, call.read, call.written)

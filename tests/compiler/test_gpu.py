@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from sharkbench.compiler.kernels import KERNELS
 from sharkbench.compiler.target import compile_flags, resolve_target
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors import RequestError
 from sharkbench.frontend.lower import lower
+from sharkbench.ops.op import SCHEMAS
 from sharkbench.toolchains.compiler import installed_toolchain
 from tests import layers, tiny
 from tests.layers import workload_of_all
@@ -26,6 +26,7 @@ def test_tiny_models(tmp_path, name):
     assert apart(verdict_on, build_artifact(load, tmp_path, target=VULKAN)).fault is None
 
 
+@pytest.mark.slow
 def test_generation_with_padding_and_beams(tmp_path):
     folder = tiny.save("LlamaForCausalLM", tmp_path / "model")
     load = load_model(folder, tmp_path, batch_size=2, prompt_len=9, new_tokens=5, num_beams=2)
@@ -50,12 +51,17 @@ def awkward_layers():
     ]
 
 
-@pytest.mark.parametrize(("precision", "kinds"), [("fp32", 9), ("fp16", 7), ("int8", 7)])
+@pytest.mark.parametrize(
+    ("precision", "kinds"), [("fp32", 9), *(pytest.param(each, 7, marks=pytest.mark.slow) for each in ("fp16", "int8"))]
+)
 def test_every_named_op_of_a_forward_pass(tmp_path, precision, kinds):
     load = workload_of_all([(lambda layer: layer, (each,)) for each in awkward_layers()])
     artifact = build_artifact(load, tmp_path, precision=precision, target=VULKAN)
     assert apart(verdict_on, artifact).fault is None
-    assert sum(f'sharkbench.{op}"' in (artifact / "program.mlir").read_text() for op in KERNELS) >= kinds
+    assert (
+        sum(f'sharkbench.{op}"' in (artifact / "program.mlir").read_text() for op in SCHEMAS if op != "refuse_index")
+        >= kinds
+    )
 
 
 def test_a_device_that_is_lost_while_loading_is_replaced(tmp_path):

@@ -4,13 +4,15 @@ Loops and branches are generators: the body of a Python `for` runs once for each
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import TypeVar
 
-from sharkbench.compiler.kernels.sizes import Dynamic, Extent, Shape
-from sharkbench.compiler.kernels.values import HELD_AS, Body, Buffer, Condition, Index, Operand, Size, Vector
-from sharkbench.compiler.kernels.words import Words
+from sharkbench.compiler.kernels.buffer import HELD_AS, Buffer
+from sharkbench.compiler.kernels.sizes import Dynamic, Extent, TensorType, least, pieces_of, tensor_type
+from sharkbench.compiler.kernels.values import Body, Condition, Index, Operand, Size, Vector, Words
 
 T = TypeVar("T")
 V = TypeVar("V", Vector, Words)
@@ -19,41 +21,51 @@ STACK_BYTES = 65_536
 # IREE's threads claim this many workgroups at once, which would leave some idle at the end of a dispatch.
 # So only the first of each claim has work.
 RESERVATION = 8
-
-
-def tensor_type(shape: Sequence[object], element: str = "f32") -> str:
-    return f"tensor<{''.join(f'{size}x' if isinstance(size, int) else '?x' for size in shape)}{element}>"
+# This many floats hide the scheduling of a workgroup.
+WORKGROUP_FLOATS = 4096
 
 
 class Emitter(Body):
-    """The body of one workgroup. An operand whose shape is None is absent.
+    """The body of one workgroup. `emit["x"]` is the buffer of an input, or of "result".
 
-    `elements` names the operands that are not fp32. With `in_place`, the result comes in as the last operand.
-    `size_count` dynamic sizes come before the operands.
+    With `in_place`, the result comes in as the last operand. `size_count` dynamic sizes come before the operands.
     """
 
     def __init__(
-        self,
-        lanes: int,
-        operands: Mapping[str, Shape | None],
-        result: Shape,
-        elements: Mapping[str, str] | None = None,
-        in_place: bool = False,
-        size_count: int = 0,
+        self, lanes: int, inputs: list[TensorType], result: TensorType, in_place: bool = False, size_count: int = 0
     ) -> None:
         super().__init__(lanes)
         self._in_place, self._size_names = in_place, [f"%size{number}" for number in range(size_count)]
-        self._shapes = {name: shape for name, shape in {**operands, "result": result}.items() if shape is not None}
-        # Operands are slices of larger allocations: without the dynamic offset, reads go astray.
+        self._tensors = {each.name: each for each in inputs} | {"result": result}
         self.buffers = {}
-        for name, shape in self._shapes.items():
-            element, size = (elements or {}).get(name, "f32"), math.prod(shape)
-            size = size if isinstance(size, int) else "?"
-            type_ = f"memref<{size}x{HELD_AS.get(element, element)}, strided<[1], offset: ?>>"
-            self.buffers[name] = Buffer(self, f"%{name}", type_, element)
+        for name, each in self._tensors.items():
+            size = size if isinstance(size := math.prod(each.shape), int) else "?"
+            # Operands are slices of larger allocations: without the dynamic offset, reads go astray.
+            type_ = f"memref<{size}x{HELD_AS.get(each.element, each.element)}, strided<[1], offset: ?>>"
+            self.buffers[name] = Buffer(self, f"%{name}", type_, each.element)
+        self.workgroups: Extent = 1
         self._id = Index(self, self.value("stream.dispatch.workgroup.id[0] : index"))
         self.workgroup = self._id // RESERVATION
         self.preamble, self.lines = self.lines, []
+
+    def __getitem__(self, name: str) -> Buffer:
+        return self.buffers[name]
+
+    def grid(self, *counts: Extent) -> list[Index]:
+        """Dispatches a grid of workgroups, and gives this one's place along each axis."""
+        self.workgroups, places = reduce(operator.mul, counts), [self.workgroup]
+        for count in reversed(counts[1:]):
+            places[:1] = divmod(places[0], count)
+        return places
+
+    def shared(self, items: Extent, workgroups: Extent) -> Iterator[Index]:
+        """Dispatches so many workgroups, and loops over this one's share of the items."""
+        self.workgroups = workgroups
+        return self.loop(*share(self.workgroup, items, workgroups))
+
+    def streamed(self, items: Extent, floats_each: int) -> Iterator[Index]:
+        """The same, for a kernel that does little with each float."""
+        return self.shared(items, least(items, pieces_of(items * floats_each, WORKGROUP_FLOATS)))
 
     def scratch(self, size: int, element: str = "f32") -> Buffer:
         """On the stack."""
@@ -114,6 +126,12 @@ class Emitter(Body):
         else:
             yield min(width, total)
 
+    def spans(self, total: int, width: int = 0) -> Iterator[tuple[Index, int]]:
+        """A loop in steps of `width`, or of one vector: where each starts, and how much of it lies inside."""
+        for start in self.loop(0, total, width or self.lanes):
+            for count in self.extent(start, total, width or self.lanes):
+                yield start, count
+
     def even_pieces(self, first: Size, stop: Size, total: Extent, largest: int) -> Iterator[list[Index]]:
         """The items in some of the pieces of `total`. Sizes differ by one at most, so none is a runt.
 
@@ -133,22 +151,22 @@ class Emitter(Body):
                     (start + item).at_most(last) if item and count < largest else start + item for item in range(count)
                 ]
 
-    def finish(self, name: str, workgroups: Extent) -> str:
+    def finish(self, name: str) -> str:
         """The executable, and a function `name` that dispatches it on tensors."""
         work, self.lines = self.lines, []
         with self.when(self._id % RESERVATION < 1):
             self.lines += work
         host, grid, sizes = Body(0), Body(0), self._size_names
-        types = {name: tensor_type(shape, self.buffers[name].element) for name, shape in self._shapes.items()}
-        shaped = {name: type_ + _dynamic_sizes(host, self._shapes[name]) for name, type_ in types.items()}
+        types = {name: tensor_type(each.shape, each.element) for name, each in self._tensors.items()}
+        shaped = {name: type_ + _dynamic_sizes(host, self._tensors[name].shape) for name, type_ in types.items()}
         result_type = types["result"] if self._in_place else types.pop("result")
         produced = "%result" if self._in_place else shaped.pop("result")
-        counts = ", ".join(map(grid.index, (workgroups * RESERVATION, 1, 1)))
+        counts = ", ".join(map(grid.index, (self.workgroups * RESERVATION, 1, 1)))
         declared = [f"{size}: index" for size in sizes]
         bindings = [f"{buffer.name}_binding: !stream.binding" for buffer in self.buffers.values()]
         subspans = [
             f"{buffer.name} = stream.binding.subspan {buffer.name}_binding[{self.index(0)}] : !stream.binding"
-            f" -> {buffer.type}{_dynamic_sizes(self, [math.prod(self._shapes[name])])}"
+            f" -> {buffer.type}{_dynamic_sizes(self, [math.prod(self._tensors[name].shape)])}"
             for name, buffer in self.buffers.items()
         ]
         grid_lines, host_lines = "\n".join(grid.opening()), "\n".join(host.opening())

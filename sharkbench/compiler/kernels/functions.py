@@ -1,7 +1,9 @@
-"""Functions of vectors: the activations, and what works across lanes."""
+"""Functions of vectors: the activations, attention's scores, and what works across lanes."""
 
 import math
 from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from sharkbench.compiler.kernels.values import Vector
 
@@ -16,6 +18,7 @@ EXPONENT_BIAS, MANTISSA_BITS = 127, 23
 # Adding this rounds to a whole number, and leaves that number's biased form in the lowest bits.
 ROUNDER = 1.5 * 2**MANTISSA_BITS + EXPONENT_BIAS
 LOG2_E = math.log2(math.e)
+LOWEST = float(np.finfo(np.float32).min)
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
@@ -55,6 +58,16 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "tanh": lambda x: x.apply("math.tanh"),
     "erf": lambda x: x.apply("math.erf"),
 }
+
+
+def softcapped(score: Vector, cap: float) -> Vector:
+    return (score * (1 / cap)).apply("math.tanh") * cap if cap else score
+
+
+def causally_masked(score: Vector, behind: Vector, window: int) -> Vector:
+    """`behind` is how far the key is before the query. A select, since an unwritten slot may hold anything."""
+    score = (behind < 0.0).select(-math.inf, score)
+    return (behind < window).select(score, -math.inf) if window else score
 
 
 def across_lanes(combine: Callable[[Vector, Vector], Vector], x: Vector) -> Vector:

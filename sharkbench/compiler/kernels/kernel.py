@@ -1,71 +1,110 @@
-"""What a kernel is."""
+"""What a kernel is, and how one is chosen for a named op."""
 
 import math
+import pkgutil
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
 
-from sharkbench.compiler.kernels.emitter import Emitter
 from sharkbench.compiler.kernels.schedule import Schedule
-from sharkbench.compiler.kernels.sizes import Shape
+from sharkbench.compiler.kernels.sizes import Shape, TensorType
 from sharkbench.compiler.packing import ITEM_BYTES, Packing
+from sharkbench.ops.op import Op, Record
+
+# The operand in which a stateful op's kernel gets the state, and changes it in place.
+STATE = "state"
+K = TypeVar("K", bound="Kernel")
 
 
-@dataclass(frozen=True)
-class Kernel(ABC):
-    """After `result` come the named op's operands in order: a tensor as its shape, or None, and then the settings.
+class Kernel(Record, ABC):
+    """Generates the code of one op. It also derives from the op's schema, whose fields hold each tensor's shape."""
 
-    `tensors` holds the name and the element type of each operand that is present, and of the result.
-    `size_count` is how many dynamic sizes its shapes and settings are made of.
-    """
+    # Whether it decides how it runs. The `stock` recipe leaves that to the compiler.
+    is_tuned: ClassVar[bool] = False
+    schedule: Schedule
+    tensors: tuple[TensorType, ...]  # The operands that are present.
+    prepared: tuple[TensorType, ...] = ()  # What it reads from earlier dispatches, beside those or in their place.
+    output: TensorType
+    size_count: int  # How many dynamic sizes its shapes and settings are made of.
 
-    result: Shape
-    tensors: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
-    size_count: int = field(default=0, kw_only=True)
-
-    @property
-    def elements(self) -> dict[str, str]:
-        return dict(self.tensors)
-
-    @property
-    def operands(self) -> dict[str, Shape]:
-        return {name: getattr(self, name) for name in self.elements if name != "result"}
-
-    @property
     @abstractmethod
+    def emit(self, name: str) -> str:
+        """MLIR with a function `name`, which takes the dynamic sizes and then the `inputs`."""
+
+    def applies(self) -> bool:
+        """Whether it takes these operands. If not, the next in priority is asked."""
+        return True
+
+    def dispatches(self) -> "list[Kernel]":
+        """What runs, in order. Each reads tensors by name, and writes its `output` for the later ones."""
+        return [self]
+
+    def packings(self) -> dict[str, Packing]:
+        """The constant operands that are laid out beforehand."""
+        return {}
+
+    def helper(self, kind: type[K], reads: TensorType, writes: TensorType, **settings: Any) -> K:
+        """An earlier dispatch of this kernel."""
+        return kind(schedule=self.schedule, tensors=(reads,), output=writes, size_count=self.size_count, **settings)
+
+    def after(self, *earlier: "Kernel") -> "list[Kernel]":
+        """The dispatches, if this one reads what the last of the `earlier` writes."""
+        return [*earlier, replace(self, prepared=(earlier[-1].output,))]
+
+    @property
+    def result(self) -> Shape:
+        return self.output.shape
+
+    @property
+    def operands(self) -> dict[str, TensorType]:
+        return {each.name: each for each in self.tensors}
+
+    @property
+    def inputs(self) -> list[TensorType]:
+        """What its function takes."""
+        packed = [TensorType(name, each.packed_shape, each.packed_element) for name, each in self.packings().items()]
+        return list({each.name: each for each in (*self.tensors, *packed, *self.prepared)}.values())
+
     def flops(self) -> int:
         """The arithmetic that the result needs. A multiply-add counts twice."""
+        return 0
 
-    @property
     def bytes(self) -> int:
         """The result and each operand, once."""
-        return sum(math.prod(getattr(self, name)) * ITEM_BYTES[element] for name, element in self.tensors)
+        return sum(math.prod(each.shape) * ITEM_BYTES[each.element] for each in (*self.tensors, self.output))
 
-    def dynamic_result(self) -> Shape:
-        """In terms of the operands' sizes. For most kernels only the first may vary."""
-        return next(iter(self.operands.values()))[0], *self.result[1:]
 
-    def packing(self, schedule: Schedule) -> Packing | None:
-        """How the second operand, a weight, is laid out beforehand."""
-        return None
+# By op, and then by whether it is for `tuned` alone, its backend, and its priority.
+_KERNELS: dict[type[Op], dict[tuple[bool, str, int], type[Kernel]]] = defaultdict(dict)
 
-    def preparation(self, schedule: Schedule) -> "Kernel | None":
-        """A kernel that the first operand goes through first."""
-        return None
 
-    def survey(self, schedule: Schedule) -> "Kernel | None":
-        """A kernel that reads the first operand beforehand. Its result is this one's last operand."""
-        return None
+def kernel_for(*ops: type[Op], backend: str = "", priority: int = 0) -> Callable[[type[K]], type[K]]:
+    """Registers a kernel. One with no `backend` serves all, and so gives way to one that has."""
 
-    def emitter(self, schedule: Schedule) -> Emitter:
-        shapes, elements = self.operands, self.elements
-        if packing := self.packing(schedule):
-            shapes["weight"], elements["weight"] = packing.packed_shape, packing.packed_element
-        if before := self.preparation(schedule):
-            shapes["x"], elements["x"] = before.result, before.elements["result"]
-        if survey := self.survey(schedule):
-            shapes["survey"] = survey.result
-        return Emitter(schedule.lanes, shapes, self.result, elements, size_count=self.size_count)
+    def register(kernel: type[K]) -> type[K]:
+        for op in ops:
+            if (other := _KERNELS[op].setdefault((kernel.is_tuned, backend, priority), kernel)) is not kernel:
+                raise ValueError(f"{kernel.__name__} and {other.__name__} tie for {op.op_name}. Change a priority.")
+        return kernel
 
-    @abstractmethod
-    def emit(self, name: str, schedule: Schedule) -> str:
-        """MLIR with a function `name`, which takes the dynamic sizes and then the tensors that are present."""
+    return register
+
+
+def choose_kernel(op: Op, recipe: str, backend: str, **fields: Any) -> Kernel:
+    _import_kernels()
+    for (is_tuned, own_backend, _), kind in sorted(_KERNELS[type(op)].items(), reverse=True):
+        is_allowed = own_backend in ("", backend) and (recipe == "tuned" or not is_tuned)
+        if is_allowed and (kernel := kind(**vars(op), **fields)).applies():
+            return kernel
+    raise NotImplementedError(f"No kernel takes {op} on {backend}. Use --recipe stock.")
+
+
+@cache
+def _import_kernels() -> None:
+    for module in pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}."):
+        import_module(module.name)

@@ -2,8 +2,9 @@
 
 import math
 
-from sharkbench.compiler.kernels.emitter import Emitter, tensor_type
+from sharkbench.compiler.kernels.emitter import Emitter
 from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.sizes import TensorType, tensor_type
 
 WORKGROUPS, ROUNDS = 512, 16_384
 # Larger than any cache that a few cores reach. Several streams at once draw more from memory than one.
@@ -32,24 +33,23 @@ def _chains(schedule: Schedule) -> int:
 
 
 def _read(schedule: Schedule) -> str:
-    emit = Emitter(schedule.lanes, {"x": READ_SHAPE}, (WORKGROUPS, schedule.lanes))
-    start, length = emit.workgroup * READ_SHAPE[1], READ_SHAPE[1] // STREAMS
+    emit = Emitter(schedule.lanes, [TensorType("x", READ_SHAPE)], TensorType("sums", (WORKGROUPS, schedule.lanes)))
+    start, length = emit.grid(WORKGROUPS)[0] * READ_SHAPE[1], READ_SHAPE[1] // STREAMS
     first, *others = emit.fold(
         start,
         start + length,
         [0.0] * STREAMS,
-        lambda at, sums: [total + emit.buffers["x"].load(at + stream * length) for stream, total in enumerate(sums)],
+        lambda at, sums: [total + emit["x"].load(at + stream * length) for stream, total in enumerate(sums)],
         emit.lanes,
     )
-    emit.buffers["result"].store(emit.workgroup * emit.lanes, sum(others, first))
-    return emit.finish("read", WORKGROUPS)
+    emit["result"].store(emit.workgroup * emit.lanes, sum(others, first))
+    return emit.finish("read")
 
 
 def _multiply(schedule: Schedule) -> str:
-    shape = (WORKGROUPS, schedule.lanes)
-    emit = Emitter(schedule.lanes, {"x": shape}, shape)
-    x = emit.buffers["x"].load(emit.workgroup * emit.lanes)
+    emit = Emitter(schedule.lanes, [sums := TensorType("x", (WORKGROUPS, schedule.lanes))], sums)
+    x = emit["x"].load(emit.grid(WORKGROUPS)[0] * emit.lanes)
     starts = [x + chain for chain in range(_chains(schedule))]
     first, *others = emit.fold(0, ROUNDS, starts, lambda _, values: [value.fma(0.5, x) for value in values])
-    emit.buffers["result"].store(emit.workgroup * emit.lanes, sum(others, first))
-    return emit.finish("multiply", WORKGROUPS)
+    emit["result"].store(emit.workgroup * emit.lanes, sum(others, first))
+    return emit.finish("multiply")

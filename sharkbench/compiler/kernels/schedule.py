@@ -4,12 +4,8 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from sharkbench.compiler.kernels.sizes import Extent, least, pieces_of
-
 # Each row of a tile takes a general register for its address, and x86 has 16.
 MAX_TILE_ROWS = 12
-# For kernels that do little with each float. This many hide the scheduling of a workgroup.
-WORKGROUP_FLOATS = 4096
 
 
 @dataclass(frozen=True)
@@ -24,12 +20,17 @@ class Tile:
     def columns(self) -> int:
         return self.vectors * self.lanes
 
+    @property
+    def offsets(self) -> range:
+        """Where each vector starts in a row."""
+        return range(0, self.columns, self.lanes)
+
 
 @dataclass(frozen=True)
 class Schedule:
     lanes: int
     registers: int
-    # The width of a product's tile, and so of a panel of weights.
+    # The width of a matmul's tile, and so of a panel of weights.
     vectors: int
     unroll: int = 4
     # A panel is used in slices of at most this many floats, while the next slice is prefetched.
@@ -38,11 +39,11 @@ class Schedule:
     block_rows: int = 144
     # Multiply-adds. Workgroups are large enough to hide their scheduling, and small enough to finish together.
     workgroup_work: int = 2_000_000
-    # A small product is cut finer, so that every thread has work.
+    # A small matmul is cut finer, so that every thread has work.
     min_workgroups: int = 12
     # Threads take workgroups in turn, so a thread's next one is about this far on. Its first slice is prefetched.
     lookahead: int = 2
-    # For a product of few rows: the panels read at once, how far ahead, and the weights of one workgroup.
+    # For a GEMV: the panels read at once, how far ahead, and the weights of one workgroup.
     streams: int = 4
     prefetch_bytes: int = 256
     workgroup_bytes: int = 131_072
@@ -79,8 +80,3 @@ def schedule_for(features: Collection[str]) -> Schedule:
     schedule = next((schedule for feature, schedule in SCHEDULES.items() if feature in features), BASELINE_SCHEDULE)
     dots = (dot for (lanes, dot), feature in DOT_FEATURES.items() if lanes == schedule.lanes and feature in features)
     return replace(schedule, dot=next(dots, 0))
-
-
-def workgroups_for(items: Extent, floats_each: int) -> Extent:
-    """For a kernel that streams through its data."""
-    return least(items, pieces_of(items * floats_each, WORKGROUP_FLOATS))

@@ -1,5 +1,6 @@
-"""Sizes that are known only when a module is called. Arithmetic on them is kept as a formula, and written later."""
+"""Shapes. Arithmetic on a size that is known only when a module is called is kept as a formula, and written later."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Union
 
@@ -14,10 +15,6 @@ class Dynamic:
 
     op: str
     operands: tuple[Extent, ...]
-
-    @classmethod
-    def argument(cls, number: int) -> "Dynamic":
-        return cls("argument", (number,))
 
     def __add__(self, other: Any) -> Any:
         return self._apply("addi", other)
@@ -44,6 +41,17 @@ class Dynamic:
 
     def _apply(self, op: str, other: object) -> Any:
         return Dynamic(op, (self, other)) if isinstance(other, (int, Dynamic)) else NotImplemented
+
+
+@dataclass(frozen=True)
+class TensorType:
+    name: str
+    shape: Shape
+    element: str = "f32"
+
+
+def tensor_type(shape: Sequence[object], element: str = "f32") -> str:
+    return f"tensor<{''.join(f'{size}x' if isinstance(size, int) else '?x' for size in shape)}{element}>"
 
 
 def least(one: Extent, other: Extent) -> Any:

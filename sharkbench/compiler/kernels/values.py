@@ -1,4 +1,4 @@
-"""Indices, vectors and buffers whose Python operators write MLIR."""
+"""Indices and vectors whose Python operators write MLIR."""
 
 from dataclasses import dataclass
 from typing import Union
@@ -6,13 +6,9 @@ from typing import Union
 import numpy as np
 
 from sharkbench.compiler.kernels.sizes import Dynamic, Extent
-from sharkbench.compiler.packing import ITEM_BYTES
 
 Size = Union["Index", int, Dynamic]
 Operand = Union["Vector", float]
-CACHE_LINE_BYTES = 64
-# A bf16 is the upper half of an f32, so it is widened as an integer, which any CPU can do.
-HELD_AS = {"bf16": "i16"}
 
 
 class Body:
@@ -208,105 +204,46 @@ class Vector:
     def at_most(self, limit: Operand) -> "Vector":
         return (self > limit).select(limit, self)
 
+    def maximum(self, other: Operand) -> "Vector":
+        """A NaN in either gives NaN."""
+        return self.apply("arith.maximumf", other)
+
     def fma(self, factor: Operand, addend: Operand) -> "Vector":
         return self.apply("vector.fma", factor, addend)
 
     def shuffle(self, other: "Vector", lanes: list[int]) -> "Vector":
         """Picks from this vector's lanes followed by the other's."""
-        type_ = self.body.vector_type()
-        return Vector(
-            self.body, self.body.value(f"vector.shuffle {self.name}, {other.name} {lanes} : {type_}, {type_}")
-        )
+        op = f"vector.shuffle {self.name}, {other.name} {lanes} : {self.type}, {self.type}"
+        return Vector(self.body, self.body.value(op))
+
+    def bits(self) -> "Words":
+        integers = self.body.vector_type("i32")
+        return Words(self.body, self.body.value(f"arith.bitcast {self.name} : {self.type} to {integers}"))
 
     def shift_bits_left(self, count: int) -> "Vector":
-        body, floats, integers = self.body, self.body.vector_type(), self.body.vector_type("i32")
-        bits = body.value(f"arith.bitcast {self.name} : {floats} to {integers}")
-        shifted = body.value(f"arith.shli {bits}, {body.constant(f'dense<{count}> : {integers}')} : {integers}")
-        return Vector(body, body.value(f"arith.bitcast {shifted} : {integers} to {floats}"))
+        return self.bits().apply("shli", count).to_floats()
 
 
 @dataclass(frozen=True)
-class Buffer:
-    """A flat array, which loads and stores fp32. With a `count`, only so many lanes touch memory."""
+class Words:
+    """A vector of 32-bit integers, each of which may hold several narrower ones."""
 
     body: Body
     name: str
-    type: str
-    element: str = "f32"
-
-    def load(self, at: Size, count: Size | None = None, fill: Operand = 0.0) -> Vector:
-        body, vector = self.body, self.body.vector_type(HELD_AS.get(self.element, self.element))
-        if count is None or (isinstance(count, int) and count >= body.lanes):
-            return self._widened(body.value(f"vector.load {self.place(at)} : {self.type}, {vector}"), vector)
-        mask, zero = self._mask(count), "0.0" if self.element == "f16" else "0"
-        filler = body.vector(fill).name if self.element == "f32" else body.constant(f"dense<{zero}> : {vector}")
-        types = f"{self.type}, {body.vector_type('i1')}, {vector} into {vector}"
-        loaded = self._widened(body.value(f"vector.maskedload {self.place(at)}, {mask}, {filler} : {types}"), vector)
-        return loaded if self.element == "f32" or fill == 0 else Condition(body, mask, True).select(loaded, fill)
-
-    def index(self, at: Size) -> Index:
-        integer = self.body.value(f"memref.load {self.place(at)} : {self.type}")
-        return Index(self.body, self.body.value(f"arith.index_cast {integer} : {self.element} to index"))
-
-    def store_index(self, at: Size, index: Size) -> None:
-        integer = self.body.value(f"arith.index_cast {self.body.index(index)} : index to {self.element}")
-        self.body.lines.append(f"memref.store {integer}, {self.place(at)} : {self.type}")
-
-    def broadcast(self, at: Size) -> Vector:
-        body, held = self.body, HELD_AS.get(self.element, self.element)
-        scalar, vector = body.value(f"memref.load {self.place(at)} : {self.type}"), body.vector_type(held)
-        return self._widened(body.value(f"vector.broadcast {scalar} : {held} to {vector}"), vector)
-
-    def store(self, at: Size, operand: Operand, count: int | None = None) -> None:
-        body, vector = self.body, self.body.vector_type(HELD_AS.get(self.element, self.element))
-        value = self._narrowed(body.vector(operand), vector)
-        if count is None or count >= body.lanes:
-            line = f"vector.store {value}, {self.place(at)} : {self.type}, {vector}"
-        else:
-            types = f"{self.type}, {body.vector_type('i1')}, {vector}"
-            line = f"vector.maskedstore {self.place(at)}, {self._mask(count)}, {value} : {types}"
-        body.lines.append(line)
-
-    def prefetch(self, at: Size) -> None:
-        """Into the second-level cache. An address past the end does no harm."""
-        self.body.lines.append(f"memref.prefetch {self.place(at)}, read, locality<2>, data : {self.type}")
 
     @property
-    def line_items(self) -> int:
-        return CACHE_LINE_BYTES // ITEM_BYTES[self.element]
+    def type(self) -> str:
+        return self.body.vector_type("i32")
 
-    def prefetch_span(self, at: Size, count: int) -> None:
-        for offset in range(0, count, self.line_items):
-            self.prefetch(at + offset)
+    def apply(self, op: str, other: "Words | int") -> "Words":
+        right = other.name if isinstance(other, Words) else self.body.constant(f"dense<{other}> : {self.type}")
+        return Words(self.body, self.body.value(f"arith.{op} {self.name}, {right} : {self.type}"))
 
-    def _widened(self, value: str, type_: str) -> Vector:
-        body, floats, integers = self.body, self.body.vector_type(), self.body.vector_type("i32")
-        if self.element == "bf16":
-            value = body.value(f"arith.extui {value} : {type_} to {integers}")
-            return Vector(body, body.value(f"arith.bitcast {value} : {integers} to {floats}")).shift_bits_left(16)
-        if self.element != "f32":
-            value = body.value(f"arith.{'extf' if self.element == 'f16' else 'sitofp'} {value} : {type_} to {floats}")
-        return Vector(body, value)
+    def to_floats(self, op: str = "bitcast") -> Vector:
+        return Vector(self.body, self.body.value(f"arith.{op} {self.name} : {self.type} to {self.body.vector_type()}"))
 
-    def _narrowed(self, value: Vector, type_: str) -> str:
-        """Rounds to the nearest, and a tie to the even one."""
-        body, floats, integers = self.body, self.body.vector_type(), self.body.vector_type("i32")
-        if self.element != "bf16":
-            return (
-                value.name if self.element == "f32" else body.value(f"arith.truncf {value.name} : {floats} to {type_}")
-            )
+    def truncated(self, bits: int) -> str:
+        return self.body.value(f"arith.trunci {self.name} : {self.type} to {self.body.vector_type(f'i{bits}')}")
 
-        def apply(op: str, left: str, right: str | int) -> str:
-            right = right if isinstance(right, str) else body.constant(f"dense<{right}> : {integers}")
-            return body.value(f"arith.{op} {left}, {right} : {integers}")
-
-        is_nan = Condition(body, value.apply("arith.cmpf uno,", value).name, per_lane=True)
-        bits = body.value(f"arith.bitcast {is_nan.select(np.nan, value).name} : {floats} to {integers}")
-        bits = apply("addi", apply("addi", bits, 0x7FFF), apply("andi", apply("shrui", bits, 16), 1))
-        return body.value(f"arith.trunci {apply('shrui', bits, 16)} : {integers} to {type_}")
-
-    def place(self, at: Size) -> str:
-        return f"{self.name}[{self.body.index(at)}]"
-
-    def _mask(self, count: Size) -> str:
-        return self.body.value(f"vector.create_mask {self.body.index(count)} : {self.body.vector_type('i1')}")
+    def first(self) -> str:
+        return self.body.value(f"vector.extract {self.name}[0] : i32 from {self.type}")

@@ -7,7 +7,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from sharkbench.core.signature import EntryPoint
-from sharkbench.frontend.graph import Graph, arguments, shape_of
+from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
 from sharkbench.frontend.importer import origin_of
 from sharkbench.frontend.indices.intervals import Intervals
 from sharkbench.frontend.indices.lookups import MARKED_INDEX
@@ -15,13 +15,12 @@ from sharkbench.frontend.named_ops import REFUSE_INDEX
 from sharkbench.frontend.symbols import is_fixed
 from sharkbench.ops.indices import message_for
 
-aten = torch.ops.aten
 BROADCASTS = (aten.expand.default, aten.repeat.default)
 RESHAPES = (aten.clone.default, aten.permute.default, aten.unsqueeze.default, aten.view.default)
 
 
 def mark_scalar_indices(graph: Graph) -> None:
-    """`x[i]` for a tensor of one value is captured as a view at `i.item()`. A view could be written to, until now."""
+    """`x[i]` for a tensor of one value is captured as a view at `i.item()`. Decomposing leaves no writes to it."""
     for node in graph.nodes(aten.select.int):
         x, dim, index = arguments(node).values()
         if isinstance(index, Node) and has_free_unbacked_symbols(index.meta["val"]):
@@ -39,7 +38,7 @@ def check_only_if(graph: Graph, condition: Node, marks: list[Node]) -> None:
     """For a branch that is computed even where it is not taken."""
     for mark in marks:
         index = mark.all_input_nodes[0]
-        zero = graph.call(mark, aten.scalar_tensor.default, 0, dtype=index.meta["val"].dtype)
+        zero = graph.call(mark, aten.scalar_tensor.default, 0, dtype=dtype_of(index))
         mark.update_arg(0, graph.call(mark, aten.where.self, condition, index, zero))
 
 
@@ -57,7 +56,7 @@ def check_indices(graph: Graph, entry: EntryPoint | None) -> None:
         if 0 in shape_of(index) or (is_proven and intervals.is_at_most(0, low)):
             graph.replace(mark, index)
             continue
-        dtype, index = index.meta["val"].dtype, _cast(graph, mark, index, torch.int64)
+        dtype, index = dtype_of(index), graph.cast(mark, index, torch.int64)
         if takes_negative:  # IREE counts from the end for only some ops.
             from_end = graph.call(mark, aten.add.Scalar, index, size)
             index = graph.call(mark, aten.where.self, graph.call(mark, aten.lt.Scalar, index, 0), from_end, index)
@@ -65,7 +64,7 @@ def check_indices(graph: Graph, entry: EntryPoint | None) -> None:
             index, count = _checked(graph, mark, index, size)
             place = " at ".join(filter(None, origin_of(mark)))
             counts[count] = message_for(str(op), place, size if isinstance(size, int) else None, bool(takes_negative))
-        graph.replace(mark, _cast(graph, mark, index, dtype))
+        graph.replace(mark, graph.cast(mark, index, dtype))
     if counts:
         _refuse_the_first(graph, counts)
     for loop in graph.nodes(torch.ops.higher_order.while_loop):
@@ -102,19 +101,15 @@ def _unmark_regions(graph: Graph) -> None:
 def _zero_empty_integers(graph: Graph) -> None:
     """Nothing can be proven of memory that was never written."""
     for node in graph.nodes(aten.empty.memory_format):
-        if node.meta["val"].dtype in (torch.int32, torch.int64):
-            graph.replace(node, graph.call(node, aten.full.default, node.args[0], 0, dtype=node.meta["val"].dtype))
-
-
-def _cast(graph: Graph, before: Node, x: Node, dtype: torch.dtype) -> Node:
-    return x if x.meta["val"].dtype == dtype else graph.call(before, aten._to_copy.default, x, dtype=dtype)
+        if dtype_of(node) in (torch.int32, torch.int64):
+            graph.replace(node, graph.call(node, aten.full.default, node.args[0], 0, dtype=dtype_of(node)))
 
 
 def _checked(graph: Graph, before: Node, index: Node, size: Any) -> tuple[Node, Node]:
     """The index with 0 for each bad value, and how many those are."""
     ends = graph.call(before, aten.lt.Scalar, index, 0), graph.call(before, aten.ge.Scalar, index, size)
     is_bad = graph.call(before, aten.logical_or.default, *ends)
-    count = _cast(graph, before, is_bad, torch.int64)
+    count = graph.cast(before, is_bad, torch.int64)
     if rank := len(shape_of(index)):
         count = graph.call(before, aten.sum.dim_IntList, count, list(range(rank)))
     zero = graph.call(before, aten.scalar_tensor.default, 0, dtype=torch.int64)

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node, map_arg
 
-from sharkbench.frontend.graph import arguments, layer_of
-from sharkbench.frontend.named_ops import register
+from sharkbench.frontend.graph import arguments, aten, dtype_of, layer_of
+from sharkbench.frontend.named_ops import define
+from sharkbench.ops.op import Op, Tensor
 
-aten = torch.ops.aten
 MASKS = (torch.bool, torch.uint8)
 # With their in-place forms.
 ALONG_AN_AXIS = (
@@ -24,12 +23,16 @@ TAKE_NEGATIVE = ("index", "index_fill", "index_put", "put", "take")
 LOSSES = ("cross_entropy_loss", "nll_loss", "nll_loss2d", "nll_loss_forward", "nll_loss2d_forward", "nll_loss_nd")
 
 
-def _marked_index(index: Tensor, size: int, takes_negative: bool, op: str) -> Tensor:
+class MarkedIndex(Op, name="marked_index"):
     """It lives only during capture, and is in no Program."""
-    return index.clone()
+
+    index: Tensor
+    size: int
+    takes_negative: bool
+    op: str
 
 
-MARKED_INDEX = register(_marked_index)
+MARKED_INDEX = define(MarkedIndex, lambda op: op.index.clone())
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,7 @@ def _lookups(node: Node, given: dict[str, Any], add: Add) -> Iterator[tuple[str,
     elif op in ("index", "index_put"):
         axis = 0
         for position, index in enumerate(given["indices"]):
-            is_mask = index is not None and index.meta["val"].dtype in MASKS
+            is_mask = index is not None and dtype_of(index) in MASKS
             if index is not None and not is_mask:
                 yield "indices", position, Lookup(op, index, size_along(given["self"], axis))
             axis += index.meta["val"].ndim if is_mask else 1

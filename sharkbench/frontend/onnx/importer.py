@@ -18,7 +18,7 @@ from sharkbench.errors.stages import stage
 from sharkbench.frontend.onnx.indices import check_indices
 from sharkbench.frontend.onnx.precision import apply_precision
 from sharkbench.frontend.weights import MAX_INLINE_ELEMENTS, builtin_type_of, declare_weight, load_weight, symbol_for
-from sharkbench.ops.indices import REFUSE_INDEX
+from sharkbench.ops.schemas import RefuseIndex
 
 # IREE lacks the earlier forms of some ops.
 MIN_OPSET = 17
@@ -47,9 +47,8 @@ def _import(model: Any) -> tuple[str, dict[str, np.ndarray]]:
     graph.name = FORWARD
     for value in list(graph.initializers.values()):
         array = value.const_value.numpy()
-        if array.size > (
-            MAX_INLINE_INTEGERS if array.dtype.kind == "i" and array.itemsize > 1 else MAX_INLINE_ELEMENTS
-        ):
+        is_index = array.dtype.kind == "i" and array.itemsize > 1
+        if array.size > (MAX_INLINE_INTEGERS if is_index else MAX_INLINE_ELEMENTS):
             weights[f"{symbol_for(value.name)}.{len(weights)}"] = array
             value.shape, value.dtype = onnx_ir.Shape(array.shape), value.const_value.dtype
             del graph.initializers[value.name]
@@ -79,11 +78,11 @@ def _import(model: Any) -> tuple[str, dict[str, np.ndarray]]:
 
 def _name_refusal(op: Any) -> Any:
     """Gives it the form that the named op has in a captured graph."""
-    if op.name == "torch.operator" and op.attributes["name"].value == f"onnx.{REFUSE_INDEX}":
+    if op.name == "torch.operator" and op.attributes["name"].value == f"onnx.{RefuseIndex.op_name}":
         with ir.InsertionPoint(op):
             value = {"value": op.attributes["torch.onnx.messages"]}
             messages = ir.Operation.create("torch.constant.str", [ir.Type.parse("!torch.str")], attributes=value)
-            name = {"name": ir.StringAttr.get(f"torch.sharkbench.{REFUSE_INDEX}")}
+            name = {"name": ir.StringAttr.get(f"torch.sharkbench.{RefuseIndex.op_name}")}
             ir.Operation.create("torch.operator", [op.result.type], [*op.operands, messages.result], name)
         op.erase()
     return ir.WalkResult.ADVANCE

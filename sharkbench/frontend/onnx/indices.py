@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from sharkbench.core.signature import EntryPoint
-from sharkbench.ops.indices import REFUSE_INDEX, message_for
+from sharkbench.ops.indices import message_for
+from sharkbench.ops.schemas import RefuseIndex
 
 DOMAIN = "sharkbench"
 ALONG_AN_AXIS = ("Gather", "GatherElements", "ScatterElements")
@@ -70,7 +71,7 @@ class _Checks:
             first = self._add("Where", self._add("Greater", count, 0), number, first)
         first = self._add("Cast", first, to=int(INT32))
         first.dtype, first.shape = INT32, ir.Shape([])
-        result = self._add(REFUSE_INDEX, first, messages="\n".join(self.counts.values()))
+        result = self._add(RefuseIndex.op_name, first, messages="\n".join(self.counts.values()))
         result.producer().domain, result.dtype, result.shape = DOMAIN, INT32, ir.Shape([])
 
     def _is_proven(self, index: Any, sizes: list[int]) -> bool:

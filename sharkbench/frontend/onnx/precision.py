@@ -13,7 +13,7 @@ from sharkbench.workloads.precision import is_worth_quantising, quantised_blocks
 
 FLOAT = ir.DataType.FLOAT
 HALF_TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
-PRODUCTS = ("MatMul", "Gemm", "Conv", "FusedMatMul")
+MATMULS = ("MatMul", "Gemm", "Conv", "FusedMatMul")
 # Under autocast, these give 16 bits when they are given 16 bits.
 FOLLOWING = ("Add", "Sub", "Mul", "Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish")
 
@@ -36,11 +36,11 @@ def _to_half(graph: Any, dtype: ir.DataType, narrows_tables: bool) -> None:
     halves: dict[Any, Any] = {}
     widened_results: set[Any] = set()
 
-    def follows_products(value: Any) -> bool:
+    def follows_matmuls(value: Any) -> bool:
         node = value.producer()
         if value in widened_results or node is None or node.op_type not in FOLLOWING:
             return value in widened_results
-        return all(follows_products(each) for each in node.inputs if each and each.const_value is None)
+        return all(follows_matmuls(each) for each in node.inputs if each and each.const_value is None)
 
     def widened(half: Any, before: Any) -> Any:
         widened_results.add(result := _add(graph, before, "Cast", [half], FLOAT, half.shape, to=int(FLOAT)))
@@ -52,8 +52,8 @@ def _to_half(graph: Any, dtype: ir.DataType, narrows_tables: bool) -> None:
             return halves[value]
         if _is_weight(value):
             half = _weight(graph, f"{value.name}.half", value.const_value.numpy().astype(dtype.numpy()))
-        elif follows_products(value):
-            # All its readers share the 16 bits. IREE can fail on a product that must write both types.
+        elif follows_matmuls(value):
+            # All its readers share the 16 bits. IREE can fail on a matmul that must write both types.
             readers, following = list(value.uses()), graph[graph.index(value.producer()) + 1]
             half = _add(graph, following, "Cast", [value], dtype, value.shape, to=int(dtype))
             rounded = widened(half, following)
@@ -65,10 +65,8 @@ def _to_half(graph: Any, dtype: ir.DataType, narrows_tables: bool) -> None:
 
     for node in list(graph):
         is_lookup = narrows_tables and node.op_type == "Gather" and _is_weight(node.inputs[0])
-        is_product = node.op_type in PRODUCTS and any(
-            each.dtype == FLOAT for each in (*node.inputs, *node.outputs) if each
-        )
-        if is_lookup or is_product:
+        has_floats = any(each.dtype == FLOAT for each in (*node.inputs, *node.outputs) if each)
+        if is_lookup or (node.op_type in MATMULS and has_floats):
             operands = [
                 each if each is None or (is_lookup and position) else narrowed(each, node)
                 for position, each in enumerate(node.inputs)
@@ -81,19 +79,15 @@ def _to_int8(graph: Any, form: WeightFormat) -> None:
     made: dict[tuple[Any, int, int], list[Any]] = {}
     for node in [node for node in graph if node.op_type in ("MatMul", "Gemm", "Conv", "Gather")]:
         position, is_filter = int(node.op_type != "Gather"), node.op_type == "Conv"
-        if (
-            not _is_weight(weight := node.inputs[position])
-            or node.attributes.get_int("axis", 0)
-            or node.inputs[1].shape is None
-        ):
+        weight, axis = node.inputs[position], node.attributes.get_int("axis", 0)
+        if not _is_weight(weight) or axis or node.inputs[1].shape is None:
             continue
         shape = weight.const_value.shape.numpy()
-        if (len(shape) != 2 and not is_filter) or not is_worth_quantising(
-            math.prod(shape), total, shape[1] if is_filter else None
-        ):
+        is_worth_it = is_worth_quantising(math.prod(shape), total, shape[1] if is_filter else None)
+        if (len(shape) != 2 and not is_filter) or not is_worth_it:
             continue
-        is_turned = node.op_type in ("MatMul", "Gemm") and not node.attributes.get_int("transB", 0)
-        key = (weight, int(is_turned), int(not is_turned))
+        is_transposed = node.op_type in ("MatMul", "Gemm") and not node.attributes.get_int("transB", 0)
+        key = (weight, int(is_transposed), int(not is_transposed))
         integers, scales = made[key] = made.get(key) or _in_blocks(graph, form, *key)
         if node.op_type == "Gather":
             integers, scales = (
@@ -103,15 +97,8 @@ def _to_int8(graph: Any, form: WeightFormat) -> None:
             shape = (*[0] * len(node.inputs[1].shape), shape[1])
         widened = _add(graph, node, "Cast", [integers], FLOAT, integers.shape, to=int(FLOAT))
         scaled = _add(graph, node, "Mul", [widened, scales], FLOAT, integers.shape)
-        target = _add(
-            graph,
-            node,
-            "Constant",
-            [],
-            ir.DataType.INT64,
-            ir.Shape([len(shape)]),
-            value=ir.tensor(np.array(shape, np.int64)),
-        )
+        sizes = ir.tensor(np.array(shape, np.int64))
+        target = _add(graph, node, "Constant", [], sizes.dtype, sizes.shape, value=sizes)
         if node.op_type == "Gather":
             _replace(graph, node, _add(graph, node, "Reshape", [scaled, target], FLOAT, node.outputs[0].shape))
         else:
@@ -120,19 +107,12 @@ def _to_int8(graph: Any, form: WeightFormat) -> None:
 
 def _in_blocks(graph: Any, form: WeightFormat, weight: Any, outputs: int, channels: int) -> list[Any]:
     """Its integers, with the axis of the channels cut into blocks, and scales that broadcast to them."""
-    integers, scales = quantised_blocks(
-        torch.tensor(weight.const_value.numpy()).movedim((outputs, channels), (0, -1)), form
-    )
+    matrix = torch.tensor(weight.const_value.numpy()).movedim((outputs, channels), (0, -1))
+    integers, scales = quantised_blocks(matrix, form)
     (count, blocks), spatial = scales.shape, [1] * (integers.ndim - 2)
     parts = {"int8": integers.unflatten(-1, (blocks, -1)), "scales": scales.reshape(count, *spatial, blocks, 1)}
-    return [
-        _weight(
-            graph,
-            f"{weight.name}.{name}{outputs}",
-            part.movedim((-2, -1), (channels, channels + 1)).contiguous().numpy(),
-        )
-        for name, part in parts.items()
-    ]
+    moved = {name: part.movedim((-2, -1), (channels, channels + 1)).contiguous() for name, part in parts.items()}
+    return [_weight(graph, f"{weight.name}.{name}{outputs}", part.numpy()) for name, part in moved.items()]
 
 
 def _weight(graph: Any, name: str, array: np.ndarray) -> Any:

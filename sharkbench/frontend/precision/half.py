@@ -1,4 +1,4 @@
-"""Gives products 16-bit operands and results. The elementwise ops between them compute in fp32, in registers."""
+"""Gives matmuls 16-bit operands and results. The elementwise ops between them compute in fp32, in registers."""
 
 import operator
 from typing import Any
@@ -8,14 +8,13 @@ from torch.fx import Node
 
 from sharkbench.core.precision import Precision
 from sharkbench.frontend.cache_ops import ROUTED_LINEAR
-from sharkbench.frontend.graph import Graph, arguments
+from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of
 from sharkbench.frontend.named_ops import ATTENTION, CONV, DEPTHWISE, GROUP_NORM, LAYER_NORM, LINEAR, MAX_POOL, RMS_NORM
 from sharkbench.frontend.rewrites.strided import REARRANGING
 from sharkbench.workloads.precision import HALF_TYPES
 
-aten = torch.ops.aten
 # Each op, with the operands that are narrowed.
-PRODUCTS: dict[Any, tuple[str, ...]] = {
+MATMUL_OPERANDS: dict[Any, tuple[str, ...]] = {
     LINEAR: ("x", "weight", "residual"),
     CONV: ("x", "weight", "residual"),
     DEPTHWISE: ("x", "filters", "residual"),
@@ -51,26 +50,25 @@ FOLLOWING = (
 
 
 def to_half(graph: Graph, precision: Precision) -> None:
-    dtype, ops = HALF_TYPES[precision.activations], PRODUCTS if precision.autocast else PRODUCTS | OTHERS
+    dtype, ops = HALF_TYPES[precision.activations], MATMUL_OPERANDS if precision.autocast else MATMUL_OPERANDS | OTHERS
     halves: dict[Node, Node] = {}
     widened_results: set[Node] = set()
 
-    def follows_products(node: Node) -> bool:
+    def follows_matmuls(node: Node) -> bool:
         if node in widened_results or node.target not in FOLLOWING:
             return node in widened_results
         sources = [each for each in node.all_input_nodes if each.op != "get_attr"]
-        return bool(sources) and all(map(follows_products, sources))
+        return bool(sources) and all(map(follows_matmuls, sources))
 
     def widened(half: Node, before: Node) -> Node:
-        widened_results.add(result := graph.call(before, aten._to_copy.default, half, dtype=torch.float32))
+        widened_results.add(result := graph.cast(before, half, torch.float32))
         halves[result] = half
         return result
 
     def is_at_hand(node: Node) -> bool:
         """Whether its 16-bit form takes no pass over memory."""
-        return (
-            node in halves or node.op == "get_attr" or (node.target in MOVING and is_at_hand(node.all_input_nodes[0]))
-        )
+        is_moved = node.target in MOVING and is_at_hand(node.all_input_nodes[0])
+        return node in halves or node.op == "get_attr" or is_moved
 
     def narrowed(node: Node, before: Node) -> Node:
         if node in halves:
@@ -78,25 +76,23 @@ def to_half(graph: Graph, precision: Precision) -> None:
         # The experts' weights are packed, so they must be stored as they are read.
         if node.op == "get_attr" or (before.target is ROUTED_LINEAR and node is before.args[1]):
             tensor: Any = graph.constant(node)
-            half = graph.weight(f"{graph.constant_name(node)}.half", tensor.to(dtype))
+            half = graph.derived_weight(node, tensor.to(dtype), ".half")
         elif node.target in MOVING:
             half = graph.remake(before, node, self=narrowed(node.all_input_nodes[0], before))
-        elif follows_products(node):
-            # All its readers share the 16 bits. IREE can fail on a product that must write both types.
+        elif follows_matmuls(node):
+            # All its readers share the 16 bits. IREE can fail on a matmul that must write both types.
             following = node.next
-            half = graph.call(following, aten._to_copy.default, node, dtype=dtype)
+            half = graph.cast(following, node, dtype)
             node.replace_all_uses_with(widened(half, following), lambda reader: reader is not half)
         else:
-            half = graph.call(before, aten._to_copy.default, node, dtype=dtype)
+            half = graph.cast(before, node, dtype)
         return halves.setdefault(node, half)
 
     for node in graph.nodes(*ops):
-        if node.meta["val"].dtype != torch.float32:
+        if dtype_of(node) != torch.float32:
             continue
-        operands = {
-            name: each for name, each in arguments(node).items() if name in ops[node.target] and each is not None
-        }
+        operands = {name: each for name, each in arguments(node).items() if name in ops[node.target] and each}
         if precision.autocast and "residual" in operands and not is_at_hand(operands["residual"]):
             del operands["residual"]
         result = graph.remake(node, node, **{name: narrowed(each, node) for name, each in operands.items()})
-        graph.replace(node, widened(result, node) if result.meta["val"].dtype == dtype else result)
+        graph.replace(node, widened(result, node) if dtype_of(result) == dtype else result)

@@ -9,14 +9,13 @@ from torch.fx import Node
 
 from sharkbench.core.precision import WeightFormat
 from sharkbench.frontend.cache_ops import ROUTED_LINEAR
-from sharkbench.frontend.graph import Graph, arguments, identity_of, shape_of
+from sharkbench.frontend.graph import Graph, arguments, aten, identity_of, shape_of
 from sharkbench.frontend.named_ops import CONV, LINEAR, QUANTISED_CONV, QUANTISED_LINEAR
-from sharkbench.frontend.rewrites.linear import shared_matrix
+from sharkbench.frontend.rewrites.linear import MATMULS, shared_matrix
+from sharkbench.frontend.rewrites.patterns import channels_first
 from sharkbench.workloads.precision import is_worth_quantising, quantised_blocks, quantised_rows
 
-aten = torch.ops.aten
 NAMED = {LINEAR: QUANTISED_LINEAR, CONV: QUANTISED_CONV}
-MATMULS = (aten.mm.default, aten.addmm.default, aten.bmm.default)
 
 
 @dataclass(frozen=True)
@@ -36,9 +35,10 @@ def to_int8(graph: Graph, form: WeightFormat) -> None:
     for node in graph.nodes(*NAMED, ROUTED_LINEAR, *MATMULS, aten.convolution.default, aten.embedding.default):
         source = arguments(node)["mat2" if node.target in MATMULS else "weight"]
         weight = _with_channels_last(graph, node, source)
-        if weight is None or not is_worth_quantising(
-            weight.numel(), total, weight.shape[-1] if _is_conv(node) else None
-        ):
+        if weight is None or weight.dtype != torch.float32 or arguments(node).get("transposed"):
+            continue
+        is_conv = node.target in (CONV, aten.convolution.default)
+        if not is_worth_quantising(weight.numel(), total, weight.shape[-1] if is_conv else None):
             continue
         if identity_of(weight) not in made:
             parts = quantised_rows(weight, form, 2) if node.target is ROUTED_LINEAR else quantised_blocks(weight, form)
@@ -46,18 +46,9 @@ def to_int8(graph: Graph, form: WeightFormat) -> None:
         graph.replace(node, _with_integers(graph, node, made[identity_of(weight)]))
 
 
-def _is_conv(node: Node) -> bool:
-    return node.target in (CONV, aten.convolution.default)
-
-
 def _with_channels_last(graph: Graph, node: Node, source: Node) -> Tensor | None:
-    weight = graph.constant(source, may_broadcast=node.target in MATMULS)
-    if weight is None or weight.dtype != torch.float32 or arguments(node).get("transposed"):
-        return None
-    if node.target in MATMULS:
-        matrix = shared_matrix(weight)
-        return matrix.T if matrix is not None and list(matrix.shape) == shape_of(source)[-2:] else None
-    return weight.movedim(1, -1) if node.target is aten.convolution.default else weight
+    weight = shared_matrix(graph, source) if node.target in MATMULS else graph.constant(source)
+    return weight.movedim(1, -1) if weight is not None and node.target is aten.convolution.default else weight
 
 
 def _with_integers(graph: Graph, node: Node, weight: _Quantised) -> Node:
@@ -75,10 +66,8 @@ def _with_integers(graph: Graph, node: Node, weight: _Quantised) -> Node:
     rank, (outputs, blocks) = weight.integers.ndim, weight.scales.shape
     restored = _restored(graph, node, integers, graph.view(node, scales, [outputs, *[1] * (rank - 2), blocks]))
     if node.target is aten.convolution.default:
-        return graph.remake(
-            node, node, weight=graph.call(node, aten.permute.default, restored, [0, rank - 1, *range(1, rank - 1)])
-        )
-    matrix = graph.call(node, aten.permute.default, restored, [1, 0])
+        return graph.remake(node, node, weight=graph.permute(node, restored, channels_first(rank)))
+    matrix = graph.permute(node, restored, [1, 0])
     if node.target is aten.bmm.default:
         matrix = graph.call(node, aten.expand.default, matrix, shape_of(given["mat2"]))
     return graph.remake(node, node, mat2=matrix)
@@ -86,7 +75,7 @@ def _with_integers(graph: Graph, node: Node, weight: _Quantised) -> Node:
 
 def _restored(graph: Graph, before: Node, integers: Node, scales: Node) -> Node:
     (*outer, channels), blocks = shape_of(integers), shape_of(scales)[-1]
-    widened = graph.call(before, aten._to_copy.default, integers, dtype=torch.float32)
+    widened = graph.cast(before, integers, torch.float32)
     by_block = graph.view(before, widened, [*outer, blocks, channels // blocks])
     scaled = graph.call(before, aten.mul.Tensor, by_block, graph.call(before, aten.unsqueeze.default, scales, -1))
     return graph.view(before, scaled, shape_of(integers))

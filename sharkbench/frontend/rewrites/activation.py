@@ -1,17 +1,15 @@
-"""Fuses into a product or a group norm whatever elementwise function of it follows, however that is spelt."""
+"""Fuses into a matmul or a group norm whatever elementwise function of it follows, however that is spelt."""
 
 import math
 from typing import Any
 
-import torch
 from torch.fx import Node
 
-from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of, sole_user
+from sharkbench.frontend.graph import Graph, arguments, aten, is_plain_float, shape_of, sole_user
 from sharkbench.frontend.named_ops import CONV, GROUP_NORM, LINEAR
-from sharkbench.frontend.rewrites.patterns import RESHAPES, replace_product
+from sharkbench.frontend.rewrites.patterns import RESHAPES, for_each, replace_matmul
 from sharkbench.ops.formula import IDENTITY
 
-aten = torch.ops.aten
 # A value that is used twice is written twice, so a formula can grow quickly.
 MAX_FORMULA_LENGTH = 500
 TANH_GELU = (
@@ -33,17 +31,13 @@ TEMPLATES = {
 }
 
 
-def fuse_activation(graph: Graph) -> int:
-    count = 0
-    for product in graph.nodes(LINEAR, CONV, GROUP_NORM):
-        x = product
-        while (user := sole_user(x)) is not None and user.target in RESHAPES:
-            x = user
-        end, formula = _longest_function_of(graph, x)
-        if end is not x:
-            replace_product(graph, end, product, activation=formula)
-            count += 1
-    return count
+@for_each(LINEAR, CONV, GROUP_NORM)
+def fuse_activation(graph: Graph, node: Node) -> Node | None:
+    x = node
+    while (user := sole_user(x)) is not None and user.target in RESHAPES:
+        x = user
+    end, formula = _longest_function_of(graph, x)
+    return None if end is x else replace_matmul(graph, end, node, activation=formula)
 
 
 def _longest_function_of(graph: Graph, x: Node) -> tuple[Node, str]:

@@ -1,4 +1,4 @@
-"""Names softmax(queries @ keys * scale + mask) @ values, whether the model calls PyTorch's op or spells it out."""
+"""Replaces softmax(queries @ keys * scale + mask) @ values with `sharkbench.attention`, however it is spelt."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,16 +6,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch.fx import Node
 
-from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of, sole_user
+from sharkbench.frontend.graph import Graph, arguments, aten, is_plain_float, shape_of, sole_user
 from sharkbench.frontend.masked_rows import all_masked_guard
 from sharkbench.frontend.named_ops import ATTENTION
 from sharkbench.frontend.rewrites.masks import before_broadcast
+from sharkbench.frontend.rewrites.patterns import for_each
 from sharkbench.frontend.rewrites.strided import constant_factor, find_strided
 from sharkbench.frontend.symbols import is_fixed
+from sharkbench.ops.schemas import MAX_HEAD_FEATURES
 
-aten = torch.ops.aten
-# A head's queries and results are kept on the stack.
-MAX_HEAD_FEATURES = 768
 # Any score vanishes beside the first, so adding it is the same as putting it in the score's place. A fill up to the
 # second weighs nothing beside a score, so the first can stand in for it, unless other masks compete with it.
 ABSORBING_FILL, WEIGHTLESS_FILL = -1e30, -1e9
@@ -25,41 +24,35 @@ ABSORBING_FILL, WEIGHTLESS_FILL = -1e30, -1e9
 class Scores:
     """`masks` holds the ops that mask them, in order, each with its operand that is the scores so far."""
 
-    product: Node
+    matmul: Node
     scale: float = 1.0
     masks: tuple[tuple[Node, Node], ...] = ()
 
 
-def fuse_attention(graph: Graph) -> int:
-    return sum(_fuse(graph, softmax) for softmax in graph.nodes(aten._softmax.default))
-
-
-def _fuse(graph: Graph, softmax: Node) -> bool:
+@for_each(aten._softmax.default)
+def fuse_attention(graph: Graph, softmax: Node) -> Node | None:
     source, dim, _ = arguments(softmax).values()
     if not is_plain_float(softmax) or len(shape := shape_of(softmax)) < 2 or dim % len(shape) != len(shape) - 1:
-        return False
+        return None
     guard = all_masked_guard(softmax, source)
     scores, result = _scores(graph, source, readers=2 if guard else 1), _weighted_sum(guard or softmax)
     if scores is None or result is None:
-        return False
+        return None
     if len(scores.masks) > 1 and any(_weak_fill(graph, *mask) for mask in scores.masks):
-        return False
-    query, turned_key = arguments(scores.product).values()
+        return None
+    query, transposed_key = arguments(scores.matmul).values()
     value = arguments(result)["mat2"]
     *leading, queries, keys = shape
     batch, heads = math.prod(leading[:-1]), math.prod(leading[-1:])
     depth, width = shape_of(query)[-1], shape_of(value)[-1]
-    if (
-        not is_fixed(depth, width)
-        or depth + width > MAX_HEAD_FEATURES
-        or not all(map(is_plain_float, (query, turned_key, value)))
-    ):
-        return False
+    fits = is_fixed(depth, width) and depth + width <= MAX_HEAD_FEATURES
+    if not fits or not all(map(is_plain_float, (query, transposed_key, value))):
+        return None
 
     def by_head(node: Node) -> Node:
         return graph.view(result, node, [batch, heads, *shape_of(node)[-2:]])
 
-    key = graph.call(result, aten.permute.default, by_head(turned_key), [0, 1, 3, 2])
+    key = graph.permute(result, by_head(transposed_key), [0, 1, 3, 2])
     found = [find_strided(graph, *each) for each in ((by_head(query), True), (key, True), (by_head(value), False))]
     fused = graph.call(
         result,
@@ -74,8 +67,7 @@ def _fuse(graph: Graph, softmax: Node) -> bool:
     # The reshape that follows is taken too, so that this permute meets the model's own and cancels.
     follower = sole_user(result)
     end = follower if follower is not None and follower.target is aten.view.default else result
-    graph.replace(end, graph.view(end, graph.call(result, aten.permute.default, fused, [0, 2, 1, 3]), shape_of(end)))
-    return True
+    return graph.replace(end, graph.view(end, graph.permute(result, fused, [0, 2, 1, 3]), shape_of(end)))
 
 
 def _weighted_sum(weights: Node) -> Node | None:
@@ -108,16 +100,16 @@ def _scores(graph: Graph, node: Node, readers: int = 1) -> Scores | None:
         else:
             is_mask = node.target is aten.add.Tensor or operand is pair[0]
         if is_mask and shape_of(operand) == shape_of(node) and (scores := _scores(graph, operand)):
-            return None if _is_product(other) else replace(scores, masks=(*scores.masks, (node, operand)))
+            return None if _is_matmul(other) else replace(scores, masks=(*scores.masks, (node, operand)))
     return None
 
 
-def _is_product(mask: Node) -> bool:
-    """IREE would fuse the mask's transpose into such a product, and can crash when it then tiles the data."""
+def _is_matmul(mask: Node) -> bool:
+    """IREE would fuse the mask's transpose into such a matmul, and can crash when it then tiles the data."""
     if len(mask.users) > 1 or mask.target is aten.bmm.default:
         return len(mask.users) == 1
     is_fused = mask.target is aten.view.default or torch.Tag.pointwise in getattr(mask.target, "tags", ())
-    return is_fused and any(map(_is_product, mask.all_input_nodes))
+    return is_fused and any(map(_is_matmul, mask.all_input_nodes))
 
 
 def _weak_fill(graph: Graph, op: Node, scores: Node) -> Node | None:
@@ -144,7 +136,7 @@ def _additive_mask(graph: Graph, before: Node, scores: Scores, shape: list[int])
     by_head = [math.prod(shape[:-3]), math.prod(shape[-3:-2]), *shape[-2:]]
     mask = _reframed(graph, before, mask, frame, by_head)
     mask = graph.view(before, mask, [1] * (4 - len(shape_of(mask))) + shape_of(mask))
-    return graph.call(before, aten.permute.default, mask, [0, 1, 3, 2])
+    return graph.permute(before, mask, [0, 1, 3, 2])
 
 
 def _reframed(graph: Graph, before: Node, mask: Node, frame: list[int], new_frame: list[int]) -> Node:

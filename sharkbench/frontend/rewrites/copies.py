@@ -1,27 +1,20 @@
 """Removes ops that change nothing, such as dropout in eval mode, and joins reshapes. They hide patterns."""
 
-import torch
 from torch.fx import Node
 
-from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
-from sharkbench.frontend.rewrites.patterns import RESHAPES
+from sharkbench.frontend.graph import Graph, arguments, aten, is_plain_float, shape_of
+from sharkbench.frontend.rewrites.patterns import RESHAPES, for_each
 
-aten = torch.ops.aten
 COPIES_AT_THE_SAME_SHAPE = (aten.expand.default, aten.slice.Tensor, aten._to_copy.default)
 
 
-def drop_copies(graph: Graph) -> int:
-    count = 0
-    for node in list(graph.fx.nodes):
-        if (replacement := _replacement(graph, node)) is not None:
-            graph.replace(node, replacement)
-            count += 1
-    return count
+@for_each()
+def drop_copies(graph: Graph, node: Node) -> Node | None:
+    replacement = _replacement(graph, node) if node.all_input_nodes else None
+    return replacement and graph.replace(node, replacement)
 
 
 def _replacement(graph: Graph, node: Node) -> Node | None:
-    if node.op != "call_function" or not node.all_input_nodes:
-        return None
     source = node.all_input_nodes[0]
     if node.target in (aten.clone.default, aten.alias.default):
         return source
@@ -40,9 +33,6 @@ def _replacement(graph: Graph, node: Node) -> Node | None:
 def _only_moves_ones(node: Node) -> bool:
     if node.target is not aten.permute.default:
         return False
-    order = [
-        dim % len(shape_of(node))
-        for dim, size in zip(arguments(node)["dims"], shape_of(node), strict=True)
-        if size != 1
-    ]
+    shape = shape_of(node)
+    order = [dim % len(shape) for dim, size in zip(arguments(node)["dims"], shape, strict=True) if size != 1]
     return order == sorted(order)

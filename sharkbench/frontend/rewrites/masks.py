@@ -3,25 +3,21 @@
 Transformers broadcasts it over the queries. For a dynamic length, IREE fills that square one element at a time.
 """
 
+from functools import cache
+
 import torch
 from torch.fx import Node
 
-from sharkbench.frontend.graph import Graph, arguments
+from sharkbench.frontend.graph import Graph, arguments, aten
 
-aten = torch.ops.aten
 VIEWS = (aten.view.default, aten.unsqueeze.default, aten.slice.Tensor, aten.expand.default)
 
 
 def before_broadcast(graph: Graph, before: Node, mask: Node) -> Node:
     """A value that broadcasts to `mask`, and is no larger."""
-    made: dict[Node, Node] = {}
 
+    @cache
     def smallest(node: Node) -> Node:
-        if node not in made:
-            made[node] = shrink(node)
-        return made[node]
-
-    def shrink(node: Node) -> Node:
         if node.target is aten.expand.default:
             return smallest(arguments(node)["self"])
         if node.target is aten.ge.Scalar and node.args[1] == 0 and _is_position(node.args[0]):

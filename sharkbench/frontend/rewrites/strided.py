@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch.fx import Node
 
-from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
+from sharkbench.frontend.graph import Graph, arguments, aten, is_plain_float, shape_of
 from sharkbench.frontend.rewrites.patterns import RESHAPES
 from sharkbench.frontend.symbols import is_polynomial, size_of
 
-aten = torch.ops.aten
 REARRANGING = (*RESHAPES, aten.permute.default, aten.expand.default, aten.slice.Tensor, aten.select.int)
 
 
@@ -60,7 +58,7 @@ def _is_split(node: Node) -> bool:
 
 
 def _layout(graph: Graph, base: Node, steps: list[Node]) -> list[int] | None:
-    tensor = graph.hollow(shape_of(base))
+    tensor = graph.fake_tensor(shape_of(base))
     for step, following in zip(steps, [*steps[1:], None], strict=False):
         given: Any = graph.fake_sizes(step.args)
         if _is_split(step):

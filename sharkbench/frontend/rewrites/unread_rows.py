@@ -5,29 +5,22 @@ That token still attends to all the others, so the saving ends at the last atten
 
 import math
 
-import torch
 from torch.fx import Node
 
-from sharkbench.frontend.graph import Graph, arguments, is_plain_float, shape_of
+from sharkbench.frontend.graph import Graph, arguments, aten, is_plain_float, shape_of
 from sharkbench.frontend.named_ops import ATTENTION, LAYER_NORM, LINEAR, RMS_NORM
-from sharkbench.frontend.rewrites.patterns import RESHAPES, is_elementwise
+from sharkbench.frontend.rewrites.patterns import RESHAPES, for_each, is_elementwise
 from sharkbench.frontend.symbols import is_fixed
 
-aten = torch.ops.aten
 
-
-def drop_unread_rows(graph: Graph) -> int:
-    count = 0
-    for node in graph.nodes(aten.select.int):
-        source, dim, token = arguments(node).values()
-        if is_plain_float(source) and len(shape := shape_of(source)) == 3 and dim % 3 == 1 and shape[1] != 1:
-            narrower = _Narrower(
-                graph, node, shape[0], shape[1], token + shape[1] if is_fixed(token) and token < 0 else token
-            )
-            if any(each.target in (LINEAR, ATTENTION) for each in narrower.narrowed):
-                graph.replace(node, narrower.rebuild(source))
-                count += 1
-    return count
+@for_each(aten.select.int)
+def drop_unread_rows(graph: Graph, node: Node) -> Node | None:
+    source, dim, token = arguments(node).values()
+    if not is_plain_float(source) or len(shape := shape_of(source)) != 3 or dim % 3 != 1 or shape[1] == 1:
+        return None
+    narrower = _Narrower(graph, node, shape[0], shape[1], token + shape[1] if is_fixed(token) and token < 0 else token)
+    saves_work = any(each.target in (LINEAR, ATTENTION) for each in narrower.narrowed)
+    return graph.replace(node, narrower.rebuild(source)) if saves_work else None
 
 
 class _Narrower:

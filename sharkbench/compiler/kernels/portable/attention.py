@@ -1,18 +1,18 @@
-"""Attention in plain linalg: two products around a softmax, which is in fp32."""
+"""Attention in plain linalg: two matmuls around a softmax, which is in fp32."""
 
 import math
-from dataclasses import dataclass
 
-from sharkbench.compiler.kernels.attention import LOWEST, Attention
-from sharkbench.compiler.kernels.portable.linalg import Function
-from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.functions import LOWEST
+from sharkbench.compiler.kernels.kernel import kernel_for
+from sharkbench.compiler.kernels.portable.linalg import Function, LinalgKernel
 from sharkbench.compiler.kernels.values import Vector
+from sharkbench.ops import schemas
 
 
-@dataclass(frozen=True)
-class PortableAttention(Attention):
-    def emit(self, name: str, schedule: Schedule) -> str:
-        f, extents, element = Function.of(self), dict(zip("bhqkdw", self.sizes, strict=True)), self.elements["result"]
+@kernel_for(schemas.Attention)
+class Attention(LinalgKernel, schemas.Attention):
+    def build(self, f: Function) -> str:
+        extents, element = dict(zip("bhqkdw", self.sizes, strict=True)), self.output.element
 
         def rows(operand: str, loops: str) -> str:
             offset, *strides = map(f.index, getattr(self, f"{operand}_layout"))
@@ -29,17 +29,15 @@ class PortableAttention(Attention):
             inputs[f.reshape("mask", tuple(varying.values()))] = "".join(varying)
         scores = f.compute("bhqk", extents, inputs, lambda score, *mask: sum(mask, score * self.scale))
         lowest = f.filled([extents[loop] for loop in "bhq"], LOWEST)
-        peaks = f.compute(
-            "bhq", extents, {scores: "bhqk"}, lambda x, peak: peak.apply("arith.maximumf", x), over="k", start=lowest
-        )
+        peaks = f.compute("bhq", extents, {scores: "bhqk"}, lambda x, peak: peak.maximum(x), over="k", start=lowest)
         weights = f.compute(
             "bhqk", extents, {scores: "bhqk", peaks: "bhq"}, lambda x, peak: (x - peak).apply("math.exp")
         )
         totals = f.compute("bhq", extents, {weights: "bhqk"}, lambda x, total: total + x, over="k")
 
         def share(weight: Vector, total: Vector) -> Vector:
-            return weight / (total.apply("arith.maximumf", 1.0) if self.zero_if_all_masked else total)
+            return weight / (total.maximum(1.0) if self.zero_if_all_masked else total)
 
         shares = f.compute("bhqk", extents, {weights: "bhqk", totals: "bhq"}, share, element=element)
         sums = f.contract("bhqw", "k", extents, {shares: "bhqk", rows("value", "bhkw"): "bhkw"})
-        return f.finish(name, f.compute("bqhw", extents, {sums: "bhqw"}, lambda x: x, element=element))
+        return f.compute("bqhw", extents, {sums: "bhqw"}, lambda x: x, element=element)

@@ -1,31 +1,27 @@
 """The ops of generation in plain linalg."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sharkbench.compiler.kernels.attention import LOWEST
-from sharkbench.compiler.kernels.cache import CopyCacheRows, UpdateCache
-from sharkbench.compiler.kernels.cached_attention import CachedAttention
-from sharkbench.compiler.kernels.emitter import tensor_type
-from sharkbench.compiler.kernels.portable.linalg import Function, Scalars
-from sharkbench.compiler.kernels.routed_product import RoutedProduct
-from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.functions import LOWEST, causally_masked, softcapped
+from sharkbench.compiler.kernels.kernel import STATE, kernel_for
+from sharkbench.compiler.kernels.portable.linalg import Function, LinalgKernel, Scalars
+from sharkbench.compiler.kernels.sizes import tensor_type
 from sharkbench.compiler.kernels.values import Vector
+from sharkbench.ops import schemas
 
 
-@dataclass(frozen=True)
-class PortableUpdate(UpdateCache):
-    def emit(self, name: str, schedule: Schedule) -> str:
-        f = Function(x=(self.x, "f32"), positions=(self.positions, "i64"), cache=(self.result, "f32"))
+@kernel_for(schemas.UpdateCache)
+class UpdateCache(LinalgKernel, schemas.UpdateCache):
+    def build(self, f: Function) -> str:
         (rows, tokens, heads, features), slots = self.x, self.result[2]
         count = rows * tokens * heads
         # Each head of each token goes to one line of the cache. Padding goes to the spare slot.
         lines = f.generic(
             "rth",
-            dict(zip("rth", self.x, strict=False)),
+            self.x[:3],
             {"positions": "rt"},
             f"""%slot = arith.index_cast %positions_ : i64 to index
             %is_padding = arith.cmpi slt, %slot, {f.index(0)} : index
@@ -36,7 +32,7 @@ class PortableUpdate(UpdateCache):
             element="i32",
         )
         flat = (math.prod(self.result[:3]), features)
-        x, lines, cache = f.reshape("x", (count, features)), f.reshape(lines, (count, 1)), f.reshape("cache", flat)
+        x, lines, cache = f.reshape("x", (count, features)), f.reshape(lines, (count, 1)), f.reshape(STATE, flat)
         written = f.value(
             f"""iree_linalg_ext.scatter dimension_map = [0] unique_indices(false)
             ins(%{x}, %{lines} : {f.types[x]}, {f.types[lines]}) outs(%{cache} : {f.types[cache]}) {{
@@ -44,36 +40,35 @@ class PortableUpdate(UpdateCache):
             }} -> {f.types[cache]}""",
             tensor_type(flat),
         )
-        return f.finish(name, f.reshape(written, self.result))
+        return f.reshape(written, self.result)
 
 
-@dataclass(frozen=True)
-class PortableCopy(CopyCacheRows):
-    def emit(self, name: str, schedule: Schedule) -> str:
-        f = Function(sources=(self.sources, "i64"), lengths=(self.lengths, "i64"), cache=(self.result, "f32"))
+@kernel_for(schemas.CopyCacheRows)
+class CopyCacheRows(LinalgKernel, schemas.CopyCacheRows):
+    def build(self, f: Function) -> str:
         rows, heads, slots, features = self.result
         used = f.largest("lengths", self.lengths, 0, slots)
         copies = f.generic(
             "rhkd",
-            {"r": rows, "h": heads, "k": used, "d": features},
+            (rows, heads, used, features),
             {"sources": "r"},
             f"""%source = arith.index_cast %sources_ : i64 to index
-            %out = tensor.extract %cache[%source, %h, %k, %d] : {f.types["cache"]}""",
+            %out = tensor.extract %{STATE}[%source, %h, %k, %d] : {f.types[STATE]}""",
         )
         # The barrier keeps the copies apart from the cache until all are read.
         copies = f.value(f"util.optimization_barrier %{copies} : {f.types[copies]}", f.types[copies])
         copies = f.value(f"flow.tensor.tie_shape %{copies} : {f.types[copies]}{{{used}}}", f.types[copies])
         place = f"[0, 0, 0, 0] [{rows}, {heads}, {used}, {features}] [1, 1, 1, 1]"
-        types = f"{f.types[copies]} into {f.types['cache']}"
-        return f.finish(name, f.value(f"tensor.insert_slice %{copies} into %cache{place} : {types}", f.types["cache"]))
+        types = f"{f.types[copies]} into {f.types[STATE]}"
+        return f.value(f"tensor.insert_slice %{copies} into %{STATE}{place} : {types}", f.types[STATE])
 
 
-@dataclass(frozen=True)
-class PortableCachedAttention(CachedAttention):
+@kernel_for(schemas.CachedAttention)
+class CachedAttention(LinalgKernel, schemas.CachedAttention):
     """The loops: c over rows of the cache, t over the tokens that read one, g over its heads, u over their queries."""
 
-    def emit(self, name: str, schedule: Schedule) -> str:
-        f, (rows, tokens, heads, depth) = Function.of(self), self.query
+    def build(self, f: Function) -> str:
+        (rows, tokens, heads, depth) = self.query
         used, groups = min(rows, self.key[0]), self.key[1]
         sizes = (used, rows // used * tokens, groups, heads // groups)
         keys = f.largest("positions", self.positions, 1, self.key[2])
@@ -83,7 +78,7 @@ class PortableCachedAttention(CachedAttention):
             shape = getattr(self, cache)
             return f.corner(cache, (used, groups, keys, shape[3]), (shape[0] // used, 1, 1, 1))
 
-        products = self._product(
+        products = self._matmul(
             f, "ctguk", "d", extents, {f.reshape("query", (*sizes, depth)): "ctgud", so_far("key"): "cgkd"}
         )
         inputs = {products: "ctguk", f.reshape("positions", sizes[:2]): "ct"}
@@ -96,52 +91,44 @@ class PortableCachedAttention(CachedAttention):
         sinks = f.filled(sizes, LOWEST)
         if self.sinks:
             sinks = f.compute("ctgu", extents, {f.reshape("sinks", sizes[2:]): "gu"}, lambda sink: sink)
-        highest = f.compute("ctgu", extents, {scores: "ctguk"}, _greater, over="k", start=f.filled(sizes, LOWEST))
-        peaks = f.compute("ctgu", extents, {highest: "ctgu", sinks: "ctgu"}, _greater)
-        weights = f.compute("ctguk", extents, {scores: "ctguk", peaks: "ctgu"}, _faded)
+        highest = f.compute("ctgu", extents, {scores: "ctguk"}, Vector.maximum, over="k", start=f.filled(sizes, LOWEST))
+        peaks = f.compute("ctgu", extents, {highest: "ctgu", sinks: "ctgu"}, Vector.maximum)
+        weights = f.compute("ctguk", extents, {scores: "ctguk", peaks: "ctgu"}, _weight)
         totals = f.compute("ctgu", extents, {weights: "ctguk"}, Vector.__add__, over="k")
-        sums = self._product(f, "ctguw", "k", extents, {weights: "ctguk", so_far("value"): "cgkw"})
+        sums = self._matmul(f, "ctguw", "k", extents, {weights: "ctguk", so_far("value"): "cgkw"})
         inputs = {sums: "ctguw", totals: "ctgu", sinks: "ctgu", peaks: "ctgu"}
-        result = f.compute("ctguw", extents, inputs, lambda x, total, sink, peak: x / (total + _faded(sink, peak)))
-        return f.finish(name, f.reshape(result, self.result))
+        result = f.compute("ctguw", extents, inputs, lambda x, total, sink, peak: x / (total + _weight(sink, peak)))
+        return f.reshape(result, self.result)
 
-    def _product(self, f: Function, loops: str, over: str, extents: dict[str, Any], inputs: dict[str, str]) -> str:
+    def _matmul(self, f: Function, loops: str, over: str, extents: dict[str, Any], inputs: dict[str, str]) -> str:
         return f.contract(loops, over, extents, inputs)
 
     def _score(self, product: Vector, position: Vector, slot: Vector, *bias: Vector) -> Vector:
-        return self.masked(sum(bias, self.capped(product * self.scale)), position - slot)
+        return causally_masked(sum(bias, softcapped(product * self.scale, self.softcap)), position - slot, self.window)
 
 
-@dataclass(frozen=True)
-class UntiledCachedAttention(PortableCachedAttention):
+@kernel_for(schemas.CachedAttention, backend="cpu")
+class UntiledCachedAttention(CachedAttention):
     """For the CPU. Its data tiling would copy the cache at each step, and fails on a dynamic size. It skips an fma."""
 
-    def _product(self, f: Function, loops: str, over: str, extents: dict[str, Any], inputs: dict[str, str]) -> str:
+    def _matmul(self, f: Function, loops: str, over: str, extents: dict[str, Any], inputs: dict[str, str]) -> str:
         return f.compute(
             loops, extents, inputs, lambda left, right, total: left.apply("math.fma", right, total), over=over
         )
 
 
-def _greater(one: Vector, other: Vector) -> Vector:
-    return one.apply("arith.maximumf", other)
-
-
-def _faded(score: Vector, peak: Vector) -> Vector:
+def _weight(score: Vector, peak: Vector) -> Vector:
     return (score - peak).apply("math.exp")
 
 
-@dataclass(frozen=True)
-class PortableRouted(RoutedProduct):
-    def packing(self, schedule: Schedule) -> None:  # type: ignore[override]
-        return None
-
-    def emit(self, name: str, schedule: Schedule) -> str:
-        f, body = Function.of(self), Scalars()
+@kernel_for(schemas.RoutedLinear)
+class RoutedLinear(LinalgKernel, schemas.RoutedLinear):
+    def build(self, f: Function) -> str:
+        body = Scalars()
         expert = body.value("arith.index_cast %experts_ : i64 to index")
         factor = body.widened(
             body.value(f"tensor.extract %weight[{expert}, %n, %k] : {f.types['weight']}"), f.element("weight")
         )
         total = body.giving(body.widened("%sum", "f32") + body.widened("%x_", f.element("x")) * factor)
-        extents = dict(zip("rnk", (*self.result, self.x[1]), strict=True))
-        sums = f.generic("rn", extents, {"x": "rk", "experts": "r"}, total, over="k")
-        return f.finish(name, f.compute("rn", extents, {sums: "rn"}, lambda x: x, element=self.elements["result"]))
+        sums = f.generic("rn", self.result, {"x": "rk", "experts": "r"}, total, over="k")
+        return f.compute("rn", self.result, {sums: "rn"}, lambda x: x, element=self.output.element)

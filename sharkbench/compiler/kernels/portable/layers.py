@@ -1,26 +1,21 @@
-"""Products, windows and norms in plain linalg."""
+"""Matmuls, windows and norms in plain linalg."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
-from sharkbench.compiler.kernels.group_norm import GroupNorm
-from sharkbench.compiler.kernels.integer_product import QuantisedProduct
-from sharkbench.compiler.kernels.kernel import Kernel
-from sharkbench.compiler.kernels.layer_norm import LayerNorm, RmsNorm
-from sharkbench.compiler.kernels.portable.linalg import Function
-from sharkbench.compiler.kernels.product import Product
-from sharkbench.compiler.kernels.schedule import Schedule
+import numpy as np
+
+from sharkbench.compiler.kernels.kernel import Kernel, kernel_for
+from sharkbench.compiler.kernels.portable.linalg import Function, LinalgKernel
 from sharkbench.compiler.kernels.values import Vector
-from sharkbench.compiler.kernels.window import Depthwise, MaxPool
-from sharkbench.compiler.kernels.winograd import WinogradInput, WinogradOutput
+from sharkbench.ops import schemas
 from sharkbench.ops.formula import evaluate
 from sharkbench.ops.winograd import TAPS, transforms
 
 EPILOGUE: tuple[str, ...] = ("bias", "residual")
 FUNCTIONS: dict[str, Callable[..., Vector]] = {
-    "max": lambda x, limit: x.apply("arith.maximumf", limit),
+    "max": Vector.maximum,
     "min": lambda x, limit: x.apply("arith.minimumf", limit),
     "abs": abs,
     "sigmoid": lambda x: 1.0 / ((-x).apply("math.exp") + 1.0),
@@ -38,21 +33,21 @@ def _finished(f: Function, op: Kernel, sums: str, activation: str) -> str:
         return evaluate(activation, sum(operands, value), FUNCTIONS)
 
     inputs = {sums: loops, **extras}
-    result = f.compute(loops, _extents(loops, op.result), inputs, finish, element=op.elements["result"])
+    result = f.compute(loops, op.result, inputs, finish, element=op.output.element)
     # Fused with a reader that transposes, a window's sums are kept in the transposed result, and overwrite each other.
     return f.sealed(result) if len(loops) > 2 else result
 
 
-def _extents(loops: str, shape: tuple[Any, ...]) -> dict[str, Any]:
-    return dict(zip(loops, shape, strict=True))
+def _on_both_axes(matrix: np.ndarray) -> np.ndarray:
+    return matrix[:, None, :, None] * matrix[None, :, None, :]
 
 
-def _window(op: Product | Depthwise | MaxPool) -> list[str]:
+def _window(op: schemas.AnyMatmul | schemas.Depthwise | schemas.MaxPool) -> list[str]:
     """Where tap (i, j) of the window of pixel (y, z) lies in image n."""
     return ["n", f"y * {op.stride[0]} + i * {op.dilation[0]}", f"z * {op.stride[1]} + j * {op.dilation[1]}"]
 
 
-def _covered(f: Function, op: Product) -> str:
+def _covered(f: Function, op: "Matmul") -> str:
     """The image without the last rows and columns that a stride skips. With them, 16-bit CUDA code fails to compile."""
     images, *sides, channels = op.x
     reach = [
@@ -64,89 +59,62 @@ def _covered(f: Function, op: Product) -> str:
     return "x" if reach == sides else f.corner("x", (images, *reach, channels), [1] * 4)
 
 
-@dataclass(frozen=True)
-class Seal(Kernel):
-    x: tuple[Any, ...]
+class Seal(LinalgKernel):
+    """A barrier to fusion."""
 
-    @property
-    def flops(self) -> int:
-        return 0
-
-    def emit(self, name: str, schedule: Schedule) -> str:
-        f = Function.of(self)
-        return f.finish(name, f.sealed("x"))
+    def build(self, f: Function) -> str:
+        return f.sealed("x")
 
 
-@dataclass(frozen=True)
-class PortableProduct(Product):
-    def packing(self, schedule: Schedule) -> None:  # type: ignore[override]
-        return None
-
-    def preparation(self, schedule: Schedule) -> None:
-        return None
-
-    def emit(self, name: str, schedule: Schedule) -> str:
-        f, groups, weight = Function.of(self), self.groups, "weight"
+@kernel_for(*schemas.MATMULS)
+class Matmul(LinalgKernel, schemas.AnyMatmul):
+    def build(self, f: Function) -> str:
+        groups, weight = self.groups, "weight"
         if self.scales:
             (blocks, outputs), channels = self.scales, self.weight[-1]
             shape = (outputs, math.prod(self.weight[1:-1]), blocks, channels // blocks)
             inputs: dict[str, Any] = {f.reshape(weight, shape): "ctbk", "scales": "bc"}
-            weight = f.reshape(f.compute("ctbk", _extents("ctbk", shape), inputs, Vector.__mul__), self.weight)
+            weight = f.reshape(f.compute("ctbk", shape, inputs, Vector.__mul__), self.weight)
         if len(self.x) == 2:
-            sums = f.contract("nc", "k", _extents("nc", self.result), {"x": "nk", weight: "ck"})
+            sums = f.contract("nc", "k", self.result, {"x": "nk", weight: "ck"})
         elif groups == 1:
             inputs = {_covered(f, self): [*_window(self), "k"], weight: "cijk"}
-            sums = f.contract("nyzc", "ijk", _extents("nyzc", self.result), inputs)
+            sums = f.contract("nyzc", "ijk", self.result, inputs)
         else:
             x = _covered(f, self)
             x = f.reshape(x, (*f.shapes[x][:3], groups, self.x[3] // groups))
             weight = f.reshape(weight, (groups, self.weight[0] // groups, *self.weight[1:]))
-            extents = _extents("nyzgc", (*self.result[:3], groups, self.weight[0] // groups))
+            extents = (*self.result[:3], groups, self.weight[0] // groups)
             sums = f.contract("nyzgc", "ijk", extents, {x: [*_window(self), "g", "k"], weight: "gcijk"})
             sums = f.reshape(sums, self.result)
-        return f.finish(name, _finished(f, self, sums, self.activation))
+        return _finished(f, self, sums, self.activation)
 
 
-@dataclass(frozen=True)
-class PortableQuantised(PortableProduct, QuantisedProduct):  # type: ignore[misc]
-    scales: tuple[int, ...] | None = field()
-
-
-@dataclass(frozen=True)
-class PortableDepthwise(Depthwise):
-    def emit(self, name: str, schedule: Schedule) -> str:
-        f = Function.of(self)
+@kernel_for(schemas.Depthwise)
+class Depthwise(LinalgKernel, schemas.Depthwise):
+    def build(self, f: Function) -> str:
         inputs = {f.padded("x", self.padding, 0): [*_window(self), "c"], "filters": "ijc"}
-        sums = f.contract("nyzc", "ij", _extents("nyzc", self.result), inputs)
-        return f.finish(name, _finished(f, self, sums, self.activation))
+        sums = f.contract("nyzc", "ij", self.result, inputs)
+        return _finished(f, self, sums, self.activation)
 
 
-@dataclass(frozen=True)
-class PortableMaxPool(MaxPool):
-    def emit(self, name: str, schedule: Schedule) -> str:
-        f = Function.of(self)
+@kernel_for(schemas.MaxPool)
+class MaxPool(LinalgKernel, schemas.MaxPool):
+    def build(self, f: Function) -> str:
         # The second input only gives the window's loops their sizes.
         inputs = {f.padded("x", self.padding, -math.inf): [*_window(self), "c"], f.empty(self.window): "ij"}
-        peaks = f.compute(
-            "nyzc",
-            _extents("nyzc", self.result),
-            inputs,
-            lambda value, _, peak: peak.apply("arith.maximumf", value),
-            over="ij",
-            start=f.filled(self.result, -math.inf),
-        )
-        return f.finish(name, _finished(f, self, peaks, "x"))
+        lowest = f.filled(self.result, -math.inf)
+        peaks = f.compute("nyzc", self.result, inputs, lambda x, _, peak: peak.maximum(x), over="ij", start=lowest)
+        return _finished(f, self, peaks, "x")
 
 
-@dataclass(frozen=True)
-class PortableLayerNorm(LayerNorm):
-    def emit(self, name: str, schedule: Schedule) -> str:
-        f, extents, share = Function.of(self), _extents("nc", self.x), 1 / self.x[1]
-        if self.is_centred:
+@kernel_for(schemas.RmsNorm)
+class RmsNorm(LinalgKernel, schemas.RmsNorm):
+    def build(self, f: Function) -> str:
+        x, extents, share = "x", dict(zip("nc", self.x, strict=True)), 1 / self.x[1]
+        if isinstance(self, schemas.LayerNorm):
             totals = f.compute("n", extents, {"x": "nc"}, lambda x, total: total + x, over="c")
             x = f.compute("nc", extents, {"x": "nc", totals: "n"}, lambda x, total: x - total * share)
-        else:
-            x = "x"
         squares = f.compute("n", extents, {x: "nc"}, lambda x, total: total + x * x, over="c")
         extras: dict[str, str] = {each: "c" for each in ("gain", "bias") if each in f.types}
 
@@ -157,24 +125,21 @@ class PortableLayerNorm(LayerNorm):
             return value
 
         inputs = {x: "nc", squares: "n", **extras}
-        return f.finish(name, f.compute("nc", extents, inputs, normalise, element=self.elements["result"]))
+        return f.compute("nc", extents, inputs, normalise, element=self.output.element)
 
 
-@dataclass(frozen=True)
-class PortableRmsNorm(RmsNorm, PortableLayerNorm):
-    pass
+@kernel_for(schemas.LayerNorm)
+class LayerNorm(RmsNorm, schemas.LayerNorm):
+    """It also subtracts the mean, and adds a bias."""
 
 
-@dataclass(frozen=True)
-class PortableGroupNorm(GroupNorm):
-    def survey(self, schedule: Schedule) -> None:
-        return None
-
-    def emit(self, name: str, schedule: Schedule) -> str:
-        f, (images, pixels, channels) = Function.of(self), self.x
+@kernel_for(schemas.GroupNorm)
+class GroupNorm(LinalgKernel, schemas.GroupNorm):
+    def build(self, f: Function) -> str:
+        (images, pixels, channels) = self.x
         width = channels // self.groups
         shape, share = (images, pixels, self.groups, width), 1 / (pixels * width)
-        x, extents = f.reshape("x", shape), _extents("npgk", shape)
+        x, extents = f.reshape("x", shape), dict(zip("npgk", shape, strict=True))
         totals = f.compute("ng", extents, {x: "npgk"}, lambda x, total: total + x, over="pk")
 
         def add_square(x: Vector, total: Vector, squares: Vector) -> Vector:
@@ -187,40 +152,32 @@ class PortableGroupNorm(GroupNorm):
         inputs: dict[str, Any] = {x: "npgk", f.sealed(totals): "ng", f.sealed(squares): "ng"}
         inputs |= {f.reshape("gain", shape[2:]): "gk"} if self.gain else {}
         values = f.reshape(f.compute("npgk", extents, inputs, normalise), self.x)
-        return f.finish(name, _finished(f, self, values, self.activation))
+        return _finished(f, self, values, self.activation)
 
 
-@dataclass(frozen=True)
-class PortableWinogradInput(WinogradInput):
-    def emit(self, name: str, schedule: Schedule) -> str:
-        f, side, size = Function.of(self), self.outputs, self.outputs + TAPS - 1
+@kernel_for(schemas.WinogradInput)
+class WinogradInput(LinalgKernel, schemas.WinogradInput):
+    def build(self, f: Function) -> str:
+        side, size = self.outputs, self.outputs + TAPS - 1
         (images, down, across, _), (top, _, left, _) = self.result, self.padding
         below, beyond = (
             tiles * side + TAPS - 1 - extent for tiles, extent in zip((down, across), self.x[1:], strict=False)
         )
         x = f.padded("x", (top, below - top, left, beyond - left), 0)
-        matrix = transforms(side).input
-        both = f.constant(matrix[:, None, :, None] * matrix[None, :, None, :])
-        extents = _extents("nyzpqc", (images, down, across, size, size, self.x[3]))
-        points = f.contract(
-            "nyzpqc", "ij", extents, {x: ["n", f"y * {side} + i", f"z * {side} + j", "c"], both: "pqij"}
-        )
-        return f.finish(name, f.reshape(points, self.result))
+        both = f.constant(_on_both_axes(transforms(side).input))
+        extents = (images, down, across, size, size, self.x[3])
+        inputs = {x: ["n", f"y * {side} + i", f"z * {side} + j", "c"], both: "pqij"}
+        return f.reshape(f.contract("nyzpqc", "ij", extents, inputs), self.result)
 
 
-@dataclass(frozen=True)
-class PortableWinogradOutput(WinogradOutput):
-    def emit(self, name: str, schedule: Schedule) -> str:
-        f, side, size = Function.of(self), self.outputs, self.outputs + TAPS - 1
+@kernel_for(schemas.WinogradOutput)
+class WinogradOutput(LinalgKernel, schemas.WinogradOutput):
+    def build(self, f: Function) -> str:
+        side, size = self.outputs, self.outputs + TAPS - 1
         (images, down, across, _), channels, matrix = self.x, self.result[3], transforms(self.outputs).output
-        x, both = (
-            f.reshape("x", (images, down, across, size, size, channels)),
-            matrix[:, None, :, None] * matrix[None, :, None, :],
-        )
-        extents = _extents("nypzqc", (images, down, side, across, side, channels))
-        tiles = f.contract("nypzqc", "ij", extents, {x: "nyzijc", f.constant(both): "pqij"})
+        x = f.reshape("x", (images, down, across, size, size, channels))
+        extents = (images, down, side, across, side, channels)
+        tiles = f.contract("nypzqc", "ij", extents, {x: "nyzijc", f.constant(_on_both_axes(matrix)): "pqij"})
         whole = f.reshape(tiles, (images, down * side, across * side, channels))
         body = f"%out = tensor.extract %{whole}[%n, %y, %z, %c] : {f.types[whole]}"
-        return f.finish(
-            name, _finished(f, self, f.generic("nyzc", _extents("nyzc", self.result), {}, body), self.activation)
-        )
+        return _finished(f, self, f.generic("nyzc", self.result, {}, body), self.activation)

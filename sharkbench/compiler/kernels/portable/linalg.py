@@ -1,15 +1,20 @@
 """Writes a function of linalg ops on tensors. A loop is named by a letter, as in einsum."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from sharkbench.compiler.kernels.emitter import tensor_type
 from sharkbench.compiler.kernels.kernel import Kernel
-from sharkbench.compiler.kernels.sizes import Dynamic, Shape
+from sharkbench.compiler.kernels.sizes import Dynamic, Shape, TensorType, tensor_type
 from sharkbench.compiler.kernels.values import Body, Vector
+
+# The size of each loop, by its letter; or the shape of the result.
+Extents = Mapping[str, Any] | Shape
+# Each tensor, with an expression of the loops for each of its axes.
+Inputs = Mapping[str, Sequence[str]]
 
 
 class Scalars(Body):
@@ -40,17 +45,13 @@ class Scalars(Body):
 class Function:
     """Tensors go by their names. An extent is a number, a Dynamic, or an index value such as "%v3"."""
 
-    def __init__(self, size_count: int = 0, /, **arguments: tuple[Shape, str]) -> None:
-        self.shapes = {name: shape for name, (shape, _) in arguments.items()}
-        self.types = {name: tensor_type(*described) for name, described in arguments.items()}
+    def __init__(self, size_count: int, inputs: list[TensorType]) -> None:
+        self.shapes = {each.name: each.shape for each in inputs}
+        self.types = {each.name: tensor_type(each.shape, each.element) for each in inputs}
         self._parameters = [f"%size{number}: index" for number in range(size_count)]
         self._parameters += [f"%{name}: {type_}" for name, type_ in self.types.items()]
         self._sizes = Body(0)
         self._lines: list[str] = []
-
-    @classmethod
-    def of(cls, kernel: Kernel) -> "Function":
-        return cls(kernel.size_count, **{name: (each, kernel.elements[name]) for name, each in kernel.operands.items()})
 
     def value(self, op: str, type_: str, shape: Sequence[Any] = ()) -> str:
         name = f"t{len(self.types)}"
@@ -62,9 +63,8 @@ class Function:
         return extent if isinstance(extent, str) else self._sizes.index(extent)
 
     def float(self, number: object) -> str:
-        return "%" + self.value(
-            f"arith.constant 0x{int(np.array(number, np.float32).view(np.uint32)):08X} : f32", "f32"
-        )
+        bits = int(np.array(number, np.float32).view(np.uint32))
+        return "%" + self.value(f"arith.constant 0x{bits:08X} : f32", "f32")
 
     def constant(self, array: np.ndarray) -> str:
         type_ = tensor_type(array.shape)
@@ -120,8 +120,8 @@ class Function:
     def generic(
         self,
         loops: str,
-        extents: Mapping[str, Any],
-        inputs: Mapping[str, Sequence[str]],
+        extents: Extents,
+        inputs: Inputs,
         body: str,
         over: str = "",
         start: str | None = None,
@@ -131,7 +131,7 @@ class Function:
 
         A reduction `over` some loops sees its result so far as %sum, which begins as zero or as `start`.
         """
-        every, sizes = loops + over, [extents[loop] for loop in loops]
+        every, sizes = loops + over, extents if isinstance(extents, tuple) else [extents[loop] for loop in loops]
         type_ = tensor_type(sizes, element)
         out = start or (self.filled(sizes, 0, element) if over else self.empty(sizes, element))
         maps = ", ".join(
@@ -153,16 +153,14 @@ class Function:
             sizes,
         )
 
-    def compute(
-        self, loops: str, extents: Mapping[str, Any], inputs: Mapping[str, Sequence[str]], function: Any, **more: Any
-    ) -> str:
+    def compute(self, loops: str, extents: Extents, inputs: Inputs, function: Any, **more: Any) -> str:
         """A generic op. `function` gets each input's element in fp32, and last the result so far of a reduction."""
         body = Scalars()
         operands = [body.widened(f"%{name}_", self.element(name)) for name in inputs]
         result = function(*operands, *[Vector(body, "%sum")] * bool(more.get("over")))
         return self.generic(loops, extents, inputs, body.giving(result, more.get("element", "f32")), **more)
 
-    def contract(self, loops: str, over: str, extents: Mapping[str, Any], inputs: Mapping[str, Sequence[str]]) -> str:
+    def contract(self, loops: str, over: str, extents: Extents, inputs: Inputs) -> str:
         return self.compute(loops, extents, inputs, lambda left, right, total: total + left * right, over=over)
 
     def largest(self, name: str, shape: Shape, plus: int, limit: int) -> str:
@@ -183,3 +181,13 @@ class Function:
 
     def _dynamic(self, shape: Sequence[Any]) -> str:
         return ", ".join(self.index(size) for size in shape if not isinstance(size, int))
+
+
+class LinalgKernel(Kernel):
+    @abstractmethod
+    def build(self, f: Function) -> str:
+        """Gives the name of the result."""
+
+    def emit(self, name: str) -> str:
+        f = Function(self.size_count, self.inputs)
+        return f.finish(name, self.build(f))

@@ -1,4 +1,4 @@
-"""Attention in blocks, which never writes out the whole score matrix.
+"""FlashAttention-style tiles with an online softmax, which never write out the whole score matrix.
 
 A workgroup takes a few queries of one head, and lays them across the lanes. The softmax over the keys then needs no
 work across lanes, and keys and values are read in place. Each block of keys rescales what the earlier ones summed.
@@ -7,65 +7,43 @@ work across lanes, and keys and values are read in place. Each block of keys res
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-import numpy as np
-
+from sharkbench.compiler.kernels.buffer import Buffer
+from sharkbench.compiler.kernels.cpu.base import CpuKernel
+from sharkbench.compiler.kernels.cpu.microkernel import multiply_add
 from sharkbench.compiler.kernels.emitter import Emitter, even_start
-from sharkbench.compiler.kernels.functions import exp_of_negative, transposed
-from sharkbench.compiler.kernels.kernel import Kernel
-from sharkbench.compiler.kernels.microkernel import multiply_add
+from sharkbench.compiler.kernels.functions import LOWEST, exp_of_negative, transposed
+from sharkbench.compiler.kernels.kernel import kernel_for
 from sharkbench.compiler.kernels.schedule import Schedule
 from sharkbench.compiler.kernels.sizes import Shape, is_fixed, pieces_of
-from sharkbench.compiler.kernels.values import Buffer, Index, Operand, Size, Vector
+from sharkbench.compiler.kernels.values import Index, Operand, Size, Vector
+from sharkbench.ops import schemas
 
 # With the queries and the sums, a block of scores fits the first-level cache.
 SCRATCH_FLOATS = 7168
 TILES_PER_KEY_BLOCK = 8
-# A head's queries and results are kept on the stack.
-MAX_HEAD_FEATURES = 768
-LOWEST = float(np.finfo(np.float32).min)
 
 
-@dataclass(frozen=True)
-class Attention(Kernel):
-    """A layout is an offset, then the strides of batch, head and row. The mask has its keys before its queries."""
-
-    query: Shape
-    key: Shape
-    value: Shape
-    mask: Shape | None
-    query_layout: Shape
-    key_layout: Shape
-    value_layout: Shape
-    sizes: Shape
-    scale: float
-    zero_if_all_masked: bool
-
-    @property
+@kernel_for(schemas.Attention, backend="cpu")
+class FlashAttention(CpuKernel, schemas.Attention):
     def flops(self) -> int:
         batch, heads, queries, keys, depth, width = self.sizes
         return 2 * batch * heads * queries * keys * (depth + width)
 
-    @property
     def bytes(self) -> int:
         batch, heads, queries, keys, depth, width = self.sizes
         return 4 * (batch * heads * (queries + keys) * (depth + width) + math.prod(self.mask or [0]))
 
-    def dynamic_result(self) -> Shape:
-        batch, heads, queries, _, _, width = self.sizes
-        return batch, queries, heads, width
-
-    def emit(self, name: str, schedule: Schedule) -> str:
-        return _Writer(self, schedule).write(name)
+    def write(self, emit: Emitter) -> None:
+        _Writer(self, emit).write()
 
 
-class AttentionWriter(ABC):
+class FlashWriter(ABC):
     """A subclass says where the rows are, and which keys count."""
 
     def __init__(self, emit: Emitter, schedule: Schedule, sizes: Shape, scale: float, zero_if_all_masked: bool) -> None:
         self.emit, self.unroll, lanes = emit, schedule.unroll, schedule.lanes
-        self.batch, self.heads, self.queries, self.depth, self.width = sizes
+        batch, self.heads, self.queries, self.depth, self.width = sizes
         self.scale, self.zero_if_all_masked = scale, zero_if_all_masked
         depth, width = (pieces_of(size, lanes) * lanes for size in (self.depth, self.width))
 
@@ -74,14 +52,10 @@ class AttentionWriter(ABC):
 
         widest = schedule.tile_for(self.queries).vectors if is_fixed(self.queries) else schedule.vectors
         self.tile = schedule.tile(next((n for n in range(widest, 1, -1) if scratch_floats(n) <= SCRATCH_FLOATS), 1))
-        self.lanes = range(0, self.tile.columns, lanes)
-
-        self.turned_queries, self.sums, self.scores = (
+        self.transposed_queries, self.sums, self.scores = (
             emit.scratch(rows * self.tile.columns) for rows in (depth, width, TILES_PER_KEY_BLOCK * self.tile.rows)
         )
-        self.query_blocks = pieces_of(self.queries, self.tile.columns)
-        head, query_block = divmod(emit.workgroup, self.query_blocks)
-        self.sequence, self.head = divmod(head, self.heads)
+        self.sequence, self.head, query_block = emit.grid(batch, self.heads, pieces_of(self.queries, self.tile.columns))
         self.first_query = query_block * self.tile.columns
 
     @abstractmethod
@@ -106,36 +80,33 @@ class AttentionWriter(ABC):
         """The peak starts finite, so that a block that is wholly masked gives zeros and not NaN."""
         return LOWEST, 0.0
 
-    def write(self, name: str) -> str:
+    def write(self) -> None:
         emit, vectors = self.emit, self.tile.vectors
-        self._turn_queries()
+        self._transpose_queries()
         for at in emit.loop(0, self.width * self.tile.columns, emit.lanes):
             self.sums.store(at, 0.0)
         first = [each for each in self.first_state() for _ in range(vectors)]
         state = emit.fold(0, self.key_tiles(), first, self._add_keys, TILES_PER_KEY_BLOCK)
         self._store_result(state[vectors:])
-        return emit.finish(name, self.batch * self.heads * self.query_blocks)
 
     def _squares(self, total: int) -> Iterator[tuple[Index, Index, int]]:
         """Blocks of queries by features: the first lane, the first feature, and how many features are inside."""
-        emit = self.emit
-        for lane in emit.loop(0, self.tile.columns, emit.lanes):
-            for feature in emit.loop(0, total, emit.lanes):
-                for count in emit.extent(feature, total, emit.lanes):
-                    yield lane, feature, count
+        for lane in self.emit.loop(0, self.tile.columns, self.emit.lanes):
+            for feature, count in self.emit.spans(total):
+                yield lane, feature, count
 
-    def _turn_queries(self) -> None:
+    def _transpose_queries(self) -> None:
         emit = self.emit
         for lane, feature, count in self._squares(self.depth):
             # Lanes past the last query repeat it, and are never stored.
             queries = [(self.first_query + lane + row).at_most(self.queries - 1) for row in range(emit.lanes)]
-            rows = [emit.buffers["query"].load(self.row_at("query", q) + feature, count) for q in queries]
+            rows = [emit["query"].load(self.row_at("query", q) + feature, count) for q in queries]
             for row, vector in enumerate(transposed(rows)):
-                self.turned_queries.store((feature + row) * self.tile.columns + lane, vector * self.scale)
+                self.transposed_queries.store((feature + row) * self.tile.columns + lane, vector * self.scale)
 
     def _row_of(self, buffer: Buffer, row: Size) -> list[Vector]:
         at = row * self.tile.columns
-        return [buffer.load(at + lane) for lane in self.lanes]
+        return [buffer.load(at + lane) for lane in self.tile.offsets]
 
     def _store_rows(self, buffer: Buffer, first_row: Size, values: list[Vector]) -> None:
         at = first_row * self.tile.columns
@@ -143,7 +114,7 @@ class AttentionWriter(ABC):
             buffer.store(at + slot * self.emit.lanes, value)
 
     def _add_keys(self, first_tile: Index, state: list[Vector]) -> list[Vector]:
-        """The state is each query's highest score so far, then its sum of weights relative to that."""
+        """An online softmax. The state is each query's highest score so far, then its sum of weights beside that."""
         emit, vectors = self.emit, self.tile.vectors
         first_key, end_key = self.block_of(first_tile)
         for keys in self.tiles_of(first_tile):
@@ -163,16 +134,16 @@ class AttentionWriter(ABC):
             return list(map(Vector.__add__, totals, weights))
 
         peaks = emit.fold(first_key, end_key, state[:vectors], find_peaks)
-        fading = [exp_of_negative(old - new) for old, new in zip(state, peaks, strict=False)]
-        totals = emit.fold(0, end_key - first_key, list(map(Vector.__mul__, state[vectors:], fading)), weigh)
-        self._add_values(first_key, end_key - first_key, fading)
+        rescale = [exp_of_negative(old - new) for old, new in zip(state, peaks, strict=False)]
+        totals = emit.fold(0, end_key - first_key, list(map(Vector.__mul__, state[vectors:], rescale)), weigh)
+        self._add_values(first_key, end_key - first_key, rescale)
         return peaks + totals
 
     def _prefetch(self, first_key: Index, height: int) -> None:
         """These keys' values, and the next keys. Rows lie too far apart for the CPU to foresee them."""
         for key in self.emit.loop(first_key, first_key + height):
-            self.emit.buffers["key"].prefetch_span(self.row_at("key", key + height), self.depth)
-            self.emit.buffers["value"].prefetch_span(self.row_at("value", key), self.width)
+            self.emit["key"].prefetch(self.row_at("key", key + height), self.depth)
+            self.emit["value"].prefetch(self.row_at("value", key), self.width)
 
     def _scores_of(self, keys: list[Index]) -> list[Vector]:
         emit = self.emit
@@ -182,11 +153,11 @@ class AttentionWriter(ABC):
             [emit.vector(0.0)] * (len(keys) * self.tile.vectors),
             self.depth,
             self.unroll,
-            lambda feature: (emit.buffers["key"].broadcast(start + feature) for start in starts),
-            lambda feature: self._row_of(self.turned_queries, feature),
+            lambda feature: (emit["key"].broadcast(start + feature) for start in starts),
+            lambda feature: self._row_of(self.transposed_queries, feature),
         )
 
-    def _add_values(self, first_key: Index, keys: Index, fading: list[Vector]) -> None:
+    def _add_values(self, first_key: Index, keys: Index, rescale: list[Vector]) -> None:
         emit, tiles = self.emit, pieces_of(self.width, self.tile.rows)
         for features in emit.even_pieces(0, tiles, self.width, self.tile.rows):
             feature, height = features[0], len(features)
@@ -194,9 +165,9 @@ class AttentionWriter(ABC):
 
             def values(key: Size, feature: Index = feature, height: int = height) -> Iterator[Vector]:
                 at = self.row_at("value", first_key + key) + feature
-                return (emit.buffers["value"].broadcast(at + row) for row in range(height))
+                return (emit["value"].broadcast(at + row) for row in range(height))
 
-            sums = [each * factor for row in earlier for each, factor in zip(row, fading, strict=True)]
+            sums = [each * factor for row in earlier for each, factor in zip(row, rescale, strict=True)]
             sums = multiply_add(emit, sums, keys, 1, values, lambda key: self._row_of(self.scores, key))
             self._store_rows(self.sums, feature, sums)
 
@@ -212,12 +183,12 @@ class AttentionWriter(ABC):
                 query = self.first_query + lane + row
                 at = ((self.sequence * self.queries + query) * self.heads + self.head) * self.width + feature
                 with emit.when(query < self.queries):
-                    emit.buffers["result"].store(at, vector, count)
+                    emit["result"].store(at, vector, count)
 
 
-class _Writer(AttentionWriter):
-    def __init__(self, op: Attention, schedule: Schedule) -> None:
-        super().__init__(op.emitter(schedule), schedule, op.sizes[:3] + op.sizes[4:], op.scale, op.zero_if_all_masked)
+class _Writer(FlashWriter):
+    def __init__(self, op: FlashAttention, emit: Emitter) -> None:
+        super().__init__(emit, op.schedule, op.sizes[:3] + op.sizes[4:], op.scale, op.zero_if_all_masked)
         self.op, self.keys = op, op.sizes[3]
 
     def row_at(self, name: str, row: Size) -> Index:
@@ -246,11 +217,11 @@ class _Writer(AttentionWriter):
         return self.sequence * batch_stride + self.head * head_stride + offset + row * row_stride
 
     def _mask_of(self, key: Index, shape: Shape) -> list[Vector]:
-        mask = self.emit.buffers["mask"]
+        mask = self.emit["mask"]
         strides = [math.prod(shape[axis + 1 :]) if shape[axis] != 1 else 0 for axis in range(3)]
         at = self._strided((0, *strides), key)
         if shape[3] == 1:
             return [mask.broadcast(at)] * self.tile.vectors
         is_whole = is_fixed(self.queries) and not self.queries % self.tile.columns
         left = self.tile.columns if is_whole else self.queries - self.first_query
-        return [mask.load(at + self.first_query + lane, left - lane) for lane in self.lanes]
+        return [mask.load(at + self.first_query + lane, left - lane) for lane in self.tile.offsets]

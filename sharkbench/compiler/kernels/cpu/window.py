@@ -7,59 +7,37 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sharkbench.compiler.kernels.emitter import Emitter, share
-from sharkbench.compiler.kernels.epilogue import store_finished
-from sharkbench.compiler.kernels.kernel import Kernel
-from sharkbench.compiler.kernels.schedule import Schedule, workgroups_for
-from sharkbench.compiler.kernels.sizes import Shape, pieces_of
+from sharkbench.compiler.kernels.cpu.base import CpuKernel, store_finished
+from sharkbench.compiler.kernels.emitter import Emitter
+from sharkbench.compiler.kernels.kernel import kernel_for
+from sharkbench.compiler.kernels.sizes import pieces_of
 from sharkbench.compiler.kernels.values import Index, Vector
+from sharkbench.ops import schemas
 from sharkbench.ops.formula import IDENTITY
 
 # Enough independent results to keep the arithmetic busy, with registers to spare on every CPU.
 MAX_VECTORS = 8
 
 
-@dataclass(frozen=True)
-class Depthwise(Kernel):
-    x: Shape
-    filters: Shape
-    bias: Shape | None
-    residual: Shape | None
-    activation: str
-    stride: tuple[int, ...]
-    dilation: tuple[int, ...]
-    padding: tuple[int, ...]
-
-    @property
+@kernel_for(schemas.Depthwise, backend="cpu")
+class Depthwise(CpuKernel, schemas.Depthwise):
     def flops(self) -> int:
         return 2 * math.prod(self.result) * math.prod(self.filters[:2])
 
-    def emit(self, name: str, schedule: Schedule) -> str:
-        emit = self.emitter(schedule)
-
+    def write(self, emit: Emitter) -> None:
         def add(total: Vector, value: Vector, tap_at: Index, count: int) -> Vector:
-            return value.fma(emit.buffers["filters"].load(tap_at, count), total)
+            return value.fma(emit["filters"].load(tap_at, count), total)
 
-        return _Slider(emit, self, self.filters[:2], 0.0, add, self.activation).write(name)
+        _Slider(emit, self, self.filters[:2], 0.0, add, self.activation).write()
 
 
-@dataclass(frozen=True)
-class MaxPool(Kernel):
-    x: Shape
-    window: tuple[int, ...]
-    stride: tuple[int, ...]
-    dilation: tuple[int, ...]
-    padding: tuple[int, ...]
-
-    @property
+@kernel_for(schemas.MaxPool, backend="cpu")
+class MaxPool(CpuKernel, schemas.MaxPool):
     def flops(self) -> int:
         return math.prod(self.result) * math.prod(self.window)
 
-    def emit(self, name: str, schedule: Schedule) -> str:
-        emit = self.emitter(schedule)
-        return _Slider(
-            emit, self, self.window, -math.inf, lambda best, value, *_: best.apply("arith.maximumf", value), IDENTITY
-        ).write(name)
+    def write(self, emit: Emitter) -> None:
+        _Slider(emit, self, self.window, -math.inf, lambda best, value, *_: best.maximum(value), IDENTITY).write()
 
 
 @dataclass(frozen=True)
@@ -71,18 +49,14 @@ class _Slider:
     combine: Callable[[Vector, Vector, Index, int], Vector]
     activation: str
 
-    def write(self, name: str) -> str:
-        emit = self.emit
-        images, height, width, channels = self.op.result
+    def write(self) -> None:
+        emit, (images, height, width, channels) = self.emit, self.op.result
         vectors = pieces_of(channels, emit.lanes)
         span = pieces_of(vectors, pieces_of(vectors, MAX_VECTORS)) * emit.lanes
-        workgroups = workgroups_for(images * height, width * channels * self.window[0])
-        for line in emit.loop(*share(emit.workgroup, images * height, workgroups)):
-            for first_channel in emit.loop(0, channels, span):
-                for count in emit.extent(first_channel, channels, span):
-                    for column in emit.loop(0, width):
-                        self._one_pixel(line, column, first_channel, count)
-        return emit.finish(name, workgroups)
+        for line in emit.streamed(images * height, width * channels * self.window[0]):
+            for first_channel, count in emit.spans(channels, span):
+                for column in emit.loop(0, width):
+                    self._one_pixel(line, column, first_channel, count)
 
     def _taps_inside(self, axis: int, position: Index) -> tuple[Index, Index, Index]:
         """Where the window starts in the input, and the range of its taps that are not in the padding."""
@@ -103,7 +77,7 @@ class _Slider:
                 pixel = (image * height + top + tap_y * op.dilation[0]) * width + left + tap_x * op.dilation[1]
                 at, tap_at = (each * channels + first_channel for each in (pixel, tap_y * self.window[1] + tap_x))
                 return [
-                    self.combine(total, emit.buffers["x"].load(at + lane, count - lane), tap_at + lane, count - lane)
+                    self.combine(total, emit["x"].load(at + lane, count - lane), tap_at + lane, count - lane)
                     for lane, total in zip(lanes, totals, strict=True)
                 ]
 

@@ -1,31 +1,19 @@
 """An embedding lookup in a packed matrix, so that a table tied to the output layer is stored once."""
 
-from dataclasses import dataclass
-
-from sharkbench.compiler.kernels.emitter import tensor_type
 from sharkbench.compiler.kernels.kernel import Kernel
-from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.sizes import tensor_type
 from sharkbench.compiler.packing import Packing
 
 
-@dataclass(frozen=True)
 class Lookup(Kernel):
-    ids_element: str
     table: Packing
 
-    @property
-    def flops(self) -> int:
-        return 0
+    def packings(self) -> dict[str, Packing]:
+        return {"table": self.table}
 
-    def packing(self, schedule: Schedule) -> Packing:
-        return self.table
-
-    def emit(self, name: str, schedule: Schedule) -> str:
-        rank, element = len(self.result) - 1, self.table.element
-        table, result = (
-            tensor_type(self.table.packed_shape, self.table.packed_element),
-            tensor_type(self.result, element),
-        )
+    def emit(self, name: str) -> str:
+        rank, element, id_type = len(self.result) - 1, self.table.element, self.operands["ids"].element
+        ids, table, result = (tensor_type(each.shape, each.element) for each in (*self.inputs, self.output))
         read = f"%value = tensor.extract %table[%panel, %feature, %lane] : {table}"
         if self.table.channels:
             read = f"""%word_at = affine.apply affine_map<(k) -> (k floordiv 4)>(%feature)
@@ -37,7 +25,6 @@ class Lookup(Kernel):
       %sign = arith.constant -128 : i8
       %value = arith.xori %byte, %sign : i8"""
         sizes = [f"%size{number}" for number in range(self.size_count)]
-        ids = tensor_type(self.result[:-1], self.ids_element)
         dims = [f"d{dim}" for dim in range(rank + 1)]
         maps = [f"affine_map<({', '.join(dims)}) -> ({', '.join(dims[:count])})>" for count in (rank, rank + 1)]
         iterators = ", ".join(['"parallel"'] * len(dims))
@@ -47,8 +34,8 @@ util.func private @{name}({"".join(f"{size}: index, " for size in sizes)}%ids: {
   %empty = tensor.empty({", ".join(sizes)}) : {result}
   %result = linalg.generic {{indexing_maps = [{", ".join(maps)}], iterator_types = [{iterators}]}}
       ins(%ids : {ids}) outs(%empty : {result}) {{
-    ^bb0(%id: {self.ids_element}, %unused: {element}):
-      %row = arith.index_cast %id : {self.ids_element} to index
+    ^bb0(%id: {id_type}, %unused: {element}):
+      %row = arith.index_cast %id : {id_type} to index
       %panel = arith.divui %row, %width : index
       %lane = arith.remui %row, %width : index
       %feature = linalg.index {rank} : index

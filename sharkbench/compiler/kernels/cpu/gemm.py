@@ -1,66 +1,42 @@
-"""The product kernel: a linear layer, or a convolution as a matmul with no im2col buffer.
-
-Each output pixel is a row. Its window of the channels-last input is a few contiguous runs, which the kernel reads
-in place. A linear layer is the case of a 1x1 window.
-"""
+"""The GEMM kernel: a linear layer or a convolution, in register tiles over slices of packed weights."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
-from sharkbench.compiler.kernels.emitter import STACK_BYTES
-from sharkbench.compiler.kernels.kernel import Kernel
-from sharkbench.compiler.kernels.microkernel import multiply_add
-from sharkbench.compiler.kernels.schedule import Schedule, Tile
-from sharkbench.compiler.kernels.sizes import Shape, is_fixed
-from sharkbench.compiler.kernels.thin_product import ThinWriter
-from sharkbench.compiler.kernels.tiles import TileWriter, as_image, weight_scales
+from sharkbench.compiler.kernels.cpu.base import CpuKernel
+from sharkbench.compiler.kernels.cpu.matmul import Matmul, TileWriter, as_image
+from sharkbench.compiler.kernels.cpu.microkernel import multiply_add
+from sharkbench.compiler.kernels.emitter import STACK_BYTES, Emitter
+from sharkbench.compiler.kernels.kernel import Kernel, kernel_for
 from sharkbench.compiler.kernels.values import Index, Size, Vector
-from sharkbench.compiler.kernels.widen import Widen
-from sharkbench.compiler.packing import Packing
+from sharkbench.ops import schemas
 
-MAX_THIN_ROWS = 4
 # With this many tiles in a block, widening a slice once costs less than widening it for each.
 MIN_TILES_TO_WIDEN = 5
 STACK_FLOATS = STACK_BYTES // 4 - 64
 
 
-@dataclass(frozen=True)
-class Product(Kernel):
-    """Shapes are 2-D for a linear layer, and 4-D and channels-last for a convolution."""
-
-    x: Shape
-    weight: Shape
-    scales: Shape | None = field(default=None, init=False)
-    bias: Shape | None
-    residual: Shape | None
-    activation: str
-    stride: tuple[int, ...] = (1, 1)
-    dilation: tuple[int, ...] = (1, 1)
-    groups: int = 1
-
-    @property
-    def flops(self) -> int:
-        return 2 * math.prod(self.result) * math.prod(self.weight[1:])
-
-    def packing(self, schedule: Schedule) -> Packing:
-        return Packing(self.weight, self.tile(schedule).columns, self.groups, self.elements["weight"])
-
-    def tile(self, schedule: Schedule) -> Tile:
-        return schedule.tile_for(self.weight[0] // self.groups)
-
-    def preparation(self, schedule: Schedule) -> Kernel | None:
+@kernel_for(*schemas.MATMULS, backend="cpu")
+class Gemm(Matmul):
+    def dispatches(self) -> list[Kernel]:
         """bf16 is widened by one shift, which costs less than a pass over memory."""
-        if self.elements["x"] != "f16" or self.is_thin(schedule):
-            return None
-        return Widen(self.x, self.x, tensors=(("x", "f16"), ("result", "f32")), size_count=self.size_count)
+        x = self.operands["x"]
+        return self.after(self.helper(Widen, x, replace(x, element="f32"))) if x.element == "f16" else [self]
 
-    def is_thin(self, schedule: Schedule) -> bool:
-        most = min(MAX_THIN_ROWS, self.tile(schedule).rows)
-        return len(self.x) == 2 and is_fixed(self.x[0]) and self.x[0] <= most
+    def write(self, emit: Emitter) -> None:
+        _Writer(self, emit).write()
 
-    def emit(self, name: str, schedule: Schedule) -> str:
-        return (ThinWriter if self.is_thin(schedule) else _Writer)(self, schedule).write(name)
+
+class Widen(CpuKernel):
+    """Widens 16-bit activations once, where a GEMM would otherwise widen each of them for every panel."""
+
+    def write(self, emit: Emitter) -> None:
+        *rows, width = self.result
+        for row in emit.streamed(math.prod(rows), width):
+            for column, count in emit.spans(width):
+                at = row * width + column
+                emit["result"].store(at, emit["x"].load(at, count), count)
 
 
 def _largest_divisor(number: int, limit: int) -> int:
@@ -68,8 +44,8 @@ def _largest_divisor(number: int, limit: int) -> int:
 
 
 @dataclass(frozen=True)
-class _Place:
-    """One tile and one slice. `following` is the row of the packed weights where this thread's next slice starts."""
+class _Slice:
+    """A slice of a panel, for one tile. This thread's next starts at row `following` of the packed weights."""
 
     panel: Index
     depth: Index
@@ -79,16 +55,16 @@ class _Place:
 
 
 class _Writer(TileWriter):
-    def __init__(self, product: Product, schedule: Schedule) -> None:
-        super().__init__(product, schedule)
-        _, window_height, self.window_width, self.run = as_image(product.weight)
-        if product.dilation[1] == 1 and product.groups == 1:  # A whole line of the window is contiguous.
+    def __init__(self, op: Matmul, emit: Emitter) -> None:
+        super().__init__(op, emit)
+        _, window_height, self.window_width, self.run = as_image(op.weight)
+        if op.dilation[1] == 1 and op.groups == 1:  # A whole line of the window is contiguous.
             self.window_width, self.run = 1, self.window_width * self.run
         # A slice is some whole runs, or a piece of one. A run with no large divisor stays whole.
         spare = STACK_FLOATS - self.most_tiles * self.tile.rows * self.tile.columns
-        is_narrow = product.elements["weight"] != "f32"
+        is_narrow = op.operands["weight"].element != "f32"
         widens = is_narrow and self.most_tiles >= MIN_TILES_TO_WIDEN and spare > STACK_FLOATS // 4
-        most = min(schedule.slice_floats, spare if widens else schedule.slice_floats) // self.tile.columns
+        most = min(op.schedule.slice_floats, spare if widens else op.schedule.slice_floats) // self.tile.columns
         slice_runs = _largest_divisor(window_height * self.window_width, most // self.run)
         piece = _largest_divisor(self.run, most)
         self.piece = piece if piece * 4 > most else self.run
@@ -106,7 +82,7 @@ class _Writer(TileWriter):
             ahead = (end < self.depth).pick(panel * self.depth + end, following * self.depth)
             self._widen(panel, depth)
             for row_tile in self.emit.loop(first_tile, end_tile):
-                self._one_tile(_Place(panel, depth, ahead, row_tile, row_tile - first_tile))
+                self._one_tile(_Slice(panel, depth, ahead, row_tile, row_tile - first_tile))
 
     def _widen(self, panel: Index, depth: Index) -> None:
         if self.widened:
@@ -115,15 +91,14 @@ class _Writer(TileWriter):
                     self.widened.store(row * self.tile.columns + number * self.tile.lanes, vector)
 
     def _weights(self, panel: Index, row: Index) -> list[Vector]:
-        emit, tile, product = self.emit, self.tile, self.product
-        at = (panel * self.depth + row) * tile.columns
-        vectors = [emit.buffers["weight"].load(at + lane) for lane in range(0, tile.columns, tile.lanes)]
-        if not product.scales:
+        op, at = self.op, (panel * self.depth + row) * self.tile.columns
+        vectors = [self.emit["weight"].load(at + lane) for lane in self.tile.offsets]
+        if not op.scales:
             return vectors
-        return list(map(Vector.__mul__, vectors, weight_scales(emit, product, tile, panel, row % product.weight[-1])))
+        return list(map(Vector.__mul__, vectors, op.weight_scales(self.emit, panel, row % op.weight[-1])))
 
-    def _one_tile(self, place: _Place) -> None:
-        emit, tile, groups, channels = self.emit, self.tile, self.product.groups, self.product.x[-1]
+    def _one_tile(self, place: _Slice) -> None:
+        emit, tile, groups, channels = self.emit, self.tile, self.op.groups, self.op.x[-1]
         sums_at = place.within_block * (tile.rows * tile.columns) if self.is_sliced else 0
         group_at = place.panel // (self.panels // groups) * (channels // groups)
         for rows in emit.even_pieces(place.row_tile, place.row_tile + 1, self.rows, tile.rows):
@@ -139,11 +114,11 @@ class _Writer(TileWriter):
         """Zeros for the first slice. A loop of no turns or one makes a single branch, where selects make many."""
         return self.emit.fold(0, depth.at_most(1), [0.0] * len(places), lambda *_: list(map(self.sums.load, places)))
 
-    def _add_slice(self, sums: list[Vector], starts: list[Index], place: _Place) -> list[Vector]:
-        emit, tile, unroll = self.emit, self.tile, self.schedule.unroll
-        x, ahead = emit.buffers["x"], place.following * tile.columns
-        _, _, width, channels = as_image(self.product.x)
-        dilation_y, dilation_x = self.product.dilation
+    def _add_slice(self, sums: list[Vector], starts: list[Index], place: _Slice) -> list[Vector]:
+        emit, tile, unroll = self.emit, self.tile, self.op.schedule.unroll
+        x, ahead = emit["x"], place.following * tile.columns
+        _, _, width, channels = as_image(self.op.x)
+        dilation_y, dilation_x = self.op.dilation
 
         def one_piece(done: Index, sums: list[Vector]) -> list[Vector]:
             run, within_run = divmod(place.depth + done, self.run)
@@ -155,7 +130,7 @@ class _Writer(TileWriter):
                 if not self.widened:
                     return self._weights(place.panel, place.depth + done + step)
                 at = (done + step) * tile.columns
-                return [self.widened.load(at + lane) for lane in range(0, tile.columns, tile.lanes)]
+                return [self.widened.load(at + lane) for lane in tile.offsets]
 
             return multiply_add(
                 emit,

@@ -1,38 +1,41 @@
-"""A linear layer with very few rows, as in decoding. Its time goes into reading the weights, once."""
+"""The GEMV kernel: a linear layer with very few rows, as in decoding. Its time goes into reading the weights, once."""
 
-from typing import TYPE_CHECKING
-
-from sharkbench.compiler.kernels.emitter import share
-from sharkbench.compiler.kernels.epilogue import store_finished
-from sharkbench.compiler.kernels.microkernel import multiply_add
-from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.cpu.base import store_finished
+from sharkbench.compiler.kernels.cpu.matmul import Matmul
+from sharkbench.compiler.kernels.cpu.microkernel import multiply_add
+from sharkbench.compiler.kernels.emitter import Emitter
+from sharkbench.compiler.kernels.kernel import kernel_for
 from sharkbench.compiler.kernels.sizes import pieces_of
-from sharkbench.compiler.kernels.tiles import weight_scales
 from sharkbench.compiler.kernels.values import Index, Size, Vector
-
-if TYPE_CHECKING:
-    from sharkbench.compiler.kernels.product import Product
+from sharkbench.ops import schemas
 
 
-class ThinWriter:
-    def __init__(self, product: "Product", schedule: Schedule) -> None:
-        self.product, self.schedule, self.emit = product, schedule, product.emitter(schedule)
-        self.rows, self.columns = product.result
-        self.tile, self.packing = product.tile(schedule), product.packing(schedule)
-        self.panels, self.depth, _ = self.packing.packed_shape
+@kernel_for(schemas.Linear, schemas.QuantisedLinear, backend="cpu", priority=1)
+class Gemv(Matmul):
+    def applies(self) -> bool:
+        return self.has_few_rows()
+
+    def write(self, emit: Emitter) -> None:
+        GemvWriter(self, emit).write()
+
+
+class GemvWriter:
+    def __init__(self, op: Matmul, emit: Emitter) -> None:
+        self.op, self.emit, self.tile, self.packing, schedule = op, emit, op.tile, op.packings()["weight"], op.schedule
+        (self.rows, self.columns), (self.panels, self.depth, _) = op.result, self.packing.packed_shape
         # Several panels at once draw more from memory, and give sums enough that none waits for its last addition.
         most = min(schedule.streams, self.tile.rows // self.rows, max(self.panels // schedule.min_workgroups, 1))
         self.streams = next(n for n in range(most, 0, -1) if self.panels % n == 0 or self.panels > 64 * n)
         self.waiting = self.emit.scratch(self.rows * self.streams * self.tile.columns)
 
-    def write(self, name: str) -> str:
-        emit, tile, schedule, streams = self.emit, self.tile, self.schedule, self.streams
+    def write(self) -> None:
+        emit, tile, schedule, streams = self.emit, self.tile, self.op.schedule, self.streams
         bundles = pieces_of(self.panels, streams)
         bundle_bytes = streams * self.depth * tile.columns * self.packing.item_bytes
         workgroups = max(
             min(bundles, schedule.min_workgroups), bundles // pieces_of(schedule.workgroup_bytes, bundle_bytes)
         )
-        for bundle in emit.loop(*share(emit.workgroup, bundles, workgroups)):
+        for bundle in emit.shared(bundles, workgroups):
             # Each stream goes on where it stopped. One that has run out repeats the last panel, and stores nothing.
             self._multiply([(bundle + stream * bundles).at_most(self.panels - 1) for stream in range(streams)])
             for slot in emit.loop(0, self.rows * streams):
@@ -41,15 +44,14 @@ class ThinWriter:
                 for column in emit.loop(first, (first + tile.columns).at_most(self.columns), tile.lanes):
                     value = self.waiting.load(slot * tile.columns + column - first)
                     for count in emit.extent(column, self.columns, tile.lanes):
-                        store_finished(emit, value, self.product.activation, row * self.columns, column, count)
-        return emit.finish(name, workgroups)
+                        store_finished(emit, value, self.op.activation, row * self.columns, column, count)
 
     def block_size(self) -> int:
-        assert self.product.scales
-        return self.product.x[1] // self.product.scales[0]
+        assert self.op.scales
+        return self.op.x[1] // self.op.scales[0]
 
     def scales(self, panels: list[Index], channel: Index) -> list[Vector]:
-        return [each for panel in panels for each in weight_scales(self.emit, self.product, self.tile, panel, channel)]
+        return [each for panel in panels for each in self.op.weight_scales(self.emit, panel, channel)]
 
     def add_block(self, panels: list[Index], first: Index) -> None:
         """Of int8 weights, from one channel on."""
@@ -59,30 +61,30 @@ class ThinWriter:
 
     def _multiply(self, panels: list[Index]) -> None:
         """Leaves the sums waiting."""
-        emit, product, tile, channels = self.emit, self.product, self.tile, self.product.x[1]
+        emit, op, tile, channels = self.emit, self.op, self.tile, self.op.x[1]
         zeros = [emit.vector(0.0)] * (self.rows * self.streams * tile.vectors)
-        for slot, total in enumerate(zeros if product.scales else self._sums(panels, 0, channels)):
+        for slot, total in enumerate(zeros if op.scales else self._sums(panels, 0, channels)):
             self.waiting.store(slot * tile.lanes, total)
-        if product.scales:
+        if op.scales:
             for first in emit.loop(0, channels, self.block_size()):
-                scales_at = first // (channels // product.scales[0]) * self.columns
+                scales_at = first // (channels // op.scales[0]) * self.columns
                 for panel in panels:
-                    emit.buffers["scales"].prefetch_span(scales_at + panel * tile.columns, tile.columns)
+                    emit["scales"].prefetch(scales_at + panel * tile.columns, tile.columns)
                 self.add_block(panels, first)
 
     def _sums(self, panels: list[Index], first: Size, count: int) -> list[Vector]:
-        emit, tile, unroll = self.emit, self.tile, self.schedule.unroll
-        x, weight = emit.buffers["x"], emit.buffers["weight"]
+        emit, tile, unroll = self.emit, self.tile, self.op.schedule.unroll
+        x, weight = emit["x"], emit["weight"]
         starts = [(panel * self.depth + first) * tile.columns for panel in panels]
 
         def weights(step: Size) -> list[Vector]:
             at = step * tile.columns
-            return [weight.load(start + at + lane) for start in starts for lane in range(0, tile.columns, tile.lanes)]
+            return [weight.load(start + at + lane) for start in starts for lane in tile.offsets]
 
         def prefetch(step: Index) -> None:
-            at = step * tile.columns + self.schedule.prefetch_bytes // self.packing.item_bytes
+            at = step * tile.columns + self.op.schedule.prefetch_bytes // self.packing.item_bytes
             for start in starts:
-                weight.prefetch_span(start + at, unroll * tile.columns)
+                weight.prefetch(start + at, unroll * tile.columns)
 
         return multiply_add(
             emit,

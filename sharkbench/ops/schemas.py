@@ -1,0 +1,188 @@
+"""The schemas of the named ops. They are part of the Program format, so none ever changes.
+
+Images are channels-last, padding is [top, bottom, left, right], and an activation is a formula. Any tensor may be
+narrower than fp32, and is then widened. The result is rounded to the type of the residual, or of the first operand.
+
+A KV cache is [rows, heads, slots, features], and is state of the module, known by its name in the Signature. A token's
+slot is its position, so padding takes none. Where an op has fewer rows than the cache, each stands for the first of
+its share; where it has more, they share the cache's rows evenly.
+"""
+
+from sharkbench.ops.op import Ints, Op, Tensor
+
+# Of a key and a value together. The kernels keep a head's queries and results on the stack.
+MAX_HEAD_FEATURES = 768
+
+
+class Linear(Op, name="linear"):
+    x: Tensor  # [rows, in]
+    weight: Tensor  # [out, in]
+    bias: Tensor | None
+    residual: Tensor | None
+    activation: str
+
+
+class Conv(Linear, name="conv"):
+    """`x` is an image, and `weight` is [out, kh, kw, in / groups]."""
+
+    stride: Ints
+    dilation: Ints
+    groups: int
+
+
+class QuantisedLinear(Op, name="quantised_linear"):
+    x: Tensor  # A kernel may round it to 8 bits or more.
+    weight: Tensor  # int8
+    scales: Tensor  # [blocks of channels, out]
+    bias: Tensor | None
+    residual: Tensor | None
+    activation: str
+
+
+class QuantisedConv(QuantisedLinear, name="quantised_conv"):
+    stride: Ints
+    dilation: Ints
+    groups: int
+
+
+class AnyMatmul(QuantisedConv):
+    """The operands of the four ops above, for code that serves them all. A linear layer has a 1x1 window."""
+
+    scales: Tensor | None = None
+    stride: Ints = (1, 1)
+    dilation: Ints = (1, 1)
+    groups: int = 1
+
+
+MATMULS = (Linear, Conv, QuantisedLinear, QuantisedConv)
+
+
+class RoutedLinear(Op, name="routed_linear"):
+    x: Tensor  # [rows, in]
+    weight: Tensor  # [experts, out, in]
+    experts: Tensor  # Each row's.
+
+
+class Depthwise(Op, name="depthwise"):
+    x: Tensor
+    filters: Tensor  # [kh, kw, channels]
+    bias: Tensor | None
+    residual: Tensor | None
+    activation: str
+    stride: Ints
+    dilation: Ints
+    padding: Ints
+
+
+class MaxPool(Op, name="max_pool"):
+    x: Tensor
+    window: Ints
+    stride: Ints
+    dilation: Ints
+    padding: Ints
+
+
+class WinogradInput(Op, name="winograd_input"):
+    """Gives [images, tiles down, tiles across, points * channels], where a tile is `outputs` pixels each way."""
+
+    x: Tensor
+    outputs: int
+    padding: Ints
+
+
+class WinogradOutput(Op, name="winograd_output"):
+    x: Tensor
+    bias: Tensor | None
+    residual: Tensor | None
+    activation: str
+    outputs: int
+    image_size: Ints
+
+
+class LayerNorm(Op, name="layer_norm"):
+    x: Tensor  # [rows, width]
+    gain: Tensor | None
+    bias: Tensor | None
+    eps: float
+
+
+class RmsNorm(Op, name="rms_norm"):
+    x: Tensor  # [rows, width]
+    gain: Tensor | None
+    eps: float
+
+
+class GroupNorm(Op, name="group_norm"):
+    x: Tensor  # [images, pixels, channels]
+    gain: Tensor | None
+    bias: Tensor | None
+    activation: str
+    groups: int
+    eps: float
+
+
+class Attention(Op, name="attention"):
+    """A layout finds [batch, heads, rows, features] in its flattened tensor: an offset, then three strides."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    mask: Tensor | None  # Added to the scores. It broadcasts to [batch, heads, keys, queries].
+    query_layout: Ints
+    key_layout: Ints
+    value_layout: Ints
+    sizes: Ints
+    scale: float
+    zero_if_all_masked: bool
+
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        batch, heads, queries, _keys, _depth, width = self.sizes
+        return batch, queries, heads, width
+
+
+class CachedAttention(Op, name="cached_attention"):
+    """A query sees the slots of the KV cache up to its position. Padding gives zeros."""
+
+    query: Tensor  # [rows, tokens, heads, features], like the result.
+    key: Tensor
+    value: Tensor
+    positions: Tensor
+    bias: Tensor | None  # [heads, slots]
+    sinks: Tensor | None  # For each head one more score, with no value.
+    scale: float
+    window: int
+    softcap: float
+
+
+class ReadCache(Op, name="read_cache"):
+    is_stateful = True
+    positions: Tensor  # Not read. It keeps the result from passing for a constant.
+    name: str
+    shape: Ints
+
+
+class UpdateCache(Op, name="update_cache"):
+    """Writes [rows, tokens, heads, features] in place at [rows, tokens] positions, and gives the cache."""
+
+    is_stateful = True
+    x: Tensor
+    positions: Tensor
+    name: str
+    shape: Ints
+
+
+class CopyCacheRows(Op, name="copy_cache_rows"):
+    """Each row takes the first `lengths` slots of its source, and a source keeps its own. Gives `sources`."""
+
+    is_stateful = True
+    sources: Tensor
+    lengths: Tensor
+    name: str
+    shape: Ints
+
+
+class RefuseIndex(Op, name="refuse_index"):
+    """Unless `number` is 0, the module fails with that line of `messages`, counting from 1. Gives `number`."""
+
+    number: Tensor
+    messages: str
