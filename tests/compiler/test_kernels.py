@@ -1,6 +1,11 @@
-"""The generated kernels against PyTorch, on awkward sizes. Every CPU's schedule runs here, in native vectors."""
+"""The generated kernels against PyTorch, on awkward sizes. Every CPU's schedule runs here, in native vectors.
+
+To test a new kernel, give tests/layers.py a strategy for its layers, and KERNELS a row. Here each op meets one
+schedule, and in tank/test_kernels.py all of them.
+"""
 
 from dataclasses import asdict
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -38,16 +43,20 @@ KERNELS = {
 }
 
 
-@pytest.mark.parametrize("op", KERNELS)
-def test_kernel(tmp_path, op):
+def check_kernel(tmp_path, op, schedules):
     strategy, count = KERNELS[op]
     load = workload_of_all(some(strategy, count))
     golden, program = golden_of(load, tmp_path), lower(load, "tuned")
     assert program.mlir.count(f'"torch.sharkbench.{op.partition(",")[0]}"') == count
-    for name, schedule in ALL_SCHEDULES.items():
-        verdict = verdict_on(compile_in(tmp_path, program, golden, Tuning(schedule=asdict(schedule))))
+    for name in schedules:
+        verdict = verdict_on(compile_in(tmp_path, program, golden, Tuning(schedule=asdict(ALL_SCHEDULES[name]))))
         assert verdict.fault is None, name
         assert verdict.check.relative_error < 1e-5, name
+
+
+@pytest.mark.parametrize(("op", "schedule"), list(zip(KERNELS, cycle(ALL_SCHEDULES))))
+def test_kernel(tmp_path, op, schedule):
+    check_kernel(tmp_path, op, [schedule])
 
 
 def test_activations_over_their_whole_range(tmp_path):

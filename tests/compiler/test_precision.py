@@ -86,8 +86,7 @@ def quantised(tmp_path_factory):
     return load, golden, lower(load, "tuned", precision="int8"), as_defined(load, "int8")
 
 
-@pytest.mark.parametrize(("lanes", "dot"), [*DOT_FEATURES, (4, 0)])
-def test_int8_products(tmp_path, quantised, lanes, dot):
+def check_int8_matmuls(tmp_path, quantised, lanes, dot):
     if dot and cpu.lacking([DOT_FEATURES[lanes, dot]]):
         pytest.skip(f"this CPU lacks {DOT_FEATURES[lanes, dot]}")
     load, golden, program, expected = quantised
@@ -102,6 +101,12 @@ def test_int8_products(tmp_path, quantised, lanes, dot):
     assert sum(name.endswith("int8") for name in program.weights) == len(QUANTISED)
 
 
+# tank/test_kernels.py has every instruction.
+@pytest.mark.parametrize(("lanes", "dot"), [(16, 4), (8, 2), (4, 0)])
+def test_int8_matmuls(tmp_path, quantised, lanes, dot):
+    check_int8_matmuls(tmp_path, quantised, lanes, dot)
+
+
 def test_int8_with_zeros_outliers_and_nan(tmp_path):
     layer, x = nn.Linear(256, 40, bias=False), torch.randn(6, 256)
     module = sharkbench.load(build_artifact(workload(layer, (x,)), tmp_path, precision="int8"))
@@ -112,7 +117,7 @@ def test_int8_with_zeros_outliers_and_nan(tmp_path):
     assert all(distance(found[row], expected[row]).whole < 0.02 for row in (1, 3, 4, 5))
 
 
-@pytest.mark.parametrize("precision", ["fp16", "bf16", "amp"])
+@pytest.mark.parametrize("precision", ["fp16", "bf16", pytest.param("amp", marks=pytest.mark.slow)])
 def test_half_precision(tmp_path, precision):
     strategies = (layers.convolutions, layers.depthwise, layers.max_pools, layers.layer_norms, layers.attentions)
     load = workload_of_all(

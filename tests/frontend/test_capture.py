@@ -107,7 +107,7 @@ def test_complex_numbers(tmp_path, options):
 
 
 @pytest.mark.parametrize("options", [{}, {"dynamic": True}])
-def test_grouped_products(tmp_path, options):
+def test_grouped_matmuls(tmp_path, options):
     def forward(m, x):
         experts, order = x[:, :4].argmax(1).sort()
         ends = (experts[:, None] <= torch.arange(4)).sum(0).int()

@@ -1,4 +1,4 @@
-"""Each rewrite against PyTorch on awkward sizes, through the real compiler, and switched off by name."""
+"""Each rewrite against PyTorch on awkward sizes, and switched off by name. tank/test_kernels.py compiles each."""
 
 import pytest
 import torch
@@ -11,6 +11,7 @@ from sharkbench.core.recipe import REWRITES
 from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.rewrites import BY_NAME
 from tests import layers
+from tests.compiler.test_kernels import KERNELS
 from tests.layers import BATCHES, CHANNELS, SIZES, Layer, drawn, pairs, some, trained, workload_of_all
 from tests.support import apply_rewrites, build_artifact, interpreted, verdict_on
 
@@ -48,7 +49,7 @@ def permutes(outer, inner, order, between):
     return Layer(lambda _, x: between(x.permute(order)), [(*outer, *inner)])
 
 
-def product_then(finish):
+def matmul_then(finish):
     @drawn(BATCHES, LENGTHS, SIZES, CHANNELS, st.sampled_from(list(layers.ACTIVATIONS)))
     def strategy(batch, length, depth, columns, activation):
         parts = {
@@ -90,10 +91,10 @@ STRATEGIES = {
     "narrow_weights": layers.narrow_linears,
     "fuse_attention": layers.attentions,
     "sink_permutes": permutes,
-    "fuse_bias": product_then(lambda y, vector, other, activate: vector + y),
-    "fold_scale": product_then(lambda y, vector, other, activate: (y + vector) * vector),
-    "fuse_residual": product_then(lambda y, vector, other, activate: other + y),
-    "fuse_activation": product_then(lambda y, vector, other, activate: activate(y)),
+    "fuse_bias": matmul_then(lambda y, vector, other, activate: vector + y),
+    "fold_scale": matmul_then(lambda y, vector, other, activate: (y + vector) * vector),
+    "fuse_residual": matmul_then(lambda y, vector, other, activate: other + y),
+    "fuse_activation": matmul_then(lambda y, vector, other, activate: activate(y)),
     "drop_unread_rows": classifiers,
     "slide_depthwise": layers.depthwise,
     "conv_as_winograd": layers.three_by_threes,
@@ -112,11 +113,20 @@ def rewritten_in_pytorch(load, disabled):
     return counts
 
 
+def layers_for(name):
+    return workload_of_all(some(STRATEGIES[name], LAYERS_AT_ONCE))
+
+
 @pytest.mark.parametrize("name", REWRITES)
-def test_rewrite(tmp_path, name):
-    load = workload_of_all(some(STRATEGIES[name], LAYERS_AT_ONCE))
-    artifact = build_artifact(load, tmp_path)
-    assert Manifest.open(artifact).rewrites[name] >= LAYERS_AT_ONCE
-    assert verdict_on(artifact).fault is None
-    assert name in rewritten_in_pytorch(load, ())
+def test_rewrite(name):
+    load = layers_for(name)
+    assert rewritten_in_pytorch(load, ())[name] >= LAYERS_AT_ONCE
     assert name not in rewritten_in_pytorch(load, (name,))
+
+
+def test_those_without_a_kernel_through_the_compiler(tmp_path):
+    with_kernels = [strategy for strategy, _ in KERNELS.values()]
+    names = [name for name, strategy in STRATEGIES.items() if not any(strategy is each for each in with_kernels)]
+    artifact = build_artifact(workload_of_all([some(STRATEGIES[name], 2)[1] for name in names]), tmp_path)
+    assert set(names) <= Manifest.open(artifact).rewrites.keys()
+    assert verdict_on(artifact).fault is None

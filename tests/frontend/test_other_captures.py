@@ -76,8 +76,8 @@ def test_onnx(tmp_path, name, options, precisions):
 
 
 @pytest.mark.slow
-def test_a_half_sum_that_a_product_and_a_later_sum_both_read(tmp_path):
-    """The shortcut's product would write it in two types, which IREE cannot compile at this width."""
+def test_a_half_sum_that_a_matmul_and_a_later_sum_both_read(tmp_path):
+    """The shortcut's matmul would write it in two types, which IREE cannot compile at this width."""
     config = transformers.ResNetConfig(embedding_size=512, hidden_sizes=[512, 1024], depths=[1, 3], image_size=112)
     torch.manual_seed(0)
     transformers.ResNetModel(config).save_pretrained(tmp_path / "model")

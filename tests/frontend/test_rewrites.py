@@ -4,9 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from sharkbench.core.manifest import Manifest
 from sharkbench.frontend.lower import lower
-from tests.layers import trained
+from tests.layers import Layer, trained, workload_of_all
 from tests.support import Function, build_artifact, verdict_on, workload
 
 
@@ -26,7 +25,7 @@ def shared_convolution():
     return Function(forward, conv=nn.Conv2d(5, 4, 1), norm=trained(nn.BatchNorm2d(4)))
 
 
-def shared_product():
+def shared_matmul():
     def forward(m, x):
         y = m.layer(x)
         return y.relu(), y + x, y + y
@@ -56,7 +55,7 @@ CASES = {
         (2, 4, 11),
         {"conv_as_matmul": 1},
     ),
-    "shared product": (shared_product, (2, 5, 6), {"pack_linear": 1, "fuse_residual": 0, "fuse_activation": 0}),
+    "shared matmul": (shared_matmul, (2, 5, 6), {"pack_linear": 1, "fuse_residual": 0, "fuse_activation": 0}),
     "activation before the residual": (
         matrix(lambda m, x: (x @ m.w).relu() + x),
         (5, 6),
@@ -64,7 +63,7 @@ CASES = {
     ),
     "scaled residual": (matrix(lambda m, x: torch.add(x @ m.w, x, alpha=2)), (5, 6), {"fuse_residual": 0}),
     "column as addend": (matrix(lambda m, x: torch.addmm(m.b, x, m.w)), (5, 6), {"pack_linear": 1}),
-    "scaled product": (matrix(lambda m, x: torch.addmm(m.b, x, m.w, alpha=3)), (5, 6), {"pack_linear": 0}),
+    "scaled matmul": (matrix(lambda m, x: torch.addmm(m.b, x, m.w, alpha=3)), (5, 6), {"pack_linear": 0}),
     "one matrix both ways": (matrix(lambda m, x: x @ m.w @ m.w.T), (5, 6), {"pack_linear": 2}),
     "strided input": (matrix(lambda m, x: x.transpose(0, 1) @ m.w), (2, 3, 6), {"pack_linear": 1}),
     "unaligned slices": (
@@ -129,7 +128,7 @@ CASES = {
     ),
     "mask subtracted": (matrix(lambda m, x: (x @ x.mT - m.b.T).softmax(-1) @ x), (2, 5, 6), {"fuse_attention": 1}),
     "scores subtracted": (matrix(lambda m, x: (m.b.T - x @ x.mT).softmax(-1) @ x), (2, 5, 6), {"fuse_attention": 0}),
-    "the scores of two products, added": (
+    "the scores of two matmuls, added": (
         matrix(lambda m, x: (x @ x.mT / 2 + x.sin() @ x.mT / 3 + m.b.T).softmax(-1) @ x),
         (2, 5, 6),
         {"fuse_attention": 0},
@@ -178,12 +177,18 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_rewrite(tmp_path, name):
+def test_where_a_rewrite_applies(name):
     make, shape, expected = CASES[name]
-    artifact = build_artifact(workload(make(), (torch.randn(shape),)), tmp_path)
-    counts = Manifest.open(artifact).rewrites
+    counts = lower(workload(make(), (torch.randn(shape),)), "tuned").rewrites
     assert {rewrite: counts.get(rewrite, 0) for rewrite in expected} == expected
-    assert verdict_on(artifact).fault is None
+
+
+def test_every_case_keeps_its_numbers(tmp_path):
+    def layer(make, shape, _):
+        return Layer(lambda m, x: m.case(x), [shape], {"case": make()})
+
+    load = workload_of_all([(layer, each) for each in CASES.values()])
+    assert verdict_on(build_artifact(load, tmp_path)).fault is None
 
 
 def test_stock_has_no_rewrites_and_is_right(tmp_path):
