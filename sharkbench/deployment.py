@@ -6,7 +6,7 @@ import warnings
 from pathlib import Path
 
 from sharkbench.core.golden import Golden
-from sharkbench.core.manifest import GOLDEN_FOLDER
+from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.errors import RequestError, summarise
 from sharkbench.processing.module import Module
 from sharkbench.scenarios import scenario_of
@@ -19,7 +19,8 @@ def load(
 
     Every file is verified by its hash, unless `verify` is false. An Artifact that was never checked is checked now.
     """
-    module, folder = Module(path, threads, device, verify), Path(path).expanduser()
+    folder = Path(path).expanduser()
+    module = scenario_of(Manifest.open(folder).signature).module_class()(folder, threads, device, verify)
     if module._manifest.checked:
         return module
     if not (golden := Golden.open(folder / GOLDEN_FOLDER)).sets:

@@ -1,11 +1,9 @@
 """`sharkbench run`."""
 
 import json
-import logging
 import os
 import sys
 import zipfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -22,11 +20,8 @@ from sharkbench.text import printable
 
 if TYPE_CHECKING:
     from sharkbench.core.signature import Arrays
-    from sharkbench.processing.items import Item
-    from sharkbench.processing.module import Module
 
 ORDER = "sharkbench.order"
-log = logging.getLogger(__name__)
 
 
 class KeepsOrder(TyperCommand):
@@ -64,6 +59,7 @@ def run(
     with command(given["verbose"]):
         from sharkbench.core.case import MAXIMA, require_count
         from sharkbench.deployment import load
+        from sharkbench.inputs.npz import read_inputs
         from sharkbench.processing.items import gather
 
         remaining = {kind: iter(given[kind] or ()) for kind in options.ITEMS}
@@ -76,18 +72,19 @@ def run(
         json_file = _writable(json_file, "json", "--json", read)
         output = _writable(output, "npz", "--output", [*read, json_file])
         module = load(folder, given["threads"], given["device"])
-        search = {"max_new_tokens": new_tokens, "num_beams": num_beams, "language": language}
-        wishes = {"top_k": top_k, "threshold": threshold, "embedding_type": embedding_type}
-        module._refuse_unused(search | {"source_language": source_language}, wishes)
-        save = partial(_save, json_file, output)
-        if inputs and source_language:
-            raise RequestError("--source-language is for texts. With --inputs, the ids hold the language's token.")
+        search = {"max_new_tokens": new_tokens, "num_beams": num_beams, "chat": not no_chat}
+        languages = {"language": language, "source_language": source_language}
+        postprocessing = {"top_k": top_k, "threshold": threshold, "embedding_type": embedding_type}
+        own, save = module._own_options(search | languages | postprocessing), partial(_save, json_file, output)
         if inputs:
-            save(*_on_arrays(module, inputs, search))
-        elif module.signature.generation:
-            _generate(module, items, search | {"chat": not no_chat, "source_language": source_language}, save)
+            outputs = module._run_arrays(read_inputs(inputs), own)
+            for name, array in outputs.items():
+                span = f", from {array.min():.4g} to {array.max():.4g}" if array.size else ""
+                _write(f"{name}: {array.dtype}{list(array.shape)}{span}\n")
+            save({"outputs": outputs}, outputs)
         else:
-            save(*_predict(module, items, wishes))
+            with module._answering(items):
+                module._run_items(items, own, _write, save)
 
 
 def _writable(path: Path | None, kind: str, flag: str, taken: list[Any]) -> Path | None:
@@ -111,51 +108,10 @@ def _save(json_file: Path | None, output: Path | None, document: dict[str, Any],
                     np.save(member, array, allow_pickle=False)
 
 
-def _on_arrays(module: "Module", file: str, search: dict[str, Any]) -> "tuple[dict[str, Any], Arrays]":
-    from sharkbench.inputs.npz import read_inputs
-
-    inputs: dict[str, Any] = read_inputs(file)
-    outputs = {"tokens": module.generate(**inputs, **search)} if module.signature.generation else module(**inputs)
-    for name, array in outputs.items():
-        span = f", from {array.min():.4g} to {array.max():.4g}" if array.size else ""
-        _write(f"{name}: {array.dtype}{list(array.shape)}{span}\n")
-    return {"outputs": outputs}, outputs
-
-
-def _generate(module: "Module", items: "list[Item]", search: dict[str, Any], save: Callable[..., None]) -> None:
-    """If one answer fails, those before it are still saved."""
-    import numpy as np
-
-    answers = []
-    try:
-        for answer in module._answerer.each_answer(items, write=_write, **search):
-            answers.append(answer)
-            _write("\n")
-            if not answer["is_complete"] and not search["max_new_tokens"]:
-                log.warning("the answer stops at the checkpoint's own maximum length, as it does in Transformers")
-    finally:
-        tokens = {f"tokens_{number}": np.array(answer["tokens"], np.int64) for number, answer in enumerate(answers)}
-        if answers:
-            save({"answers": answers}, {"text": np.array([answer["text"] for answer in answers]), **tokens})
-
-
-def _predict(module: "Module", items: "list[Item]", wishes: dict[str, Any]) -> "tuple[dict[str, Any], Arrays]":
-    from sharkbench.report.answers import answer_lines
-
-    answers = module._predict(items, wishes)
-    log.info("preparation %.1f ms, model %.1f ms, post-processing %.1f ms", *answers.timing_ms.values())
-    for line in answer_lines([item.name for item in items], answers, answers.similarities):
-        _write(line + "\n", may_stop=False)
-    # A mask has a number for each pixel, which only --output holds.
-    light = [{key: value for key, value in answer.items() if key != "mask"} for answer in answers]
-    return {"answers": light, "similarities": answers.similarities, "timing_ms": answers.timing_ms}, answers._arrays()
-
-
-def _write(text: str, may_stop: bool = True) -> None:
+def _write(text: str) -> None:
     encoding = sys.stdout.encoding
     try:
         print(printable(text).encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
     except BrokenPipeError:  # The reader has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if may_stop:
-            raise typer.Exit from None
+        raise typer.Exit from None

@@ -1,4 +1,4 @@
-"""Sound to samples, and to the log-mel windows that a speech model hears."""
+"""Loads audio, cuts it into windows, and extracts Whisper's log-mel spectrogram."""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +10,6 @@ import numpy as np
 from sharkbench.errors import RequestError
 from sharkbench.processing.files import processor_settings
 from sharkbench.processing.items import existing_file
-from sharkbench.processing.sound_files import read_sound_file
 
 DEFAULT_RATE = 16_000
 # A long recording is cut at the quietest moment in the last part of each window, so that no word is cut in two.
@@ -22,16 +21,16 @@ DECADES = 8.0
 
 
 class Ear:
-    """`bins` and `frames` are the shape of the model's input."""
+    """Whisper's feature extractor, in numpy. `bins` and `frames` are the shape of the model's input."""
 
     def __init__(self, folder: Path, bins: int, frames: int) -> None:
         settings = processor_settings(folder)
         if (kind := settings.get("feature_extractor_type", "WhisperFeatureExtractor")) != "WhisperFeatureExtractor":
             raise RequestError(f"Audio cannot be prepared as a {kind} does. Pass its features to module.generate.")
         self.rate, self._hop = settings.get("sampling_rate", DEFAULT_RATE), settings.get("hop_length", 160)
-        self._span, self._frames = settings.get("n_fft", 400), frames
+        self._n_fft, self._frames = settings.get("n_fft", 400), frames
         self.size = frames * self._hop
-        self._filters = _mel_filters(bins, np.fft.rfftfreq(self._span, 1 / self.rate))
+        self._filters = _mel_filters(bins, np.fft.rfftfreq(self._n_fft, 1 / self.rate))
 
     def read(self, audio: Any) -> np.ndarray:
         return read_audio(audio, self.rate)
@@ -41,8 +40,8 @@ class Ear:
 
     def features(self, samples: np.ndarray) -> np.ndarray:
         whole = np.pad(samples.astype(np.float64), (0, self.size - len(samples)))
-        frames = np.lib.stride_tricks.sliding_window_view(np.pad(whole, self._span // 2, "reflect"), self._span)
-        spectra = np.fft.rfft(frames[:: self._hop][: self._frames] * np.hanning(self._span + 1)[:-1])
+        frames = np.lib.stride_tricks.sliding_window_view(np.pad(whole, self._n_fft // 2, "reflect"), self._n_fft)
+        spectra = np.fft.rfft(frames[:: self._hop][: self._frames] * np.hanning(self._n_fft + 1)[:-1])
         decades = np.log10(np.maximum(self._filters @ np.square(np.abs(spectra)).T, 1e-10))
         return (np.maximum(decades, decades.max() - DECADES) / 4 + 1).astype(np.float32)
 
@@ -50,6 +49,8 @@ class Ear:
 def read_audio(audio: Any, rate: int) -> np.ndarray:
     """A file of any rate and number of channels, or samples of one channel that are at `rate`."""
     if isinstance(audio, (str, os.PathLike)):
+        from sharkbench.processing.sound_files import read_sound_file  # Only a file needs PyAV.
+
         samples = read_sound_file(existing_file(audio, "sound"), rate)
     elif isinstance(audio, np.ndarray) and audio.ndim == 1 and audio.dtype.kind == "f":
         samples = audio.astype(np.float32)

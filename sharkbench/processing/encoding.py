@@ -1,4 +1,4 @@
-"""Texts to the rows of a model that does not generate."""
+"""Tokenizes texts for a forward pass, with truncation, padding and sliding windows."""
 
 from typing import Any
 
@@ -7,10 +7,10 @@ import numpy as np
 from sharkbench.core.signature import LENGTH, EntryPoint
 from sharkbench.core.tasks import TWO_TOWERS
 from sharkbench.errors import RequestError
+from sharkbench.processing.context import Context
 from sharkbench.processing.files import read_settings
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
-from sharkbench.processing.preparation import Context
 from sharkbench.processing.resolved import Resolved
 from sharkbench.processing.text import fast_tokenizer, require_text
 

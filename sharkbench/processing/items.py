@@ -1,6 +1,6 @@
 """The texts, images and recordings that a user gives."""
 
-import codecs
+import logging
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -14,13 +14,9 @@ from sharkbench.errors import RequestError
 
 TEXT_FILE = "text_file"
 MAX_TEXT_FILE_BYTES = 256 << 20
-# UTF-32's mark starts with UTF-16's.
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# The high bytes of UTF-16's Latin, Greek, Cyrillic, Hebrew and Arabic letters.
+CONTROL_BYTES = bytes(range(9))
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -88,11 +84,13 @@ def read_texts(name: str | os.PathLike[str]) -> dict[int, str]:
     if len(content) > MAX_TEXT_FILE_BYTES:
         raise RequestError(f"{path} is larger than {MAX_TEXT_FILE_BYTES >> 20} MiB. Split it.")
     try:
-        text = content.decode(encoding_of(content))
+        text = content.decode(encoding := encoding_of(content))
     except UnicodeError:
         text = "\0"
     if "\0" in text:
-        raise RequestError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8, for example with iconv.")
+        raise RequestError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, as with iconv.")
+    if encoding == "cp1252":  # Other code pages cannot be told from it.
+        log.warning("%s is not UTF-8, and is read as Windows-1252. If that is wrong, save it as UTF-8.", path)
     # Files that were joined have marks in the middle. Other separators, such as a form feed, end no line.
     lines = (line.lstrip("\ufeff").strip() for line in re.split("\r\n?|\n", text))
     if not (texts := {number: line for number, line in enumerate(lines, 1) if line}):
@@ -101,8 +99,14 @@ def read_texts(name: str | os.PathLike[str]) -> dict[int, str]:
 
 
 def encoding_of(content: bytes) -> str:
-    if marked := next((name for mark, name in MARKS.items() if content.startswith(mark)), None):
-        return marked
-    # Without a mark, UTF-16 shows by the zero bytes of its spaces, line ends and Latin letters.
-    even, odd = content[0::2].count(0), content[1::2].count(0)
-    return "utf-8" if even + odd <= len(content) // 100 else "utf-16-le" if odd > even else "utf-16-be"
+    """UTF-8 if it is valid, since statistics misread short texts. UTF-8 too if no other encoding fits."""
+    with suppress(UnicodeError):
+        content.decode()
+        # UTF-16 without a byte-order mark can be valid UTF-8, of which half is control characters.
+        if len(content) < 4 or len(content.translate(None, CONTROL_BYTES)) > 0.6 * len(content):
+            return "utf-8"
+    from charset_normalizer import from_bytes
+
+    unmarked = ["utf_16_le", "utf_16_be"] if 0 in content else ["cp1252"]
+    match = from_bytes(content, cp_isolation=["utf_16", "utf_32", *unmarked]).best()
+    return match.encoding if match else "utf-8"

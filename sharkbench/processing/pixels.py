@@ -8,13 +8,13 @@ from PIL import Image, ImageOps
 
 from sharkbench.core.signature import EntryPoint
 from sharkbench.errors import RequestError, summarise
+from sharkbench.processing.context import Context
 from sharkbench.processing.files import processor_settings, quiet_transformers
 from sharkbench.processing.images import read_image
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
-from sharkbench.processing.preparation import Context
 
-# Their answers name places, so the image is never cropped.
+# Their answers hold coordinates, so the image is never cropped.
 PLACING_TASKS = ("object-detection", "image-segmentation")
 # Scaling the short side of a thinner strip would take gigabytes.
 MAX_ASPECT_RATIO = 200

@@ -1,24 +1,24 @@
-"""Answers texts, images and recordings with an Artifact that does not generate."""
+"""The inference pipeline of a forward pass: preprocesses texts, images and recordings, batches, and postprocesses."""
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from sharkbench.core.signature import Arrays, EntryPoint
+from sharkbench.core.signature import Arrays, Call, EntryPoint
 from sharkbench.core.tasks import TEXT
 from sharkbench.errors import RequestError
+from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item, require_kinds
 from sharkbench.processing.pieces import Piece, in_groups, rows_at_once, stacked
-from sharkbench.processing.preparation import Context, Prepare, kind_of, preparer
-from sharkbench.processing.readers import READERS
-from sharkbench.processing.readers.base import Reading, Wishes
+from sharkbench.processing.preparation import Prepare, kind_of, preparer
+from sharkbench.processing.readers import POSTPROCESSORS
+from sharkbench.processing.readers.base import PostprocessOptions, Prediction
 from sharkbench.processing.readers.embeddings import unit
 
-Call = Callable[[str, Arrays], Arrays]
 PHASES = ("prepare", "model", "postprocess")
 MAX_COMPARED_ITEMS, MAX_WARNINGS = 1000, 5
 log = logging.getLogger(__name__)
@@ -27,18 +27,18 @@ log = logging.getLogger(__name__)
 class Answers(list[dict[str, Any]]):
     """One for each item, in the caller's order. `similarities` holds the cosines of embeddings, each with each."""
 
-    def __init__(self, readings: list[Reading], timing_ms: dict[str, float]) -> None:
-        super().__init__(reading.answer for reading in readings)
-        self.timing_ms, self._readings = timing_ms, readings
-        embeddings = [reading.embedding for reading in readings if reading.embedding is not None]
+    def __init__(self, predictions: list[Prediction], timing_ms: dict[str, float]) -> None:
+        super().__init__(prediction.answer for prediction in predictions)
+        self.timing_ms, self._predictions = timing_ms, predictions
+        embeddings = [prediction.embedding for prediction in predictions if prediction.embedding is not None]
         directions = unit(np.array(embeddings)) if 0 < len(embeddings) <= MAX_COMPARED_ITEMS else None
         self.similarities = None if directions is None else directions @ directions.T
 
     def _arrays(self) -> Arrays:
         arrays: Arrays = {}
-        for name in self._readings[0].arrays:
-            values = [reading.arrays[name] for reading in self._readings]
-            is_ragged = name in self._readings[0].ragged
+        for name in self._predictions[0].arrays:
+            values = [prediction.arrays[name] for prediction in self._predictions]
+            is_ragged = name in self._predictions[0].ragged
             arrays |= {f"{name}_{n}": each for n, each in enumerate(values)} if is_ragged else {name: np.stack(values)}
         if any("token_count" in answer for answer in self):
             arrays["token_counts"] = np.array([answer.get("token_count", 0) for answer in self])
@@ -49,17 +49,17 @@ class Predictor:
     def __init__(self, entries: dict[str, EntryPoint], context: Context) -> None:
         self._entries, self._context = entries, context
         self._entry_names = {kind_of(entry): name for name, entry in entries.items()}
-        if context.task not in READERS or None in self._entry_names:
+        if context.task not in POSTPROCESSORS or None in self._entry_names:
             raise RequestError(
                 f"An Artifact of {context.task or 'your own module'} takes arrays, not texts or files. "
                 "Give them with --inputs FILE.npz, or call module(name=array)."
             )
         self._preparers: dict[str, Prepare] = {}
 
-    def answer(self, call: Call, items: list[Item], wishes: Wishes) -> Answers:
+    def answer(self, call: Call, items: list[Item], options: PostprocessOptions) -> Answers:
         require_kinds(items, list(map(str, self._entry_names)))
         timing = dict.fromkeys(PHASES, 0.0)
-        readings: dict[int, Reading] = {}
+        predictions: dict[int, Prediction] = {}
         warnings: list[str] = []
         for kind in dict.fromkeys(item.kind for item in items):
             name = self._entry_names[kind]
@@ -72,14 +72,16 @@ class Predictor:
                     pieces = {number: self._preparers[kind](items[number]) for number in group}
                 self._run(call, name, [piece for own in pieces.values() for piece in own], timing)
                 with _timed(timing, "postprocess"):
-                    readings |= {number: self._read(items[number], own, wishes) for number, own in pieces.items()}
+                    predictions |= {
+                        number: self._postprocess(items[number], own, options) for number, own in pieces.items()
+                    }
                 for number, (first, *_) in pieces.items():
                     subject = f"text {number + 1}" if kind == TEXT else items[number].name
                     warnings += [f"{subject} {first.facts['warning']}"] if "warning" in first.facts else []
         more = [f"and so are {len(warnings) - MAX_WARNINGS} more"] * (len(warnings) > MAX_WARNINGS)
         for warning in warnings[:MAX_WARNINGS] + more:
             log.warning("%s", warning)
-        return Answers([readings[number] for number in range(len(items))], timing)
+        return Answers([predictions[number] for number in range(len(items))], timing)
 
     def _run(self, call: Call, name: str, pieces: list[Piece], timing: dict[str, float]) -> None:
         entry = self._entries[name]
@@ -91,11 +93,11 @@ class Predictor:
             for row, piece in enumerate(batch):
                 piece.outputs = {name: array[row] for name, array in outputs.items() if array.shape[:1] > (row,)}
 
-    def _read(self, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
-        reading = READERS[self._context.task](self._context, item, pieces, wishes)
+    def _postprocess(self, item: Item, pieces: list[Piece], options: PostprocessOptions) -> Prediction:
+        prediction = POSTPROCESSORS[self._context.task](self._context, item, pieces, options)
         if item.kind == TEXT:
-            reading.answer.update({name: pieces[0].facts[name] for name in ("token_count", "cut_tokens")})
-        return reading
+            prediction.answer.update({name: pieces[0].facts[name] for name in ("token_count", "cut_tokens")})
+        return prediction
 
 
 @contextmanager

@@ -1,72 +1,44 @@
-"""Decodes a sound file whole. Left to itself, libsndfile stops early in some, and does not say so."""
+"""Decodes a sound file whole, with PyAV. FFmpeg decodes what there is of a truncated file, and does not say so."""
 
 import io
-import re
 from collections.abc import Iterator
+from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+import av
 import numpy as np
-import soundfile
 import soxr
 
 from sharkbench.errors import RequestError
 
+# FFmpeg's demuxers. Some others, such as those of playlists, would open further files and addresses.
+FORMATS = "wav,w64,aiff,au,caf,nistsphere,flac,mp3,ogg,mov,matroska"
 MAX_SECONDS = 4 * 3600
-BLOCK_FRAMES = 1 << 18
 # A file that was written to a pipe has a placeholder of about this size or more for its length.
 PLACEHOLDER = 0x7F00_0000
 # Headers are often a little out.
 LEAST_SHARE = 0.98
-# Without a header that counts them, an MP3's frames are guessed from its size and its first bit rate, and no more are
-# read. Bit rates differ by less than this factor, so a size that is overstated by it gives enough.
-MP3_OVERSTATEMENT = 64
-MP3_FRAME = 1152
-# So much may follow the sound without being any, such as lyrics or padding.
+# So much of an MP3 may be no sound without being damage, such as lyrics or padding.
 MP3_TRAILER_BYTES = 8192
-OGG_FIRST_PAGE = b"OggS\0\2" + bytes(8)
+OGG_FIRST_PAGE, OGG_HEADER_BYTES = b"OggS\0\2" + bytes(8), 27
 
-
-class _Decoder(soundfile.SoundFile):
-    def seekable(self) -> bool:
-        """Otherwise soundfile seeks after each read, which garbles the next frames of an MP3."""
-        return False
-
-
-class _Part(io.RawIOBase):
-    """A file from `start` on. It claims to have `size` bytes, and zeros stand at the claimed end."""
-
-    def __init__(self, file: BinaryIO, start: int, size: int) -> None:
-        self._file, self._start, self._size, self._place = file, start, size, 0
-
-    def tell(self) -> int:
-        return self._place
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._place = max((0, self._place, self._size)[whence] + offset, 0)
-        return self._place
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        self._file.seek(self._start + self._place)
-        wanted = max(min(len(buffer), self._size - self._place), 0)
-        content = self._file.read(wanted) or bytes(wanted if self._place + wanted == self._size else 0)
-        buffer[: len(content)] = content
-        self._place += len(content)
-        return len(content)
+# A sampling rate, and samples of one channel.
+Block = tuple[int, np.ndarray]
 
 
 def read_sound_file(path: Path, rate: int) -> np.ndarray:
     """As one channel, at `rate`."""
-    pieces, length = [np.zeros(0, np.float32)], 0
+    blocks, length = [np.zeros(0, np.float32)], 0
     with path.open("rb") as opened:
         file = opened if opened.seekable() else io.BytesIO(opened.read())
         size = file.seek(0, io.SEEK_END)
         try:
-            for piece in _pieces(file, size, rate):
-                pieces.append(piece)
-                if (length := length + len(piece)) > MAX_SECONDS * rate:
+            for block in _resampled(chain.from_iterable(map(_decoded, _parts(file))), rate):
+                blocks.append(block)
+                if (length := length + len(block)) > MAX_SECONDS * rate:
                     raise RequestError(f"{path} is longer than {MAX_SECONDS // 3600} hours. Cut it into parts.")
-        except (soundfile.LibsndfileError, EOFError) as error:
+        except (av.FFmpegError, EOFError, OSError) as error:
             if length:
                 raise RequestError(
                     f"{path} is damaged or cut short: only {length / rate:.1f} s of it can be read. "
@@ -74,88 +46,82 @@ def read_sound_file(path: Path, rate: int) -> np.ndarray:
                 ) from error
             raise RequestError(
                 f"{path} cannot be read as sound (it is {'damaged, or in another format' if size else 'empty'}). "
-                "Use WAV, FLAC, MP3, Ogg or AIFF; ffmpeg converts other formats."
+                "Use WAV, FLAC, MP3, M4A, Ogg, WebM or AIFF; ffmpeg converts other formats."
             ) from error
-    return np.concatenate(pieces)
+    return np.concatenate(blocks)
 
 
-def _pieces(file: BinaryIO, size: int, rate: int) -> Iterator[np.ndarray]:
-    """MP3 and Ogg files may be several that were joined."""
-    with _Decoder(_Part(file, 0, size)) as decoder:
-        if decoder.format not in ("MP3", "OGG"):
-            yield from _resampled(_whole(decoder), decoder.samplerate, rate)
-            return
-    if decoder.format == "MP3":
-        yield from _mp3_pieces(file, size, rate)
-        return
+def _parts(file: BinaryIO) -> list[BinaryIO]:
+    """FFmpeg reads Ogg files that were joined only if their rates and channels agree."""
     file.seek(0)
-    for content in file.read().split(OGG_FIRST_PAGE)[1:]:
-        with _Decoder(io.BytesIO(OGG_FIRST_PAGE + content)) as decoder:
-            yield from _resampled(_whole(decoder), decoder.samplerate, rate)
+    if file.read(len(OGG_FIRST_PAGE)) != OGG_FIRST_PAGE:
+        return [file]
+    return [io.BytesIO(OGG_FIRST_PAGE + part) for part in file.read().split(OGG_FIRST_PAGE)]
 
 
-def _mp3_pieces(file: BinaryIO, size: int, rate: int) -> Iterator[np.ndarray]:
-    start, has_sound = 0, False
-    while True:
-        start, head = _after_tags(file, start)
-        if size - start < (MP3_FRAME if re.match(b"\xff[\xe0-\xff]", head) else MP3_TRAILER_BYTES) and has_sound:
-            return
-        is_counted = b"Xing" in head or b"Info" in head
-        part = _Part(file, start, (size - start) * (1 if is_counted else MP3_OVERSTATEMENT))
-        with _Decoder(part) as decoder:
-            blocks = _whole(decoder) if is_counted else _until_trailer(decoder, part, size - start)
-            yield from _resampled(blocks, decoder.samplerate, rate)
-        start, has_sound = start + max(part.tell(), 1), True
-
-
-def _after_tags(file: BinaryIO, start: int) -> tuple[int, bytes]:
-    """Where the next thing that is no ID3 or APE tag starts, and its first bytes."""
-    while True:
-        file.seek(start)
-        head = file.read(48)
-        if head.startswith(b"ID3"):
-            start += 10 + sum(byte << 7 * place for place, byte in enumerate(head[9:5:-1]))
-        elif head.startswith(b"APETAGEX"):
-            start += 32 + int.from_bytes(head[12:16], "little")
-        elif head.startswith(b"TAG"):
-            start += 128
-        else:
-            return start, head
-
-
-def _blocks(decoder: _Decoder, frames: int) -> Iterator[np.ndarray]:
-    while len(block := decoder.read(frames, "float32", always_2d=True)):
-        yield block.mean(axis=1)
-
-
-def _whole(decoder: _Decoder) -> Iterator[np.ndarray]:
-    frames = 0
-    for block in _blocks(decoder, BLOCK_FRAMES):
-        frames += len(block)
-        yield block
-    if frames / LEAST_SHARE < decoder.frames < PLACEHOLDER or _ends_early(decoder.extra_info):
+def _decoded(file: BinaryIO) -> Iterator[Block]:
+    """The first audio stream. Raises EOFError if some of it is missing."""
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    with av.open(file, "r", container_options={"format_whitelist": FORMATS}, metadata_errors="ignore") as container:
+        if not container.streams.audio:
+            raise EOFError
+        stream, kind, seconds = container.streams.audio[0], container.format.name, 0.0
+        skipped: list[int] = []
+        blocks = _mono(_frames(container.demux(stream), skipped if kind == "mp3" else None))
+        if kind == "ogg" and stream.name == "vorbis" and stream.duration:
+            # FFmpeg misplaces the end of one that fits in a page.
+            stream.codec_context.options = {"flags2": "+skip_manual"}
+            blocks = _trimmed(blocks, stream.duration)
+        for rate, samples in blocks:
+            seconds += len(samples) / rate
+            yield rate, samples
+        declared = float((stream.duration or 0) * (stream.time_base or 0))
+        # An MP3 that does not count its frames gets a duration from its size and its first bit rate.
+        is_guess = kind == "mp3" and declared * (stream.bit_rate or 0) / 8 * LEAST_SHARE <= size
+    is_short = seconds < declared * LEAST_SHARE and (not is_guess or sum(skipped) > MP3_TRAILER_BYTES)
+    if is_short or _ends_early(file, kind, size):
         raise EOFError
 
 
-def _until_trailer(decoder: _Decoder, part: _Part, size: int) -> Iterator[np.ndarray]:
-    """A recorded stream ends in the middle of a frame. The block that meets a fault is lost, so each is one frame."""
-    try:
-        yield from _blocks(decoder, MP3_FRAME)
-    except soundfile.LibsndfileError:
-        if size - part.tell() > MP3_TRAILER_BYTES:
-            raise
-        part.seek(size)
+def _ends_early(file: BinaryIO, kind: str, size: int) -> bool:
+    """For WAV and Ogg, FFmpeg takes the duration from what is there."""
+    file.seek(0)
+    if kind == "ogg":
+        page = b"".join(file.read().rpartition(b"OggS\0")[1:])
+        segments = sum(page[OGG_HEADER_BYTES - 1 : OGG_HEADER_BYTES])
+        return len(page) < OGG_HEADER_BYTES + segments + sum(page[OGG_HEADER_BYTES:][:segments])
+    return file.read(4) == b"RIFF" and size / LEAST_SHARE < int.from_bytes(file.read(4), "little") < PLACEHOLDER
 
 
-def _resampled(blocks: Iterator[np.ndarray], own_rate: int, rate: int) -> Iterator[np.ndarray]:
-    resampler = soxr.ResampleStream(own_rate, rate, 1)
-    yield from map(resampler.resample_chunk, blocks)
-    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+def _frames(packets: Iterator[av.Packet], skipped: list[int] | None) -> Iterator[Any]:
+    """With `skipped`, a packet that is no sound only adds its size to that, as the tags between MP3 frames do."""
+    for packet in packets:
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError:
+            if skipped is None:
+                raise
+            skipped.append(packet.size)
 
 
-def _ends_early(log: str) -> bool:
-    """For WAV, AIFF and Ogg, libsndfile corrects the length, and only its log tells."""
-    if sizes := re.search(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", log):
-        declared, found = map(int, sizes.groups())
-        return found / LEAST_SHARE < declared < PLACEHOLDER
-    return "lacks an end-of-stream bit" in log and "Junk after the last page" in log
+def _mono(frames: Iterator[av.AudioFrame]) -> Iterator[Block]:
+    """Files that were joined may differ in their rates and channels."""
+    for (rate, channels), part in groupby(frames, lambda frame: (frame.rate, frame.layout.nb_channels)):
+        for frame in chain.from_iterable(map(av.AudioResampler("flt").resample, part)):
+            yield rate, frame.to_ndarray().reshape(-1, channels).mean(axis=1)
+
+
+def _trimmed(blocks: Iterator[Block], length: int) -> Iterator[Block]:
+    """Drops the block that primes a Vorbis decoder, and the padding at the end."""
+    for rate, samples in islice(blocks, 1, None):
+        yield rate, samples[: max(length, 0)]
+        length -= len(samples)
+
+
+def _resampled(blocks: Iterator[Block], rate: int) -> Iterator[np.ndarray]:
+    """With soxr, as librosa does."""
+    for own_rate, part in groupby(blocks, lambda block: block[0]):
+        resampler = soxr.ResampleStream(own_rate, rate, 1)
+        yield from (resampler.resample_chunk(samples) for _, samples in part)
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)

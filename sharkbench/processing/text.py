@@ -1,7 +1,6 @@
 """Text to tokens and back."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from sharkbench.core.signature import Arrays
 from sharkbench.errors import RequestError, summarise
 from sharkbench.processing.chat import ChatTemplate
 from sharkbench.processing.files import TOKENIZER_FILE, has_tokenizer, quiet_transformers
+from sharkbench.processing.packages import missing_packages
 from sharkbench.processing.resolved import Resolved
 
 # Far more than any cache holds. It keeps a whole book from being tokenized only to be refused.
@@ -20,10 +20,8 @@ MAX_TEXT_CHARACTERS = 10_000_000
 PROBED_CHARACTERS = 100_000
 # The word that is cut in two may take this many tokens more than it does whole.
 CUT_TOKENS = 100
-UNFINISHED_CHARACTER = "\ufffd"
-# What Transformers' clean-up takes the spaces from, in its order, and the ends of a text that may yet become one.
+# What Transformers' clean-up takes the spaces from, in its order.
 SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
-UNFINISHED_SPACED = re.compile(r" [ ']*(n'?|[vr])?\Z")
 
 
 class Tokenizer:
@@ -57,8 +55,8 @@ class Tokenizer:
         whole, before = self._decode([*after, *tokens]), self._decode(after)
         return whole.removeprefix(before) if whole.startswith(before) else self._decode(tokens)
 
-    def spell(self, tokens: Sequence[int]) -> str:
-        """With the special tokens."""
+    def decode_all(self, tokens: Sequence[int]) -> str:
+        """Keeps the special tokens."""
         return self._own.decode(list(tokens), skip_special_tokens=False)
 
     def _encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
@@ -71,24 +69,6 @@ class Tokenizer:
         for spaced in SPACED if self.cleans_spaces and isinstance(self._own, tokenizers.Tokenizer) else ():
             text = text.replace(spaced, spaced.strip())
         return text
-
-
-class Stream:
-    """Hands on the text of one answer as it grows. What a later token could change waits for it."""
-
-    def __init__(self, decode: Callable[[list[int]], str], write: Callable[[str], object], cleans_spaces: bool) -> None:
-        self._decode, self._write, self._cleans_spaces, self._written = decode, write, cleans_spaces, ""
-        self._tokens: list[int] = []
-
-    def add(self, token: int) -> None:
-        self._tokens.append(token)
-        text = self._decode(self._tokens).rstrip(UNFINISHED_CHARACTER)
-        self.finish(UNFINISHED_SPACED.sub("", text) if self._cleans_spaces else text)
-
-    def finish(self, text: str) -> None:
-        if len(text) > len(self._written):
-            self._write(text[len(self._written) :])
-            self._written = text
 
 
 def padded(rows: list[list[int]]) -> Arrays:
@@ -125,19 +105,24 @@ def _plain(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
 
 
 def _open(folder: Path) -> Any:
+    """The `tokenizers` file that was resolved at compile time.
+
+    Two kinds of Artifact lack it, and need Transformers: one of release 0.1.0 whose checkpoint had only a vocabulary,
+    and one whose tokenizer exists only as Python code, such as Marian's.
+    """
     resolved = Resolved.open(folder).unless_refused()
     if not has_tokenizer(folder):
         raise RequestError(
             "This Artifact has no tokenizer, since its model came with none. Save the tokenizer in the model's folder "
             "and compile again, or give token ids with --inputs FILE.npz."
         )
+    if not tokenizers.__version__.startswith("0."):
+        raise missing_packages("tokenizers", f"before 1.0, and {tokenizers.__version__} is installed")
     try:
-        if (path := folder / TOKENIZER_FILE).exists():
-            backend = tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
-            backend.encode_special_tokens = resolved.split_special_tokens  # The file has no place for it.
-            return _plain(backend)
-        with quiet_transformers() as transformers:  # Some tokenizers, such as Marian's, exist only as its code.
-            return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        if not (folder / TOKENIZER_FILE).exists():
+            with quiet_transformers() as transformers:
+                return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        backend = tokenizers.Tokenizer.from_str((folder / TOKENIZER_FILE).read_text(encoding="utf-8-sig"))
     except ModuleNotFoundError:
         raise
     except ImportError as error:
@@ -149,3 +134,5 @@ def _open(folder: Path) -> Any:
             f"The tokenizer in {folder} cannot be read ({summarise(error, 1)}). Save it again with save_pretrained, "
             "and compile again."
         ) from error
+    backend.encode_special_tokens = resolved.split_special_tokens  # The file has no place for it.
+    return _plain(backend)

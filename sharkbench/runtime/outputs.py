@@ -1,4 +1,4 @@
-"""Turns a result in IREE's memory into an array of the caller's own."""
+"""Turns a result in IREE's memory into an array of the caller's own: zero-copy if it is large."""
 
 import weakref
 from typing import Any
@@ -8,10 +8,10 @@ import numpy as np
 from sharkbench.runtime.forking import leave_to_parent
 
 # A smaller result is copied, which takes no time to speak of and frees it from its module.
-MIN_LENT_BYTES = 8_000_000
+MIN_ZERO_COPY_BYTES = 8_000_000
 
 
-class _Loan:
+class _BufferOwner:
     """The base of an array. IREE does not reuse the memory while this lives."""
 
     def __init__(self, interface: dict[str, Any]) -> None:
@@ -20,17 +20,17 @@ class _Loan:
 
 def to_array(view: Any, dtype: str, session: object) -> np.ndarray:
     mapped = view.map().asarray(view.shape, np.dtype(dtype))
-    if mapped.nbytes < MIN_LENT_BYTES:
+    if mapped.nbytes < MIN_ZERO_COPY_BYTES:
         return mapped.copy()
-    loan = _Loan(mapped.__array_interface__)
-    # The memory belongs to the session's device, so it must be given back first. A finalizer holds both out of the
+    owner = _BufferOwner(mapped.__array_interface__)
+    # The memory belongs to the session's device, so it must be released first. A finalizer holds both out of the
     # garbage collector's reach, which would end them in any order.
-    weakref.finalize(loan, _give_back, [session, mapped]).atexit = False
+    weakref.finalize(owner, _release, [session, mapped]).atexit = False
     leave_to_parent(mapped)
-    return np.asarray(loan)
+    return np.asarray(owner)
 
 
-class Downloader:
+class DeviceToHost:
     """Copies results from a GPU. IREE's own `to_host` fails on Vulkan, since its arrays are not page-aligned."""
 
     def __init__(self, device: Any) -> None:
@@ -56,6 +56,6 @@ class Downloader:
         return self._staging.map().asarray(view.shape, np.dtype(dtype)).copy()
 
 
-def _give_back(held: list[Any]) -> None:
+def _release(held: list[Any]) -> None:
     while held:
         held.pop()

@@ -12,7 +12,7 @@ from sharkbench.errors import RequestError
 from sharkbench.machine.gpu import Device
 from sharkbench.runtime.device import create_device
 from sharkbench.runtime.forking import delaying_forks, keep_for_ever, leave_to_parent
-from sharkbench.runtime.outputs import Downloader, to_array
+from sharkbench.runtime.outputs import DeviceToHost, to_array
 from sharkbench.runtime.weights import Weights
 
 # While it uploads weights, IREE's Vulkan driver now and then signals a semaphore out of order, and loses the device.
@@ -32,7 +32,7 @@ class Session:
         else:  # Its place in earlier releases.
             self._element_type = iree.runtime.array_interop.map_dtype_to_element_type
         self.device = create_device(threads, gpu)
-        self._download = Downloader(self.device)
+        self._download = DeviceToHost(self.device)
         instance = iree.runtime.VmInstance()
         compiled = iree.runtime.VmModule.copy_buffer(instance, code)
         with weights.initialising() as memory:

@@ -11,9 +11,9 @@ import transformers
 import sharkbench
 from sharkbench.core.generation import Generation
 from sharkbench.processing.text import Tokenizer
-from sharkbench.scenarios.generation.decoding.opening import opening_of
+from sharkbench.scenarios.generation.decoding.forced_prompt import forced_decoder_prompt
 from sharkbench.scenarios.generation.model.languages import save_languages
-from sharkbench.scenarios.generation.steering import source_tokens, steering_for
+from sharkbench.scenarios.generation.steering import generation_config, source_tokens
 from tests import tiny
 from tests.support import open_model, run_cli
 
@@ -92,17 +92,15 @@ def test_a_language_that_is_not_known_is_asked_for(tmp_path, make, source, targe
     tokenizer, generation = make(), Generation(1, 1, 9, 99, (2,), 1, 2, config={})
     save_languages(tokenizer, tmp_path)
     with pytest.raises(sharkbench.RequestError, match=f"translates into. Give --language CODE.*{target}"):
-        steering_for(tmp_path, generation, None, str)
+        generation_config(tmp_path, generation, None)
     with pytest.raises(sharkbench.RequestError, match=f"translates from. Give --source-language CODE.*{source}"):
         source_tokens(tmp_path, None)
     with pytest.raises(sharkbench.RequestError, match="has no --language xx"):
-        steering_for(tmp_path, generation, "xx", str)
+        generation_config(tmp_path, generation, "xx")
     marks, usual = source_tokens(tmp_path, source), tokenizer("a").input_ids
     expected = tokenizer._build_translation_inputs("a", None, source, target)
     assert [marks.get(token, token) for token in usual] == expected["input_ids"] != usual
-    assert steering_for(tmp_path, generation, target, str).config == {
-        "forced_bos_token_id": expected["forced_bos_token_id"]
-    }
+    assert generation_config(tmp_path, generation, target) == {"forced_bos_token_id": expected["forced_bos_token_id"]}
 
 
 def test_a_huge_text_is_refused_before_it_is_all_tokenized(module, monkeypatch):
@@ -165,5 +163,5 @@ def test_an_artifact_with_no_stored_config_takes_it_from_its_files(tmp_path, fol
 def test_a_speech_artifact_with_no_stored_config_takes_its_language_from_its_files(tmp_path):
     tokens = {"lang_to_id": {"<|en|>": 90, "<|hi|>": 92}, "task_to_id": {"translate": 94}, "no_timestamps_token_id": 98}
     (tmp_path / "generation_config.json").write_text(json.dumps(tokens | {"language": "hindi", "task": "translate"}))
-    steering = steering_for(tmp_path, Generation(1, 1, 9, 99, (2,), 1, 2, audio_seconds=30), None, str)
-    assert opening_of(steering.config) == [[92], [94], [98]]
+    config = generation_config(tmp_path, Generation(1, 1, 9, 99, (2,), 1, 2, audio_seconds=30), None)
+    assert forced_decoder_prompt(config) == [[92], [94], [98]]

@@ -1,11 +1,14 @@
+import av
 import numpy as np
 import pytest
 import soundfile
+import soxr
 import transformers
 
 import sharkbench
+from sharkbench.processing import sound_files
 from sharkbench.processing.audio import Ear, read_audio
-from sharkbench.processing.filler import padded_neutrally
+from sharkbench.processing.neutral_padding import padded_neutrally
 from tests import tiny
 from tests.support import run_cli
 
@@ -51,17 +54,81 @@ def saved(path, seconds=8, **options):
 
 def test_an_mp3_is_decoded_without_a_seam(tmp_path):
     saved(tmp_path / "a.mp3")
-    np.testing.assert_allclose(read_audio(tmp_path / "a.mp3", 44_100), soundfile.read(tmp_path / "a.mp3")[0], atol=1e-6)
+    with av.open(tmp_path / "a.mp3") as container:  # Transformers' pipelines decode with FFmpeg.
+        expected = np.concatenate([frame.to_ndarray()[0] for frame in container.decode()])
+    found = read_audio(tmp_path / "a.mp3", 44_100)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    # Another decoder rounds otherwise, by less than half a step of 16 bits.
+    np.testing.assert_allclose(found, soundfile.read(tmp_path / "a.mp3")[0], atol=2**-16)
+
+
+@pytest.mark.parametrize(
+    ("name", "subtype", "channels"),
+    [
+        ("a.wav", "PCM_16", 2),
+        ("a.wav", "PCM_U8", 1),
+        ("a.wav", "DOUBLE", 9),
+        ("a.flac", "PCM_24", 6),
+        ("a.ogg", "VORBIS", 2),
+    ],
+)
+def test_channels_are_averaged_and_resampled_as_librosa_does(tmp_path, name, subtype, channels):
+    soundfile.write(tmp_path / name, tones(44_100, 2)[:, None] * np.linspace(1, 0.2, channels), 44_100, subtype)
+    expected = soxr.resample(soundfile.read(tmp_path / name, dtype="float32", always_2d=True)[0].mean(1), 44_100, RATE)
+    np.testing.assert_allclose(read_audio(tmp_path / name, RATE), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("suffix", ["mp3", "ogg"])
+def test_joined_files_may_differ_in_rate_and_channels(tmp_path, suffix):
+    for name, rate, channels in (("a", 44_100, 2), ("b", 22_050, 1)):
+        soundfile.write(tmp_path / f"{name}.{suffix}", np.tile(tones(rate, 3)[:, None], channels), rate)
+    (tmp_path / "both").write_bytes(b"".join((tmp_path / f"{name}.{suffix}").read_bytes() for name in "ab"))
+    assert len(read_audio(tmp_path / "both", RATE)) / RATE == pytest.approx(6, abs=0.15)
+
+
+def test_a_phones_m4a(tmp_path):
+    with av.open(tmp_path / "memo.m4a", "w", options={"movflags": "faststart"}) as container:
+        stream = container.add_stream("aac", rate=48_000, layout="mono", bit_rate=192_000)
+        frame = av.AudioFrame.from_ndarray(tones(48_000, 1)[None].astype(np.float32), "fltp", "mono")
+        frame.sample_rate, frame.pts = 48_000, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    found = read_audio(tmp_path / "memo.m4a", RATE)
+    assert 0 <= len(found) - RATE < 1024 / 3  # The encoder fills its last frame.
+    np.testing.assert_allclose(found[:RATE], tones(RATE, 1), atol=0.05)
+    content = (tmp_path / "memo.m4a").read_bytes()
+    (tmp_path / "memo.m4a").write_bytes(content[: len(content) * 3 // 4])
+    with pytest.raises(sharkbench.RequestError, match="cut short"):
+        read_audio(tmp_path / "memo.m4a", RATE)
+
+
+def test_a_recording_beyond_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(sound_files, "MAX_SECONDS", 7)
+    saved(tmp_path / "a.wav")
+    with pytest.raises(sharkbench.RequestError, match="Cut it into parts"):
+        read_audio(tmp_path / "a.wav", RATE)
+
+
+def test_a_playlist_is_not_followed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved(tmp_path / "a.wav")
+    (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile a.wav\n")
+    with pytest.raises(sharkbench.RequestError, match="another format"):
+        read_audio("list.wav", RATE)
 
 
 def test_files_that_misstate_their_length_are_read_whole(tmp_path):
     mp3 = saved(tmp_path / "a.mp3", bitrate_mode="VARIABLE", compression_level=0.2)
     wav, flac, ogg = (saved(tmp_path / f"a.{suffix}") for suffix in ("wav", "flac", "ogg"))
     uncounted, before, after = mp3[mp3.index(b"\xff\xfb", 4) :], b"ID3\3\0\0\0\0\1\0" + bytes(128), b"TAG" + bytes(125)
+    noise = np.random.default_rng(0).normal(0, 0.2, 8 * 44_100) * (np.arange(8 * 44_100) > 44_100)
+    soundfile.write(tmp_path / "b.mp3", noise, 44_100, bitrate_mode="VARIABLE", compression_level=0.2)
+    quiet_first = (tmp_path / "b.mp3").read_bytes()
     for content, seconds in (
         (before + uncounted + after, 8),
         (uncounted[:-50], 8),
         ((before + mp3 + after) * 2, 16),
+        (mp3 + b"LYRICSBEGIN" + b"la " * 900, 8),
+        (quiet_first[quiet_first.index(b"\xff\xfb", 4) :], 8),
         (ogg * 2, 16),
         (wav[:40] + b"\xff" * 4 + wav[44:], 8),
         (flac[:22] + bytes(4) + flac[26:], 8),

@@ -21,11 +21,32 @@ def test_a_file_of_texts(tmp_path, encoding, end):
 
 
 @pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        *((text, "utf-8") for text in ("€", "Ã©", "+/v8 abc", "1+1-2 ~{ab~}", "\x1b[31mred\x1b[0m")),
+        *(
+            (text, "cp1252")
+            for text in ("café", "It costs £5.", "Où est la crème brûlée?", "\u201cnaïve\u201d señor, 5 €")
+        ),
+        *((text, "utf-16-le") for text in ("a dog", "Привет мир")),
+        *((text, "utf-16") for text in ("日本語", "%0 = $#@!^&*()<>{}" * 9)),
+    ],
+)
+def test_a_short_text_is_read_as_it_was_saved(tmp_path, caplog, text, encoding):
+    (tmp_path / "texts").write_bytes(text.encode(encoding))
+    assert items.read_texts(tmp_path / "texts") == {1: text}
+    assert ("read as Windows-1252" in caplog.text) == (encoding == "cp1252")
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         (b"", "no text"),
         (b"\r\n \n", "no text"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not text"),
+        (b"a\0", "not text"),
+        (b"hello\0world\n", "not text"),
+        (b"ab\0cd\0", "not text"),
         (b"a" * 101, "larger than"),
     ],
 )

@@ -11,10 +11,11 @@ import transformers
 
 from sharkbench import RequestError
 from sharkbench.core.signature import EntryPoint, TensorSpec
+from sharkbench.processing.context import Context
 from sharkbench.processing.encoding import TextPreparer
 from sharkbench.processing.items import Item
-from sharkbench.processing.preparation import Context
-from sharkbench.processing.text import Stream, Tokenizer
+from sharkbench.processing.text import Tokenizer
+from sharkbench.scenarios.generation.streamer import TextStreamer
 from tests import tiny, tiny_media
 from tests.processing.test_prediction import PHOTO, noisy, predictor
 from tests.support import open_model
@@ -91,7 +92,7 @@ def test_spaces_before_punctuation_are_cleaned_up_as_saved_and_streamed_so(tmp_p
     pieces = [(piece, 0.0) for piece in ("<pad>", "</s>", "<unk>", *"▁antve.,'")]
     transformers.T5Tokenizer(pieces, extra_ids=0, clean_up_tokenization_spaces=cleans).save_pretrained(folder)
     (own, library), written = resolved_tokenizer(folder, tmp_path), []
-    stream, tokens = Stream(own.decode, written.append, own.cleans_spaces), own.encode(text, chat=False)
+    stream, tokens = TextStreamer(own.decode, written.append, own.cleans_spaces), own.encode(text, chat=False)
     for token in tokens:
         stream.add(token)
     stream.finish(own.decode(tokens))

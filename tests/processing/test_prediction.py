@@ -12,10 +12,10 @@ import transformers
 from PIL import Image
 
 import sharkbench
+from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
 from sharkbench.processing.prediction import Predictor
-from sharkbench.processing.preparation import Context
-from sharkbench.processing.readers.base import Wishes
+from sharkbench.processing.readers.base import PostprocessOptions
 from sharkbench.workloads.boundary import to_arrays
 from tests import tiny, tiny_media
 from tests.processing.test_audio import RATE, tones
@@ -33,11 +33,11 @@ def predictor(model, scratch, **options):
         (folder / name).write_bytes(path.read_bytes())
     own = Predictor(load.signature.entry_points, Context(folder, case.task, load.processing))
 
-    def predict(kind, *values, **wishes):
+    def predict(kind, *values, **options):
         def call(name, inputs):
             return to_arrays(load.entries[name].run(inputs))
 
-        return own.answer(call, [Item(kind, each) for each in values], Wishes(**wishes))
+        return own.answer(call, [Item(kind, each) for each in values], PostprocessOptions(**options))
 
     return predict
 

@@ -4,13 +4,14 @@ import pytest
 
 from sharkbench import RequestError
 from sharkbench.processing.chat import ChatTemplate
-from sharkbench.processing.text import Stream, Tokenizer
+from sharkbench.processing.text import Tokenizer
+from sharkbench.scenarios.generation.streamer import TextStreamer
 from tests import tiny
 
 
 def test_a_character_is_streamed_whole(tmp_path):
     tokenizer, pieces = Tokenizer(tiny.save_tokenizer(tmp_path)), []
-    stream = Stream(tokenizer.decode, pieces.append, tokenizer.cleans_spaces)
+    stream = TextStreamer(tokenizer.decode, pieces.append, tokenizer.cleans_spaces)
     for token in tokenizer.encode("a é", chat=False):
         stream.add(token)
     assert pieces == ["a", " ", "é"]

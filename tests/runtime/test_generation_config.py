@@ -15,8 +15,9 @@ from sharkbench import RequestError
 from sharkbench.core.generation import PADDING, PREFILL, Generation
 from sharkbench.core.signature import EntryPoint, Signature, TensorSpec
 from sharkbench.processing.text import Tokenizer
-from sharkbench.scenarios.generation.decoding.generate import Steering, generate
-from sharkbench.scenarios.generation.decoding.processors import Processors, Prompt
+from sharkbench.scenarios.generation.decoding.generate import generate
+from sharkbench.scenarios.generation.decoding.logits_processors import LogitsProcessors, Prompt
+from sharkbench.scenarios.generation.decoding.stopping_criteria import ends_at_stop_string
 from sharkbench.scenarios.generation.model.config import followed_settings, unfollowed_settings
 from tests import tiny
 from tests.support import left_padded, load_model
@@ -95,7 +96,7 @@ def saving(model, **saved):
     return model
 
 
-def ours(model, inputs, changes=(), spell=None, **options):
+def ours(model, inputs, changes=(), detokenize=None, **options):
     saved, main = model.generation_config, next(iter(inputs))
     ends = tuple(np.ravel(saved.eos_token_id).tolist())
     generation = Generation(
@@ -110,8 +111,9 @@ def ours(model, inputs, changes=(), spell=None, **options):
     )
     spec = TensorSpec(main, str(inputs[main].dtype), inputs[main].shape)
     signature = Signature({PREFILL: EntryPoint((spec,), ())}, generation=generation)
-    steering = Steering(generation.config | dict(changes), spell)
-    rows = generate(Uncached(model, generation), signature, inputs, steering=steering, padding=PADDING, **options)
+    rows = generate(
+        Uncached(model, generation), signature, inputs, detokenize, generation.config | dict(changes), **options
+    )
     return [row[row != PADDING].tolist() for row in rows]
 
 
@@ -134,7 +136,7 @@ def test_each_steps_scores(saved, has_encoder, source, answer):
     expected = processors(torch.tensor([before + answer]), torch.tensor(scores[None]))[0].numpy()
     generation = Generation(1, 1, CAPACITY, TOKENS, (END,), 0)
     with np.errstate(invalid="ignore"):
-        Processors(followed_settings(model), generation).apply(Prompt(source, before, length), answer, scores)
+        LogitsProcessors(followed_settings(model), generation).apply(Prompt(source, before, length), answer, scores)
     np.testing.assert_allclose(scores, expected, rtol=1e-5, atol=1e-6)
 
 
@@ -191,7 +193,7 @@ def test_stop_strings_end_where_transformers_ends(tokenizers, pieces):
     (own, reference), strings = tokenizers, ["ba", " aa", "é", "b<s"]
     tokens = reference.convert_tokens_to_ids(pieces)
     expected = transformers.StopStringCriteria(reference, strings)(torch.tensor([tokens]), None).item()
-    assert Steering({"stop_strings": strings}, own.spell).stops(tokens) == expected
+    assert ends_at_stop_string({"stop_strings": strings}, own.decode_all, tokens) == expected
 
 
 @pytest.mark.parametrize("beams", [1, 3])
@@ -200,7 +202,7 @@ def test_a_stop_string_ends_a_search(tokenizers, beams):
     model = saving(built(False), max_new_tokens=8, suppress_tokens=[0, 1, 2, 4, 5], num_beams=beams, length_penalty=0.0)
     whole = theirs(model, prompt)
     model.generation_config.stop_strings = reference.decode(whole[2:4])
-    (found,) = ours(model, left_padded([prompt]), spell=own.spell)
+    (found,) = ours(model, left_padded([prompt]), detokenize=own.decode_all)
     assert found == theirs(model, prompt, tokenizer=reference)
     assert len(found) < len(whole)
 
@@ -255,7 +257,7 @@ def test_a_setting_that_is_not_followed_is_refused_by_name(saved):
     assert names == tuple(saved)
     decoder = Uncached(built(False), Generation(1, 1, CAPACITY, TOKENS, (END,), 0, unfollowed=names))
     with pytest.raises(RequestError, match=f"sets {names[0]}, which"):
-        generate(decoder, Signature({}), {})
+        generate(decoder, Signature({}), {}, None, {})
 
 
 def test_building_says_that_a_setting_will_be_refused(tmp_path):

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 import tempfile
 
 import numpy as np
@@ -172,3 +173,15 @@ def test_a_number_too_large_for_its_input_is_refused(dtype, value):
 def test_infinities_and_floats_that_only_round_are_taken():
     given = np.array([-np.inf, np.nan, 3.4028235e38, 1e-60, 0.1])
     np.testing.assert_array_equal(TensorSpec("x", "float32", (5,)).conform(given), given.astype(np.float32))
+
+
+def test_a_missing_or_unfit_package_is_named_with_a_set_that_works(text_artifact, monkeypatch):
+    module, advice = sharkbench.load(text_artifact), "Run: pip install 'tokenizers>=0.21,<1' jinja2$"
+    monkeypatch.setattr("tokenizers.__version__", "1.0.0")
+    with pytest.raises(sharkbench.RequestError, match=f"1.0.0 is installed. {advice}"):
+        module.predict(text="a cat")
+    monkeypatch.delitem(sys.modules, "sharkbench.processing.encoding")
+    monkeypatch.delitem(sys.modules, "sharkbench.processing.text")
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    with pytest.raises(sharkbench.RequestError, match=f"not installed. {advice}"):
+        module.predict(text="a cat")

@@ -68,6 +68,17 @@ def test_bad_inputs_are_refused_before_the_call(module, inputs, message):
         module(**inputs)
 
 
+def test_what_is_for_generation_is_refused(module):
+    with pytest.raises(sharkbench.RequestError, match="no cache to generate with"):
+        module.generate(input_ids=IDS, max_new_tokens=2)
+    with pytest.raises(sharkbench.RequestError, match="--new-tokens is for an Artifact that generates"):
+        module.predict(text="a", max_new_tokens=2)
+    with pytest.raises(sharkbench.RequestError, match=r"takes no do_sample.* top_k, threshold, embedding_type\.$"):
+        module.predict(text="a", do_sample=True)
+    with pytest.raises(sharkbench.RequestError, match=r"text=.* by name"):
+        module.predict("a")
+
+
 def test_results_stay_and_memory_is_flat(module):
     first = module(input_ids=IDS)["logits"]
     kept, resident = first.copy(), []

@@ -1,4 +1,4 @@
-"""Large results are lent, not copied. They must still behave as the caller's own, however the program ends."""
+"""Large results are not copied. They must still behave as the caller's own, however the program ends."""
 
 import subprocess
 import sys
@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import sharkbench
-from sharkbench.runtime.outputs import MIN_LENT_BYTES
+from sharkbench.runtime.outputs import MIN_ZERO_COPY_BYTES
 from tests.support import Function, build_artifact, workload
 
-SIZE = MIN_LENT_BYTES // 4
+SIZE = MIN_ZERO_COPY_BYTES // 4
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def test_dropped_results_are_given_back(folder):
     before = psutil.Process().memory_info().rss
     for _ in range(100):
         module(x_0=np.float32([0]))
-    assert psutil.Process().memory_info().rss - before < 10 * MIN_LENT_BYTES
+    assert psutil.Process().memory_info().rss - before < 10 * MIN_ZERO_COPY_BYTES
 
 
 @pytest.mark.parametrize(

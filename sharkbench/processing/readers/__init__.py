@@ -1,14 +1,14 @@
-"""For each task, what makes an answer of the model's outputs."""
+"""Postprocessing: for each task, what turns the model's outputs into an answer."""
 
 from sharkbench.core.tasks import SENTENCE_EMBEDDING, TWO_TOWERS
-from sharkbench.processing.readers.base import Reader
+from sharkbench.processing.readers.base import Postprocessor
 from sharkbench.processing.readers.embeddings import read_embedding
 from sharkbench.processing.readers.labels import read_labels
 from sharkbench.processing.readers.places import read_objects, read_segments
 from sharkbench.processing.readers.tokens import read_entities, read_masks
 from sharkbench.processing.readers.transcript import read_transcript
 
-READERS: dict[str, Reader] = {
+POSTPROCESSORS: dict[str, Postprocessor] = {
     **dict.fromkeys(("text-classification", "image-classification", "audio-classification"), read_labels),
     **dict.fromkeys(
         ("feature-extraction", "image-feature-extraction", SENTENCE_EMBEDDING, *TWO_TOWERS), read_embedding

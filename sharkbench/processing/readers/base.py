@@ -1,4 +1,4 @@
-"""What reads an answer from a model's outputs."""
+"""What the postprocessors share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,15 +10,15 @@ from sharkbench.core.case import require_count
 from sharkbench.core.signature import Arrays
 from sharkbench.core.tasks import EMBEDDING_TYPES
 from sharkbench.errors import RequestError
+from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
-from sharkbench.processing.preparation import Context
 
 MAX_TOP_K = 1_000_000
 
 
 @dataclass(frozen=True)
-class Wishes:
+class PostprocessOptions:
     top_k: int = 5
     threshold: float = 0.5
     embedding_type: str = "float32"
@@ -32,7 +32,7 @@ class Wishes:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Prediction:
     """`answer` is for people and JSON, and `arrays` for an .npz file. Those in `ragged` have sizes of their own."""
 
     answer: dict[str, Any]
@@ -41,7 +41,7 @@ class Reading:
     embedding: np.ndarray | None = None
 
 
-Reader = Callable[[Context, Item, list[Piece], Wishes], Reading]
+Postprocessor = Callable[[Context, Item, list[Piece], PostprocessOptions], Prediction]
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

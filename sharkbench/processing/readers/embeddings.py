@@ -1,17 +1,17 @@
-"""Embeddings, in the form that is wished for."""
+"""Embeddings: pooled, normalised and quantised."""
 
 import numpy as np
 
 from sharkbench.core.tasks import SENTENCE_EMBEDDING, TEXT, TWO_TOWERS
 from sharkbench.errors import RequestError
+from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
 from sharkbench.processing.pooling import declared_modes, declared_steps, pooled
-from sharkbench.processing.preparation import Context
-from sharkbench.processing.readers.base import Reading, Wishes, averaged
+from sharkbench.processing.readers.base import PostprocessOptions, Prediction, averaged
 
 
-def read_embedding(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
+def read_embedding(context: Context, item: Item, pieces: list[Piece], options: PostprocessOptions) -> Prediction:
     outputs = pieces[0].outputs
     if context.task in TWO_TOWERS:
         embedding = unit(averaged(pieces, f"{item.kind}_embeds"))
@@ -24,22 +24,22 @@ def read_embedding(context: Context, item: Item, pieces: list[Piece], wishes: Wi
     else:  # The first token of a transformer, or the mean of a map of features.
         states = outputs["last_hidden_state"]
         embedding = states[0].copy() if states.ndim == 2 else states.mean((1, 2))
-    stored = in_form(embedding, wishes.embedding_type)
-    return Reading({"embedding": stored}, {"embeddings": stored}, embedding=embedding)
+    stored = quantise(embedding, options.embedding_type)
+    return Prediction({"embedding": stored}, {"embeddings": stored}, embedding=embedding)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
 
 
-def in_form(embedding: np.ndarray, form: str) -> np.ndarray:
+def quantise(embedding: np.ndarray, embedding_type: str) -> np.ndarray:
     """Each is scaled by itself, which keeps its direction and makes it independent of the rest of the batch."""
-    if form == "bits":
+    if embedding_type == "bits":
         return np.packbits(embedding > 0)
-    if form == "float32":
+    if embedding_type == "float32":
         return embedding
     levels = np.round(embedding * (127 / max(np.abs(embedding).max(), 1e-30)))
-    return (levels + 128 * (form == "uint8")).astype(form)
+    return (levels + 128 * (embedding_type == "uint8")).astype(embedding_type)
 
 
 def _pooled_here(context: Context, states: np.ndarray) -> np.ndarray:

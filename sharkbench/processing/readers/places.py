@@ -1,18 +1,18 @@
-"""Answers about places in an image: boxes and segments, in the pixels of the upright file."""
+"""Object detection and semantic segmentation: boxes and masks, in the pixels of the upright file."""
 
 import numpy as np
 
+from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
-from sharkbench.processing.preparation import Context
-from sharkbench.processing.readers.base import Reading, Wishes, best, sigmoid, softmax
+from sharkbench.processing.readers.base import PostprocessOptions, Prediction, best, sigmoid, softmax
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # Classes are compared at up to this many pixels. A larger mask repeats them.
 MAX_COMPARED_PIXELS = 4 << 20
 
 
-def read_objects(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
+def read_objects(context: Context, item: Item, pieces: list[Piece], options: PostprocessOptions) -> Prediction:
     (piece,) = pieces
     logits, (centres, sides) = piece.outputs["logits"], np.split(piece.outputs["pred_boxes"], 2, axis=-1)
     if logits.shape[-1] > context.label_count:  # The last class is "no object".
@@ -20,7 +20,7 @@ def read_objects(context: Context, item: Item, pieces: list[Piece], wishes: Wish
         scores = np.where(scores == scores.max(-1, keepdims=True), scores, 0)
     else:
         scores = sigmoid(logits)
-    chosen = [index for index in best(scores.ravel(), len(scores)) if scores.flat[index] > wishes.threshold]
+    chosen = [index for index in best(scores.ravel(), len(scores)) if scores.flat[index] > options.threshold]
     queries, classes = np.unravel_index(np.array(chosen, int), scores.shape)
     boxes = (np.hstack([centres - sides / 2, centres + sides / 2]) * np.tile(piece.facts["size"], 2))[queries]
     objects = [
@@ -28,10 +28,10 @@ def read_objects(context: Context, item: Item, pieces: list[Piece], wishes: Wish
         for class_, score, box in zip(classes.tolist(), scores.flat[chosen], boxes, strict=True)
     ]
     arrays = {"boxes": boxes.astype(np.float32), "classes": classes, "scores": scores[queries, classes]}
-    return Reading({"objects": objects}, arrays, tuple(arrays))
+    return Prediction({"objects": objects}, arrays, tuple(arrays))
 
 
-def read_segments(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
+def read_segments(context: Context, item: Item, pieces: list[Piece], options: PostprocessOptions) -> Prediction:
     from PIL import Image
 
     (piece,) = pieces
@@ -49,4 +49,4 @@ def read_segments(context: Context, item: Item, pieces: list[Piece], wishes: Wis
         for index in best(shares, int(np.count_nonzero(shares)))
     ]
     mask = np.asarray(Image.fromarray(classes).resize((width, height), Image.Resampling.NEAREST))
-    return Reading({"segments": segments, "mask": mask}, {"mask": mask}, ("mask",))
+    return Prediction({"segments": segments, "mask": mask}, {"mask": mask}, ("mask",))

@@ -1,4 +1,4 @@
-"""Answers about a text's own tokens: entities, and words for its masks."""
+"""Token classification and fill-mask: a text's entities, and words for its masks."""
 
 import re
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from sharkbench.errors import RequestError
+from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
-from sharkbench.processing.preparation import Context
-from sharkbench.processing.readers.base import Reading, Wishes, best, softmax
+from sharkbench.processing.readers.base import PostprocessOptions, Prediction, best, softmax
 
 OUTSIDE = "O"
 
@@ -25,7 +25,7 @@ class Token:
     logits: np.ndarray
 
 
-def read_entities(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
+def read_entities(context: Context, item: Item, pieces: list[Piece], options: PostprocessOptions) -> Prediction:
     """A word has the label of its first token, and neighbouring words of one kind are one entity."""
     groups: list[dict[str, Any]] = []
     tokens, is_open = _tokens(pieces), False
@@ -49,10 +49,10 @@ def read_entities(context: Context, item: Item, pieces: list[Piece], wishes: Wis
         "labels": np.array([each["label"] for each in entities], str),
         "scores": np.array([each["score"] for each in entities], np.float32),
     }
-    return Reading({"entities": entities}, arrays, tuple(arrays))
+    return Prediction({"entities": entities}, arrays, tuple(arrays))
 
 
-def read_masks(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
+def read_masks(context: Context, item: Item, pieces: list[Piece], options: PostprocessOptions) -> Prediction:
     tokenizer, own = pieces[0].facts["tokenizer"], context.resolved.mask_token_id
     if own is None:  # Its library was not asked.
         added = tokenizer.get_added_tokens_decoder()
@@ -66,11 +66,11 @@ def read_masks(context: Context, item: Item, pieces: list[Piece], wishes: Wishes
     masks = [
         [
             {"label": tokenizer.decode([index], False).strip(), "score": float(each[index])}
-            for index in best(each, wishes.top_k)
+            for index in best(each, options.top_k)
         ]
         for each in scores
     ]
-    return Reading({"masks": masks}, {"scores": np.array(scores)}, ("scores",))
+    return Prediction({"masks": masks}, {"scores": np.array(scores)}, ("scores",))
 
 
 def _word_starts(tokens: list[Token], text: str, tokenizer: Any) -> list[bool]:

@@ -6,29 +6,30 @@ from typing import Any
 import numpy as np
 
 from sharkbench.errors import RequestError
+from sharkbench.processing.context import Context
 from sharkbench.processing.files import read_settings, saved_special_tokens
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
-from sharkbench.processing.preparation import Context
-from sharkbench.processing.readers.base import Reading, Wishes
+from sharkbench.processing.readers.base import PostprocessOptions, Prediction
 from sharkbench.text import some_of
 
 
-def read_transcript(context: Context, item: Item, pieces: list[Piece], wishes: Wishes) -> Reading:
+def read_transcript(context: Context, item: Item, pieces: list[Piece], options: PostprocessOptions) -> Prediction:
     settings = read_settings(context.folder, "tokenizer_config.json")
     letters, specials = _letters(context, settings), saved_special_tokens(context.folder)
     # The tokenizer's pad token is the blank, whatever the config says.
     pads = (index for index, letter in letters.items() if letter == specials.get("pad_token", "<pad>"))
     blank, space = next(pads, context.config.get("pad_token_id") or 0), specials.get("word_delimiter_token", "|")
     parts = [
-        [int(token) for token, _ in groupby(_heard(context, piece).argmax(-1)) if token != blank] for piece in pieces
+        [int(token) for token, _ in groupby(_unpadded_logits(context, piece).argmax(-1)) if token != blank]
+        for piece in pieces
     ]
     joint = " " if "Phoneme" in str(settings.get("tokenizer_class")) else ""
     spelt = " ".join(joint.join(letters.get(token, "") for token in part) for part in parts)
     text = " ".join(spelt.replace(space, " ").split())
     text, tokens = text.lower() if settings.get("do_lower_case") else text, [token for part in parts for token in part]
     arrays = {"text": np.array(text), "tokens": np.array(tokens, np.int64)}
-    return Reading({"text": text, "tokens": tokens, "is_complete": True}, arrays, ("tokens",))
+    return Prediction({"text": text, "tokens": tokens, "is_complete": True}, arrays, ("tokens",))
 
 
 def _letters(context: Context, settings: dict[str, Any]) -> dict[int, str]:
@@ -46,7 +47,7 @@ def _letters(context: Context, settings: dict[str, Any]) -> dict[int, str]:
     return added | {index: letter for letter, index in vocabulary.items()}
 
 
-def _heard(context: Context, piece: Piece) -> np.ndarray:
+def _unpadded_logits(context: Context, piece: Piece) -> np.ndarray:
     """The frames before the padding."""
 
     def frames_of(samples: int) -> int:

@@ -7,19 +7,17 @@ from sharkbench.core.generation import Generation
 from sharkbench.errors import RequestError
 from sharkbench.processing.files import quiet_transformers, read_settings
 from sharkbench.scenarios.generation.decoding.config import FILE, followed, refuse_unfollowed, unfollowed
-from sharkbench.scenarios.generation.decoding.generate import Steering
-from sharkbench.scenarios.generation.decoding.stops import Spell
 
 # Of a translation model: each language's token, and the `source` and `target` that its tokenizer was saved with.
 LANGUAGES_FILE = "languages.json"
 
 
-def steering_for(folder: Path, generation: Generation, language: str | None, spell: Spell) -> Steering:
-    """`language` is the one that a speech model hears, or that a translation model writes."""
+def generation_config(folder: Path, generation: Generation, language: str | None) -> dict[str, Any]:
+    """The checkpoint's, for `language`: the one of a speech model's audio, or that a translation model writes."""
     config = _from_files(folder, generation) if generation.config is None else generation.config
     if languages := read_settings(folder, LANGUAGES_FILE):
-        return Steering(config | _target(languages, generation, config, language), spell)
-    return Steering(config | ({"language": language} if language else {}), spell)
+        return config | _target(languages, generation, config, language)
+    return config | ({"language": language} if language else {})
 
 
 def source_tokens(folder: Path, language: str | None) -> dict[int, int]:

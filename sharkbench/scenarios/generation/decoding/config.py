@@ -5,6 +5,7 @@ from typing import Any
 
 from sharkbench.errors import RequestError
 
+Config = Mapping[str, Any]
 FILE = "generation_config.json"
 FOLLOWED = {
     "max_length", "max_new_tokens", "min_length", "min_new_tokens", "stop_strings",

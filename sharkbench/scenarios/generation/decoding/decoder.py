@@ -1,4 +1,4 @@
-"""A model with a cache, one step at a time."""
+"""A model with a KV cache: a prefill, and then one decode step at a time."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -73,7 +73,7 @@ class CompiledDecoder:
                 chunk = slice(start, start + width)
                 outputs = self._call(PREFILL, {"input_ids": ids[:, chunk], "positions": positions[:, chunk]})
         self._lengths = lengths.repeat(beams)
-        self._places = Places(self.generation.rows)
+        self._beam_rows = Places(self.generation.rows)
         if beams > 1:
             self.reorder(self._first_beams)
         return outputs["logits"]
@@ -81,11 +81,11 @@ class CompiledDecoder:
     def decode(self, tokens: np.ndarray) -> np.ndarray:
         # A row that has ended idles in the last slot while those with shorter prompts go on.
         positions = np.minimum(self._lengths, self.generation.capacity - 1)
-        inputs = {"input_ids": self._places.in_cache_order(tokens)[:, None], "positions": positions[:, None]}
+        inputs = {"input_ids": self._beam_rows.in_cache_order(tokens)[:, None], "positions": positions[:, None]}
         self._lengths = positions + 1
-        return self._places.in_beam_order(self._call(DECODE, inputs | self._constants)["logits"])
+        return self._beam_rows.in_beam_order(self._call(DECODE, inputs | self._constants)["logits"])
 
     def reorder(self, sources: np.ndarray) -> None:
-        if copies := dict(self._places.reorder(sources)):
+        if copies := dict(self._beam_rows.reorder(sources)):
             rows = np.array([copies.get(row, row) for row in range(len(sources))])
             self._call(REORDER, {"sources": rows, "lengths": self._lengths})

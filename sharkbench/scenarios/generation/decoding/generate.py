@@ -1,7 +1,6 @@
 """From a caller's prompts to new tokens, as the checkpoint's generation config asks."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,51 +8,39 @@ import numpy as np
 from sharkbench.core.generation import PADDING, Generation
 from sharkbench.core.signature import Arrays, Signature
 from sharkbench.errors import RequestError
-from sharkbench.scenarios.generation.decoding.config import refuse_unfollowed
+from sharkbench.scenarios.generation.decoding.config import Config, refuse_unfollowed
 from sharkbench.scenarios.generation.decoding.decoder import Decoder
+from sharkbench.scenarios.generation.decoding.forced_prompt import forced_decoder_prompt
 from sharkbench.scenarios.generation.decoding.lengths import allowed_length, full_cache
-from sharkbench.scenarios.generation.decoding.opening import opening_of
-from sharkbench.scenarios.generation.decoding.processors import Config, Processors, Prompt
+from sharkbench.scenarios.generation.decoding.logits_processors import LogitsProcessors, Prompt
 from sharkbench.scenarios.generation.decoding.prompts import batches, bind_prompts
 from sharkbench.scenarios.generation.decoding.search import Rules, search
-from sharkbench.scenarios.generation.decoding.stops import Spell, ends_at_stop_string
-
-
-@dataclass(frozen=True)
-class Steering:
-    """A generation config with the caller's choices in it, and the tokenizer that its stop strings need."""
-
-    config: Config
-    spell: Spell | None = None
-
-    def stops(self, tokens: list[int]) -> bool:
-        return self.spell is not None and ends_at_stop_string(self.config, self.spell, tokens)
+from sharkbench.scenarios.generation.decoding.stopping_criteria import Detokenize, ends_at_stop_string
 
 
 def generate(
     decoder: Decoder,
     signature: Signature,
     given: Mapping[str, Any],
+    detokenize: Detokenize,
+    config: Config,
     max_new_tokens: int | None = None,
     num_beams: int | None = None,
-    steering: Steering | None = None,
     emit: Callable[[np.ndarray], object] = lambda tokens: None,
-    padding: int | None = None,
 ) -> np.ndarray:
-    """Each prompt gets the answer that it would get alone: its padding counts towards no length."""
+    """Each prompt's new tokens, with PADDING after their end. A prompt's own padding counts towards no length."""
     generation = decoder.generation
-    steering = steering or Steering(generation.config or {})
-    config, beams = steering.config, beams_for(generation, steering.config, max_new_tokens, num_beams)
-    prompts, opening = bind_prompts(signature, given), opening_of(config)
-    processors = Processors(config, generation)
+    beams = beams_for(generation, config, max_new_tokens, num_beams)
+    prompts, forced = bind_prompts(signature, given), forced_decoder_prompt(config)
+    processors = LogitsProcessors(config, generation)
 
     def length_for(source: list[int]) -> int | None:
-        return allowed_length(signature, config, len(source), len(opening), max_new_tokens)
+        return allowed_length(signature, config, len(source), len(forced), max_new_tokens)
 
     def answer(batch: Arrays) -> np.ndarray:
         sources, logits = _sources(batch), decoder.prefill(batch)
         before = sources if generation.start_token is None else [[generation.start_token]] * len(sources)
-        for choices in map(np.array, opening):
+        for choices in map(np.array, forced):
             tokens = choices[logits[:, choices].argmax(axis=1)]
             before = [[*row, token] for row, token in zip(before, tokens.tolist(), strict=True)]
             logits = decoder.decode(tokens.repeat(generation.num_beams))[:: generation.num_beams]
@@ -65,7 +52,9 @@ def generate(
             config.get("length_penalty", 1.0),
             config.get("early_stopping", False),
             lambda number, tokens, scores: processors.apply(own[number], tokens, scores),
-            lambda number, tokens: "stop_strings" in config and steering.stops(before[number] + tokens),
+            lambda number, tokens: (
+                "stop_strings" in config and ends_at_stop_string(config, detokenize, before[number] + tokens)
+            ),
             emit=emit,
         )
         rows = search(decoder, logits, rules)
@@ -79,8 +68,7 @@ def generate(
         length_for(source)
     answers = [answer(batch)[:count] for batch, count in batches(prompts, generation.batch_size)]
     width = max(each.shape[1] for each in answers)
-    rows = np.vstack([np.pad(each, [(0, 0), (0, width - each.shape[1])], constant_values=PADDING) for each in answers])
-    return np.where(rows == PADDING, generation.pad_token if padding is None else padding, rows)
+    return np.vstack([np.pad(each, [(0, 0), (0, width - each.shape[1])], constant_values=PADDING) for each in answers])
 
 
 def beams_for(generation: Generation, config: Config, max_new_tokens: int | None, num_beams: int | None) -> int:

@@ -4,8 +4,8 @@ from sharkbench.core.case import MAXIMA
 from sharkbench.core.generation import Generation
 from sharkbench.core.signature import Signature
 from sharkbench.errors import RequestError
+from sharkbench.scenarios.generation.decoding.config import Config
 from sharkbench.scenarios.generation.decoding.decoder import prefill_widths
-from sharkbench.scenarios.generation.decoding.processors import Config
 
 SET_LENGTH = "max_new_tokens (--new-tokens for `run`)"
 
@@ -16,17 +16,17 @@ def longest_prompt(signature: Signature) -> int:
     return max(prefill_widths(signature).values()) if generation.has_encoder else generation.capacity - 1
 
 
-def allowed_length(signature: Signature, config: Config, prompt: int, opening: int, wanted: int | None) -> int | None:
+def allowed_length(signature: Signature, config: Config, prompt: int, forced: int, wanted: int | None) -> int | None:
     """The new tokens that the caller asks for, or else the checkpoint. Refuses what is sure not to fit.
 
-    `prompt` counts the caller's tokens, and `opening` those that follow an encoder-decoder's start token.
+    `prompt` counts the caller's tokens, and `forced` those of the forced decoder prompt, after the start token.
     """
     generation = signature.generation
     assert generation
     if generation.has_encoder and prompt > (most := longest_prompt(signature)):
         fix = _or_compile(generation, prompt, f"--prompt-len {prompt}")
         raise RequestError(f"A prompt has {prompt} tokens, and this Artifact's encoder takes {most}. Shorten it{fix}")
-    used = 1 + opening if generation.has_encoder else prompt
+    used = 1 + forced if generation.has_encoder else prompt
     if used + (wanted or 1) > generation.capacity:
         sizes = _sizes(generation, used, wanted or 1) if wanted else f"--prompt-len {used} --new-tokens N"
         raise RequestError(

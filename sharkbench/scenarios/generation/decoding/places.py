@@ -1,10 +1,10 @@
-"""Where each beam's row is in a cache."""
+"""Maps each beam to its row of the KV cache, so that reordering beams copies few rows."""
 
 import numpy as np
 
 
 class Places:
-    """A beam that goes on keeps its place. Only one that splits is copied, over one that ended."""
+    """A beam that goes on keeps its row. Only one that splits is copied, over one that ended."""
 
     def __init__(self, rows: int) -> None:
         self._of_beams = np.arange(rows)
@@ -18,9 +18,9 @@ class Places:
     def reorder(self, sources: np.ndarray) -> list[tuple[int, int]]:
         """The copies to make, as (to, from). No row is both."""
         places, rows = self._of_beams[sources], np.arange(len(sources))
-        heirs = np.unique(places, return_index=True)[1]
+        survivors = np.unique(places, return_index=True)[1]
         # Both are in order of their prompts, and each prompt has as many of one as of the other.
-        splits, vacant = np.setdiff1d(rows, heirs), np.setdiff1d(rows, places)
+        splits, vacant = np.setdiff1d(rows, survivors), np.setdiff1d(rows, places)
         copies = list(zip(vacant.tolist(), places[splits].tolist(), strict=True))
         places[splits] = vacant
         self._of_beams = places

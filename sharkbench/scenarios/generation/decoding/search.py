@@ -7,7 +7,7 @@ import numpy as np
 
 from sharkbench.core.generation import PADDING
 from sharkbench.scenarios.generation.decoding.decoder import Decoder
-from sharkbench.scenarios.generation.decoding.processors import log_softmax
+from sharkbench.scenarios.generation.decoding.logits_processors import log_softmax
 
 # A beam with no higher score holds a banned token, and only fills its row.
 BANNED = -1e9

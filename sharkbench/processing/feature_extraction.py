@@ -1,4 +1,4 @@
-"""Recordings to the rows of a model that does not generate: one for each window."""
+"""Audio feature extraction for a forward pass: one row for each window of a recording."""
 
 import warnings
 from collections.abc import Callable
@@ -8,11 +8,11 @@ import numpy as np
 from sharkbench.core.signature import EntryPoint
 from sharkbench.processing import spectrograms
 from sharkbench.processing.audio import DEFAULT_RATE, Ear, cut_at_pauses, read_audio
+from sharkbench.processing.context import Context
 from sharkbench.processing.files import processor_settings
-from sharkbench.processing.filler import padded_neutrally
 from sharkbench.processing.items import Item
+from sharkbench.processing.neutral_padding import padded_neutrally
 from sharkbench.processing.pieces import Piece
-from sharkbench.processing.preparation import Context
 
 
 class AudioPreparer:
@@ -34,8 +34,8 @@ class AudioPreparer:
             self._size = (shape[0] - 1) * spectrograms.BANK_HOP + spectrograms.BANK_FRAME
             self._features = lambda samples: spectrograms.filter_banks(samples, self._rate, shape, settings)
         else:
-            ear = Ear(context.folder, *shape)
-            self._size, self._features = ear.size, ear.features
+            extractor = Ear(context.folder, *shape)
+            self._size, self._features = extractor.size, extractor.features
 
     def __call__(self, item: Item) -> list[Piece]:
         samples = read_audio(item.value, self._rate)

@@ -15,7 +15,7 @@ from sharkbench.runtime.contents import read_file
 T = TypeVar("T")
 
 
-class Snapshot:
+class PinnedFiles:
     """The Artifact's own folder serves until it changes, so that a read-only system needs no temporary files."""
 
     def __init__(self, manifest: Manifest, artifact: Path, verify: bool) -> None:
@@ -33,7 +33,7 @@ class Snapshot:
         self._contents = {name: read_file(manifest, artifact, prefix + name, verify) for name in names}
 
     def folder(self) -> Path:
-        """One that holds the files now. It is another one whenever they have been touched."""
+        """A folder that holds the files as they were loaded. It is a new one whenever they have been touched."""
         folder, stamps = self._current
         if _stamps(folder) != stamps:
             folder = self._copy()

@@ -1,15 +1,13 @@
 """What a generation config does to a step's scores: Transformers' logits processors, in numpy and in its order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from sharkbench.core.generation import Generation
-
-Config = Mapping[str, Any]
+from sharkbench.scenarios.generation.decoding.config import Config
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Prompt:
     length: int | None
 
 
-class Processors:
+class LogitsProcessors:
     def __init__(self, config: Config, generation: Generation) -> None:
         self._config, self._ends = config, list(generation.end_tokens)
 
@@ -34,9 +32,9 @@ class Processors:
 
         self._forced_first, self._forced_last = known("forced_bos_token_id"), known("forced_eos_token_id")
         self._never, self._never_first = known("suppress_tokens"), known("begin_suppress_tokens")
-        self._biases = _Biases(config.get("sequence_bias", ()), generation.vocabulary)
+        self._biases = _SequenceBias(config.get("sequence_bias", ()), generation.vocabulary)
         words = [word for word in config.get("bad_words_ids", ()) if len(word) > 1 or word[0] not in self._ends]
-        self._bad_words = _Biases(((word, -np.inf) for word in words), generation.vocabulary)
+        self._bad_words = _SequenceBias(((word, -np.inf) for word in words), generation.vocabulary)
 
     def apply(self, prompt: Prompt, answer: Sequence[int], scores: np.ndarray) -> None:
         """Changes in place one row's scores for the token after `answer`."""
@@ -73,7 +71,7 @@ def log_softmax(scores: np.ndarray) -> np.ndarray:
     return shifted
 
 
-class _Biases:
+class _SequenceBias:
     """Each is added to the last token of a sequence, where the tokens so far end with the rest of it."""
 
     def __init__(self, biases: Iterable[tuple[Sequence[int], float]], vocabulary: int) -> None:

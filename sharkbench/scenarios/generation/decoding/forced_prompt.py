@@ -1,27 +1,27 @@
-"""The tokens that a speech model takes before its transcript: the language, the task, and no timestamps."""
+"""A speech model's forced decoder prompt: the language, the task, and no timestamps."""
 
 from sharkbench.errors import RequestError
-from sharkbench.scenarios.generation.decoding.processors import Config
+from sharkbench.scenarios.generation.decoding.config import Config
 
 
-def opening_of(config: Config) -> list[list[int]]:
+def forced_decoder_prompt(config: Config) -> list[list[int]]:
     """For each token, its choices. Of several languages, the likeliest is taken."""
     language, task, tasks = config.get("language"), config.get("task"), config.get("task_to_id", {})
     forced = [] if language or task else [token for _, token in config.get("forced_decoder_ids") or ()]
-    opening = [[] if token is None else [token] for token in forced] or [[]]
+    prompt = [[] if token is None else [token] for token in forced] or [[]]
     if language:
-        opening[0] = [_language_token(config, str(language))]
-    opening[0] = opening[0] or list(config.get("lang_to_id", {}).values())
+        prompt[0] = [_language_token(config, str(language))]
+    prompt[0] = prompt[0] or list(config.get("lang_to_id", {}).values())
     if task and task not in tasks:
         raise RequestError(
             f"This checkpoint's generation config sets the task {task}, which its task_to_id lacks. "
             "Mend that in generation_config.json, and compile again."
         )
     if task or (language and tasks):
-        opening.append([tasks[task or "transcribe"]])
-    if (plain := config.get("no_timestamps_token_id")) is not None and opening[-1] != [plain]:
-        opening.append([plain])
-    return list(filter(None, opening))
+        prompt.append([tasks[task or "transcribe"]])
+    if (plain := config.get("no_timestamps_token_id")) is not None and prompt[-1] != [plain]:
+        prompt.append([plain])
+    return list(filter(None, prompt))
 
 
 def _language_token(config: Config, language: str) -> int:
