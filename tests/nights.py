@@ -1,27 +1,25 @@
-"""Build folders that misbehave on request, nights that are made up, and a quick way to run real ones."""
+"""Build folders that misbehave on request, nights that are made up, and commands whose exit status is checked."""
 
 import json
+import os
 import shutil
 from datetime import UTC, datetime, timedelta
 
-from typer.testing import CliRunner
-
-from sharkbench.cli.app import app
 from sharkbench.core.case import Case
 from sharkbench.core.result import Result, Speedup
 from sharkbench.suite.history.naming import new_id
 from sharkbench.suite.night import Failure, Night, Outcome, Planned, Race, Request, RuntimeFiles, Signals
 from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.toolchains.runtime import BENCHMARK_TOOL, RUN_TOOL, runtime_tool
+from tests.support import run_cli
 
 # sharkbench sends the text, and a reproducer's script names its file.
 READING = 'case "$1" in --*) set -- /dev/null "$@";; esac; text=$(cat "$1"); shift; set -- - "$@"'
 
 
 def invoke(*arguments, status=0, **environment):
-    """Runs a command in this process, which spares it a second of imports."""
-    done = CliRunner().invoke(app, list(map(str, arguments)), env={key: str(each) for key, each in environment.items()})
-    assert done.exit_code == status, done.output
+    done = run_cli(*arguments, env=os.environ | {name: str(value) for name, value in environment.items()})
+    assert done.returncode == status, done.stdout + done.stderr
     return done
 
 

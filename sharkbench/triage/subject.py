@@ -90,7 +90,7 @@ def open_subject(
     else:
         case, _ = parse_one_shape("This command", name, options)
         with _open(options) as run:
-            yield run, build_input(run, case)
+            yield run, _built(run, case)
 
 
 @contextmanager
@@ -113,7 +113,7 @@ def open_night_input(
                 _refuse_file_flags_in(folder)
             yield run, TriageInput(folder, Reproducer.open(folder), case, is_trusted, [])
         else:
-            yield run, build_input(run, loadable(case, is_allowed))
+            yield run, _built(run, loadable(case, is_allowed))
 
 
 def may_run_toolchain(night: Night) -> bool:
@@ -200,7 +200,7 @@ def _stored(run: Run, folder: Path, is_trusted: bool) -> TriageInput:
     return TriageInput(folder, reproducer, reproducer.case, is_trusted, [])
 
 
-def build_input(run: Run, case: Case) -> TriageInput:
+def _built(run: Run, case: Case) -> TriageInput:
     """Builds and checks the Case. After a fallback, it gives the failure of the Case's own recipe."""
     (candidates,) = qualify_all(run, [case], None, "compile")
     candidate = candidates["iree"].preferred or candidates["iree"]

@@ -45,10 +45,8 @@ torch.nn.LayerNorm = Moody
 
 
 def faults_in_pytorch(load, scratch, recipe, precision="fp32", step=0):
-    program, golden = (
-        lower(scenario_for(load).entry_points(load), recipe, (), precision),
-        golden_of(load, scratch, precision),
-    )
+    program = lower(scenario_for(load).entry_points(load), recipe, (), precision)
+    golden = golden_of(load, scratch, precision)
     read = read_program(Editor(program.mlir), program.weights, program.signature)
     misses = [Miss(number, name, step) for number, each in enumerate(golden.sets) for name in each.outputs]
     return [
@@ -103,19 +101,6 @@ def test_a_fault_of_the_compiler(command, net, miscompiler, wrong):
     assert "passes" in command("locate", wrong, "--iree", "installed", status=2)
 
 
-@pytest.fixture(scope="module")
-def located():
-    """Locates on one pool of workers, which imports PyTorch once for all these tests."""
-
-    def find(model, **options):
-        case, settings = parse_one_shape("locate", str(model), options)
-        run = replace(shared, settings=replace(settings, engines=("iree",), tests_compiler=True))
-        return locate(run, build_input(run, case))
-
-    with open_run(Settings()) as shared:
-        yield find
-
-
 @pytest.mark.slow
 def test_a_model_that_passes_shows_its_rounding(command, net):
     found = command("locate", net)
@@ -123,30 +108,30 @@ def test_a_model_that_passes_shows_its_rounding(command, net):
 
 
 @pytest.mark.slow
-def test_a_fault_that_vanishes_when_it_is_looked_at(located, net, tmp_path):
-    found = located(net, iree=faulty_compiler(tmp_path / "bad", "second", 0.01, is_shy=True))
-    assert (found.first.layer, found.pattern) == ("second", "vanishes")
+def test_a_fault_that_vanishes_when_it_is_looked_at(command, net, tmp_path):
+    found = command("locate", net, "--iree", faulty_compiler(tmp_path / "bad", "second", 0.01, is_shy=True), status=1)
+    assert (found["layer"], found["pattern"]) == ("second", "vanishes")
 
 
 @pytest.mark.slow
-def test_a_rewrite_that_changes_the_numbers(located, tmp_path):
-    found = located(write_net(tmp_path, BAD_REWRITE))
-    assert (found.first.layer, found.rewrite, found.step) == ("norm", "fuse_layer_norm", "fuse_layer_norm")
+def test_a_rewrite_that_changes_the_numbers(command, tmp_path):
+    found = command("locate", write_net(tmp_path, BAD_REWRITE), status=1)
+    assert (found["layer"], found["rewrite"], found["step"]) == ("norm", "fuse_layer_norm", "fuse_layer_norm")
 
 
 @pytest.mark.slow
-def test_a_rewrite_whose_kernel_is_miscompiled(located, tmp_path):
-    found = located(write_net(tmp_path), iree=faulty_compiler(tmp_path / "bad", "norm", 0.01, only_with="@layer_norm_"))
-    assert (found.first.layer, found.rewrite, found.step) == ("norm", "fuse_layer_norm", "compile")
+def test_a_rewrite_whose_kernel_is_miscompiled(command, tmp_path):
+    bad = faulty_compiler(tmp_path / "bad", "norm", 0.01, only_with="@layer_norm_")
+    found = command("locate", write_net(tmp_path), "--iree", bad, status=1)
+    assert (found["layer"], found["rewrite"], found["step"]) == ("norm", "fuse_layer_norm", "compile")
 
 
 @pytest.mark.slow
-def test_a_model_that_is_captured_as_another(located, tmp_path):
-    found = located(write_net(tmp_path, BAD_CAPTURE), recipe="stock")
-    assert (found.first.layer, found.rewrite, found.step) == ("norm", None, "capture")
+def test_a_model_that_is_captured_as_another(command, tmp_path):
+    found = command("locate", write_net(tmp_path, BAD_CAPTURE), "--recipe", "stock", status=1)
+    assert (found["layer"], found["rewrite"], found["step"]) == ("norm", None, "capture")
 
 
-@pytest.mark.slow
 def test_a_stored_program_runs_its_models_code_only_if_allowed(command, net, tmp_path):
     program = program_of(net)
     program = replace(program, mlir=planted(program.mlir, "second", 5e-4))
