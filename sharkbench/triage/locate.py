@@ -48,7 +48,7 @@ def _locate(run: Run, given: TriageInput) -> Location:
     assert given.folder
     locator = _Locator(run, given.folder, given.reproducer.miss if given.reproducer else None)
     log.info("running the Program in PyTorch")
-    fault, exposables = locator.ask("survey")
+    fault, exposables = locator.ask("run_reference")
     if fault and given.reproducer:
         return _in_lowering(run, given, locator)
     if not given.reproducer:

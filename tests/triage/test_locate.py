@@ -8,13 +8,9 @@ from sharkbench.core.golden import Golden, Miss
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.recipe import Tuning
 from sharkbench.frontend.lower import lower
-from sharkbench.pipeline.run import open_run
-from sharkbench.request.settings import Settings, parse_one_shape
 from sharkbench.scenarios import replay_of
 from sharkbench.triage.editing import Editor
 from sharkbench.triage.layers import Value, first_wrong
-from sharkbench.triage.locate import locate
-from sharkbench.triage.subject import build_input
 from sharkbench.triage.values.evaluation import fault_of
 from sharkbench.triage.values.reading import read_program
 from tests.faults import faulty_compiler, planted

@@ -1,6 +1,7 @@
 """Measures one run of a model against another, value by value."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,23 +25,20 @@ def origin(node: Node) -> tuple[str, str]:
 
 
 def compare(runnable: Runnable, calls: Calls, others: list[Trace], bound: Bound) -> dict[Node, Value]:
-    """`others` holds the other run's values. In a second pass we go on from those, so an error is the value's own."""
+    """Measures each value against `others`, twice. The second pass feeds each op theirs, so its error is its own."""
     found: dict[tuple[Node, bool], Distance] = {}
 
-    def seeing(is_own: bool) -> Callable[[int, Node, Any], Any]:
-        def see(number: int, node: Node, ours: Any) -> Any:
-            theirs: Any = others[number].get(node)
-            is_tensor = isinstance(ours, Tensor) and isinstance(theirs, Tensor)
-            if not is_tensor or ours.shape != theirs.shape or not ours.numel() or node.target in STATEFUL:
-                return ours
-            known = found.get((node, is_own))
-            found[node, is_own] = max(filter(None, (known, _apart(theirs, ours))), key=lambda each: _share(each, bound))
-            return torch.empty_like(ours).copy_(theirs) if is_own else ours
-
-        return see
+    def measure(is_own: bool, number: int, node: Node, ours: Any) -> Any:
+        theirs: Any = others[number].get(node)
+        is_tensor = isinstance(ours, Tensor) and isinstance(theirs, Tensor)
+        if not is_tensor or ours.shape != theirs.shape or not ours.numel() or node.target in STATEFUL:
+            return ours
+        known = found.get((node, is_own))
+        found[node, is_own] = max(filter(None, (known, _distance(theirs, ours))), key=lambda each: _share(each, bound))
+        return torch.empty_like(ours).copy_(theirs) if is_own else ours
 
     for is_own in (False, True):
-        runnable.run(calls, seeing(is_own))
+        runnable.run(calls, partial(measure, is_own))
     names = {graph: name for name, graph in runnable.graphs.items()}
     return {
         node: Value(
@@ -58,7 +56,7 @@ def compare(runnable: Runnable, calls: Calls, others: list[Trace], bound: Bound)
 
 
 def last_form_of(node: Node, matched: Collection[Node]) -> Node:
-    """Ops that were put in after a node belong to it, unless they say that they are of another line."""
+    """The last of the unmatched ops that a pass put in after a node, unless they are of another source line."""
     last, waiting = node, set(node.users)
     while waiting:
         user = min(waiting)
@@ -76,7 +74,7 @@ def _op_name(node: Node) -> str:
     return str(node.target).removesuffix(".default") if isinstance(node.target, torch._ops.OpOverload) else "constant"
 
 
-def _apart(first: Tensor, second: Tensor) -> Distance:
+def _distance(first: Tensor, second: Tensor) -> Distance:
     """A NaN on both sides is no difference: a masked row may hold them."""
     a, b = (each.float().numpy() if each.is_floating_point() else each.numpy() for each in (first, second))
     both = (a != a) & (b != b)

@@ -1,4 +1,4 @@
-"""Runs graphs of ATen ops and our named ops, with the caches that a compiled module would keep."""
+"""Interprets FX graphs of ATen ops and our named ops, with the KV caches that a compiled module would keep."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,11 +17,11 @@ from sharkbench.measure.replay import Calls, Replay
 from sharkbench.workloads.boundary import to_arrays
 
 Trace = dict[Node, Any]
-# It gets the call's number, a node and its value, and gives the value to go on with.
-See = Callable[[int, Node, Any], Any]
+# A hook that gets the call's number, a node and its value, and gives the value to go on with.
+Hook = Callable[[int, Node, Any], Any]
 
 
-class Caches:
+class KvCaches:
     def __init__(self) -> None:
         self._caches: dict[str, Tensor] = {}
         self.ops: dict[Any, Callable[..., Tensor]] = {
@@ -46,7 +46,7 @@ class Caches:
         return sources
 
 
-STATEFUL = tuple(Caches().ops)
+STATEFUL = tuple(KvCaches().ops)
 
 
 @dataclass
@@ -57,13 +57,13 @@ class Runnable:
     graphs: dict[str, Graph]
     modules: dict[str, Any] = field(default_factory=dict)
 
-    def run(self, calls: Calls, see: See = lambda number, node, value: value) -> dict[str, Tensor]:
-        """The outputs of the last call."""
-        caches, outputs = Caches(), list[Tensor]()
+    def run(self, calls: Calls, hook: Hook = lambda number, node, value: value) -> dict[str, Tensor]:
+        """Makes the calls in order, and gives the outputs of the last."""
+        caches, outputs = KvCaches(), list[Tensor]()
         with torch.no_grad():
             for number, (name, inputs) in enumerate(calls):
                 given = [inputs[spec.name] for spec in self.signature.entry_points[name].inputs]
-                outputs = self._call(name, given, caches, lambda node, value, own=number: see(own, node, value))
+                outputs = self._call(name, given, caches, lambda node, value, own=number: hook(own, node, value))
         names = [spec.name for spec in self.signature.entry_points[calls[-1][0]].outputs]
         return dict(zip(names, outputs, strict=True))
 
@@ -72,7 +72,7 @@ class Runnable:
         traces: list[Trace] = [{} for _ in calls]
         return traces, self.run(calls, lambda number, node, value: traces[number].setdefault(node, value))
 
-    def _call(self, name: str, inputs: list[np.ndarray], caches: Caches, see: Callable[..., Any]) -> list[Tensor]:
+    def _call(self, name: str, inputs: list[np.ndarray], caches: KvCaches, hook: Callable[..., Any]) -> list[Tensor]:
         values: Trace = {}
         sizes: dict[Any, int] = {}
         graph = self.graphs[name]
@@ -86,7 +86,7 @@ class Runnable:
                 args, kwargs = map_arg(evaluated((node.args, node.kwargs), sizes.__getitem__), values.__getitem__)
                 # A Program has values and no strides.
                 op: Any = torch.reshape if node.target is torch.ops.aten.view.default else node.target
-                values[node] = see(node, caches.ops.get(op, op)(*args, **kwargs))
+                values[node] = hook(node, caches.ops.get(op, op)(*args, **kwargs))
         return list(map_arg(graph.output_node().args[0], values.__getitem__))  # type: ignore[arg-type]
 
 

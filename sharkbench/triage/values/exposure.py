@@ -1,4 +1,4 @@
-"""Has IREE return a Program's inner values, and holds them against PyTorch's run of the same Program."""
+"""Marks a Program's intermediate values as outputs, and compares IREE's with PyTorch's run of the same Program."""
 
 import warnings
 from dataclasses import replace
@@ -29,7 +29,7 @@ FLOAT_CODE = 6  # Of fp32, among the torch dialect's types.
 
 
 class Exposure:
-    """Each step makes its own, in a fresh worker."""
+    """The values of an Artifact's Program that can be exposed. Each step reads them again, in a fresh worker."""
 
     def __init__(self, folder: Path, miss: Miss | None) -> None:
         warnings.simplefilter("ignore")  # Of weights that are mapped read-only.
@@ -47,8 +47,8 @@ class Exposure:
             if mlir.is_tensor(value) and self._leaves_its_line(value)
         ]
 
-    def survey(self) -> tuple[str | None, list[Exposable]]:
-        """What is wrong with the Program's output before IREE has any part in it, and the values to expose."""
+    def run_reference(self) -> tuple[str | None, list[Exposable]]:
+        """Runs the Program in PyTorch, and gives what is wrong with its output, and the values to expose."""
         nodes = [self.read.nodes[value] for _, value in self.values]
         counted = {node: index for index, node in enumerate(nodes)}
         passed: dict[Node, int] = {}
@@ -60,7 +60,7 @@ class Exposure:
         return fault_of(self.read.run(self.replay.calls), self.replay), listed
 
     def compile(self, chosen: list[int], toolchain: Toolchain, folder: Path) -> None:
-        """Into an Artifact that gives the `chosen` values after its own outputs."""
+        """Compiles an Artifact that gives the `chosen` values after its own outputs."""
         entry_points = dict(self.program.signature.entry_points)
         with self.editor.context, ir.Location.unknown():
             for function in dict.fromkeys(self.values[index][0] for index in chosen):
@@ -97,7 +97,7 @@ class Exposure:
 
 
 def _widened(value: Any) -> Any:
-    """numpy has no bf16."""
+    """Casts a bf16 value to fp32, since numpy has no bf16."""
     if dtype_of(value) != torch.bfloat16:
         return value
     function = mlir.producer(value).parent

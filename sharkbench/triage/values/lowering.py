@@ -1,8 +1,8 @@
 """Finds where a Program that is wrong by itself became so, by lowering its model again and running each stage."""
 
 import warnings
-from collections.abc import Callable
 from difflib import SequenceMatcher
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,45 +30,41 @@ from sharkbench.workloads.workload import Workload
 OTHER_MODEL = "The model is no longer the one that this was built from. Build it again, and give locate the MODEL."
 
 
-class _Found(RequestError):
+class _WrongPass(RequestError):
     """Ends the lowering. It is one of our errors, so that it passes through a stage."""
 
 
 def first_wrong_step(model: Model, folder: Path, miss: Miss | None) -> tuple[str, list[Value]]:
-    """The name of a pass, or CAPTURE, IMPORT or STORED; and each value beside what it was before that."""
+    """Gives the first wrong pass's name, or CAPTURE, IMPORT or STORED, and the error that it adds to each value."""
     warnings.simplefilter("ignore")
     stored, workload = program_of(folder), model.load()
-    watcher = _Watcher(replay_in(folder, miss), stored.signature, workload)
+    checker = _PassChecker(replay_in(folder, miss), stored.signature, workload)
     if isinstance(workload, Workload) and workload.signature.entry_points != stored.signature.entry_points:
         raise RequestError(OTHER_MODEL)
     unused = [name for name in REWRITES if name not in stored.rewrites]
+    case, entry_points = model.case, scenario_of(model.case).entry_points(workload)
     try:
-        fresh = lower(
-            scenario_of(model.case).entry_points(workload),
-            stored.recipe,
-            unused,
-            model.case.precision,
-            model.case.capture,
-            watcher.watch,
-        )
-    except _Found as found:
+        fresh = lower(entry_points, stored.recipe, unused, case.precision, case.capture, checker.after_pass)
+    except _WrongPass as found:
         return found.args
     read = [_read(program) for program in (fresh, stored)]
-    if fault_of(read[0].run(watcher.replay.calls), watcher.replay):
-        return IMPORT, watcher.against(watcher.runnable, read[0])
-    return STORED, watcher.against(*read)
+    if fault_of(read[0].run(checker.replay.calls), checker.replay):
+        return IMPORT, checker.against(checker.runnable, read[0])
+    return STORED, checker.against(*read)
 
 
 def _read(program: Program) -> Runnable:
     return read_program(Editor(program.mlir), program.weights, program.signature)
 
 
-class _Watcher:
+class _PassChecker:
+    """Runs the graphs after each pass, and stops the lowering at the first whose output is wrong."""
+
     def __init__(self, replay: Replay, signature: Signature, workload: Any) -> None:
         self.replay, self._signature, self._workload = replay, signature, workload
         self._traces: list[Trace] = []
 
-    def watch(self, step: str, graphs: dict[str, Graph]) -> None:
+    def after_pass(self, step: str, graphs: dict[str, Graph]) -> None:
         self.runnable = Runnable(
             self._signature,
             {name: graph.fx for name, graph in graphs.items()},
@@ -77,20 +73,17 @@ class _Watcher:
         traces, outputs = self.runnable.trace(self.replay.calls)
         if fault_of(outputs, self.replay):
             before = self._carried_over(graphs, traces) if self._traces else [self._of_modules(traces[0])]
-            raise _Found(step if self._traces else CAPTURE, self._compare(self.runnable, before))
+            raise _WrongPass(step if self._traces else CAPTURE, self._compare(self.runnable, before))
         self._traces = traces
 
     def against(self, right: Runnable, wrong: Runnable) -> list[Value]:
-        """Their ops are paired in order, by their line and their shape."""
-        ours, theirs = (each.trace(self.replay.calls)[0] for each in (right, wrong))
+        """Compares two Programs, pairing their ops in order by source line, name and shape."""
         paired: list[Trace] = []
-        for own, other in zip(ours, theirs, strict=True):
-            nodes = [[node for node, value in trace.items() if _is_computed(node, value)] for trace in (own, other)]
-            keys = [
-                [_key(node, trace[node]) for node in listed] for listed, trace in zip(nodes, (own, other), strict=True)
-            ]
-            blocks = SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_matching_blocks()
-            pairs = {nodes[0][a + step]: nodes[1][b + step] for a, b, size in blocks for step in range(size)}
+        for own, other in zip(right.trace(self.replay.calls)[0], wrong.trace(self.replay.calls)[0], strict=True):
+            ours, theirs = _keyed(own), _keyed(other)
+            blocks = SequenceMatcher(None, [*ours.values()], [*theirs.values()], autojunk=False).get_matching_blocks()
+            nodes, twins = list(ours), list(theirs)
+            pairs = {nodes[a + step]: twins[b + step] for a, b, size in blocks for step in range(size)}
             matched = set(pairs.values())
             paired.append({node: other[last_form_of(twin, matched)] for node, twin in pairs.items()})
         return self._compare(right, paired)
@@ -103,13 +96,13 @@ class _Watcher:
         successors = {old: new for graph in graphs.values() for old, new in graph.successors.items()}
         carried = []
         for before, now in zip(self._traces, after, strict=True):
-            heirs = {}
+            expected = {}
             for node, value in before.items():
                 while node not in now and node in successors:
                     node = successors[node]
                 if node in now:
-                    heirs[node] = value
-            carried.append({last_form_of(node, heirs): value for node, value in heirs.items()})
+                    expected[node] = value
+            carried.append({last_form_of(node, expected): value for node, value in expected.items()})
         return carried
 
     def _of_modules(self, trace: Trace) -> Trace:
@@ -119,16 +112,13 @@ class _Watcher:
         ((name, inputs),) = self.replay.calls
         entry, returned = self._workload.entries[name], dict[str, list[Any]]()
 
-        def keeping(path: str) -> Callable[..., None]:
-            def keep(_module: Any, _inputs: Any, output: Any) -> None:
-                first = next(iter(torch.utils._pytree.tree_leaves(output)), None)
-                returned.setdefault(path, []).append(first.clone() if isinstance(first, torch.Tensor) else first)
-
-            return keep
+        def keep(path: str, _module: Any, _inputs: Any, output: Any) -> None:
+            first = next(iter(torch.utils._pytree.tree_leaves(output)), None)
+            returned.setdefault(path, []).append(first.clone() if isinstance(first, torch.Tensor) else first)
 
         for path, module in entry.boundary.named_modules():
             if not isinstance(module, torch.jit.ScriptModule):
-                module.register_forward_hook(keeping(path))
+                module.register_forward_hook(partial(keep, path))
         if fault_of(entry.run(inputs), self.replay):
             raise RequestError(OTHER_MODEL)
         last: dict[str, tuple[Node, torch.Tensor]] = {}
@@ -140,9 +130,10 @@ class _Watcher:
         return dict(reversed(last.values()))
 
 
-def _is_computed(node: Node, value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and node.target is not constant
-
-
-def _key(node: Node, value: torch.Tensor) -> tuple[Any, ...]:
-    return origin(node), str(getattr(node.target, "overloadpacket", "")), value.shape
+def _keyed(trace: Trace) -> dict[Node, tuple[Any, ...]]:
+    """What to match each computed tensor by."""
+    return {
+        node: (origin(node), str(getattr(node.target, "overloadpacket", "")), value.shape)
+        for node, value in trace.items()
+        if isinstance(value, torch.Tensor) and node.target is not constant
+    }

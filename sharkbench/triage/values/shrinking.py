@@ -29,7 +29,7 @@ REFERENCE = "the Program, run op by op in PyTorch"
 def edited_artifact(
     source: Path, reproducer: Reproducer, edit: Edit, is_new: Callable[[str], bool], toolchain: Toolchain, folder: Path
 ) -> tuple[str, Counts] | None:
-    """Only the call that failed is kept. Its caches become inputs."""
+    """Writes the edited Artifact to `folder`. Only the call that failed is kept, and its KV caches become inputs."""
     program, golden = program_of(source), Golden.open(source / GOLDEN_FOLDER)
     replay, editor = replay_in(source, reproducer.miss), Editor(program.mlir)
     calls = replay.calls
@@ -57,12 +57,8 @@ def edited_artifact(
         return None
     outputs = {name: tensor.numpy() for name, tensor in tensors.items()}
     signature = Signature({entry_point: EntryPoint(_specs(inputs), _specs(outputs))})
-    earned = replay.expected.bound
-    bound = (
-        FP32_BOUND
-        if precision_named(golden.precision).is_full
-        else Bound(earned.whole, max(earned.element, earned.whole))
-    )
+    earned, is_full = replay.expected.bound, precision_named(golden.precision).is_full
+    bound = FP32_BOUND if is_full else Bound(earned.whole, max(earned.element, earned.whole))
     smaller = _golden(folder.with_name(GOLDEN_FOLDER), signature, inputs, outputs, golden.precision, bound)
     compile_changed(folder, replace(program, mlir=editor.text, signature=signature), smaller, source, toolchain)
     return editor.text, editor.counts()
