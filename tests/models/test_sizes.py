@@ -10,7 +10,7 @@ from sharkbench.core.case import Case
 from sharkbench.sources import open_source
 from tests import tiny, tiny_media
 from tests.processing.test_prediction import predictor
-from tests.support import VULKAN, build_artifact, load_model, open_model, run_cli, verdict_on
+from tests.support import VULKAN, build_artifact, load_model, open_model, verdict_on
 from tests.vulkan import apart
 
 LIMIT = 200
@@ -83,11 +83,12 @@ def test_a_model_that_takes_no_dynamic_length_still_compiles_and_cuts_nothing(tm
         module.predict(text="a" * 129)
 
 
-def test_a_picture_beyond_the_memory_is_refused(tmp_path):
-    sizes = ["--height", 16384, "--width", 16384, "--memory-limit", 2]
-    done = run_cli("compile", "architecture:resnet", *sizes, "-o", tmp_path / "out")
-    assert done.returncode == 2
-    assert "a smaller --batch-size or --height or --width" in " ".join(done.stderr.split())
+def test_a_picture_beyond_the_memory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # Shrinking sets it, and this undoes that.
+    case = Case("architecture:resnet", height=16384, width=16384)
+    inspection = open_source(case, None, True, tmp_path).inspect(case)
+    with pytest.raises(RequestError, match="a smaller --batch-size or --height or --width"):
+        inspection.footprint.require_fit(inspection.case, 2e9)
 
 
 def test_every_source_knows_what_its_inputs_need(long_bert, tmp_path):

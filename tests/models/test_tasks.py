@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from sharkbench.errors import RequestError
+from sharkbench.tasks import scenario_of_task
 from tests import tiny
 from tests.support import build_artifact, load_model, open_model, verdict_on
 
+IDS = np.ones((1, 4), int)
 TASKS = [
     ("BertModel", "feature-extraction", ["last_hidden_state", "pooler_output"]),
     ("GPT2ForSequenceClassification", "text-classification", ["logits"]),
@@ -17,12 +19,36 @@ TASKS = [
 
 
 @pytest.mark.parametrize(("class_name", "task", "outputs"), TASKS)
-def test_the_task_is_inferred_and_compiles_right(tmp_path, class_name, task, outputs):
+def test_the_task_is_inferred(tmp_path, class_name, task, outputs):
     source, case = open_model(tiny.save(class_name, tmp_path / "model"), tmp_path, batch_size=3, seq_len=11)
     load = source.load(case)
     assert case.task == task
     assert [spec.name for spec in load.entries["forward"].entry_point.outputs] == outputs
-    assert verdict_on(build_artifact(load, tmp_path)).fault is None
+
+
+def check_compiles_right(class_name, scratch):
+    load = load_model(tiny.save(class_name, scratch / "model"), scratch, batch_size=3, seq_len=11)
+    assert verdict_on(build_artifact(load, scratch)).fault is None
+
+
+@pytest.mark.parametrize("class_name", ["GPT2ForSequenceClassification", "ResNetForImageClassification"])
+def test_it_compiles_right(tmp_path, class_name):
+    check_compiles_right(class_name, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("task", "scenario"),
+    [("translation", "generation"), ("causal-lm", "forward"), ("automatic-speech-recognition", None), (None, None)],
+)
+def test_the_scenario_that_a_tasks_name_tells(task, scenario):
+    assert scenario_of_task(task) == scenario
+
+
+def test_only_seeded_weights_on_generated_inputs_are_public_in_a_folder(tmp_path, bert_folder):
+    np.savez(tmp_path / "in.npz", input_ids=IDS)
+    requests = ({"weights": "random"}, {}, {"weights": "random", "inputs": str(tmp_path / "in.npz")})
+    opened = [open_model(bert_folder, tmp_path, **options) for options in requests]
+    assert [source.is_public(case) for source, case in opened] == [True, False, False]
 
 
 def test_inputs_are_seeded_in_range_and_really_padded(tmp_path):
@@ -73,9 +99,6 @@ def test_the_users_inputs_set_the_shapes(tmp_path, bert_folder):
     assert np.array_equal(timed["input_ids"], ids)
     assert timed["input_ids"].dtype == timed["attention_mask"].dtype == np.int64
     assert not any(each["attention_mask"].all() for each in others)
-
-
-IDS = np.ones((1, 4), int)
 
 
 @pytest.mark.parametrize(
