@@ -1,5 +1,8 @@
+import gc
 import os
+import tempfile
 import uuid
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,8 +11,9 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # Two test processes share the cores, and an OpenMP thread that spins as it waits would keep its partner from running.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
-# Importing scikit-learn sets these, and a changed environment needs new fork servers.
+# Importing scikit-learn or torch._dynamo sets these, and a changed environment needs new fork servers.
 os.environ |= {"KMP_DUPLICATE_LIB_OK": "True", "KMP_INIT_AT_FORK": "FALSE"}
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", f"{tempfile.gettempdir()}/torchinductor_{os.getuid()}")
 for name in ("SHARKBENCH_TANK", "SHARKBENCH_TANK_TOKEN", "AWS_PROFILE"):
     os.environ.pop(name, None)
 settings.register_profile(
@@ -25,6 +29,10 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: ranks.get(item.path.parent.name, ranks.get(item.path.stem, len(ranks))))
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection walks all that the frameworks have imported.
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     """One cache for all tests, so that they share builds. None touches the user's."""
@@ -38,6 +46,13 @@ def short_choices():
     """No test depends on which of an engine's variants is faster. A command in its own process races them in full."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("sharkbench.pipeline.qualify.CHOICE_SET_SECONDS", 0.02)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def same_environment():
+    """What a library sets during one test would cost the next its fork servers."""
+    with mock.patch.dict(os.environ):
         yield
 
 
