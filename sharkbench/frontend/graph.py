@@ -39,7 +39,8 @@ class Graph:
 
     def nodes(self, *targets: Any) -> list[Node]:
         """The calls of these ops, or of all."""
-        return [n for n in self.fx.nodes if n.op == "call_function" and (n.target in targets or not targets)]
+        calls = (node for node in self.fx.nodes if node.op == "call_function")
+        return [node for node in calls if node.target in targets or not targets]
 
     def region(self, node: Node) -> "Graph":
         """The graph that `node` names, such as a loop's body, for edits that add no weight."""

@@ -101,7 +101,7 @@ def choose_kernel(op: Op, recipe: str, backend: str, **fields: Any) -> Kernel:
         is_allowed = own_backend in ("", backend) and (recipe == "tuned" or not is_tuned)
         if is_allowed and (kernel := kind(**vars(op), **fields)).applies():
             return kernel
-    raise NotImplementedError(f"No kernel takes {op} on {backend}. Use --recipe stock.")
+    raise NotImplementedError(f"No kernel takes {op} on {backend}. Give the op one in kernels/portable/.")
 
 
 @cache

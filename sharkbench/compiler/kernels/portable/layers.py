@@ -136,7 +136,7 @@ class LayerNorm(RmsNorm, schemas.LayerNorm):
 @kernel_for(schemas.GroupNorm)
 class GroupNorm(LinalgKernel, schemas.GroupNorm):
     def build(self, f: Function) -> str:
-        (images, pixels, channels) = self.x
+        images, pixels, channels = self.x
         width = channels // self.groups
         shape, share = (images, pixels, self.groups, width), 1 / (pixels * width)
         x, extents = f.reshape("x", shape), dict(zip("npgk", shape, strict=True))
