@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 
 from sharkbench.compiler.target import EXAMPLES, compile_flags, resolve_target
-from sharkbench.core.support import GPUS
+from sharkbench.core.case import GPUS
 from sharkbench.engines.cuda import torch_obstacle
 from sharkbench.engines.ort_session import cuda_obstacle
 from sharkbench.engines.torch_compile import cpp_compiler
@@ -43,7 +43,7 @@ CUDA_BASELINES = {"torch": torch_obstacle, "onnxruntime": cuda_obstacle}
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     """There is a problem if there is a `fix`."""
 
     subject: str
@@ -51,63 +51,63 @@ class Finding:
     fix: str | None = None
 
 
-def diagnose() -> list[Finding]:
+def diagnose() -> list[Diagnosis]:
     with open_run(Settings(timeout=300)) as run:
         free = shutil.disk_usage(run.cache.root).free
         return [
-            Finding("sharkbench", f"{installed_version('sharkbench')}, on Python {platform.python_version()}"),
+            Diagnosis("sharkbench", f"{installed_version('sharkbench')}, on Python {platform.python_version()}"),
             *_packages(run),
             *_iree(run),
             *_optional_engines(),
             *_gpus(run),
-            Finding("cpu", f"{cpu.cpu_name()}, {run.threads} usable cores, with {' '.join(cpu.host_features())}"),
-            Finding("memory", f"{run.memory_bytes / 1e9:.1f} GB free"),
-            Finding("cache", f"{run.cache.root}, {free / 1e9:.0f} GB free"),
+            Diagnosis("cpu", f"{cpu.cpu_name()}, {run.threads} usable cores, with {' '.join(cpu.host_features())}"),
+            Diagnosis("memory", f"{run.memory_bytes / 1e9:.1f} GB free"),
+            Diagnosis("cache", f"{run.cache.root}, {free / 1e9:.0f} GB free"),
         ]
 
 
-def _packages(run: Run) -> list[Finding]:
+def _packages(run: Run) -> list[Diagnosis]:
     """Really imports each, since an installed package can still be broken."""
     findings = []
     worker = run.pool.worker((), "load")
     for package, (module, purpose) in PACKAGES.items():
         version = installed_version(package)
         if version is None:
-            findings.append(Finding(package, f"missing, and needed for {purpose}", f"Run: pip install {package}"))
+            findings.append(Diagnosis(package, f"missing, and needed for {purpose}", f"Run: pip install {package}"))
             continue
         try:
             worker.call("load", importlib.import_module, module, keep=True)
-            findings.append(Finding(package, version))
+            findings.append(Diagnosis(package, version))
         except SharkbenchError as error:
             fix = f"Run: pip install --force-reinstall {package}=={version}"
-            findings.append(Finding(package, f"{version} does not import ({error})", fix))
+            findings.append(Diagnosis(package, f"{version} does not import ({error})", fix))
             worker.close()
             worker = run.pool.worker((), "load")
     worker.close()
     return findings
 
 
-def _gpus(run: Run) -> list[Finding]:
+def _gpus(run: Run) -> list[Diagnosis]:
     """A missing GPU is no problem. One that a baseline cannot use is."""
     findings, builds = [], installed_builds("onnxruntime")
     if len(builds) > 1:
         state = f"{' and '.join(builds)} are both installed, and overwrite each other's files"
-        findings.append(Finding("onnxruntime builds", state, ONNX_RUNTIME_GPU_FIX))
+        findings.append(Diagnosis("onnxruntime builds", state, ONNX_RUNTIME_GPU_FIX))
     for target in GPUS if installed_version(RUNTIME_PACKAGE) else ():
         try:
             devices = run.devices(target)
         except SharkbenchError as error:
-            findings.append(Finding(f"target {target}", str(error), f"To mend it, {HOW_TO_GET[target]}."))
+            findings.append(Diagnosis(f"target {target}", str(error), f"To mend it, {HOW_TO_GET[target]}."))
             continue
         absent = f"no device, so it can only be compiled for, as in {EXAMPLES[target]}; to run it, {HOW_TO_GET[target]}"
-        findings.append(Finding(f"target {target}", listed(devices) or absent))
+        findings.append(Diagnosis(f"target {target}", listed(devices) or absent))
         for package, obstacle in CUDA_BASELINES.items() if target == "cuda" and devices else ():
             try:
                 reason = run.ask((package,), obstacle, devices[0]) if installed_version(package) else "it is missing"
             except SharkbenchError as error:
                 reason = str(error)
             findings.append(
-                Finding(
+                Diagnosis(
                     f"{package} on cuda",
                     "would run on the CPU" if reason else "works",
                     reason and f"That is because {reason}",
@@ -116,39 +116,39 @@ def _gpus(run: Run) -> list[Finding]:
     return findings
 
 
-def _optional_engines() -> list[Finding]:
+def _optional_engines() -> list[Diagnosis]:
     """Their absence is no problem, since they run only when asked for."""
     return [
-        Finding("openvino", installed_version("openvino") or "absent; for that engine, run: pip install openvino"),
-        Finding(
+        Diagnosis("openvino", installed_version("openvino") or "absent; for that engine, run: pip install openvino"),
+        Diagnosis(
             "torch-tensorrt",
             installed_version("torch-tensorrt") or "absent; for the tensorrt engine, install the extra [tensorrt]",
         ),
         *(
-            Finding(name, installed_version(name) or f"absent; for its models, run: pip install {name}")
+            Diagnosis(name, installed_version(name) or f"absent; for its models, run: pip install {name}")
             for name in ("timm", "diffusers")
         ),
-        Finding("c++ compiler", shutil.which(cpp_compiler()) or "absent; for the torch-compile engine, install g++"),
+        Diagnosis("c++ compiler", shutil.which(cpp_compiler()) or "absent; for the torch-compile engine, install g++"),
     ]
 
 
-def _iree(run: Run) -> list[Finding]:
+def _iree(run: Run) -> list[Diagnosis]:
     compiler, runtime = installed_version(COMPILER_PACKAGE), installed_version(RUNTIME_PACKAGE)
     if not (compiler and runtime):
         return []
     if compiler != runtime:
         state = f"the compiler is {compiler} and the runtime is {runtime}"
-        return [Finding("target cpu", state, f"Run: pip install {RUNTIME_PACKAGE}=={compiler}")]
+        return [Diagnosis("target cpu", state, f"Run: pip install {RUNTIME_PACKAGE}=={compiler}")]
     try:
         target = resolve_target(installed_toolchain(), compile_flags("tuned", ()))
         with run.pool.worker((), "run") as worker:
             worker.call("run", create_device, run.threads, keep=True)
     except SharkbenchError as error:
         return [
-            Finding(
+            Diagnosis(
                 "target cpu",
                 str(error),
                 f"Run: pip install --force-reinstall {COMPILER_PACKAGE} {RUNTIME_PACKAGE}",
             )
         ]
-    return [Finding("target cpu", f"compiles for {target.cpu} ({target.architecture}), and the device opens")]
+    return [Diagnosis("target cpu", f"compiles for {target.cpu} ({target.architecture}), and the device opens")]

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import sharkbench
+from sharkbench.core.case import CAPTURES
 from sharkbench.core.precision import PRECISIONS
-from sharkbench.core.support import CAPTURES
 
 MINILM, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "microsoft/resnet-50"
 FOR_CUDA = [

@@ -1,13 +1,10 @@
 """Checks an Artifact, without importing PyTorch."""
 
 from sharkbench.core.golden import Golden
-from sharkbench.engines.iree import IreeEngine, describe_artifact
-from sharkbench.scenarios.forward.session import check
-from sharkbench.scenarios.generation.check import check_generation
+from sharkbench.engines.iree import describe_artifact
+from sharkbench.scenarios import scenario_of
 
 
 def verdict_on(artifact):
-    golden = Golden.open(artifact / "golden")
-    if golden.signature.generation:
-        return check_generation(IreeEngine().load_generator(describe_artifact(artifact), 2), golden)[0]
-    return check(IreeEngine().load(describe_artifact(artifact), 2), golden)
+    golden, prepared = Golden.open(artifact / "golden"), describe_artifact(artifact)
+    return scenario_of(golden.signature).session(prepared.load(prepared, 2), golden).check()

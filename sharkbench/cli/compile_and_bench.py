@@ -6,8 +6,8 @@ from sharkbench.cli import options
 from sharkbench.cli.console import command, conclude
 
 
-@options.takes(options.BUILDING, options.TIMING, options.TOOLCHAIN, options.COMMON)
-def compile_and_bench(model: options.Model, engines: options.Engines = None, **given: Any) -> None:
+@options.takes(options.ENGINES, options.BUILDING, options.TIMING, options.TOOLCHAIN, options.COMMON)
+def compile_and_bench(model: options.Model, **given: Any) -> None:
     """Build, check and time a model on every engine."""
     with command(given.pop("verbose")):
         from sharkbench.pipeline import jobs
@@ -15,4 +15,4 @@ def compile_and_bench(model: options.Model, engines: options.Engines = None, **g
         from sharkbench.request.settings import parse_options
 
         reports = ReportFiles(given, model)
-        conclude(jobs.compile_and_bench(*parse_options(model, {**given, "engines": engines})), reports)
+        conclude(jobs.compile_and_bench(*parse_options(model, given)), reports)

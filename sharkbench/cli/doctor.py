@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from sharkbench.cli.console import BAD_REQUEST, command
-from sharkbench.core.support import LIMITS
 from sharkbench.text import printable
 
 
@@ -22,7 +21,7 @@ def doctor(
         from sharkbench.doctor import diagnose
         from sharkbench.machine.environment import environment
         from sharkbench.report.files import SCHEMA
-        from sharkbench.report.support import support_markdown
+        from sharkbench.report.support import all_limits, support_markdown
 
         if support:
             print(support_markdown())
@@ -38,7 +37,7 @@ def doctor(
                 "schema": SCHEMA,
                 "environment": environment(),
                 "findings": list(map(asdict, findings)),
-                "limits": list(map(asdict, LIMITS)),
+                "limits": list(map(asdict, all_limits())),
             }
             json_file.write_text(json.dumps(document, indent=1) + "\n")
         if any(finding.fix for finding in findings):

@@ -6,52 +6,20 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core import engine_options
+from sharkbench.core.options import option, options_in, plain_flag, require_count, require_limits, texts, words_in
 from sharkbench.core.precision import PRECISIONS
 from sharkbench.core.recipe import REWRITES
-from sharkbench.core.support import CAPTURES, TARGETS
+from sharkbench.core.tasks import ALIASES
 from sharkbench.errors import RequestError
 from sharkbench.files import hash_value
 
-CHOICES = {
-    "weights": ("pretrained", "random"),
-    "precision": tuple(PRECISIONS),
-    "capture": CAPTURES,
-    "recipe": ("tuned", "stock"),
-    "int_type": ("int64", "int32"),
-    "float_type": ("float32", "float16"),
-}
-MAXIMA = {
-    "batch_size": 65_536,
-    "seq_len": 1_048_576,
-    "num_labels": 1_048_576,
-    "prompt_len": 1_048_576,
-    "new_tokens": 1_048_576,
-    "num_beams": 64,
-    "layers": 1024,
-    "height": 16_384,
-    "width": 16_384,
-}
-GENERATION_FIELDS = ("prompt_len", "new_tokens", "num_beams")
-SHAPE_FIELDS = ("batch_size", "seq_len", *GENERATION_FIELDS)
-IMAGE_FIELDS, TYPE_FIELDS = ("height", "width"), ("int_type", "float_type")
-# Real inputs, in place of generated ones.
-ITEM_FIELDS = ("text", "text_file", "image", "audio")
+TARGETS = ("cpu", "vulkan", "cuda", "rocm", "metal")
+GPUS, NOT_CUDA = TARGETS[1:], tuple(name for name in TARGETS if name != "cuda")
+CAPTURES = ("fx", "torchscript", "onnx")
+MAX_TOKENS, MAX_PIXELS = 1_048_576, 16_384
+GENERATING, ITEM = ("shape", "generation"), ("item", "private")
 # With --dynamic: the field of each range, and of the size in it that is timed.
 RANGES = {"batch_range": "batch_size", "seq_range": "seq_len"}
-# The fields that hold several values, and the option that gives one.
-REPEATED = {"iree_flags": "--iree-flag", "disabled_rewrites": "--disable-rewrite", "engine_options": "--engine-option"}
-REPEATED |= {name: "--" + name.replace("_", "-") for name in ITEM_FIELDS}
-# The user's own data, of which only hashes may leave the machine.
-PRIVATE_FIELDS = ("inputs", *ITEM_FIELDS)
-# Not options.
-INTERNAL_FIELDS = ("full_size", "ids")
-# Nor are these, but they tell builds apart: the room that `full_size` gives a generation beyond its timed sizes.
-ROOM_FIELDS = ("max_prompt_len", "max_cache_len")
-
-
-def flag_for(field_name: str) -> str:
-    return REPEATED.get(field_name, "--" + RANGES.get(field_name, field_name).replace("_", "-"))
 
 
 def only_given(options: dict[str, Any]) -> dict[str, Any]:
@@ -73,9 +41,18 @@ def _hashed(value: str) -> str:
     return value if is_hash(value) else f"sha256:{hash_value(value)}"
 
 
-def require_count(name: str, value: object, maximum: int) -> None:
-    if value is not None and (type(value) is not int or not 1 <= value <= maximum):
-        raise RequestError(f"{flag_for(name)} must be a whole number from 1 to {maximum}, not {value!r}.")
+def _npz_path(name: str, value: Any) -> str:
+    if not isinstance(value, (str, os.PathLike)):
+        raise RequestError(f"{name} is the path of an .npz file. Pass tensors as model=(module, inputs).")
+    return os.fspath(value)
+
+
+def _size(help: str, label: str, maximum: int, tags: tuple[str, ...], metavar: str = "N") -> Any:
+    return option(None, help, metavar, label=label, maximum=maximum, tags=tags)
+
+
+def _sweep(help: str, label: str, maximum: int) -> Any:
+    return option(None, help, "N[,N...]", given_as=list[str], label=label, maximum=maximum, tags=("shape",))
 
 
 def _require_range(name: str, limits: tuple[int, int], timed: int | None) -> None:
@@ -97,49 +74,92 @@ class Case:
     """
 
     model: str
-    task: str | None = None
-    num_labels: int | None = None
-    revision: str | None = None
-    weights: str = "pretrained"
-    layers: int | None = None
-    trust_remote_code: bool = False
-    batch_size: int | None = None
-    seq_len: int | None = None
-    prompt_len: int | None = None
-    new_tokens: int | None = None
-    num_beams: int | None = None
-    inputs: str | None = None
-    precision: str = "fp32"
-    capture: str = "fx"
-    target: str = "cpu"
-    recipe: str = "tuned"
-    iree_flags: tuple[str, ...] = ()
-    disabled_rewrites: tuple[str, ...] = ()
-    dynamic: bool = False
-    batch_range: tuple[int, int] | None = None
-    seq_range: tuple[int, int] | None = None
-    tf32: bool = False
-    engine_options: tuple[str, ...] = ()
-    height: int | None = None
-    width: int | None = None
-    int_type: str = "int64"
-    float_type: str = "float32"
-    ip_adapter: str | None = None
-    text: tuple[str, ...] = ()
-    text_file: tuple[str, ...] = ()
-    image: tuple[str, ...] = ()
-    audio: tuple[str, ...] = ()
-    max_prompt_len: int | None = None
-    max_cache_len: int | None = None
+    task: str | None = option(
+        None,
+        "Overrides the task that the model suggests, such as text-classification.",
+        "TASK",
+        tags=("filled",),
+        parse=lambda _, name: ALIASES.get(name, name) if isinstance(name, str) else name,
+    )
+    num_labels: int | None = option(None, "Allows a new, seeded head with this many labels.", "N", maximum=MAX_TOKENS)
+    revision: str | None = option(None, "A branch, tag or commit on the Hub.", "REV", stage="source")
+    weights: str = option("pretrained", "Random weights need only the config.", choices=("pretrained", "random"))
+    layers: int | None = _size("Builds only so many layers. Needs --weights random.", "layers", 1024, ())
+    trust_remote_code: bool = option(False, "Lets a checkpoint, a saved graph or a reproducer run its own code.")
+    batch_size: int | None = _sweep("A list makes a sweep, and LOW:HIGH a dynamic range. [default: 1]", "batch", 65_536)
+    seq_len: int | None = _sweep(
+        "Tokens or samples; a list or a range, likewise. [default: 128; compile: up to the model's limit]",
+        "length",
+        MAX_TOKENS,
+    )
+    dynamic: bool = option(False, "One Artifact for a range of batch sizes and lengths.", tags=("reach",))
+    height: int | None = _size("Of the image. [default: the model's]", "height", MAX_PIXELS, ("image",), "PIXELS")
+    width: int | None = _size("Of the image. [default: the model's]", "width", MAX_PIXELS, ("image",), "PIXELS")
+    prompt_len: int | None = _size(
+        "For generation: the prompt's tokens. [default: 128; compile: all that fit]", "prompt", MAX_TOKENS, GENERATING
+    )
+    new_tokens: int | None = _size(
+        "For generation: the tokens to make. [default: 128; compile: all that fit]",
+        "new tokens",
+        MAX_TOKENS,
+        GENERATING,
+    )
+    num_beams: int | None = _size(
+        "For generation: beam search. [default: 1, greedy; compile: the checkpoint's]", "beams", 64, GENERATING
+    )
+    inputs: str | None = option(
+        None,
+        "Your own inputs, keyed by name. They set the shapes.",
+        "FILE.npz",
+        stage="source",
+        tags=("private",),
+        parse=_npz_path,
+    )
+    text: tuple[str, ...] = option((), "A real text. May be repeated.", "TEXT", tags=ITEM, parse=texts)
+    text_file: tuple[str, ...] = option((), "Real texts, one a line. May be repeated.", "FILE", tags=ITEM, parse=texts)
+    image: tuple[str, ...] = option((), "A real image. May be repeated.", "FILE", tags=ITEM, parse=texts)
+    audio: tuple[str, ...] = option((), "A real recording. May be repeated.", "FILE", tags=ITEM, parse=texts)
+    int_type: str = option("int64", "Of the integer inputs.", choices=("int64", "int32"), tags=("type",))
+    float_type: str = option("float32", "Of the float inputs.", choices=("float32", "float16"), tags=("type",))
+    ip_adapter: str | None = option(
+        None, "An IP-Adapter's weights, for a UNet.", "FILE", parse=lambda name, path: texts(name, path)[0]
+    )
+    precision: str = option("fp32", "The same for every engine.", choices=tuple(PRECISIONS), stage="lower")
+    capture: str = option("fx", "How the graph is captured.", choices=CAPTURES, stage="lower")
+    recipe: str = option("tuned", "Our rewrites and kernels, or IREE alone.", choices=("tuned", "stock"), stage="lower")
+    disabled_rewrites: tuple[str, ...] = option(
+        (),
+        "Switches off rewrites of the tuned recipe.",
+        "NAME[,NAME...]",
+        flag="--disable-rewrite",
+        stage="lower",
+        parse=lambda _, names: tuple(sorted(set(map(str, words_in(names))))),
+    )
+    target: str = option(
+        "cpu",
+        "What to compile for. [default: cpu]",
+        f"{'|'.join(TARGETS)}[:ARCH]",
+        stage="compile",
+        parse=lambda _, name: str(name).lower(),
+    )
+    iree_flags: tuple[str, ...] = option(
+        (), "Passed on to iree-compile. May be repeated.", "FLAG", flag="--iree-flag", stage="compile", parse=texts
+    )
+    tf32: bool = option(False, "Lets engines on CUDA multiply fp32 as TF32.", stage="run")
+    engine_options: tuple[str, ...] = option(
+        (), "May be repeated. doctor --support lists them.", "ENGINE.KEY=VALUE", flag="--engine-option", stage="run"
+    )
+    batch_range: tuple[int, int] | None = option(None, flag="--batch-size", tags=("reach",))
+    seq_range: tuple[int, int] | None = option(None, flag="--seq-len", tags=("reach",))
+    # The room that `full_size` gives a generation beyond its timed sizes.
+    max_prompt_len: int | None = option(None, tags=("reach", "room"))
+    max_cache_len: int | None = option(None, tags=("reach", "room"))
+    # These two are no part of its id.
     full_size: bool = False
     ids: tuple[str, str] | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise RequestError(
-                    f"{flag_for(name)} {getattr(self, name)} is not supported. Use {' or '.join(choices)}."
-                )
+        require_limits(self)
         if not re.fullmatch(rf"({'|'.join(TARGETS)})(:[\w.+-]+)?", str(self.target), re.ASCII):
             raise RequestError(
                 f"--target {self.target} is not supported. Use {', '.join(TARGETS)}, or one with an architecture, "
@@ -148,8 +168,6 @@ class Case:
         for name, timed in RANGES.items():
             if limits := getattr(self, name):
                 _require_range(timed, limits, getattr(self, timed))
-        for name, maximum in MAXIMA.items():
-            require_count(name, getattr(self, name), maximum)
         if self.layers and self.weights != "random":
             raise RequestError("--layers changes the model, so its weights no longer fit. Add --weights random.")
         if self.inputs and (clashing := [name for name in (*ITEM_FIELDS, *IMAGE_FIELDS) if getattr(self, name)]):
@@ -197,28 +215,21 @@ class Case:
         return [(name, values) for name in ITEM_FIELDS if (values := getattr(self, name))]
 
     def options_of(self, engine: str) -> dict[str, str]:
-        return engine_options.options_of(engine, self.engine_options)
+        pairs = (each.partition(".") for each in self.engine_options)
+        return dict(setting.split("=") for owner, _, setting in pairs if owner == engine)
 
     @property
     def shape_label(self) -> str:
-        def within(size: int | None, limits: tuple[int, int] | None) -> object:
-            return f"{size} of {limits[0]}:{limits[1]}" if size and limits else size
-
-        sizes = {
-            "layers": self.layers,
-            "batch": within(self.batch_size, self.batch_range),
-            "length": within(self.seq_len, self.seq_range),
-            "height": self.height,
-            "width": self.width,
-            "prompt": self.prompt_len,
-            "new tokens": self.new_tokens,
-            "beams": self.num_beams,
-        }
-        return ", ".join(f"{name} {size}" for name, size in sizes.items() if size)
+        limits = {timed: getattr(self, name) for name, timed in RANGES.items()}
+        return ", ".join(
+            f"{own.label} {size}" + (" of {}:{}".format(*limits[name]) if limits.get(name) else "")
+            for name, own in OPTIONS.items()
+            if own.label and (size := getattr(self, name))
+        )
 
     def changed_fields(self) -> dict[str, Any]:
         changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
-        return {name: getattr(self, name) for name in changed if name not in INTERNAL_FIELDS}
+        return {name: getattr(self, name) for name in changed if name == "model" or name in OPTIONS}
 
     def to_json(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
@@ -228,6 +239,31 @@ class Case:
         known = {f.name: data[f.name] for f in fields(cls) if f.name in data}
         known.update({name: tuple(value) for name, value in known.items() if isinstance(value, list)})
         return cls(**known)
+
+
+OPTIONS = options_in(Case)
+
+
+def tagged(*tags: str) -> tuple[str, ...]:
+    return tuple(name for name, own in OPTIONS.items() if set(tags) & set(own.tags))
+
+
+def entering(*stages: str) -> tuple[str, ...]:
+    return tuple(name for name, own in OPTIONS.items() if own.stage in stages)
+
+
+MAXIMA = {name: own.maximum for name, own in OPTIONS.items() if own.maximum}
+SHAPE_FIELDS, GENERATION_FIELDS, IMAGE_FIELDS, TYPE_FIELDS = map(tagged, ("shape", "generation", "image", "type"))
+# Real inputs in place of generated ones, and all the user's data, of which only hashes may leave the machine.
+ITEM_FIELDS, PRIVATE_FIELDS = tagged("item"), tagged("private")
+# What a build takes beyond its timed sizes, and all that inspecting a model may fill in.
+REACH_FIELDS, FILLED_FIELDS = tagged("reach"), tagged("filled", "shape", "image", "reach")
+# A Program serves any value of these.
+LATE_FIELDS = ("model", *entering("compile", "run"))
+
+
+def flag_for(name: str) -> str:
+    return (name in OPTIONS and OPTIONS[name].flag) or plain_flag(name)
 
 
 def refuse_options(case: Case, names: tuple[str, ...], kind: str, named: tuple[str, ...] = ()) -> None:

@@ -57,6 +57,12 @@ class Manifest:
         return read_document(folder / MANIFEST_FILE, FORMAT_VERSION, cls._from_json)
 
     @classmethod
+    def open_intact(cls, folder: Path) -> "Manifest":
+        manifest = cls.open(folder)
+        manifest.require_files(folder, list(manifest.files), compare_hashes=True)
+        return manifest
+
+    @classmethod
     def _from_json(cls, data: dict[str, Any]) -> "Manifest":
         known = {each.name: data[each.name] for each in fields(cls) if each.name in data}
         known.update(case=Case.from_json(data["case"]), signature=Signature.from_json(data["signature"]))

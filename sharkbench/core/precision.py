@@ -1,5 +1,6 @@
 """The precisions, as values. No other code knows one by its name, so a new precision is a row of this table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 
@@ -51,6 +52,11 @@ class Precision:
         return self.weights.is_quantised
 
     @property
+    def nearest_common(self) -> "Precision":
+        """What an engine computes in whose only quantiser is for 8 bits."""
+        return PRECISIONS[self.weights.type] if self.is_quantised else self
+
+    @property
     def narrows_model(self) -> bool:
         """Whether a whole model is cast to 16 bits, as by `half()`."""
         return self.weights.bits == 16 and not self.autocast
@@ -77,3 +83,10 @@ TF32 = Precision("tf32", FP16_WEIGHTS, "fp16", autocast=True)
 
 def precision_named(name: str) -> Precision:
     return TF32 if name == TF32.name else PRECISIONS[name]
+
+
+def precisions_where(holds: Callable[[Precision], bool]) -> tuple[str, ...]:
+    return tuple(name for name, each in PRECISIONS.items() if holds(each))
+
+
+QUANTISED = precisions_where(lambda each: each.is_quantised)

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable
 
-from sharkbench.engines.base import Build
+from sharkbench.builds.build import Build
+from sharkbench.core.precision import QUANTISED
 from sharkbench.machine.gpu import Device
 
 
@@ -18,12 +19,14 @@ def place(
     """The GPU, or a note of why it is the CPU. `obstacle` tries the GPU, in a worker."""
     if build.case.backend == "cpu":
         return None, ()
-    if build.cuda is None:
-        reason = f"it cannot use this {build.case.backend} device." if build.gpu else "the target's device is absent."
-    elif build.case.precision == "int8":
+    if (placement := build.context.placement).cuda is None:
+        reason = (
+            f"it cannot use this {build.case.backend} device." if placement.gpu else "the target's device is absent."
+        )
+    elif build.case.precision in QUANTISED:
         reason = "its int8 kernels are for the CPU."
-    elif (found := build.ask(imports, obstacle, build.cuda)) is None:
-        return build.cuda, ()
+    elif (found := build.context.ask(imports, obstacle, placement.cuda)) is None:
+        return placement.cuda, ()
     else:
         reason = found
     return None, (f"Runs on the CPU, since {reason}",)

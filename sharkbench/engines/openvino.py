@@ -1,92 +1,112 @@
 """OpenVINO, set for latency and held to the precision. Left alone, it picks bf16 on CPUs that have it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sharkbench.builds.build import Build, Model
+from sharkbench.core.limits import limit
+from sharkbench.core.precision import precisions_where
 from sharkbench.core.result import Result
 from sharkbench.core.signature import BATCH, LENGTH, Arrays, Call, EntryPoint
-from sharkbench.engines.base import Build, Model, Prepared
+from sharkbench.engines.base import Engine, Prepared, Tiers, Variant, release_of
 from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, FORMAT_VERSION
-from sharkbench.engines.onnx_graphs.entries import exported_graph, graph_file, signature_in
+from sharkbench.engines.onnx_graphs.entries import export_steps, exported_graph, graph_file, signature_in
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
 from sharkbench.files import write_document
 from sharkbench.machine.affinity import pinned_cores
-from sharkbench.machine.packages import installed_version, versions
+from sharkbench.machine.packages import versions
+from sharkbench.scenarios import FORWARD_PASS, GENERATION
 from sharkbench.scenarios.generation.generator import Generator, Stepped
+from sharkbench.store.cache import Entry
 
 IMPORTER = "sharkbench.engines.openvino_import"
-# By variant: from OpenVINO's own PyTorch converter, and ONNX in the standard ops that every runtime knows.
-SUFFIXES = {"pytorch": ".xml", "onnx": ".onnx"}
-# The graph that ONNX Runtime calls plain.
-GENERATION_GRAPH = "onnx, opset 23"
-# It does some integer arithmetic with float instructions, to which a small integer is a denormal. T5's positions are.
-WITH_DENORMALS = ", with denormals"
+LIMITS = (
+    limit(
+        "OpenVINO has no autocast, and quantises with another tool.",
+        precision=precisions_where(lambda each: each.autocast or each.is_quantised),
+    ),
+    limit("OpenVINO would compute in fp32 on this CPU.", precision="bf16", cpu_without="avx512bf16"),
+    limit("OpenVINO would compute in fp32 on this CPU.", precision="fp16", cpu_without="avx512fp16"),
+)
 
 
-class OpenVinoEngine:
-    packages: tuple[str, ...] = ("openvino", "onnx", "onnxscript")
-    needs_model = True
-    writes_files = False
+def forward_variants(build: Build) -> Tiers:
+    """From its own PyTorch converter, and from ONNX in the standard ops that every runtime knows."""
+    converted = _variant(build, "pytorch", partial(_converted, build), partial(load, ".xml"))
+    portable = _variant(build, "onnx", partial(exported_graph, build, "portable"), partial(load, ".onnx"))
+    return [[portable] if build.model.source.kind == "onnx" else [converted, portable]]
 
-    def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
-        if build.case.new_tokens:
-            tiers = [[GENERATION_GRAPH], ["onnx"]]
-        else:
-            tiers = [["onnx"] if build.model and getattr(build.model.source, "kind", None) == "onnx" else [*SUFFIXES]]
-        for tier in tiers:
-            yield tier
-            yield [name + WITH_DENORMALS for name in tier if name in tried and tried[name].status == "wrong"]
 
-    def prepare(self, build: Build, variant: str) -> Prepared:
-        assert build.model
-        if (name := variant.removesuffix(WITH_DENORMALS)) != "pytorch":
-            graph = exported_graph(build, "plain" if name == GENERATION_GRAPH else "portable")
-        else:
-            key = {"model": build.model.key, "converter": versions("openvino")}
-            graph = build.step("openvino", key, _convert, build.model, first_stage="load", imports=build.model.imports)
+def generation_variants(build: Build) -> Tiers:
+    return [
+        [_variant(build, name, partial(exported_graph, build, form, export=export_steps), load_generator)]
+        for name, form in (("onnx, opset 23", "plain"), ("onnx", "portable"))
+    ]
+
+
+def _variant(
+    build: Build, name: str, make: Callable[[], Entry], loader: Callable[..., Any], flushes: bool = True
+) -> Variant:
+    def prepare() -> Prepared:
+        graph = make()
         return Prepared(
-            {"name": "openvino", "version": str(installed_version("openvino"))},
+            partial(loader, flushes),
+            release_of("openvino"),
             imports=(IMPORTER,),
             folder=graph.folder,
             size=graph.size(),
             entries=(graph,),
-            details={"graph": variant},
+            details={"graph": name},
             notes=() if build.case.backend == "cpu" else ("Runs on the CPU, whatever the target is.",),
             precision=build.case.precision,
         )
 
-    def load(self, prepared: Prepared, threads: int) -> Call:
-        assert prepared.folder
-        suffix = SUFFIXES[prepared.details["graph"].removesuffix(WITH_DENORMALS)]
-        calls = {
-            name: self._caller(_compiled(threads, prepared, _graph(prepared.folder, name, suffix)), entry)
-            for name, entry in signature_in(prepared.folder).entry_points.items()
-        }
-        return lambda entry_point, inputs: calls[entry_point](inputs)
+    def with_denormals(result: Result) -> Variant | None:
+        """It does some integer arithmetic, as on T5's positions, in floats, where a small integer is a denormal."""
+        is_suspect = flushes and result.status == "wrong"
+        return _variant(build, f"{name}, with denormals", make, loader, flushes=False) if is_suspect else None
 
-    def _caller(self, compiled: Any, entry: EntryPoint) -> Callable[[Arrays], Arrays]:
-        request = compiled.create_infer_request()
-        ports = {spec.name: port for spec in entry.inputs for port in compiled.inputs if spec.name in port.get_names()}
-
-        def call(inputs: Arrays) -> Arrays:
-            # Outputs are not copied: they last until the next call, which is all that the check and the clock need.
-            given = {port: inputs[name] for name, port in ports.items()}
-            outputs = request.infer(given, share_inputs=True, share_outputs=True)
-            return {spec.name: outputs[index] for index, spec in enumerate(entry.outputs)}
-
-        return call
-
-    def load_generator(self, prepared: Prepared, threads: int) -> Generator:
-        from sharkbench.engines.onnx_generation.openvino_decoder import OpenVinoDecoder
-
-        assert prepared.folder
-        return Stepped(OpenVinoDecoder(prepared.folder, partial(_compiled, threads, prepared)))
+    return Variant(name, prepare, with_denormals)
 
 
-def _compiled(threads: int, prepared: Prepared, model: Any) -> Any:
+def _converted(build: Build) -> Entry:
+    key = {"model": build.model.key, "converter": versions("openvino")}
+    return build.context.step("openvino", key, _convert, build.model, first_stage="load", imports=build.model.imports)
+
+
+def load(suffix: str, flushes: bool, prepared: Prepared, threads: int) -> Call:
+    assert prepared.folder
+    calls = {
+        name: _caller(_compiled(flushes, prepared, threads, _graph(prepared.folder, name, suffix)), entry)
+        for name, entry in signature_in(prepared.folder).entry_points.items()
+    }
+    return lambda entry_point, inputs: calls[entry_point](inputs)
+
+
+def _caller(compiled: Any, entry: EntryPoint) -> Callable[[Arrays], Arrays]:
+    request = compiled.create_infer_request()
+    ports = {spec.name: port for spec in entry.inputs for port in compiled.inputs if spec.name in port.get_names()}
+
+    def call(inputs: Arrays) -> Arrays:
+        # Outputs are not copied: they last until the next call, which is all that the check and the clock need.
+        given = {port: inputs[name] for name, port in ports.items()}
+        outputs = request.infer(given, share_inputs=True, share_outputs=True)
+        return {spec.name: outputs[index] for index, spec in enumerate(entry.outputs)}
+
+    return call
+
+
+def load_generator(flushes: bool, prepared: Prepared, threads: int) -> Generator:
+    from sharkbench.engines.onnx_generation.openvino_decoder import OpenVinoDecoder
+
+    assert prepared.folder
+    return Stepped(OpenVinoDecoder(prepared.folder, partial(_compiled, flushes, prepared, threads)))
+
+
+def _compiled(flushes: bool, prepared: Prepared, threads: int, model: Any) -> Any:
     from sharkbench.engines.openvino_import import openvino
 
     precision = prepared.precision
@@ -98,7 +118,7 @@ def _compiled(threads: int, prepared: Prepared, model: Any) -> Any:
         "KV_CACHE_PRECISION": "f32",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_CPU_PINNING": bool(pinned_cores()),
-        "CPU_DENORMALS_OPTIMIZATION": not prepared.details["graph"].endswith(WITH_DENORMALS),
+        "CPU_DENORMALS_OPTIMIZATION": flushes,
     }
     compiled = openvino.Core().compile_model(model, "CPU", settings)
     if (used := compiled.get_property("INFERENCE_PRECISION_HINT")) != getattr(openvino.Type, type_):
@@ -107,9 +127,9 @@ def _compiled(threads: int, prepared: Prepared, model: Any) -> Any:
 
 
 def _convert(folder: Path, model: Model) -> None:
-    workload = model.load_forward()
+    workload = model.load()
     for name, entry in workload.entries.items():
-        _convert_entry(_graph(folder, name, SUFFIXES["pytorch"]), entry)
+        _convert_entry(_graph(folder, name, ".xml"), entry)
     write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
 
 
@@ -130,3 +150,7 @@ def _convert_entry(path: Path, entry: Any) -> None:
             {spec.name: list(spec.shape_at({BATCH: -1, LENGTH: -1})) for spec in entry.entry_point.inputs}
         )
         openvino.save_model(converted, path, compress_to_fp16=False)
+
+
+VARIANTS = {FORWARD_PASS.name: forward_variants, GENERATION.name: generation_variants}
+ENGINE = Engine(("openvino", "onnx", "onnxscript"), VARIANTS, limits=LIMITS)

@@ -1,5 +1,6 @@
 """Opens ONNX Runtime's sessions. Left alone, it falls back to the CPU without a word."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,9 @@ OWN_FUSIONS = {
 }
 
 
-def open_session(prepared: Prepared, threads: int, path: Path, optimised_copy: Path | None = None) -> Any:
+def open_session(
+    given: Mapping[str, str], prepared: Prepared, threads: int, path: Path, optimised_copy: Path | None = None
+) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -40,13 +43,13 @@ def open_session(prepared: Prepared, threads: int, path: Path, optimised_copy: P
     if cores := pinned_cores()[1:]:  # The caller is its first thread, and it counts CPUs from 1.
         affinities = ";".join(",".join(str(cpu + 1) for cpu in sorted(core)) for core in cores)
         options.add_session_config_entry("session.intra_op_thread_affinities", affinities)
-    level = LEVELS[prepared.options.get("optimization", "all")]
+    level = LEVELS[given.get("optimization", "all")]
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.optimized_model_filepath = str(optimised_copy or "")
     # Otherwise the idle threads of an encoder or a tower would spin against those of the graph that follows it.
     if path.name == ENCODER_FILE or path.stem in KINDS:
         options.add_session_config_entry("session.force_spinning_stop", "1")
-    off = [name for option, names in OWN_FUSIONS.items() if prepared.options.get(option) == "off" for name in names]
+    off = [name for option, names in OWN_FUSIONS.items() if given.get(option) == "off" for name in names]
     return _session(path, options, prepared.device, prepared.tf32, disabled_optimizers=off)
 
 

@@ -1,16 +1,18 @@
 """PyTorch, eager: the model as its authors wrote it, in eval and inference mode."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from sharkbench.core.precision import PRECISIONS
-from sharkbench.core.result import Result
+from sharkbench.builds.build import Build, Model
+from sharkbench.core.limits import limit
+from sharkbench.core.precision import FP32, PRECISIONS, QUANTISED, precisions_where
 from sharkbench.core.signature import Arrays, Call
 from sharkbench.engines import cuda
-from sharkbench.engines.base import Build, Prepared, main_types
+from sharkbench.engines.base import Engine, Prepared, Tiers, Variant, main_types, release_of
 from sharkbench.machine import affinity
-from sharkbench.machine.packages import installed_version
+from sharkbench.scenarios import FORWARD_PASS, GENERATION
 from sharkbench.scenarios.generation.generator import Generator
 
 if TYPE_CHECKING:
@@ -18,66 +20,86 @@ if TYPE_CHECKING:
 
     from sharkbench.workloads.workload import Entry
 
-# By variant, for generation.
-CACHES = {"dynamic cache": "dynamic", "static cache": "static"}
-# Its usual int8 has one scale for all of a layer's activations, which outliers can ruin.
-WEIGHTS_ONLY = "int8 weights alone"
-# Ends the name of a variant whose convolutions have that layout.
-CHANNELS_LAST = ", channels_last"
+CACHES = ("dynamic", "static")
 # PyTorch gives a thread no fewer elements than this.
 GRAIN_SIZE = 32_768
 # Makes what is called from the entry and the module's placed example inputs.
 Wrap = Callable[["Entry", "tuple[torch.Tensor, ...]"], Callable[..., Any]]
 
 
-class TorchEngine:
-    packages: tuple[str, ...] = ("torch",)
-    needs_model = True
-    writes_files = False
-
-    def variants(self, build: Build, tried: Mapping[str, Result]) -> Iterator[list[str]]:
-        yield list(CACHES) if build.case.new_tokens else in_each_layout(build, "eager")
-        if build.case.precision == "int8":
-            yield in_each_layout(build, WEIGHTS_ONLY)
-
-    def prepare(self, build: Build, variant: str) -> Prepared:
-        return replace(described(build, "torch"), details={} if variant == "eager" else {"graph": variant})
-
-    def load(self, prepared: Prepared, threads: int) -> Call:
-        return caller(prepared, threads)
-
-    def load_generator(self, prepared: Prepared, threads: int) -> Generator:
-        return own_loop(prepared, threads)
+SAVED_GRAPHS = ("pt2", "torchscript")
+# Of every engine that runs the PyTorch model, and of those that can also convert it.
+NO_ONNX = limit("PyTorch cannot run an ONNX file. Give the model that it came from.", source="onnx")
+OWN_TYPES = limit(
+    "A saved graph holds its own types. Use amp, or give the model that it came from.",
+    precision=precisions_where(lambda each: each.narrows_model),
+    source=SAVED_GRAPHS,
+)
+NO_LAYERS = limit(
+    "PyTorch quantises layers, and a saved graph has none. Give the model that it came from.",
+    precision=QUANTISED,
+    source=SAVED_GRAPHS,
+)
 
 
-def in_each_layout(build: Build, variant: str) -> list[str]:
-    return [variant, variant + CHANNELS_LAST] if build.has_convolutions else [variant]
+@dataclass(frozen=True)
+class Setup:
+    """How a model is converted. Its usual int8 has one scale for a layer's activations, which outliers can ruin."""
+
+    model: Model
+    channels_last: bool = False
+    weights_only: bool = False
 
 
-def described(build: Build, engine: str) -> Prepared:
-    """What all the engines that run the PyTorch model have in common."""
-    assert build.model
-    case, size = build.case, build.weight_bytes or 0
-    device, notes = cuda.place(build, build.model.imports, cuda.torch_obstacle)
-    stored = {"fp32": size}
-    if case.precision in ("fp16", "bf16"):
-        stored = {case.precision: size // 2}
-    elif case.precision == "int8":
-        stored = {"int8": build.linear_bytes // 4, "fp32": max(size - build.linear_bytes, 0)}
-        notes += (
-            f"PyTorch quantises only nn.Linear, which is {build.linear_bytes / max(size, 1):.0%} of the weights.",
+def forward_variants(build: Build) -> Tiers:
+    def of(name: str, setup: Setup) -> Variant:
+        return Variant(
+            name, partial(described, build, partial(caller, setup), {} if name == "eager" else {"graph": name})
         )
+
+    tiers = {"eager": False} | ({"int8 weights alone": True} if build.case.precision in QUANTISED else {})
+    return [[of(*each) for each in layouts(build, name, weights_only)] for name, weights_only in tiers.items()]
+
+
+def generation_variants(build: Build) -> Tiers:
+    def of(name: str, cache: str, weights_only: bool = False) -> Variant:
+        load = partial(transformers_loop, Setup(build.model, weights_only=weights_only), cache)
+        return Variant(name, partial(described, build, load, {"graph": name}))
+
+    last = [of("int8 weights alone", "dynamic", weights_only=True)] if build.case.precision in QUANTISED else []
+    return [[of(f"{cache} cache", cache) for cache in CACHES], last]
+
+
+def layouts(build: Build, name: str, weights_only: bool = False) -> list[tuple[str, Setup]]:
+    plain = Setup(build.model, weights_only=weights_only)
+    others = [(f"{name}, channels_last", replace(plain, channels_last=True))]
+    return [(name, plain), *others * build.model.weights.has_convolutions]
+
+
+def described(build: Build, load: Callable[[Prepared, int], Any], details: dict[str, Any]) -> Prepared:
+    """What all the engines that run the PyTorch model have in common."""
+    precision, size, linear = (
+        PRECISIONS[build.case.precision],
+        build.model.weights.bytes,
+        build.model.weights.linear_bytes,
+    )
+    device, notes = cuda.place(build, build.model.imports, cuda.torch_obstacle)
+    stored = {precision.weights.type: size // 2} if precision.narrows_model else {"fp32": size}
+    if precision.is_quantised:
+        stored = {precision.weights.type: linear // 4, "fp32": max(size - linear, 0)}
+        notes += (f"PyTorch quantises only nn.Linear, which is {linear / max(size, 1):.0%} of the weights.",)
+        precision = precision.nearest_common if linear else FP32
     return Prepared(
-        {"name": "torch", "version": str(installed_version("torch"))},
+        load,
+        release_of("torch"),
         build.model.imports,
-        model=build.model,
         size=sum(stored.values()),
+        details=details,
         notes=notes,
         weight_types=main_types(stored),
         device=device,
-        precision="fp32" if case.precision == "int8" and not build.linear_bytes else case.precision,
-        tf32=case.tf32 and device is not None,
-        options=case.options_of(engine),
+        precision=precision.name,
+        tf32=build.case.tf32 and device is not None,
     )
 
 
@@ -100,29 +122,27 @@ def start(prepared: Prepared, threads: int) -> str:
     return "cuda" if prepared.device else "cpu"
 
 
-def _convert(model: "torch.nn.Module", prepared: Prepared, device: str) -> None:
+def _convert(model: "torch.nn.Module", setup: Setup, prepared: Prepared, device: str) -> None:
     from sharkbench.workloads.channels_last import to_channels_last
     from sharkbench.workloads.moving import move
     from sharkbench.workloads.precision import convert
 
-    variant = prepared.details.get("graph", "")
-    convert(model, PRECISIONS[prepared.precision], weights_only=variant.startswith(WEIGHTS_ONLY))
-    if variant.endswith(CHANNELS_LAST):
+    convert(model, PRECISIONS[prepared.precision], weights_only=setup.weights_only)
+    if setup.channels_last:
         to_channels_last(model)
     if device != "cpu":
         move(model, device)
 
 
-def caller(prepared: Prepared, threads: int, wrap: Wrap | None = None) -> Call:
+def caller(setup: Setup, prepared: Prepared, threads: int, wrap: Wrap | None = None) -> Call:
     import torch
 
     from sharkbench.sources.fp32_copy import InOwnTypes
     from sharkbench.workloads.boundary import to_arrays
     from sharkbench.workloads.precision import computing_in, placed
 
-    assert prepared.model
     device, precision = start(prepared, threads), PRECISIONS[prepared.precision]
-    workload = prepared.model.load_forward()
+    workload = setup.model.load()
     is_plain = device == "cpu" and precision.is_full
 
     def tensors_of(entry: "Entry", inputs: Arrays, copy: bool) -> tuple[torch.Tensor, ...]:
@@ -135,7 +155,7 @@ def caller(prepared: Prepared, threads: int, wrap: Wrap | None = None) -> Call:
                 entry.boundary = entry.reference  # It has shortcuts that no graph can take.
     if wrap:
         _ = workload.signature  # While the model still takes fp32 on the CPU.
-    _convert(workload.boundaries, prepared, device)
+    _convert(workload.boundaries, setup, prepared, device)
     with computing_in(precision, device):
         functions = {
             name: wrap(entry, tensors_of(entry, entry.traced_inputs, copy=True))
@@ -159,12 +179,15 @@ def caller(prepared: Prepared, threads: int, wrap: Wrap | None = None) -> Call:
     return call
 
 
-def own_loop(prepared: Prepared, threads: int, compiler: Callable[[Any], Any] | None = None) -> Generator:
+def transformers_loop(
+    setup: Setup, cache: str, prepared: Prepared, threads: int, compiler: Callable[[Any], Any] | None = None
+) -> Generator:
     from sharkbench.scenarios.generation.transformers_loop import TransformersLoop
 
-    assert prepared.model
-    device, workload = start(prepared, threads), prepared.model.load_generative()
-    _convert(workload.model, prepared, device)
-    return TransformersLoop(
-        workload, CACHES.get(prepared.details["graph"], "dynamic"), compiler, PRECISIONS[prepared.precision], device
-    )
+    device, workload = start(prepared, threads), setup.model.load()
+    _convert(workload.model, setup, prepared, device)
+    return TransformersLoop(workload, cache, compiler, PRECISIONS[prepared.precision], device)
+
+
+VARIANTS = {FORWARD_PASS.name: forward_variants, GENERATION.name: generation_variants}
+ENGINE = Engine(("torch",), VARIANTS, limits=(NO_ONNX, NO_LAYERS, OWN_TYPES))

@@ -5,9 +5,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from sharkbench.builds.build import Build
 from sharkbench.compiler.compilation import Compilation
 from sharkbench.core.manifest import Manifest
-from sharkbench.engines.base import Build
 from sharkbench.errors import StageError
 from sharkbench.errors.symptom import WRONG_NUMBERS, headline, ran_out_of, symptom_of
 from sharkbench.machine.environment import environment

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.case import IMAGE_FIELDS, RANGES, ROOM_FIELDS, SHAPE_FIELDS, Case, local_path, refuse_options
+from sharkbench.builds.build import Build, Model, Placement, StoredArtifact, Weights
+from sharkbench.core.case import FILLED_FIELDS, LATE_FIELDS, REACH_FIELDS, Case, entering, local_path, refuse_options
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
-from sharkbench.core.precision import precision_named
+from sharkbench.core.precision import TF32, precision_named
 from sharkbench.core.recipe import Tuning
-from sharkbench.engines.base import Build, Model
 from sharkbench.engines.iree import TUNE_NOTE
 from sharkbench.errors import RequestError, Unavailable
 from sharkbench.errors.stages import stage
@@ -21,17 +21,14 @@ from sharkbench.inputs.generators.plugins import plugin_versions
 from sharkbench.inputs.npz import read_inputs
 from sharkbench.machine import cpu
 from sharkbench.machine.packages import versions
+from sharkbench.pipeline.placement import context_of
 from sharkbench.pipeline.run import Run
 from sharkbench.processing.items import gather
 from sharkbench.request.settings import catalog_of
 from sharkbench.scenarios import scenario_of
-from sharkbench.sources import OWN_MODEL_OPTIONS, open_source
-from sharkbench.sources.architecture import Architecture
+from sharkbench.sources import open_source
 from sharkbench.sources.base import Inspection, Source
-from sharkbench.sources.checkpoint import Checkpoint
-from sharkbench.sources.diffusion import Pipeline
 from sharkbench.sources.repository import Folder
-from sharkbench.sources.torchvision_model import TorchvisionModel
 from sharkbench.store.cache import Entry
 from sharkbench.store.tunings import TUNINGS_FOLDER, read_tuning
 from sharkbench.toolchains.compiler import COMPILER_PACKAGE
@@ -39,12 +36,10 @@ from sharkbench.toolchains.compiler import COMPILER_PACKAGE
 # Exporting needs the second, and it takes seconds to import.
 TORCH = ("torch", "torch._dynamo")
 TRANSFORMERS = (*TORCH, "transformers.modeling_utils")
-# What a Workload does not depend on. The model's name stands in the key as the hashes of its files.
-NOT_IN_MODEL_KEY = (
-    "model", "revision", "inputs", "target", "recipe", "iree_flags", "disabled_rewrites", "precision", "capture",
-    "tf32", "engine_options",
-)  # fmt: skip
-FILLED_FIELDS = ("task", "dynamic", *SHAPE_FIELDS, *IMAGE_FIELDS, *RANGES, *ROOM_FIELDS)
+# The model's name stands in the key as the hashes of its files.
+IN_MODEL_KEY = entering("load")
+# An Artifact takes these, if they are what it was built with.
+MAY_BE_REPEATED = ("recipe", "precision", "capture", "dynamic")
 log = logging.getLogger(__name__)
 
 
@@ -98,7 +93,7 @@ def _open_models(
     source = open_source(first, live, run.settings.offline, run.cache.scratch, catalog, make, stored)
 
     def key(case: Case, identity: Any) -> dict[str, Any]:
-        request = {name: value for name, value in case.changed_fields().items() if name not in NOT_IN_MODEL_KEY}
+        request = {name: value for name, value in case.changed_fields().items() if name in IN_MODEL_KEY}
         return {
             "source": identity,
             "request": request | ({"full_size": True} if case.full_size else {}),
@@ -117,8 +112,8 @@ def _open_models(
     inspections = {}
     for case in cases:
         inspection = inspect(case)
-        if case.full_size and inspection.case.new_tokens and "iree" not in run.settings.engines:
-            inspection = inspect(replace(case, full_size=False))  # Only an Artifact has room beyond its timed sizes.
+        if case.full_size and "iree" not in run.settings.engines and not scenario_of(inspection.case).widens_rivals:
+            inspection = inspect(replace(case, full_size=False))
         filled = replace(case, full_size=False, **{name: getattr(inspection.case, name) for name in FILLED_FIELDS})
         approve(filled)
         if inspection.footprint:
@@ -134,50 +129,27 @@ def _open_models(
             key(case, inspection.fingerprint or source.identity()),
             (*TORCH, *inspection.imports),
             catalog.names_of(case.model)[0],
-            _is_public(source, case),
         )
         for case, inspection in inspections.items()
     ]
 
 
-def _is_public(source: Source, case: Case) -> bool:
-    if case.private_values or (case.ip_adapter and local_path(case.ip_adapter)):
-        return False
-    if isinstance(source, (Architecture, TorchvisionModel)):
-        return True
-    if not isinstance(source, (Checkpoint, Pipeline)):
-        return False
-    is_generated = case.weights == "random" and not (isinstance(source, Checkpoint) and source.has_adapter)
-    return is_generated or all(getattr(each, "is_public", False) for each in source.repositories)
-
-
-def build_from_model(run: Run, model: Model) -> Build:
+def build_from_model(run: Run, model: Model, placement: Placement) -> Build:
     def golden_for(precision: str) -> Entry:
         key = {**model.key, "precision": precision}
         return run.step("golden", key, _golden, model, precision, first_stage="load", imports=model.imports)
 
-    golden, is_tunable = golden_for(model.case.precision), (model.case.recipe, model.case.target) == ("tuned", "cpu")
-    return Build(
-        model.case,
-        golden.folder,
-        golden.digest,
-        run.step,
-        run.threads,
-        model,
-        weight_bytes=golden.facts["weight_bytes"],
-        notes=tuple(golden.facts["notes"]),
-        tuning=_stored_tuning(run, model) if is_tunable else None,
-        ignores_tuning=run.settings.ignore_tune,
-        linear_bytes=golden.facts["linear_bytes"],
-        has_convolutions=golden.facts["has_convolutions"],
-        tf32_golden=golden_for("tf32").folder if model.case.tf32 else None,
-    )
+    case, golden = model.case, golden_for(model.case.precision)
+    weights = Weights(*(golden.facts[name] for name in ("weight_bytes", "linear_bytes", "has_convolutions")))
+    tuning = _stored_tuning(run, model) if (case.recipe, case.target) == ("tuned", "cpu") else None
+    origin, notes = replace(model, weights=weights, tuning=tuning), tuple(golden.facts["notes"])
+    tf32_golden = golden_for(TF32.name).folder if case.tf32 else None
+    return Build(case, origin, context_of(run, placement), golden.folder, golden.digest, notes, tf32_golden)
 
 
 def _stored_tuning(run: Run, model: Model) -> Tuning | None:
     """`tune` works at the timed sizes, and `compile` may make room for more."""
-    wider = ("dynamic", *RANGES, *ROOM_FIELDS)
-    timed = {name: value for name, value in model.key["request"].items() if name not in wider}
+    timed = {name: value for name, value in model.key["request"].items() if name not in REACH_FIELDS}
     narrow = replace(model, key=model.key | {"request": timed})
     return read_tuning(tuning_file(run, model)) or read_tuning(tuning_file(run, narrow))
 
@@ -194,39 +166,27 @@ def tuning_file(run: Run, model: Model) -> Path:
     return run.cache.root / TUNINGS_FOLDER / f"{hash_value(key)}.json"
 
 
-def build_from_artifact(run: Run, cases: list[Case]) -> Build:
-    """An Artifact keeps its Program and its Golden, so only the target and the flags are open to choice."""
-    folder = Path(cases[0].model).expanduser()
-    fixed: tuple[str, ...] = (*OWN_MODEL_OPTIONS, "batch_size", "seq_len", "inputs", "disabled_rewrites")
-    run.cache.hold_folder(folder)
+def build_from_artifact(run: Run, asked: Case, placement: Placement) -> Build:
+    """An Artifact keeps its Program and its Golden, so only the options of later stages are open to choice."""
+    run.cache.hold_folder(folder := Path(asked.model).expanduser())
     manifest = open_checkable(folder)
     built = replace(manifest.case, recipe=manifest.recipe)
-    fixed += tuple(
-        name
-        for name in ("recipe", "precision", "capture", "dynamic")
-        if getattr(cases[0], name) != getattr(built, name)
-    )
-    refuse_options(cases[0], fixed + tuple(RANGES), "an Artifact, whose Program is fixed", run.settings.named)
-    open_to_choice = ("model", "iree_flags", "target", "tf32", "engine_options")
-    case = replace(built, **{name: getattr(cases[0], name) for name in open_to_choice})
+    agreed = [name for name in MAY_BE_REPEATED if getattr(asked, name) == getattr(built, name)]
+    fixed = tuple(name for name in entering("source", "load", "lower") if name not in (*agreed, "trust_remote_code"))
+    refuse_options(asked, fixed, "an Artifact, whose Program is fixed", run.settings.named)
+    case = replace(built, **{name: getattr(asked, name) for name in LATE_FIELDS})
     notes = tuple(note for note in manifest.notes if not note.startswith(TUNE_NOTE))
     golden, digest = folder / GOLDEN_FOLDER, hash_value(manifest.files)
-    return Build(case, golden, digest, run.step, run.threads, artifact=folder, notes=notes)
+    return Build(case, StoredArtifact(folder), context_of(run, placement), golden, digest, notes)
 
 
 def open_checkable(folder: Path) -> Manifest:
-    manifest = open_intact(folder)
+    manifest = Manifest.open_intact(folder)
     if not Golden.open(folder / GOLDEN_FOLDER).sets:
         raise RequestError(
             f"{folder} has no inputs to be checked or timed on: the model takes only its maker's own, which do not "
             "travel. Give the model itself, with those inputs."
         )
-    return manifest
-
-
-def open_intact(folder: Path) -> Manifest:
-    manifest = Manifest.open(folder)
-    manifest.require_files(folder, list(manifest.files), compare_hashes=True)
     return manifest
 
 
@@ -238,15 +198,13 @@ def _golden(folder: Path, model: Model, precision: str) -> dict[str, Any]:
     import torch
 
     from sharkbench.workloads.channels_last import has_convolutions
-    from sharkbench.workloads.workload import Workload
 
     workload = model.load()
     with stage("check"):
         notes = workload.notes + scenario_of(model.case).write_golden(folder, workload, precision_named(precision))
-    modules = (workload.boundaries if isinstance(workload, Workload) else workload.model).modules()
     return {
         "notes": notes,
         "weight_bytes": sum(tensor.nbytes for tensor in workload.tensors().values()),
-        "linear_bytes": sum(each.weight.nbytes for each in modules if type(each) is torch.nn.Linear),
-        "has_convolutions": isinstance(workload, Workload) and has_convolutions(workload.boundaries),
+        "linear_bytes": sum(each.weight.nbytes for each in workload.module.modules() if type(each) is torch.nn.Linear),
+        "has_convolutions": has_convolutions(workload.module),
     }

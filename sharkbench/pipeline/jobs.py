@@ -6,13 +6,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from sharkbench.builds.build import Build, Model
 from sharkbench.core.case import Case
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.result import Result
-from sharkbench.core.support import DEFAULT_ENGINES
-from sharkbench.engines import engine_named
-from sharkbench.engines.base import Build, Model
-from sharkbench.engines.iree import IreeEngine, describe_artifact
+from sharkbench.engines import DEFAULT_ENGINES, engine_named
+from sharkbench.engines.iree import describe_artifact
 from sharkbench.errors import MachineError, RequestError, StageError, Unavailable
 from sharkbench.errors.symptom import headline
 from sharkbench.machine.packages import require
@@ -20,11 +19,11 @@ from sharkbench.pipeline import intake
 from sharkbench.pipeline.bench import bench
 from sharkbench.pipeline.failures import leave_reproducer
 from sharkbench.pipeline.output import require_writable, write_output
-from sharkbench.pipeline.placement import place, placed
+from sharkbench.pipeline.placement import place
 from sharkbench.pipeline.qualify import Candidate, examine, new_result, qualify
 from sharkbench.pipeline.run import Run, open_run
-from sharkbench.pipeline.validity import limit_for, require_used, require_valid, with_own_capture
 from sharkbench.request.settings import Settings
+from sharkbench.request.validity import limit_for, require_used, require_valid, with_own_capture
 from sharkbench.sources import is_artifact
 from sharkbench.sources.graph_file import kind_of
 
@@ -66,7 +65,7 @@ def examine_artifact(run: Run, folder: Path) -> Candidate:
     prepared = describe_artifact(folder, run.settings.device, run.devices, run.runtime)
     if prepared.obstacle:
         raise RequestError(prepared.obstacle)
-    return leave_reproducer(run, examine(run, manifest.case, "iree", IreeEngine(), prepared, folder / GOLDEN_FOLDER))
+    return leave_reproducer(run, examine(run, manifest.case, "iree", prepared, folder / GOLDEN_FOLDER))
 
 
 def qualify_all(
@@ -99,22 +98,22 @@ def qualify_all(
         return {name: leave_reproducer(run, Candidate(result, log=error.log)) for name, result in results.items()}
 
     def one(build: Build, name: str) -> Candidate:
-        if build.model and (limit := limit_for(build.case, command, source, name)):
+        if build.has_model and (limit := limit_for(build.case, command, source, name)):
             return Candidate(new_result(run, build.case, name, "skipped", "load", limit.reason))
         candidate = qualify(run, build, name, engines[name])
         if name == "iree":
-            candidate.result.details["is_public"] = bool(build.model and build.model.is_public)
+            candidate.result.details["is_public"] = build.has_model and build.model.source.is_public(build.case)
         return leave_reproducer(run, candidate)
 
     def candidates(case: Case, make_build: Callable[[], Build]) -> dict[str, Candidate]:
         try:
-            build = placed(run, make_build(), placement)
+            build = make_build()
         except StageError as error:
             return all_failed(case, error)
         return {name: one(build, name) for name in engines}
 
     def of_model(model: Model) -> dict[str, Candidate]:
-        return candidates(model.case, partial(intake.build_from_model, run, model))
+        return candidates(model.case, partial(intake.build_from_model, run, model, placement))
 
     def of_widened(model: Model) -> dict[str, Candidate]:
         """Nobody asked for a dynamic length, so a model that cannot have one gets its timed length."""
@@ -139,7 +138,7 @@ def qualify_all(
         return found
 
     if from_artifact:
-        yield candidates(cases[0], lambda: intake.build_from_artifact(run, cases))
+        yield candidates(cases[0], lambda: intake.build_from_artifact(run, cases[0], placement))
         return
     try:
         models = intake.open_models(run, cases, live, approve)
@@ -151,7 +150,9 @@ def qualify_all(
             raise
         from sharkbench.pipeline.recall import stored_builds
 
-        yield from (candidates(build.case, partial(replace, build)) for build in stored_builds(run, cases, error))
+        yield from (
+            candidates(build.case, partial(replace, build)) for build in stored_builds(run, cases, error, placement)
+        )
         return
     for number, model in enumerate(models, 1):
         log.info("case %d of %d: %s", number, len(models), model.case.shape_label)

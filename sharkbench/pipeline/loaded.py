@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sharkbench.core.golden import Golden
-from sharkbench.engines.base import Engine, Prepared
+from sharkbench.engines.base import Prepared
 from sharkbench.measure import clock
 from sharkbench.measure.check import Verdict
 from sharkbench.measure.device_memory import used_and_free
@@ -24,19 +24,18 @@ class Trial:
     device_memory: int | None = None
 
 
-def _device_meter(engine: Engine, prepared: Prepared) -> Callable[[], int | None]:
+def _device_meter(prepared: Prepared) -> Callable[[], int | None]:
     """Started before the engine loads. Engines keep what they have allocated, so the growth is the peak."""
     if before := used_and_free(prepared.device):
         return lambda: max((used_and_free(prepared.device) or before)[0] - before[0], 0)
-    return getattr(engine, "device_bytes", lambda: None) if prepared.device else lambda: None
+    return (prepared.device and prepared.device_bytes) or (lambda: None)
 
 
 class Loaded:
-    def __init__(self, engine: Engine, prepared: Prepared, threads: int, golden_folder: Path) -> None:
-        golden, self._device_memory = Golden.open(golden_folder), _device_meter(engine, prepared)
-        load = engine.load_generator if golden.signature.generation else engine.load
+    def __init__(self, prepared: Prepared, threads: int, golden_folder: Path) -> None:
+        golden, self._device_memory = Golden.open(golden_folder), _device_meter(prepared)
         started = time.perf_counter()
-        loaded = load(prepared, threads)
+        loaded = prepared.load(prepared, threads)
         self._load_seconds = time.perf_counter() - started
         self._session = scenario_of(golden.signature).session(loaded, golden)
 

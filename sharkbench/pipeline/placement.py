@@ -1,26 +1,13 @@
 """Resolves `--target` and `--device` to an architecture, and to the device if it is here."""
 
-from dataclasses import dataclass, replace
-
+from sharkbench.builds.build import Context, Placement
 from sharkbench.compiler.target import EXAMPLES, Target, ask_target
 from sharkbench.core.case import Case
-from sharkbench.engines.base import Build
 from sharkbench.errors import RequestError
-from sharkbench.machine.gpu import Device
 from sharkbench.pipeline.run import Run
 from sharkbench.runtime.compatibility import CPU_HAS_NO_CHOICE, cpu_misfit
 from sharkbench.runtime.device import absence, choose_device
 from sharkbench.toolchains.compiler import installed_toolchain
-
-
-@dataclass(frozen=True)
-class Placement:
-    """`target` names its architecture. `cuda` is the same GPU as CUDA knows it. `absence` says what is missing."""
-
-    target: str
-    gpu: Device | None = None
-    cuda: Device | None = None
-    absence: str | None = None
 
 
 def place(run: Run, case: Case, compiles: bool) -> Placement:
@@ -52,7 +39,7 @@ def place(run: Run, case: Case, compiles: bool) -> Placement:
     return Placement(target, gpu, next((each for each in twins if each.uuid == gpu.uuid), None))
 
 
-def placed(run: Run, build: Build, placement: Placement) -> Build:
+def context_of(run: Run, placement: Placement) -> Context:
     devices_of = run.devices if placement.gpu or run.settings.device is None else lambda target: []
-    build = replace(build, devices_of=devices_of, ask=run.ask, toolchain=run.toolchain, has_one_core=run.cores == 1)
-    return replace(build, target=placement.target, gpu=placement.gpu, cuda=placement.cuda)
+    ignores_tuning = run.settings.ignore_tune
+    return Context(run.step, run.ask, devices_of, placement, run.threads, run.cores, run.toolchain, ignores_tuning)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sharkbench.builds.build import Build, StoredArtifact
 from sharkbench.compiler.compilation import CompileError
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Miss
 from sharkbench.core.result import Result, Status
-from sharkbench.engines.base import Build, Engine, Prepared
+from sharkbench.engines.base import Engine, Prepared, Variant
 from sharkbench.errors import StageError
 from sharkbench.machine import cpu
 from sharkbench.measure import statistics
@@ -58,19 +59,21 @@ def new_result(
 
 
 def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:
-    if engine.needs_model and not build.model:
+    if engine.needs_model and not build.has_model:
         reason = "An Artifact does not hold the PyTorch model. Give the model itself to compare engines."
-        reason = reason if build.artifact and not build.ready else NO_BASELINES
+        reason = reason if isinstance(build.origin, StoredArtifact) and not build.origin.ready else NO_BASELINES
         return Candidate(new_result(run, build.case, name, "skipped", "load", reason))
     tried: dict[str, Candidate] = {}
-    results: dict[str, Result] = {}
-    for tier in engine.variants(build, results):
-        for variant in tier:
-            if not any(each.result.stage in SHARED_STAGES for each in tried.values()):
-                tried[variant] = _try(run, build, name, engine, variant)
-                results[variant] = tried[variant].result
+    tiers = engine.variants[scenario_of(build.case).name](build)
+    while tiers:
+        retries: list[Variant] = []
+        for each in tiers.pop(0):
+            if not any(earlier.result.stage in SHARED_STAGES for earlier in tried.values()):
+                tried[each.name] = _try(run, build, name, each)
+                retries += filter(None, [each.retry(tried[each.name].result)])
+        tiers[:0] = [retries] * bool(retries)
         if usable := {variant: each for variant, each in tried.items() if not each.result.is_failure}:
-            variant = _fastest(run, usable) if len(usable) > 1 else next(iter(usable))
+            variant = _fastest(run, build, name, usable) if len(usable) > 1 else next(iter(usable))
             chosen = usable[variant]
             chosen.result.notes += [
                 f"Uses {variant}, because {_why_not(*item)}" for item in tried.items() if item[0] not in usable
@@ -88,7 +91,7 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:
     return replace(chosen, build=build)
 
 
-def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared, golden: Path) -> Candidate:
+def examine(run: Run, case: Case, name: str, prepared: Prepared, golden: Path) -> Candidate:
     """Checks prepared files against the Golden, where this machine can run them."""
     result = replace(
         new_result(run, case, name, "ok"),
@@ -111,7 +114,7 @@ def examine(run: Run, case: Case, name: str, engine: Engine, prepared: Prepared,
         return Candidate(
             replace(result, status="compiled", stage="run", error=prepared.obstacle, device=absent), prepared.folder
         )
-    process = EngineProcess(run.pool, engine, prepared, run.threads, golden)
+    process = EngineProcess(run.pool, prepared, run.threads, golden)
     log.info("  check")
     try:
         with run.using_cpu():
@@ -147,24 +150,24 @@ def race_candidates(
         return plan, race({name: each.process for name, each in candidates.items() if each.process}, plan)
 
 
-def _try(run: Run, build: Build, name: str, engine: Engine, variant: str) -> Candidate:
-    log.info("%s (%s)", name, variant)
+def _try(run: Run, build: Build, name: str, variant: Variant) -> Candidate:
+    log.info("%s (%s)", name, variant.name)
     try:
-        prepared = engine.prepare(build, variant)
+        prepared = variant.prepare()
     except StageError as error:
         result = new_result(run, build.case, name, "failed", error.stage, error.message)
-        result.recipe = variant if variant == build.case.recipe else None
+        result.recipe = variant.name if variant.name == build.case.recipe else None
         return Candidate(result, log=error.log, compile_error=error if isinstance(error, CompileError) else None)
     golden = build.tf32_golden if prepared.tf32 and build.tf32_golden else build.golden
-    return examine(run, build.case, name, engine, prepared, golden)
+    return examine(run, build.case, name, prepared, golden)
 
 
-def _fastest(run: Run, usable: dict[str, Candidate]) -> str:
+def _fastest(run: Run, build: Build, name: str, usable: dict[str, Candidate]) -> str:
     """Chosen on samples of its own, so that luck here cannot flatter the race. The choice is kept."""
 
     def choose(_: Path) -> dict[str, Any]:
         log.info("  choosing between %s", " and ".join(usable))
-        sets = scenario_of(next(iter(usable.values())).result.case).choice_sets
+        sets = scenario_of(build.case).choice_sets
         _plan, timings = race_candidates(run, usable, sets, iterations=None, set_seconds=CHOICE_SET_SECONDS)
         samples = {variant: timing.samples for variant, timing in timings.items() if not timing.error}
         if not samples:
@@ -175,14 +178,13 @@ def _fastest(run: Run, usable: dict[str, Candidate]) -> str:
     digests = {
         variant: [
             [entry.digest for entry in each.process.prepared.entries],
-            each.process.prepared.model and each.process.prepared.model.key,
-            each.process.prepared.options,
             [each.result.device, each.result.precision, each.result.tf32, each.result.case.shape_label],
         ]
         for variant, each in usable.items()
         if each.process
     }
-    key = {"variants": digests, "threads": run.threads, "cpu": [cpu.cpu_name(), cpu.host_features()]}
+    key: dict[str, Any] = {"variants": digests, "model": build.model.key, "options": build.case.options_of(name)}
+    key |= {"threads": run.threads, "cpu": [cpu.cpu_name(), cpu.host_features()]}
     try:
         speeds = run.cache.get("choice", key, choose).facts
     except StageError:

@@ -4,14 +4,14 @@ import logging
 from dataclasses import replace
 from functools import partial
 
-from sharkbench.core.case import Case
+from sharkbench.builds.build import Build, Placement, StoredArtifact, StoredProgram
+from sharkbench.core.case import LATE_FIELDS, Case
 from sharkbench.core.golden import Golden
-from sharkbench.core.manifest import GOLDEN_FOLDER
+from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.core.tasks import DIFFUSION_PARTS
-from sharkbench.engines.base import Build
 from sharkbench.errors import RequestError, Unavailable
 from sharkbench.files import hash_value
-from sharkbench.pipeline.intake import open_intact
+from sharkbench.pipeline.placement import context_of
 from sharkbench.pipeline.run import Run
 from sharkbench.pipeline.tank_choice import PIN, Wish, choose, named_rows, of_latest_edition, revision_of
 from sharkbench.request.settings import catalog_of
@@ -47,7 +47,7 @@ def stored_source(run: Run, case: Case) -> Folder | None:
     return folder
 
 
-def stored_builds(run: Run, cases: list[Case], cause: Unavailable) -> list[Build]:
+def stored_builds(run: Run, cases: list[Case], cause: Unavailable, placement: Placement) -> list[Build]:
     """For a model that is not at hand, because of `cause`."""
     assert run.tank
     catalog = catalog_of(run.settings)
@@ -63,7 +63,9 @@ def stored_builds(run: Run, cases: list[Case], cause: Unavailable) -> list[Build
             f"{cause} The tank's build has only hashes of your inputs, so it cannot be checked on them. Leave them out."
         )
     log.info("%s is not at hand, so its build comes from the tank", cases[0].model)
-    return [checkable(build_of(run, run.tank, *each, case)) for each, case in zip(chosen, cases, strict=True)]
+    return [
+        checkable(build_of(run, run.tank, *each, case, placement)) for each, case in zip(chosen, cases, strict=True)
+    ]
 
 
 def checkable(build: Build) -> Build:
@@ -75,24 +77,24 @@ def checkable(build: Build) -> Build:
     return build
 
 
-def build_of(run: Run, tank: Tank, row: Row, fits: bool, asked: Case) -> Build:
+def build_of(run: Run, tank: Tank, row: Row, fits: bool, asked: Case, placement: Placement) -> Build:
     """What goes to the compiler is the request's alone. Flags from a tank could name any file."""
     sealed = tank.record(row.digest)
-    own = {name: getattr(asked, name) for name in ("model", "target", "iree_flags", "tf32", "engine_options")}
+    own = {name: getattr(asked, name) for name in LATE_FIELDS}
     case = replace(sealed.record.case, recipe=sealed.record.recipe, trust_remote_code=False, **own)
     notes = (f"This is the tank's build of {row.time}, sha256:{row.digest[:12]}.",)
-    step = partial(run.step, is_own=PIN in asked.model)
+    context = replace(context_of(run, placement), step=partial(run.step, is_own=PIN in asked.model))
     parts = [sealed.record.first(kind) for kind in (PROGRAM, GOLDEN, PROCESSOR) if kind in row.keys]
     if not fits and len(found := list(filter(None, parts))) == 3:
         tank.fetch(sealed, found)
         program, golden, processor = (tank.unpack(sealed, each) for each in found)
         own_notes = map(str, golden.facts.get("notes", ()))
-        stored = Build(case, golden.folder, golden.digest, step, run.threads, notes=(*notes, *own_notes))
-        return replace(stored, program=program, processor=processor.folder)
+        stored = StoredProgram(program, processor.folder)
+        return Build(case, stored, context, golden.folder, golden.digest, (*notes, *own_notes))
     if not (artifact := sealed.record.first(ARTIFACT)):
         raise RequestError(f"The record of {row.names[0]} has no Artifact and no whole Program. Build it again.")
     entry = tank.unpack(sealed, artifact)
-    manifest = open_intact(entry.folder)
+    manifest = Manifest.open_intact(entry.folder)
     digest, own_notes = hash_value(manifest.files), map(str, manifest.notes)
-    stored = Build(case, entry.folder / GOLDEN_FOLDER, digest, step, run.threads, notes=(*notes, *own_notes))
-    return replace(stored, artifact=entry.folder, ready=entry if fits else None)
+    origin = StoredArtifact(entry.folder, entry if fits else None)
+    return Build(case, origin, context, entry.folder / GOLDEN_FOLDER, digest, (*notes, *own_notes))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sharkbench.engines.base import Engine, Prepared
+from sharkbench.engines.base import Prepared
 from sharkbench.machine.affinity import pin_workers
 from sharkbench.measure import clock
 from sharkbench.measure.race import Startup
@@ -18,7 +18,6 @@ class EngineProcess:
     """A Runner in the race."""
 
     pool: Pool
-    engine: Engine
     prepared: Prepared
     threads: int
     golden: Path
@@ -49,11 +48,12 @@ class EngineProcess:
     def _load(self, is_alone: bool) -> None:
         """Checks run side by side, and a race has the machine to itself."""
         # Importing our own modules is not part of an engine's load time.
-        imports, runtime = (*self.prepared.imports, __name__, type(self.engine).__module__), self.prepared.runtime
+        loader, runtime = getattr(self.prepared.load, "func", self.prepared.load), self.prepared.runtime
+        imports = (*self.prepared.imports, __name__, loader.__module__)
         self._worker = self.pool.worker(imports, "run", runtime.bindings if runtime else None)
         if is_alone:
             self._worker.call("run", pin_workers, self.threads)
-        self._worker.call("run", Loaded, self.engine, self.prepared, self.threads, self.golden, keep=True)
+        self._worker.call("run", Loaded, self.prepared, self.threads, self.golden, keep=True)
 
     def _ask(self, stage: str, method: str, *arguments: Any) -> Any:
         assert self._worker

@@ -17,9 +17,9 @@ from sharkbench.measure.dispatch_times import DispatchTimes, time_dispatches
 from sharkbench.pipeline import jobs
 from sharkbench.pipeline.qualify import Candidate
 from sharkbench.pipeline.run import Run, open_run
-from sharkbench.pipeline.validity import require_valid
 from sharkbench.profiling.profile import Dispatch, MachineLimits, Profile
 from sharkbench.request.settings import Settings
+from sharkbench.request.validity import require_valid
 from sharkbench.scenarios import scenario_of, tool_calls_in
 from sharkbench.sources import is_artifact, refuse_options
 from sharkbench.toolchains.compiler import Toolchain, installed_toolchain

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sharkbench.builds.build import Build, Placement
 from sharkbench.core.case import Case
 from sharkbench.core.manifest import MODULE_FILE
 from sharkbench.core.recipe import Tuning
 from sharkbench.core.result import Result, Speedup
-from sharkbench.engines.base import Build
-from sharkbench.engines.iree import IreeEngine
+from sharkbench.engines.iree import PACKAGES, prepare_with
 from sharkbench.errors import RequestError, StageError
 from sharkbench.machine import cpu
 from sharkbench.machine.packages import require
@@ -20,8 +20,8 @@ from sharkbench.measure import statistics
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.qualify import Candidate, examine, new_result, race_candidates
 from sharkbench.pipeline.run import Run, open_run
-from sharkbench.pipeline.validity import require_valid, with_own_capture
 from sharkbench.request.settings import Settings
+from sharkbench.request.validity import require_valid, with_own_capture
 from sharkbench.sources import is_artifact
 from sharkbench.sources.graph_file import kind_of
 from sharkbench.store.cache import Cache
@@ -74,15 +74,15 @@ def tune(case: Case, settings: Settings, budget: float) -> Search:
     approve(case)
     if case.target != "cpu":
         raise RequestError("tune searches for this machine's own CPU. Drop --target.")
-    require(IreeEngine.packages, "tune")
+    require(PACKAGES, "tune")
     deadline = time.monotonic() + budget
     # Candidates are built in scratch space, so that they do not fill the user's cache.
     with open_run(settings) as run, Cache(run.cache.scratch / "candidates") as candidates:
         run.require_bindings()
         try:
             (model,) = intake.open_models(run, [case], None, approve)
-            step = partial(run.step, cache=candidates)
-            build = replace(intake.build_from_model(run, model), step=step, toolchain=run.toolchain)
+            build = intake.build_from_model(run, model, Placement())
+            build = replace(build, context=replace(build.context, step=partial(run.step, cache=candidates)))
         except StageError as error:
             return Search(new_result(run, case, "iree", "failed", error.stage, error.message))
         search, path = _Searcher(run, build, deadline).search(), intake.tuning_file(run, model)
@@ -115,7 +115,7 @@ class _Searcher:
             return search
         details = default.result.details
         pending = changes(details["schedule"], details["rewrites"], self.run.threads)
-        pending[:0] = [self.build.tuning] if self.build.tuning else []
+        pending[:0] = [self.build.model.tuning] if self.build.model.tuning else []
         while pending and self._has_time():
             change = pending.pop(0)
             tuning = (search.best or Tuning()).plus(change)
@@ -136,12 +136,12 @@ class _Searcher:
 
     def _checked(self, tuning: Tuning) -> Candidate:
         log.info("trying %s", tuning)
-        engine, case, started = IreeEngine(), self.build.case, time.monotonic()
+        case, started = self.build.case, time.monotonic()
         try:
-            prepared = engine.prepare_with(self.build, "tuned", tuning)
+            prepared = prepare_with(self.build, "tuned", tuning)
         except StageError as error:
             return Candidate(new_result(self.run, case, "iree", "failed", error.stage, error.message))
-        candidate = examine(self.run, case, "iree", engine, prepared, self.build.golden)
+        candidate = examine(self.run, case, "iree", prepared, self.build.golden)
         self.build_seconds = time.monotonic() - started
         return candidate
 

@@ -12,15 +12,12 @@ import pytest
 import torch
 from torch import nn
 
-from sharkbench.engines import engine_named
+from sharkbench.builds.build import Weights
 from sharkbench.machine import affinity
 from sharkbench.machine.resources import default_threads, physical_cores
-from sharkbench.pipeline import intake
-from sharkbench.pipeline.qualify import examine
-from sharkbench.pipeline.run import open_run
 from sharkbench.pipeline.runner import EngineProcess
-from sharkbench.request.settings import Settings, parse_options
 from sharkbench.workloads.channels_last import has_convolutions
+from tests.builds import build_of, result_of, variants_of
 
 ENGINES = {"iree": "tuned", "torch": "eager", "ort": "portable", "openvino": "onnx"}
 # Large enough for every thread to get a share.
@@ -46,12 +43,6 @@ needs_cores = pytest.mark.skipif(not 1 < default_threads() == len(physical_cores
 
 
 @pytest.fixture(scope="module")
-def run():
-    with open_run(Settings()) as run:
-        yield run
-
-
-@pytest.fixture(scope="module")
 def marker(tmp_path_factory):
     """It appears when the model sees channels_last."""
     return tmp_path_factory.mktemp("conv") / "marker"
@@ -60,14 +51,12 @@ def marker(tmp_path_factory):
 @pytest.fixture(scope="module")
 def build(run, marker):
     (path := marker.with_name("conv.py")).write_text(MODEL.format(marker=str(marker)))
-    (model,) = intake.open_models(run, parse_options(f"{path}:make", {})[0], None)
-    return intake.build_from_model(run, model)
+    return build_of(run, f"{path}:make")
 
 
 @pytest.fixture(scope="module", params=ENGINES)
-def engine(request, build):
-    engine = engine_named(request.param)
-    return engine, engine.prepare(build, ENGINES[request.param])
+def prepared(request, build):
+    return variants_of(build, request.param)[ENGINES[request.param]].prepare()
 
 
 @pytest.mark.parametrize(
@@ -87,9 +76,8 @@ def test_which_layers_the_layout_matters_to(layer, expected):
 
 @pytest.mark.parametrize("name", ["torch", "torch-compile", "torchscript"])
 def test_channels_last_is_raced_only_with_convolutions(build, name):
-    plain, raced = (
-        next(engine_named(name).variants(each, {})) for each in (replace(build, has_convolutions=False), build)
-    )
+    without = replace(build, origin=replace(build.model, weights=Weights()))
+    plain, raced = (list(variants_of(each, name)) for each in (without, build))
     assert set(raced) - set(plain) == {f"{plain[0]}, channels_last"}
     assert set(plain) < set(raced)
 
@@ -105,22 +93,21 @@ def test_channels_last_is_raced_only_with_convolutions(build, name):
 )
 def test_a_variant_runs_in_its_layout(run, build, marker, name, variant):
     marker.unlink(missing_ok=True)
-    engine = engine_named(name)
-    result = examine(run, build.case, name, engine, engine.prepare(build, variant), build.golden).result
+    result = result_of(run, build, name, variant)
     assert (result.status, result.details.get("graph", "eager")) == ("ok", variant), result.error
     if name != "torch-compile":
         assert marker.exists() == ("channels_last" in variant)
 
 
-def denormals_left(engine, prepared):
-    outputs = engine.load(prepared, 2)("forward", {"x": np.full((2, 4, 256, 256), TINY, np.float32)})
+def denormals_left(prepared):
+    outputs = prepared.load(prepared, 2)("forward", {"x": np.full((2, 4, 256, 256), TINY, np.float32)})
     return np.count_nonzero(outputs["output_1"].view(np.int32))  # By its bits, since this thread may flush too.
 
 
-def test_denormals_are_flushed_on_every_thread(run, engine):
+def test_denormals_are_flushed_on_every_thread(run, prepared):
     assert 0 < np.float32(TINY) ** 2 < torch.finfo().tiny
-    with run.pool.worker(engine[1].imports, "run") as worker:
-        assert worker.call("run", denormals_left, *engine) == 0
+    with run.pool.worker(prepared.imports, "run") as worker:
+        assert worker.call("run", denormals_left, prepared) == 0
 
 
 def narrowed(process):
@@ -138,9 +125,9 @@ def narrowed(process):
 
 @needs_cores
 @pytest.mark.parametrize("spare_cores", [0, 1])
-def test_a_race_pins_workers_only_on_the_whole_machine(run, build, engine, spare_cores):
+def test_a_race_pins_workers_only_on_the_whole_machine(run, build, prepared, spare_cores):
     cores = physical_cores()
-    process = EngineProcess(run.pool, *engine, len(cores) - spare_cores, build.golden)
+    process = EngineProcess(run.pool, prepared, len(cores) - spare_cores, build.golden)
     try:
         process.start()
         masks = narrowed(process)

@@ -2,18 +2,18 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
-from sharkbench.engines.base import Prepared
+from sharkbench.engines import openvino, ort
 from sharkbench.engines.onnx_generation.export import export_generation
-from sharkbench.engines.openvino import WITH_DENORMALS, OpenVinoEngine
-from sharkbench.engines.ort import OrtEngine
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.run import open_run
 from sharkbench.request.settings import parse_options
 from sharkbench.scenarios.generation.check import check_generation
 from tests import tiny
+from tests.builds import files_in
 from tests.support import golden_of, load_model, new_folder, run_cli
 
 
@@ -23,13 +23,13 @@ def test_every_graph_with_padding_and_beams(tmp_path, name):
     folder = (tiny.save if name[0].isupper() else tiny.save_shrunk)(name, tmp_path / "model")
     load = load_model(folder, tmp_path, batch_size=2, prompt_len=11, new_tokens=tiny.WINDOW, num_beams=2)
     golden = golden_of(load, tmp_path)
-    for variant, engines in (("fused", [OrtEngine]), ("plain", [OrtEngine, OpenVinoEngine])):
+    loaders = [partial(ort.load_generator, {}), partial(openvino.load_generator, not name.startswith("T5"))]
+    for variant, engines in (("fused", loaders[:1]), ("plain", loaders)):
         facts = export_generation(graphs := new_folder(tmp_path), load, variant)
         assert facts["fusions"].get("GroupQueryAttention") == (2 if variant == "fused" else None)
         assert ("rotary_in_attention" in facts["fusion_rules"]) == ((name, variant) == ("gemma-2-2b", "fused"))
-        prepared = Prepared({}, (), graphs, details={"graph": variant + WITH_DENORMALS * name.startswith("T5")})
         for engine in engines:
-            verdict, _ = check_generation(engine().load_generator(prepared, 1), golden)
+            verdict, _ = check_generation(engine(files_in(graphs), 1), golden)
             assert (verdict.fault, verdict.check.first_difference) == (None, None), (variant, engine)
 
 

@@ -10,45 +10,28 @@ import onnxruntime
 import pytest
 import torch
 
+from sharkbench.builds.build import Placement
 from sharkbench.core.precision import PRECISIONS
-from sharkbench.engines import engine_named
-from sharkbench.engines.base import Prepared
+from sharkbench.engines import ort
+from sharkbench.engines.onnx_graphs import schemes
 from sharkbench.engines.onnx_graphs.entries import DOCUMENT_FILE, GRAPH_FILE, export_graph
 from sharkbench.engines.onnx_graphs.export import save
 from sharkbench.engines.onnx_graphs.fusions import expose_projections, fuse
 from sharkbench.engines.onnx_graphs.precision import convert as convert_onnx
-from sharkbench.engines.ort import OrtEngine
 from sharkbench.engines.ort_session import open_session
 from sharkbench.errors import RequestError, StageError
 from sharkbench.machine.gpu import Device
-from sharkbench.pipeline import intake
-from sharkbench.pipeline.qualify import examine
-from sharkbench.pipeline.run import open_run
-from sharkbench.request.settings import Settings, parse_options
 from sharkbench.scenarios.forward.session import check
 from sharkbench.workloads.precision import convert
-from tests import tiny
+from tests import builds, tiny
+from tests.builds import files_in, result_of
 from tests.support import golden_of, new_folder
 
 DEFAULT_OPS = {"Attention": 1, "SkipLayerNormalization": 2, "EmbedLayerNormalization": 1, "BiasGelu": 1}
 
 
-@pytest.fixture(scope="module")
-def run():
-    with open_run(Settings()) as run:
-        yield run
-
-
 def build_of(run, folder, **options):
-    (model,) = intake.open_models(run, parse_options(str(folder), {"batch_size": 2, "seq_len": 9, **options})[0], None)
-    return intake.build_from_model(run, model)
-
-
-def first_variant(run, build, name, variant=None):
-    engine = engine_named(name)
-    chosen = variant or next(engine.variants(build, {}))[0]
-    prepared = engine.prepare(build, chosen)
-    return examine(run, build.case, name, engine, prepared, build.golden).result
+    return builds.build_of(run, folder, **{"batch_size": 2, "seq_len": 9, **options})
 
 
 @pytest.fixture(scope="module")
@@ -85,15 +68,15 @@ def test_each_fusion_is_switched_in_the_graph_that_runs(tmp_path, unfused, optio
     fuse(model := onnx_ir.load(graph / GRAPH_FILE), options)
     save(model, tmp_path / GRAPH_FILE)
     shutil.copy(graph / DOCUMENT_FILE, tmp_path)
-    prepared = Prepared({}, (), tmp_path, options=options)
-    open_session(prepared, 1, tmp_path / GRAPH_FILE, tmp_path / "optimised.onnx")
+    prepared = files_in(tmp_path)
+    open_session(options, prepared, 1, tmp_path / GRAPH_FILE, tmp_path / "optimised.onnx")
     nodes = onnx.load(tmp_path / "optimised.onnx", load_external_data=False).graph.node
     ops = Counter(node.op_type for node in nodes)
     ops["with a bias"] = sum(node.op_type == "SkipLayerNormalization" and len(node.input) == 5 for node in nodes)
     expected = DEFAULT_OPS | changes
     expected.setdefault("with a bias", expected["SkipLayerNormalization"])
     assert {name: ops[name] for name in expected} == expected
-    verdict = check(OrtEngine().load(prepared, 1), golden)
+    verdict = check(ort.load(options, prepared, 1), golden)
     if option == "gelu_approximation=on":
         assert 1e-5 < verdict.check.relative_error < 1e-3
     else:  # Without its mask, padded inputs go wrong.
@@ -119,7 +102,7 @@ def test_half_precision_converts_a_buffer_that_is_not_saved():
 
 def test_the_optimisation_level(tmp_path, unfused):
     def size(level):
-        open_session(Prepared({}, (), options={"optimization": level}), 1, unfused[0] / GRAPH_FILE, tmp_path / "m.onnx")
+        open_session({"optimization": level}, files_in(None), 1, unfused[0] / GRAPH_FILE, tmp_path / "m.onnx")
         return len(onnx.load(tmp_path / "m.onnx", load_external_data=False).graph.node)
 
     assert size("none") > size("all")
@@ -138,11 +121,12 @@ def test_the_optimisation_level(tmp_path, unfused):
         ("ort", "int8", None, "int8"),
         ("ort", "int8", "fused", "int8"),
         ("ort", "int8", "fused unsigned", "int8"),
-        ("ort", "int8", "plain in blocks", "int8"),
+        ("ort", "int8", "fused in blocks", "int8"),
     ],
 )
-def test_a_baseline_really_computes_in_the_precision(run, bert_folder, name, precision, variant, stored):
-    result = first_variant(run, build_of(run, bert_folder, precision=precision), name, variant)
+def test_a_baseline_really_computes_in_the_precision(run, bert_folder, monkeypatch, name, precision, variant, stored):
+    monkeypatch.setattr(schemes, "signed_sums_saturate", lambda: True)  # So that every CPU has all the variants.
+    result = result_of(run, build_of(run, bert_folder, precision=precision), name, variant)
     assert (result.status, result.precision, stored in result.weight_types) == ("ok", precision, True), result.error
     assert 1e-4 < result.check.relative_error < result.check.bound
     assert result.check.top_answers == 2 * result.check.input_sets
@@ -165,7 +149,7 @@ def test_attention_answers_the_same_with_its_projection_outside(tmp_path, unfuse
     save(model, tmp_path / GRAPH_FILE)
     shutil.copy(graph / DOCUMENT_FILE, tmp_path)
     assert "MultiHeadAttention" in {node.op_type for node in model.graph}
-    assert check(OrtEngine().load(Prepared({}, (), tmp_path), 1), golden).fault is None
+    assert check(ort.load({}, files_in(tmp_path), 1), golden).fault is None
 
 
 @pytest.mark.parametrize("opset", [12, 18])
@@ -186,23 +170,23 @@ def test_a_projection_is_taken_out_of_attention_that_came_fused_and_names_no_siz
 
 def test_a_convolutional_model_is_quantised_statically(run, tmp_path):
     build = build_of(run, tiny.save("ResNetForImageClassification", tmp_path), precision="int8", seq_len=None)
-    result = first_variant(run, build, "ort")
+    result = result_of(run, build, "ort")
     assert (result.status, result.details["quantisation"]) == ("ok", "static")
 
 
 def test_torchscript_with_a_fuser_and_dynamic_shapes(run, bert_folder):
     build = build_of(run, bert_folder, dynamic=True, engine_options="torchscript.fuser=nnc")
-    result = first_variant(run, build, "torchscript", "frozen, optimised")
+    result = result_of(run, build, "torchscript", "frozen, optimised")
     assert (result.status, result.details["fuser"], result.check.input_sets) == ("ok", "nnc", 8)
 
 
 @pytest.mark.parametrize(("name", "advice"), [("torch", "cannot use the GPU"), ("ort", "CUDA provider")])
 def test_a_baseline_that_cannot_reach_the_gpu_says_so(run, bert_folder, name, advice):
     gpu = Device("cuda", 0, "GPU-00000000-0000-0000-0000-000000000000", "no such card", "sm_80")
-    build = replace(build_of(run, bert_folder, target="cuda", tf32=True), gpu=gpu, cuda=gpu, ask=run.ask)
-    result = first_variant(run, build, name)
+    build = build_of(run, bert_folder, placement=Placement("cuda:sm_80", gpu, gpu), target="cuda", tf32=True)
+    result = result_of(run, build, name)
     assert (result.status, result.on_target, result.tf32, "card" in result.device) == ("ok", False, False, False)
     assert (advice in " ".join(result.notes), result.check.bound) == (True, 1e-4)
     if name == "ort":
         with pytest.raises(RequestError, match=advice):
-            first_variant(run, replace(build, case=replace(build.case, engine_options=("ort.provider=cuda",))), name)
+            result_of(run, replace(build, case=replace(build.case, engine_options=("ort.provider=cuda",))), name)

@@ -2,19 +2,20 @@ import onnx
 import pytest
 import torch
 
+from sharkbench.builds.build import Model
 from sharkbench.engines import ort
-from sharkbench.engines.base import Model, Prepared
 from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, export_graph
 from sharkbench.scenarios.forward.session import check
 from tests import tiny
+from tests.builds import files_in
 from tests.support import golden_of, new_folder, open_model, workload
 
 
 def export_and_check(model, variant, scratch):
     folder = new_folder(scratch)
     facts = export_graph(folder, model, variant)
-    call = ort.OrtEngine().load(Prepared({}, (), folder), 1)
-    assert check(call, golden_of(model.load_forward(), scratch)).fault is None
+    call = ort.load({}, files_in(folder), 1)
+    assert check(call, golden_of(model.load(), scratch)).fault is None
     return folder, facts
 
 
@@ -33,9 +34,7 @@ def test_an_unused_input_and_an_output_named_like_an_input(tmp_path):
         def forward(self, x, unused):
             return {"x": x + 1, "same": x}
 
-        generates = False
-
-        def load_forward(self):
+        def load(self):
             return workload(self, (torch.ones(2), torch.ones(2)))
 
     export_and_check(Echo(), "plain", tmp_path)

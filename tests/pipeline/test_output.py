@@ -1,7 +1,7 @@
 import pytest
 
+from sharkbench.core.manifest import Manifest
 from sharkbench.errors import RequestError
-from sharkbench.pipeline.intake import open_intact
 from sharkbench.pipeline.output import require_writable, write_output
 
 
@@ -19,6 +19,6 @@ def test_an_earlier_output_is_replaced_and_added_files_stay(tmp_path, bert_artif
     (tmp_path / "out" / "weights.irpa").write_text("damaged")
     require_writable(tmp_path / "out")
     write_output(bert_artifact, tmp_path / "out")
-    assert open_intact(tmp_path / "out").recipe == "tuned"
+    assert Manifest.open_intact(tmp_path / "out").recipe == "tuned"
     assert (tmp_path / "out" / "notes.txt").read_text() == "mine"
     assert not (tmp_path / "out" / "weights.irpa").samefile(bert_artifact / "weights.irpa")

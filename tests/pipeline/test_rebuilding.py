@@ -5,14 +5,16 @@ import shutil
 import pytest
 from safetensors.torch import load_file, save_file
 
+from sharkbench.builds import artifact
+from sharkbench.builds.build import Placement
 from sharkbench.compiler.target import Target
 from sharkbench.core.case import Case
-from sharkbench.engines import iree
+from sharkbench.core.recipe import Tuning
+from sharkbench.machine import packages
 from sharkbench.pipeline import intake
 from sharkbench.pipeline import run as run_module
 from sharkbench.pipeline.run import open_run
 from sharkbench.request.settings import Settings
-from sharkbench.store import keys
 from tests.support import write_model
 
 EVERYTHING = ["golden", "program", "artifact"]
@@ -37,7 +39,7 @@ def built(run, monkeypatch):
     def build(model, **options):
         misses.clear()
         (opened,) = intake.open_models(run, [Case(str(model), **options)], None)
-        iree.IreeEngine().prepare(intake.build_from_model(run, opened), opened.case.recipe)
+        artifact.build_artifact(intake.build_from_model(run, opened, Placement()), opened.case.recipe, Tuning())
         return list(misses)
 
     monkeypatch.setattr(run.cache, "get", recording)
@@ -63,17 +65,17 @@ def test_a_checkpoint(built, bert_folder, tmp_path, monkeypatch):
     assert built(folder) == ["artifact"]
 
     with monkeypatch.context() as patch:
-        resolve = iree.ask_target
+        resolve = artifact.ask_target
 
         def with_one_more_feature(*arguments):
             target = resolve(*arguments)
             return Target(target.architecture, target.cpu, (*target.features, "later"))
 
-        patch.setattr(iree, "ask_target", with_one_more_feature)
+        patch.setattr(artifact, "ask_target", with_one_more_feature)
         assert built(folder) == ["artifact"]
     with monkeypatch.context() as patch:
-        version = keys.installed_version
-        patch.setattr(keys, "installed_version", lambda name: "9.0" if name == "transformers" else version(name))
+        version = packages.installed_version
+        patch.setattr(packages, "installed_version", lambda name: "9.0" if name == "transformers" else version(name))
         assert built(folder)[:2] == ["golden", "program"]
     with monkeypatch.context() as patch:
         patch.setattr(run_module, "code_hash", lambda: "edited")

@@ -13,16 +13,16 @@ import pytest
 import sharkbench
 from sharkbench.artifacts.readme import instructions
 from sharkbench.artifacts.shipping import public_notes, write_public_golden
+from sharkbench.builds.build import Model
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.recipe import Tuning
 from sharkbench.core.result import Check, Result
-from sharkbench.engines.base import Model
 from sharkbench.errors import RequestError
 from sharkbench.files import describe_files, files_under
 from sharkbench.pipeline import jobs
-from sharkbench.pipeline.intake import _stored_tuning, open_intact, tuning_file
+from sharkbench.pipeline.intake import _stored_tuning, tuning_file
 from sharkbench.pipeline.output import require_writable, write_output
 from sharkbench.reproducers.document import Reproducer
 from sharkbench.request.commands import options_of
@@ -63,7 +63,7 @@ def copy(shipped, tmp_path):
 
 def test_an_artifact_holds_no_array_and_no_path_of_the_users(shipped):
     assert not leaks(shipped, MARKER.encode(), ROWS[0].tobytes(), ROWS[1].tobytes(), str(shipped.parent).encode())
-    manifest, golden = open_intact(shipped), Golden.open(shipped / "golden")
+    manifest, golden = Manifest.open_intact(shipped), Golden.open(shipped / "golden")
     assert golden.sets and golden.withheld and manifest.case.inputs.startswith("sha256:")
     assert (manifest.checked, manifest.conclusive, manifest.case.model) == (True, True, "./model.py:make")
 
@@ -114,7 +114,7 @@ def test_a_reproducer_still_has_the_inputs_that_failed(own, shipped, tmp_path):
     result = jobs.compile_to(tmp_path / "out", case, replace(settings, engines=("iree",)))
     folder = Path(result.reproducer)
     assert result.status == "wrong" and not result.details["is_public"] and leaks(folder, ROWS.tobytes())
-    assert open_intact(folder).files.items() <= describe_files(folder).items()
+    assert Manifest.open_intact(folder).files.items() <= describe_files(folder).items()
     assert [run_script(folder / "run.sh", tools=tools).returncode for tools in (bad / "tools", None)] == [1, 0]
     assert MARKER not in (folder / "REPORT.md").read_text()
 
@@ -137,7 +137,7 @@ def test_the_manifest_tells_an_unproven_check_and_a_fallback(shipped, tmp_path):
     note = f'Uses stock, because tuned failed at lower: File "/home/my {MARKER}/net.py", in /opt/{MARKER}/a.py:3'
     result = Result(Case("m"), "iree", "ok", 1, "cpu", check=Check(0, 0, "", 3, False, conclusive=False), notes=[note])
     write_output(shipped, tmp_path, result)
-    manifest = open_intact(tmp_path)
+    manifest = Manifest.open_intact(tmp_path)
     assert (manifest.checked, manifest.conclusive) == (True, False)
     assert manifest.notes[-1] == 'Uses stock, because tuned failed at lower: File "net.py", in a.py:3'
     assert public_notes(["1/2 of owner/name, see https://example.org/a/b"])[0].endswith("https://example.org/a/b")
@@ -162,7 +162,7 @@ def test_an_edited_file_is_not_replaced(bert_artifact, tmp_path, name):
     assert (tmp_path / name).read_bytes() == edited
     (tmp_path / name).unlink()
     write_output(bert_artifact, tmp_path)
-    open_intact(tmp_path)
+    Manifest.open_intact(tmp_path)
 
 
 def test_an_edited_readme_is_known_without_its_hash(copy):

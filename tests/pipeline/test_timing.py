@@ -10,7 +10,7 @@ import torch
 
 import sharkbench
 from sharkbench.core.case import Case
-from sharkbench.engines.iree import IreeEngine, describe_artifact
+from sharkbench.engines.iree import describe_artifact
 from sharkbench.pipeline.bench import bench
 from sharkbench.pipeline.qualify import examine
 from sharkbench.pipeline.run import open_run
@@ -23,7 +23,7 @@ from tests.support import wait_until
 def two(bert_artifact):
     with open_run(Settings(processes=3, iterations=6)) as run:
         prepared, golden = describe_artifact(bert_artifact), bert_artifact / "golden"
-        yield run, {name: examine(run, Case("m"), name, IreeEngine(), prepared, golden) for name in "ab"}
+        yield run, {name: examine(run, Case("m"), name, prepared, golden) for name in "ab"}
 
 
 def test_whoever_is_not_timed_is_suspended_and_processes_are_fresh(two, monkeypatch):

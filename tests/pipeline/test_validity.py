@@ -3,23 +3,14 @@ import itertools
 import pytest
 
 from sharkbench.core.result import Latency, Result
-from sharkbench.core.support import ENGINES, LIMITS
-from sharkbench.engines import engine_names
+from sharkbench.engines import engine_named
 from sharkbench.errors import RequestError
 from sharkbench.machine import cpu
-from sharkbench.pipeline.validity import limit_for
+from sharkbench.report.support import all_limits
 from sharkbench.report.verdict import winners_command
 from sharkbench.request.settings import parse_options
+from sharkbench.request.validity import limit_for
 
-OPTIONS = {
-    "--tf32": {"tf32": True},
-    "--dynamic": {"dynamic": True},
-    "a fusion of ort": {"engine_options": "ort.gelu=off"},
-    "ort.io_binding": {"engine_options": "ort.io_binding=off"},
-    "CUDA graphs": {"engine_options": "torch-compile.cuda_graphs=on"},
-    "a mask format without attention": {"engine_options": ["ort.attention=off", "ort.mask_format=raw"]},
-    "the cuda provider": {"engine_options": "ort.provider=cuda"},
-}
 TASKS = {"generation": "summarization", "two towers": "zero-shot-image-classification"}
 
 
@@ -28,21 +19,24 @@ def case_of(**options):
     return case
 
 
-def test_the_table_knows_every_engine():
-    assert sorted(ENGINES) == engine_names()
-
-
-@pytest.mark.parametrize("limit", LIMITS, ids=str)
+@pytest.mark.parametrize("limit", all_limits(), ids=str)
 def test_every_limit_can_be_met(monkeypatch, limit):
     monkeypatch.setattr(cpu, "host_features", list)
     for values in itertools.product(*limit.when.values()):
-        facts = {"target": "cuda", "command": "compile", **dict(zip(limit.when, values, strict=True))}
-        options = {name: facts[name] for name in ("target", "precision", "capture") if name in facts}
-        options |= OPTIONS.get(facts.get("option"), {}) | ({"task": TASKS[facts["task"]]} if "task" in facts else {})
-        facts["target"] = options["target"] = (
-            "cpu" if "command" in limit.when and "target" not in limit.when else facts["target"]
-        )
-        assert limit_for(case_of(**options), facts["command"], facts.get("source"), facts.get("engine")) is limit
+        facts = dict(zip(limit.when, values, strict=True))
+        options = {"target": "cuda"} | {
+            name: facts[name] for name in ("target", "precision", "capture") if name in facts
+        }
+        options["engine_options"] = {name: value for name, value in facts.items() if "." in name}
+        if (option := facts.get("option", "")).startswith("--"):
+            options[option[2:]] = True
+        elif option:
+            engine, key = option.split(".")
+            options["engine_options"][option] = engine_named(engine).options[key].values[0]
+        if "command" in facts and "target" not in facts:
+            options["target"] = "cpu"
+        case = case_of(**options, task=TASKS.get(facts.get("task")))
+        assert limit_for(case, facts.get("command", "compile"), facts.get("source"), facts.get("engine")) == limit
 
 
 def test_engine_options_have_one_spelling():

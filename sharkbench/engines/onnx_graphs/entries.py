@@ -2,12 +2,12 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from sharkbench.builds.build import Build, Model
 from sharkbench.core.signature import FORWARD, Arrays, Signature
-from sharkbench.engines.base import Build, Model
 from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, FORMAT_VERSION, STEP_FILE
 from sharkbench.engines.onnx_graphs.export import write_onnx
 from sharkbench.errors.stages import stage
@@ -21,21 +21,24 @@ PACKAGES = ("onnxruntime", "onnx", "onnxscript")
 CALIBRATION_SETS = 16
 
 
-def exported_graph(build: Build, variant: str, fusions: Mapping[str, str] | None = None) -> Entry:
-    """In fp32."""
-    assert build.model
-    key = {"model": build.model.key, "variant": [variant, fusions or {}], "exporter": versions(*PACKAGES, "onnx-ir")}
-    imports = (*build.model.imports, "onnxscript")
-    return build.step("onnx", key, export_graph, build.model, variant, fusions, first_stage="load", imports=imports)
+def exported_graph(
+    build: Build, form: str, fusions: Mapping[str, str] | None = None, export: Callable[..., Any] | None = None
+) -> Entry:
+    """In fp32. `export` writes the graphs, if they are not those of a forward pass."""
+    model, imports = build.model, (*build.model.imports, "onnxscript")
+    key = {"model": model.key, "variant": [form, fusions or {}], "exporter": versions(*PACKAGES, "onnx-ir")}
+    return build.context.step(
+        "onnx", key, export or export_graph, model, form, fusions, first_stage="load", imports=imports
+    )
 
 
-def converted_graph(build: Build, graph: Entry, scheme: str) -> Entry:
+def converted_graph(build: Build, graph: Entry, scheme: str, has_cache: bool) -> Entry:
     """In the Case's precision."""
-    assert build.model
-    precision, imports = build.case.precision, (*build.model.imports, "onnxscript")
-    key = {"graph": graph.digest, "model": build.model.key, "to": [precision, scheme], "cpu": cpu.host_features()}
-    arguments = (graph.folder, build.model, precision, scheme)
-    return build.step("onnx", key, convert_graph, *arguments, first_stage="lower", imports=imports)
+    imports = (*build.model.imports, "onnxscript")
+    to = [build.case.precision, scheme]
+    key = {"graph": graph.digest, "model": build.model.key, "to": to, "cpu": cpu.host_features()}
+    arguments = (graph.folder, build.model, *to, has_cache)
+    return build.context.step("onnx", key, convert_graph, *arguments, first_stage="lower", imports=imports)
 
 
 def graph_file(entry_point: str) -> str:
@@ -47,16 +50,18 @@ def signature_in(folder: Path) -> Signature:
 
 
 def export_graph(folder: Path, model: Model, variant: str, fusions: Mapping[str, str] | None = None) -> dict[str, Any]:
-    if model.generates:
-        from sharkbench.engines.onnx_generation.export import export_generation
-
-        return export_generation(folder, model.load_generative(), variant)
-    workload = model.load_forward()
+    workload = model.load()
     facts = [
         _export_entry(folder / graph_file(name), each, variant, fusions) for name, each in workload.entries.items()
     ]
     write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
     return _summed(facts)
+
+
+def export_steps(folder: Path, model: Model, form: str, fusions: object) -> dict[str, Any]:
+    from sharkbench.engines.onnx_generation.export import export_generation
+
+    return export_generation(folder, model.load(), form)
 
 
 def _summed(facts: list[dict[str, Any]]) -> dict[str, Any]:
@@ -83,22 +88,24 @@ def _export_entry(path: Path, entry: Any, variant: str, fusions: Mapping[str, st
     return write_onnx(path, capture, variant, inputs, outputs, fusions=fusions)
 
 
-def convert_graph(folder: Path, source: Path, model: Model, precision: str, scheme: str) -> dict[str, Any]:
+def convert_graph(
+    folder: Path, source: Path, model: Model, precision: str, scheme: str, has_cache: bool
+) -> dict[str, Any]:
     from sharkbench.engines.onnx_graphs.precision import convert
 
     shutil.copyfile(source / DOCUMENT_FILE, folder / DOCUMENT_FILE)
     facts = [
-        convert(path, folder / path.name, precision, model.generates, scheme, _calibration(model, path.name))
+        convert(path, folder / path.name, precision, has_cache, scheme, _calibration(model, path.name))
         for path in sorted(source.glob("*.onnx"))
     ]
-    return facts[-1] if model.generates else _summed(facts)  # An encoder comes before its step, whose facts count.
+    return facts[-1] if has_cache else _summed(facts)  # An encoder comes before its step, whose facts count.
 
 
 def _calibration(model: Model, file: str) -> Iterator[Arrays]:
     """Like the inputs of the check, and none of them."""
     from sharkbench.workloads.variations import in_runs, redrawn, settings_in
 
-    entry = next(each for name, each in model.load_forward().entries.items() if graph_file(name) == file)
+    entry = next(each for name, each in model.load().entries.items() if graph_file(name) == file)
     settings = settings_in(entry.example, entry.entry_point)
     for seed in range(100, 100 + CALIBRATION_SETS):
         drawn = redrawn(entry.example, entry.entry_point, "light", seed) | settings

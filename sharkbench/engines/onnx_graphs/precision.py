@@ -13,7 +13,7 @@ from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from sharkbench.core.precision import PRECISIONS
+from sharkbench.core.precision import FP16_WEIGHTS, PRECISIONS
 from sharkbench.core.signature import Arrays
 from sharkbench.engines.onnx_graphs.export import private_copy, save
 from sharkbench.engines.onnx_graphs.fusions import expose_projections
@@ -29,20 +29,20 @@ def convert(
     source: Path, target: Path, precision: str, has_cache: bool, scheme: str, samples: Iterable[Arrays]
 ) -> dict[str, Any]:
     """`samples` calibrate a convolutional model."""
-    facts = {}
+    facts, wanted = {}, PRECISIONS[precision]
     with private_copy(source, target.parent) as source, chdir(source.parent):  # The tools write files of their own.
         model = ir.load(source)
-        if precision == "int8":
+        if wanted.is_quantised:
             expose_projections(model)
             ir.save(model, source)
             method = "blocks" if scheme == IN_BLOCKS else "static" if _is_convolutional(model) else "dynamic"
             model, facts["quantisation"] = _quantised(source, method, scheme == UNSIGNED, samples), method
-        elif precision == "fp16" and not has_cache:
+        elif wanted.narrows_model and wanted.weights == FP16_WEIGHTS and not has_cache:
             model = ir.from_proto(
                 convert_float_to_float16(onnx.load(source), keep_io_types=True, disable_shape_infer=True)
             )
         else:  # Its converter has no autocast, and would cast a whole cache at each step.
-            apply_precision(model, PRECISIONS[precision])
+            apply_precision(model, wanted)
         TopologicalSortPass()(model)
         save(model, target)
     sizes = Counter[str]()

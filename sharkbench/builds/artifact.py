@@ -1,0 +1,110 @@
+"""Gets a Case's Program and its Artifact through the cache."""
+
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sharkbench.artifacts.shipping import public_case
+from sharkbench.builds.build import Build, Model, StoredArtifact, StoredProgram
+from sharkbench.compiler.compilation import Compilation, CompileError
+from sharkbench.compiler.target import Target, ask_target
+from sharkbench.core.case import Case
+from sharkbench.core.golden import Golden
+from sharkbench.core.manifest import Manifest
+from sharkbench.core.program import Program
+from sharkbench.core.recipe import Tuning
+from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, exported_graph, signature_in
+from sharkbench.engines.onnx_graphs.export import private_copy
+from sharkbench.errors import StageError
+from sharkbench.errors.stages import stage
+from sharkbench.files import hash_file
+from sharkbench.machine.packages import versions
+from sharkbench.runtime.compatibility import RUNTIME_PACKAGE
+from sharkbench.scenarios import scenario_of
+from sharkbench.store.cache import Entry
+from sharkbench.toolchains.compiler import COMPILER_PACKAGE, Toolchain, installed_toolchain
+
+PACKAGES = (COMPILER_PACKAGE, RUNTIME_PACKAGE)
+# These serve our CPU kernels. On a GPU, IREE's own code for the plain op is the safer choice.
+CPU_REWRITES = ("conv_as_winograd", "narrow_weights")
+COMPILING = ("sharkbench.artifacts.writing",)
+
+
+def build_artifact(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
+    """The Artifact's entry, after those that it is made from."""
+    context, case, processor_files = build.context, public_case(build.case), build.origin.processor_files()
+    toolchain = context.toolchain or installed_toolchain()
+    target = ask_target(context.ask, toolchain, build.case, recipe, context.placement.target)
+    toolchain = replace(toolchain, is_threaded=context.cores > 1)
+    *earlier, program = _program(build, recipe, tuning)
+    key = {
+        "case": replace(case, model=build.model.name if build.has_model else case.model, ids=None).to_json(),
+        "notes": build.notes,
+        "program": program.digest,
+        "golden": build.golden_digest,
+        "processor": {name: hash_file(path) for name, path in processor_files.items()},
+        "toolchain": toolchain.describe(),
+        "target": asdict(target),
+        "tuning": replace(tuning, disabled_rewrites=()).to_json(),
+    }
+    arguments = (program.folder, build.golden, case, toolchain, target, processor_files, tuning, build.notes)
+    try:
+        artifact = context.step("artifact", key, _compile, *arguments, first_stage="compile", imports=COMPILING)
+    except StageError as error:
+        raise CompileError(error, program.folder, Compilation(build.case, recipe, toolchain, target, tuning)) from error
+    return [*earlier, program, artifact]
+
+
+def _program(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
+    case, origin, step = build.case, build.origin, partial(build.context.step, "program")
+    if isinstance(origin, StoredProgram):
+        return [origin.entry]
+    if isinstance(origin, StoredArtifact):
+        return [step({"artifact": Manifest.open(origin.folder).files}, _recover, origin.folder, first_stage="load")]
+    key: dict[str, Any] = {"how": [case.capture, case.precision], "importer": versions(*PACKAGES)}
+    if case.capture == "onnx":
+        graph, imports = exported_graph(build, "checked"), (*origin.imports, "onnxscript")
+        key |= {"graph": graph.digest, "optimiser": versions("onnxscript")}
+        return [graph, step(key, _lower_onnx, graph.folder, case.precision, first_stage="lower", imports=imports)]
+    disabled = sorted({*case.disabled_rewrites, *tuning.disabled_rewrites, *CPU_REWRITES * (case.backend != "cpu")})
+    key |= {"model": origin.key, "recipe": [recipe, disabled]}
+    return [step(key, _lower, origin, recipe, disabled, first_stage="load", imports=origin.imports)]
+
+
+def _lower(folder: Path, model: Model, recipe: str, disabled_rewrites: list[str]) -> None:
+    from sharkbench.frontend.lower import lower
+
+    entry_points = scenario_of(model.case).entry_points(model.load())
+    lower(entry_points, recipe, disabled_rewrites, model.case.precision, model.case.capture).save(folder)
+
+
+def _lower_onnx(folder: Path, graph: Path, precision: str) -> None:
+    from sharkbench.frontend.onnx.importer import lower_onnx
+
+    with private_copy(graph / GRAPH_FILE, folder) as path:
+        lower_onnx(path, signature_in(graph), precision).save(folder)
+
+
+def _recover(folder: Path, artifact: Path) -> None:
+    from sharkbench.artifacts.writing import program_of
+
+    program_of(artifact).save(folder)
+
+
+def _compile(
+    folder: Path,
+    program: Path,
+    golden: Path,
+    case: Case,
+    toolchain: Toolchain,
+    target: Target,
+    processor_files: dict[str, Any],
+    tuning: Tuning,
+    notes: tuple[str, ...],
+) -> dict[str, float]:
+    from sharkbench.artifacts.writing import compile_program
+
+    with stage("compile"):
+        opened = Program.open(program), Golden.open(golden)
+        return compile_program(folder, *opened, case, toolchain, target, processor_files, tuning, notes, is_public=True)

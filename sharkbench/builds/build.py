@@ -1,0 +1,130 @@
+"""What an engine gets: a Case with its Golden, where it comes from, and what the pipeline lends."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from sharkbench.core.case import Case
+from sharkbench.core.manifest import PROCESSOR_FOLDER
+from sharkbench.core.recipe import Tuning
+from sharkbench.errors.stages import stage
+from sharkbench.files import files_under
+from sharkbench.machine.gpu import Device
+from sharkbench.sources.base import Source
+from sharkbench.store.cache import Entry
+from sharkbench.toolchains.compiler import Toolchain
+
+
+@dataclass(frozen=True)
+class Weights:
+    """What a model's weights are like. `linear_bytes` are those of its nn.Linear layers."""
+
+    bytes: int = 0
+    linear_bytes: int = 0
+    has_convolutions: bool = False
+
+
+@dataclass(frozen=True)
+class Model:
+    """A source with the Case that it serves. `key` changes whenever the Workload could.
+
+    `name` is the same however MODEL was spelt, and `tuning` is what `tune` stored for it on this CPU.
+    """
+
+    source: Source
+    case: Case
+    key: dict[str, Any]
+    imports: tuple[str, ...]
+    name: str = ""
+    weights: Weights = Weights()
+    tuning: Tuning | None = None
+
+    def load(self) -> Any:
+        """The Workload, of its scenario's kind."""
+        with stage("load"):
+            return self.source.load(self.case)
+
+    def processor_files(self) -> dict[str, Path]:
+        return self.source.processor_files()
+
+
+@dataclass(frozen=True)
+class StoredProgram:
+    """From a tank."""
+
+    entry: Entry
+    processor: Path
+
+    def processor_files(self) -> dict[str, Path]:
+        return files_under(self.processor)
+
+
+@dataclass(frozen=True)
+class StoredArtifact:
+    """It is built again from its Program, unless it is a tank's entry that is `ready` as it is."""
+
+    folder: Path
+    ready: Entry | None = None
+
+    def processor_files(self) -> dict[str, Path]:
+        return files_under(self.folder / PROCESSOR_FOLDER)
+
+
+class Step(Protocol):
+    def __call__(
+        self,
+        kind: str,
+        key: dict[str, Any],
+        function: Callable[..., Any],
+        *arguments: Any,
+        first_stage: str,
+        imports: tuple[str, ...] = (),
+    ) -> Entry:
+        """The cache's entry for `key`. On a miss, a worker runs `function(empty_folder, *arguments)`."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """`target` names its architecture. `cuda` is the same GPU as CUDA knows it. `absence` says what is missing."""
+
+    target: str = "cpu"
+    gpu: Device | None = None
+    cuda: Device | None = None
+    absence: str | None = None
+
+
+@dataclass(frozen=True)
+class Context:
+    """`ask` calls a function in a worker, after some imports. Without a `toolchain`, the installed one compiles."""
+
+    step: Step
+    ask: Callable[..., Any]
+    devices_of: Callable[[str], list[Device]]
+    placement: Placement
+    threads: int
+    cores: int
+    toolchain: Toolchain | None
+    ignores_tuning: bool
+
+
+@dataclass(frozen=True)
+class Build:
+    """`tf32_golden` has wider bounds, for the engines that really use TF32."""
+
+    case: Case
+    origin: Model | StoredProgram | StoredArtifact
+    context: Context
+    golden: Path
+    golden_digest: str
+    notes: tuple[str, ...] = ()
+    tf32_golden: Path | None = None
+
+    @property
+    def has_model(self) -> bool:
+        return isinstance(self.origin, Model)
+
+    @property
+    def model(self) -> Model:
+        assert isinstance(self.origin, Model)
+        return self.origin
