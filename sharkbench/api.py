@@ -36,7 +36,7 @@ def compile(model: Any, output: str | os.PathLike[str], *, engine: str = "iree",
     result = jobs.compile_to(folder, *parse_one_shape("compile", name, {**options, "engines": [engine]}), live)
     reports.write([result])
     if result.is_failure:
-        error = StageError(str(result.stage), str(result.error))
+        error = StageError(str(result.stage), str(result.error), ending=result.ending, kind=result.error_kind)
         for note in result.notes:
             error.add_note(note)
         raise error

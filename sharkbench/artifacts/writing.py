@@ -21,7 +21,7 @@ from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, PROCESSOR_FOLDE
 from sharkbench.core.program import MLIR_FILE, Program
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors import StageError
-from sharkbench.errors.symptom import is_crash
+from sharkbench.errors import is_crash
 from sharkbench.files import describe_file, describe_files
 from sharkbench.toolchains.compiler import Toolchain
 
@@ -47,7 +47,7 @@ def compile_program(
     try:
         figures = _compile(toolchain, flags, bound.mlir, folder)
     except StageError as error:
-        if not is_crash(error.message) and not converts(bound.mlir, toolchain, flags):
+        if not is_crash(error.ending) and not converts(bound.mlir, toolchain, flags):
             refuse_unsupported_ops(program.mlir, toolchain, flags, error.log)
         raise
 

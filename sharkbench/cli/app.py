@@ -1,20 +1,16 @@
 """Gathers the commands. Each imports its work only when it runs, so that --help is quick."""
 
+from sharkbench.cli import jobs
 from typing import Annotated
 
 import typer
 
 from sharkbench.cli import history, tank, triage
-from sharkbench.cli.bench import bench
 from sharkbench.cli.compare import compare
-from sharkbench.cli.compile import compile_model
-from sharkbench.cli.compile_and_bench import compile_and_bench
 from sharkbench.cli.doctor import doctor
 from sharkbench.cli.nightly import nightly
-from sharkbench.cli.profile import profile
 from sharkbench.cli.report import report
 from sharkbench.cli.run import KeepsOrder, run
-from sharkbench.cli.tune import tune
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -23,12 +19,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("compile-and-bench")(compile_and_bench)
-app.command("compile")(compile_model)
-app.command("bench")(bench)
+app.command("compile-and-bench")(jobs.compile_and_bench)
+app.command("compile")(jobs.compile_model)
+app.command("bench")(jobs.bench)
 app.command("run", cls=KeepsOrder)(run)
-app.command("profile")(profile)
-app.command("tune")(tune)
+app.command("profile")(jobs.profile)
+app.command("tune")(jobs.tune)
 app.add_typer(tank.app, name="tank")
 app.command("nightly")(nightly)
 app.command("compare")(compare)

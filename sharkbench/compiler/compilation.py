@@ -41,5 +41,5 @@ class CompileError(StageError):
     """It knows the folder of the Program that failed, and how that was compiled."""
 
     def __init__(self, error: StageError, program: Path, compilation: Compilation) -> None:
-        super().__init__(error.stage, error.message, error.lasting)
-        self.log, self.program, self.compilation = error.log, program, compilation
+        super().__init__(error.stage, error.message, error.lasting, error.log, error.ending, error.kind)
+        self.program, self.compilation = program, compilation

@@ -1,5 +1,7 @@
 """The flags of each target and recipe, and the architecture that they resolve to."""
 
+from sharkbench.errors import is_crash
+from sharkbench.toolchains.compiler import no_module
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -92,11 +94,11 @@ def resolve_target(toolchain: Toolchain, flags: list[str], name: str = "cpu", ha
     except StageError as error:
         if wanted and re.search(r"Unknown \w+ target|Unknown CPU", error.message):
             raise unknown from error
-        if not has_user_flags or "was ended by" in error.message:
+        if not has_user_flags or is_crash(error.ending):
             raise
         raise RequestError(f"The compiler refuses these flags: {error.message}\nCorrect --iree-flag.") from error
     if not printed.strip() and not has_user_flags:
-        raise StageError("compile", "iree-compile reported success and wrote no module.")
+        raise no_module()
     devices = {BACKENDS.get(each, each) for each in re.findall(r'device\.target<"(\w+)"', printed)}
     attributes = dict(re.findall(r'\b(cpu|cpu_features|target_triple|arch) = "([^"]*)"', printed))
     if devices != {backend} or (backend == "cpu" and "target_triple" not in attributes):

@@ -1,5 +1,6 @@
 """The request, as one frozen value."""
 
+from sharkbench.files.documents import Stored
 import os
 import re
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -66,7 +67,7 @@ def _require_range(name: str, limits: tuple[int, int], timed: int | None) -> Non
 
 
 @dataclass(frozen=True)
-class Case:
+class Case(Stored):
     """What to build. A task or a shape left as None is filled in from the model.
 
     With `full_size`, a length left as None becomes all that the model takes, in place of a benchmark's default. A Case
@@ -230,15 +231,6 @@ class Case:
     def changed_fields(self) -> dict[str, Any]:
         changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
         return {name: getattr(self, name) for name in changed if name == "model" or name in OPTIONS}
-
-    def to_json(self) -> dict[str, Any]:
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Case":
-        known = {f.name: data[f.name] for f in fields(cls) if f.name in data}
-        known.update({name: tuple(value) for name, value in known.items() if isinstance(value, list)})
-        return cls(**known)
 
 
 OPTIONS = options_in(Case)

@@ -1,5 +1,6 @@
 """What the loops that generate tokens know about a model."""
 
+from sharkbench.files.documents import Stored
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ SLOT_BLOCK = 16
 
 
 @dataclass(frozen=True)
-class Generation:
+class Generation(Stored):
     """The cache has `num_beams` rows for each of `batch_size` prompts, and a row holds `capacity` tokens.
 
     An encoder-decoder has a `start_token`. Its prompt goes to the encoder, and takes none of the capacity.
@@ -40,9 +41,3 @@ class Generation:
     @property
     def has_encoder(self) -> bool:
         return self.start_token is not None
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Generation":
-        known: dict[str, Any] = {name: data[name] for name in cls.__dataclass_fields__ if name in data}
-        known |= {name: tuple(value) for name, value in known.items() if isinstance(value, list)}
-        return cls(**known)

@@ -1,5 +1,6 @@
 """A Golden: sets of inputs, the reference's outputs for them, and each output's error bound."""
 
+from sharkbench.files.documents import Stored
 import math
 import shutil
 from dataclasses import asdict, dataclass, field, replace
@@ -16,7 +17,7 @@ DOCUMENT_FILE = "golden.json"
 
 
 @dataclass(frozen=True)
-class Bound:
+class Bound(Stored):
     """The largest errors that pass, relative to the output's size: of the whole, of its worst element, of its gain.
 
     The top answer may give way only to one that is within `margin` of it, in the output's own units.
@@ -32,7 +33,7 @@ FP32_BOUND = Bound(whole=1e-4, element=1e-3)
 
 
 @dataclass(frozen=True)
-class Expected:
+class Expected(Stored):
     """One output. `exact` is the float64 run's, kept only where it could change a verdict.
 
     The file `channels` has the largest RMS error that passes, for each index of `channel_axis`.
@@ -49,15 +50,9 @@ class Expected:
         """Of so many integers, how many may differ. It is never all."""
         return math.ceil(self.bound.whole * max(size - 1, 0))
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Expected":
-        exact_bound = Bound(**data["exact_bound"]) if data["exact_bound"] else None
-        channels = data.get("channels"), data.get("channel_axis")
-        return cls(data["file"], Bound(**data["bound"]), data["exact"], exact_bound, *channels)
-
 
 @dataclass(frozen=True)
-class Miss:
+class Miss(Stored):
     """Which output is wrong, and by how much. Sets and steps count from 0."""
 
     set: int
@@ -68,7 +63,7 @@ class Miss:
 
 
 @dataclass(frozen=True)
-class GoldenSet:
+class GoldenSet(Stored):
     """`script` has the files of a set that spans many calls, such as the tokens for teacher forcing.
 
     A `private` set is the user's own data, or is made of it.
@@ -87,7 +82,7 @@ class GoldenSet:
 
 
 @dataclass(frozen=True)
-class Golden:
+class Golden(Stored):
     """Each entry point's first set is timed. The outputs are fp32's, and the bounds are for `precision`.
 
     `withheld` has the hashes of the inputs of each private set that was left out of this copy.
@@ -137,19 +132,5 @@ class Golden:
 
     @classmethod
     def open(cls, folder: Path) -> "Golden":
-        def parse(data: dict[str, Any]) -> "Golden":
-            sets = [
-                GoldenSet(
-                    each["entry_point"],
-                    each["inputs"],
-                    {name: Expected.from_json(output) for name, output in each["outputs"].items()},
-                    each.get("script", {}),
-                    each.get("private", False),
-                )
-                for each in data["sets"]
-            ]
-            signature = Signature.from_json(data["signature"])
-            precision, withheld = data.get("precision", "fp32"), data.get("withheld", [])
-            return cls(folder, data["reference"], signature, sets, precision, withheld)
-
-        return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, parse)
+        path = folder / DOCUMENT_FILE
+        return read_document(path, FORMAT_VERSION, lambda data: cls.from_json(data | {"folder": folder}))

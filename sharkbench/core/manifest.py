@@ -1,5 +1,6 @@
 """What an Artifact says about itself. It opens on any machine, also where the module cannot run."""
 
+from sharkbench.files.documents import Stored
 import json
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -18,7 +19,7 @@ SIGNATURE_HASH = "signature_sha256"
 
 
 @dataclass(frozen=True)
-class Manifest:
+class Manifest(Stored):
     """docs/artifacts.md describes each field."""
 
     case: Case
@@ -43,8 +44,8 @@ class Manifest:
     readme: dict[str, Any] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
-        content = asdict(self)
-        content[SIGNATURE_HASH] = hash_value(json.loads(json.dumps(content["signature"])))
+        content = self.to_json()
+        content[SIGNATURE_HASH] = hash_value(content["signature"])
         write_document(folder / MANIFEST_FILE, FORMAT_VERSION, content)
 
     @classmethod
@@ -54,7 +55,7 @@ class Manifest:
                 f"{folder} is not an Artifact: it has no {MANIFEST_FILE}. "
                 "Make one with: sharkbench compile MODEL -o DIR, or fetch one with: sharkbench tank pull NAME -o DIR"
             )
-        return read_document(folder / MANIFEST_FILE, FORMAT_VERSION, cls._from_json)
+        return read_document(folder / MANIFEST_FILE, FORMAT_VERSION, cls.from_json)
 
     @classmethod
     def open_intact(cls, folder: Path) -> "Manifest":
@@ -63,12 +64,9 @@ class Manifest:
         return manifest
 
     @classmethod
-    def _from_json(cls, data: dict[str, Any]) -> "Manifest":
-        known = {each.name: data[each.name] for each in fields(cls) if each.name in data}
-        known.update(case=Case.from_json(data["case"]), signature=Signature.from_json(data["signature"]))
+    def from_json(cls, data: dict[str, Any]) -> "Manifest":
         # Manifests of release 0.1.0 do not say. It checked whatever it built for the machine at hand.
-        known.setdefault("checked", known["case"].target == "cpu")
-        return cls(**known)
+        return super().from_json({"checked": data["case"].get("target", "cpu") == "cpu"} | data)
 
     def require_files(self, folder: Path, names: list[str], compare_hashes: bool = False) -> None:
         if compare_hashes and has_changed_signature(folder):

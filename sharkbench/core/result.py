@@ -1,5 +1,7 @@
 """What happened to one Case on one Engine. Every report is a view of Results."""
 
+from sharkbench.errors import Kind, StageError
+from dataclasses import replace
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -79,6 +81,8 @@ class Result:
     toolchain: dict[str, str] | None = None
     stage: str | None = None
     error: str | None = None
+    error_kind: Kind | None = None
+    ending: str | None = None
     check: Check | None = None
     latency_ms: Latency | None = None
     speedup: dict[str, Speedup] | None = None
@@ -105,6 +109,10 @@ class Result:
 
     def __post_init__(self) -> None:
         self.precision = self.precision or self.case.precision
+
+    def failing(self, error: StageError) -> "Result":
+        facts: dict[str, Any] = {"stage": error.stage, "error_kind": error.kind, "ending": error.ending}
+        return replace(self, status="failed", error=error.message, **facts)
 
     @property
     def case_id(self) -> str:

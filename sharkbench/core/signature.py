@@ -1,5 +1,6 @@
 """The entry points of a model: all that the stages after capture know about it."""
 
+from sharkbench.files.documents import Stored
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -18,7 +19,7 @@ BATCH, LENGTH, DERIVED = "batch", "length", "?"
 
 
 @dataclass(frozen=True)
-class TensorSpec:
+class TensorSpec(Stored):
     """One input or output. `value_range` includes both ends; `default` fills an input that is left out.
 
     `symbols` names each axis whose size may vary. `shape` then holds the size that is timed.
@@ -87,15 +88,9 @@ class TensorSpec:
                 return converted
         raise RequestError(f"Input {self.name} holds {array.dtype} values that do not fit. Expected {self}.")
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "TensorSpec":
-        value_range = tuple(data["value_range"]) if data.get("value_range") else None
-        symbols = tuple(data.get("symbols", ()))
-        return cls(data["name"], data["dtype"], tuple(data["shape"]), value_range, data.get("default"), symbols)
-
 
 @dataclass(frozen=True)
-class EntryPoint:
+class EntryPoint(Stored):
     """`ranges` holds each symbol's least and greatest size."""
 
     inputs: tuple[TensorSpec, ...]
@@ -128,7 +123,7 @@ class EntryPoint:
 
 
 @dataclass(frozen=True)
-class Signature:
+class Signature(Stored):
     """`state` holds the shapes of the fp32 tensors that a module keeps between calls.
 
     `processing` holds the `labels` and the `image` recipe where the processor's files lack them, or a head is new.
@@ -138,22 +133,3 @@ class Signature:
     state: dict[str, tuple[int, ...]] = field(default_factory=dict)
     generation: Generation | None = None
     processing: dict[str, Any] = field(default_factory=dict)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Signature":
-        return cls(
-            {
-                name: EntryPoint(
-                    tuple(map(TensorSpec.from_json, entry["inputs"])),
-                    tuple(map(TensorSpec.from_json, entry["outputs"])),
-                    {symbol: tuple(limits) for symbol, limits in entry.get("ranges", {}).items()},
-                )
-                for name, entry in data["entry_points"].items()
-            },
-            {name: tuple(shape) for name, shape in data.get("state", {}).items()},
-            Generation.from_json(data["generation"]) if data.get("generation") else None,
-            data.get("processing", {}),
-        )

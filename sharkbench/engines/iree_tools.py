@@ -30,8 +30,9 @@ def device_uri(device: Device | None) -> str:
 def run_tool(command: list[str], folder: Path, stage: str) -> str:
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     if status := done.returncode:
-        how = f"was ended by {signal.Signals(-status).name}" if status < 0 else "failed"
-        raise StageError(stage, f"{Path(command[0]).name} {how}: {done.stderr.strip()[:400]}", log=done.stderr)
+        ending = signal.Signals(-status).name if status < 0 else None
+        message = f"{Path(command[0]).name} {f'was ended by {ending}' if ending else 'failed'}"
+        raise StageError(stage, f"{message}: {done.stderr.strip()[:400]}", log=done.stderr, ending=ending)
     return done.stdout
 
 

@@ -1,13 +1,24 @@
 """The errors that callers can tell apart."""
 
+import signal
+from typing import Literal
 from sharkbench.errors.secrets import without_secrets
 
 # The characters that are kept at each end of a log.
 LOG_END = 6000
 
 
+# Whose fault it is. A rival's counts as the compiler's.
+Kind = Literal["request", "machine", "model", "compiler"]
+# How a process ended without an error of its own, if not by a signal, which goes by its name.
+TIME, MEMORY, NO_OUTPUT = "time", "memory", "no output"
+MODEL_STAGES = ("load", "capture")
+
+
 class SharkbenchError(Exception):
     """Base of every error that sharkbench raises on purpose."""
+
+    kind: Kind = "request"
 
 
 class RequestError(SharkbenchError, ValueError):
@@ -21,19 +32,29 @@ class Unavailable(RequestError):
 class MachineError(RequestError):
     """The machine is at fault, as with a full disk. A nightly run stops, where it would blame every Case."""
 
+    kind = "machine"
+
 
 class StageError(SharkbenchError):
     """A stage failed. `lasting` marks a failure that the same inputs would meet again.
 
-    `log` is what the compiler printed, or a traceback.
+    `log` is what the compiler printed, or a traceback. Unless it is given, the `kind` follows from the stage.
     """
 
-    def __init__(self, stage: str, message: str, lasting: bool = False, log: str = "") -> None:
+    def __init__(
+        self,
+        stage: str,
+        message: str,
+        lasting: bool = False,
+        log: str = "",
+        ending: str | None = None,
+        kind: Kind | None = None,
+    ) -> None:
         super().__init__(stage, message, lasting)
+        self.stage, self.message, self.lasting, self.ending = stage, message, lasting, ending
         self.log = log if len(log) <= 2 * LOG_END else f"{log[:LOG_END]}\n[...]\n{log[-LOG_END:]}"
-        self.stage = stage
-        self.message = message
-        self.lasting = lasting
+        usual: Kind = "model" if stage in MODEL_STAGES else "compiler"
+        self.kind = kind or ("machine" if ending in (TIME, MEMORY) else usual)
 
     def __str__(self) -> str:
         return f"{self.stage} failed: {self.message}"
@@ -41,6 +62,16 @@ class StageError(SharkbenchError):
 
 class OutOfTime(SharkbenchError):
     """A budget is used up. It says nothing about what was running."""
+
+
+def is_crash(ending: str | None) -> bool:
+    return ending in signal.Signals.__members__
+
+
+def model_fault(message: str, advice: str = "") -> StageError:
+    """For what goes wrong in the reference itself."""
+    blame = "This is the model's fault, not the compiler's or an engine's."
+    return StageError("check", f"{message} {blame} {advice}".rstrip(), kind="model")
 
 
 def summarise(error: BaseException, max_lines: int = 6) -> str:

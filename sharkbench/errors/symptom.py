@@ -24,9 +24,10 @@ def headline(error: str) -> str:
     return f"{first} {second.strip()}" if first.endswith(":") else first
 
 
-def symptom_of(error: str, log: str = "") -> str:
+def symptom_of(error: str, crash_log: str = "") -> str:
+    """A crash of the compiler is also known by the frame that it printed."""
     text = re.sub(f"^{GAP}(?=error)", "", _general(error)).replace(f"{GAP} of this model's ops:{GAP}", "")
-    frame = _FRAME.search(log) if "ended by" in text else None
+    frame = _FRAME.search(crash_log)
     return f"{text}, in {frame[1]}" if frame else text
 
 
@@ -55,17 +56,8 @@ def is_elsewhere(error: str, log: str) -> bool:
     return bool(own and places and own not in places)
 
 
-def is_crash(error: str) -> bool:
-    return bool(re.search("was ended by SIG|The worker (crashed|was killed)", headline(error)))
-
-
 def is_full_disk(text: str) -> bool:
     return bool(_FULL_DISK.search(text))
-
-
-def ran_out_of(error: str) -> str:
-    """Which limit of a worker was met: "time", "memory" or none."""
-    return "time" if error.startswith("It timed out") else "memory" * error.startswith("It ran out of memory")
 
 
 def _general(error: str) -> str:

@@ -1,16 +1,13 @@
-"""Hashes of files, and the versioned JSON documents that describe everything we store."""
+"""Hashes of files, and their names within a folder."""
 
 import hashlib
 import json
 import shutil
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from sharkbench.errors import RequestError, summarise
+from sharkbench.errors import RequestError
 
-T = TypeVar("T")
-MAX_DOCUMENT_BYTES = 64 << 20
 MANIFEST_FILE = "manifest.json"
 
 
@@ -61,23 +58,3 @@ def inside(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def write_document(path: Path, version: int, content: dict[str, Any]) -> None:
-    path.write_text(json.dumps({"format_version": version, **content}, indent=1) + "\n", encoding="utf-8")
-
-
-def read_document(path: Path, version: int, parse: Callable[[dict[str, Any]], T]) -> T:
-    """Reads a document of at most `version`."""
-    try:
-        if path.stat().st_size > MAX_DOCUMENT_BYTES:
-            raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES >> 20} MiB")
-        content = json.loads(path.read_bytes())
-        if content["format_version"] > version:
-            raise RequestError(
-                f"{path} has format version {content['format_version']}, and this sharkbench reads up to "
-                f"{version}. Upgrade sharkbench."
-            )
-        return parse(content)
-    except RequestError:
-        raise
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise RequestError(f"{path} cannot be read ({summarise(error)}). Copy or build it again.") from error

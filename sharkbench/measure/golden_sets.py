@@ -8,7 +8,6 @@ from sharkbench.core.golden import Bound, Expected, GoldenSet
 from sharkbench.core.signature import Arrays
 from sharkbench.workloads.variations import Private
 
-MODEL_FAULT = "This is the model's fault, not the compiler's or an engine's."
 
 
 def write_set(

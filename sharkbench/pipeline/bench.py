@@ -25,8 +25,7 @@ def bench(run: Run, candidates: dict[str, Candidate]) -> list[Result]:
         for name, timing in timings.items():
             result = passed[name].result
             if timing.error:
-                result.status, result.stage, result.error = "failed", timing.error.stage, timing.error.message
-                passed[name].log = timing.error.log
+                passed[name].result, passed[name].error = result.failing(timing.error), timing.error
                 continue
             _record(result, timing)
             others = {other: theirs for other, theirs in finished.items() if other != name}

@@ -1,5 +1,7 @@
 """Leaves a folder for each failure of the `iree` engine, which shows that failure without sharkbench."""
 
+from sharkbench.errors import MEMORY, TIME, is_crash
+from sharkbench.compiler.compilation import CompileError
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,7 +11,7 @@ from sharkbench.builds.build import Build
 from sharkbench.compiler.compilation import Compilation
 from sharkbench.core.manifest import Manifest
 from sharkbench.errors import StageError
-from sharkbench.errors.symptom import WRONG_NUMBERS, headline, ran_out_of, symptom_of
+from sharkbench.errors.symptom import WRONG_NUMBERS, headline, symptom_of
 from sharkbench.machine.environment import environment
 from sharkbench.machine.packages import installed_version
 from sharkbench.pipeline.qualify import Candidate
@@ -37,7 +39,7 @@ def leave_reproducer(run: Run, candidate: Candidate) -> Candidate:
 
 def compile_failure(run: Run, failed: Candidate, compilation: Compilation) -> Reproducer:
     # Our list of the unsupported ops is not what IREE prints.
-    error = error_in(failed.log) if failed.result.stage == "lower" else None
+    error = error_in(_log_of(failed)) if failed.result.stage == "lower" else None
     plain = _plain(run, failed, compilation.toolchain.describe(), error)
     # The folder is for a public bug report, and the compiler never saw the user's inputs.
     return replace(
@@ -62,8 +64,8 @@ def keep(run: Run, reproducer: Reproducer, key: list[Any], write: Callable[..., 
 
 
 def _written(run: Run, failed: Candidate, build: Build | None) -> Path:
-    result, log = failed.result, failed.log
-    if error := failed.compile_error:
+    result, log = failed.result, _log_of(failed)
+    if isinstance(error := failed.error, CompileError):
         key = [error.program.parent.name, asdict(error.compilation.schedule)]
         reproducer = compile_failure(run, failed, error.compilation)
         return keep(run, reproducer, key, writing.of_program, log, error.program, error.compilation)
@@ -84,8 +86,12 @@ def _written(run: Run, failed: Candidate, build: Build | None) -> Path:
 
 def _plain(run: Run, failed: Candidate, toolchain: dict[str, str], error: str | None = None) -> Reproducer:
     result, error = failed.result, error or str(failed.result.error)
-    limit = {"time": run.settings.timeout, "memory": float(f"{run.memory_bytes:.1e}")}.get(ran_out_of(error))
-    symptom = symptom_of(error, failed.log)
+    limit = {TIME: run.settings.timeout, MEMORY: float(f"{run.memory_bytes:.1e}")}.get(result.ending or "")
+    symptom = symptom_of(error, _log_of(failed) if is_crash(result.ending) else "")
     return Reproducer(
-        "frontend", result.case, str(result.stage), error, toolchain, symptom, threads=run.threads, limit=limit
+        "frontend", result.case, str(result.stage), error, toolchain, symptom, result.ending, threads=run.threads, limit=limit
     )
+
+
+def _log_of(failed: Candidate) -> str:
+    return failed.error.log if failed.error else ""

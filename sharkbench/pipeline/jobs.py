@@ -1,5 +1,6 @@
 """The three jobs: compile and bench, compile, and bench."""
 
+from sharkbench.pipeline.qualify import failed
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -94,8 +95,7 @@ def qualify_all(
         )
 
     def all_failed(case: Case, error: StageError) -> dict[str, Candidate]:
-        results = {name: new_result(run, case, name, "failed", error.stage, error.message) for name in engines}
-        return {name: leave_reproducer(run, Candidate(result, log=error.log)) for name, result in results.items()}
+        return {name: leave_reproducer(run, failed(run, case, name, error)) for name in engines}
 
     def one(build: Build, name: str) -> Candidate:
         if build.has_model and (limit := limit_for(build.case, command, source, name)):
@@ -161,4 +161,4 @@ def qualify_all(
         except RequestError as error:
             if number == 1:
                 raise
-            yield all_failed(model.case, StageError("load", str(error)))  # The sweep keeps what it has measured.
+            yield all_failed(model.case, StageError("load", str(error), kind=error.kind))  # The sweep keeps what it has measured.

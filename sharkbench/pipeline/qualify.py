@@ -1,5 +1,6 @@
 """Gets one engine ready for a Case: prepares its variants, checks them, and picks the best."""
 
+from sharkbench.errors import MODEL_STAGES
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -24,8 +25,6 @@ from sharkbench.scenarios import scenario_of
 CHOICE_SET_SECONDS = 1.5
 # The share of free memory that runners may fill together.
 MEMORY_SHARE = 0.9
-# An engine's variants all go through these alike, so after a failure there the others are not tried.
-SHARED_STAGES = ("load", "capture")
 NO_BASELINES = "The tank does not hold the PyTorch model. Store it with: sharkbench tank build MODEL --with-baselines"
 log = logging.getLogger(__name__)
 
@@ -34,8 +33,8 @@ log = logging.getLogger(__name__)
 class Candidate:
     """An engine's Result so far. It has a `process` and a `trial` if it passed the check.
 
-    `log` goes with its error. `preferred` is the Case's own recipe, where that failed and another stood in.
-    The last three fields are for its reproducer: the `artifact` is known even if it failed the check.
+    `error` is why it failed. `preferred` is the Case's own recipe, where that failed and another stood in.
+    The last two fields are for its reproducer: the `artifact` is known even if it failed the check.
     """
 
     result: Result
@@ -43,9 +42,8 @@ class Candidate:
     process: EngineProcess | None = None
     trial: Trial | None = None
     build: Build | None = None
-    log: str = ""
+    error: StageError | None = None
     preferred: "Candidate | None" = None
-    compile_error: CompileError | None = None
     artifact: Path | None = None
     miss: Miss | None = None
 
@@ -58,6 +56,10 @@ def new_result(
     return Result(case, engine, status, run.threads, device, stage=stage, error=error)
 
 
+def failed(run: Run, case: Case, engine: str, error: StageError) -> Candidate:
+    return Candidate(new_result(run, case, engine, "failed").failing(error), error=error)
+
+
 def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:
     if engine.needs_model and not build.has_model:
         reason = "An Artifact does not hold the PyTorch model. Give the model itself to compare engines."
@@ -68,7 +70,8 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:
     while tiers:
         retries: list[Variant] = []
         for each in tiers.pop(0):
-            if not any(earlier.result.stage in SHARED_STAGES for earlier in tried.values()):
+            # All variants load and capture the model alike, so after a failure there the others are not tried.
+            if not any(earlier.result.stage in MODEL_STAGES for earlier in tried.values()):
                 tried[each.name] = _try(run, build, name, each)
                 retries += filter(None, [each.retry(tried[each.name].result)])
         tiers[:0] = [retries] * bool(retries)
@@ -120,8 +123,7 @@ def examine(run: Run, case: Case, name: str, prepared: Prepared, golden: Path) -
         with run.using_cpu():
             trial = process.trial()
     except StageError as error:
-        failed = replace(result, status="failed", stage=error.stage, error=error.message)
-        return Candidate(failed, log=error.log, artifact=prepared.folder)
+        return Candidate(result.failing(error), error=error, artifact=prepared.folder)
     result.check = trial.verdict.check
     result.device_memory_mb = trial.device_memory and trial.device_memory / 1e6
     if (step := result.check.first_difference) is not None and not trial.verdict.fault:
@@ -129,7 +131,7 @@ def examine(run: Run, case: Case, name: str, prepared: Prepared, golden: Path) -
     if trial.verdict.doubt and not trial.verdict.fault:
         result.notes.append(trial.verdict.doubt)
     if trial.verdict.fault:
-        wrong = replace(result, status="wrong", stage="check", error=trial.verdict.fault)
+        wrong = replace(result, status="wrong", stage="check", error=trial.verdict.fault, error_kind="compiler")
         return Candidate(wrong, artifact=prepared.folder, miss=trial.verdict.miss)
     return Candidate(result, prepared.folder, process, trial, artifact=prepared.folder)
 
@@ -155,9 +157,9 @@ def _try(run: Run, build: Build, name: str, variant: Variant) -> Candidate:
     try:
         prepared = variant.prepare()
     except StageError as error:
-        result = new_result(run, build.case, name, "failed", error.stage, error.message)
-        result.recipe = variant.name if variant.name == build.case.recipe else None
-        return Candidate(result, log=error.log, compile_error=error if isinstance(error, CompileError) else None)
+        candidate = failed(run, build.case, name, error)
+        candidate.result.recipe = variant.name if variant.name == build.case.recipe else None
+        return candidate
     golden = build.tf32_golden if prepared.tf32 and build.tf32_golden else build.golden
     return examine(run, build.case, name, prepared, golden)
 

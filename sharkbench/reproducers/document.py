@@ -1,5 +1,9 @@
 """What a reproducer says about itself. docs/triage.md describes its folder."""
 
+import re
+from sharkbench.errors import MEMORY, NO_OUTPUT, TIME
+from sharkbench.errors.symptom import headline
+from sharkbench.files.documents import Stored
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -19,10 +23,11 @@ Kind = Literal["frontend", "compile", "run", "wrong", "slowdown"]
 
 
 @dataclass(frozen=True)
-class Reproducer:
+class Reproducer(Stored):
     """`mlir` names the file that the compiler is given, and `cpu` is what "host" meant among its flags.
 
-    `limit` is the seconds or the bytes that a worker ran out of. A `slowdown` is the time over the `baseline`'s.
+    `ending` is its StageError's, and `limit` is the seconds or the bytes that a worker ran out of.
+    A `slowdown` is the time over the `baseline`'s.
     """
 
     kind: Kind
@@ -31,6 +36,7 @@ class Reproducer:
     error: str
     toolchain: dict[str, str]
     symptom: str = ""
+    ending: str | None = None
     mlir: str | None = None
     flags: list[str] = field(default_factory=list)
     cpu: str = ""
@@ -58,13 +64,12 @@ class Reproducer:
 
     @classmethod
     def open(cls, folder: Path) -> "Reproducer":
-        return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, cls._from_json)
+        return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, cls.from_json)
 
     @classmethod
-    def _from_json(cls, data: dict[str, Any]) -> "Reproducer":
-        known = {each.name: data[each.name] for each in fields(cls) if each.name in data}
-        known.update(case=Case.from_json(data["case"]), miss=data.get("miss") and Miss(**data["miss"]))
-        return cls(**known)
+    def from_json(cls, data: dict[str, Any]) -> "Reproducer":
+        """Release 0.1.0 stored only the message."""
+        return super().from_json({"ending": ending_in(data["error"])} | data)
 
 
 def is_reproducer(folder: Path) -> bool:
@@ -76,3 +81,9 @@ def make_scripts_runnable(folder: Path) -> None:
     for script in (folder / name for name in (RUN_SCRIPT, BISECT_SCRIPT)):
         if script.exists():
             script.chmod(script.stat().st_mode | 0o111)
+
+
+def ending_in(message: str) -> str | None:
+    signalled = re.search(r"(?:was ended by |^The worker (?:crashed|was killed) \()(SIG[A-Z0-9]+)", headline(message))
+    wordings = {"It timed out": TIME, "It ran out of memory": MEMORY, "iree-compile reported success and": NO_OUTPUT}
+    return signalled[1] if signalled else next((wordings[each] for each in wordings if message.startswith(each)), None)

@@ -13,7 +13,8 @@ import numpy as np
 from sharkbench.core.archive import SCOPE, WEIGHTS_FILE
 from sharkbench.core.golden import Golden, GoldenSet, Miss
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
-from sharkbench.errors.symptom import headline, is_crash, ran_out_of, telling_piece
+from sharkbench.errors import MEMORY, NO_OUTPUT, TIME, is_crash
+from sharkbench.errors.symptom import telling_piece
 from sharkbench.measure.distance import scale_of
 from sharkbench.measure.replay import Replay
 from sharkbench.reproducers.document import BASELINE_FOLDER, DOCUMENT_FILE, RUN_SCRIPT, Reproducer
@@ -176,8 +177,8 @@ def _write_calls(folder: Path, replay: Replay, miss: Miss | None) -> None:
 def _step(reproducer: Reproducer) -> str:
     """With the limit that was met."""
     limit = math.ceil(reproducer.limit or 0)
-    prefixes = {"time": f"step timeout {limit}", "memory": f"step sh -c 'ulimit -d {limit // 1024} && exec \"$@\"' sh"}
-    return prefixes.get(ran_out_of(reproducer.error), "step") if limit else "step"
+    prefixes = {TIME: f"step timeout {limit}", MEMORY: f"step sh -c 'ulimit -d {limit // 1024} && exec \"$@\"' sh"}
+    return prefixes.get(reproducer.ending or "", "step") if limit else "step"
 
 
 def _status_code(error: str) -> str:
@@ -187,18 +188,18 @@ def _status_code(error: str) -> str:
 
 def _same_failure(reproducer: Reproducer, piece: str) -> str:
     """`piece` is what the tool prints for it, if that is known."""
-    if resource := ran_out_of(reproducer.error):
-        if resource == "time":
-            return '[ "$status" -eq 124 ]'
+    if reproducer.ending == TIME:
+        return '[ "$status" -eq 124 ]'
+    if reproducer.ending == MEMORY:
         # A failed allocation is reported, or else it crashes the tool.
         return f'{{ grep -qiE {shlex.quote(NO_MEMORY)} "$work/log" || {_ended_by("SIGABRT", "SIGSEGV")}; }}'
-    if is_crash(reproducer.error):
-        ended = _ended_by(*re.findall(r"\bSIG[A-Z0-9]+\b", headline(reproducer.error))[:1])
+    if is_crash(reproducer.ending):
+        ended = _ended_by(str(reproducer.ending))
         _, has_frame, frame = reproducer.symptom.partition(", in mlir::")
         # A crash may be too bad to print where it was.
         there = f'{{ ! grep -qF mlir:: "$work/log" || grep -qF {shlex.quote(f"mlir::{frame}")} "$work/log"; }}'
         return f"{ended} && {there}" if has_frame else ended
-    if "wrote no module" in reproducer.error:
+    if reproducer.ending == NO_OUTPUT:
         return '[ "$status" -eq 0 ]'
     if piece:
         return f'grep -qF -- {shlex.quote(piece)} "$work/log"'

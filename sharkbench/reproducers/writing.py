@@ -9,7 +9,7 @@ from sharkbench.compiler.compilation import Compilation
 from sharkbench.compiler.kernels.schedule import Schedule, schedule_for
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.core.program import MLIR_FILE
-from sharkbench.errors.symptom import is_crash
+from sharkbench.errors import is_crash
 from sharkbench.files import describe_files, inside
 from sharkbench.reproducers.document import (
     BISECT_SCRIPT,
@@ -36,7 +36,7 @@ def of_text(folder: Path, reproducer: Reproducer, log: str, text: str, toolchain
     reproducer = replace(reproducer, mlir=reproducer.mlir or INPUT_FILE)
     (source := folder / str(reproducer.mlir)).write_text(text, encoding="utf-8")
     if toolchain and reproducer.limit is None:
-        found = failing_pass(toolchain, reproducer.flags, source, is_crash(reproducer.error))
+        found = failing_pass(toolchain, reproducer.flags, source, is_crash(reproducer.ending))
         reproducer = replace(reproducer, failing_pass=found)
     write(folder, reproducer, log)
 

@@ -1,5 +1,6 @@
 """One IREE compiler with its own runtime, known by its binaries' hashes."""
 
+from sharkbench.errors import NO_OUTPUT
 import re
 import signal
 import subprocess
@@ -56,7 +57,7 @@ class Toolchain:
     def compile_to(self, module: Path, flags: list[str], mlir: str) -> Compiled:
         done = self.measure([*flags, "-o", str(module)], mlir)
         if not module.is_file() or not module.stat().st_size:
-            raise StageError("compile", "iree-compile reported success and wrote no module.")
+            raise no_module()
         return done
 
     def measure(self, arguments: list[str], mlir: str) -> Compiled:
@@ -125,9 +126,14 @@ def error_in(log: str) -> str:
     return "\n".join(line[:400] for line in (errors or lines)[:MAX_MESSAGE_LINES])
 
 
+def no_module() -> StageError:
+    return StageError("compile", "iree-compile reported success and wrote no module.", ending=NO_OUTPUT)
+
+
 def _failure(status: int, log: str) -> StageError:
     message = error_in(log)
     if status < 0:
-        return StageError("compile", f"iree-compile was ended by {signal.Signals(-status).name}\n{message}", log=log)
+        name = signal.Signals(-status).name
+        return StageError("compile", f"iree-compile was ended by {name}\n{message}", log=log, ending=name)
     lasting = "error:" in log and not re.search("[Mm]emory", log)
     return StageError("compile", message or f"iree-compile exited with status {status}.", lasting, log)

@@ -1,5 +1,6 @@
 """The tune job: tries one change at a time on top of the best so far, then tests the best against the defaults."""
 
+from sharkbench.pipeline.qualify import failed
 import logging
 import time
 from dataclasses import asdict, dataclass, field, replace
@@ -84,7 +85,7 @@ def tune(case: Case, settings: Settings, budget: float) -> Search:
             build = intake.build_from_model(run, model, Placement())
             build = replace(build, context=replace(build.context, step=partial(run.step, cache=candidates)))
         except StageError as error:
-            return Search(new_result(run, case, "iree", "failed", error.stage, error.message))
+            return Search(failed(run, case, "iree", error).result)
         search, path = _Searcher(run, build, deadline).search(), intake.tuning_file(run, model)
         if search.best and search.speedup and beats_noise(search.speedup):
             evidence = {"case": model.case.to_json(), "cpu": cpu.cpu_name(), "threads": run.threads}
@@ -140,7 +141,7 @@ class _Searcher:
         try:
             prepared = prepare_with(self.build, "tuned", tuning)
         except StageError as error:
-            return Candidate(new_result(self.run, case, "iree", "failed", error.stage, error.message))
+            return failed(self.run, case, "iree", error)
         candidate = examine(self.run, case, "iree", prepared, self.build.golden)
         self.build_seconds = time.monotonic() - started
         return candidate

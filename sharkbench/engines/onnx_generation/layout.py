@@ -1,5 +1,6 @@
 """What the exported graphs of a generation task are, and how their inputs are made."""
 
+from sharkbench.files.documents import Stored
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ STEP_FILE, ENCODER_FILE, DOCUMENT_FILE = "model.onnx", "encoder.onnx", "graph.js
 
 
 @dataclass(frozen=True)
-class Layout:
+class Layout(Stored):
     """`caches` holds each one's heads and features. `crosses` are outputs of the encoder and inputs of a step.
 
     With `shares_buffers`, a step writes into a cache of full capacity. Otherwise it gives a longer copy.
@@ -32,12 +33,7 @@ class Layout:
 
     @classmethod
     def open(cls, folder: Path) -> "Layout":
-        def parse(data: dict[str, Any]) -> "Layout":
-            return cls(
-                Generation.from_json(data["generation"]), data["caches"], data["crosses"], data["shares_buffers"]
-            )
-
-        return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, parse)
+        return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, cls.from_json)
 
 
 def present(name: str) -> str:

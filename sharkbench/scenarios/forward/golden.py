@@ -1,5 +1,6 @@
 """Builds a Golden by running the untouched PyTorch model."""
 
+from sharkbench.errors import model_fault
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +16,7 @@ from sharkbench.core.signature import Arrays, Signature
 from sharkbench.errors import StageError
 from sharkbench.measure.conclusive import doubts, variations
 from sharkbench.measure.distance import distance
-from sharkbench.measure.golden_sets import MODEL_FAULT, write_set
+from sharkbench.measure.golden_sets import write_set
 from sharkbench.scenarios.forward.bounding import Bounding
 from sharkbench.scenarios.forward.input_search import PICKED, extreme_inputs, most_different, ordinary_inputs
 from sharkbench.workloads.boundary import to_arrays
@@ -134,7 +135,7 @@ def _run_soundly(entry: Entry, inputs: Arrays) -> tuple[Arrays, dict[str, Bound]
     tensors = entry.run(inputs)
     specs = {spec.name: spec for spec in entry.entry_point.outputs}
     if tensors.keys() != specs.keys() or not all(specs[name].allows(each.shape) for name, each in tensors.items()):
-        raise StageError("check", f"The shapes of the outputs depend on the inputs' values. {MODEL_FAULT}")
+        raise model_fault("The shapes of the outputs depend on the inputs' values.")
     bounds = {name: _bound_for(tensor.dtype) for name, tensor in tensors.items()}
     # An output may be a buffer, which the second run would overwrite.
     outputs = {name: array.copy() for name, array in to_arrays(tensors).items()}
@@ -143,15 +144,14 @@ def _run_soundly(entry: Entry, inputs: Arrays) -> tuple[Arrays, dict[str, Bound]
     for name, array in outputs.items():
         if array.dtype.kind in "fc" and (spoilt := np.isnan(array)).any() and not spoilt.all():
             place = np.argwhere(spoilt)[0].tolist()
-            raise StageError("check", f"In PyTorch itself, output {name} is NaN at {place}. {MODEL_FAULT}")
+            raise model_fault(f"In PyTorch itself, output {name} is NaN at {place}.")
         if (
             name not in again
             or again[name].shape != array.shape
             or not distance(again[name], array).within(bounds[name])
         ):
-            raise StageError(
-                "check",
-                f"In PyTorch itself, output {name} differs between two runs on the same inputs. {MODEL_FAULT} "
+            raise model_fault(
+                f"In PyTorch itself, output {name} differs between two runs on the same inputs.",
                 "Remove its randomness, or the state that it keeps between calls.",
             )
     return outputs, bounds

@@ -1,5 +1,6 @@
 """Builds the Golden of a generation task with Transformers' own loop: tokens, and a bounded sample of logits."""
 
+from sharkbench.errors import model_fault
 import logging
 from contextlib import ExitStack
 from dataclasses import astuple, replace
@@ -16,7 +17,7 @@ from sharkbench.errors import StageError
 from sharkbench.inputs import SEED
 from sharkbench.measure import bounds
 from sharkbench.measure.distance import Distance, distance
-from sharkbench.measure.golden_sets import MODEL_FAULT, write_set
+from sharkbench.measure.golden_sets import write_set
 from sharkbench.measure.noise import Noise, noise_of
 from sharkbench.measure.replay import sample_of
 from sharkbench.measure.second_opinion import Float64, could_matter, second_bound
@@ -39,9 +40,9 @@ def build_generation_golden(folder: Path, workload: Generative, precision: Preci
         script, logits = _record(loop, generation, prompt, steps)
         if np.isnan(logits).any():
             step = np.argwhere(np.isnan(logits))[0, 0]
-            raise StageError("check", f"In PyTorch itself, the logits are NaN at step {step}. {MODEL_FAULT}")
+            raise model_fault(f"In PyTorch itself, the logits are NaN at step {step}.")
         if number and not distance(_replay(loop, prompt, script, PROBE_STEPS), logits[:PROBE_STEPS]).within(FP32_BOUND):
-            raise StageError("check", f"In PyTorch itself, two runs of one prompt differ. {MODEL_FAULT}")
+            raise model_fault("In PyTorch itself, two runs of one prompt differ.")
         written = write_set(folder, f"set{number}", GENERATE, prompt, {"logits": logits}, {"logits": FP32_BOUND})
         exact = _second_opinion(loop, workload, prompt, script, logits) if precision.is_full else None
         if exact is not None and (second := second_bound(_at_worst_step(logits, exact), FP32_BOUND)):
