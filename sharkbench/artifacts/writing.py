@@ -20,8 +20,7 @@ from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, PROCESSOR_FOLDER, Manifest
 from sharkbench.core.program import MLIR_FILE, Program
 from sharkbench.core.recipe import Tuning
-from sharkbench.errors import StageError
-from sharkbench.errors import is_crash
+from sharkbench.errors import StageError, is_crash
 from sharkbench.files import describe_file, describe_files
 from sharkbench.toolchains.compiler import Toolchain
 

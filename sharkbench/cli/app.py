@@ -1,11 +1,10 @@
 """Gathers the commands. Each imports its work only when it runs, so that --help is quick."""
 
-from sharkbench.cli import jobs
 from typing import Annotated
 
 import typer
 
-from sharkbench.cli import history, tank, triage
+from sharkbench.cli import history, jobs, tank, triage
 from sharkbench.cli.compare import compare
 from sharkbench.cli.doctor import doctor
 from sharkbench.cli.nightly import nightly

@@ -1,7 +1,5 @@
 """The flags of each target and recipe, and the architecture that they resolve to."""
 
-from sharkbench.errors import is_crash
-from sharkbench.toolchains.compiler import no_module
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,11 +7,11 @@ from typing import Any
 
 from sharkbench.compiler.kernels.emitter import STACK_BYTES
 from sharkbench.core.case import Case
-from sharkbench.errors import RequestError, StageError
+from sharkbench.errors import RequestError, StageError, is_crash
 from sharkbench.errors.stages import stage
 from sharkbench.machine import cpu
 from sharkbench.machine.gpu import nearest_cuda
-from sharkbench.toolchains.compiler import Toolchain
+from sharkbench.toolchains.compiler import Toolchain, no_module
 
 # A small constant inside a dispatch fails to compile to SPIR-V.
 NO_INLINED_TABLES = "--iree-flow-inline-constants-max-byte-length=0"

@@ -1,9 +1,8 @@
 """The request, as one frozen value."""
 
-from sharkbench.files.documents import Stored
 import os
 import re
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from sharkbench.core.recipe import REWRITES
 from sharkbench.core.tasks import ALIASES
 from sharkbench.errors import RequestError
 from sharkbench.files import hash_value
+from sharkbench.files.documents import Stored
 
 TARGETS = ("cpu", "vulkan", "cuda", "rocm", "metal")
 GPUS, NOT_CUDA = TARGETS[1:], tuple(name for name in TARGETS if name != "cuda")

@@ -1,8 +1,9 @@
 """What the loops that generate tokens know about a model."""
 
-from sharkbench.files.documents import Stored
 from dataclasses import dataclass
 from typing import Any
+
+from sharkbench.files.documents import Stored
 
 PREFILL, DECODE, REORDER = "prefill", "decode", "reorder"
 # The position of a token that only fills a row.

@@ -1,16 +1,15 @@
 """A Golden: sets of inputs, the reference's outputs for them, and each output's error bound."""
 
-from sharkbench.files.documents import Stored
 import math
 import shutil
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from sharkbench.core.signature import Arrays, Signature
-from sharkbench.files import hash_file, inside, read_document, write_document
+from sharkbench.files import hash_file, inside
+from sharkbench.files.documents import Stored, read_document, write_document
 
 FORMAT_VERSION = 3
 DOCUMENT_FILE = "golden.json"

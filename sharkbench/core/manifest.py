@@ -1,15 +1,14 @@
 """What an Artifact says about itself. It opens on any machine, also where the module cannot run."""
 
-from sharkbench.files.documents import Stored
-import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sharkbench.core.case import Case
 from sharkbench.core.signature import Signature
 from sharkbench.errors import RequestError
-from sharkbench.files import MANIFEST_FILE, hash_file, hash_value, inside, read_document, write_document
+from sharkbench.files import MANIFEST_FILE, hash_file, hash_value, inside
+from sharkbench.files.documents import Stored, read_document, write_document
 
 FORMAT_VERSION = 2
 MODULE_FILE = "module.vmfb"

@@ -8,7 +8,7 @@ import numpy as np
 
 from sharkbench.core.archive import WEIGHTS_FILE, read_archive, write_archive
 from sharkbench.core.signature import Signature
-from sharkbench.files import read_document, write_document
+from sharkbench.files.documents import read_document, write_document
 
 FORMAT_VERSION = 2
 MLIR_FILE = "program.mlir"

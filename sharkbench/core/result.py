@@ -1,11 +1,10 @@
 """What happened to one Case on one Engine. Every report is a view of Results."""
 
-from sharkbench.errors import Kind, StageError
-from dataclasses import replace
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from sharkbench.core.case import Case
+from sharkbench.errors import Kind, StageError
 
 Status = Literal["ok", "wrong", "failed", "compiled", "skipped"]
 

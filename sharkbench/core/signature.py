@@ -1,14 +1,14 @@
 """The entry points of a model: all that the stages after capture know about it."""
 
-from sharkbench.files.documents import Stored
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from sharkbench.core.generation import Generation
 from sharkbench.errors import RequestError
+from sharkbench.files.documents import Stored
 
 Arrays = dict[str, np.ndarray]
 # Calls an entry point by its name.

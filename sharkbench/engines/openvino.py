@@ -15,7 +15,7 @@ from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, FORMAT_VERS
 from sharkbench.engines.onnx_graphs.entries import export_steps, exported_graph, graph_file, signature_in
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
-from sharkbench.files import write_document
+from sharkbench.files.documents import write_document
 from sharkbench.machine.affinity import pinned_cores
 from sharkbench.machine.packages import versions
 from sharkbench.scenarios import FORWARD_PASS, GENERATION

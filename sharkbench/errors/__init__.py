@@ -2,6 +2,7 @@
 
 import signal
 from typing import Literal
+
 from sharkbench.errors.secrets import without_secrets
 
 # The characters that are kept at each end of a log.

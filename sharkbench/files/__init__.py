@@ -56,5 +56,3 @@ def inside(folder: Path, name: str) -> Path:
     if Path(name).is_absolute() or ".." in Path(name).parts:
         raise RequestError(f"{folder} names a file outside itself, {name!r}. Get an undamaged copy.")
     return folder / name
-
-

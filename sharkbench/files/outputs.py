@@ -9,7 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from sharkbench.errors import RequestError
-from sharkbench.files import MANIFEST_FILE, read_document
+from sharkbench.files import MANIFEST_FILE
+from sharkbench.files.documents import read_document
 
 # How each kind of output starts, in this release and in earlier ones.
 OPENINGS = {

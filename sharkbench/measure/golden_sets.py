@@ -9,7 +9,6 @@ from sharkbench.core.signature import Arrays
 from sharkbench.workloads.variations import Private
 
 
-
 def write_set(
     folder: Path, prefix: str, entry_point: str, inputs: Arrays, outputs: Arrays, bounds: dict[str, Bound]
 ) -> GoldenSet:

@@ -13,7 +13,7 @@ from sharkbench.core.signature import Arrays
 from sharkbench.measure.simulation import Scheme
 
 FLOAT = ir.DataType.FLOAT
-PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "FusedMatMul", "FusedConv", "Attention", "LSTM", "GRU", "RNN")
+MATMULS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "FusedMatMul", "FusedConv", "Attention", "LSTM", "GRU", "RNN")
 # A graph that is quantised already rounds here, and each engine a little differently.
 QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul")
 FP32_EPSILON = float(np.finfo(np.float32).eps)
@@ -42,19 +42,17 @@ class _Rounder:
         every_op = self._scheme.rounds_every_op
         for node in list(self._graph):
             weights = [each for each in node.inputs if _is_matrix(each)]
-            is_product = node.op_type in PRODUCTS or (node.op_type == "Gather" and bool(weights))
+            is_matmul = node.op_type in MATMULS or (node.op_type == "Gather" and bool(weights))
             quantises = node.op_type in QUANTISERS and not self._half
             for position, value in enumerate(node.inputs):
                 is_float = value is not None and (value.dtype == FLOAT or (value.dtype is None and not position))
-                if is_product and value in weights:
+                if is_matmul and value in weights:
                     self._round_weight(node, value)
                 elif not is_float or value.is_initializer():
                     continue
-                elif self._half and value in activations and (every_op or is_product):
+                elif self._half and value in activations and (every_op or is_matmul):
                     node.replace_input_with(position, self._narrowed(node, value))
-                elif (
-                    not self._half and not position and (quantises or (weights and is_product and self._scheme.coarse))
-                ):
+                elif not self._half and not position and (quantises or (weights and is_matmul and self._scheme.coarse)):
                     node.replace_input_with(position, self._quantised(node, value))
             if weights or any(each in activations for each in node.inputs):
                 activations.update(each for each in node.outputs if node.op_type not in ("Shape", "Size"))

@@ -38,7 +38,7 @@ class Runner(Protocol):
 
 
 @dataclass(frozen=True)
-class Plan:
+class RacePlan:
     """With `in_blocks`, one runner at a time is in memory."""
 
     sets: int
@@ -77,7 +77,7 @@ def plan_rounds(
     return [iterations // rounds + (index < iterations % rounds) for index in range(rounds)]
 
 
-def race(runners: Mapping[str, Runner], plan: Plan) -> dict[str, Timing]:
+def race(runners: Mapping[str, Runner], plan: RacePlan) -> dict[str, Timing]:
     """A runner that fails drops out, and the others go on."""
     timings = {name: Timing() for name in runners}
     for number in range(plan.sets):
@@ -88,7 +88,7 @@ def race(runners: Mapping[str, Runner], plan: Plan) -> dict[str, Timing]:
     return timings
 
 
-def _run_set(group: list[tuple[Runner, Timing]], plan: Plan) -> None:
+def _run_set(group: list[tuple[Runner, Timing]], plan: RacePlan) -> None:
     def each(order: list[tuple[Runner, Timing]], step: Callable[..., None], *arguments: int) -> None:
         for runner, timing in order:
             if timing.error is None:

@@ -65,9 +65,9 @@ class Simulation(TorchDispatchMode):
         if not kinds or (func.is_view and not func.has_kernel_for_dispatch_key("CompositeImplicitAutograd")):
             return func(*args, **kwargs)
         is_lookup = op is aten.embedding
-        is_product = op in MATMULS or (any(part in op.__name__ for part in FUSED) and "upsample" not in op.__name__)
-        kind = ACTIVATION if is_product or is_lookup or ACTIVATION in kinds else WEIGHT
-        if is_product:
+        is_matmul = op in MATMULS or (any(part in op.__name__ for part in FUSED) and "upsample" not in op.__name__)
+        kind = ACTIVATION if is_matmul or is_lookup or ACTIVATION in kinds else WEIGHT
+        if is_matmul:
             args = tree_map_only(Tensor, self._narrowed, args) if self._half else self._int8_operands(op, list(args))
         result = func(*args, **kwargs)
 
@@ -75,7 +75,7 @@ class Simulation(TorchDispatchMode):
             is_new = self._kind(tensor) is None or func._schema.is_mutable
             if tensor.dtype != torch.float32 or not is_new or self._kind(tensor) == WEIGHT:
                 return tensor
-            if self._half and kind == ACTIVATION and (self._rounds_every_op or is_product or is_lookup):
+            if self._half and kind == ACTIVATION and (self._rounds_every_op or is_matmul or is_lookup):
                 tensor.copy_(self._narrowed(tensor))
             elif is_lookup:
                 tensor.copy_(self._as_activations(tensor, -1))
@@ -102,7 +102,7 @@ class Simulation(TorchDispatchMode):
         return rounded if rounded.sum().isfinite() else torch.where(rounded.isfinite(), rounded, tensor)
 
     def _int8_operands(self, op: Any, args: list[Any]) -> list[Any]:
-        """A product of two activations stays in floats."""
+        """A matmul of two activations stays in floats."""
         if op in MATMULS:
             first, second = MATMULS[op]
             if self._is_matrix(args[second]):

@@ -1,16 +1,14 @@
 """Leaves a folder for each failure of the `iree` engine, which shows that failure without sharkbench."""
 
-from sharkbench.errors import MEMORY, TIME, is_crash
-from sharkbench.compiler.compilation import CompileError
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.build import Build
-from sharkbench.compiler.compilation import Compilation
+from sharkbench.compiler.compilation import Compilation, CompileError
 from sharkbench.core.manifest import Manifest
-from sharkbench.errors import StageError
+from sharkbench.errors import MEMORY, TIME, StageError, is_crash
 from sharkbench.errors.symptom import WRONG_NUMBERS, headline, symptom_of
 from sharkbench.machine.environment import environment
 from sharkbench.machine.packages import installed_version
@@ -89,7 +87,15 @@ def _plain(run: Run, failed: Candidate, toolchain: dict[str, str], error: str | 
     limit = {TIME: run.settings.timeout, MEMORY: float(f"{run.memory_bytes:.1e}")}.get(result.ending or "")
     symptom = symptom_of(error, _log_of(failed) if is_crash(result.ending) else "")
     return Reproducer(
-        "frontend", result.case, str(result.stage), error, toolchain, symptom, result.ending, threads=run.threads, limit=limit
+        "frontend",
+        result.case,
+        str(result.stage),
+        error,
+        toolchain,
+        symptom,
+        result.ending,
+        threads=run.threads,
+        limit=limit,
     )
 
 

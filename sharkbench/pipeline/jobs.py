@@ -1,6 +1,5 @@
 """The three jobs: compile and bench, compile, and bench."""
 
-from sharkbench.pipeline.qualify import failed
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -21,7 +20,7 @@ from sharkbench.pipeline.bench import bench
 from sharkbench.pipeline.failures import leave_reproducer
 from sharkbench.pipeline.output import require_writable, write_output
 from sharkbench.pipeline.placement import place
-from sharkbench.pipeline.qualify import Candidate, examine, new_result, qualify
+from sharkbench.pipeline.qualify import Candidate, examine, failed, new_result, qualify
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import Settings
 from sharkbench.request.validity import limit_for, require_used, require_valid, with_own_capture
@@ -161,4 +160,6 @@ def qualify_all(
         except RequestError as error:
             if number == 1:
                 raise
-            yield all_failed(model.case, StageError("load", str(error), kind=error.kind))  # The sweep keeps what it has measured.
+            yield all_failed(
+                model.case, StageError("load", str(error), kind=error.kind)
+            )  # The sweep keeps what it has measured.

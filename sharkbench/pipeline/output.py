@@ -13,7 +13,8 @@ from sharkbench.core.result import Result
 from sharkbench.engines import ort
 from sharkbench.engines.onnx_generation.layout import FORMAT_VERSION as GRAPH_VERSION
 from sharkbench.errors import RequestError
-from sharkbench.files import describe_files, files_under, hash_file, inside, read_document, write_document
+from sharkbench.files import describe_files, files_under, hash_file, inside
+from sharkbench.files.documents import read_document, write_document
 from sharkbench.files.outputs import is_writable
 from sharkbench.reproducers.document import DOCUMENT_FILE, Reproducer, is_reproducer
 from sharkbench.text import some_of

@@ -1,25 +1,22 @@
 """Gets one engine ready for a Case: prepares its variants, checks them, and picks the best."""
 
-from sharkbench.errors import MODEL_STAGES
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.build import Build, StoredArtifact
-from sharkbench.compiler.compilation import CompileError
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Miss
 from sharkbench.core.result import Result, Status
 from sharkbench.engines.base import Engine, Prepared, Variant
-from sharkbench.errors import StageError
+from sharkbench.errors import MODEL_STAGES, StageError
 from sharkbench.machine import cpu
+from sharkbench.machine.gpu import used_and_free
 from sharkbench.measure import statistics
-from sharkbench.measure.device_memory import used_and_free
-from sharkbench.measure.race import Plan, Timing, plan_rounds, race
-from sharkbench.pipeline.loaded import Trial
+from sharkbench.measure.race import RacePlan, Timing, plan_rounds, race
 from sharkbench.pipeline.run import Run
-from sharkbench.pipeline.runner import EngineProcess
+from sharkbench.pipeline.runner import CheckRun, EngineProcess
 from sharkbench.scenarios import scenario_of
 
 CHOICE_SET_SECONDS = 1.5
@@ -31,7 +28,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Candidate:
-    """An engine's Result so far. It has a `process` and a `trial` if it passed the check.
+    """An engine's Result so far. It has a `process` and a `checked` if it passed the check.
 
     `error` is why it failed. `preferred` is the Case's own recipe, where that failed and another stood in.
     The last two fields are for its reproducer: the `artifact` is known even if it failed the check.
@@ -40,7 +37,7 @@ class Candidate:
     result: Result
     folder: Path | None = None
     process: EngineProcess | None = None
-    trial: Trial | None = None
+    checked: CheckRun | None = None
     build: Build | None = None
     error: StageError | None = None
     preferred: "Candidate | None" = None
@@ -121,33 +118,33 @@ def examine(run: Run, case: Case, name: str, prepared: Prepared, golden: Path) -
     log.info("  check")
     try:
         with run.using_cpu():
-            trial = process.trial()
+            checked = process.check()
     except StageError as error:
         return Candidate(result.failing(error), error=error, artifact=prepared.folder)
-    result.check = trial.verdict.check
-    result.device_memory_mb = trial.device_memory and trial.device_memory / 1e6
-    if (step := result.check.first_difference) is not None and not trial.verdict.fault:
+    result.check = checked.verdict.check
+    result.device_memory_mb = checked.device_memory and checked.device_memory / 1e6
+    if (step := result.check.first_difference) is not None and not checked.verdict.fault:
         result.notes.append(f"Running freely, it leaves the reference's tokens at step {step}, after a near tie.")
-    if trial.verdict.doubt and not trial.verdict.fault:
-        result.notes.append(trial.verdict.doubt)
-    if trial.verdict.fault:
-        wrong = replace(result, status="wrong", stage="check", error=trial.verdict.fault, error_kind="compiler")
-        return Candidate(wrong, artifact=prepared.folder, miss=trial.verdict.miss)
-    return Candidate(result, prepared.folder, process, trial, artifact=prepared.folder)
+    if checked.verdict.doubt and not checked.verdict.fault:
+        result.notes.append(checked.verdict.doubt)
+    if checked.verdict.fault:
+        wrong = replace(result, status="wrong", stage="check", error=checked.verdict.fault, error_kind="compiler")
+        return Candidate(wrong, artifact=prepared.folder, miss=checked.verdict.miss)
+    return Candidate(result, prepared.folder, process, checked, artifact=prepared.folder)
 
 
 def race_candidates(
     run: Run, candidates: dict[str, Candidate], sets: int, **budget: Any
-) -> tuple[Plan, dict[str, Timing]]:
-    trials = [each.trial for each in candidates.values() if each.trial]
-    in_blocks = len(trials) > 1 and sum(trial.peak_memory for trial in trials) > run.memory_bytes * MEMORY_SHARE
+) -> tuple[RacePlan, dict[str, Timing]]:
+    checks = [each.checked for each in candidates.values() if each.checked]
+    in_blocks = len(checks) > 1 and sum(checked.peak_memory for checked in checks) > run.memory_bytes * MEMORY_SHARE
     gpus = [
         each.process.prepared.device for each in candidates.values() if each.process and each.process.prepared.device
     ]
     if len(gpus) > 1 and (memory := used_and_free(gpus[0])):
-        in_blocks |= sum(trial.device_memory or 0 for trial in trials) > memory[1] * MEMORY_SHARE
+        in_blocks |= sum(checked.device_memory or 0 for checked in checks) > memory[1] * MEMORY_SHARE
     least = scenario_of(next(iter(candidates.values())).result.case).min_calls
-    plan = Plan(sets, plan_rounds([trial.call_seconds for trial in trials], least=least, **budget), in_blocks)
+    plan = RacePlan(sets, plan_rounds([checked.call_seconds for checked in checks], least=least, **budget), in_blocks)
     with run.using_cpu(alone=True):
         return plan, race({name: each.process for name, each in candidates.items() if each.process}, plan)
 

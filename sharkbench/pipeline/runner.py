@@ -1,16 +1,31 @@
 """An engine in a process of its own: checked there, or timed there."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sharkbench.core.golden import Golden
 from sharkbench.engines.base import Prepared
 from sharkbench.machine.affinity import pin_workers
+from sharkbench.machine.gpu import used_and_free
 from sharkbench.measure import clock
+from sharkbench.measure.check import Verdict
 from sharkbench.measure.race import Startup
-from sharkbench.pipeline.loaded import Loaded, Trial
+from sharkbench.scenarios import scenario_of
 from sharkbench.workers.pool import Pool
 from sharkbench.workers.worker import Worker
+
+
+@dataclass(frozen=True)
+class CheckRun:
+    """The check's verdict, and rough figures to plan the race with."""
+
+    verdict: Verdict
+    call_seconds: float
+    peak_memory: int
+    device_memory: int | None = None
 
 
 @dataclass
@@ -23,10 +38,10 @@ class EngineProcess:
     golden: Path
     _worker: Worker | None = None
 
-    def trial(self) -> Trial:
+    def check(self) -> CheckRun:
         try:
             self._load(is_alone=False)
-            return self._ask("check", "trial")
+            return self._ask("check", "check")
         finally:
             self.stop()
 
@@ -38,7 +53,7 @@ class EngineProcess:
         return self._ask("bench", "time", calls)
 
     def peak_memory(self) -> int:
-        return self._ask("bench", "peak_memory")
+        return self._ask("bench", clock.peak_memory)
 
     def stop(self) -> None:
         if self._worker:
@@ -53,12 +68,38 @@ class EngineProcess:
         self._worker = self.pool.worker(imports, "run", runtime.bindings if runtime else None)
         if is_alone:
             self._worker.call("run", pin_workers, self.threads)
-        self._worker.call("run", Loaded, self.prepared, self.threads, self.golden, keep=True)
+        self._worker.call("run", _Loaded, self.prepared, self.threads, self.golden, keep=True)
 
-    def _ask(self, stage: str, method: str, *arguments: Any) -> Any:
+    def _ask(self, stage: str, function: Callable[..., Any] | str, *arguments: Any) -> Any:
         assert self._worker
         self._worker.resume()
         try:
-            return self._worker.call(stage, method, *arguments)
+            return self._worker.call(stage, function, *arguments)
         finally:
             self._worker.suspend()
+
+
+class _Loaded:
+    """The worker's side."""
+
+    def __init__(self, prepared: Prepared, threads: int, golden_folder: Path) -> None:
+        golden, self._prepared, self._before = Golden.open(golden_folder), prepared, used_and_free(prepared.device)
+        started = time.perf_counter()
+        loaded = prepared.load(prepared, threads)
+        self._load_seconds = time.perf_counter() - started
+        self._session = scenario_of(golden.signature).session(loaded, golden)
+        self.time = self._session.time
+
+    def warm_up(self) -> Startup:
+        return Startup(self._load_seconds, self._session.warm_up())
+
+    def check(self) -> CheckRun:
+        figures = self._session.estimate(), clock.peak_memory(), self._device_memory()
+        return CheckRun(self._session.check(), *figures)
+
+    def _device_memory(self) -> int | None:
+        """Engines keep what they have allocated, so the growth since before loading is the peak."""
+        device, own_count = self._prepared.device, self._prepared.device_bytes
+        if self._before:
+            return max((used_and_free(device) or self._before)[0] - self._before[0], 0)
+        return own_count() if device and own_count else None

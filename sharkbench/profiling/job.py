@@ -86,11 +86,11 @@ def _checked(run: Run, case: Case) -> Candidate:
 
 
 def _profiled_call(candidate: Candidate, entry_point: str | None, settings: Settings) -> _Call:
-    assert candidate.folder and candidate.trial
+    assert candidate.folder and candidate.checked
     case, calls = candidate.result.case, tool_calls_in(candidate.folder, midway=True)
     if (name := entry_point or next(iter(calls))) not in calls:
         raise RequestError(f"This model has no --entry-point {name}. Use {' or '.join(calls)}.")
-    seconds = candidate.trial.call_seconds / scenario_of(case).repeats(case, name)
+    seconds = candidate.checked.call_seconds / scenario_of(case).repeats(case, name)
     count = settings.iterations or max(round(ROUND_SECONDS / seconds), MIN_CALLS)
     return _Call(candidate.folder, name, calls[name], count)
 

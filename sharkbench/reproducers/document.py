@@ -1,16 +1,16 @@
 """What a reproducer says about itself. docs/triage.md describes its folder."""
 
 import re
-from sharkbench.errors import MEMORY, NO_OUTPUT, TIME
-from sharkbench.errors.symptom import headline
-from sharkbench.files.documents import Stored
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Miss
-from sharkbench.files import inside, read_document, write_document
+from sharkbench.errors import MEMORY, NO_OUTPUT, TIME
+from sharkbench.errors.symptom import headline
+from sharkbench.files import inside
+from sharkbench.files.documents import Stored, read_document, write_document
 
 FORMAT_VERSION = 1
 DOCUMENT_FILE, REPORT_FILE, LOG_FILE = "reproducer.json", "REPORT.md", "log.txt"

@@ -1,6 +1,5 @@
 """One IREE compiler with its own runtime, known by its binaries' hashes."""
 
-from sharkbench.errors import NO_OUTPUT
 import re
 import signal
 import subprocess
@@ -12,7 +11,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from sharkbench.errors import MachineError, StageError, missing_package
+from sharkbench.errors import NO_OUTPUT, MachineError, StageError, missing_package
 from sharkbench.files import hash_file
 from sharkbench.machine.packages import installed_version
 from sharkbench.toolchains.runtime import KeptRuntime

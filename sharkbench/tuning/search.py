@@ -1,6 +1,5 @@
 """The tune job: tries one change at a time on top of the best so far, then tests the best against the defaults."""
 
-from sharkbench.pipeline.qualify import failed
 import logging
 import time
 from dataclasses import asdict, dataclass, field, replace
@@ -19,7 +18,7 @@ from sharkbench.machine import cpu
 from sharkbench.machine.packages import require
 from sharkbench.measure import statistics
 from sharkbench.pipeline import intake
-from sharkbench.pipeline.qualify import Candidate, examine, new_result, race_candidates
+from sharkbench.pipeline.qualify import Candidate, examine, failed, race_candidates
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import Settings
 from sharkbench.request.validity import require_valid, with_own_capture

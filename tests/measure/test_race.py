@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from sharkbench.errors import StageError
 from sharkbench.measure.clock import Round, peak_memory, time_round
-from sharkbench.measure.race import Plan, Startup, plan_rounds, race
+from sharkbench.measure.race import RacePlan, Startup, plan_rounds, race
 
 
 class Scripted:
@@ -37,7 +37,7 @@ def run(plan, **fail_at):
 
 
 def test_every_engine_takes_every_place_equally_often_in_fresh_processes():
-    events, timings = run(Plan(sets=3, calls_per_round=[2, 2, 1]))
+    events, timings = run(RacePlan(sets=3, calls_per_round=[2, 2, 1]))
     order = [name for kind, name in events if kind == "time"]
     assert set(Counter((index % 3, name) for index, name in enumerate(order)).values()) == {3}
     assert events.count(("start", "a")) == 3
@@ -45,13 +45,13 @@ def test_every_engine_takes_every_place_equally_often_in_fresh_processes():
 
 
 def test_in_blocks_only_one_engine_is_loaded():
-    events, _ = run(Plan(sets=2, calls_per_round=[1, 1], in_blocks=True))
+    events, _ = run(RacePlan(sets=2, calls_per_round=[1, 1], in_blocks=True))
     assert [kind for kind, _ in events] == ["start", "time", "time", "stop"] * 6
     assert "".join(name for kind, name in events if kind == "start") == "abcbca"
 
 
 def test_the_others_go_on_when_one_fails():
-    events, timings = run(Plan(sets=3, calls_per_round=[1, 1]), b=3)
+    events, timings = run(RacePlan(sets=3, calls_per_round=[1, 1]), b=3)
     assert timings["b"].error.message == "crashed"
     assert events.count(("time", "b")) == 3
     assert len(timings["a"].samples) == len(timings["c"].samples) == 3

@@ -44,7 +44,7 @@ def test_whoever_is_not_timed_is_suspended_and_processes_are_fresh(two, monkeypa
 
 def test_engines_that_do_not_fit_together_take_turns(two):
     run, candidates = two
-    results = bench(replace(run, memory_bytes=candidates["a"].trial.peak_memory * 1.5), candidates)
+    results = bench(replace(run, memory_bytes=candidates["a"].checked.peak_memory * 1.5), candidates)
     assert [result.schedule for result in results] == ["blocks"] * 2
     assert "in blocks" in results[0].notes[0]
     assert results[0].speedup["b"].low

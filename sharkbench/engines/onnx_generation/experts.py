@@ -26,14 +26,14 @@ def spell_out_experts(model: Any) -> None:
     for stand_in in [node for node in model.graph if node.domain == DOMAIN]:
         x, weight, counts = stand_in.inputs
         nodes = [split := ir.node("Split", [x, counts], num_outputs=weight.shape[0])]
-        products: list[Any] = []
+        matmuls: list[Any] = []
         for expert, rows in enumerate(split.outputs):
             nodes.append(index := ir.node("Constant", [], {"value": ir.tensor(np.array(expert, np.int64))}))
             nodes.append(matrix := ir.node("Gather", [weight, *index.outputs]))
-            nodes.append(turned := ir.node("Transpose", matrix.outputs))
-            nodes.append(product := ir.node("MatMul", [rows, *turned.outputs]))
-            products += product.outputs
-        nodes.append(joined := ir.node("Concat", products, {"axis": 0}))
+            nodes.append(transposed := ir.node("Transpose", matrix.outputs))
+            nodes.append(matmul := ir.node("MatMul", [rows, *transposed.outputs]))
+            matmuls += matmul.outputs
+        nodes.append(joined := ir.node("Concat", matmuls, {"axis": 0}))
         ir.convenience.replace_nodes_and_values(
             model.graph, stand_in, [stand_in], nodes, stand_in.outputs, joined.outputs
         )

@@ -1,6 +1,6 @@
 """Gives a step's graph the form that ONNX Runtime's own model builder gives the architectures that it knows.
 
-GroupQueryAttention takes over the rotary embedding, one product makes its queries, keys and values, and each
+GroupQueryAttention takes over the rotary embedding, one matmul makes its queries, keys and values, and each
 residual joins the norm after it. A pattern that is not there is left alone.
 """
 
@@ -25,7 +25,7 @@ def fuse_step(model: Any, generation: Generation) -> dict[str, int]:
     for node in list(model.graph):
         if node.op_type == "GroupQueryAttention":
             counts["rotary_in_attention"] += fuser.take_rotary(node)
-            counts["packed_qkv"] += fuser.pack_products(node)
+            counts["packed_qkv"] += fuser.pack_qkv(node)
         elif node.op_type == "RMSNormalization":
             counts["skip_rms_normalization"] += fuser.join_residual(node)
         elif node.op_type == "Reshape":
@@ -46,7 +46,7 @@ def _before_reshapes(value: Any) -> Any:
     return value
 
 
-def _before_turn(value: Any) -> Any:
+def _before_transpose(value: Any) -> Any:
     """What was [rows, tokens, heads, features] before heads and tokens were swapped, or the other way round."""
     turn = _made_by(value, "Transpose")
     return turn.inputs[0] if turn and tuple(turn.attributes["perm"].value) == (0, 2, 1, 3) else None
@@ -64,14 +64,14 @@ class _Fuser:
 
     def take_rotary(self, attention: Any) -> bool:
         flattened = [_made_by(value, "Reshape") for value in attention.inputs[:2]]
-        rotaries = [each and _made_by(_before_turn(each.inputs[0]), "RotaryEmbedding") for each in flattened]
+        rotaries = [each and _made_by(_before_transpose(each.inputs[0]), "RotaryEmbedding") for each in flattened]
         if not all(rotaries) or rotaries[0].inputs[1:] != rotaries[1].inputs[1:] or len(rotaries[0].inputs) != 3:
             return False
         tables, depth = list(map(self._table, rotaries[0].inputs[1:])), rotaries[0].inputs[0].shape[3]
         if None in tables or depth % ROTARY_MULTIPLE or 2 * tables[0].shape[1] % ROTARY_MULTIPLE:
             return False
         for flatten, rotary in zip(flattened, rotaries, strict=True):
-            x = _before_turn(rotary.inputs[0])
+            x = _before_transpose(rotary.inputs[0])
             flatten.replace_input_with(0, x or self._add("Transpose", [rotary.inputs[0]], {"perm": [0, 2, 1, 3]}))
             self.bypass(flatten)
         attention.resize_inputs(max(len(attention.inputs), SIN_INPUT + 1))
@@ -81,14 +81,14 @@ class _Fuser:
         attention.attributes.add(ir.AttrInt64("rotary_interleaved", rotaries[0].attributes.get_int("interleaved", 0)))
         return True
 
-    def pack_products(self, attention: Any) -> bool:
-        products = [_made_by(value, "MatMul") for value in attention.inputs[:3]]
-        if not all(products) or len({each.inputs[0] for each in products}) > 1:
+    def pack_qkv(self, attention: Any) -> bool:
+        matmuls = [_made_by(value, "MatMul") for value in attention.inputs[:3]]
+        if not all(matmuls) or len({each.inputs[0] for each in matmuls}) > 1:
             return False
-        if not all(each.inputs[1].is_initializer() for each in products):
+        if not all(each.inputs[1].is_initializer() for each in matmuls):
             return False
-        matrix = self._constant(np.hstack([each.inputs[1].const_value.numpy() for each in products]))
-        for position, value in enumerate((self._add("MatMul", [products[0].inputs[0], matrix]), None, None)):
+        matrix = self._constant(np.hstack([each.inputs[1].const_value.numpy() for each in matmuls]))
+        for position, value in enumerate((self._add("MatMul", [matmuls[0].inputs[0], matrix]), None, None)):
             attention.replace_input_with(position, value)
         return True
 

@@ -1,15 +1,13 @@
 """What the exported graphs of a generation task are, and how their inputs are made."""
 
-from sharkbench.files.documents import Stored
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from sharkbench.core.generation import Generation
 from sharkbench.core.signature import Arrays
-from sharkbench.files import read_document, write_document
+from sharkbench.files.documents import Stored, read_document, write_document
 from sharkbench.scenarios.generation.decoding.decoder import aligned
 
 FORMAT_VERSION = 1

@@ -25,12 +25,12 @@ class OpenVinoDecoder:
     def prefill(self, prompt: Arrays) -> np.ndarray:
         inputs = self._positions.first(prompt)
         if self._encoder:
-            heard = encoder_inputs(prompt, self._encoder.model_inputs[0].shape[1])
-            self._encoder.infer(heard, share_inputs=True, share_outputs=True)
+            encoded = encoder_inputs(prompt, self._encoder.model_inputs[0].shape[1])
+            self._encoder.infer(encoded, share_inputs=True, share_outputs=True)
             for name in self._layout.crosses:
                 self._request.set_tensor(name, self._encoder.get_tensor(name))
-            if "attention_mask" in heard:
-                inputs["attention_mask"] = heard["attention_mask"]
+            if "attention_mask" in encoded:
+                inputs["attention_mask"] = encoded["attention_mask"]
         rows = len(inputs["input_ids"])
         self._request.reset_state()
         self._sources = np.arange(rows)

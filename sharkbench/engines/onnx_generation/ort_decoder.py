@@ -33,9 +33,9 @@ class OrtDecoder:
         generation, inputs = self.generation, self._positions.first(prompt)
         if self._encoder:
             expected = {each.name: each.shape for each in self._encoder.get_inputs()}
-            heard = encoder_inputs(prompt, next(iter(expected.values()))[1])
-            self._heard = dict(zip(self._layout.crosses, self._encoder.run(None, heard), strict=True)) | heard
-            self._bind(self._heard)
+            encoded = encoder_inputs(prompt, next(iter(expected.values()))[1])
+            self._encoded = dict(zip(self._layout.crosses, self._encoder.run(None, encoded), strict=True)) | encoded
+            self._bind(self._encoded)
         rows = len(inputs["input_ids"])
         self._bind_caches({name: buffer[:rows] for name, buffer in self._buffers.items()})
         logits = self._step(inputs)
@@ -43,9 +43,8 @@ class OrtDecoder:
         if rows < generation.rows:
             self._positions.spread()
             sources = np.arange(generation.rows) // generation.num_beams
-            if (
-                self._layout.shares_buffers
-            ):  # From the last row back, so that no prompt is overwritten before it is read.
+            if self._layout.shares_buffers:
+                # From the last row back, so that no prompt is overwritten before it is read.
                 self._copy_rows(list(enumerate(sources.tolist()))[:0:-1])
                 self._bind_caches(self._buffers)
             else:

@@ -11,7 +11,7 @@ from sharkbench.core.signature import FORWARD, Arrays, Signature
 from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, FORMAT_VERSION, STEP_FILE
 from sharkbench.engines.onnx_graphs.export import write_onnx
 from sharkbench.errors.stages import stage
-from sharkbench.files import read_document, write_document
+from sharkbench.files.documents import read_document, write_document
 from sharkbench.machine import cpu
 from sharkbench.machine.packages import versions
 from sharkbench.store.cache import Entry

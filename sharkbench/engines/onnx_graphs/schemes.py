@@ -2,7 +2,7 @@
 
 from sharkbench.machine import cpu
 
-# Weights of 8 bits without a sign, whose products are slower and cannot saturate.
+# Weights of 8 bits without a sign, whose matmuls are slower and cannot saturate.
 UNSIGNED = "unsigned"
 # Weights and activations with a scale for each block.
 IN_BLOCKS = "in blocks"

@@ -1,6 +1,5 @@
 """Builds a Golden by running the untouched PyTorch model."""
 
-from sharkbench.errors import model_fault
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +12,7 @@ import torch
 from sharkbench.core.golden import FP32_BOUND, Bound, Golden, GoldenSet
 from sharkbench.core.precision import Precision, precision_named
 from sharkbench.core.signature import Arrays, Signature
-from sharkbench.errors import StageError
+from sharkbench.errors import model_fault
 from sharkbench.measure.conclusive import doubts, variations
 from sharkbench.measure.distance import distance
 from sharkbench.measure.golden_sets import write_set

@@ -1,6 +1,5 @@
 """Builds the Golden of a generation task with Transformers' own loop: tokens, and a bounded sample of logits."""
 
-from sharkbench.errors import model_fault
 import logging
 from contextlib import ExitStack
 from dataclasses import astuple, replace
@@ -13,7 +12,7 @@ from sharkbench.core.generation import Generation
 from sharkbench.core.golden import FP32_BOUND, Bound, Expected, Golden
 from sharkbench.core.precision import Precision
 from sharkbench.core.signature import Arrays, Signature
-from sharkbench.errors import StageError
+from sharkbench.errors import model_fault
 from sharkbench.inputs import SEED
 from sharkbench.measure import bounds
 from sharkbench.measure.distance import Distance, distance
