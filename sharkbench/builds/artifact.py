@@ -28,7 +28,7 @@ from sharkbench.toolchains.compiler import COMPILER_PACKAGE, Toolchain, installe
 PACKAGES = (COMPILER_PACKAGE, RUNTIME_PACKAGE)
 # These serve our CPU kernels. On a GPU, IREE's own code for the plain op is the safer choice.
 CPU_REWRITES = ("conv_as_winograd", "narrow_weights")
-COMPILING = ("sharkbench.artifacts.writing",)
+COMPILING = ("sharkbench.artifacts.writing", "iree.runtime")
 
 
 def build_artifact(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:

@@ -41,7 +41,7 @@ class Model:
     tuning: Tuning | None = None
 
     def load(self) -> Any:
-        """The Workload, of its scenario's kind."""
+        """The Workload, of the kind that its scenario has."""
         with stage("load"):
             return self.source.load(self.case)
 
@@ -62,10 +62,10 @@ class StoredProgram:
 
 @dataclass(frozen=True)
 class StoredArtifact:
-    """It is built again from its Program, unless it is a tank's entry that is `ready` as it is."""
+    """It is built again from its Program, unless it is a tank's `entry`, which serves as it is."""
 
     folder: Path
-    ready: Entry | None = None
+    entry: Entry | None = None
 
     def processor_files(self) -> dict[str, Path]:
         return files_under(self.folder / PROCESSOR_FOLDER)

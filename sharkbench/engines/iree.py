@@ -32,8 +32,8 @@ _modules: list[Module] = []
 
 
 def variants(build: Build) -> Tiers:
-    if isinstance(build.origin, StoredArtifact) and build.origin.ready:
-        return [[Variant(build.case.recipe, partial(_described, build, build.origin.ready))]]
+    if isinstance(build.origin, StoredArtifact) and build.origin.entry:
+        return [[Variant(build.case.recipe, partial(_described, build, build.origin.entry))]]
     stored = build.model.tuning if build.has_model else None
 
     def of(name: str, recipe: str, tuning: Tuning, *notes: str) -> Variant:

@@ -155,7 +155,7 @@ def caller(setup: Setup, prepared: Prepared, threads: int, wrap: Wrap | None = N
                 entry.boundary = entry.reference  # It has shortcuts that no graph can take.
     if wrap:
         _ = workload.signature  # While the model still takes fp32 on the CPU.
-    _convert(workload.boundaries, setup, prepared, device)
+    _convert(workload.model, setup, prepared, device)
     with computing_in(precision, device):
         functions = {
             name: wrap(entry, tensors_of(entry, entry.traced_inputs, copy=True))

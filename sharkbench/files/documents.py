@@ -12,7 +12,7 @@ from sharkbench.errors import RequestError, summarise
 
 T = TypeVar("T")
 MAX_DOCUMENT_BYTES = 64 << 20
-_hints = cache(get_type_hints)
+_hints: Any = cache(get_type_hints)
 
 
 class Stored:

@@ -36,6 +36,8 @@ from sharkbench.toolchains.compiler import COMPILER_PACKAGE
 # Exporting needs the second, and it takes seconds to import.
 TORCH = ("torch", "torch._dynamo")
 TRANSFORMERS = (*TORCH, "transformers.modeling_utils")
+# What inspecting a user's module imports. Its worker has no more, since it reads sys.modules.
+INSPECTING = ("torch.export._trace", "sharkbench.sources.user_module")
 # The model's name stands in the key as the hashes of its files.
 IN_MODEL_KEY = entering("load")
 # An Artifact takes these, if they are what it was built with.
@@ -59,7 +61,7 @@ def open_models(
     except Unavailable:
         if not tank_may_stand_in(run, cases[0].model):
             raise
-        from sharkbench.pipeline.recall import stored_source
+        from sharkbench.pipeline.recall import stored_source  # It takes long to import, and few runs need it.
 
         if not (stored := stored_source(run, cases[0])):
             raise
@@ -103,7 +105,7 @@ def _open_models(
 
     def inspect(case: Case) -> Inspection:
         if source.identity() is None:
-            with run.using_cpu(), run.pool.worker(TORCH, "load") as worker:
+            with run.using_cpu(), run.pool.worker((*TORCH, *INSPECTING), "run") as worker:
                 return worker.call("load", source.inspect, case)
         imports = TRANSFORMERS if "transformers" in source.packages else TORCH
         step = partial(run.step, first_stage="load", imports=imports)
@@ -205,6 +207,6 @@ def _golden(folder: Path, model: Model, precision: str) -> dict[str, Any]:
     return {
         "notes": notes,
         "weight_bytes": sum(tensor.nbytes for tensor in workload.tensors().values()),
-        "linear_bytes": sum(each.weight.nbytes for each in workload.module.modules() if type(each) is torch.nn.Linear),
-        "has_convolutions": has_convolutions(workload.module),
+        "linear_bytes": sum(each.weight.nbytes for each in workload.model.modules() if type(each) is torch.nn.Linear),
+        "has_convolutions": has_convolutions(workload.model),
     }

@@ -60,7 +60,7 @@ def failed(run: Run, case: Case, engine: str, error: StageError) -> Candidate:
 def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:
     if engine.needs_model and not build.has_model:
         reason = "An Artifact does not hold the PyTorch model. Give the model itself to compare engines."
-        reason = reason if isinstance(build.origin, StoredArtifact) and not build.origin.ready else NO_BASELINES
+        reason = reason if isinstance(build.origin, StoredArtifact) and not build.origin.entry else NO_BASELINES
         return Candidate(new_result(run, build.case, name, "skipped", "load", reason))
     tried: dict[str, Candidate] = {}
     tiers = engine.variants[scenario_of(build.case).name](build)

@@ -7,11 +7,11 @@ from typing import Any
 
 from sharkbench.catalog import Catalog
 from sharkbench.core.case import (
-    IMAGE_FIELDS,
-    INTERNAL_FIELDS,
+    FILLED_FIELDS,
+    LATE_FIELDS,
     PRIVATE_FIELDS,
     RANGES,
-    ROOM_FIELDS,
+    REACH_FIELDS,
     SHAPE_FIELDS,
     Case,
     flag_for,
@@ -24,9 +24,8 @@ from sharkbench.runtime.device import choose_device
 from sharkbench.store.records import Row
 
 # Left out of a request, these may be anything. Any other option must then be at its default.
-OPEN_FIELDS = ("task", "recipe", "dynamic", *SHAPE_FIELDS, *IMAGE_FIELDS, *RANGES, *ROOM_FIELDS, *PRIVATE_FIELDS)
-# A Program serves any value of these.
-LATE_FIELDS = ("model", "target", "iree_flags", "engine_options", "tf32", "trust_remote_code", *INTERNAL_FIELDS)
+OPEN_FIELDS = ("recipe", *FILLED_FIELDS, *PRIVATE_FIELDS)
+UNCOMPARED = (*LATE_FIELDS, "trust_remote_code", "full_size", "ids")
 MIN_DIGITS, MAX_SHOWN = 12, 8
 PIN = "@sha256:"
 
@@ -140,7 +139,7 @@ def _differences(row: Row, wish: Wish) -> list[str]:
     if asked["num_beams"] == 1 and not stored["num_beams"]:
         asked["num_beams"] = None  # A greedy build need not say so.
     compared = [name for name in asked if name in given or not (wish.digest or name in OPEN_FIELDS)]
-    return [_spelt(name, stored[name]) for name in compared if name not in LATE_FIELDS and asked[name] != stored[name]]
+    return [_spelt(name, stored[name]) for name in compared if name not in UNCOMPARED and asked[name] != stored[name]]
 
 
 def _spelt(name: str, value: Any) -> str:
@@ -155,7 +154,7 @@ def _spelt(name: str, value: Any) -> str:
 
 def _distance(row: Row, wish: Wish) -> tuple[tuple[bool, int], bool]:
     stored, usual = _request_of(row), vars(wish.usual)
-    ignored = ("recipe", *PRIVATE_FIELDS, *("dynamic", *RANGES, *ROOM_FIELDS) * wish.case.full_size)
+    ignored = ("recipe", *PRIVATE_FIELDS, *REACH_FIELDS * wish.case.full_size)
     apart = [name for name in OPEN_FIELDS if stored[name] != usual[name] and name not in ignored]
     # Where the catalog has no size, the model's own is unknown here, so any will do.
     counted = [name for name in apart if usual[name] is not None or name not in ("task", *SHAPE_FIELDS)]

@@ -9,7 +9,7 @@ from statistics import median
 from sharkbench.compiler.kernels import probes
 from sharkbench.compiler.kernels.schedule import Schedule, schedule_for
 from sharkbench.compiler.target import compile_flags, resolve_target
-from sharkbench.core.case import Case
+from sharkbench.core.case import Case, refuse_options
 from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.result import Result
 from sharkbench.errors import RequestError
@@ -21,7 +21,7 @@ from sharkbench.profiling.profile import Dispatch, MachineLimits, Profile
 from sharkbench.request.settings import Settings
 from sharkbench.request.validity import require_valid
 from sharkbench.scenarios import scenario_of, tool_calls_in
-from sharkbench.sources import is_artifact, refuse_options
+from sharkbench.sources import is_artifact
 from sharkbench.toolchains.compiler import Toolchain, installed_toolchain
 
 ROUND_SECONDS, MIN_CALLS, PROBE_CALLS = 0.7, 3, 5

@@ -23,7 +23,7 @@ def options_of(result: Result) -> dict[str, Any]:
     if options.keys() & set(tagged("room")):
         open_sizes = (*tagged("room"), "prompt_len", "new_tokens")
         options = {name: value for name, value in options.items() if name not in open_sizes}
-    options = options | {name: value for name, value in scenario_of(case).implied.items() if name not in options}
+    options |= {name: value for name, value in scenario_of(case).implied.items() if name not in options}
     for name, timed in RANGES.items():
         if limits := options.pop(name, None):
             options[timed] = f"{limits[0]}:{limits[1]}" + f",{options.get(timed)}" * (timed in options)

@@ -10,7 +10,7 @@ from sharkbench.engines import engine_named
 from sharkbench.errors import RequestError
 from sharkbench.machine import cpu
 from sharkbench.scenarios import SCENARIOS, scenario_of
-from sharkbench.tasks import scenario_name
+from sharkbench.tasks import scenario_of_task
 
 # Whatever no row rules out is valid.
 LIMITS = (
@@ -54,7 +54,7 @@ def limit_for(case: Case, command: str, source: str | None, engine: str | None =
         "target": [case.backend],
         "precision": [case.precision],
         "capture": [case.capture],
-        "task": [scenario_name(case.task) or scenario_of(case).name, *["two towers"] * (case.task in TWO_TOWERS)],
+        "task": [scenario_of_task(case.task) or scenario_of(case).name, *["two towers"] * (case.task in TWO_TOWERS)],
         "option": [*map(flag_for, case.changed_fields()), *own],
         "cpu without": cpu.lacking(cpu.LINUX_NAMES),
         **own,

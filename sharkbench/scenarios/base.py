@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden, Miss
+from sharkbench.core.limits import Limit
 from sharkbench.core.precision import Precision
 from sharkbench.core.signature import Call, Signature
 from sharkbench.measure.check import Verdict
@@ -44,6 +45,11 @@ class Scenario(ABC):
     min_calls: int
     choice_sets: int
     varies_inputs: bool
+    # Whether `compile` gives a rival's files the model's full size too, and not only an Artifact.
+    widens_rivals: bool = True
+    # What a Case means by leaving an option out, where `compile` would choose otherwise.
+    implied: Mapping[str, Any] = {}
+    limits: tuple[Limit, ...] = ()
 
     @abstractmethod
     def serves(self, case: Case) -> bool: ...

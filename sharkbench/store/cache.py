@@ -17,7 +17,8 @@ import filelock
 import platformdirs
 
 from sharkbench.errors import MachineError, RequestError
-from sharkbench.files import files_under, hash_file, hash_value, link_or_copy, read_document, write_document
+from sharkbench.files import files_under, hash_file, hash_value, link_or_copy
+from sharkbench.files.documents import read_document, write_document
 from sharkbench.store import ownership
 from sharkbench.store.ownership import BLOBS_FOLDER, ENTRIES_FOLDER, ENTRY_FILE, LOCKS_FOLDER, PREFIX, RUN_LOCK
 

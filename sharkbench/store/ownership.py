@@ -13,7 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sharkbench.files import MAX_DOCUMENT_BYTES, hash_value
+from sharkbench.files import hash_value
+from sharkbench.files.documents import MAX_DOCUMENT_BYTES
 
 BLOBS_FOLDER, ENTRIES_FOLDER, LOCKS_FOLDER, PARTIAL_FOLDER = "blobs", "entries", "locks", "partial"
 RECORDS_FOLDER, SCRATCH_FOLDER, INDUCTOR_FOLDER = "records", "scratch", "inductor"

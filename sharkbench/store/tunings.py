@@ -7,7 +7,7 @@ from typing import Any
 
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors import RequestError
-from sharkbench.files import read_document, write_document
+from sharkbench.files.documents import read_document, write_document
 
 FORMAT_VERSION = 1
 TUNINGS_FOLDER = "tunings"

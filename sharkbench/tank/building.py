@@ -11,16 +11,14 @@ from queue import SimpleQueue
 from typing import Any
 
 from sharkbench.artifacts.shipping import public_notes, write_public_golden
+from sharkbench.builds.build import Build, StoredArtifact, StoredProgram
 from sharkbench.core.case import Case, require_count
 from sharkbench.core.golden import Golden
-from sharkbench.core.manifest import PROCESSOR_FOLDER, Manifest
+from sharkbench.core.manifest import Manifest
 from sharkbench.core.result import Result
-from sharkbench.core.support import DEFAULT_ENGINES
-from sharkbench.engines.base import Build
+from sharkbench.engines import DEFAULT_ENGINES
 from sharkbench.errors import RequestError, Unavailable
-from sharkbench.files import files_under, hash_file, hash_value
-from sharkbench.machine.packages import installed_version
-from sharkbench.pipeline import intake
+from sharkbench.files import hash_file, hash_value
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.output import with_verdict
 from sharkbench.pipeline.placement import place
@@ -45,12 +43,6 @@ from sharkbench.store.shelf import Shelf
 from sharkbench.tank.requests import Requests
 
 MAX_JOBS = 256
-# Imported once for a whole suite, where each worker would import them again. Nothing is timed in such a run.
-WARM = (
-    *intake.TRANSFORMERS, "sharkbench.frontend.lower", "sharkbench.scenarios.forward.golden",
-    "sharkbench.pipeline.intake",
-    "sharkbench.engines.iree", "sharkbench.sources.architectures.building", "torch.export._trace",
-)  # fmt: skip
 log = logging.getLogger(__name__)
 
 
@@ -88,8 +80,6 @@ def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, n
         def one(job: _Job) -> list[Result]:
             run = idle.get()
             try:
-                if len(work) > jobs and installed_version("torch"):
-                    run.pool.worker(WARM, "load").close()
                 return list(_build(run, job, shelved))
             except RequestError as error:
                 if len(work) == 1:
@@ -138,7 +128,8 @@ def record_of(run: Run, candidate: Candidate, names: list[str]) -> Record | None
     """A build's record. A Program that IREE fails on is kept, for another compiler. A wrong Artifact is not."""
     if not (build := candidate.build):
         return None
-    touched = [*filter(None, (build.program, build.ready)), *run.touched]
+    given = build.origin.entry if isinstance(build.origin, (StoredProgram, StoredArtifact)) else None
+    touched = [*filter(None, [given]), *run.touched]
     programs, goldens = ([entry for entry in touched if entry.kind == kind] for kind in (PROGRAM, GOLDEN))
     artifacts = [entry for entry in touched if entry.kind == ARTIFACT and entry.folder == candidate.folder]
     if not (programs or artifacts):
@@ -147,7 +138,7 @@ def record_of(run: Run, candidate: Candidate, names: list[str]) -> Record | None
         goldens = [_public(run, golden, build.case) for golden in goldens]
     # The last variant that was tried is the one that passed, and the first is the one that was asked for.
     entries = [*(programs[-1:] if artifacts else programs[:1]), *goldens]
-    entries.append(_copied(run, PROCESSOR, _processor_files(build), {}))
+    entries.append(_copied(run, PROCESSOR, build.origin.processor_files(), {}))
     if "torch" in run.settings.engines:
         entries += [*(entry for entry in touched if entry.kind == "onnx"), *_source(run, candidate, build)]
     manifest, shelf = Manifest.open(artifacts[0].folder) if artifacts else None, Shelf(run.cache)
@@ -158,7 +149,7 @@ def record_of(run: Run, candidate: Candidate, names: list[str]) -> Record | None
         format_version=records.FORMAT_VERSION,
         names=names,
         time=datetime.now(UTC).isoformat(timespec="seconds"),
-        edition=hash_value(build.model.key["source"] if build.model else build.golden_digest)[:16],
+        edition=hash_value(build.model.key["source"] if build.has_model else build.golden_digest)[:16],
         case=build.case.redacted(),
         recipe=manifest.recipe if manifest else build.case.recipe,
         fit=Fit(**{name: getattr(manifest, name) for name in Fit.model_fields}) if manifest else None,
@@ -183,15 +174,9 @@ def _with_manifest(run: Run, artifact: StoredEntry, manifest: Manifest) -> Store
     return artifact.model_copy(update={"files": artifact.files | written.files})
 
 
-def _processor_files(build: Build) -> dict[str, Path]:
-    if build.model:
-        return build.model.source.processor_files()
-    return files_under(build.processor or Path(build.artifact or "", PROCESSOR_FOLDER))
-
-
 def _source(run: Run, candidate: Candidate, build: Build) -> list[Entry]:
     """The checkpoint's files. Code and saved graphs are never stored, or a tank could have them run."""
-    repositories = getattr(build.model and build.model.source, "repositories", None)
+    repositories = build.model.source.repositories if build.has_model else None
     if repositories is None:
         candidate.result.notes.append("A tank does not store such a model. For the baselines, carry its own files too.")
     if not repositories:

@@ -1,5 +1,6 @@
 """`tank push` and `tank pull`."""
 
+from sharkbench.builds.build import Placement, StoredArtifact
 import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import Any
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.core.result import Result
-from sharkbench.engines.iree import IreeEngine, describe_artifact
+from sharkbench.engines.iree import ENGINE, describe_artifact
 from sharkbench.errors import RequestError, Unavailable
 from sharkbench.machine.packages import require
 from sharkbench.pipeline.jobs import examine_artifact
 from sharkbench.pipeline.output import require_writable, write_output
-from sharkbench.pipeline.placement import place, placed
+from sharkbench.pipeline.placement import place
 from sharkbench.pipeline.qualify import qualify
 from sharkbench.pipeline.recall import build_of, checkable
 from sharkbench.pipeline.run import Run, open_run
@@ -158,11 +159,10 @@ def _deliver(run: Run, tank: Tank, row: Row, fits: bool, wish: Wish, moved: Tran
     if not fits:
         log.info("no Artifact of %s fits, so its Program is compiled", row.names[0])
         require((COMPILER_PACKAGE,), "No Artifact in the tank fits, and compiling its Program")
-    placement = None if fits else place(run, asked, compiles=True)
-    build = build_of(run, tank, row, fits, asked)
-    folder, candidate = build.artifact, None
-    if placement:
-        candidate = qualify(run, placed(run, checkable(build), placement), "iree", IreeEngine())
+    build = build_of(run, tank, row, fits, asked, Placement() if fits else place(run, asked, compiles=True))
+    folder, candidate = build.origin.folder if isinstance(build.origin, StoredArtifact) else None, None
+    if not fits:
+        candidate = qualify(run, checkable(build), "iree", ENGINE)
     elif folder and _awaits_check(run, folder):
         log.info("%s was built for another machine than its builder's, so it is checked here", row.names[0])
         candidate = examine_artifact(run, folder)

@@ -92,7 +92,3 @@ def scenario_of_task(name: str | None) -> str | None:
     name = "text2text-generation" if name in TEXT_TO_TEXT else name
     scenarios = {task.scenario for task in TASKS if task.name == name}
     return scenarios.pop() if len(scenarios) == 1 else None
-
-
-def always_generates(name: str | None) -> bool:
-    return scenario_of_task(name) == "generation"

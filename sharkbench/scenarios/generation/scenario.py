@@ -7,6 +7,7 @@ from typing import Any
 from sharkbench.core.case import Case
 from sharkbench.core.generation import DECODE
 from sharkbench.core.golden import Golden, Miss
+from sharkbench.core.limits import limit
 from sharkbench.core.precision import Precision
 from sharkbench.core.signature import Call, Signature
 from sharkbench.errors.stages import stage
@@ -26,6 +27,19 @@ class TokenGeneration(Scenario):
     """An engine loads a `Generator`. A generation is hundreds of steps and may take minutes, so one is a sample."""
 
     name, min_calls, choice_sets, varies_inputs = "generation", 1, 2, False
+    widens_rivals, implied = False, {"num_beams": 1}
+    limits = (
+        limit(
+            "An Artifact that generates already takes any prompts that fit its cache. Drop --dynamic.",
+            task=name,
+            option="--dynamic",
+        ),
+        limit(
+            "A cache stays in the module only with --capture fx. Use that, or --task causal-lm for one forward pass.",
+            task=name,
+            capture=("torchscript", "onnx"),
+        ),
+    )
 
     def serves(self, case: Case) -> bool:
         return case.new_tokens is not None
