@@ -6,7 +6,7 @@ import pytest
 import transformers
 
 import sharkbench
-from sharkbench.processing.audio import Ear
+from sharkbench.processing.audio import WhisperFeatureExtractor
 from tests import tiny
 from tests.support import SHARKBENCH, run_cli, transformers_tokens, until_end
 
@@ -85,7 +85,7 @@ def test_speech(tmp_path):
     subprocess.run(["espeak-ng", "-s", "140", "-w", recording, SPOKEN], check=True)
     artifact = sharkbench.compile(name, tmp_path / "artifact", num_beams=4, new_tokens=NEW_TOKENS)
     model, module = transformers.WhisperForConditionalGeneration.from_pretrained(name), sharkbench.load(artifact)
-    samples = Ear(tmp_path, 80, 3000).read(recording)
+    samples = WhisperFeatureExtractor(tmp_path, 80, 3000).read(recording)
     inputs = transformers.AutoFeatureExtractor.from_pretrained(name)(samples, sampling_rate=16_000, return_tensors="pt")
     for options in ({"num_beams": 1}, {"num_beams": 4}, {"num_beams": 1, "language": "german"}):
         (answer,) = module.predict(audio=recording, **options)

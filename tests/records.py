@@ -6,9 +6,9 @@ import random
 
 from sharkbench.core.case import Case
 from sharkbench.store.cache import Cache
+from sharkbench.store.local_records import LocalRecords
 from sharkbench.store.records import Record
 from sharkbench.store.remotes import open_remote
-from sharkbench.store.shelf import Shelf
 from sharkbench.store.tank import Tank
 
 
@@ -26,10 +26,10 @@ def shelve(root, name, files):
                 file.writelines([content] if isinstance(content, bytes) else content)
 
     with Cache(root) as cache:
-        shelf = Shelf(cache)
-        entries = [shelf.keep(cache.get("artifact", {"name": name}, write))]
+        local_records = LocalRecords(cache)
+        entries = [local_records.keep(cache.get("artifact", {"name": name}, write))]
         facts = {"names": [name], "time": "2026-01-01T00:00:00+00:00", "case": Case(name), "recipe": "tuned"}
-        return shelf.add_built(Record(format_version=1, fit=None, entries=entries, **facts), [])
+        return local_records.add_built(Record(format_version=1, fit=None, entries=entries, **facts), [])
 
 
 def push(root, url, force=False):

@@ -28,8 +28,8 @@ from sharkbench.frontend.lower import lower
 from sharkbench.frontend.rewrites import rewrite_passes
 from sharkbench.scenarios import FORWARD_PASS, GENERATION
 from sharkbench.sources import open_source
-from sharkbench.sources.own_shapes import fill_shapes, make_dynamic
-from sharkbench.sources.user_module import workload_of
+from sharkbench.sources.modules.loading import workload_of
+from sharkbench.sources.modules.shapes import fill_shapes, make_dynamic
 from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.workloads.workload import Workload
 from tests.verdicts import verdict_on as verdict_on

@@ -82,6 +82,6 @@ def test_a_copied_artifact_runs_on_numpy_and_the_runtime_alone(tmp_path, wheel, 
     elsewhere = {"cwd": tmp_path, "env": os.environ | {"SHARKBENCH_CACHE": str(tmp_path / "cache")}}
     refused = subprocess.run(pull, capture_output=True, text=True, **elsewhere)
     assert (refused.returncode, "pip install fsspec" in refused.stderr) == (2, True), refused.stderr
-    environment_with(tmp_path / "env", wheel, "pydantic", "fsspec")
+    environment_with(tmp_path / "env", wheel, "pydantic", "fsspec", "tenacity")
     run(*pull, **elsewhere)
     assert " ok " in run(bin_ / "sharkbench", "bench", "pulled", *QUICK, **elsewhere)

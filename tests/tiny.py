@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from sharkbench.catalog import open_catalog
-from sharkbench.sources.depth import set_layers
+from sharkbench.sources.checkpoint.depth import set_layers
 
 VOCABULARY, POSITIONS = 99, 40
 SIZES = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 37}

@@ -7,6 +7,8 @@ from typing import Any
 
 from sharkbench.artifacts.shipping import public_case
 from sharkbench.builds.build import Build, Model, StoredArtifact, StoredProgram
+from sharkbench.builds.onnx.entries import GRAPH_FILE, exported_graph, signature_in
+from sharkbench.builds.onnx.export import private_copy
 from sharkbench.compiler.compilation import Compilation, CompileError
 from sharkbench.compiler.target import Target, ask_target
 from sharkbench.core.case import Case
@@ -14,8 +16,6 @@ from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.program import Program
 from sharkbench.core.recipe import Tuning
-from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, exported_graph, signature_in
-from sharkbench.engines.onnx_graphs.export import private_copy
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
 from sharkbench.files import hash_file

@@ -13,7 +13,7 @@ from sharkbench.cli.options import BUILDING, COMMON, TIMING, TOOLCHAIN, option
 if TYPE_CHECKING:
     from sharkbench.report.files import ReportFiles
     from sharkbench.report.table import Table
-    from sharkbench.triage.subject import TriageInput
+    from sharkbench.triage.inputs import TriageInput
 
 Failing = Annotated[
     str,
@@ -45,12 +45,12 @@ def bisect(
         from sharkbench.report.triage import bisection_table
         from sharkbench.suite.plan import require_change
         from sharkbench.triage import bisect as job
-        from sharkbench.triage.subject import open_subject
+        from sharkbench.triage.inputs import open_input
 
         reports = ReportFiles(given)
         require_change(min_change)
         names = job.toolchains_between(good, bad, between or [], given["offline"])
-        with open_subject(case, {**given, "iree": names[-1]}) as (run, triaged):
+        with open_input(case, {**given, "iree": names[-1]}) as (run, triaged):
             found = job.bisect(run, triaged, names, min_change / 100)
         _conclude(triaged, reports, bisection_table(triaged.case.model, found), asdict(found))
 
@@ -67,12 +67,12 @@ def reduce(
         from sharkbench.report.files import ReportFiles
         from sharkbench.report.triage import reduction_table
         from sharkbench.triage import reduce as job
-        from sharkbench.triage.subject import open_subject
+        from sharkbench.triage.inputs import open_input
 
         reports = ReportFiles(given, output=output)
         job.require_budget("--budget", budget)
         job.require_room(output := output.expanduser())
-        with open_subject(case, given) as (run, triaged):
+        with open_input(case, given) as (run, triaged):
             found = job.reduce(run, triaged, output, budget)
         _conclude(triaged, reports, reduction_table(triaged.case.model, found), asdict(found))
 
@@ -84,10 +84,10 @@ def locate(case: Failing, **given: Any) -> None:
         from sharkbench.report.files import ReportFiles
         from sharkbench.report.triage import location_json, location_table
         from sharkbench.triage import locate as job
-        from sharkbench.triage.subject import open_subject
+        from sharkbench.triage.inputs import open_input
 
         reports = ReportFiles(given)
-        with open_subject(case, given, needs_reference=True) as (run, triaged):
+        with open_input(case, given, needs_reference=True) as (run, triaged):
             found = job.locate(run, triaged)
         _conclude(triaged, reports, location_table(triaged.case.model, found), location_json(found))
         if triaged.reproducer:

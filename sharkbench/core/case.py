@@ -19,6 +19,8 @@ GPUS, NOT_CUDA = TARGETS[1:], tuple(name for name in TARGETS if name != "cuda")
 CAPTURES = ("fx", "torchscript", "onnx")
 MAX_TOKENS, MAX_PIXELS = 1_048_576, 16_384
 GENERATING, ITEM = ("shape", "generation"), ("item", "private")
+# Internal fields that are no part of an id.
+UNHASHED = ("full_size", "ids")
 # With --dynamic: the field of each range, and of the size in it that is timed.
 RANGES = {"batch_range": "batch_size", "seq_range": "seq_len"}
 
@@ -155,7 +157,6 @@ class Case(Stored):
     # The room that `full_size` gives a generation beyond its timed sizes.
     max_prompt_len: int | None = option(None, tags=("reach", "room"))
     max_cache_len: int | None = option(None, tags=("reach", "room"))
-    # These two are no part of its id.
     full_size: bool = False
     ids: tuple[str, str] | None = field(default=None, compare=False)
 
@@ -230,7 +231,7 @@ class Case(Stored):
 
     def changed_fields(self) -> dict[str, Any]:
         changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
-        return {name: getattr(self, name) for name in changed if name == "model" or name in OPTIONS}
+        return {name: getattr(self, name) for name in changed if name not in UNHASHED}
 
 
 OPTIONS = options_in(Case)

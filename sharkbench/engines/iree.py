@@ -17,7 +17,7 @@ from sharkbench.engines.base import Engine, Prepared, Tiers, Variant, main_types
 from sharkbench.engines.iree_tools import NO_STATE, ToolModule
 from sharkbench.errors import StageError
 from sharkbench.machine.gpu import Device
-from sharkbench.runtime.compatibility import find_place
+from sharkbench.runtime.compatibility import find_device
 from sharkbench.runtime.device import list_devices
 from sharkbench.runtime.module import Module
 from sharkbench.scenarios import SCENARIOS, scenario_of
@@ -80,7 +80,7 @@ def describe_artifact(
     runtime: KeptRuntime | None = None,
 ) -> Prepared:
     manifest = Manifest.open(folder)
-    device, obstacle = find_place(manifest, folder, wanted, devices_of, runtime.version if runtime else None)
+    device, obstacle = find_device(manifest, folder, wanted, devices_of, runtime.version if runtime else None)
     if runtime and not runtime.bindings and manifest.signature.state:
         obstacle = obstacle or NO_STATE
     return Prepared(

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.build import Build, Model
+from sharkbench.builds.onnx.entries import export_steps, exported_graph, graph_file, signature_in
+from sharkbench.builds.onnx.step_layout import DOCUMENT_FILE, FORMAT_VERSION
 from sharkbench.core.limits import limit
 from sharkbench.core.precision import precisions_where
 from sharkbench.core.result import Result
 from sharkbench.core.signature import BATCH, LENGTH, Arrays, Call, EntryPoint
 from sharkbench.engines.base import Engine, Prepared, Tiers, Variant, release_of
-from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, FORMAT_VERSION
-from sharkbench.engines.onnx_graphs.entries import export_steps, exported_graph, graph_file, signature_in
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
 from sharkbench.files.documents import write_document
@@ -100,7 +100,7 @@ def _caller(compiled: Any, entry: EntryPoint) -> Callable[[Arrays], Arrays]:
 
 
 def load_generator(flushes: bool, prepared: Prepared, threads: int) -> Generator:
-    from sharkbench.engines.onnx_generation.openvino_decoder import OpenVinoDecoder
+    from sharkbench.engines.openvino_decoder import OpenVinoDecoder
 
     assert prepared.folder
     return Stepped(OpenVinoDecoder(prepared.folder, partial(_compiled, flushes, prepared, threads)))

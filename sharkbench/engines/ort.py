@@ -5,16 +5,7 @@ from functools import partial
 from typing import Any
 
 from sharkbench.builds.build import Build
-from sharkbench.core.case import NOT_CUDA
-from sharkbench.core.limits import SWITCH, EngineOption, limit
-from sharkbench.core.precision import BF16_WEIGHTS, PRECISIONS, QUANTISED, precisions_where
-from sharkbench.core.signature import FORWARD, Arrays, Call, EntryPoint
-from sharkbench.core.tasks import KINDS
-from sharkbench.engines import cuda
-from sharkbench.engines.base import Engine, Prepared, Tiers, Variant, main_types, release_of
-from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, ENCODER_FILE
-from sharkbench.engines.onnx_generation.ort_decoder import OrtDecoder
-from sharkbench.engines.onnx_graphs.entries import (
+from sharkbench.builds.onnx.entries import (
     PACKAGES,
     converted_graph,
     export_steps,
@@ -22,9 +13,18 @@ from sharkbench.engines.onnx_graphs.entries import (
     graph_file,
     signature_in,
 )
-from sharkbench.engines.onnx_graphs.export import DATA_SUFFIX
-from sharkbench.engines.onnx_graphs.schemes import finer_schemes
-from sharkbench.engines.onnx_graphs.switches import FUSIONS
+from sharkbench.builds.onnx.export import DATA_SUFFIX
+from sharkbench.builds.onnx.schemes import finer_schemes
+from sharkbench.builds.onnx.step_layout import DOCUMENT_FILE, ENCODER_FILE
+from sharkbench.builds.onnx.switches import FUSIONS
+from sharkbench.core.case import NOT_CUDA
+from sharkbench.core.limits import SWITCH, EngineOption, limit
+from sharkbench.core.precision import BF16_WEIGHTS, PRECISIONS, QUANTISED, precisions_where
+from sharkbench.core.signature import FORWARD, Arrays, Call, EntryPoint
+from sharkbench.core.tasks import KINDS
+from sharkbench.engines import cuda
+from sharkbench.engines.base import Engine, Prepared, Tiers, Variant, main_types, release_of
+from sharkbench.engines.ort_decoder import OrtDecoder
 from sharkbench.engines.ort_session import cuda_obstacle, open_session
 from sharkbench.errors import RequestError
 from sharkbench.machine.gpu import Device

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sharkbench.builds.onnx.step_layout import ENCODER_FILE
 from sharkbench.core.tasks import KINDS
 from sharkbench.engines import cuda
 from sharkbench.engines.base import Prepared
-from sharkbench.engines.onnx_generation.layout import ENCODER_FILE
 from sharkbench.errors import StageError
 from sharkbench.machine.affinity import pinned_cores
 from sharkbench.machine.gpu import Device

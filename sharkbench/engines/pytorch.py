@@ -137,7 +137,7 @@ def _convert(model: "torch.nn.Module", setup: Setup, prepared: Prepared, device:
 def caller(setup: Setup, prepared: Prepared, threads: int, wrap: Wrap | None = None) -> Call:
     import torch
 
-    from sharkbench.sources.fp32_copy import InOwnTypes
+    from sharkbench.sources.modules.fp32_copy import InOwnTypes
     from sharkbench.workloads.boundary import to_arrays
     from sharkbench.workloads.precision import computing_in, placed
 

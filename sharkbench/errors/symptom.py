@@ -24,10 +24,10 @@ def headline(error: str) -> str:
     return f"{first} {second.strip()}" if first.endswith(":") else first
 
 
-def symptom_of(error: str, crash_log: str = "") -> str:
-    """A crash of the compiler is also known by the frame that it printed."""
+def symptom_of(error: str, log: str = "") -> str:
+    """A crash of the compiler is also known by the frame that it printed in its log."""
     text = re.sub(f"^{GAP}(?=error)", "", _general(error)).replace(f"{GAP} of this model's ops:{GAP}", "")
-    frame = _FRAME.search(crash_log)
+    frame = _FRAME.search(log)
     return f"{text}, in {frame[1]}" if frame else text
 
 

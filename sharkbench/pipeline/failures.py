@@ -8,7 +8,7 @@ from typing import Any
 from sharkbench.builds.build import Build
 from sharkbench.compiler.compilation import Compilation, CompileError
 from sharkbench.core.manifest import Manifest
-from sharkbench.errors import MEMORY, TIME, StageError, is_crash
+from sharkbench.errors import MEMORY, TIME, StageError
 from sharkbench.errors.symptom import WRONG_NUMBERS, headline, symptom_of
 from sharkbench.machine.environment import environment
 from sharkbench.machine.packages import installed_version
@@ -37,7 +37,7 @@ def leave_reproducer(run: Run, candidate: Candidate) -> Candidate:
 
 def compile_failure(run: Run, failed: Candidate, compilation: Compilation) -> Reproducer:
     # Our list of the unsupported ops is not what IREE prints.
-    error = error_in(_log_of(failed)) if failed.result.stage == "lower" else None
+    error = error_in(failed.log) if failed.result.stage == "lower" else None
     plain = _plain(run, failed, compilation.toolchain.describe(), error)
     # The folder is for a public bug report, and the compiler never saw the user's inputs.
     return replace(
@@ -62,7 +62,7 @@ def keep(run: Run, reproducer: Reproducer, key: list[Any], write: Callable[..., 
 
 
 def _written(run: Run, failed: Candidate, build: Build | None) -> Path:
-    result, log = failed.result, _log_of(failed)
+    result, log = failed.result, failed.log
     if isinstance(error := failed.error, CompileError):
         key = [error.program.parent.name, asdict(error.compilation.schedule)]
         reproducer = compile_failure(run, failed, error.compilation)
@@ -85,7 +85,7 @@ def _written(run: Run, failed: Candidate, build: Build | None) -> Path:
 def _plain(run: Run, failed: Candidate, toolchain: dict[str, str], error: str | None = None) -> Reproducer:
     result, error = failed.result, error or str(failed.result.error)
     limit = {TIME: run.settings.timeout, MEMORY: float(f"{run.memory_bytes:.1e}")}.get(result.ending or "")
-    symptom = symptom_of(error, _log_of(failed) if is_crash(result.ending) else "")
+    symptom = symptom_of(error, failed.log)
     return Reproducer(
         "frontend",
         result.case,
@@ -97,7 +97,3 @@ def _plain(run: Run, failed: Candidate, toolchain: dict[str, str], error: str | 
         threads=run.threads,
         limit=limit,
     )
-
-
-def _log_of(failed: Candidate) -> str:
-    return failed.error.log if failed.error else ""

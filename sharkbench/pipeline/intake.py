@@ -28,7 +28,7 @@ from sharkbench.request.settings import catalog_of
 from sharkbench.scenarios import scenario_of
 from sharkbench.sources import open_source
 from sharkbench.sources.base import Inspection, Source
-from sharkbench.sources.repository import Folder
+from sharkbench.sources.files.repository import Folder
 from sharkbench.store.cache import Entry
 from sharkbench.store.tunings import TUNINGS_FOLDER, read_tuning
 from sharkbench.toolchains.compiler import COMPILER_PACKAGE
@@ -37,7 +37,7 @@ from sharkbench.toolchains.compiler import COMPILER_PACKAGE
 TORCH = ("torch", "torch._dynamo")
 TRANSFORMERS = (*TORCH, "transformers.modeling_utils")
 # What inspecting a user's module imports. Its worker has no more, since it reads sys.modules.
-INSPECTING = ("torch.export._trace", "sharkbench.sources.user_module")
+INSPECTING = ("torch.export._trace", "sharkbench.sources.modules.loading")
 # The model's name stands in the key as the hashes of its files.
 IN_MODEL_KEY = entering("load")
 # An Artifact takes these, if they are what it was built with.

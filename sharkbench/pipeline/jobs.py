@@ -25,7 +25,7 @@ from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import Settings
 from sharkbench.request.validity import limit_for, require_used, require_valid, with_own_capture
 from sharkbench.sources import is_artifact
-from sharkbench.sources.graph_file import kind_of
+from sharkbench.sources.graphs.source import kind_of
 
 log = logging.getLogger(__name__)
 
@@ -160,6 +160,5 @@ def qualify_all(
         except RequestError as error:
             if number == 1:
                 raise
-            yield all_failed(
-                model.case, StageError("load", str(error), kind=error.kind)
-            )  # The sweep keeps what it has measured.
+            # The sweep keeps what it has measured.
+            yield all_failed(model.case, StageError("load", str(error), kind=error.kind))

@@ -7,11 +7,11 @@ from typing import Any
 
 from sharkbench.artifacts.readme import README_FILE, is_own_readme
 from sharkbench.artifacts.shipping import public_notes
+from sharkbench.builds.onnx.step_layout import FORMAT_VERSION as GRAPH_VERSION
 from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.manifest import MANIFEST_FILE, MODULE_FILE, Manifest, has_changed_signature
 from sharkbench.core.result import Result
 from sharkbench.engines import ort
-from sharkbench.engines.onnx_generation.layout import FORMAT_VERSION as GRAPH_VERSION
 from sharkbench.errors import RequestError
 from sharkbench.files import describe_files, files_under, hash_file, inside
 from sharkbench.files.documents import read_document, write_document

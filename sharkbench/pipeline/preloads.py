@@ -6,16 +6,18 @@ from typing import Any
 WARM_EXPORT = "sharkbench.workers.warm_export"
 # By the kind of step, and by the start of an import that it asks for. "" stands for any.
 PRELOADS = {
-    ("", "transformers."): ("sharkbench.sources.pretrained", "transformers.processing_utils"),
-    ("config", "transformers."): ("sharkbench.sources.resolving", "transformers.models.auto.tokenization_auto"),
+    ("", "transformers."): ("sharkbench.sources.checkpoint.loading", "transformers.processing_utils"),
+    ("config", "transformers."): (
+        "sharkbench.sources.checkpoint.preprocessing",
+        "transformers.models.auto.tokenization_auto",
+    ),
     ("inspection", "transformers."): ("transformers.generation.utils", "transformers.modeling_layers"),
-    ("golden", "torch"): ("sharkbench.sources.user_module", "sharkbench.scenarios.forward.golden"),
+    ("golden", "torch"): ("sharkbench.sources.modules.loading", "sharkbench.scenarios.forward.golden"),
     ("program", ""): ("iree.runtime", "sharkbench.artifacts.writing"),
     ("program", "torch"): (WARM_EXPORT, "sharkbench.frontend.lower"),
-    ("artifact", ""): ("iree.runtime",),
     ("onnx", "torch"): (
         WARM_EXPORT,
-        "sharkbench.engines.onnx_graphs.fusions",
+        "sharkbench.builds.onnx.fusions",
         "torch.onnx._internal.exporter._compat",
         "torch.onnx._internal.exporter._torchlib.ops",
         "onnxscript.function_libs.torch_lib.ops",

@@ -10,7 +10,7 @@ from sharkbench.core.case import Case
 from sharkbench.core.golden import Miss
 from sharkbench.core.result import Result, Status
 from sharkbench.engines.base import Engine, Prepared, Variant
-from sharkbench.errors import MODEL_STAGES, StageError
+from sharkbench.errors import MODEL_STAGES, RequestError, StageError, Unavailable
 from sharkbench.machine import cpu
 from sharkbench.machine.gpu import used_and_free
 from sharkbench.measure import statistics
@@ -44,6 +44,10 @@ class Candidate:
     artifact: Path | None = None
     miss: Miss | None = None
 
+    @property
+    def log(self) -> str:
+        return self.error.log if self.error else ""
+
 
 def new_result(
     run: Run, case: Case, engine: str, status: Status, stage: str | None = None, error: str | None = None
@@ -55,6 +59,13 @@ def new_result(
 
 def failed(run: Run, case: Case, engine: str, error: StageError) -> Candidate:
     return Candidate(new_result(run, case, engine, "failed").failing(error), error=error)
+
+
+def refused(run: Run, case: Case, error: RequestError) -> Result:
+    """For one Case of many, where the others go on."""
+    if isinstance(error, Unavailable):
+        return new_result(run, case, "iree", "skipped", "load", str(error))
+    return failed(run, case, "iree", StageError("load", str(error), kind=error.kind)).result
 
 
 def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:

@@ -13,9 +13,9 @@ from sharkbench.errors import RequestError, Unavailable
 from sharkbench.files import hash_value
 from sharkbench.pipeline.placement import context_of
 from sharkbench.pipeline.run import Run
-from sharkbench.pipeline.tank_choice import PIN, Wish, choose, named_rows, of_latest_edition, revision_of
+from sharkbench.pipeline.tank_choice import PIN, Query, choose, named_rows, of_latest_edition, revision_of
 from sharkbench.request.settings import catalog_of
-from sharkbench.sources.repository import Folder
+from sharkbench.sources.files.repository import Folder
 from sharkbench.store.records import ARTIFACT, GOLDEN, PROCESSOR, PROGRAM, SOURCE, Row
 from sharkbench.store.tank import Tank
 
@@ -26,11 +26,11 @@ log = logging.getLogger(__name__)
 
 def stored_source(run: Run, case: Case) -> Folder | None:
     assert run.tank
-    if (wish := Wish.of(case, catalog_of(run.settings))).digest:
+    if (query := Query.of(case, catalog_of(run.settings))).digest:
         return None  # What is pinned is a build, and another would be made from these.
     rows = [
         row
-        for row in named_rows(run.tank.rows, wish)
+        for row in named_rows(run.tank.rows, query)
         if revision_of(row.case) == revision_of(case) and case.weights in ("random", row.case.weights)
     ]
     # A pipeline's record has the weights of its own part alone.
@@ -51,11 +51,11 @@ def stored_builds(run: Run, cases: list[Case], cause: Unavailable, placement: Pl
     """For a model that is not at hand, because of `cause`."""
     assert run.tank
     catalog = catalog_of(run.settings)
-    wishes = [Wish.of(case, catalog, ("recipe",) * run.settings.tests_compiler) for case in cases]
-    if not named_rows(run.tank.rows, wishes[0]):
+    queries = [Query.of(case, catalog, ("recipe",) * run.settings.tests_compiler) for case in cases]
+    if not named_rows(run.tank.rows, queries[0]):
         raise cause
     try:
-        chosen = [choose(run, run.tank.rows, wish) for wish in wishes]
+        chosen = [choose(run, run.tank.rows, query) for query in queries]
     except Unavailable as error:
         raise Unavailable(f"{cause} {error}") from error
     if cases[0].private_values and any(row.case.is_redacted for row, _ in chosen):

@@ -145,7 +145,7 @@ class Run:
                     return {"failure": [error.stage, error.message, True, error.log]}
 
         def fetch(folder: Path, key_hash: str) -> Entry | None:
-            return self.tank.stand_in(kind, folder, key_hash) if self.tank and not is_own else None
+            return self.tank.fetch_entry(kind, folder, key_hash) if self.tank and not is_own else None
 
         key = {**key, "code": code_hash(), **({"own": True} if is_own else {})}
         entry = (cache or self.cache).get(kind, key, build, self.using_cpu, fetch)

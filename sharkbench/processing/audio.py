@@ -20,7 +20,7 @@ KNEE_HZ, KNEE_MEL, MELS_PER_LOG = 1000.0, 15.0, 27 / np.log(6.4)
 DECADES = 8.0
 
 
-class Ear:
+class WhisperFeatureExtractor:
     """Whisper's feature extractor, in numpy. `bins` and `frames` are the shape of the model's input."""
 
     def __init__(self, folder: Path, bins: int, frames: int) -> None:

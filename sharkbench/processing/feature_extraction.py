@@ -7,7 +7,7 @@ import numpy as np
 
 from sharkbench.core.signature import EntryPoint
 from sharkbench.processing import spectrograms
-from sharkbench.processing.audio import DEFAULT_RATE, Ear, cut_at_pauses, read_audio
+from sharkbench.processing.audio import DEFAULT_RATE, WhisperFeatureExtractor, cut_at_pauses, read_audio
 from sharkbench.processing.context import Context
 from sharkbench.processing.files import processor_settings
 from sharkbench.processing.items import Item
@@ -34,7 +34,7 @@ class AudioPreparer:
             self._size = (shape[0] - 1) * spectrograms.BANK_HOP + spectrograms.BANK_FRAME
             self._features = lambda samples: spectrograms.filter_banks(samples, self._rate, shape, settings)
         else:
-            extractor = Ear(context.folder, *shape)
+            extractor = WhisperFeatureExtractor(context.folder, *shape)
             self._size, self._features = extractor.size, extractor.features
 
     def __call__(self, item: Item) -> list[Piece]:

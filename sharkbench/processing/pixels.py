@@ -15,7 +15,7 @@ from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
 
 # Their answers hold coordinates, so the image is never cropped.
-PLACING_TASKS = ("object-detection", "image-segmentation")
+UNCROPPED_TASKS = ("object-detection", "image-segmentation")
 # Scaling the short side of a thinner strip would take gigabytes.
 MAX_ASPECT_RATIO = 200
 
@@ -24,7 +24,7 @@ class ImagePreparer:
     def __init__(self, context: Context, entry: EntryPoint) -> None:
         self._channels, self._height, self._width = entry.inputs[0].shape[1:]
         self._has_mask = any(spec.name == "pixel_mask" for spec in entry.inputs)
-        self._may_crop, self._recipe = context.task not in PLACING_TASKS, context.processing.get("image")
+        self._may_crop, self._recipe = context.task not in UNCROPPED_TASKS, context.processing.get("image")
         self._processor = None if self._recipe else open_processor(context)
 
     def __call__(self, item: Item) -> list[Piece]:

@@ -14,10 +14,10 @@ from sharkbench.errors import RequestError
 from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item, require_kinds
 from sharkbench.processing.pieces import Piece, in_groups, rows_at_once, stacked
+from sharkbench.processing.postprocessing import POSTPROCESSORS
+from sharkbench.processing.postprocessing.base import PostprocessOptions, Prediction
+from sharkbench.processing.postprocessing.embeddings import unit
 from sharkbench.processing.preparation import Prepare, kind_of, preparer
-from sharkbench.processing.readers import POSTPROCESSORS
-from sharkbench.processing.readers.base import PostprocessOptions, Prediction
-from sharkbench.processing.readers.embeddings import unit
 
 PHASES = ("prepare", "model", "postprocess")
 MAX_COMPARED_ITEMS, MAX_WARNINGS = 1000, 5

@@ -17,7 +17,7 @@ BUILD_MARK = "+build."
 CPU_HAS_NO_CHOICE = "--device chooses among GPUs, and the target is the CPU. Leave it out."
 
 
-def find_place(
+def find_device(
     manifest: Manifest,
     folder: Path,
     wanted: int | str | None = None,

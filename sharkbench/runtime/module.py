@@ -13,7 +13,7 @@ from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.signature import Arrays
 from sharkbench.errors import RequestError
 from sharkbench.machine.resources import MAX_THREADS, default_threads
-from sharkbench.runtime.compatibility import find_place
+from sharkbench.runtime.compatibility import find_device
 from sharkbench.runtime.contents import read_file
 from sharkbench.runtime.session import open_session, refuse_inherited_gpu
 from sharkbench.runtime.weights import Weights
@@ -36,7 +36,7 @@ class Module:
         self.signature = manifest.signature
         if manifest.backend != "cpu":
             refuse_inherited_gpu()
-        self._gpu, obstacle = find_place(manifest, folder, device)
+        self._gpu, obstacle = find_device(manifest, folder, device)
         if obstacle:
             raise RequestError(obstacle)
         held = [MODULE_FILE, WEIGHTS_FILE]

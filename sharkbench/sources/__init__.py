@@ -10,15 +10,15 @@ from sharkbench.core.manifest import MANIFEST_FILE
 from sharkbench.core.tasks import DIFFUSION_PARTS
 from sharkbench.errors import RequestError, Unavailable
 from sharkbench.sources import architectures
-from sharkbench.sources.architecture import Architecture
+from sharkbench.sources.architectures.source import Architecture
 from sharkbench.sources.base import Maker, Source
 from sharkbench.sources.checkpoint import Checkpoint
 from sharkbench.sources.diffusion import Pipeline
 from sharkbench.sources.diffusion.components import is_diffusion
-from sharkbench.sources.graph_file import SUFFIXES, GraphFile, kind_of, not_a_graph
+from sharkbench.sources.files.repository import Folder, Repository, open_repository
+from sharkbench.sources.graphs.source import SUFFIXES, GraphFile, kind_of, not_a_graph
 from sharkbench.sources.modules.source import LiveModule, PythonFile
-from sharkbench.sources.repository import Folder, Repository, open_repository
-from sharkbench.sources.torchvision_model import TORCHVISION_PREFIX, TorchvisionModel
+from sharkbench.sources.torchvision.source import TORCHVISION_PREFIX, TorchvisionModel
 from sharkbench.tasks import tasks_named
 
 if TYPE_CHECKING:

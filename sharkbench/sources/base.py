@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.core.case import Case
-from sharkbench.sources.repository import Repository
+from sharkbench.sources.files.repository import Repository
 from sharkbench.tasks.footprint import Footprint
 
 # Has a worker fill a folder with `function(folder, *arguments)`, once, and gives the folder and the function's facts.

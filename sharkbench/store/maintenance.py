@@ -14,10 +14,10 @@ from sharkbench.errors import RequestError
 from sharkbench.files import files_under, hash_file
 from sharkbench.store.cache import Cache, has_hash, read_entry
 from sharkbench.store.index import INDEX_FILE, read_index
+from sharkbench.store.local_records import LocalRecords
 from sharkbench.store.ownership import ENTRY_FILE, INDUCTOR_FOLDER, files_of
 from sharkbench.store.records import blobs_of
 from sharkbench.store.remotes.base import NotFound
-from sharkbench.store.shelf import Shelf
 from sharkbench.store.tank import Tank
 from sharkbench.store.transfer import REPAIR, Progress, Traffic, blob_path, parallel_map, retrying
 
@@ -142,9 +142,9 @@ def prune(cache: Cache, max_size: int, dry_run: bool = False) -> Pruned:
 
     It works on a disk with no byte free, so the cache need not be open.
     """
-    shelf = Shelf(cache)
+    local_records = LocalRecords(cache)
     with cache.writing(), cache.holds() as held:
-        items, blobs = _items(cache, shelf), {blob.name: _sizes([blob]) for blob in cache.owned.blobs()}
+        items, blobs = _items(cache, local_records), {blob.name: _sizes([blob]) for blob in cache.owned.blobs()}
         blob_users = Counter([*held, *(digest for item in items for digest in item.blobs)])
         owners = [*(item.sizes for item in items), *blobs.values()]
         links = Counter(inode for sizes in owners for inode in sizes)
@@ -167,7 +167,7 @@ def prune(cache: Cache, max_size: int, dry_run: bool = False) -> Pruned:
                 blob_users.subtract(item.blobs)
                 for digest in (digest for digest in item.blobs if digest in blobs and not blob_users[digest]):
                     drop(cache.blob(digest), blobs[digest])
-        records = (shelf.get(path.stem) for path in doomed if path.parent == shelf.folder)
+        records = (local_records.get(path.stem) for path in doomed if path.parent == local_records.folder)
         builds = sorted({stored.record.names[0] for stored in records if stored})
         # Blobs first, since what names them may be all that shows them to be ours.
         for path in () if dry_run else sorted(doomed, key=lambda path: path != cache.blob(path.name)):
@@ -175,7 +175,7 @@ def prune(cache: Cache, max_size: int, dry_run: bool = False) -> Pruned:
     return Pruned(removed, before - size, size, builds)
 
 
-def _items(cache: Cache, shelf: Shelf) -> list[_Item]:
+def _items(cache: Cache, local_records: LocalRecords) -> list[_Item]:
     def item(path: Path, name: str, files: Iterable[Path], blobs: Iterable[str] = ()) -> _Item:
         document = path / ENTRY_FILE if (path / ENTRY_FILE).exists() else path
         return _Item(path, name, document.stat().st_mtime if document.exists() else 0, _sizes(files), [*{*blobs}])
@@ -187,7 +187,7 @@ def _items(cache: Cache, shelf: Shelf) -> list[_Item]:
 
     items = [item(place, place.name, files_of(place), hashes_in(place)) for place in cache.owned.entries()]
     for path in cache.owned.records():
-        stored = shelf.get(path.stem)
+        stored = local_records.get(path.stem)
         items.append(item(path, path.stem, [path], blobs_of(stored.record.entries) if stored else ()))
     items += [item(path, path.name, [path]) for path in cache.owned.downloads()]
     # A run holds torch.compile's folders by the kind of their entries.

@@ -8,9 +8,9 @@ from pathlib import Path
 from sharkbench.errors import RequestError
 from sharkbench.store.cache import Cache, Entry
 from sharkbench.store.index import INDEX_FILE, publish, read_index
+from sharkbench.store.local_records import LocalRecords
 from sharkbench.store.records import ARTIFACT, PROGRAM, SHARED_KINDS, Row, StoredEntry, StoredRecord, blobs_of
 from sharkbench.store.remotes.base import Remote
-from sharkbench.store.shelf import Shelf
 from sharkbench.store.transfer import REPAIR, Traffic, blob_path, download, read_bounded, upload
 
 MAX_RECORD_BYTES = 8 << 20
@@ -21,12 +21,12 @@ class Tank:
     """Finds, fetches and pushes records. If a remote that `is_optional` fails, the run warns and builds for itself."""
 
     def __init__(self, cache: Cache, remote: Remote | None = None, is_optional: bool = False) -> None:
-        self.cache, self.shelf, self.remote = cache, Shelf(cache), remote
+        self.cache, self.local_records, self.remote = cache, LocalRecords(cache), remote
         self.traffic, self._is_optional = Traffic(), is_optional
 
     @cached_property
     def local(self) -> dict[str, StoredRecord]:
-        return {stored.digest: stored for stored in self.shelf.all()}
+        return {stored.digest: stored for stored in self.local_records.all()}
 
     @cached_property
     def remote_rows(self) -> dict[str, Row]:
@@ -47,7 +47,7 @@ class Tank:
     @cached_property
     def rows(self) -> list[Row]:
         """The rows of all records, latest first. One that is only local lists just the entries that are here."""
-        blobs = self.shelf.blobs()
+        blobs = self.local_records.blobs()
         rows = {
             digest: part.row.model_copy(update={"digest": digest})
             for digest, stored in self.local.items()
@@ -74,7 +74,7 @@ class Tank:
             download(self.remote, self.cache, blobs, self.traffic)
         elif not all(map(self.cache.has_blob, blobs)):
             raise RequestError(f"Files of {stored.record.names[0]} in the cache are damaged. Pull or build it again.")
-        self.shelf.put(stored)
+        self.local_records.put(stored)
 
     def unpack(self, stored: StoredRecord, entry: StoredEntry) -> Entry:
         """Makes a cache entry of a record's. It is keyed by content, so nothing else in the cache can pass for it."""
@@ -82,7 +82,7 @@ class Tank:
         key = {"files": entry.files, "facts": entry.facts}
         return self.cache.get_or_fill(entry.kind, key, lambda folder: self._fill(folder, stored, entry))
 
-    def stand_in(self, kind: str, folder: Path, key_hash: str) -> Entry | None:
+    def fetch_entry(self, kind: str, folder: Path, key_hash: str) -> Entry | None:
         """Fills the folder with what a build for this key would make, if a record has that."""
         for row in self.rows if kind in SHARED_KINDS else ():
             if key_hash not in row.keys.get(kind, ()):
@@ -104,7 +104,7 @@ class Tank:
         remote.require_writable()
         known = read_index(remote).records
         self.cache.hold(digest for stored in records for digest in (stored.digest, *blobs_of(stored.record.entries)))
-        here, pushed = self.shelf.blobs(), []
+        here, pushed = self.local_records.blobs(), []
         blobs: dict[str, int] = {}
         for stored in records:
             if not (part := part_in(stored, here)):

@@ -69,9 +69,9 @@ def _compare(history: History, old: Night, new: Night, request: Request) -> Revi
     ]
     if tasks:
         with open_executor(settings, request, [task.planned for task in tasks]) as (executor, transfer):
-            for each in run_races(executor, transfer, history.kept, tasks):
+            for each in run_races(executor, transfer, history.blobs, tasks):
                 after[each.case_id] = each
-                history.kept.take_from(transfer.cache, [] if each.failure else each.shareable_reproducers)
+                history.blobs.take_from(transfer.cache, [] if each.failure else each.shareable_reproducers)
     outcomes = []
     for case_id, each in after.items():
         earlier = before.pop(case_id, None)

@@ -68,7 +68,7 @@ def run_nightly(history: History, request: Request, resume: bool = False) -> Rev
             stack.callback(Path(lock.lock_file).unlink, missing_ok=True)
             stack.enter_context(lock)
             with history.writing():
-                history.kept.take_from(transfer.cache, [night.runtime.files])
+                history.blobs.take_from(transfer.cache, [night.runtime.files])
                 if not earlier:
                     history.add(night, plan.everything)
         log.info("run %s: %d Cases on IREE %s", night.id, len(plan.chosen), night.version)
@@ -140,7 +140,7 @@ class _Phases:
             for outcome in self.outcomes.values()
             if outcome.artifact and not outcome.race and (found := self.baselines.for_race(outcome))
         ]
-        for outcome in run_races(self.executor, self.transfer, self.history.kept, tasks):
+        for outcome in run_races(self.executor, self.transfer, self.history.blobs, tasks):
             self.outcomes[outcome.case_id] = outcome
             bundles = [] if outcome.failure else outcome.shareable_reproducers  # A failure's was kept with its build.
             self.history.record(self.night, outcome, self.transfer.cache, bundles)

@@ -1,18 +1,18 @@
 """Expands a request into its Cases, each with the command that runs it again."""
 
 import re
-import shlex
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from sharkbench.catalog import Catalog
-from sharkbench.core.case import flag_for, only_given, require_count
+from sharkbench.core.case import only_given, require_count
 from sharkbench.core.manifest import Manifest
 from sharkbench.errors import RequestError
 from sharkbench.files import hash_value
 from sharkbench.machine.packages import installed_version
+from sharkbench.request.commands import command_line
 from sharkbench.request.settings import Settings, parse_options, parse_request
 from sharkbench.sources import is_artifact
 from sharkbench.suite.night import Planned, Request
@@ -167,11 +167,4 @@ def _command(request: Request, model: str, case_id: str, target: str) -> str:
     options |= request.model_dump(
         include={"expectations", "baseline", "machine", "status_only", "min_change"}, exclude_defaults=True
     )
-    words = ["sharkbench", "nightly", *named]
-    for name, given in options.items():
-        for value in given if isinstance(given, list) else [given]:
-            if value is True:
-                words.append(flag_for(name))
-            elif value is not None:
-                words += [f"{flag_for(name)}={value}"] if str(value).startswith("-") else [flag_for(name), str(value)]
-    return shlex.join(words)
+    return command_line(["nightly", *named], options)

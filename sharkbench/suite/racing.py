@@ -6,14 +6,14 @@ from pathlib import Path
 
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.engines.base import Prepared
-from sharkbench.engines.iree import IreeEngine, describe_artifact
+from sharkbench.engines.iree import describe_artifact
 from sharkbench.engines.iree_tools import device_uri, run_tool
 from sharkbench.errors import StageError
 from sharkbench.measure import statistics
 from sharkbench.measure.change import Rule, judge_change
 from sharkbench.measure.clock import Round
 from sharkbench.measure.dispatch_times import MILLISECONDS
-from sharkbench.measure.race import Plan, Runner, Startup, plan_rounds, race
+from sharkbench.measure.race import RacePlan, Runner, Startup, plan_rounds, race
 from sharkbench.pipeline.qualify import MEMORY_SHARE
 from sharkbench.pipeline.run import Run
 from sharkbench.pipeline.runner import EngineProcess
@@ -52,13 +52,13 @@ def race_artifacts(run: Run, new: Side, old: Side, baseline: str, rule: Rule) ->
     runners: dict[str, Runner] = {
         side: ToolProcess(run, each, sides[side][0])
         if by_tools
-        else EngineProcess(run.pool, IreeEngine(), each, run.threads, sides[side][0] / GOLDEN_FOLDER)
+        else EngineProcess(run.pool, each, run.threads, sides[side][0] / GOLDEN_FOLDER)
         for side, each in prepared.items()
     }
     min_calls = scenario_of(Manifest.open(sides[NEW][0]).signature).min_calls
     samples: dict[str, statistics.Samples] = {NEW: [], OLD: []}
 
-    def timed(plan: Plan) -> tuple[dict[str, statistics.Samples], int]:
+    def timed(plan: RacePlan) -> tuple[dict[str, statistics.Samples], int]:
         timings = race(runners, plan)
         if any(timing.error for timing in timings.values()):  # Once may be the machine's doing.
             timings = race(runners, replace(plan, in_blocks=True))
@@ -69,14 +69,14 @@ def race_artifacts(run: Run, new: Side, old: Side, baseline: str, rule: Rule) ->
         return {side: timing.samples for side, timing in timings.items()}, memory
 
     def ratios(sets: int) -> list[float]:
-        more, _ = timed(Plan(sets, rounds, memory > run.memory_bytes * MEMORY_SHARE))
+        more, _ = timed(RacePlan(sets, rounds, memory > run.memory_bytes * MEMORY_SHARE))
         for side, own in samples.items():
             own += more[side]
         return statistics.log_ratios(more[NEW], more[OLD])
 
     try:
         with run.using_cpu(alone=True):
-            first_calls, memory = timed(Plan(1, [1], in_blocks=True))
+            first_calls, memory = timed(RacePlan(1, [1], in_blocks=True))
             seconds = [own[0][0][0] for own in first_calls.values()]
             round_seconds = TOOL_ROUND_SECONDS if by_tools else ROUND_SECONDS
             rounds = plan_rounds(seconds, run.settings.iterations, SET_SECONDS, min_calls, round_seconds)

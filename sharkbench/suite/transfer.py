@@ -8,9 +8,9 @@ from sharkbench.errors import RequestError
 from sharkbench.files import hash_value
 from sharkbench.reproducers.document import make_scripts_runnable
 from sharkbench.store.cache import REPRODUCER, Cache, read_entry
+from sharkbench.store.local_records import LocalRecords
 from sharkbench.store.records import Files
 from sharkbench.store.remotes import open_remote
-from sharkbench.store.shelf import Shelf
 from sharkbench.store.transfer import Traffic, download, upload
 from sharkbench.suite.night import Outcome
 
@@ -33,7 +33,7 @@ class FileTransfer:
 
     def pack(self, folder: Path) -> Files:
         """Sends the files of a cache entry, and gives their hashes."""
-        files = Shelf(self.cache).keep(read_entry(folder.parent)).files
+        files = LocalRecords(self.cache).keep(read_entry(folder.parent)).files
         self.send(files)
         return files
 

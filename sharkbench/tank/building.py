@@ -17,17 +17,18 @@ from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.result import Result
 from sharkbench.engines import DEFAULT_ENGINES
-from sharkbench.errors import RequestError, Unavailable
+from sharkbench.errors import RequestError
 from sharkbench.files import hash_file, hash_value
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.output import with_verdict
 from sharkbench.pipeline.placement import place
-from sharkbench.pipeline.qualify import Candidate, new_result
+from sharkbench.pipeline.qualify import Candidate, refused
 from sharkbench.pipeline.recall import REPOSITORY_FOLDERS
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import parse_options
 from sharkbench.store import records
 from sharkbench.store.cache import Entry
+from sharkbench.store.local_records import LocalRecords
 from sharkbench.store.records import (
     ARTIFACT,
     GOLDEN,
@@ -39,7 +40,6 @@ from sharkbench.store.records import (
     StoredEntry,
     StoredRecord,
 )
-from sharkbench.store.shelf import Shelf
 from sharkbench.tank.requests import Requests
 
 MAX_JOBS = 256
@@ -71,21 +71,20 @@ def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, n
     with ExitStack() as stack:
         runs = [stack.enter_context(open_run(settings, among=jobs)) for _ in range(jobs)]
         place(runs[0], work[0].cases[0], compiles=True)  # A wrong target or flag is the request's fault.
-        shelved, idle = Shelf(runs[0].cache).all(), SimpleQueue[Run]()
+        existing, idle = LocalRecords(runs[0].cache).all(), SimpleQueue[Run]()
         if name is None:
-            _require_own_names(work, shelved)
+            _require_own_names(work, existing)
         for run in runs:
             idle.put(run)
 
         def one(job: _Job) -> list[Result]:
             run = idle.get()
             try:
-                return list(_build(run, job, shelved))
+                return list(_build(run, job, existing))
             except RequestError as error:
                 if len(work) == 1:
                     raise
-                status: Any = "skipped" if isinstance(error, Unavailable) else "failed"
-                return [new_result(run, case, "iree", status, "load", str(error)) for case in job.cases]
+                return [refused(run, case, error) for case in job.cases]
             finally:
                 idle.put(run)
 
@@ -97,14 +96,14 @@ def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, n
     return results
 
 
-def _require_own_names(work: list[_Job], shelved: list[StoredRecord]) -> None:
+def _require_own_names(work: list[_Job], existing: list[StoredRecord]) -> None:
     """Refuses two local models of one name. That is the end of a path, which runs of a trainer share."""
 
     def place_of(model: str) -> Path | None:
         path = Path(model.partition(".py:")[0] + ".py" * (".py:" in model)).expanduser()
         return path.resolve() if path.exists() else None
 
-    owners = {each.record.names[0]: each.record.case.model for each in sorted(shelved, key=lambda it: it.record.time)}
+    owners = {each.record.names[0]: each.record.case.model for each in sorted(existing, key=lambda it: it.record.time)}
     for job in work:
         name, model = job.names[0], job.cases[0].model
         other, owners[name] = owners.get(name, model), model
@@ -115,11 +114,11 @@ def _require_own_names(work: list[_Job], shelved: list[StoredRecord]) -> None:
             )
 
 
-def _build(run: Run, job: _Job, shelved: list[StoredRecord]) -> Iterator[Result]:
+def _build(run: Run, job: _Job, existing: list[StoredRecord]) -> Iterator[Result]:
     run.touched.clear()
     for candidates in qualify_all(run, job.cases, None, "compile", builds_only=True):
         if record := record_of(run, candidates["iree"], job.names):
-            candidates["iree"].result.details["record"] = Shelf(run.cache).add_built(record, shelved).digest
+            candidates["iree"].result.details["record"] = LocalRecords(run.cache).add_built(record, existing).digest
         run.touched.clear()
         yield from (candidate.result for candidate in candidates.values())
 
@@ -141,10 +140,10 @@ def record_of(run: Run, candidate: Candidate, names: list[str]) -> Record | None
     entries.append(_copied(run, PROCESSOR, build.origin.processor_files(), {}))
     if "torch" in run.settings.engines:
         entries += [*(entry for entry in touched if entry.kind == "onnx"), *_source(run, candidate, build)]
-    manifest, shelf = Manifest.open(artifacts[0].folder) if artifacts else None, Shelf(run.cache)
-    stored = list(map(shelf.keep, {entry.folder: entry for entry in entries}.values()))
+    manifest, local_records = Manifest.open(artifacts[0].folder) if artifacts else None, LocalRecords(run.cache)
+    stored = list(map(local_records.keep, {entry.folder: entry for entry in entries}.values()))
     if manifest:
-        stored.append(_with_manifest(run, shelf.keep(artifacts[0]), with_verdict(manifest, candidate.result)))
+        stored.append(_with_manifest(run, local_records.keep(artifacts[0]), with_verdict(manifest, candidate.result)))
     return Record(
         format_version=records.FORMAT_VERSION,
         names=names,
@@ -170,7 +169,7 @@ def _public(run: Run, golden: Entry, case: Case) -> Entry:
 
 def _with_manifest(run: Run, artifact: StoredEntry, manifest: Manifest) -> StoredEntry:
     """Swaps in a manifest with the check's verdict. The cache's own was written before the check."""
-    written = Shelf(run.cache).keep(run.cache.get("manifest", asdict(manifest), manifest.save))
+    written = LocalRecords(run.cache).keep(run.cache.get("manifest", asdict(manifest), manifest.save))
     return artifact.model_copy(update={"files": artifact.files | written.files})
 
 

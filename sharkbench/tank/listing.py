@@ -55,7 +55,7 @@ def list_tank(
         if is_asked_for(names) and wanted <= set(entry.tags if entry else ())
     }
     tank = Tank(Cache(cache_root()), remote, is_optional)
-    local, rows = tank.shelf.summaries(), tank.remote_rows
+    local, rows = tank.local_records.summaries(), tank.remote_rows
     sizes = {digest: size for digest, (_, size) in local.items()}
     only_here = ROWS.validate_python([fields for digest, (fields, _) in local.items() if digest not in rows])
     every = {row.digest: row for row in only_here} | rows

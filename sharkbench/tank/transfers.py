@@ -1,11 +1,11 @@
 """`tank push` and `tank pull`."""
 
-from sharkbench.builds.build import Placement, StoredArtifact
 import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from sharkbench.builds.build import Placement, StoredArtifact
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.core.result import Result
@@ -18,7 +18,7 @@ from sharkbench.pipeline.placement import place
 from sharkbench.pipeline.qualify import qualify
 from sharkbench.pipeline.recall import build_of, checkable
 from sharkbench.pipeline.run import Run, open_run
-from sharkbench.pipeline.tank_choice import MAX_SHOWN, PIN, Wish, choose, matching_rows, named_rows
+from sharkbench.pipeline.tank_choice import MAX_SHOWN, PIN, Query, choose, matching_rows, named_rows
 from sharkbench.request.settings import parse_request
 from sharkbench.sources import architectures
 from sharkbench.store import TANK_VARIABLE, default_tank
@@ -53,10 +53,12 @@ def push(url: str, models: list[str], suite: str | None, given: dict[str, Any], 
             raise RequestError(f"{url} is a model, and the tank comes first. Run: sharkbench tank push URL {url}")
         requests = gather_requests(models, suite, given, lambda: _architectures_in(tank))
         rows = [] if models or suite else _built_here(tank)
-        for wish in _wishes(requests):
-            found = [row for row in named_rows(tank.rows, wish) if row.digest.startswith(wish.digest or "")]
+        for query in _queries(requests):
+            found = [row for row in named_rows(tank.rows, query) if row.digest.startswith(query.digest or "")]
             if not found and not suite:
-                raise RequestError(f"{wish.case.model} is not built here. Run: sharkbench tank build {wish.case.model}")
+                raise RequestError(
+                    f"{query.case.model} is not built here. Run: sharkbench tank build {query.case.model}"
+                )
             rows += found
         if not rows:
             raise RequestError("There is nothing to push. First run: sharkbench tank build MODEL")
@@ -66,7 +68,7 @@ def push(url: str, models: list[str], suite: str | None, given: dict[str, Any], 
 
 
 def _built_here(tank: Tank) -> list[Row]:
-    rows = [row for row in tank.rows if tank.shelf.is_built_here(tank.local[row.digest])]
+    rows = [row for row in tank.rows if tank.local_records.is_built_here(tank.local[row.digest])]
     if others := sorted({row.names[0] for row in tank.rows} - {row.names[0] for row in rows}):
         log.info("what was pulled is pushed only by its name: %s", some_of(others, MAX_SHOWN))
     return rows
@@ -99,7 +101,7 @@ def pull(
         raise RequestError(f"There is no default tank. Give --from URL, or set {TANK_VARIABLE}.")
     if not (models or suite):
         raise RequestError("Name what to pull, or give --suite NAME. sharkbench tank list --from URL shows the names.")
-    if output and (to or suite or len(models) > 1 or len(_wishes(gather_requests(models, None, given))) > 1):
+    if output and (to or suite or len(models) > 1 or len(_queries(gather_requests(models, None, given))) > 1):
         raise RequestError("-o writes one Artifact. Give one NAME and one shape, and neither --suite nor --to.")
     if to is not None and not (to.strip() and is_folder(to)):
         raise RequestError("--to writes a folder. To copy to another tank, pull to a folder and upload that.")
@@ -110,9 +112,9 @@ def pull(
         tank = Tank(run.cache, remote)
         rows = sorted(tank.remote_rows.values(), key=lambda row: row.time, reverse=True)
         moved, chosen = Transferred([], tank.traffic), []
-        for wish in _wishes(gather_requests(models, suite, given, lambda: _architectures_in(tank))):
+        for query in _queries(gather_requests(models, suite, given, lambda: _architectures_in(tank))):
             try:
-                chosen += _to_carry(rows, wish) if to else [(*choose(run, rows, wish, may_move=True), wish)]
+                chosen += _to_carry(rows, query) if to else [(*choose(run, rows, query, may_move=True), query)]
             except Unavailable as error:
                 if not suite:
                     raise
@@ -120,41 +122,41 @@ def pull(
         if not chosen:
             raise RequestError(f"{remote} has nothing of the suite {suite}.")
         records: dict[str, StoredRecord] = {}
-        for row, fits, wish in chosen:
+        for row, fits, query in chosen:
             stored = records[row.digest] = tank.record(row.digest)
             if to or with_baselines:
                 tank.fetch(stored, [entry for entry in stored.record.entries if entry.kind in SHARED_KINDS])
             if not to:
-                _deliver(run, tank, stored.row, fits, wish, moved, output)
+                _deliver(run, tank, stored.row, fits, query, moved, output)
         moved.rows = [stored.row for stored in records.values()]
         if to:
             Tank(run.cache).push(list(records.values()), open_remote(to))
         return moved
 
 
-def _wishes(requests: Requests) -> list[Wish]:
+def _queries(requests: Requests) -> list[Query]:
     named = tuple(name for name in ("target", "recipe", "precision", "weights") if name in requests.options)
     cases = (case for model in requests.models for case in parse_request(model, requests.options)[0])
-    return [Wish.of(replace(case, full_size=not requests.suite), requests.catalog, named) for case in cases]
+    return [Query.of(replace(case, full_size=not requests.suite), requests.catalog, named) for case in cases]
 
 
 def _architectures_in(tank: Tank) -> list[str]:
     return sorted({row.names[0] for row in tank.rows if row.names[0].startswith(architectures.PREFIX)})
 
 
-def _to_carry(rows: list[Row], wish: Wish) -> list[tuple[Row, bool, Wish]]:
+def _to_carry(rows: list[Row], query: Query) -> list[tuple[Row, bool, Query]]:
     """What `pull --to` copies: the latest build for each kind of machine, since the destination is unknown."""
-    matching = matching_rows(rows, wish)
-    if "target" in wish.named:
-        matching = [row for row in matching if wish.case.target in (row.case.target, row.case.backend)] or matching
+    matching = matching_rows(rows, query)
+    if "target" in query.named:
+        matching = [row for row in matching if query.case.target in (row.case.target, row.case.backend)] or matching
     kinds = {repr((replace(row.case, model=""), row.fit, "source" in row.keys)): row for row in reversed(matching)}
-    return [(row, True, wish) for row in kinds.values()]
+    return [(row, True, query) for row in kinds.values()]
 
 
-def _deliver(run: Run, tank: Tank, row: Row, fits: bool, wish: Wish, moved: Transferred, output: Path | None) -> None:
+def _deliver(run: Run, tank: Tank, row: Row, fits: bool, query: Query, moved: Transferred, output: Path | None) -> None:
     """Fetches the Artifact, or compiles the Program. Either is checked here, unless its builder has checked it."""
-    asked = replace(wish.case, model=f"{wish.case.model}{PIN}{row.digest}") if wish.digest else wish.case
-    if wish.digest and "target" not in wish.named:
+    asked = replace(query.case, model=f"{query.case.model}{PIN}{row.digest}") if query.digest else query.case
+    if query.digest and "target" not in query.named:
         asked = replace(asked, target=row.case.backend)
     if not fits:
         log.info("no Artifact of %s fits, so its Program is compiled", row.names[0])

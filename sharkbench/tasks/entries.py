@@ -11,7 +11,7 @@ from sharkbench.core.signature import BATCH, LENGTH, Arrays, TensorSpec
 from sharkbench.inputs import SEED
 from sharkbench.inputs.generators import Request, generate, specs_for
 from sharkbench.inputs.npz import given_inputs, require_known
-from sharkbench.processing.preparation import Context
+from sharkbench.processing.context import Context
 from sharkbench.tasks.parts import Part
 from sharkbench.tasks.real_inputs import Rows, items_of
 from sharkbench.workloads.boundary import Boundary, Placeholder

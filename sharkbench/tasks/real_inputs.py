@@ -7,9 +7,10 @@ import numpy as np
 
 from sharkbench.core.case import Case
 from sharkbench.core.signature import Arrays, EntryPoint, TensorSpec
+from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item, gather, require_kinds
 from sharkbench.processing.pieces import Piece, in_groups, stacked
-from sharkbench.processing.preparation import Context, preparer
+from sharkbench.processing.preparation import preparer
 
 # Unless --batch-size says otherwise, the rows make one batch of at most so many. So many batches are checked.
 MAX_DEFAULT_BATCH, MAX_BATCHES = 32, 4

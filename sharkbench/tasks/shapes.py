@@ -11,7 +11,7 @@ from sharkbench.core.tasks import AUDIO, IMAGE, TEXT
 from sharkbench.errors import RequestError
 from sharkbench.inputs.npz import given_inputs, main_input, with_sizes
 from sharkbench.processing.audio import DEFAULT_RATE
-from sharkbench.processing.preparation import Context
+from sharkbench.processing.context import Context
 from sharkbench.tasks.parts import Part
 from sharkbench.tasks.real_inputs import MAX_DEFAULT_BATCH, Rows, items_of
 from sharkbench.workloads.dynamic import fill_ranges, timed_size

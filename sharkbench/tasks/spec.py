@@ -12,8 +12,8 @@ from sharkbench.core.case import IMAGE_FIELDS, Case, refuse_options
 from sharkbench.core.signature import FORWARD
 from sharkbench.core.tasks import AUDIO, IMAGE, SENTENCE_EMBEDDING, TEXT
 from sharkbench.errors import RequestError
+from sharkbench.processing.context import Context
 from sharkbench.processing.files import processor_settings
-from sharkbench.processing.preparation import Context
 from sharkbench.processing.resolved import Resolved
 from sharkbench.tasks import Task
 from sharkbench.tasks.embedding import SentenceEncoder, Tower

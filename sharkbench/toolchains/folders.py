@@ -60,7 +60,7 @@ def keep_installed_runtime(cache: Cache) -> KeptRuntime:
     return _keep_runtime(cache, runtime_tool(RUN_TOOL, None).parents[2], str(installed_version(RUNTIME_PACKAGE)))
 
 
-def made_runnable(runtime: KeptRuntime) -> KeptRuntime:
+def make_executable(runtime: KeptRuntime) -> KeptRuntime:
     """Makes the runtime's tools executable, since a blob has no mode."""
     for tool in (runtime.folder / TOOLS_FOLDER).glob("*"):
         if not os.access(tool, os.X_OK):
@@ -91,7 +91,7 @@ def _keep_runtime(cache: Cache, folder: Path, version: str) -> KeptRuntime:
             f"--iree {folder} has no runtime: no tools/{RUN_TOOL}, and no bindings for this Python. "
             f"Build the targets {RUN_TOOL} and {BENCHMARK_TOOL}."
         )
-    return made_runnable(runtime)
+    return make_executable(runtime)
 
 
 def _bindings_in(folder: Path) -> dict[str, Path]:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from sharkbench.errors import MachineError, RequestError
-from sharkbench.errors.symptom import is_elsewhere, ran_out_of
+from sharkbench.errors import MEMORY, TIME, MachineError, RequestError
+from sharkbench.errors.symptom import is_elsewhere
 from sharkbench.machine.packages import installed_version
 from sharkbench.measure.change import Rule
 from sharkbench.pipeline.failures import of_passing
@@ -23,8 +23,8 @@ from sharkbench.toolchains import wheels
 from sharkbench.toolchains.compiler import COMPILER_PACKAGE, Toolchain, installed_toolchain
 from sharkbench.toolchains.folders import keep_installed_runtime
 from sharkbench.toolchains.lookup import open_toolchain, pinned
+from sharkbench.triage.inputs import TriageInput, require_failure
 from sharkbench.triage.probe import ProbeResult, probe
-from sharkbench.triage.subject import TriageInput, require_failure
 
 Judgement = Literal["good", "bad", "skipped"]
 log = logging.getLogger(__name__)
@@ -125,7 +125,7 @@ class _FailureTest:
             return self.judge_passing(name)
         if result.reproduces(self.reproducer) and not is_elsewhere(self.reproducer.error, result.log):
             return self.note(name, "bad", str(result))
-        cannot_read = result.stage == "compile" and not ran_out_of(result.error) and not self.parses(name)
+        cannot_read = result.stage == "compile" and result.ending not in (TIME, MEMORY) and not self.parses(name)
         why = "cannot read the input or the flags" if cannot_read else "has another failure"
         return self.note(name, "skipped", f"{why}; it {result}")
 

@@ -8,24 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from sharkbench.builds.build import Model
 from sharkbench.core.golden import Miss
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.recipe import REWRITES, Tuning
-from sharkbench.engines.base import Model, Prepared
-from sharkbench.engines.iree import IreeEngine
+from sharkbench.engines.base import Prepared
+from sharkbench.engines.iree import load_call, prepare_with
 from sharkbench.errors import RequestError, StageError
 from sharkbench.errors.symptom import headline
 from sharkbench.pipeline import intake
-from sharkbench.pipeline.placement import place, placed
+from sharkbench.pipeline.placement import place
 from sharkbench.pipeline.qualify import examine
 from sharkbench.pipeline.run import Run
 from sharkbench.scenarios import replay_in
 from sharkbench.sources import is_artifact
 from sharkbench.text import counted
 from sharkbench.toolchains.compiler import installed_toolchain
+from sharkbench.triage.inputs import TriageInput, loadable, require_failure
 from sharkbench.triage.layers import COMPILE, MIN_SHARE, Exposable, Location, Value, first_wrong
 from sharkbench.triage.probe import in_worker, probe, runnable, scratch_folder
-from sharkbench.triage.subject import TriageInput, loadable, require_failure
 
 EXPOSING = ("torch", "sharkbench.triage.values.exposure", __name__)
 MAX_FAILED_PLACES = 8
@@ -145,15 +146,15 @@ def _blame_rewrite(run: Run, given: TriageInput, location: Location) -> Location
         model = _model_of(run, given)
     except RequestError as error:
         return noted(f"Our rewrites could not be tried one by one. {error}")
-    build = placed(run, intake.build_from_model(run, model), place(run, model.case, compiles=True))
+    build = intake.build_from_model(run, model, place(run, model.case, compiles=True))
 
     def is_wrong(count: int) -> bool:
         log.info("building with the first %d of %d rewrites", count, len(applied))
         try:
-            prepared = IreeEngine().prepare_with(build, "tuned", Tuning(tuple(set(REWRITES) - set(applied[:count]))))
+            prepared = prepare_with(build, "tuned", Tuning(tuple(set(REWRITES) - set(applied[:count]))))
         except StageError:
             return False
-        return examine(run, model.case, "iree", IreeEngine(), prepared, build.golden).result.status == "wrong"
+        return examine(run, model.case, "iree", prepared, build.golden).result.status == "wrong"
 
     if is_wrong(0):
         return noted("It is wrong without any of our rewrites too.")
@@ -191,7 +192,7 @@ def _first_wrong_step(model: Model, folder: Path, miss: Miss | None) -> tuple[st
 def _record(prepared: Prepared, threads: int, miss: Miss | None, folder: Path) -> list[Path]:
     """Saves each call's outputs."""
     assert prepared.folder
-    call, files = IreeEngine().load(prepared, threads), []
+    call, files = load_call(prepared, threads), []
     for number, (entry_point, inputs) in enumerate(replay_in(prepared.folder, miss).calls):
         files.append(folder / f"{number}.npz")
         np.savez(files[-1], **call(entry_point, inputs))  # type: ignore[arg-type]

@@ -21,9 +21,9 @@ from sharkbench.suite.review import Review
 from sharkbench.suite.transfer import FileTransfer
 from sharkbench.toolchains.lookup import VERSION
 from sharkbench.triage.bisect import bisect, toolchains_between
+from sharkbench.triage.inputs import TriageInput, may_run_toolchain, open_night_input
 from sharkbench.triage.locate import locate
 from sharkbench.triage.reduce import reduce
-from sharkbench.triage.subject import TriageInput, may_run_toolchain, open_night_input
 
 # So many earlier runs are searched for one in which the Case passed.
 MAX_EARLIER = 60

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from sharkbench.builds.artifact import COMPILING
 from sharkbench.compiler.compilation import Compilation
 from sharkbench.core.golden import Golden, Miss
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
 from sharkbench.core.program import Program
 from sharkbench.engines.base import Prepared
-from sharkbench.engines.iree import COMPILING, IreeEngine, describe_artifact
+from sharkbench.engines.iree import describe_artifact
 from sharkbench.errors import RequestError, StageError
 from sharkbench.errors.symptom import WRONG_NUMBERS, are_alike, headline, symptom_of
 from sharkbench.files import describe_file, inside
@@ -32,6 +33,7 @@ class ProbeResult:
     log: str = ""
     is_wrong: bool = False
     miss: Miss | None = None
+    ending: str | None = None
 
     def reproduces(self, reproducer: Reproducer) -> bool:
         symptom = WRONG_NUMBERS if self.is_wrong else symptom_of(self.error, self.log)
@@ -59,7 +61,7 @@ def try_compile(run: Run, toolchain: Toolchain, flags: list[str], text: str, fol
     try:
         in_worker(run, COMPILING, "compile", toolchain.compile_to, folder / MODULE_FILE, flags, text)
     except StageError as error:
-        return ProbeResult(error.stage, error.message, error.log)
+        return ProbeResult(error.stage, error.message, error.log, ending=error.ending)
     return ProbeResult()
 
 
@@ -82,9 +84,9 @@ def probe(run: Run, source: Path, reproducer: Reproducer, toolchain: Toolchain, 
 
 def check_artifact(run: Run, folder: Path, toolchain: Toolchain) -> ProbeResult:
     prepared = runnable(run, folder, toolchain)
-    candidate = examine(run, Manifest.open(folder).case, "iree", IreeEngine(), prepared, folder / GOLDEN_FOLDER)
-    result = candidate.result
-    return ProbeResult(result.stage, result.error or "", candidate.log, result.status == "wrong", candidate.miss)
+    candidate = examine(run, Manifest.open(folder).case, "iree", prepared, folder / GOLDEN_FOLDER)
+    result, is_wrong = candidate.result, candidate.result.status == "wrong"
+    return ProbeResult(result.stage, result.error or "", candidate.log, is_wrong, candidate.miss, result.ending)
 
 
 def runnable(run: Run, folder: Path, toolchain: Toolchain) -> Prepared:

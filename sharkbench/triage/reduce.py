@@ -14,17 +14,17 @@ from operator import attrgetter, methodcaller
 from pathlib import Path
 from typing import Any
 
-from sharkbench.engines.iree import COMPILING
-from sharkbench.errors import OutOfTime, RequestError, StageError
-from sharkbench.errors.symptom import headline, place_of, ran_out_of
+from sharkbench.builds.artifact import COMPILING
+from sharkbench.errors import TIME, OutOfTime, RequestError, StageError
+from sharkbench.errors.symptom import headline, place_of
 from sharkbench.pipeline.output import require_writable, write_output
 from sharkbench.pipeline.run import Run
 from sharkbench.reproducers import writing
 from sharkbench.reproducers.document import REDUCED_FILE, RUN_SCRIPT, Reproducer, is_reproducer, make_scripts_runnable
 from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.triage.edits import Action, Counts, Edit
+from sharkbench.triage.inputs import TriageInput, require_failure
 from sharkbench.triage.probe import ProbeResult, check_artifact, in_worker, scratch_folder, try_compile
-from sharkbench.triage.subject import TriageInput, require_failure
 
 MAX_BUDGET = 1e6
 # A candidate that takes so many times as long as the whole program has met another fault.
@@ -81,7 +81,7 @@ def reduce(run: Run, given: TriageInput, output: Path, budget: float) -> Reducti
         try:
             reducer.begin()
             seconds = max(MAX_SLOWDOWN * (time.monotonic() - started), MIN_SECONDS)
-            with run.pool.limited(**({} if ran_out_of(reproducer.error) == "time" else {"seconds": seconds})):
+            with run.pool.limited(**({} if reproducer.ending == TIME else {"seconds": seconds})):
                 reducer.shrink()
             reducer.publish()
             is_finished = True

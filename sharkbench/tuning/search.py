@@ -23,7 +23,7 @@ from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import Settings
 from sharkbench.request.validity import require_valid, with_own_capture
 from sharkbench.sources import is_artifact
-from sharkbench.sources.graph_file import kind_of
+from sharkbench.sources.graphs.source import kind_of
 from sharkbench.store.cache import Cache
 from sharkbench.store.tunings import write_tuning
 from sharkbench.tuning.space import changes

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from sharkbench.errors import OutOfTime, StageError, full_disk
+from sharkbench.errors import MEMORY, TIME, OutOfTime, StageError, full_disk
 from sharkbench.errors.symptom import is_full_disk
 
 # Looking at a worker takes CPU time from it, so one that is being timed is looked at rarely.
@@ -81,7 +81,9 @@ class Worker:
             raise self._unless_full_disk(self._death(stage)) from error
         failure, traceback = value
         if isinstance(failure, StageError) and not failure.log:
-            failure = StageError(failure.stage, failure.message, failure.lasting, traceback)
+            failure = StageError(
+                failure.stage, failure.message, failure.lasting, traceback, failure.ending, failure.kind
+            )
         raise self._unless_full_disk(failure, traceback)
 
     def suspend(self) -> None:
@@ -117,6 +119,7 @@ class Worker:
             raise StageError(
                 stage,
                 f"It timed out: no answer in {self._limits.seconds:g} s. Raise --timeout if it is only slow.",
+                ending=TIME,
             )
         if (used := self._memory()) > self._limits.memory_bytes:
             self.close()
@@ -124,6 +127,7 @@ class Worker:
                 stage,
                 f"It ran out of memory: {used / 1e9:.1f} GB, with a limit of {self._limits.memory_bytes / 1e9:.1f} GB. "
                 "Use a smaller batch, length or model, or raise --memory-limit.",
+                ending=MEMORY,
             )
 
     def _memory(self) -> int:
@@ -143,18 +147,19 @@ class Worker:
 
     def _death(self, stage: str) -> StageError:
         self.close()
-        if self._exit_code is None or self._exit_code >= 0:
+        ending = signal.Signals(-self._exit_code).name if self._exit_code and self._exit_code < 0 else None
+        if not ending:
             how = f"exited with status {self._exit_code}"
         elif self._exit_code == -signal.SIGKILL:
             how = "was killed (SIGKILL), as happens when the system runs out of memory"
         else:
-            how = f"crashed ({signal.Signals(-self._exit_code).name})"
+            how = f"crashed ({ending})"
         printed = self._printed()
         # After a fatal signal Python prints the stack, innermost frame first.
         crash = next((index for index, line in enumerate(printed) if line.startswith("Fatal Python error")), None)
         relevant = printed[-LAST_LOG_LINES:] if crash is None else printed[max(crash - 2, 0) : crash + 3]
         message = "\n".join([f"The worker {how}.", *(line[:300] for line in relevant)])
-        return StageError(stage, message, log="\n".join(printed))
+        return StageError(stage, message, log="\n".join(printed), ending=ending)
 
     def _printed(self) -> list[str]:
         with suppress(OSError), self._log_file.open("rb") as file:

@@ -175,10 +175,6 @@ class Workload:
         return Signature({name: entry.entry_point for name, entry in self.entries.items()}, processing=self.processing)
 
     @property
-    def boundaries(self) -> torch.nn.Module:
-        return self.model
-
-    @property
     def model(self) -> torch.nn.Module:
         return torch.nn.ModuleDict({f"_{name}": entry.boundary for name, entry in self.entries.items()})
 

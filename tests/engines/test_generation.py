@@ -6,8 +6,8 @@ from functools import partial
 
 import pytest
 
+from sharkbench.builds.onnx.step_export import export_generation
 from sharkbench.engines import openvino, ort
-from sharkbench.engines.onnx_generation.export import export_generation
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.run import open_run
 from sharkbench.request.settings import parse_options

@@ -11,13 +11,13 @@ import pytest
 import torch
 
 from sharkbench.builds.build import Placement
+from sharkbench.builds.onnx import schemes
+from sharkbench.builds.onnx.entries import DOCUMENT_FILE, GRAPH_FILE, export_graph
+from sharkbench.builds.onnx.export import save
+from sharkbench.builds.onnx.fusions import expose_projections, fuse
+from sharkbench.builds.onnx.precision import convert as convert_onnx
 from sharkbench.core.precision import PRECISIONS
 from sharkbench.engines import ort
-from sharkbench.engines.onnx_graphs import schemes
-from sharkbench.engines.onnx_graphs.entries import DOCUMENT_FILE, GRAPH_FILE, export_graph
-from sharkbench.engines.onnx_graphs.export import save
-from sharkbench.engines.onnx_graphs.fusions import expose_projections, fuse
-from sharkbench.engines.onnx_graphs.precision import convert as convert_onnx
 from sharkbench.engines.ort_session import open_session
 from sharkbench.errors import RequestError, StageError
 from sharkbench.machine.gpu import Device

@@ -10,7 +10,7 @@ from sharkbench.core.manifest import Manifest
 from sharkbench.errors import StageError
 from sharkbench.frontend.lower import lower
 from sharkbench.scenarios import GENERATION
-from sharkbench.scenarios.generation.model.stepping import survey
+from sharkbench.scenarios.generation.model.stepping import attention_calls
 from tests import tiny
 from tests.support import build_artifact, load_model, transformers_tokens, until_end, verdict_on
 
@@ -62,7 +62,7 @@ def test_a_window_that_only_the_mask_knows_of(tmp_path):
     kinds = {"layer_types": ["sliding_attention", "full_attention"], "use_sliding_window": True, "sliding_window": 5}
     transformers.Qwen2MoeConfig(**tiny.DECODER, **tiny.HEADS, **sizes, **kinds).save_pretrained(tmp_path / "model")
     load = load_model(tmp_path / "model", tmp_path, weights="random", task="text-generation")
-    assert [call.window for call in survey(load)] == [5, 0]
+    assert [call.window for call in attention_calls(load)] == [5, 0]
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 
 import sharkbench
+from sharkbench.builds.build import Model
+from sharkbench.builds.onnx.entries import GRAPH_FILE, export_graph, signature_in
 from sharkbench.core.recipe import Tuning
 from sharkbench.core.signature import EntryPoint, TensorSpec
-from sharkbench.engines.base import Model
-from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, export_graph, signature_in
 from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.lower import lower
 from sharkbench.frontend.named_ops import REFUSE_INDEX

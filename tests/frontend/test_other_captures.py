@@ -6,10 +6,10 @@ import transformers
 from torch import nn
 
 import sharkbench
+from sharkbench.builds.build import Model
+from sharkbench.builds.onnx.entries import GRAPH_FILE, export_graph, signature_in
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.recipe import Tuning
-from sharkbench.engines.base import Model
-from sharkbench.engines.onnx_graphs.entries import GRAPH_FILE, export_graph, signature_in
 from sharkbench.errors import StageError
 from sharkbench.frontend.lower import lower
 from sharkbench.frontend.onnx.importer import lower_onnx

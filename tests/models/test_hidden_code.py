@@ -18,7 +18,7 @@ from torch._export.serde.serialize import serialize
 from sharkbench.core.case import Case
 from sharkbench.errors import RequestError
 from sharkbench.reproducers.document import Reproducer
-from sharkbench.triage.subject import loadable, open_subject
+from sharkbench.triage.inputs import loadable, open_input
 from tests.support import load_model, outputs_of
 
 X = torch.arange(12.0).reshape(4, 3)
@@ -229,7 +229,7 @@ def test_what_a_strangers_case_names_runs_only_if_the_user_allows_it(tmp_path, r
 def test_a_reproducers_flags_name_no_program(tmp_path, flag):
     reproducer = Reproducer("compile", Case("model"), "compile", "error", {"version": "a build"}, flags=[flag])
     reproducer.save(tmp_path)
-    with pytest.raises(RequestError, match=f"flag {flag}.*--trust-remote-code"), open_subject(str(tmp_path), {}):
+    with pytest.raises(RequestError, match=f"flag {flag}.*--trust-remote-code"), open_input(str(tmp_path), {}):
         pass
-    with open_subject(str(tmp_path), {"trust_remote_code": True}) as (_, subject):
+    with open_input(str(tmp_path), {"trust_remote_code": True}) as (_, subject):
         assert subject.reproducer.flags == [flag]

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import sharkbench
-from sharkbench.engines.onnx_graphs.export import write_onnx
+from sharkbench.builds.onnx.export import write_onnx
 from sharkbench.sources.modules.fingerprint import fingerprint
 from tests.support import Function, build_artifact, open_model, outputs_of, verdict_on, workload
 

@@ -18,11 +18,11 @@ from sharkbench.errors import RequestError, Unavailable
 from sharkbench.files import files_under
 from sharkbench.pipeline.recall import stored_builds
 from sharkbench.pipeline.run import open_run
-from sharkbench.pipeline.tank_choice import Wish, choose
+from sharkbench.pipeline.tank_choice import Query, choose
 from sharkbench.request.settings import Settings
 from sharkbench.store.cache import Cache
+from sharkbench.store.local_records import LocalRecords
 from sharkbench.store.records import Row
-from sharkbench.store.shelf import Shelf
 from sharkbench.tank import transfers
 from sharkbench.tank.building import build_all
 from sharkbench.tank.requests import gather_requests
@@ -43,10 +43,10 @@ def pushed(tank, *names):
 def shelve_case(root, case):
     record = shelve(root, case.model, {"weights": noise(1)}).record
     with Cache(root) as cache:
-        shelf = Shelf(cache)
-        for digest in shelf.digests():
-            shelf.path(digest).unlink()
-        shelf.add_built(record.model_copy(update={"case": case}), [])
+        local_records = LocalRecords(cache)
+        for digest in local_records.digests():
+            local_records.path(digest).unlink()
+        local_records.add_built(record.model_copy(update={"case": case}), [])
 
 
 def test_a_push_sends_what_was_built_here_or_is_named(tmp_path, root):
@@ -146,7 +146,7 @@ def chosen(case, *stored, catalog=()):
     facts = {"names": [case.model], "recipe": "tuned", "fit": None, "size": 0, "keys": {}}
     rows = [Row(case=each, digest=str(n) * 64, time=str(9 - n), **facts) for n, each in enumerate(stored)]
     with open_run(Settings()) as run:
-        return rows.index(choose(run, rows, Wish.of(case, open_catalog(catalog)))[0])
+        return rows.index(choose(run, rows, Query.of(case, open_catalog(catalog)))[0])
 
 
 def test_a_later_build_of_another_revision_does_not_win(tmp_path):

@@ -12,8 +12,8 @@ import sharkbench
 from sharkbench.core.generation import Generation
 from sharkbench.processing.text import Tokenizer
 from sharkbench.scenarios.generation.decoding.forced_prompt import forced_decoder_prompt
+from sharkbench.scenarios.generation.languages import generation_config, source_tokens
 from sharkbench.scenarios.generation.model.languages import save_languages
-from sharkbench.scenarios.generation.steering import generation_config, source_tokens
 from tests import tiny
 from tests.support import open_model, run_cli
 

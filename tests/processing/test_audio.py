@@ -7,7 +7,7 @@ import transformers
 
 import sharkbench
 from sharkbench.processing import sound_files
-from sharkbench.processing.audio import Ear, read_audio
+from sharkbench.processing.audio import WhisperFeatureExtractor, read_audio
 from sharkbench.processing.neutral_padding import padded_neutrally
 from tests import tiny
 from tests.support import run_cli
@@ -23,7 +23,7 @@ def tones(rate, seconds):
 @pytest.mark.parametrize("bins", [80, 128])
 def test_features_are_whispers_own(tmp_path, bins):
     samples = tones(RATE, 2.3) + np.random.default_rng(0).normal(0, 0.01, int(RATE * 2.3))
-    (found,) = Ear(tmp_path, bins, 3000).windows(samples)
+    (found,) = WhisperFeatureExtractor(tmp_path, bins, 3000).windows(samples)
     expected = transformers.WhisperFeatureExtractor(feature_size=bins)(samples, sampling_rate=RATE).input_features[0]
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
@@ -34,14 +34,16 @@ def test_features_are_whispers_own(tmp_path, bins):
 )
 def test_ordinary_files(tmp_path, name, rate, channels):
     soundfile.write(tmp_path / name, np.tile(tones(rate, 1)[:, None], channels), rate)
-    np.testing.assert_allclose(Ear(tmp_path, 80, 3000).read(tmp_path / name), tones(RATE, 1), atol=0.05)
+    np.testing.assert_allclose(
+        WhisperFeatureExtractor(tmp_path, 80, 3000).read(tmp_path / name), tones(RATE, 1), atol=0.05
+    )
 
 
 def test_a_long_recording_is_cut_where_it_is_quiet_and_nothing_is_lost(tmp_path, monkeypatch):
     samples = np.ones(70 * RATE)
     samples[27 * RATE : round(27.1 * RATE)] = 0
-    monkeypatch.setattr(Ear, "features", lambda _, window: len(window) / RATE)
-    assert list(Ear(tmp_path, 80, 3000).windows(samples)) == pytest.approx([27.05, 29.95, 13])
+    monkeypatch.setattr(WhisperFeatureExtractor, "features", lambda _, window: len(window) / RATE)
+    assert list(WhisperFeatureExtractor(tmp_path, 80, 3000).windows(samples)) == pytest.approx([27.05, 29.95, 13])
 
 
 def saved(path, seconds=8, **options):
@@ -160,7 +162,7 @@ def test_bad_files(tmp_path):
     soundfile.write(tmp_path / "empty.wav", np.zeros(0), RATE)
     for name, message in (("text.wav", "ffmpeg"), ("empty.wav", "no sound"), ("absent.wav", "Check the path")):
         with pytest.raises(sharkbench.RequestError, match=message):
-            Ear(tmp_path, 80, 3000).read(tmp_path / name)
+            WhisperFeatureExtractor(tmp_path, 80, 3000).read(tmp_path / name)
 
 
 @pytest.mark.slow

@@ -14,8 +14,8 @@ from PIL import Image
 import sharkbench
 from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
+from sharkbench.processing.postprocessing.base import PostprocessOptions
 from sharkbench.processing.prediction import Predictor
-from sharkbench.processing.readers.base import PostprocessOptions
 from sharkbench.workloads.boundary import to_arrays
 from tests import tiny, tiny_media
 from tests.processing.test_audio import RATE, tones

@@ -14,7 +14,6 @@ from sharkbench.core.result import Check, Result
 from sharkbench.errors import RequestError
 from sharkbench.files import hash_file
 from sharkbench.files.outputs import NPZ_COMMENT, require_replaceable
-from sharkbench.pipeline.intake import _is_public
 from sharkbench.report.files import FORMATS, ReportFiles
 from sharkbench.report.nights.files import FORMATS as NIGHT_FORMATS
 from sharkbench.report.nights.files import NightFiles
@@ -145,7 +144,7 @@ def test_a_site_holds_only_public_weights_and_inputs_unless_asked(history, tmp_p
         files = {}
         for file in ("REPORT.md", "input.mlir"):
             (path := tmp_path / f"{name}-{file}").write_text(f"weights of {name} in {file}")
-            history.kept.add(path, digest := hash_file(path))
+            history.blobs.add(path, digest := hash_file(path))
             files[file] = (digest, path.stat().st_size)
         outcome = made_up(name, "wrong", case=case)
         result = replace(outcome.result, details=details, reproducer="folder")
@@ -185,4 +184,4 @@ def test_which_models_are_public(tmp_path, monkeypatch, hub, options, expected):
     monkeypatch.setattr("huggingface_hub.model_info", lambda *_, **__: SimpleNamespace(**about | hub))
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: str(config))
     case = Case(str(tmp_path) if hub is None else "owner/model", **options)
-    assert _is_public(open_source(case, None, False, tmp_path), case) == expected
+    assert open_source(case, None, False, tmp_path).is_public(case) == expected

@@ -6,7 +6,7 @@ import pytest
 
 import sharkbench
 from sharkbench.core.manifest import Manifest
-from sharkbench.runtime.compatibility import find_place
+from sharkbench.runtime.compatibility import find_device
 
 RELEASED = Path(__file__).parents[1] / "data/artifacts-format-2"
 
@@ -14,7 +14,7 @@ RELEASED = Path(__file__).parents[1] / "data/artifacts-format-2"
 def load(task, scratch):
     """Where its module cannot run, it is built again from its Program."""
     folder = RELEASED / task
-    _, obstacle = find_place(Manifest.open(folder), folder)
+    _, obstacle = find_device(Manifest.open(folder), folder)
     return sharkbench.load(sharkbench.compile(folder, scratch / "rebuilt") if obstacle else folder)
 
 

@@ -14,8 +14,8 @@ import pytest
 from sharkbench.errors import RequestError
 from sharkbench.files import files_under
 from sharkbench.store.cache import Cache
+from sharkbench.store.local_records import LocalRecords
 from sharkbench.store.maintenance import prune, verify_cache
-from sharkbench.store.shelf import Shelf
 from sharkbench.tank import transfers
 from tests.records import noise, pull, push, shelve
 from tests.support import QUICK, SHARKBENCH
@@ -90,7 +90,7 @@ def test_a_released_cache_among_the_users_files_opens_and_is_collected(tmp_path,
     users = plant(released)
     with Cache(released) as cache:
         assert cache.get("program", {"name": "old"}, None).cached
-        assert sorted(each.record.names[0] for each in Shelf(cache).all()) == ["built", "pulled"]
+        assert sorted(each.record.names[0] for each in LocalRecords(cache).all()) == ["built", "pulled"]
         assert verify_cache(cache).faults == []
     push(released, tmp_path / "tank")
     build(released, b"program\n")  # Its blob outlives the released entry that showed it to be ours.

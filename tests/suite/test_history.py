@@ -22,7 +22,7 @@ def history():
 def with_artifact(history, outcome, content):
     (path := history.path.with_name("module")).unlink(missing_ok=True)
     path.write_bytes(content)
-    history.kept.add(path, digest := hashlib.sha256(content).hexdigest())
+    history.blobs.add(path, digest := hashlib.sha256(content).hexdigest())
     return outcome.model_copy(update={"artifact": {"module.vmfb": (digest, len(content))}})
 
 
@@ -46,7 +46,7 @@ def test_pruning_keeps_the_baseline_and_the_latest_runs(history):
         record(history, day, [with_artifact(history, made_up("a"), b"%d" % day)]) for day in range(WHOLE_RUNS + 3)
     ]
     history.prune()
-    assert sorted(int(path.read_bytes()) for path in history.kept.folder.iterdir()) == [0, *range(3, WHOLE_RUNS + 3)]
+    assert sorted(int(path.read_bytes()) for path in history.blobs.folder.iterdir()) == [0, *range(3, WHOLE_RUNS + 3)]
     history.accept(nights[1])
     assert baselines(history, ran=True)[0] == nights[1].id
 
@@ -62,7 +62,7 @@ def test_runs_move_whole_and_code_only_on_request(history, tmp_path, with_artifa
         assert [import_nights(other, source, with_artifacts) for _ in range(2)] == [[(night, True)], [(night, False)]]
         outcomes[0] = outcomes[0] if with_artifacts else outcomes[0].model_copy(update={"artifact": None})
         assert review_of(other, night).outcomes == outcomes
-        assert other.kept.folder.exists() == with_artifacts
+        assert other.blobs.folder.exists() == with_artifacts
 
 
 @pytest.mark.parametrize(

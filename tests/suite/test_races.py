@@ -40,7 +40,7 @@ def test_the_baseline_races_on_its_own_runtime_after_its_build_folder_is_gone(ni
 def test_a_lost_baseline_is_red_until_it_is_restored_or_another_is_accepted(night, first, tmp_path):
     with open_history() as history:
         export_nights(history, history.nights(), tmp_path / "backup.zip", with_artifacts=True)
-        shutil.rmtree(history.kept.folder)
+        shutil.rmtree(history.blobs.folder)
     for options in ((), ("--accept",)):
         lost = night(200, *options, status=1)
         assert (lost["race"]["baseline"], lost["findings"][0]["kind"]) == (first["m11"]["run"], "not raced")
@@ -51,7 +51,7 @@ def test_a_lost_baseline_is_red_until_it_is_restored_or_another_is_accepted(nigh
             ((run, _),) = import_nights(other, tmp_path / "backup.zip", with_artifacts)
             outcome = other.outcomes(run)[first["m11"]["case_id"]]
             assert bool(outcome.artifact) == with_artifacts
-        assert all(other.kept.has(digest) for digest, _ in outcome.artifact.values())
+        assert all(other.blobs.has(digest) for digest, _ in outcome.artifact.values())
 
 
 @pytest.mark.parametrize("bindings", [True, False])

@@ -45,15 +45,15 @@ def test_a_run_that_only_compiled_is_no_baseline_for_a_race():
 def test_a_history_that_was_emptied_is_refused_and_its_files_stay(history_folder, is_deleted):
     with open_history() as history:
         record(history, 0, [made_up("a")])
-        history.kept.folder.mkdir()
-        (kept := history.kept.folder / ("0" * 64)).write_text("an Artifact")
+        history.blobs.folder.mkdir()
+        (kept := history.blobs.folder / ("0" * 64)).write_text("an Artifact")
     history.path.unlink() if is_deleted else history.path.write_bytes(b"")
     for _ in range(2):
         with pytest.raises(RequestError, match="Restore it"), open_history():
             pass
     assert kept.exists()
     history.path.unlink(missing_ok=True)
-    shutil.rmtree(history.kept.folder)
+    shutil.rmtree(history.blobs.folder)
     with open_history() as anew:
         assert anew.nights() == []
 
@@ -62,8 +62,8 @@ def test_a_fresh_empty_file_becomes_a_history_once(tmp_path):
     (path := tmp_path / "history.db").touch()
     with open_history(path) as history:
         record(history, 0, [made_up("a")])
-        history.kept.folder.mkdir()
-        (mine := history.kept.folder / "notes.txt").touch()
+        history.blobs.folder.mkdir()
+        (mine := history.blobs.folder / "notes.txt").touch()
         history.prune()
     assert mine.exists()
     path.write_bytes(b"")

@@ -35,7 +35,10 @@ CRASH, NO_MEMORY = "iree-compile was ended by SIGSEGV", "It ran out of memory."
     ],
 )
 def test_a_compiler_that_ends_for_another_reason_cannot_be_judged(tmp_path, error, ending, status):
-    reproducer = Reproducer("compile", Case("m"), "compile", error, {}, symptom_of(error, TRACE), "in.mlir", limit=1e9)
+    # As release 0.1.0 stored it, with only the message to tell how it ended.
+    stored = {"kind": "compile", "case": {"model": "m"}, "stage": "compile", "error": error, "toolchain": {}}
+    symptom = symptom_of(error, TRACE if error == CRASH else "")
+    reproducer = Reproducer.from_json(stored | {"symptom": symptom, "mlir": "in.mlir", "limit": 1e9})
     script(tmp_path / "run.sh", scripts.run_script(tmp_path, reproducer, ""))
     script(tmp_path / "iree-compile", ending)
     assert run_script(tmp_path / "run.sh", tools=tmp_path).returncode == status

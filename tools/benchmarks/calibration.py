@@ -12,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -21,8 +23,8 @@ from sharkbench.core.case import Case
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.result import Speedup
 from sharkbench.core.signature import Arrays, Call
-from sharkbench.engines.base import Engine, Prepared
-from sharkbench.engines.iree import IreeEngine, describe_artifact
+from sharkbench.engines.base import Prepared
+from sharkbench.engines.iree import describe_artifact, load_call
 from sharkbench.pipeline.bench import bench
 from sharkbench.pipeline.qualify import Candidate, examine
 from sharkbench.pipeline.run import Run, open_run
@@ -34,28 +36,28 @@ DELAY = 0.10
 TOOL_ROUNDS = 15
 
 
-class Delayed(IreeEngine):
-    def load(self, prepared: Prepared, threads: int) -> Call:
-        call = super().load(prepared, threads)
+def load_delayed(prepared: Prepared, threads: int) -> Call:
+    call = load_call(prepared, threads)
 
-        def delayed(entry_point: str, inputs: Arrays) -> Arrays:
-            started = time.perf_counter()
-            outputs = call(entry_point, inputs)
-            until = started + (time.perf_counter() - started) * (1 + DELAY)
-            while time.perf_counter() < until:
-                pass
-            return outputs
+    def delayed(entry_point: str, inputs: Arrays) -> Arrays:
+        started = time.perf_counter()
+        outputs = call(entry_point, inputs)
+        until = started + (time.perf_counter() - started) * (1 + DELAY)
+        while time.perf_counter() < until:
+            pass
+        return outputs
 
-        return delayed
+    return delayed
 
 
-def candidate(run: Run, artifact: Path, engine: Engine) -> Candidate:
-    return examine(run, Case("calibration"), "iree", engine, describe_artifact(artifact), artifact / GOLDEN_FOLDER)
+def candidate(run: Run, artifact: Path, load: Callable[[Prepared, int], Call] = load_call) -> Candidate:
+    prepared = replace(describe_artifact(artifact), load=load)
+    return examine(run, Case("calibration"), "iree", prepared, artifact / GOLDEN_FOLDER)
 
 
 def race(run: Run, artifact: Path, number: int) -> dict[str, Speedup]:
     """Three engines with the default settings, as in the main job. Their order changes from race to race."""
-    engines = {"own": IreeEngine(), "copy": IreeEngine(), "slowed": Delayed()}
+    engines = {"own": load_call, "copy": load_call, "slowed": load_delayed}
     order = list(permutations(engines))[number % 6]
     candidates = {name: candidate(run, artifact, engines[name]) for name in order}
     bench(run, candidates)
@@ -64,8 +66,8 @@ def race(run: Run, artifact: Path, number: int) -> dict[str, Speedup]:
 
 def ratio_to_irees_tool(run: Run, artifact: Path) -> float:
     """Short runs of the two, in turn, each in a fresh process."""
-    ours = candidate(run, artifact, IreeEngine())
-    calls = max(5, round(0.5 / ours.trial.call_seconds))
+    ours = candidate(run, artifact)
+    calls = max(5, round(0.5 / ours.checked.call_seconds))
     command = [
         Path(sys.executable).with_name("iree-benchmark-module"),
         *tool_calls_in(artifact)["forward"],

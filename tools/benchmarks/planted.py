@@ -21,9 +21,9 @@ from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.scenarios import replay_in
 from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.triage.editing import Editor
+from sharkbench.triage.inputs import open_input
 from sharkbench.triage.locate import locate
 from sharkbench.triage.probe import compile_changed
-from sharkbench.triage.subject import open_subject
 from sharkbench.triage.values.reading import read_program
 from tests.faults import faulty_compiler, layers_in, planted
 
@@ -52,7 +52,7 @@ def trial(artifact: Path, layer: str, size: float, by_compiler: bool, folder: Pa
         program, golden = program_of(artifact), Golden.open(artifact / GOLDEN_FOLDER)
         program = replace(program, mlir=planted(program.mlir, layer, size))
         compile_changed(folder, program, golden, artifact, installed_toolchain())
-    with open_subject(str(artifact if by_compiler else folder), options) as (run, subject):
+    with open_input(str(artifact if by_compiler else folder), options) as (run, subject):
         found = locate(run, subject)
     error = subject.results[0].check.relative_error
     print(f"  {layer}, by {size:.1e}; the output is off by {error:.1e}. {found}", flush=True)

@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 from speed_report import INT8_RIVAL, OURS
 
+from sharkbench.builds.build import Placement
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.signature import FORWARD
 from sharkbench.engines import engine_named
@@ -24,6 +25,7 @@ from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.runner import EngineProcess
 from sharkbench.profiling.job import machine_limits
 from sharkbench.request.settings import parse_one_shape
+from sharkbench.scenarios import scenario_of
 
 THREADS = 2
 USUAL_GRAPHS = ("plain", "fused")
@@ -52,7 +54,7 @@ def measure(race: dict[str, Any]) -> dict[str, Any]:
     with open_run(requests[OURS][1]) as run:
         for name, (case, settings) in requests.items():
             if case.id not in builds:
-                builds[case.id] = intake.build_from_model(run, *intake.open_models(run, [case], None))
+                builds[case.id] = intake.build_from_model(run, *intake.open_models(run, [case], None), Placement())
             candidates[name] = qualify(run, builds[case.id], name, engine_named(*settings.engines))
         if not (ours := candidates[OURS]).process:
             sys.exit(f"{race['name']}: {ours.result.error}")
@@ -72,14 +74,15 @@ def measure(race: dict[str, Any]) -> dict[str, Any]:
 
 def wrong_graphs(run: Run, rival: Candidate) -> dict[str, Candidate]:
     """ONNX Runtime's usual graphs race even where they are wrong, so that our check wins us no speed-up."""
-    engine, candidates = engine_named("ort"), {}
+    tiers, candidates = engine_named("ort").variants[scenario_of(rival.build.case).name](rival.build), {}
+    variants = {each.name: each for tier in tiers for each in tier}
     for graph in USUAL_GRAPHS:
-        prepared = engine.prepare(rival.build, graph)
-        process = EngineProcess(run.pool, engine, prepared, run.threads, rival.build.golden)
-        if (trial := process.trial()).verdict.fault:
-            found = {"status": "wrong", "check": trial.verdict.check, "details": dict(prepared.details), "notes": []}
+        prepared = variants[graph].prepare()
+        process = EngineProcess(run.pool, prepared, run.threads, rival.build.golden)
+        if (checked := process.check()).verdict.fault:
+            found = {"status": "wrong", "check": checked.verdict.check, "details": dict(prepared.details), "notes": []}
             result = replace(rival.result, **found)
-            candidates[f"{INT8_RIVAL}, {graph}"] = Candidate(result, prepared.folder, process, trial)
+            candidates[f"{INT8_RIVAL}, {graph}"] = Candidate(result, prepared.folder, process, checked)
     return candidates
 
 
@@ -95,7 +98,7 @@ def same_labels(candidates: dict[str, Candidate], sentences: list[str]) -> dict[
     labels = {}
     for name, candidate in candidates.items():
         if candidate.process:
-            call = candidate.process.engine.load(candidate.process.prepared, THREADS)
+            call = candidate.process.prepared.load(candidate.process.prepared, THREADS)
             labels[name] = np.array([call(FORWARD, each)["logits"].argmax() for each in inputs])
     return {name: (int((own == labels[OURS]).sum()), len(sentences)) for name, own in labels.items()}
 

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from sharkbench.store.cache import Cache
 from sharkbench.store.index import publish
+from sharkbench.store.local_records import LocalRecords
 from sharkbench.store.records import StoredRecord
 from sharkbench.store.remotes import open_remote
-from sharkbench.store.shelf import Shelf
 from tests.servers import free_ports, seaweedfs
 from tests.support import SHARKBENCH, wait_until
 
@@ -62,10 +62,10 @@ def measure_listing(folder: Path, remotes: dict[str, str]) -> None:
     """The records are a real one's, under other names."""
     tank(folder / "many", "build", "architecture:bert")
     with Cache(folder / "many") as cache:
-        (real,), rows = Shelf(cache).all(), []
+        (real,), rows = LocalRecords(cache).all(), []
         for name in (f"model-{number}" for number in range(BUILDS)):
             record = real.record.model_copy(update={"names": [name], "case": replace(real.record.case, model=name)})
-            Shelf(cache).put(stored := StoredRecord(record.to_bytes(), name))
+            LocalRecords(cache).put(stored := StoredRecord(record.to_bytes(), name))
             rows.append(stored.row)
         for kind in ("a folder", "S3"):
             publish(open_remote(f"{remotes[kind]}/many"), rows, cache.scratch)

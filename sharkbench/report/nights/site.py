@@ -62,7 +62,7 @@ def write_site(
     # Of a Case that two suites hold, the later outcome is shown.
     owners = {outcome.case_id: (outcome, review, trends) for review, trends in series for outcome in review.outcomes}
     outcomes = [outcome for outcome, _, _ in owners.values()]
-    reproducers = publish(folder, outcomes, history.kept, with_private)
+    reproducers = publish(folder, outcomes, history.blobs, with_private)
     shared = HELPERS | {"reviews": reviews[::-1], "outcomes": outcomes, "has_page": owners}
     shared |= {"downloads": downloads, "reproducers": reproducers}
     content: dict[str, dict[str, Any]] = {

@@ -34,8 +34,8 @@ class ForwardModule(Module):
 
     def _predict(self, folder: Path, items: list[Item], options: Options) -> "Answers":
         from sharkbench.processing.context import Context
+        from sharkbench.processing.postprocessing.base import PostprocessOptions
         from sharkbench.processing.prediction import Predictor
-        from sharkbench.processing.readers.base import PostprocessOptions
 
         if folder not in self._processors:
             context = Context(folder, self._manifest.case.task or "", self.signature.processing)

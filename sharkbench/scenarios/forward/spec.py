@@ -8,9 +8,9 @@ from sharkbench.core.signature import LENGTH, EntryPoint, TensorSpec
 from sharkbench.core.tasks import SENTENCE_EMBEDDING, TEXT
 from sharkbench.errors import RequestError
 from sharkbench.inputs.npz import given_inputs
+from sharkbench.processing.context import Context
 from sharkbench.processing.encoding import TextPreparer
 from sharkbench.processing.items import Item
-from sharkbench.processing.preparation import Context
 from sharkbench.processing.resolved import Resolved
 from sharkbench.tasks import shapes
 from sharkbench.tasks.entries import given_by_part

@@ -12,7 +12,7 @@ from sharkbench.core.generation import PADDING, PREFILL
 from sharkbench.core.signature import Arrays, Signature
 from sharkbench.core.tasks import AUDIO, MAIN_INPUTS
 from sharkbench.errors import RequestError
-from sharkbench.processing.audio import Ear
+from sharkbench.processing.audio import WhisperFeatureExtractor
 from sharkbench.processing.items import Item, require_kinds
 from sharkbench.processing.module import Write
 from sharkbench.processing.text import Tokenizer, padded
@@ -21,7 +21,7 @@ from sharkbench.scenarios.generation.decoding.forced_prompt import forced_decode
 from sharkbench.scenarios.generation.decoding.generate import beams_for
 from sharkbench.scenarios.generation.decoding.lengths import allowed_length, longest_prompt
 from sharkbench.scenarios.generation.decoding.stopping_criteria import ends_at_stop_string
-from sharkbench.scenarios.generation.steering import generation_config, source_tokens
+from sharkbench.scenarios.generation.languages import generation_config, source_tokens
 from sharkbench.scenarios.generation.streamer import TextStreamer
 
 # From a batch of prompts to its new tokens.
@@ -81,7 +81,7 @@ class GenerationPipeline:
         return tokens
 
     def _transcribe(self, recording: Any, run: Callable[..., list[Answer]], write: Write | None) -> Answer:
-        extractor = Ear(self._folder, *self._main.shape[1:])
+        extractor = WhisperFeatureExtractor(self._folder, *self._main.shape[1:])
         parts: list[Answer] = []
         for window in extractor.windows(extractor.read(recording)):
             if write and parts:

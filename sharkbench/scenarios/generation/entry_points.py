@@ -14,13 +14,13 @@ from sharkbench.frontend.cache_ops import CACHED_ATTENTION, COPY_CACHE_ROWS, REA
 from sharkbench.scenarios.generation.model.stepping import (
     Attention,
     Method,
+    attention_calls,
     cache_name,
     encode,
     stand_in_for_encoded,
     step,
-    survey,
 )
-from sharkbench.scenarios.generation.model.workload import Generative
+from sharkbench.scenarios.generation.model.workload import GenerationWorkload
 from sharkbench.workloads.export import export
 
 # A prompt goes in by chunks. This many tokens pay for reading the weights, and a short prompt wastes little.
@@ -28,10 +28,10 @@ MAX_CHUNK, MIN_CHUNK = 128, 16
 
 
 class EntryPoints:
-    def __init__(self, workload: Generative) -> None:
+    def __init__(self, workload: GenerationWorkload) -> None:
         self._model, self._generation, self._specs = workload.model, workload.generation, workload.specs
         self._widths = workload.other_widths
-        calls = survey(workload)
+        calls = attention_calls(workload)
         self._cross = next((call for call in calls if call.is_cross), None)
         self._own_caches = [cache_name(call, part) for call in calls if not call.is_cross for part in ("key", "value")]
         self._state = {cache_name(call, part): self._shape(call, part) for call in calls for part in ("key", "value")}

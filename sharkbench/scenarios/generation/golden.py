@@ -22,7 +22,7 @@ from sharkbench.measure.replay import sample_of
 from sharkbench.measure.second_opinion import Float64, could_matter, second_bound
 from sharkbench.measure.simulation import Scheme, Simulation
 from sharkbench.scenarios.generation.check import GENERATE, LIKELIEST, force_script, logit_variation
-from sharkbench.scenarios.generation.model.workload import Generative
+from sharkbench.scenarios.generation.model.workload import GenerationWorkload
 from sharkbench.scenarios.generation.transformers_loop import TransformersLoop
 
 # Logits kept for one set, and the fewest for one row at one step. The likeliest tokens are always among them.
@@ -33,7 +33,7 @@ SIMULATED_STEPS = 32
 log = logging.getLogger(__name__)
 
 
-def build_generation_golden(folder: Path, workload: Generative, precision: Precision) -> None:
+def build_generation_golden(folder: Path, workload: GenerationWorkload, precision: Precision) -> None:
     loop, generation, sets = TransformersLoop(workload), workload.generation, []
     for number, (prompt, steps) in enumerate(workload.samples):
         script, logits = _record(loop, generation, prompt, steps)
@@ -57,7 +57,9 @@ def build_generation_golden(folder: Path, workload: Generative, precision: Preci
     (golden if precision.is_full else _with_earned_bound(golden, loop, workload, precision)).save()
 
 
-def _with_earned_bound(golden: Golden, loop: TransformersLoop, workload: Generative, precision: Precision) -> Golden:
+def _with_earned_bound(
+    golden: Golden, loop: TransformersLoop, workload: GenerationWorkload, precision: Precision
+) -> Golden:
     """Only the first steps are simulated, so every step is allowed the largest error that one of them earned."""
     steps = [step for each in golden.sets for step in golden.array(each.outputs["logits"].file)[:SIMULATED_STEPS]]
 
@@ -117,7 +119,7 @@ def _free_run(loop: TransformersLoop, generation: Generation, prompt: Arrays, sc
 
 
 def _second_opinion(
-    loop: TransformersLoop, workload: Generative, prompt: Arrays, script: Arrays, logits: np.ndarray
+    loop: TransformersLoop, workload: GenerationWorkload, prompt: Arrays, script: Arrays, logits: np.ndarray
 ) -> np.ndarray | None:
     """The float64 run is slow, so it is taken to the end only if it could matter."""
     if (start := _in_float64(loop, prompt, script, PROBE_STEPS)) is None:

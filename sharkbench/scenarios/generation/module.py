@@ -14,7 +14,7 @@ from sharkbench.processing.items import Item
 from sharkbench.processing.module import GENERATION_OPTIONS, Module, Options, Save, Write
 from sharkbench.scenarios.generation.decoding.decoder import CompiledDecoder
 from sharkbench.scenarios.generation.decoding.generate import generate
-from sharkbench.scenarios.generation.steering import generation_config
+from sharkbench.scenarios.generation.languages import generation_config
 
 if TYPE_CHECKING:
     from sharkbench.scenarios.generation.answers import GenerationPipeline

@@ -11,7 +11,7 @@ from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 
 from sharkbench.core.precision import FP32, Precision
 from sharkbench.core.signature import Arrays
-from sharkbench.scenarios.generation.model.workload import Generative
+from sharkbench.scenarios.generation.model.workload import GenerationWorkload
 from sharkbench.tasks.selection import parameters_of
 from sharkbench.workloads.precision import computing_in, placed
 
@@ -21,7 +21,7 @@ class TransformersLoop:
 
     def __init__(
         self,
-        workload: Generative,
+        workload: GenerationWorkload,
         cache: str = "dynamic",
         compiler: Callable[[Any], Any] | None = None,
         precision: Precision = FP32,

@@ -17,8 +17,8 @@ from sharkbench.scenarios import SCENARIOS
 from sharkbench.sources.architectures import PREFIX, model_types, shrinking
 from sharkbench.sources.architectures.sensitivity import Degenerate, reinitialise, require_sensitive
 from sharkbench.sources.checkpoint.spec import spec_of
+from sharkbench.sources.files.repository import CONFIG
 from sharkbench.sources.random_weights import calibrate_batch_norms
-from sharkbench.sources.repository import CONFIG
 from sharkbench.tasks import TASKS, Task
 from sharkbench.tasks.selection import find_class
 from sharkbench.tasks.shapes import MIN_SAMPLES

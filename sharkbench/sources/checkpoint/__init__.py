@@ -15,7 +15,7 @@ from sharkbench.processing.files import TOKENIZER_FILE, VOCABULARY_FILES
 from sharkbench.processing.pooling import MODULES_FILE, PROMPTS_FILE, SETTINGS_FILES, Step, steps_in
 from sharkbench.processing.resolved import RESOLVED_FILE, Resolved
 from sharkbench.sources.base import Inspection, Maker, Source
-from sharkbench.sources.repository import (
+from sharkbench.sources.files.repository import (
     ADAPTER_CONFIG,
     CONFIG,
     Folder,
@@ -24,12 +24,12 @@ from sharkbench.sources.repository import (
     open_repository,
     read_json,
 )
-from sharkbench.sources.staging import WEIGHTS, StagingFolder
+from sharkbench.sources.files.staging import WEIGHTS, StagingFolder
 from sharkbench.workloads.base import AnyWorkload
 
 GENERATION_CONFIG = "generation_config.json"
 PROCESSOR_CONFIGS = ("preprocessor_config.json", "processor_config.json")
-READERS = ("tokenizers", "pillow", "soundfile", "soxr")
+READERS = ("tokenizers", "pillow", "av", "soxr", "charset-normalizer")
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 TOKENIZER_FILES = (
     "tokenizer*.json", "tokenizer.model", "vocab.*", "merges.txt", "bpe.codes", "s*piece*.model", "*.spm",
@@ -79,16 +79,12 @@ class Checkpoint(Source):
             if is_read and file not in (CONFIG, GENERATION_CONFIG):
                 staging.add(owner, file, self.folder, is_settings=file != MODULES_FILE)
 
-    @property
-    def has_adapter(self) -> bool:
-        return self._adapter is not None
-
     def identity(self) -> dict[str, Any]:
         commits = [repository.commit for repository in (self._base, self._adapter) if repository]
         return {"commits": commits, "files": dict(self._staging.hashes)}
 
     def inspect(self, case: Case) -> Inspection:
-        from sharkbench.sources.pretrained import inspect_checkpoint
+        from sharkbench.sources.checkpoint.loading import inspect_checkpoint
 
         return inspect_checkpoint(self.folder, self.adapter_folder, case)
 
@@ -101,7 +97,7 @@ class Checkpoint(Source):
                     self._staging.add_weights(dense, WEIGHTS, self.folder / step.folder)
 
     def load(self, case: Case) -> AnyWorkload:
-        from sharkbench.sources.pretrained import load_checkpoint
+        from sharkbench.sources.checkpoint.loading import load_checkpoint
 
         return load_checkpoint(self.folder, self.adapter_folder, case)
 
@@ -148,7 +144,7 @@ def _matching(files: Iterable[str], patterns: tuple[str, ...]) -> list[str]:
 
 def _ask_library(output: Path, folders: list[str], options: dict[str, Any], _key: dict[str, str]) -> dict[str, Any]:
     """In a worker. `folders` holds the base model's, and then the adapter's."""
-    from sharkbench.sources.resolving import resolve
+    from sharkbench.sources.checkpoint.preprocessing import resolve
 
     base, case = Folder(Path(folders[0]), folders[0]), Case(folders[-1], **options)
     with tempfile.TemporaryDirectory(dir=output) as scratch:

@@ -10,7 +10,7 @@ import torch
 
 from sharkbench.core.signature import Arrays
 from sharkbench.errors import RequestError
-from sharkbench.sources.repository import ADAPTER_CONFIG
+from sharkbench.sources.files.repository import ADAPTER_CONFIG
 from sharkbench.tasks import TASKS
 
 TASK_TYPES = {

@@ -13,9 +13,9 @@ from sharkbench.errors import RequestError
 from sharkbench.machine.packages import require
 from sharkbench.processing.files import read_settings
 from sharkbench.processing.pooling import MODULES_FILE, PROMPTS_FILE, SETTINGS_FILES, declared_steps, default_prompt
-from sharkbench.processing.readers.labels import ACTIVATIONS
+from sharkbench.processing.postprocessing.labels import ACTIVATIONS
 from sharkbench.processing.resolved import Resolved
-from sharkbench.sources.repository import CONFIG
+from sharkbench.sources.files.repository import CONFIG
 
 # The first of these are followed. Those for queries and documents do nothing in a plain `encode`.
 KNOWN_SETTINGS = (

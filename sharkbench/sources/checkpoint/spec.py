@@ -12,8 +12,8 @@ from sharkbench.machine.packages import require
 from sharkbench.processing.pooling import MODULES_FILE
 from sharkbench.scenarios import SCENARIOS
 from sharkbench.sources.checkpoint.adapter import Adapter
-from sharkbench.sources.depth import set_layers
-from sharkbench.sources.repository import CONFIG
+from sharkbench.sources.checkpoint.depth import set_layers
+from sharkbench.sources.files.repository import CONFIG
 from sharkbench.tasks import Task
 from sharkbench.tasks.selection import chosen_task, find_class, infer_task
 from sharkbench.tasks.spec import ModelSpec

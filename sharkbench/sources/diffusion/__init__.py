@@ -9,8 +9,8 @@ from sharkbench.errors import RequestError
 from sharkbench.machine.packages import require
 from sharkbench.sources.base import Inspection, Source
 from sharkbench.sources.diffusion.components import components_of
-from sharkbench.sources.repository import CONFIG, Folder, Repository
-from sharkbench.sources.staging import WEIGHTS, StagingFolder
+from sharkbench.sources.files.repository import CONFIG, Folder, Repository
+from sharkbench.sources.files.staging import WEIGHTS, StagingFolder
 from sharkbench.workloads.base import AnyWorkload
 
 OWN_WEIGHTS = tuple(f"diffusion_pytorch_model.{end}" for end in ("safetensors", "safetensors.index.json", "bin"))

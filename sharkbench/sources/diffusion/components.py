@@ -1,7 +1,7 @@
 """Finds the components of a Diffusers pipeline among a repository's files."""
 
 from sharkbench.errors import RequestError
-from sharkbench.sources.repository import CONFIG, PIPELINE_INDEX, Folder, Repository, Subfolder, read_json
+from sharkbench.sources.files.repository import CONFIG, PIPELINE_INDEX, Folder, Repository, Subfolder, read_json
 
 # A component on its own is known by its class.
 CLASSES = {"UNet2DConditionModel": "unet", "ControlNetModel": "controlnet", "AutoencoderKL": "vae"}

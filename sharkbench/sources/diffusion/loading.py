@@ -21,8 +21,8 @@ from sharkbench.sources.diffusion.calls import Decoder, Denoiser, TextEncoder
 from sharkbench.sources.diffusion.components import CLASSES
 from sharkbench.sources.diffusion.ip_adapter import IpAdapter
 from sharkbench.sources.diffusion.layout import Layout
+from sharkbench.sources.files.repository import CONFIG
 from sharkbench.sources.random_weights import reinitialise_zeroed_layers
-from sharkbench.sources.repository import CONFIG
 from sharkbench.tasks.entries import generated_entry
 from sharkbench.tasks.footprint import Footprint, bytes_of, fp32_bytes
 from sharkbench.tasks.refusing import refusing

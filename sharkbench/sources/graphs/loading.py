@@ -15,8 +15,8 @@ from sharkbench.errors import RequestError, SharkbenchError, summarise
 from sharkbench.inputs.npz import HOW_TO_SAVE, given_inputs, require_known
 from sharkbench.sources.base import Inspection
 from sharkbench.sources.graphs.hidden_code import HiddenCode, check_methods, check_pt2, check_torchscript
-from sharkbench.sources.own_shapes import fill_shapes, make_dynamic
-from sharkbench.sources.user_module import signature_of, workload_of
+from sharkbench.sources.modules.loading import signature_of, workload_of
+from sharkbench.sources.modules.shapes import fill_shapes, make_dynamic
 from sharkbench.workloads.workload import Workload
 
 WIDE_UNSIGNED = ("uint16", "uint32", "uint64")

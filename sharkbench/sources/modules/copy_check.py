@@ -6,7 +6,7 @@ import torch
 
 from sharkbench.core.signature import Arrays
 from sharkbench.errors import RequestError
-from sharkbench.sources.user_module import bind_inputs
+from sharkbench.sources.modules.loading import bind_inputs
 from sharkbench.workloads.boundary import Boundary, to_arrays
 
 # Loose, since this only tells one model from another.

@@ -30,12 +30,12 @@ class PythonSource(Source):
         """In a worker: the user's (module, inputs)."""
 
     def inspect(self, case: Case) -> Inspection:
-        from sharkbench.sources.user_module import inspect_module
+        from sharkbench.sources.modules.loading import inspect_module
 
         return inspect_module(self.build, case, self.state_file)
 
     def load(self, case: Case) -> AnyWorkload:
-        from sharkbench.sources.user_module import load_module
+        from sharkbench.sources.modules.loading import load_module
 
         return load_module(self.build, case, self.state_file)
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from sharkbench.suite.execution.executor import Executor, run_tasks
 from sharkbench.suite.execution.tasks import RaceTask
-from sharkbench.suite.history.kept import Kept
+from sharkbench.suite.history.blobs import BlobStore
 from sharkbench.suite.night import Outcome
 from sharkbench.suite.transfer import FileTransfer
 
 log = logging.getLogger(__name__)
 
 
-def run_races(executor: Executor, transfer: FileTransfer, kept: Kept, tasks: list[RaceTask]) -> Iterator[Outcome]:
+def run_races(executor: Executor, transfer: FileTransfer, blobs: BlobStore, tasks: list[RaceTask]) -> Iterator[Outcome]:
     """Yields each task's outcome with its Race, as that ends."""
     needed = []
     for task in tasks:
@@ -22,7 +22,7 @@ def run_races(executor: Executor, transfer: FileTransfer, kept: Kept, tasks: lis
             yield task.not_timed("same")
         elif not any(worker.has_hardware_for(task) for worker in executor.workers()):
             yield task.not_timed("not raced", note="It was built for other hardware.")
-        elif new.artifact and old.artifact and all(kept.restore(transfer.cache, files) for files in bundles):
+        elif new.artifact and old.artifact and all(blobs.restore(transfer.cache, files) for files in bundles):
             transfer.send(*bundles)
             needed.append(task)
         else:

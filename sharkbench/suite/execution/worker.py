@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pydantic_core import PydanticSerializationError
 
 from sharkbench.core.case import Case
 from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.program import MLIR_FILE
-from sharkbench.errors import MachineError, RequestError, StageError, Unavailable, full_disk
+from sharkbench.errors import MachineError, RequestError, StageError, full_disk
 from sharkbench.errors.symptom import is_full_disk
 from sharkbench.files import hash_value
 from sharkbench.machine import cpu
@@ -22,24 +21,23 @@ from sharkbench.machine.environment import environment
 from sharkbench.pipeline.failures import leave_reproducer
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.placement import place
-from sharkbench.pipeline.qualify import Candidate, new_result
+from sharkbench.pipeline.qualify import Candidate, failed, refused
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import Settings
-from sharkbench.sources import is_artifact
 from sharkbench.store.keys import code_hash
+from sharkbench.store.local_records import LocalRecords
 from sharkbench.store.records import PROGRAM
 from sharkbench.store.remotes import open_remote
-from sharkbench.store.shelf import Shelf
 from sharkbench.store.tank import Tank
 from sharkbench.suite.execution.tasks import BuildTask, RaceTask, Task, WorkerInfo
 from sharkbench.suite.night import CHECK_VERSION, Failure, Night, Outcome, Planned, RuntimeFiles, Signals
 from sharkbench.suite.racing import Side, race_artifacts
 from sharkbench.suite.slowdown import slowdown_reproducer
 from sharkbench.suite.transfer import FileTransfer
-from sharkbench.tank.building import WARM, record_of
+from sharkbench.tank.building import record_of
 from sharkbench.text import encodable
 from sharkbench.toolchains.compiler import ToolchainChanged, installed_toolchain
-from sharkbench.toolchains.folders import keep_installed_runtime, made_runnable
+from sharkbench.toolchains.folders import keep_installed_runtime, make_executable
 from sharkbench.toolchains.runtime import KeptRuntime
 
 log = logging.getLogger(__name__)
@@ -56,7 +54,6 @@ class NightlyWorker:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._transfer = FileTransfer(run.cache, run.settings.tank, run.settings.offline)
-        self._has_captured = False
 
     def describe(self, samples: list[Case]) -> WorkerInfo:
         """Finds its toolchain and its devices. `samples` has a Case of each target."""
@@ -81,27 +78,21 @@ class NightlyWorker:
         run, planned = self.run, task.planned
         if (run.toolchain or installed_toolchain()).describe() != task.toolchain:
             raise ToolchainChanged("The compiler changed during the run. Run again once the build has finished.")
-        if self._has_captured:  # A run that has captured one model will capture more, so their imports are shared.
-            with suppress(StageError):
-                run.pool.worker(WARM, "load").close()
         run.touched.clear()
         try:
             (candidates,) = qualify_all(run, [planned.case], None, "compile")
             candidate = candidates["iree"]
         except StageError as error:
-            result = new_result(run, planned.case, "iree", "failed", error.stage, error.message)
-            candidate = Candidate(result, log=error.log)
+            candidate = failed(run, planned.case, "iree", error)
         except RequestError as error:
             if task.is_only_request or isinstance(error, MachineError):
                 raise
-            status: Any = "skipped" if isinstance(error, Unavailable) else "failed"
-            candidate = Candidate(new_result(run, planned.case, "iree", status, "load", str(error)))
+            candidate = Candidate(refused(run, planned.case, error))
         if is_full_disk(candidate.result.error or ""):  # A download, which no worker makes.
             raise full_disk()
         leave_reproducer(run, candidate)
         if any(entry.kind == PROGRAM and not entry.cached for entry in run.touched):
             self._share_program(candidate, planned)
-            self._has_captured |= not is_artifact(planned.case.model)
         return self._outcome(planned, candidate, task.toolchain)
 
     def _race(self, task: RaceTask) -> Outcome:
@@ -120,14 +111,14 @@ class NightlyWorker:
     def _unpack(self, night: Night, outcome: Outcome) -> Side:
         assert outcome.artifact
         runtime = KeptRuntime(self._transfer.unpack(night.runtime.files), night.runtime.version, night.runtime.sha256)
-        return self._transfer.unpack(outcome.artifact), made_runnable(runtime)
+        return self._transfer.unpack(outcome.artifact), make_executable(runtime)
 
     def _share_program(self, candidate: Candidate, planned: Planned) -> None:
         """Pushes a new Program to the tank, so that no other worker of a cluster captures it again."""
         settings = self.run.settings
         if settings.tank and (record := record_of(self.run, replace(candidate, folder=None), planned.names)):
             try:
-                sealed = Shelf(self.run.cache).add_built(record, [])
+                sealed = LocalRecords(self.run.cache).add_built(record, [])
                 Tank(self.run.cache).push([sealed], open_remote(settings.tank, settings.offline))
             except (RequestError, PydanticSerializationError) as error:  # A record's names must be UTF-8.
                 log.warning("the Program of %s stays on its worker. %s", planned.label, error)

@@ -18,7 +18,7 @@ from pydantic import TypeAdapter
 from sharkbench.errors import RequestError
 from sharkbench.store.cache import Cache
 from sharkbench.store.records import Files
-from sharkbench.suite.history.kept import Kept
+from sharkbench.suite.history.blobs import BlobStore
 from sharkbench.suite.night import Night, Outcome, Planned, Signals
 from sharkbench.suite.privacy import redacted_night, redacted_outcome, redacted_planned
 from sharkbench.suite.transfer import blobs_in
@@ -71,7 +71,7 @@ def history_file(place: Path | None = None) -> Path:
 @contextmanager
 def open_history(place: Path | None = None, must_exist: bool = False) -> Iterator["History"]:
     path = history_file(place)
-    if (is_new := not path.exists()) and _kept_beside(path).files():
+    if (is_new := not path.exists()) and _blobs_beside(path).files():
         raise _lost(path, "is gone")
     if must_exist and is_new:
         raise RequestError(f"There is no history at {path}. Run sharkbench nightly, or set SHARKBENCH_HISTORY.")
@@ -87,13 +87,13 @@ def open_history(place: Path | None = None, must_exist: bool = False) -> Iterato
 
 class History:
     def __init__(self, connection: sqlite3.Connection, path: Path, is_new: bool) -> None:
-        self._connection, self.path, self.kept = connection, path, _kept_beside(path)
+        self._connection, self.path, self.blobs = connection, path, _blobs_beside(path)
         # It is made with the tables, so it also tells a database that was emptied from a fresh file of `mktemp`.
         self._locks = path.with_name(f"{path.name}.running")
         connection.execute("PRAGMA foreign_keys = ON")
         if self._is_blank():
             with self.writing():
-                if not is_new and self._is_blank() and (self._locks.exists() or self.kept.files()):
+                if not is_new and self._is_blank() and (self._locks.exists() or self.blobs.files()):
                     raise _lost(path, "is empty")
                 for statement in SCHEMA * self._is_blank():
                     connection.execute(statement)
@@ -181,7 +181,7 @@ class History:
         """Saves an outcome with its new files. That is one transaction, or another run could prune them."""
         if night.is_recorded:
             with self.writing():
-                self.kept.take_from(cache, bundles)
+                self.blobs.take_from(cache, bundles)
                 self.save(night, [outcome])
 
     def remove(self, night: Night) -> None:
@@ -216,7 +216,7 @@ class History:
                 outcome = self.outcome(night_id, case_id)
                 needed += [outcome.reproducer, outcome.reduced]
             needed += [night.runtime.files for night_id in owners for night in self.nights(id=night_id)]
-            self.kept.remove_all_but(set(blobs_in(needed)))
+            self.blobs.remove_all_but(set(blobs_in(needed)))
 
     def _put(self, number: int, outcome: Outcome) -> None:
         key, race = (number, outcome.case_id), outcome.race
@@ -260,12 +260,12 @@ def _outcome(document: bytes) -> Outcome:
     return Outcome.model_validate(_unpacked(document))
 
 
-def _kept_beside(path: Path) -> Kept:
-    return Kept(path.with_name(f"{path.name}.kept"))
+def _blobs_beside(path: Path) -> BlobStore:
+    return BlobStore(path.with_name(f"{path.name}.kept"))
 
 
 def _lost(path: Path, how: str) -> RequestError:
     return RequestError(
         f"The history {path} {how}, though it has been used. Restore it from a copy. To begin anew and lose its "
-        f"baselines, run: {shlex.join(['rm', '-rf', str(path), str(_kept_beside(path).folder)])}"
+        f"baselines, run: {shlex.join(['rm', '-rf', str(path), str(_blobs_beside(path).folder)])}"
     )

@@ -52,8 +52,8 @@ def export_nights(history: History, nights: list[Night], path: Path, with_artifa
                 run = _read(history, night)
                 archive.writestr(f"{RUNS_FOLDER}{night.id}.json", to_json_bytes(run.model_dump(mode="json")))
                 digests.update(run.blobs if with_artifacts else ())
-            for digest in filter(history.kept.has, sorted(digests)):
-                archive.write(history.kept.folder / digest, BLOBS_FOLDER + digest, zipfile.ZIP_STORED)
+            for digest in filter(history.blobs.has, sorted(digests)):
+                archive.write(history.blobs.folder / digest, BLOBS_FOLDER + digest, zipfile.ZIP_STORED)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -72,7 +72,7 @@ def import_nights(history: History, source: Path, with_artifacts: bool) -> list[
             here = set()
             for digest, size in run.blobs.items() if with_artifacts else ():
                 if (path := blobs(digest, size)) and hash_file(path) == digest:
-                    history.kept.add(path, digest)
+                    history.blobs.add(path, digest)
                     here.add(digest)
             whole = {
                 each.case_id: each.artifact
@@ -98,9 +98,9 @@ def _read(history: History, night: Night) -> Exported:
 def _holds_inputs(history: History, outcome: Outcome) -> bool:
     """Whether its Artifact's Golden has the user's inputs, as it does if the manifest names them unhashed."""
     digest, _ = (outcome.artifact or {}).get(MANIFEST_FILE, ("", 0))
-    if not history.kept.has(digest):
+    if not history.blobs.has(digest):
         return bool(digest and outcome.planned.case.private_values)
-    case = Case.from_json(json.loads((history.kept.folder / digest).read_bytes())["case"])
+    case = Case.from_json(json.loads((history.blobs.folder / digest).read_bytes())["case"])
     return case != case.redacted()
 
 
@@ -113,7 +113,7 @@ def _opened(source: Path, into: History) -> Iterator[tuple[Iterator[Exported], B
             if other.path.samefile(into.path):
                 raise RequestError(f"{source} is this very history. Give another.")
             runs = (_read(other, night) for night in other.nights(finished=True))
-            yield runs, lambda digest, size: other.kept.folder / digest if other.kept.has(digest) else None
+            yield runs, lambda digest, size: other.blobs.folder / digest if other.blobs.has(digest) else None
         return
     try:
         with zipfile.ZipFile(source) as archive, tempfile.TemporaryDirectory(dir=into.path.parent) as scratch:

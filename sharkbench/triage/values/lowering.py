@@ -10,11 +10,11 @@ import torch
 from torch.fx import Node
 
 from sharkbench.artifacts.writing import program_of
+from sharkbench.builds.build import Model
 from sharkbench.core.golden import Miss
 from sharkbench.core.program import Program
 from sharkbench.core.recipe import REWRITES
 from sharkbench.core.signature import Signature
-from sharkbench.engines.base import Model
 from sharkbench.errors import RequestError
 from sharkbench.frontend.graph import Graph
 from sharkbench.frontend.lower import lower

@@ -7,7 +7,7 @@ import numpy as np
 
 from sharkbench.core.generation import DECODE, PADDING, PREFILL, REORDER, Generation
 from sharkbench.core.signature import Arrays, Signature
-from sharkbench.scenarios.generation.decoding.places import Places
+from sharkbench.scenarios.generation.decoding.beam_rows import BeamRows
 
 
 class Decoder(Protocol):
@@ -73,7 +73,7 @@ class CompiledDecoder:
                 chunk = slice(start, start + width)
                 outputs = self._call(PREFILL, {"input_ids": ids[:, chunk], "positions": positions[:, chunk]})
         self._lengths = lengths.repeat(beams)
-        self._beam_rows = Places(self.generation.rows)
+        self._beam_rows = BeamRows(self.generation.rows)
         if beams > 1:
             self.reorder(self._first_beams)
         return outputs["logits"]

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from sharkbench.scenarios.generation.steering import LANGUAGES_FILE
+from sharkbench.scenarios.generation.languages import LANGUAGES_FILE
 
 
 def save_languages(tokenizer: Any, folder: Path) -> None:

@@ -16,13 +16,13 @@ from sharkbench.errors import RequestError
 from sharkbench.inputs import SEED
 from sharkbench.inputs.generators import CHECKED_PADDINGS, Padding, Request, generate, specs_for
 from sharkbench.inputs.npz import given_inputs
-from sharkbench.processing.audio import Ear
+from sharkbench.processing.audio import WhisperFeatureExtractor
 from sharkbench.processing.items import Item
 from sharkbench.processing.text import Tokenizer, padded
 from sharkbench.scenarios.generation.decoding.decoder import aligned
 from sharkbench.scenarios.generation.model.config import followed_settings, unfollowed_settings
 from sharkbench.scenarios.generation.model.shapes import capacity_of, other_widths
-from sharkbench.scenarios.generation.model.workload import Generative
+from sharkbench.scenarios.generation.model.workload import GenerationWorkload
 from sharkbench.tasks import Task
 from sharkbench.tasks.real_inputs import MAX_DEFAULT_BATCH, items_of
 from sharkbench.tasks.shapes import length_limit
@@ -47,7 +47,7 @@ def conformed(specs: dict[str, TensorSpec], given: Arrays) -> Arrays:
     return prompt
 
 
-def generation_workload(model: Any, task: Task, case: Case, given: Arrays, notes: list[str]) -> Generative:
+def generation_workload(model: Any, task: Task, case: Case, given: Arrays, notes: list[str]) -> GenerationWorkload:
     specs, widths = prompt_specs(model.config, task, case), other_widths(case)
     generation = _generation(model, case, specs[task.main_input])
     if names := ", ".join(generation.unfollowed):
@@ -67,7 +67,7 @@ def generation_workload(model: Any, task: Task, case: Case, given: Arrays, notes
         ids, positions = aligned(prompt, prompt["input_ids"].shape[1], right=not generation.has_encoder)
         prompt["attention_mask"] = (positions != PADDING).astype(ids.dtype)
         prompt["input_ids"] = ids + (positions == PADDING) * generation.pad_token
-    return Generative(model.eval(), generation, tuple(specs.values()), samples, notes, int(bool(given)), widths)
+    return GenerationWorkload(model.eval(), generation, tuple(specs.values()), samples, notes, int(bool(given)), widths)
 
 
 def users_prompt(spec: ModelSpec, case: Case, limit: int | None = None) -> tuple[Arrays, list[str]]:
@@ -91,8 +91,8 @@ def users_prompt(spec: ModelSpec, case: Case, limit: int | None = None) -> tuple
 
 def _prompt_rows(items: list[Item], folder: Path, main: TensorSpec, limit: int | None) -> Iterator[np.ndarray]:
     if items[0].kind == AUDIO:
-        ear = Ear(folder, *main.shape[1:])
-        yield from (window for item in items for window in ear.windows(ear.read(item.value)))
+        extractor = WhisperFeatureExtractor(folder, *main.shape[1:])
+        yield from (window for item in items for window in extractor.windows(extractor.read(item.value)))
         return
     tokenizer = Tokenizer(folder)
     for item in items:

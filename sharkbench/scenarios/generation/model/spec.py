@@ -11,7 +11,7 @@ from sharkbench.processing.resolved import Resolved
 from sharkbench.processing.text import Tokenizer
 from sharkbench.scenarios.generation.model import prompts, shapes
 from sharkbench.scenarios.generation.model.languages import save_languages
-from sharkbench.scenarios.generation.model.workload import Generative
+from sharkbench.scenarios.generation.model.workload import GenerationWorkload
 from sharkbench.tasks.footprint import Footprint
 from sharkbench.tasks.parts import Part
 from sharkbench.tasks.refusing import refusing
@@ -40,7 +40,7 @@ class GenerationSpec(ModelSpec):
     def footprint(self, case: Case) -> Footprint:
         return Footprint(cache_bytes=shapes.cache_bytes(case, self.config), cache_lengths=("prompt_len", "new_tokens"))
 
-    def workload(self, model: Any, case: Case, notes: list[str]) -> Generative:
+    def workload(self, model: Any, case: Case, notes: list[str]) -> GenerationWorkload:
         with refusing(case, "Transformers"):
             given, more = prompts.users_prompt(self, case)
         return prompts.generation_workload(model, self.task, case, given, notes + more)

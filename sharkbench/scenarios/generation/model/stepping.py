@@ -17,7 +17,8 @@ from transformers.integrations.moe import ExpertsInterface
 from transformers.modeling_outputs import BaseModelOutput
 
 from sharkbench.errors import StageError
-from sharkbench.scenarios.generation.model.workload import Generative
+from sharkbench.frontend.cache_ops import gathering_route
+from sharkbench.scenarios.generation.model.workload import GenerationWorkload
 from sharkbench.tasks.selection import parameters_of
 
 NAME = "sharkbench"
@@ -62,11 +63,6 @@ def cache_name(call: Attention, part: str) -> str:
     return f"{'cross' if call.is_cross else 'self'}{call.index}.{part}"
 
 
-def gathering_route(x: Tensor, weight: Tensor, experts: Tensor) -> Tensor:
-    """A mixture of experts' matmul, by gathering each row's weights."""
-    return (weight[experts] @ x[:, :, None])[:, :, 0]
-
-
 def encode(model: Any, inputs: dict[str, Tensor]) -> Tensor:
     return model.get_encoder()(**inputs, return_dict=True).last_hidden_state
 
@@ -104,7 +100,7 @@ def step(
         return model(**inputs, use_cache=False, return_dict=True).logits[:, 0].float()
 
 
-def survey(workload: Generative) -> list[Attention]:
+def attention_calls(workload: GenerationWorkload) -> list[Attention]:
     """The model's calls of attention for one token. Refuses a model that keeps anything else between steps."""
     model, calls = workload.model, []
     text = model.config.get_text_config(decoder=True)

@@ -10,7 +10,7 @@ from sharkbench.core.signature import Arrays, TensorSpec
 
 
 @dataclass
-class Generative:
+class GenerationWorkload:
     """`samples` are prompts, each with the steps to take. The first is timed, and `specs` describes it.
 
     The first `given` of them are the user's, and the rest are generated. `other_widths` are the lengths at which an

@@ -5,7 +5,7 @@ import numpy as np
 from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
-from sharkbench.processing.readers.base import PostprocessOptions, Prediction, best, sigmoid, softmax
+from sharkbench.processing.postprocessing.base import PostprocessOptions, Prediction, best, sigmoid, softmax
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # Classes are compared at up to this many pixels. A larger mask repeats them.

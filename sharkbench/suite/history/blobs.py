@@ -12,7 +12,7 @@ from sharkbench.store.records import Files
 from sharkbench.suite.transfer import blobs_in
 
 
-class Kept:
+class BlobStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 

@@ -8,7 +8,7 @@ from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
 from sharkbench.processing.pooling import declared_modes, declared_steps, pooled
-from sharkbench.processing.readers.base import PostprocessOptions, Prediction, averaged
+from sharkbench.processing.postprocessing.base import PostprocessOptions, Prediction, averaged
 
 
 def read_embedding(context: Context, item: Item, pieces: list[Piece], options: PostprocessOptions) -> Prediction:

@@ -8,21 +8,21 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.export import Dim
 
-from sharkbench.engines.onnx_generation.experts import sorting_route, spell_out_experts
-from sharkbench.engines.onnx_generation.fusions import fuse_step
-from sharkbench.engines.onnx_generation.layout import ENCODER_FILE, STEP_FILE, Layout, present
-from sharkbench.engines.onnx_graphs.export import write_onnx
+from sharkbench.builds.onnx.experts import sorting_route, spell_out_experts
+from sharkbench.builds.onnx.export import write_onnx
+from sharkbench.builds.onnx.step_fusions import fuse_step
+from sharkbench.builds.onnx.step_layout import ENCODER_FILE, STEP_FILE, Layout, present
 from sharkbench.errors.stages import stage
 from sharkbench.scenarios.generation.model.stepping import (
     Attention,
     Method,
+    attention_calls,
     cache_name,
     encode,
     stand_in_for_encoded,
     step,
-    survey,
 )
-from sharkbench.scenarios.generation.model.workload import Generative
+from sharkbench.scenarios.generation.model.workload import GenerationWorkload
 from sharkbench.workloads.export import export
 
 PARTS = ("key", "value")
@@ -31,7 +31,7 @@ EXAMPLE_TOKENS, EXAMPLE_PAST = 2, 3
 Tensors = dict[str, Tensor]
 
 
-def export_generation(folder: Path, workload: Generative, variant: str) -> dict[str, Any]:
+def export_generation(folder: Path, workload: GenerationWorkload, variant: str) -> dict[str, Any]:
     with stage("capture"):
         exporter = _Exporter(workload, is_fused=variant == "fused")
     facts = {}
@@ -51,10 +51,10 @@ def export_generation(folder: Path, workload: Generative, variant: str) -> dict[
 
 
 class _Exporter:
-    def __init__(self, workload: Generative, is_fused: bool) -> None:
+    def __init__(self, workload: GenerationWorkload, is_fused: bool) -> None:
         self._workload, self._model, self._is_fused = workload, workload.model, is_fused
         self._generation = generation = workload.generation
-        calls = survey(workload)
+        calls = attention_calls(workload)
         own, crosses = (
             {cache_name(call, part): getattr(call, part) for call in calls if call.is_cross == wanted for part in PARTS}
             for wanted in (False, True)

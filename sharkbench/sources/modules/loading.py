@@ -18,9 +18,9 @@ from sharkbench.errors import RequestError, summarise
 from sharkbench.inputs import SEED
 from sharkbench.inputs.npz import given_inputs, require_known
 from sharkbench.sources.base import Inspection
-from sharkbench.sources.fp32_copy import InOwnTypes, fp32_copy, has_other_floats, is_other_float, needs_copy
 from sharkbench.sources.modules.fingerprint import fingerprint, tensors_of
-from sharkbench.sources.own_shapes import fill_shapes, make_dynamic
+from sharkbench.sources.modules.fp32_copy import InOwnTypes, fp32_copy, has_other_floats, is_other_float, needs_copy
+from sharkbench.sources.modules.shapes import fill_shapes, make_dynamic
 from sharkbench.workloads.boundary import Arguments, Boundary, Placeholder, to_arrays
 from sharkbench.workloads.workload import Entry, Workload
 

@@ -15,19 +15,19 @@ from sharkbench.core.case import Case, only_given, refuse_options
 from sharkbench.core.manifest import MANIFEST_FILE, Manifest
 from sharkbench.core.recipe import Tuning
 from sharkbench.core.result import Result
-from sharkbench.errors import RequestError, StageError
-from sharkbench.errors.symptom import headline, ran_out_of
+from sharkbench.errors import TIME, RequestError, StageError
+from sharkbench.errors.symptom import headline
 from sharkbench.files import hash_value
 from sharkbench.pipeline.failures import compile_failure, keep
 from sharkbench.pipeline.jobs import qualify_all
 from sharkbench.pipeline.placement import place
-from sharkbench.pipeline.qualify import Candidate, new_result
+from sharkbench.pipeline.qualify import failed
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.reproducers import writing
 from sharkbench.reproducers.document import Reproducer, is_reproducer
 from sharkbench.request.settings import Settings, parse_one_shape, parse_request
 from sharkbench.sources import is_artifact
-from sharkbench.sources.graph_file import kind_of
+from sharkbench.sources.graphs.source import kind_of
 from sharkbench.suite.history.database import History, open_history
 from sharkbench.suite.history.naming import find_case
 from sharkbench.suite.night import Night, Outcome
@@ -61,9 +61,7 @@ class TriageInput:
 
 
 @contextmanager
-def open_subject(
-    name: str, options: dict[str, Any], needs_reference: bool = False
-) -> Iterator[tuple[Run, TriageInput]]:
+def open_input(name: str, options: dict[str, Any], needs_reference: bool = False) -> Iterator[tuple[Run, TriageInput]]:
     options = only_given(options)
     run_name, path = options.pop("run", None), Path(name).expanduser()
     if CASE_ID.fullmatch(name.lower()) and not path.exists():
@@ -106,7 +104,7 @@ def open_night_input(
     own = {name: value for name, value in night.request.options.items() if name in Settings.__dataclass_fields__}
     with _open({**own, "iree": night.iree, "rebuild": None, **options}) as run:
         case = original_case(run.cache, outcome.planned.case)
-        if outcome.reproducer and history.kept.restore(run.cache, outcome.reproducer):
+        if outcome.reproducer and history.blobs.restore(run.cache, outcome.reproducer):
             folder = FileTransfer(run.cache).unpack(outcome.reproducer)
             is_trusted = bool(options.get("trust_remote_code")) or (is_allowed and not is_artifact(case.model))
             if not is_allowed:
@@ -185,8 +183,8 @@ def _release_of(reproducer: Reproducer, options: dict[str, Any]) -> str | None:
 
 def _limits_of(reproducer: Reproducer) -> dict[str, Any]:
     """The limit that it met, and the threads that it ran on."""
-    limit, resource = reproducer.limit, ran_out_of(reproducer.error)
-    met = {"timeout": limit} if resource == "time" else {"memory_limit": limit and limit / 1e9}
+    limit = reproducer.limit
+    met = {"timeout": limit} if reproducer.ending == TIME else {"memory_limit": limit and limit / 1e9}
     return met | {"threads": reproducer.threads if reproducer.has_artifact else None}
 
 
@@ -227,10 +225,12 @@ def _of_text(run: Run, case: Case, text: str | bytes) -> TriageInput:
         tried = try_compile(run, toolchain, compilation.flags, mlir, scratch)
     if not tried.stage:
         return TriageInput(None, None, case, False, [])
-    result = new_result(run, case, "iree", "failed", tried.stage, tried.error)
-    reproducer = compile_failure(run, Candidate(result, log=tried.log), compilation)
+    candidate = failed(run, case, "iree", StageError(tried.stage, tried.error, log=tried.log, ending=tried.ending))
+    reproducer = compile_failure(run, candidate, compilation)
     folder = keep(run, reproducer, [hash_value(mlir)], writing.of_text, tried.log, mlir, toolchain)
-    return TriageInput(folder, Reproducer.open(folder), case, False, [replace(result, reproducer=str(folder))])
+    return TriageInput(
+        folder, Reproducer.open(folder), case, False, [replace(candidate.result, reproducer=str(folder))]
+    )
 
 
 def _as_text(content: bytes) -> str:

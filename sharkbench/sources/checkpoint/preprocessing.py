@@ -10,9 +10,9 @@ from PIL import Image
 from sharkbench.core.case import MAXIMA, Case
 from sharkbench.core.tasks import IMAGE
 from sharkbench.errors import RequestError, summarise
+from sharkbench.processing.context import Context
 from sharkbench.processing.files import TOKENIZER_FILE, has_tokenizer, processor_settings
-from sharkbench.processing.pixels import PLACING_TASKS, open_processor
-from sharkbench.processing.preparation import Context
+from sharkbench.processing.pixels import UNCROPPED_TASKS, open_processor
 from sharkbench.processing.resolved import EMBEDDING_TASKS, Resolved
 from sharkbench.sources.checkpoint import embedders
 from sharkbench.sources.checkpoint.spec import read_spec
@@ -36,7 +36,7 @@ def resolve(output: Path, folder: Path, adapter_folder: Path | None, case: Case)
             resolved = _for_text(output, spec, case)
         except Exception as error:
             resolved = Resolved(refusal=_refusal(error).replace(f"{spec.folder.parent}/", ""))
-    if IMAGE in kinds and spec.task.name not in PLACING_TASKS and processor_settings(spec.folder):
+    if IMAGE in kinds and spec.task.name not in UNCROPPED_TASKS and processor_settings(spec.folder):
         with suppress(RequestError, ValueError):  # It is refused when an image is given.
             resolved = replace(resolved, image_size=_image_size(spec.context))
     resolved.save(output)

@@ -16,8 +16,8 @@ from sharkbench.inputs import SEED
 from sharkbench.processing.resolved import Resolved
 from sharkbench.sources.base import Inspection
 from sharkbench.sources.checkpoint.adapter import Adapter
+from sharkbench.sources.checkpoint.depth import set_layers
 from sharkbench.sources.checkpoint.spec import read_spec
-from sharkbench.sources.depth import set_layers
 from sharkbench.sources.random_weights import calibrate_batch_norms, round_as_saved
 from sharkbench.tasks.footprint import Footprint, fp32_bytes
 from sharkbench.tasks.parts import probe_inputs

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from sharkbench.builds.onnx.step_layout import ENCODER_FILE, STEP_FILE, Layout, Positions, present
 from sharkbench.core.signature import Arrays
-from sharkbench.engines.onnx_generation.layout import ENCODER_FILE, STEP_FILE, Layout, Positions, present
+from sharkbench.scenarios.generation.decoding.beam_rows import BeamRows
 from sharkbench.scenarios.generation.decoding.decoder import encoder_inputs
-from sharkbench.scenarios.generation.decoding.places import Places
 
 
 class OrtDecoder:
@@ -39,7 +39,7 @@ class OrtDecoder:
         rows = len(inputs["input_ids"])
         self._bind_caches({name: buffer[:rows] for name, buffer in self._buffers.items()})
         logits = self._step(inputs)
-        self._places = Places(generation.rows)
+        self._beam_rows = BeamRows(generation.rows)
         if rows < generation.rows:
             self._positions.spread()
             sources = np.arange(generation.rows) // generation.num_beams
@@ -52,7 +52,7 @@ class OrtDecoder:
         return logits[:: rows // generation.batch_size]
 
     def decode(self, tokens: np.ndarray) -> np.ndarray:
-        return self._places.in_beam_order(self._step(self._positions.next(self._places.in_cache_order(tokens))))
+        return self._beam_rows.in_beam_order(self._step(self._positions.next(self._beam_rows.in_cache_order(tokens))))
 
     def reorder(self, sources: np.ndarray) -> None:
         if not self._layout.shares_buffers:
@@ -61,7 +61,7 @@ class OrtDecoder:
             }
             self._bind_caches({name: array[sources] for name, array in arrays.items()})
         else:
-            self._copy_rows(self._places.reorder(sources))
+            self._copy_rows(self._beam_rows.reorder(sources))
 
     def _copy_rows(self, copies: list[tuple[int, int]]) -> None:
         used = self._positions.seen.shape[1]

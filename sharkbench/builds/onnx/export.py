@@ -31,7 +31,7 @@ def write_onnx(
     import torch
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-    from sharkbench.engines.onnx_graphs.fusions import fuse
+    from sharkbench.builds.onnx.fusions import fuse
 
     with stage("capture"):
         exported = capture()

@@ -13,11 +13,11 @@ from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
+from sharkbench.builds.onnx.export import private_copy, save
+from sharkbench.builds.onnx.fusions import expose_projections
+from sharkbench.builds.onnx.schemes import IN_BLOCKS, UNSIGNED, signed_sums_saturate
 from sharkbench.core.precision import FP16_WEIGHTS, PRECISIONS
 from sharkbench.core.signature import Arrays
-from sharkbench.engines.onnx_graphs.export import private_copy, save
-from sharkbench.engines.onnx_graphs.fusions import expose_projections
-from sharkbench.engines.onnx_graphs.schemes import IN_BLOCKS, UNSIGNED, signed_sums_saturate
 from sharkbench.frontend.onnx.precision import apply_precision
 
 TYPE_NAMES = {"FLOAT": "fp32", "FLOAT16": "fp16", "BFLOAT16": "bf16", "INT8": "int8", "UINT8": "int8"}

@@ -8,7 +8,7 @@ from typing import Any
 
 from sharkbench.errors import RequestError, Unavailable
 from sharkbench.files import hash_file
-from sharkbench.sources.repository import CONFIG, Repository, read_json
+from sharkbench.sources.files.repository import CONFIG, Repository, read_json
 
 # In order of preference. Optimiser states and training arguments are pickles, and are never opened.
 WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")

@@ -8,7 +8,7 @@ from sharkbench.core.case import Case, refuse_options
 from sharkbench.sources.architectures import PREFIX
 from sharkbench.sources.base import Inspection, Maker
 from sharkbench.sources.checkpoint import Checkpoint
-from sharkbench.sources.repository import Folder
+from sharkbench.sources.files.repository import Folder
 from sharkbench.workloads.base import AnyWorkload
 
 

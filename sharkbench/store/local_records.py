@@ -16,7 +16,7 @@ from sharkbench.store.ownership import BLOBS_FOLDER, BUILT, DIGEST, ENTRIES_FOLD
 from sharkbench.store.records import Record, StoredEntry, StoredRecord, require_known_version
 
 
-class Shelf:
+class LocalRecords:
     def __init__(self, cache: Cache) -> None:
         self._cache, self.folder = cache, cache.root / RECORDS_FOLDER
 

@@ -23,12 +23,12 @@ class TorchvisionModel(Source):
         self.name, self.offline, self.scratch = case.model.removeprefix(TORCHVISION_PREFIX).lower(), offline, scratch
 
     def inspect(self, case: Case) -> Inspection:
-        from sharkbench.sources.torchvision_loading import inspect_model
+        from sharkbench.sources.torchvision.loading import inspect_model
 
         return inspect_model(self.name, replace(case, task=TASK), self.scratch, self.offline)
 
     def load(self, case: Case) -> AnyWorkload:
-        from sharkbench.sources.torchvision_loading import load_model
+        from sharkbench.sources.torchvision.loading import load_model
 
         return load_model(self.name, replace(case, task=TASK), self.scratch)
 

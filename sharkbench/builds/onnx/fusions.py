@@ -12,7 +12,7 @@ from onnxscript.rewriter.ort_fusions import optimize_for_ort
 from onnxscript.rewriter.ort_fusions.bias_gelu import fuse_bias_gelu
 from onnxscript.rewriter.ort_fusions.skip_normalization import fuse_skip_layer_normalization
 
-from sharkbench.engines.onnx_graphs.switches import FUSIONS
+from sharkbench.builds.onnx.switches import FUSIONS
 from sharkbench.errors import StageError
 
 MICROSOFT = "com.microsoft"

@@ -7,7 +7,7 @@ import numpy as np
 from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
-from sharkbench.processing.readers.base import PostprocessOptions, Prediction, averaged, best, sigmoid, softmax
+from sharkbench.processing.postprocessing.base import PostprocessOptions, Prediction, averaged, best, sigmoid, softmax
 
 # A reranker's, by their names in torch.nn.
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"Identity": np.copy, "Sigmoid": sigmoid, "Tanh": np.tanh}

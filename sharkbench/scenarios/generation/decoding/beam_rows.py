@@ -3,7 +3,7 @@
 import numpy as np
 
 
-class Places:
+class BeamRows:
     """A beam that goes on keeps its row. Only one that splits is copied, over one that ended."""
 
     def __init__(self, rows: int) -> None:

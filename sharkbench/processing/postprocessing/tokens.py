@@ -11,7 +11,7 @@ from sharkbench.errors import RequestError
 from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
-from sharkbench.processing.readers.base import PostprocessOptions, Prediction, best, softmax
+from sharkbench.processing.postprocessing.base import PostprocessOptions, Prediction, best, softmax
 
 OUTSIDE = "O"
 

@@ -14,7 +14,7 @@ from sharkbench.errors import RequestError, summarise
 from sharkbench.files import hash_file, hash_value
 from sharkbench.inputs import SEED
 from sharkbench.inputs.npz import given_inputs
-from sharkbench.processing.preparation import Context
+from sharkbench.processing.context import Context
 from sharkbench.sources.base import Inspection
 from sharkbench.sources.random_weights import calibrate_batch_norms, reinitialise_zeroed_layers
 from sharkbench.tasks import shapes, tasks_named

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.build import Build, Model
+from sharkbench.builds.onnx.export import write_onnx
+from sharkbench.builds.onnx.step_layout import DOCUMENT_FILE, FORMAT_VERSION, STEP_FILE
 from sharkbench.core.signature import FORWARD, Arrays, Signature
-from sharkbench.engines.onnx_generation.layout import DOCUMENT_FILE, FORMAT_VERSION, STEP_FILE
-from sharkbench.engines.onnx_graphs.export import write_onnx
 from sharkbench.errors.stages import stage
 from sharkbench.files.documents import read_document, write_document
 from sharkbench.machine import cpu
@@ -59,7 +59,7 @@ def export_graph(folder: Path, model: Model, variant: str, fusions: Mapping[str,
 
 
 def export_steps(folder: Path, model: Model, form: str, fusions: object) -> dict[str, Any]:
-    from sharkbench.engines.onnx_generation.export import export_generation
+    from sharkbench.builds.onnx.step_export import export_generation
 
     return export_generation(folder, model.load(), form)
 
@@ -91,7 +91,7 @@ def _export_entry(path: Path, entry: Any, variant: str, fusions: Mapping[str, st
 def convert_graph(
     folder: Path, source: Path, model: Model, precision: str, scheme: str, has_cache: bool
 ) -> dict[str, Any]:
-    from sharkbench.engines.onnx_graphs.precision import convert
+    from sharkbench.builds.onnx.precision import convert
 
     shutil.copyfile(source / DOCUMENT_FILE, folder / DOCUMENT_FILE)
     facts = [

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from sharkbench.builds.onnx.step_layout import ENCODER_FILE, STEP_FILE, Layout, Positions, present
 from sharkbench.core.signature import Arrays
-from sharkbench.engines.onnx_generation.layout import ENCODER_FILE, STEP_FILE, Layout, Positions, present
 from sharkbench.engines.openvino_import import openvino
 from sharkbench.scenarios.generation.decoding.decoder import encoder_inputs
 

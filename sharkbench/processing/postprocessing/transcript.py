@@ -10,7 +10,7 @@ from sharkbench.processing.context import Context
 from sharkbench.processing.files import read_settings, saved_special_tokens
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
-from sharkbench.processing.readers.base import PostprocessOptions, Prediction
+from sharkbench.processing.postprocessing.base import PostprocessOptions, Prediction
 from sharkbench.text import some_of
 
 

@@ -1,1 +1,0 @@
-"""The ONNX graphs that baselines run: their export, fusions and precisions."""
