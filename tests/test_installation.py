@@ -15,10 +15,12 @@ from tests.support import QUICK, run_cli
 ROOT = Path(__file__).parents[1]
 
 
-def run(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+def run(*command, status=0, cwd=None, **variables):
+    """With no checkout on the path, and with bytecode kept. Gives stdout, or after a refusal stderr."""
+    env = os.environ | {"PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": ""} | variables
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900, cwd=cwd, env=env)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stderr if status else done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -28,13 +30,15 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def environment_with(folder, wheel, *packages):
+def environment_with(folder, wheel):
     venv.create(folder)
-    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python", "install", "--no-compile"]
-    run(*pip, "--no-deps", wheel)
-    if packages:
-        run(*pip, "--constraint", ROOT / "tools/constraints.txt", *packages)
+    install(folder / "bin", "--no-deps", wheel)
     return folder / "bin"
+
+
+def install(bin_, *arguments):
+    pip = [sys.executable, "-m", "pip", "--python", bin_ / "python", "install", "--no-compile"]
+    run(*pip, "--constraint", ROOT / "tools/constraints.txt", *arguments)
 
 
 @pytest.mark.slow
@@ -64,24 +68,23 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path, wheel, bert_
 
 @pytest.mark.slow
 def test_a_copied_artifact_runs_on_numpy_and_the_runtime_alone(tmp_path, wheel, bert_artifact):
-    bin_ = environment_with(tmp_path / "env", wheel, "numpy", "iree-base-runtime")
+    bin_ = environment_with(tmp_path / "env", wheel)
+    install(bin_, "numpy", "iree-base-runtime")
     copy = shutil.copytree(bert_artifact, tmp_path / "copy")
     readme = (copy / "README.md").read_text()
     example = readme[readme.index("    import numpy") :].partition("\n\n`")[0]
     compare = "    print(numpy.allclose(outputs['logits'], numpy.load('golden/set0_output0.npy'), rtol=1e-4))"
     assert run(bin_ / "python", "-c", f"if True:\n{example}\n{compare}", cwd=copy).strip() == "True"
 
-    refused = subprocess.run([bin_ / "sharkbench", "bench", copy], capture_output=True, text=True)
-    assert (refused.returncode, "pip install typer" in refused.stderr) == (2, True)
-    environment_with(tmp_path / "env", wheel, "typer", "rich", "psutil", "filelock", "platformdirs")
+    assert "pip install typer" in run(bin_ / "sharkbench", "bench", copy, status=2)
+    install(bin_, "typer", "rich", "psutil", "filelock", "platformdirs")
     assert " ok " in run(bin_ / "sharkbench", "bench", copy, *QUICK, cwd=tmp_path)
 
     for arguments in (("build", bert_artifact, "--name", "small"), ("push", tmp_path / "tank", "small")):
         assert run_cli("tank", *arguments).returncode == 0
     pull = [bin_ / "sharkbench", "tank", "pull", "small", "--from", "tank", "-o", "pulled"]
-    elsewhere = {"cwd": tmp_path, "env": os.environ | {"SHARKBENCH_CACHE": str(tmp_path / "cache")}}
-    refused = subprocess.run(pull, capture_output=True, text=True, **elsewhere)
-    assert (refused.returncode, "pip install fsspec" in refused.stderr) == (2, True), refused.stderr
-    environment_with(tmp_path / "env", wheel, "pydantic", "fsspec", "tenacity")
+    elsewhere = {"cwd": tmp_path, "SHARKBENCH_CACHE": str(tmp_path / "cache")}
+    assert "pip install fsspec" in run(*pull, status=2, **elsewhere)
+    install(bin_, "pydantic", "fsspec", "tenacity")
     run(*pull, **elsewhere)
     assert " ok " in run(bin_ / "sharkbench", "bench", "pulled", *QUICK, **elsewhere)

@@ -60,6 +60,6 @@ def test_compiled_here_and_checked_where_the_device_is(tmp_path, bert_artifact):
     ],
 )
 def test_refused_at_once(bert_folder, arguments, message):
-    done = without_gpus(*arguments.replace("BERT", str(bert_folder)).split())
+    done = (without_gpus if "--target" in arguments else run_cli)(*arguments.replace("BERT", str(bert_folder)).split())
     assert (done.returncode, done.stdout, "load:" in done.stderr) == (2, "", False)
     assert re.search(message, done.stderr)
