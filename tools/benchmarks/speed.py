@@ -26,7 +26,7 @@ import speed_report
 
 from sharkbench.machine.environment import environment
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 MACHINE = ("cpu", "cpu_features", "usable_cores", "versions")
 
 
