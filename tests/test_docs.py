@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import sharkbench
 from sharkbench.cli.app import app
 from sharkbench.core.recipe import REWRITES
+from sharkbench.scenarios.generation.module import GeneratingModule
 from tests.manual import PAGES, QUICK_PAGES, RELEASED, ROOT, is_excerpt, run_page, steps_of, unwritten_fields
 
 
@@ -84,7 +85,7 @@ def test_released_engines_and_their_options_exist():
 
 
 def test_released_python_names_exist(bert_artifact):
-    owners = {"sharkbench": sharkbench, "module": sharkbench.load(bert_artifact)}
+    owners = {"sharkbench": sharkbench, "module": sharkbench.load(bert_artifact), "generating": GeneratingModule}
     for name, parameters in RELEASED["python"].items():
         owner, *path = name.split(".")
         found = reduce(getattr, path, owners[owner])
@@ -93,6 +94,20 @@ def test_released_python_names_exist(bert_artifact):
     assert (error.stage, error.message) == ("compile", "It broke.")
     assert {sharkbench.SharkbenchError, ValueError} <= set(sharkbench.RequestError.__mro__)
     assert isinstance(error, sharkbench.SharkbenchError)
+
+
+def test_predict_knows_its_released_options(bert_artifact):
+    module = sharkbench.load(bert_artifact)
+
+    def refusal(option):
+        with pytest.raises(sharkbench.RequestError) as raised:
+            module.predict(**{option: 1})
+        return str(raised.value)
+
+    unknown = refusal("made_up")
+    assert "made_up" in unknown
+    options = RELEASED["predict_options"].split()
+    assert [each for each in options if refusal(each) == unknown.replace("made_up", each)] == []
 
 
 def test_released_python_options_are_taken(tmp_path):
