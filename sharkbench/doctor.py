@@ -69,52 +69,52 @@ def diagnose() -> list[Diagnosis]:
 
 def _packages(run: Run) -> list[Diagnosis]:
     """Really imports each, since an installed package can still be broken."""
-    findings = []
+    found = []
     worker = run.pool.worker((), "load")
     for package, (module, purpose) in PACKAGES.items():
         version = installed_version(package)
         if version is None:
-            findings.append(Diagnosis(package, f"missing, and needed for {purpose}", f"Run: pip install {package}"))
+            found.append(Diagnosis(package, f"missing, and needed for {purpose}", f"Run: pip install {package}"))
             continue
         try:
             worker.call("load", importlib.import_module, module, keep=True)
-            findings.append(Diagnosis(package, version))
+            found.append(Diagnosis(package, version))
         except SharkbenchError as error:
             fix = f"Run: pip install --force-reinstall {package}=={version}"
-            findings.append(Diagnosis(package, f"{version} does not import ({error})", fix))
+            found.append(Diagnosis(package, f"{version} does not import ({error})", fix))
             worker.close()
             worker = run.pool.worker((), "load")
     worker.close()
-    return findings
+    return found
 
 
 def _gpus(run: Run) -> list[Diagnosis]:
     """A missing GPU is no problem. One that a baseline cannot use is."""
-    findings, builds = [], installed_builds("onnxruntime")
+    found, builds = [], installed_builds("onnxruntime")
     if len(builds) > 1:
         state = f"{' and '.join(builds)} are both installed, and overwrite each other's files"
-        findings.append(Diagnosis("onnxruntime builds", state, ONNX_RUNTIME_GPU_FIX))
+        found.append(Diagnosis("onnxruntime builds", state, ONNX_RUNTIME_GPU_FIX))
     for target in GPUS if installed_version(RUNTIME_PACKAGE) else ():
         try:
             devices = run.devices(target)
         except SharkbenchError as error:
-            findings.append(Diagnosis(f"target {target}", str(error), f"To mend it, {HOW_TO_GET[target]}."))
+            found.append(Diagnosis(f"target {target}", str(error), f"To mend it, {HOW_TO_GET[target]}."))
             continue
         absent = f"no device, so it can only be compiled for, as in {EXAMPLES[target]}; to run it, {HOW_TO_GET[target]}"
-        findings.append(Diagnosis(f"target {target}", listed(devices) or absent))
+        found.append(Diagnosis(f"target {target}", listed(devices) or absent))
         for package, obstacle in CUDA_BASELINES.items() if target == "cuda" and devices else ():
             try:
                 reason = run.ask((package,), obstacle, devices[0]) if installed_version(package) else "it is missing"
             except SharkbenchError as error:
                 reason = str(error)
-            findings.append(
+            found.append(
                 Diagnosis(
                     f"{package} on cuda",
                     "would run on the CPU" if reason else "works",
                     reason and f"That is because {reason}",
                 )
             )
-    return findings
+    return found
 
 
 def _optional_engines() -> list[Diagnosis]:

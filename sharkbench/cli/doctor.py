@@ -26,19 +26,19 @@ def doctor(
         if support:
             print(support_markdown())
             return
-        findings = diagnose()
-        width = max(len(finding.subject) for finding in findings)
-        for finding in findings:
-            fix = f". {finding.fix}" if finding.fix else ""
-            print(printable(f"{'PROBLEM' if finding.fix else 'ok':7}  {finding.subject:{width}}  {finding.state}{fix}"))
+        diagnoses = diagnose()
+        width = max(len(each.subject) for each in diagnoses)
+        for each in diagnoses:
+            fix = f". {each.fix}" if each.fix else ""
+            print(printable(f"{'PROBLEM' if each.fix else 'ok':7}  {each.subject:{width}}  {each.state}{fix}"))
         print("Which targets, precisions, captures and engines go together: sharkbench doctor --support")
         if json_file:
             document = {
                 "schema": SCHEMA,
                 "environment": environment(),
-                "findings": list(map(asdict, findings)),
+                "findings": list(map(asdict, diagnoses)),
                 "limits": list(map(asdict, all_limits())),
             }
             json_file.write_text(json.dumps(document, indent=1) + "\n")
-        if any(finding.fix for finding in findings):
+        if any(each.fix for each in diagnoses):
             raise typer.Exit(BAD_REQUEST)

@@ -88,7 +88,7 @@ def _damaged(path: Path, fault: str) -> RequestError:
 
 
 def has_changed_signature(folder: Path) -> bool:
-    """It steers the answers, and no entry of `files` covers it."""
+    """The answers depend on it, and no entry of `files` covers it."""
 
     def differs(data: dict[str, Any]) -> bool:
         return SIGNATURE_HASH in data and data[SIGNATURE_HASH] != hash_value(data["signature"])

@@ -32,6 +32,7 @@ class WeightFormat:
 class Precision:
     """`activations` is the type of the tensors between ops. Under `autocast` only matmuls and convolutions narrow.
 
+    The `accumulator` is that of our CPU kernels; where those do not quantise activations, sums are in fp32.
     An engine may be `slack` times as far off as a simulation of this rounding. Integers have less room to spare.
     """
 

@@ -1,6 +1,7 @@
 """ONNX Runtime, on the best graph that its own tools can make. None of our rewrites reach it."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ from sharkbench.builds.build import Build
 from sharkbench.builds.onnx.entries import (
     PACKAGES,
     converted_graph,
+    export_graph,
     export_steps,
     exported_graph,
     graph_file,
@@ -59,15 +61,28 @@ LIMITS = (
 )
 
 
+@dataclass(frozen=True)
+class _Graphs:
+    """How a scenario's graphs are written and loaded, and whether they are bound on the CPU by default."""
+
+    export: Callable[..., Any]
+    load: Callable[..., Any]
+    io_binding: str
+
+
 def forward_variants(build: Build) -> Tiers:
-    of, is_switched = partial(_variant, build, False), FUSIONS.keys() & build.case.options_of("ort").keys()
+    of, is_switched = (
+        partial(_variant, build, _Graphs(export_graph, load, "off")),
+        FUSIONS.keys() & build.case.options_of("ort").keys(),
+    )
     first, last = ([of("fused")], []) if is_switched else ([of("plain"), of("fused")], [of("portable")])
     return [first, *([of("fused", scheme)] for scheme in _finer(build)), last]
 
 
 def generation_variants(build: Build) -> Tiers:
     # On a GPU, its attention for a shared cache takes only 16 bits.
-    of, forms = partial(_variant, build, True), ["plain"] if _place(build)[0] else ["plain", "fused"]
+    of = partial(_variant, build, _Graphs(export_steps, load_generator, "on"))
+    forms = ["plain"] if _place(build)[0] else ["plain", "fused"]
     return [[*map(of, forms), *(of(forms[-1], scheme) for scheme in _finer(build))], [of("portable")]]
 
 
@@ -75,28 +90,28 @@ def _finer(build: Build) -> list[str]:
     return finer_schemes() if build.case.precision in QUANTISED else []
 
 
-def _variant(build: Build, has_cache: bool, form: str, scheme: str = "") -> Variant:
+def _variant(build: Build, graphs: _Graphs, form: str, scheme: str = "") -> Variant:
     name = f"{form} {scheme}".strip()
-    return Variant(name, partial(_prepare, build, has_cache, form, scheme, name))
+    return Variant(name, partial(_prepare, build, graphs, form, scheme, name))
 
 
-def _prepare(build: Build, has_cache: bool, form: str, scheme: str, name: str) -> Prepared:
+def _prepare(build: Build, graphs: _Graphs, form: str, scheme: str, name: str) -> Prepared:
     case, (device, notes), precision = build.case, _place(build), PRECISIONS[build.case.precision]
     options = case.options_of("ort")
     fusions = {name: value for name, value in options.items() if name in FUSIONS}
-    entries = [exported_graph(build, form, fusions, export_steps if has_cache else None)]
+    entries = [exported_graph(build, form, fusions, graphs.export)]
     if not precision.is_full:
-        entries.append(converted_graph(build, entries[0], scheme, has_cache))
+        entries.append(converted_graph(build, entries[0], scheme))
     if precision.weights.bits == 16 and not device:
         notes += ("Where it has no 16-bit kernel for the CPU, ONNX Runtime widens an op to fp32.",)
     settings = {
         "provider": "cuda" if device else "cpu",
         "optimization": options.get("optimization", "all"),
-        "io_binding": options.get("io_binding", "on" if device or has_cache else "off"),
+        "io_binding": options.get("io_binding", "on" if device else graphs.io_binding),
     }
     facts = entries[0].facts | entries[-1].facts
     return Prepared(
-        partial(load_generator if has_cache else load, options | settings),
+        partial(graphs.load, options | settings),
         release_of("onnxruntime"),
         IMPORTS,
         folder=entries[-1].folder,

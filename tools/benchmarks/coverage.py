@@ -13,6 +13,7 @@ import csv
 import json
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -62,11 +63,11 @@ def listed(rows: list[Row]) -> str:
     return ", ".join(f"`{row.type}`" for row in rows)
 
 
-def grouped(rows: list[Row], *columns: str) -> str:
+def grouped(rows: list[Row], *columns: str, show: Callable[[list[Row]], object] = listed) -> str:
     groups = defaultdict(list)
     for row in rows:
         groups[" | ".join(getattr(row, column) for column in columns)].append(row)
-    lines = [f"| {cells} | {listed(own)} |" for cells, own in sorted(groups.items(), key=lambda group: -len(group[1]))]
+    lines = [f"| {cells} | {show(own)} |" for cells, own in sorted(groups.items(), key=lambda group: -len(group[1]))]
     return "\n".join([f"| {' | '.join(columns)} | types |", "|---" * len(columns) + "|---|", *lines])
 
 
@@ -90,11 +91,18 @@ def page(rows: list[Row], environment: dict[str, Any]) -> str:
     remarks = {"With `tuned`, these fail or fall back": lost, "Only `tuned` passes": gained}
     remarks["These have no Result with `tuned`"] = untried
     errors = [float(row.relative_error) for row in rows if row.passes]
+    example = "\n".join(",".join(astuple(row)) for row in rows if row.type == "llama")
     return f"""# Coverage
 
-Which model types of Transformers compile and pass the [check](method.md#the-check), as the
-[shrunk models](catalog.md#architectures) of the suite `architectures`, in fp32 on a CPU.
-`tools/benchmarks/coverage.py` writes this page and [its rows]({ROWS.name}), and names the commands.
+To see whether a model type of Transformers compiles and passes the [check](method.md#the-check), look it up:
+
+```console
+$ grep ^llama, docs/{ROWS.name}
+{example}
+```
+
+[The rows]({ROWS.name}) are for the [shrunk models](catalog.md#architectures) of the suite `architectures`, in fp32 on a CPU.
+`tools/benchmarks/coverage.py` writes them and this page, and names the commands.
 
 {setting_of(environment)}, on {environment["cpu"]}.
 
@@ -121,15 +129,7 @@ language model. So a pass does not promise that every head, or generation, compi
 
 ## Could not be built
 
-{grouped(unbuilt, "fault", "cause")}
-
-## Take none of our tasks' inputs
-
-{listed(skipped)}
-
-## Pass
-
-{grouped(passing, "task")}
+{grouped(unbuilt, "fault", "cause", show=len)}
 """
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from sharkbench.builds.build import Build, Model
 from sharkbench.builds.onnx.export import write_onnx
-from sharkbench.builds.onnx.step_layout import DOCUMENT_FILE, FORMAT_VERSION, STEP_FILE
+from sharkbench.builds.onnx.step_layout import DOCUMENT_FILE, ENCODER_FILE, FORMAT_VERSION, STEP_FILE
 from sharkbench.core.signature import FORWARD, Arrays, Signature
 from sharkbench.errors.stages import stage
 from sharkbench.files.documents import read_document, write_document
@@ -32,12 +32,12 @@ def exported_graph(
     )
 
 
-def converted_graph(build: Build, graph: Entry, scheme: str, has_cache: bool) -> Entry:
+def converted_graph(build: Build, graph: Entry, scheme: str) -> Entry:
     """In the Case's precision."""
     imports = (*build.model.imports, "onnxscript")
     to = [build.case.precision, scheme]
     key = {"graph": graph.digest, "model": build.model.key, "to": to, "cpu": cpu.host_features()}
-    arguments = (graph.folder, build.model, *to, has_cache)
+    arguments = (graph.folder, build.model, *to)
     return build.context.step("onnx", key, convert_graph, *arguments, first_stage="lower", imports=imports)
 
 
@@ -88,17 +88,16 @@ def _export_entry(path: Path, entry: Any, variant: str, fusions: Mapping[str, st
     return write_onnx(path, capture, variant, inputs, outputs, fusions=fusions)
 
 
-def convert_graph(
-    folder: Path, source: Path, model: Model, precision: str, scheme: str, has_cache: bool
-) -> dict[str, Any]:
+def convert_graph(folder: Path, source: Path, model: Model, precision: str, scheme: str) -> dict[str, Any]:
     from sharkbench.builds.onnx.precision import convert
 
     shutil.copyfile(source / DOCUMENT_FILE, folder / DOCUMENT_FILE)
-    facts = [
-        convert(path, folder / path.name, precision, has_cache, scheme, _calibration(model, path.name))
+    has_cache = read_document(source / DOCUMENT_FILE, FORMAT_VERSION, lambda data: "caches" in data)
+    facts = {
+        path.name: convert(path, folder / path.name, precision, has_cache, scheme, _calibration(model, path.name))
         for path in sorted(source.glob("*.onnx"))
-    ]
-    return facts[-1] if has_cache else _summed(facts)  # An encoder comes before its step, whose facts count.
+    }
+    return _summed([own for name, own in facts.items() if name != ENCODER_FILE])  # An encoder runs only once.
 
 
 def _calibration(model: Model, file: str) -> Iterator[Arrays]:
