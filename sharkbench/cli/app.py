@@ -4,11 +4,8 @@ from typing import Annotated
 
 import typer
 
-from sharkbench.cli import history, jobs, tank, triage
-from sharkbench.cli.compare import compare
+from sharkbench.cli import history, jobs, nights, tank, triage
 from sharkbench.cli.doctor import doctor
-from sharkbench.cli.nightly import nightly
-from sharkbench.cli.report import report
 from sharkbench.cli.run import KeepsOrder, run
 
 app = typer.Typer(
@@ -25,9 +22,9 @@ app.command("run", cls=KeepsOrder)(run)
 app.command("profile")(jobs.profile)
 app.command("tune")(jobs.tune)
 app.add_typer(tank.app, name="tank")
-app.command("nightly")(nightly)
-app.command("compare")(compare)
-app.command("report")(report)
+app.command("nightly")(nights.nightly)
+app.command("compare")(nights.compare)
+app.command("report")(nights.report)
 app.add_typer(history.app, name="history")
 app.command("bisect")(triage.bisect)
 app.command("reduce")(triage.reduce)

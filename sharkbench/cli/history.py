@@ -1,14 +1,13 @@
 """`sharkbench history`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sharkbench.cli import night_options, options
-from sharkbench.cli.console import command, conclude_night
+from sharkbench.cli import nights, options
+from sharkbench.cli.console import conclude_night
 from sharkbench.errors import RequestError
 from sharkbench.text import counted
 
@@ -16,39 +15,35 @@ if TYPE_CHECKING:
     from sharkbench.suite.history.database import History
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="The runs that nightly has recorded.")
-VERBOSE = {"verbose": options.COMMON["verbose"]}
 RUN_HELP = "A run's id, a prefix or suffix of one, or latest, previous or accepted."
 WithArtifacts = Annotated[
     bool, typer.Option("--with-artifacts", help="Includes the Artifacts and runtimes, which races will execute.")
 ]
 
 
-@contextmanager
-def _history_command(given: dict[str, Any], must_exist: bool = True) -> Iterator["History"]:
-    with command(given["verbose"]):
-        from sharkbench.suite.history.database import open_history
+def _history(must_exist: bool = True) -> "AbstractContextManager[History]":
+    from sharkbench.suite.history.database import open_history
 
-        with open_history(must_exist=must_exist) as history:
-            yield history
+    return open_history(must_exist=must_exist)
 
 
 @app.command("list")
-@options.takes(night_options.SUITE, night_options.MACHINE, VERBOSE)
+@options.takes(nights.SUITE, nights.MACHINE)
 def list_runs(**given: Any) -> None:
     """List the runs, the oldest first."""
-    with _history_command(given) as history:
+    with _history() as history:
         from sharkbench.report.nights.tables import history_table
         from sharkbench.report.terminal import print_tables
 
-        nights = history.nights(machine=given["machine"], suite=given["suite"] and given["suite"].lower())
-        print_tables([history_table([(night, history.counts(night)) for night in nights])])
+        found = history.nights(machine=given["machine"], suite=given["suite"] and given["suite"].lower())
+        print_tables([history_table([(night, history.counts(night)) for night in found])])
 
 
 @app.command()
-@options.takes(VERBOSE)
-def accept(run: Annotated[str, typer.Argument(metavar="[RUN]", help=RUN_HELP)] = "latest", **given: Any) -> None:
+@options.takes()
+def accept(run: Annotated[str, typer.Argument(metavar="[RUN]", help=RUN_HELP)] = "latest") -> None:
     """Make a run the baseline of later ones."""
-    with _history_command(given) as history:
+    with _history() as history:
         from sharkbench.suite.history.naming import find_night
 
         night = history.accept(find_night(history, run))
@@ -61,34 +56,32 @@ def accept(run: Annotated[str, typer.Argument(metavar="[RUN]", help=RUN_HELP)] =
 
 
 @app.command()
-@options.takes(VERBOSE)
+@options.takes()
 def export(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The zip file to write.")],
     runs: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help=f"{RUN_HELP} [default: all]")] = None,
     with_artifacts: WithArtifacts = False,
-    **given: Any,
 ) -> None:
     """Write runs to a file, for another history."""
-    with _history_command(given) as history:
+    with _history() as history:
         from sharkbench.suite.history.exchange import export_nights
         from sharkbench.suite.history.naming import find_night
 
         named = {(night := find_night(history, run)).id: night for run in runs or ()}
-        if not (nights := list(named.values()) or history.nights(finished=True)):
+        if not (chosen := list(named.values()) or history.nights(finished=True)):
             raise RequestError("The history has no finished run. Finish one with: sharkbench nightly --resume")
-        export_nights(history, nights, file.expanduser(), with_artifacts)
-        print(f"Exported {counted(len(nights), 'run')}.")
+        export_nights(history, chosen, file.expanduser(), with_artifacts)
+        print(f"Exported {counted(len(chosen), 'run')}.")
 
 
 @app.command("import")
-@options.takes(VERBOSE)
+@options.takes()
 def import_runs(
     sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", help="Exported files, or other histories.")],
     with_artifacts: WithArtifacts = False,
-    **given: Any,
 ) -> None:
     """Add the runs that this history lacks."""
-    with _history_command(given, must_exist=False) as history:
+    with _history(must_exist=False) as history:
         from sharkbench.suite.history.exchange import import_nights
 
         found = [new for source in sources for _, new in import_nights(history, source.expanduser(), with_artifacts)]
@@ -96,20 +89,19 @@ def import_runs(
 
 
 @app.command()
-@options.takes(VERBOSE)
+@options.takes()
 def merge(
     shards: Annotated[list[str], typer.Argument(metavar="SHARD...", help="Runs, exported files, or other histories.")],
     with_artifacts: WithArtifacts = False,
-    **given: Any,
 ) -> None:
     """Join the shards of one night into one run."""
-    with _history_command(given, must_exist=False) as history:
+    with _history(must_exist=False) as history:
         from sharkbench.report.nights.files import NightFiles
         from sharkbench.suite.history.shards import find_shard, merge_shards
         from sharkbench.suite.review import review_of
 
         with history.writing():
-            nights = {(night := find_shard(history, name, with_artifacts)).id: night for name in shards}
-            merged = merge_shards(history, list(nights.values()))
+            named = {(night := find_shard(history, name, with_artifacts)).id: night for name in shards}
+            merged = merge_shards(history, list(named.values()))
         history.prune()
         conclude_night(history, review_of(history, merged), NightFiles({}))

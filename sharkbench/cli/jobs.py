@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from sharkbench.cli import options
-from sharkbench.cli.console import command, conclude
+from sharkbench.cli.console import conclude
 from sharkbench.request.settings import Settings, parse_one_shape, parse_options
 from sharkbench.text import printable
 
@@ -14,12 +14,11 @@ from sharkbench.text import printable
 @options.takes(options.ENGINES, options.BUILDING, options.TIMING, options.TOOLCHAIN, options.COMMON)
 def compile_and_bench(model: options.Model, **given: Any) -> None:
     """Build, check and time a model on every engine."""
-    with command(given.pop("verbose")):
-        from sharkbench.pipeline import jobs
-        from sharkbench.report.files import ReportFiles
+    from sharkbench.pipeline import jobs
+    from sharkbench.report.files import ReportFiles
 
-        reports = ReportFiles(given, model)
-        conclude(jobs.compile_and_bench(*parse_options(model, given)), reports)
+    reports = ReportFiles(given, model)
+    conclude(jobs.compile_and_bench(*parse_options(model, given)), reports)
 
 
 @options.takes(options.BUILDING, options.TOOLCHAIN, options.COMMON)
@@ -30,28 +29,24 @@ def compile_model(
     **given: Any,
 ) -> None:
     """Write a checked Artifact, or ONNX Runtime's timed graph."""
-    with command(given.pop("verbose")):
-        from sharkbench.pipeline import jobs
-        from sharkbench.report.files import ReportFiles
+    from sharkbench.pipeline import jobs
+    from sharkbench.report.files import ReportFiles
 
-        reports = ReportFiles(given, model, output=output)
-        result = jobs.compile_to(
-            output.expanduser(), *parse_one_shape("compile", model, {**given, "engines": [engine]})
-        )
-        conclude([result], reports)
-        print(printable(f"Wrote {output}"))
+    reports = ReportFiles(given, model, output=output)
+    result = jobs.compile_to(output.expanduser(), *parse_one_shape("compile", model, {**given, "engines": [engine]}))
+    conclude([result], reports)
+    print(printable(f"Wrote {output}"))
 
 
 @options.takes(options.TIMING, options.TOOLCHAIN, options.COMMON)
 def bench(folder: Annotated[Path, typer.Argument(metavar="DIR", help="An Artifact's folder.")], **given: Any) -> None:
     """Check an Artifact against its Golden, and time it."""
-    with command(given.pop("verbose")):
-        from sharkbench.pipeline import jobs
-        from sharkbench.report.files import ReportFiles
+    from sharkbench.pipeline import jobs
+    from sharkbench.report.files import ReportFiles
 
-        reports = ReportFiles(given)
-        settings = Settings(**{name: value for name, value in given.items() if value is not None})
-        conclude(jobs.bench_artifact(folder.expanduser(), settings), reports)
+    reports = ReportFiles(given)
+    settings = Settings(**{name: value for name, value in given.items() if value is not None})
+    conclude(jobs.bench_artifact(folder.expanduser(), settings), reports)
 
 
 @options.takes(options.BUILDING, options.TIMING, options.TOOLCHAIN, options.COMMON)
@@ -65,17 +60,16 @@ def profile(
     **given: Any,
 ) -> None:
     """Show where a compiled model's time goes, or how two differ."""
-    with command(given.pop("verbose")):
-        from sharkbench.profiling import job
-        from sharkbench.report.files import ReportFiles
-        from sharkbench.report.profile import difference_tables, profile_tables
+    from sharkbench.profiling import job
+    from sharkbench.report.files import ReportFiles
+    from sharkbench.report.profile import difference_tables, profile_tables
 
-        reports = ReportFiles(given, model, other)
-        requests = [parse_one_shape("profile", name, given) for name in (model, other) if name is not None]
-        results, profiles = job.profile([case for case, _ in requests], requests[0][1], entry_point)
-        tables = [table for each in profiles for table in profile_tables(each)]
-        tables += difference_tables(*profiles) if len(profiles) == 2 else []
-        conclude(results, reports, tables, profiles=[each.to_json() for each in profiles])
+    reports = ReportFiles(given, model, other)
+    requests = [parse_one_shape("profile", name, given) for name in (model, other) if name is not None]
+    results, profiles = job.profile([case for case, _ in requests], requests[0][1], entry_point)
+    tables = [table for each in profiles for table in profile_tables(each)]
+    tables += difference_tables(*profiles) if len(profiles) == 2 else []
+    conclude(results, reports, tables, profiles=[each.to_json() for each in profiles])
 
 
 @options.takes(
@@ -87,12 +81,11 @@ def tune(
     **given: Any,
 ) -> None:
     """Search for faster settings, and store them for later compiles on this CPU."""
-    with command(given.pop("verbose")):
-        from sharkbench.report.files import ReportFiles
-        from sharkbench.report.search import search_table
-        from sharkbench.tuning.search import tune
+    from sharkbench.report.files import ReportFiles
+    from sharkbench.report.search import search_table
+    from sharkbench.tuning.search import tune
 
-        reports = ReportFiles(given, model)
-        search = tune(*parse_one_shape("tune", model, given), budget)
-        tables = [] if search.default.is_failure else [search_table(search)]
-        conclude([search.default], reports, tables, search=search.to_json())
+    reports = ReportFiles(given, model)
+    search = tune(*parse_one_shape("tune", model, given), budget)
+    tables = [] if search.default.is_failure else [search_table(search)]
+    conclude([search.default], reports, tables, search=search.to_json())

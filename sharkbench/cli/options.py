@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Callable
+from functools import wraps
 from typing import Annotated, Any
 
 import typer
 
+from sharkbench.cli.console import command
 from sharkbench.core.case import OPTIONS, flag_for
 from sharkbench.request.settings import KNOWN
 
@@ -45,8 +47,8 @@ COMMON = {
     "csv": Annotated[str | None, option("Also writes the Results as CSV.", "FILE")],
     "markdown": Annotated[str | None, option("Also writes the table as Markdown.", "FILE")],
     "html": Annotated[str | None, option("Also writes the Results as one page.", "FILE")],
-    "verbose": Annotated[bool, option("Shows tracebacks, and what workers print.", None, "--verbose", "-v")],
 }
+VERBOSE = {"verbose": Annotated[bool, option("Shows tracebacks, and what workers print.", None, "--verbose", "-v")]}
 
 
 def _parameters(annotations: dict[str, Any]) -> list[inspect.Parameter]:
@@ -62,14 +64,19 @@ def _parameters(annotations: dict[str, Any]) -> list[inspect.Parameter]:
 
 
 def takes(*groups: dict[str, Any]) -> Callable[[Command], Command]:
-    """Shows Typer these groups of options in place of a command's `**given`."""
+    """Makes a command of a function, which gets these groups of options as its `**given`."""
+    shared = {name: kind for group in (*groups, VERBOSE) for name, kind in group.items()}
 
     def decorate(function: Command) -> Command:
+        @wraps(function)
+        def run(verbose: bool, **given: Any) -> None:
+            with command(verbose):
+                function(**given)
+
         signature = inspect.signature(function)
         own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-        shared = {name: kind for group in groups for name, kind in group.items()}
-        function.__signature__ = signature.replace(parameters=own + _parameters(shared))  # type: ignore[attr-defined]
-        function.__annotations__.update(shared)
-        return function
+        run.__signature__ = signature.replace(parameters=own + _parameters(shared))  # type: ignore[attr-defined]
+        run.__annotations__.update(shared)
+        return run
 
     return decorate

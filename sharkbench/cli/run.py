@@ -12,7 +12,6 @@ import typer
 from typer.core import TyperCommand
 
 from sharkbench.cli import options
-from sharkbench.cli.console import command
 from sharkbench.core.tasks import EMBEDDING_TYPES
 from sharkbench.errors import RequestError
 from sharkbench.files.outputs import NPZ_COMMENT, require_replaceable
@@ -32,7 +31,7 @@ class KeepsOrder(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-@options.takes(options.ITEMS, {name: options.COMMON[name] for name in ("device", "threads", "verbose")})
+@options.takes(options.ITEMS, {name: options.COMMON[name] for name in ("device", "threads")})
 def run(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An Artifact's folder.")],
@@ -56,35 +55,34 @@ def run(
     **given: Any,
 ) -> None:
     """Use an Artifact on your own texts, images, recordings or arrays."""
-    with command(given["verbose"]):
-        from sharkbench.core.case import MAXIMA, require_count
-        from sharkbench.deployment import load
-        from sharkbench.inputs.npz import read_inputs
-        from sharkbench.processing.items import gather
+    from sharkbench.core.case import MAXIMA, require_count
+    from sharkbench.deployment import load
+    from sharkbench.inputs.npz import read_inputs
+    from sharkbench.processing.items import gather
 
-        remaining = {kind: iter(given[kind] or ()) for kind in options.ITEMS}
-        items = gather((kind, next(remaining[kind])) for kind in context.meta[ORDER] if kind in remaining)
-        if bool(items) == bool(inputs):
-            raise RequestError("Give --text, --text-file, --image or --audio, or else --inputs.")
-        for name, count in (("new_tokens", new_tokens), ("num_beams", num_beams)):
-            require_count(name, count, MAXIMA[name])
-        read = [inputs, *(name for kind in options.ITEMS if kind != "text" for name in given[kind] or ())]
-        json_file = _writable(json_file, "json", "--json", read)
-        output = _writable(output, "npz", "--output", [*read, json_file])
-        module = load(folder, given["threads"], given["device"])
-        search = {"max_new_tokens": new_tokens, "num_beams": num_beams, "chat": not no_chat}
-        languages = {"language": language, "source_language": source_language}
-        postprocessing = {"top_k": top_k, "threshold": threshold, "embedding_type": embedding_type}
-        own, save = module._own_options(search | languages | postprocessing), partial(_save, json_file, output)
-        if inputs:
-            outputs = module._run_arrays(read_inputs(inputs), own)
-            for name, array in outputs.items():
-                span = f", from {array.min():.4g} to {array.max():.4g}" if array.size else ""
-                _write(f"{name}: {array.dtype}{list(array.shape)}{span}\n")
-            save({"outputs": outputs}, outputs)
-        else:
-            with module._answering(items):
-                module._run_items(items, own, _write, save)
+    remaining = {kind: iter(given[kind] or ()) for kind in options.ITEMS}
+    items = gather((kind, next(remaining[kind])) for kind in context.meta[ORDER] if kind in remaining)
+    if bool(items) == bool(inputs):
+        raise RequestError("Give --text, --text-file, --image or --audio, or else --inputs.")
+    for name, count in (("new_tokens", new_tokens), ("num_beams", num_beams)):
+        require_count(name, count, MAXIMA[name])
+    read = [inputs, *(name for kind in options.ITEMS if kind != "text" for name in given[kind] or ())]
+    json_file = _writable(json_file, "json", "--json", read)
+    output = _writable(output, "npz", "--output", [*read, json_file])
+    module = load(folder, given["threads"], given["device"])
+    search = {"max_new_tokens": new_tokens, "num_beams": num_beams, "chat": not no_chat}
+    languages = {"language": language, "source_language": source_language}
+    postprocessing = {"top_k": top_k, "threshold": threshold, "embedding_type": embedding_type}
+    own, save = module._own_options(search | languages | postprocessing), partial(_save, json_file, output)
+    if inputs:
+        outputs = module._run_arrays(read_inputs(inputs), own)
+        for name, array in outputs.items():
+            span = f", from {array.min():.4g} to {array.max():.4g}" if array.size else ""
+            _write(f"{name}: {array.dtype}{list(array.shape)}{span}\n")
+        save({"outputs": outputs}, outputs)
+    else:
+        with module._answering(items):
+            module._run_items(items, own, _write, save)
 
 
 def _writable(path: Path | None, kind: str, flag: str, taken: list[Any]) -> Path | None:

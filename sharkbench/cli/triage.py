@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sharkbench.cli import options
-from sharkbench.cli.console import VERDICT, command
+from sharkbench.cli.console import VERDICT
 from sharkbench.cli.options import BUILDING, COMMON, TIMING, TOOLCHAIN, option
 
 if TYPE_CHECKING:
@@ -40,19 +40,18 @@ def bisect(
     **given: Any,
 ) -> None:
     """Find the first release or build with a failure, wrong numbers or a slowdown."""
-    with command(given.pop("verbose")):
-        from sharkbench.report.files import ReportFiles
-        from sharkbench.report.triage import bisection_table
-        from sharkbench.suite.plan import require_change
-        from sharkbench.triage import bisect as job
-        from sharkbench.triage.inputs import open_input
+    from sharkbench.report.files import ReportFiles
+    from sharkbench.report.triage import bisection_table
+    from sharkbench.suite.plan import require_change
+    from sharkbench.triage import bisect as job
+    from sharkbench.triage.inputs import open_input
 
-        reports = ReportFiles(given)
-        require_change(min_change)
-        names = job.toolchains_between(good, bad, between or [], given["offline"])
-        with open_input(case, {**given, "iree": names[-1]}) as (run, triaged):
-            found = job.bisect(run, triaged, names, min_change / 100)
-        _conclude(triaged, reports, bisection_table(triaged.case.model, found), asdict(found))
+    reports = ReportFiles(given)
+    require_change(min_change)
+    names = job.toolchains_between(good, bad, between or [], given["offline"])
+    with open_input(case, {**given, "iree": names[-1]}) as (run, triaged):
+        found = job.bisect(run, triaged, names, min_change / 100)
+    _conclude(triaged, reports, bisection_table(triaged.case.model, found), asdict(found))
 
 
 @options.takes(TOOLCHAIN, SHARED)
@@ -63,35 +62,33 @@ def reduce(
     **given: Any,
 ) -> None:
     """Shrink a failing program while the same failure stays."""
-    with command(given.pop("verbose")):
-        from sharkbench.report.files import ReportFiles
-        from sharkbench.report.triage import reduction_table
-        from sharkbench.triage import reduce as job
-        from sharkbench.triage.inputs import open_input
+    from sharkbench.report.files import ReportFiles
+    from sharkbench.report.triage import reduction_table
+    from sharkbench.triage import reduce as job
+    from sharkbench.triage.inputs import open_input
 
-        reports = ReportFiles(given, output=output)
-        job.require_budget("--budget", budget)
-        job.require_room(output := output.expanduser())
-        with open_input(case, given) as (run, triaged):
-            found = job.reduce(run, triaged, output, budget)
-        _conclude(triaged, reports, reduction_table(triaged.case.model, found), asdict(found))
+    reports = ReportFiles(given, output=output)
+    job.require_budget("--budget", budget)
+    job.require_room(output := output.expanduser())
+    with open_input(case, given) as (run, triaged):
+        found = job.reduce(run, triaged, output, budget)
+    _conclude(triaged, reports, reduction_table(triaged.case.model, found), asdict(found))
 
 
 @options.takes(TOOLCHAIN, SHARED)
 def locate(case: Failing, **given: Any) -> None:
     """Find the first layer where wrong numbers begin."""
-    with command(given.pop("verbose")):
-        from sharkbench.report.files import ReportFiles
-        from sharkbench.report.triage import location_json, location_table
-        from sharkbench.triage import locate as job
-        from sharkbench.triage.inputs import open_input
+    from sharkbench.report.files import ReportFiles
+    from sharkbench.report.triage import location_json, location_table
+    from sharkbench.triage import locate as job
+    from sharkbench.triage.inputs import open_input
 
-        reports = ReportFiles(given)
-        with open_input(case, given, needs_reference=True) as (run, triaged):
-            found = job.locate(run, triaged)
-        _conclude(triaged, reports, location_table(triaged.case.model, found), location_json(found))
-        if triaged.reproducer:
-            raise typer.Exit(VERDICT)
+    reports = ReportFiles(given)
+    with open_input(case, given, needs_reference=True) as (run, triaged):
+        found = job.locate(run, triaged)
+    _conclude(triaged, reports, location_table(triaged.case.model, found), location_json(found))
+    if triaged.reproducer:
+        raise typer.Exit(VERDICT)
 
 
 def _conclude(triaged: "TriageInput", reports: "ReportFiles", table: "Table", found: dict[str, Any]) -> None:

@@ -26,6 +26,7 @@ def test_a_crash_in_one_engine(tmp_path):
     assert done.returncode == 1
     assert [result["status"] for result in results.values()] == ["ok", "ok", "failed"]
     assert (results["ort"]["stage"], "SIGABRT" in results["ort"]["error"]) == ("capture", True)
+    assert (results["ort"]["error_kind"], results["ort"]["ending"]) == ("model", "SIGABRT")
     assert list(results["iree"]["speedup"]) == ["torch"]
 
 
@@ -35,7 +36,7 @@ def test_wrong_numbers_are_never_timed_or_written(tmp_path):
     wrong = results["iree"]
     assert (done.returncode, wrong["status"], wrong["stage"]) == (1, "wrong", "check")
     assert wrong["latency_ms"] is wrong["speedup"] is results["torch"]["speedup"] is None
-    assert "Output output is" in done.stdout
+    assert ("Output output is" in done.stdout, wrong["error_kind"]) == (True, "compiler")
     assert run_cli("compile", model, "-o", tmp_path / "out").returncode == 1
     assert not (tmp_path / "out").exists()
 
@@ -54,6 +55,7 @@ def test_an_unsound_model_fails_every_engine_in_its_own_name(tmp_path):
     done, results = bench(tmp_path, write_model(tmp_path, "return (x - x.mean()).sqrt()"))
     assert done.returncode == 1
     assert ["model's fault" in result["error"] for result in results.values()] == [True] * 3
+    assert {(result["stage"], result["error_kind"]) for result in results.values()} == {("check", "model")}
 
 
 @pytest.mark.parametrize(

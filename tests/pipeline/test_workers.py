@@ -43,20 +43,27 @@ def has_ended(process):
 
 
 @pytest.mark.parametrize(
-    ("call", "message"),
+    ("call", "message", "ending"),
     [
-        ((os.abort,), r"crashed \(SIGABRT\)"),
-        ((os._exit, 0), "exited with status 0"),
-        ((time.sleep, 60), "timed out"),
-        ((exec, "import time; held = b'x' * 600_000_000; time.sleep(60)"), "out of memory"),
-        ((exec, "import os; os.kill(os.getpid(), 9)"), "SIGKILL"),
-        ((exec, "import os, time; os.abort() if os.fork() else time.sleep(60)"), "SIGABRT"),
-        ((int, "x"), "ValueError: invalid literal"),
+        ((os.abort,), r"crashed \(SIGABRT\)", "SIGABRT"),
+        ((os._exit, 0), "exited with status 0", None),
+        ((time.sleep, 60), "timed out", "time"),
+        ((exec, "import time; held = b'x' * 600_000_000; time.sleep(60)"), "out of memory", "memory"),
+        ((exec, "import os; os.kill(os.getpid(), 9)"), "SIGKILL", "SIGKILL"),
+        ((exec, "import os, time; os.abort() if os.fork() else time.sleep(60)"), "SIGABRT", "SIGABRT"),
+        ((int, "x"), "ValueError: invalid literal", None),
     ],
 )
-def test_whatever_goes_wrong_is_a_failed_stage(pool, call, message):
-    with pool.worker((), "run") as worker, pytest.raises(StageError, match=f"(?s)compile failed: .*{message}"):
+def test_whatever_goes_wrong_is_a_failed_stage(pool, call, message, ending):
+    with (
+        pool.worker((), "run") as worker,
+        pytest.raises(StageError, match=f"(?s)compile failed: .*{message}") as caught,
+    ):
         worker.call("compile", *call)
+    assert (caught.value.ending, caught.value.kind) == (
+        ending,
+        "machine" if ending in ("time", "memory") else "compiler",
+    )
     with pool.worker((), "run") as worker:
         assert worker.call("run", abs, -1) == 1
 

@@ -1,7 +1,9 @@
 """A reproducer's script tells its own failure from any other end of the tool."""
 
 import json
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -62,3 +64,9 @@ def test_a_report_does_not_quote_the_users_text(tmp_path):
     own = Reproducer("frontend", case, "capture", "it broke", {}, command="sharkbench compile m --text='private words'")
     assert "private words" not in report_of(tmp_path, own, "", "")
     assert "private words" in scripts.run_script(tmp_path, own, "")
+
+
+def test_a_slowdown_of_a_generation_races_its_steps():
+    artifact = Path(__file__).parents[1] / "data/artifacts-format-2/text-generation"
+    text = scripts.run_script(artifact, Reproducer("slowdown", Case("m"), "bench", "", {}, slowdown=1.5), "")
+    assert re.findall(r"--function=(\w+)", text) == ["decode", "prefill"]

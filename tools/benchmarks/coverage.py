@@ -101,8 +101,8 @@ $ grep ^llama, docs/{ROWS.name}
 {example}
 ```
 
-[The rows]({ROWS.name}) are for the [shrunk models](catalog.md#architectures) of the suite `architectures`, in fp32 on a CPU.
-`tools/benchmarks/coverage.py` writes them and this page, and names the commands.
+[The rows]({ROWS.name}) are for the [shrunk models](catalog.md#architectures) of the suite `architectures`,
+in fp32 on a CPU. `tools/benchmarks/coverage.py` writes them and this page, and names the commands.
 
 {setting_of(environment)}, on {environment["cpu"]}.
 
