@@ -47,14 +47,25 @@ class Module(runtime.Module, ABC):
         raise RequestError("This Artifact has no cache to generate with. Compile with --task text-generation.")
 
     def predict(
-        self, *unnamed: Any, text: Any = None, image: Any = None, audio: Any = None, items: Any = None, **options: Any
+        self,
+        *unnamed: Any,
+        text: Any = None,
+        image: Any = None,
+        audio: Any = None,
+        items: Any = None,
+        top_k: int | None = None,
+        threshold: float | None = None,
+        embedding_type: str | None = None,
+        max_new_tokens: int | None = None,
+        num_beams: int | None = None,
+        language: str | None = None,
+        source_language: str | None = None,
+        chat: bool = True,
+        **unknown: Any,
     ) -> list[dict[str, Any]]:
-        """One answer for each text, image and recording, in that order, and then for each of the mixed `items`.
-
-        A forward pass takes `top_k`, `threshold` and `embedding_type`. Generation takes `max_new_tokens`, `num_beams`,
-        `chat`, `language` and `source_language`.
-        """
-        options = self._own_options(options)
+        """One answer for each text, image and recording, in that order, and then for each of the mixed `items`."""
+        values = (top_k, threshold, embedding_type, max_new_tokens, num_beams, language, source_language)
+        options = self._own_options(dict(zip(PURPOSES, values, strict=True), chat=chat, **unknown))
         if unnamed or all(each is None for each in (text, image, audio, items)):
             raise RequestError("Give predict some text=, image=, audio= or items=, by name.")
         given = gather([(TEXT, text), (IMAGE, image), (AUDIO, audio), *mixed(items)], checks_files=False)

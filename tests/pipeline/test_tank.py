@@ -27,9 +27,9 @@ class Machine:
             (folder / "traps" / name).mkdir(parents=True)
             (folder / "traps" / name / "__init__.py").write_text(f"open({str(folder / 'imported')!r}, 'w'); exit(9)")
         folder.mkdir(exist_ok=True)
-        own = {"SHARKBENCH_CACHE": "cache", "HF_HOME": "hub", "PYTHONPATH": "traps"}
+        own = {"SHARKBENCH_CACHE": "cache"} | ({"HF_HOME": "hub", "PYTHONPATH": "traps"} if without else {})
         self.environment = {name: str(folder / path) for name, path in own.items()} | environment
-        if inherited := os.environ.get("PYTHONPATH"):
+        if without and (inherited := os.environ.get("PYTHONPATH")):
             self.environment["PYTHONPATH"] += os.pathsep + inherited
 
     def __call__(self, *arguments, code=0):
