@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -187,6 +188,8 @@ def run_cli(*arguments, cwd=os.curdir, env=None, check=False):
     with pytest.MonkeyPatch.context() as patch, redirect_stdout(out), redirect_stderr(err):
         patch.chdir(cwd)
         patch.setattr(sys, "argv", command)
+        # A command prints its own log, and xdist cannot carry one with bytes that are not UTF-8.
+        patch.setattr(logging.getLogger("sharkbench"), "propagate", False)
         for name in changed:
             patch.setenv(name, env[name]) if name in env else patch.delenv(name)
         with pytest.raises(SystemExit) as ended:
