@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from sharkbench.builds.build import Placement
 from sharkbench.catalog import open_catalog
 from sharkbench.core.case import Case
 from sharkbench.errors import RequestError, Unavailable
@@ -108,7 +109,7 @@ def test_such_a_build_is_checked_on_its_generated_inputs_and_never_passes_for_th
     (tank / "index.json").write_text(json.dumps(index))
     assert pulled(tank, tmp_path / "out") == (["ok"], True)
     with open_run(Settings(tank=str(tank))) as run, pytest.raises(Unavailable, match="only hashes of your inputs"):
-        stored_builds(run, [Case("net", inputs="confidential.npz")], Unavailable("It is not at hand."))
+        stored_builds(run, [Case("net", inputs="confidential.npz")], Unavailable("It is not at hand."), Placement())
 
 
 def test_a_pull_checks_only_an_artifact_that_its_builder_could_not(tmp_path, root, tank):
@@ -136,7 +137,7 @@ def test_a_build_of_other_weights_is_taken_only_when_asked_for(tmp_path, root, s
         with pytest.raises(Unavailable, match=message):
             transfers.pull(tank, ["net"], None, {}, **options)
     with open_run(Settings(tank=tank)) as run, pytest.raises(Unavailable, match=message):
-        stored_builds(run, [Case("net")], Unavailable("It is not at hand."))
+        stored_builds(run, [Case("net")], Unavailable("It is not at hand."), Placement())
     (row,) = transfers.pull(tank, ["net"], None, stored, to=str(tmp_path / "asked")).rows
     assert transfers.pull(tank, [f"net@sha256:{row.digest}"], None, {}, to=str(tmp_path / "pinned")).rows == [row]
 
