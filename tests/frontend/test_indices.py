@@ -23,7 +23,17 @@ from sharkbench.frontend.onnx.importer import lower_onnx
 from sharkbench.runtime.tools import call_arguments
 from sharkbench.workloads.export import export
 from tests import tiny
-from tests.support import Function, build_artifact, compile_in, golden_of, load_model, new_folder, open_model, workload
+from tests.support import (
+    Function,
+    build_artifact,
+    compile_in,
+    golden_of,
+    load_model,
+    new_folder,
+    open_model,
+    scenario_for,
+    workload,
+)
 
 IREE_RUN_MODULE = Path(sys.executable).with_name("iree-run-module")
 ROWS = 5
@@ -219,7 +229,7 @@ def test_an_index_is_checked_exactly_where_it_could_leave_its_table(lacking_rows
 )
 def test_transformers_models_need_no_check(tmp_path, name, options):
     load = load_model(tiny.save(name, tmp_path / "model"), tmp_path, **options)
-    assert "refuse_index" not in lower(load, "stock").mlir
+    assert "refuse_index" not in lower(scenario_for(load).entry_points(load), "stock").mlir
 
 
 ONNX_FILE = """

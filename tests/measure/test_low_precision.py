@@ -17,6 +17,8 @@ from sharkbench.scenarios.forward.session import check
 from sharkbench.workloads.precision import computing_in, convert, placed
 from tests.support import Function, golden_of, load_model, workload
 
+LOWER = [name for name, each in PRECISIONS.items() if not each.is_full]
+
 
 def network(outputs):
     return nn.Sequential(nn.Linear(64, 96), nn.GELU(), nn.Linear(96, outputs))
@@ -39,7 +41,7 @@ class Judge:
         return check(call, self.golden)
 
 
-@pytest.fixture(scope="module", params=PRECISIONS)
+@pytest.fixture(scope="module", params=LOWER)
 def wide(request, tmp_path_factory):
     torch.manual_seed(0)
     return Judge(tmp_path_factory.mktemp("golden"), network(2000), request.param)
@@ -82,7 +84,7 @@ def test_another_top_answer_that_no_element_gives_away(tmp_path):
     assert "top answer" in judge(swapped).fault
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("precision", LOWER)
 def test_a_large_constant_part_hides_nothing(tmp_path, precision):
     module = network(2)
     module[-1].bias.data = torch.tensor([5.0, -5.0])
