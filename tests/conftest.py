@@ -5,6 +5,7 @@ import uuid
 from unittest import mock
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -31,6 +32,10 @@ def pytest_collection_modifyitems(items):
 
 def pytest_collection_finish():
     gc.freeze()  # Otherwise each full collection walks all that the frameworks have imported.
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # Or IREE's bindings would report their objects as leaked.
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -95,7 +100,21 @@ def chat_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def bert_artifact(tmp_path_factory, bert_folder):
+def compiled_once(tmp_path_factory, worker_id):
+    """Compiles a model for all test processes. Tests copy the Artifact before they change it."""
     import sharkbench
 
-    return sharkbench.compile(bert_folder, output=tmp_path_factory.mktemp("artifact"), batch_size=2, seq_len=9)
+    shared = tmp_path_factory.getbasetemp() / ("." if worker_id == "master" else "..")
+
+    def compiled(name, model, **options):
+        with FileLock(shared / f"{name}.lock"):
+            if not (folder := (shared / name).resolve()).exists():
+                sharkbench.compile(model, output=folder, **options)
+        return folder
+
+    return compiled
+
+
+@pytest.fixture(scope="session")
+def bert_artifact(compiled_once, bert_folder):
+    return compiled_once("bert-artifact", bert_folder, batch_size=2, seq_len=9)

@@ -14,6 +14,8 @@ import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests.support import run_cli
+
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md"))}
 # These take seconds, and download nothing. tank/test_docs.py runs all the others.
@@ -50,10 +52,13 @@ def steps_of(page):
 
 
 def shell(command, folder):
-    """With a history of the folder's own."""
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "SHARKBENCH_HISTORY": str(folder / "history")}
-    done = subprocess.run(["bash", "-ec", command], cwd=folder, env=environment, capture_output=True, text=True)
+    """With a history of the folder's own. A lone command of ours runs in this process, whose fork servers are warm."""
+    environment = os.environ | {"SHARKBENCH_HISTORY": str(folder / "history")}
+    if re.fullmatch(r"sharkbench [\w .,:/=-]+", command):
+        done = run_cli(*command.split()[1:], cwd=folder, env=environment)
+    else:
+        environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        done = subprocess.run(["bash", "-ec", command], cwd=folder, env=environment, capture_output=True, text=True)
     expected = re.search(r"# exits (\d+)$", command)
     assert done.returncode == int(expected[1] if expected else 0), f"{command}\n{done.stdout}{done.stderr}"
     return done.stdout
@@ -96,6 +101,7 @@ def keys_in(value, parent=""):
 
 def unwritten_fields(document, folder):
     """Runs the commands of one of RELEASED's JSON documents."""
-    shell(document["run"], folder)
+    for command in document["run"].splitlines() if "is_quick" in document else [document["run"]]:
+        shell(command, folder)
     written = keys_in([json.loads(path.read_text()) for path in folder.glob(document.get("files", "*.json"))])
     return [name for name in document["fields"].split() if name not in written]

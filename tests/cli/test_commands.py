@@ -14,6 +14,7 @@ CONTRACT = """case_id case model engine target device recipe precision threads t
 latency_ms speedup generation"""
 
 
+@pytest.mark.slow
 def test_the_main_job_and_its_repeat(tmp_path, bert_folder):
     reports = [f"--{name}={tmp_path}/reports/out.{name}" for name in ("json", "csv", "markdown")]
     arguments = ["compile-and-bench", bert_folder, "--seq-len", "7,12", *QUICK, *reports]
@@ -126,6 +127,7 @@ doctor.PACKAGES = {"onnxruntime": doctor.PACKAGES["onnxruntime"]}"""
         assert (done.returncode, "pip install onnxruntime" in done.stdout + done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_doctor():
     done = run_cli("doctor")
     assert (done.returncode, "the device opens" in done.stdout, "a software device" in done.stdout) == (0, True, True)

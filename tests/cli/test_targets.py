@@ -27,6 +27,7 @@ def test_rows_say_which_device_they_ran_on(tmp_path, bert_folder):
     assert all(text in done.stdout for text in ("software device)", "torch (on the CPU)", "on different devices"))
 
 
+@pytest.mark.slow
 def test_compiled_here_and_checked_where_the_device_is(tmp_path, bert_artifact):
     built, report = tmp_path / "built", tmp_path / "out.json"
     architecture = next(each.architecture for each in list_devices("vulkan") if each.is_software)

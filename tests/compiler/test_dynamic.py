@@ -65,6 +65,7 @@ def test_causal_models(tmp_path, name, recipe, precision):
     assert verdict_on(build_artifact(load, tmp_path, recipe, precision=precision)).fault is None
 
 
+@pytest.mark.slow
 def test_a_users_sequence_model_traced_at_a_batch_of_one(tmp_path):
     def forward(m, x, mask):
         query, key, value = (each.unflatten(-1, (2, -1)).transpose(1, 2) for each in m.project(x).chunk(3, -1))

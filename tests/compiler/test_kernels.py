@@ -59,6 +59,7 @@ def test_kernel(tmp_path, op, schedule):
     check_kernel(tmp_path, op, [schedule])
 
 
+@pytest.mark.slow
 def test_activations_over_their_whole_range(tmp_path):
     identities = torch.nn.ModuleList(torch.nn.Linear(1, 1, bias=False) for _ in ACTIVATIONS)
     for layer in identities:

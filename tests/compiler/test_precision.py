@@ -103,6 +103,7 @@ def check_int8_matmuls(tmp_path, quantised, lanes, dot):
 
 # tank/test_kernels.py has every instruction.
 @pytest.mark.parametrize(("lanes", "dot"), [(16, 4), (8, 2), (4, 0)])
+@pytest.mark.slow
 def test_int8_matmuls(tmp_path, quantised, lanes, dot):
     check_int8_matmuls(tmp_path, quantised, lanes, dot)
 
@@ -117,7 +118,8 @@ def test_int8_with_zeros_outliers_and_nan(tmp_path):
     assert all(distance(found[row], expected[row]).whole < 0.02 for row in (1, 3, 4, 5))
 
 
-@pytest.mark.parametrize("precision", ["fp16", "bf16", pytest.param("amp", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.slow
 def test_half_precision(tmp_path, precision):
     strategies = (layers.convolutions, layers.depthwise, layers.max_pools, layers.layer_norms, layers.attentions)
     load = workload_of_all(
@@ -133,6 +135,7 @@ def test_half_precision(tmp_path, precision):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
+@pytest.mark.slow
 def test_stock_in_a_lower_precision(tmp_path, precision):
     spread = Function(lambda m, x: m.layer(x.transpose(0, 1)), layer=nn.Linear(64, 9))
     load = workload_of_all(

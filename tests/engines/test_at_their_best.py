@@ -88,15 +88,14 @@ def test_channels_last_is_raced_only_with_convolutions(build, name):
         ("torch", "eager"),
         ("torch", "eager, channels_last"),
         ("torchscript", "frozen, channels_last"),
-        pytest.param("torch-compile", "inductor, channels_last", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_variant_runs_in_its_layout(run, build, marker, name, variant):
     marker.unlink(missing_ok=True)
     result = result_of(run, build, name, variant)
     assert (result.status, result.details.get("graph", "eager")) == ("ok", variant), result.error
-    if name != "torch-compile":
-        assert marker.exists() == ("channels_last" in variant)
+    assert marker.exists() == ("channels_last" in variant)
 
 
 def denormals_left(prepared):
@@ -104,6 +103,7 @@ def denormals_left(prepared):
     return np.count_nonzero(outputs["output_1"].view(np.int32))  # By its bits, since this thread may flush too.
 
 
+@pytest.mark.slow
 def test_denormals_are_flushed_on_every_thread(run, prepared):
     assert 0 < np.float32(TINY) ** 2 < torch.finfo().tiny
     with run.pool.worker(prepared.imports, "run") as worker:

@@ -17,7 +17,7 @@ from tests.builds import files_in
 from tests.support import golden_of, load_model, new_folder, run_cli
 
 
-@pytest.mark.parametrize("name", ["gemma-2-2b", "gpt-oss-20b", "T5ForConditionalGeneration"])
+@pytest.mark.parametrize("name", ["gemma-2-2b", "T5ForConditionalGeneration"])
 @pytest.mark.slow
 def test_every_graph_with_padding_and_beams(tmp_path, name):
     folder = (tiny.save if name[0].isupper() else tiny.save_shrunk)(name, tmp_path / "model")

@@ -168,6 +168,7 @@ def test_a_projection_is_taken_out_of_attention_that_came_fused_and_names_no_siz
     torch.testing.assert_close(actual, expected)
 
 
+@pytest.mark.slow
 def test_a_convolutional_model_is_quantised_statically(run, tmp_path):
     build = build_of(run, tiny.save("ResNetForImageClassification", tmp_path), precision="int8", seq_len=None)
     result = result_of(run, build, "ort")

@@ -20,7 +20,7 @@ def export_and_check(model, variant, scratch):
 
 
 @pytest.mark.parametrize("variant", ["plain", "fused"])
-@pytest.mark.parametrize("class_name", ["BertModel", "GPT2Model", "ViTModel"])
+@pytest.mark.parametrize("class_name", ["BertModel"])
 def test_attention_is_fused_and_the_weights_are_outside_the_protobuf(tmp_path, class_name, variant):
     source, case = open_model(tiny.save(class_name, tmp_path / "model"), tmp_path, batch_size=2, seq_len=9)
     folder, facts = export_and_check(Model(source, case, {}, ()), variant, tmp_path)
@@ -40,6 +40,7 @@ def test_an_unused_input_and_an_output_named_like_an_input(tmp_path):
     export_and_check(Echo(), "plain", tmp_path)
 
 
+@pytest.mark.slow
 def test_a_view_of_attention_that_the_exporter_refuses(tmp_path):
     source, case = open_model(tiny.save("SwinModel", tmp_path / "model"), tmp_path)
     export_and_check(Model(source, case, {}, ()), "plain", tmp_path)

@@ -9,6 +9,7 @@ from sharkbench.frontend.lower import lower
 from tests.support import Function, build_artifact, verdict_on, workload
 
 
+@pytest.mark.slow
 def test_ops_that_need_spelling_out(tmp_path):
     def forward(m, x, mask):
         return (
@@ -39,6 +40,7 @@ def test_assigning_through_a_mask_and_the_sines_of_large_angles(tmp_path):
     assert (verdict.fault, verdict.check.relative_error < 1e-5) == (None, True)
 
 
+@pytest.mark.slow
 def test_ops_of_routers_and_sparse_attention(tmp_path):
     def forward(_, x, counts):
         best, edges = x.argmax(-1, keepdim=True), torch.tensor([0, 2, 2, 5])
@@ -88,6 +90,7 @@ def test_windows_of_odd_sizes(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"dynamic": True}])
+@pytest.mark.slow
 def test_complex_numbers(tmp_path, options):
     def forward(m, x):
         z = torch.view_as_complex(x.reshape(-1, 5, 4, 2))

@@ -124,6 +124,7 @@ def test_rewrite(name):
     assert name not in rewritten_in_pytorch(load, (name,))
 
 
+@pytest.mark.slow
 def test_those_without_a_kernel_through_the_compiler(tmp_path):
     with_kernels = [strategy for strategy, _ in KERNELS.values()]
     names = [name for name, strategy in STRATEGIES.items() if not any(strategy is each for each in with_kernels)]

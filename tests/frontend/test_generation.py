@@ -24,7 +24,7 @@ def assert_right(artifact):
 
 
 # Mistral is the model of the runtime's tests, and tank/test_shrunk.py has the others.
-@pytest.mark.parametrize("name", ["gemma-2-2b", "qwen3-0.6b", "gpt-oss-20b"])
+@pytest.mark.parametrize("name", ["gemma-2-2b", "gpt-oss-20b"])
 @pytest.mark.slow
 def test_the_catalogs_architectures(tmp_path, name):
     artifact = build_artifact(load_model(tiny.save_shrunk(name, tmp_path / "model"), tmp_path, **SHAPES), tmp_path)

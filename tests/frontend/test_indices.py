@@ -272,6 +272,7 @@ def make_for_onnx():
     return with_lookups(IN_ONNX), zeros(len(IN_ONNX))
 
 
+@pytest.mark.slow
 def test_a_capture_through_onnx_refuses_what_pytorch_refuses(tmp_path):
     source, case = open_model(f"{__file__}:make_for_onnx", tmp_path, capture="onnx")
     entry = source.load(case).entries["forward"]

@@ -37,6 +37,7 @@ class Branching(nn.Module):
         return self.layer(x) + 1
 
 
+@pytest.mark.slow
 def test_torchscript_meets_the_same_rewrites(tmp_path):
     load = load_model(tiny.save("ResNetForImageClassification", tmp_path / "model"), tmp_path)
     artifact = build_artifact(load, tmp_path, capture="torchscript")

@@ -183,6 +183,7 @@ def test_where_a_rewrite_applies(name):
     assert {rewrite: counts.get(rewrite, 0) for rewrite in expected} == expected
 
 
+@pytest.mark.slow
 def test_every_case_keeps_its_numbers(tmp_path):
     def layer(make, shape, _):
         return Layer(lambda m, x: m.case(x), [shape], {"case": make()})

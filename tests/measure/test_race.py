@@ -1,6 +1,7 @@
 from collections import Counter
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -78,6 +79,7 @@ def test_the_first_call_after_waking_is_discarded():
     assert time_round(call, 3, clock=lambda: now[0]).seconds == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_peak_memory_sees_a_known_allocation():
     size = peak_memory() + 50_000_000
     np.ones(size, np.uint8)

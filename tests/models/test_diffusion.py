@@ -48,6 +48,7 @@ def test_the_controlnets_outputs_are_the_unets_residuals(tmp_path, pipelines, la
     check_controlnet_feeds_unet(pipelines[layout], tmp_path, in_pytorch)
 
 
+@pytest.mark.slow
 def test_the_decoder_compiles_right(tmp_path, pipelines):
     load = load_model(pipelines["sd"] / "vae", tmp_path, height=12, width=20)
     latents = torch.randn(1, 4, 6, 10)

@@ -102,6 +102,7 @@ def test_the_catalog_has_each_models_size_with_no_download(tmp_path, name, billi
     assert footprint.weight_bytes / 4e9 == pytest.approx(billions, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_fit_is_refused_with_options_that_do(tmp_path):
     done = run_cli("compile-and-bench", "gpt-oss-20b", "--weights", "random", "--offline", "--memory-limit", 20)
     assert (done.returncode, "83.7 GB of fp32 weights" in done.stderr, "golden" in done.stderr) == (2, True, False)

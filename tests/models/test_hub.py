@@ -12,6 +12,7 @@ import pytest
 from tests import tiny
 from tests.support import run_cli
 
+QUICKLY = ("--batch-size", 1, "--recipe", "stock")
 COMMITS = {"main": "a" * 40, "v2": "b" * 40}
 
 
@@ -54,7 +55,7 @@ def hub(tmp_path):
     (server.folder / "pytorch_model.bin").write_text("a second copy of the weights")
     environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
     environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hf")}
-    server.run = lambda *arguments: run_cli("compile", *arguments, "-o", tmp_path / "out", env=environment)
+    server.run = lambda *arguments: run_cli("compile", *QUICKLY, *arguments, "-o", tmp_path / "out", env=environment)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     yield server
     server.shutdown()

@@ -33,6 +33,7 @@ def test_shapes_come_from_the_config(tmp_path, class_name, task, inputs):
     assert [str(source.load(case).signature.entry_points["forward"].inputs[-1])] == inputs
 
 
+@pytest.mark.slow
 def test_narrow_input_types_compile_right(tmp_path):
     folder = tiny_media.save("Wav2Vec2ForCTC", tmp_path / "model")
     load = load_model(folder, tmp_path, seq_len=4000, int_type="int32", float_type="float16")

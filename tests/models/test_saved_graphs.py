@@ -83,6 +83,7 @@ def test_a_saved_graph_moves_whole_to_another_device(capture):
     assert graph(IDS.to("meta")).is_meta
 
 
+@pytest.mark.slow
 def test_an_onnx_file_with_external_data(tmp_path, inputs):
     path, _ = save_onnx(tmp_path / "model")
     done = run_cli(

@@ -23,6 +23,7 @@ def long_bert(tmp_path_factory):
     return tiny.save_tokenizer(folder, None)
 
 
+@pytest.mark.slow
 def test_compile_takes_what_the_model_takes(long_bert, tmp_path):
     artifact = sharkbench.compile(long_bert, output=tmp_path / "artifact")
     module, texts = sharkbench.load(artifact), ["a dog", "rain on a tin roof " * 10, "abc" * 90]

@@ -82,6 +82,7 @@ def test_a_checkpoint(built, bert_folder, tmp_path, monkeypatch):
         assert built(folder) == EVERYTHING
 
 
+@pytest.mark.slow
 def test_a_users_file_and_what_it_imports(built, tmp_path):
     (tmp_path / "helper.py").write_text("SCALE = 2")
     model = write_model(tmp_path, "return self.layer(x) * helper.SCALE", "import helper")

@@ -57,6 +57,7 @@ def translated(folder, text, source, target, **options):
 
 
 @pytest.mark.parametrize("text", ["a cab", LONG], ids=["short", "long"])
+@pytest.mark.slow
 def test_with_no_flag_it_answers_as_transformers_does(folder, module, text):
     ids, expected = translated(folder, text, "fra_Latn", "deu_Latn")
     (answer,) = module.predict(text=text)

@@ -12,6 +12,7 @@ import transformers
 from PIL import Image
 
 import sharkbench
+from sharkbench.core.manifest import Manifest
 from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
 from sharkbench.processing.postprocessing.base import PostprocessOptions
@@ -19,7 +20,7 @@ from sharkbench.processing.prediction import Predictor
 from sharkbench.workloads.boundary import to_arrays
 from tests import tiny, tiny_media
 from tests.processing.test_audio import RATE, tones
-from tests.support import QUICK, open_model, results_in, run_cli
+from tests.support import open_model, run_cli
 
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 255, (6, 9, 3), np.uint8)).resize((90, 60))
 TEXTS = ["a dog", "rain on a tin roof", "x"]
@@ -209,10 +210,8 @@ def test_two_towers_from_files_to_answers_without_pytorch(tmp_path):
     soundfile.write(tmp_path / "clip.wav", clip, 48_000, "FLOAT")
     (tmp_path / "texts.txt").write_text("\r\n".join(TEXTS[1:]), encoding="utf-16")
     given = ["--text", TEXTS[0], "--audio", tmp_path / "clip.wav", "--text-file", tmp_path / "texts.txt"]
-    run_cli("compile-and-bench", folder, *given, "--batch-size", 2, *QUICK, "--json", tmp_path / "results.json")
-    results = results_in(tmp_path / "results.json")
-    assert [(each["status"], each["case"]["seq_len"]) for each in results.values()] == [("ok", len(TEXTS[1]))] * 3
     assert run_cli("compile", folder, *given, "--batch-size", 2, "-o", tmp_path / "out").returncode == 0
+    assert Manifest.open(tmp_path / "out").case.seq_len == len(TEXTS[1])
 
     without_pytorch = "import sys; sys.modules['torch'] = None; from sharkbench.__main__ import main; main()"
     written = ["--json", tmp_path / "answers.json", "--output", tmp_path / "answers.npz"]

@@ -31,6 +31,7 @@ def run(artifact, code):
 
 
 @pytest.mark.parametrize("artifact", ["text_artifact", "chat_artifact"])
+@pytest.mark.slow
 def test_a_fork_while_another_thread_predicts(request, artifact):
     code = """
     options = {"max_new_tokens": 3} if module.signature.generation else {}
@@ -70,6 +71,7 @@ def test_a_fork_after_the_folder_is_gone(text_artifact, tmp_path):
     run(shutil.copytree(text_artifact, tmp_path / "copy"), code)
 
 
+@pytest.mark.slow
 def test_zero_copy_outputs_survive_a_fork_and_weights_stay_shared(tmp_path):
     function = Function(lambda m, x: (m.layer(x), x[0, :1].expand(2_000_000) + 1), layer=torch.nn.Linear(2048, 6000))
     code = """

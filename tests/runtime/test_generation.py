@@ -120,6 +120,7 @@ def test_weights_are_stored_once_and_narrow(artifact, model):
     assert stored["fp32"] < stored["bf16"] / 20
 
 
+@pytest.mark.slow
 def test_it_is_built_again_from_itself(tmp_path, artifact):
     assert verdict_on(sharkbench.compile(artifact, output=tmp_path)).fault is None
 
@@ -163,6 +164,7 @@ def test_predict_gives_a_cut_answer_only_at_a_length_that_was_set(module):
     assert (len(answer["tokens"]), answer["is_complete"]) == (2, False)
 
 
+@pytest.mark.slow
 def test_run_into_a_closed_pipe_or_an_ascii_terminal(artifact):
     texts = " ".join(f"--text {letter}" for letter in "abcdefgh")
     command = (
@@ -172,6 +174,7 @@ def test_run_into_a_closed_pipe_or_an_ascii_terminal(artifact):
     assert subprocess.run(["bash", "-c", f"{command} | true"], capture_output=True, check=True).stderr == b""
 
 
+@pytest.mark.slow
 def test_profile_takes_one_entry_point(tmp_path, artifact):
     done = run_cli("profile", artifact, "--processes", 1, "--iterations", 2, "--json", tmp_path / "out.json")
     (profile,) = json.loads((tmp_path / "out.json").read_text())["profiles"]

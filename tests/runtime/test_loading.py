@@ -91,6 +91,7 @@ def miscompile(folder):
 
 
 @pytest.mark.parametrize("artifact", ["text_artifact", "chat_artifact"])
+@pytest.mark.slow
 def test_an_unchecked_artifact_is_checked_at_load(request, tmp_path, artifact):
     copy = shutil.copytree(request.getfixturevalue(artifact), tmp_path / "copy")
     edit_json(copy / "manifest.json", checked=False)

@@ -97,6 +97,7 @@ def test_calls_from_several_threads(module):
     assert np.array_equal(found, expected * 8)
 
 
+@pytest.mark.slow
 def test_each_load_has_its_own_threads_and_gives_them_back(bert_artifact):
     code = """
 import pathlib, sys, numpy, sharkbench

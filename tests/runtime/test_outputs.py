@@ -9,16 +9,23 @@ import pytest
 import torch
 
 import sharkbench
+from sharkbench.core.recipe import Tuning
+from sharkbench.frontend.lower import lower
 from sharkbench.runtime.outputs import MIN_ZERO_COPY_BYTES
-from tests.support import Function, build_artifact, workload
+from tests.support import Function, compile_in, golden_of, workload
 
 SIZE = MIN_ZERO_COPY_BYTES // 4
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    module = Function(lambda m, x: (m.table + x, m.table), table=torch.nn.Parameter(torch.ones(SIZE)))
-    return build_artifact(workload(module, (torch.ones(1),)), tmp_path_factory.mktemp("outputs"))
+    def of_size(size):
+        module = Function(lambda m, x: (m.table + x, m.table), table=torch.nn.Parameter(torch.ones(size)))
+        return workload(module, (torch.ones(1),))
+
+    # No test here reads the Golden, and one of this size would take half a minute.
+    scratch = tmp_path_factory.mktemp("outputs")
+    return compile_in(scratch, lower(of_size(SIZE), "tuned"), golden_of(of_size(2), scratch), Tuning())
 
 
 def test_kept_results_stay_as_they_were_and_writing_to_them_spares_the_weights(folder):

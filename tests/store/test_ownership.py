@@ -143,6 +143,7 @@ def test_gc_on_an_ext4_disk_with_no_byte_free(tmp_path):
     assert (done.returncode, "That leaves 0 B" in done.stdout) == (0, True), done.stderr
 
 
+@pytest.mark.slow
 def test_a_read_only_cache_lists_and_benches_and_otherwise_names_the_cause(tmp_path):
     root = tmp_path / "cache"
     shelve(root, "net", {"weights": noise(1)})

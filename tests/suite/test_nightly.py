@@ -48,6 +48,7 @@ def test_red_stays_red_until_it_is_expected_and_a_pass_is_then_reported(nightly,
     assert kinds(nightly("two", "--expectations", file, "--status-only"))["m11"] == ["unexpected pass"]
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_without_repeating_a_case(catalog, tmp_path, monkeypatch):
     gate, calls = tmp_path / "gate", tmp_path / "calls"
     waiting = f"echo 12 >>{calls}; [ -e {gate} ] || sleep 999"

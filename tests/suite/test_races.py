@@ -55,6 +55,7 @@ def test_a_lost_baseline_is_red_until_it_is_restored_or_another_is_accepted(nigh
 
 
 @pytest.mark.parametrize("bindings", [True, False])
+@pytest.mark.slow
 def test_two_toolchains_are_really_raced(nightly, tmp_path, history_folder, bindings):
     build = build_folder(tmp_path / "build", bindings=bindings, flags="--iree-llvmcpu-debug-symbols=false")
     quick = ("--processes", 2, "--iterations", 2, "--min-change", 1000, "-o", tmp_path / "site")

@@ -44,6 +44,7 @@ def statuses(results):
     return {each["case_id"]: (each["status"], each["stage"], each["error"]) for each in results}
 
 
+@pytest.mark.slow
 def test_merged_shards_have_the_statuses_of_a_whole_run(nightly, first_night, tmp_path):
     options = ("--iree", build_folder(tmp_path / "build", CRASH, call_ms=100), "--machine", "ours")
     for shard in (1, 2):

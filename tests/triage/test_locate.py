@@ -68,6 +68,7 @@ def test_pytorch_runs_constants_and_ops_with_several_results(tmp_path):
     assert set(faults_in_pytorch(load, tmp_path, "stock")) == {None}
 
 
+@pytest.mark.slow
 def test_pytorch_keeps_a_programs_caches_across_beams(chat_folder, tmp_path):
     load = load_model(chat_folder, tmp_path, prompt_len=5, new_tokens=5, num_beams=3, batch_size=2)
     assert set(faults_in_pytorch(load, tmp_path, "tuned", step=4)) == {None}
@@ -128,6 +129,7 @@ def test_a_model_that_is_captured_as_another(command, tmp_path):
     assert (found["layer"], found["rewrite"], found["step"]) == ("norm", None, "capture")
 
 
+@pytest.mark.slow
 def test_a_stored_program_runs_its_models_code_only_if_allowed(command, net, tmp_path):
     program = program_of(net)
     program = replace(program, mlir=planted(program.mlir, "second", 5e-4))

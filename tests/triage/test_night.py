@@ -93,6 +93,7 @@ def test_an_imported_runs_build_folder_runs_only_if_the_user_names_it(command, n
     assert ran.exists()
 
 
+@pytest.mark.slow
 def test_a_slowdown_has_its_difference_by_dispatch(net, tmp_path):
     race = Race(verdict="slower", baseline="", speedup=Speedup(1 / 1.5, None, None), latency_ms=Latency(10, 10, [], []))
     with open_run(Settings()) as run:

@@ -59,6 +59,7 @@ func.func @main(%x: tensor<4xf32> {iree.abi.name = "x"}, %n: index) -> (tensor<4
 
 @settings(max_examples=40)
 @given(st.data())
+@pytest.mark.slow
 def test_every_edit_leaves_a_valid_module(net, data):
     text = data.draw(st.sampled_from([POOLING, LINALG, (net / "program.mlir").read_text()]))
     for _ in range(3):
