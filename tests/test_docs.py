@@ -32,6 +32,7 @@ FOREIGN_FLAGS = {"--help", "--preload", "--iree-opt-data-tiling", "--software", 
 
 
 @pytest.mark.parametrize("page", QUICK_PAGES)
+@pytest.mark.slow
 def test_the_commands_run_and_print_what_is_shown(page, tmp_path):
     (tmp_path / "docs").symlink_to(ROOT / "docs")
     assert any(step.shown for step in steps_of(page))

@@ -144,6 +144,7 @@ doctor.PACKAGES.clear()"""
     assert (done.returncode, "pip uninstall -y onnxruntime onnxruntime-gpu" in done.stdout) == (2, True)
 
 
+@pytest.mark.slow
 def test_the_users_process_imports_no_framework(bert_folder):
     forbid = "sys.modules.update(dict.fromkeys(['torch', 'transformers', 'onnxruntime', 'iree.runtime']))"
     assert run_main(forbid, "compile-and-bench", bert_folder, "--seq-len", 7, *QUICK).returncode == 0

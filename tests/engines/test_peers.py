@@ -24,6 +24,7 @@ def test_torch_compile_and_openvino_stand_in_the_table(tmp_path, bert_folder):
     assert "sharkbench compile" not in done.stdout
 
 
+@pytest.mark.slow
 def test_torch_compile_without_a_cpp_compiler(tmp_path):
     model, environment = write_model(tmp_path, "return self.layer(x)"), {**os.environ, "CXX": "absent-c++"}
     done = run_cli("compile-and-bench", model, "--engines", "torch-compile", env=environment)

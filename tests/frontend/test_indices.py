@@ -119,6 +119,7 @@ def test_lookups_that_are_spelt_out_only_when_they_are_decomposed(tmp_path):
     compare_on_every_index(module, in_pytorch(model), lookups)
 
 
+@pytest.mark.slow
 def test_an_index_that_is_repeated_along_wide_rows(tmp_path):
     wide = 2**16
 
@@ -227,6 +228,7 @@ def test_an_index_is_checked_exactly_where_it_could_leave_its_table(lacking_rows
         ("GPT2LMHeadModel", {"task": "text-generation", "prompt_len": 16, "new_tokens": 4}),
     ],
 )
+@pytest.mark.slow
 def test_transformers_models_need_no_check(tmp_path, name, options):
     load = load_model(tiny.save(name, tmp_path / "model"), tmp_path, **options)
     assert "refuse_index" not in lower(scenario_for(load).entry_points(load), "stock").mlir

@@ -87,6 +87,7 @@ def test_a_module_in_another_type_has_another_fingerprint():
     assert fingerprint(workload(half, (x,))) != fingerprint(workload(half.float(), (x,)))
 
 
+@pytest.mark.slow
 def test_a_transformer_encoder_zeroes_its_padding_in_every_engine(tmp_path):
     import onnxruntime
 
@@ -102,6 +103,7 @@ def test_a_transformer_encoder_zeroes_its_padding_in_every_engine(tmp_path):
         np.testing.assert_allclose(found, outputs_of(load)["output"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_half_module_excuses_an_engine_that_is_more_exact(tmp_path):
     load = workload(encoder().half(), {"src": torch.randn(2, 6, 16).half(), "src_key_padding_mask": RIGHT})
     assert verdict_on(build_artifact(load, tmp_path)).fault is None

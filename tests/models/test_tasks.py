@@ -32,6 +32,7 @@ def check_compiles_right(class_name, scratch):
 
 
 @pytest.mark.parametrize("class_name", ["GPT2ForSequenceClassification", "ResNetForImageClassification"])
+@pytest.mark.slow
 def test_it_compiles_right(tmp_path, class_name):
     check_compiles_right(class_name, tmp_path)
 

@@ -12,7 +12,7 @@ from sharkbench.machine import cpu
 from tests.support import QUICK, SHARKBENCH, results_in, run_cli, wait_until, write_model
 
 # True only in the worker that exports for ONNX Runtime.
-IN_ORT_EXPORT = "torch.compiler.is_exporting() and 'onnxscript' in __import__('sys').modules"
+IN_ORT_EXPORT = "torch.compiler.is_exporting() and 'builds/onnx' in str(__import__('traceback').format_stack())"
 
 
 def bench(tmp_path, model, *options):

@@ -70,6 +70,7 @@ def test_from_s3_to_a_benchmark_without_pytorch(tmp_path, builder, s3_url):
     assert 0 < machine.json("tank", "list")["records"][0]["local_size"] < row["remote_size"]
 
 
+@pytest.mark.slow
 def test_where_no_artifact_fits_the_program_is_compiled_without_pytorch(tmp_path, tank):
     index = json.loads((tank / "index.json").read_text())
     index["records"][0]["fit"]["architecture"] = "riscv64"

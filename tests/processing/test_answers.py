@@ -19,6 +19,8 @@ from tests.support import open_model, run_cli
 
 LIMIT, LANGUAGES = 150, ["eng_Latn", "fra_Latn", "deu_Latn"]
 SAVED = {"num_beams": 2, "max_length": 12, "min_length": 6, "no_repeat_ngram_size": 2, "length_penalty": 2.0}
+# Nearly all need an Artifact that takes half a minute to build.
+pytestmark = pytest.mark.slow
 LONG = "a bad cab " * 14
 
 
@@ -57,7 +59,6 @@ def translated(folder, text, source, target, **options):
 
 
 @pytest.mark.parametrize("text", ["a cab", LONG], ids=["short", "long"])
-@pytest.mark.slow
 def test_with_no_flag_it_answers_as_transformers_does(folder, module, text):
     ids, expected = translated(folder, text, "fra_Latn", "deu_Latn")
     (answer,) = module.predict(text=text)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 import sharkbench
+from sharkbench.core.manifest import Manifest
 from sharkbench.core.recipe import Tuning
 from sharkbench.frontend.lower import lower
 from sharkbench.runtime.outputs import MIN_ZERO_COPY_BYTES
@@ -23,9 +25,11 @@ def folder(tmp_path_factory):
         module = Function(lambda m, x: (m.table + x, m.table), table=torch.nn.Parameter(torch.ones(size)))
         return workload(module, (torch.ones(1),))
 
-    # No test here reads the Golden, and one of this size would take half a minute.
+    # These tests judge the outputs themselves, and a Golden of this size would take half a minute.
     scratch = tmp_path_factory.mktemp("outputs")
-    return compile_in(scratch, lower(of_size(SIZE), "tuned"), golden_of(of_size(2), scratch), Tuning())
+    folder = compile_in(scratch, lower(of_size(SIZE), "tuned"), golden_of(of_size(2), scratch), Tuning())
+    replace(Manifest.open(folder), checked=True).save(folder)
+    return folder
 
 
 def test_kept_results_stay_as_they_were_and_writing_to_them_spares_the_weights(folder):

@@ -22,7 +22,7 @@ def short_pauses(monkeypatch):
     monkeypatch.setattr(transfer.BACKOFF, "max", 0.01)
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
 def url(request, tmp_path):
     return request.getfixturevalue("s3_url") if request.param == "s3" else tmp_path / "a tank"
 
@@ -117,6 +117,7 @@ def test_a_proxy_is_honoured(tmp_path, tank, monkeypatch):
         assert len(proxy.requests) == len(server.requests) > 2
 
 
+@pytest.mark.slow
 def test_errors_name_the_cause_and_keep_a_password_to_themselves(tmp_path, s3_url, monkeypatch):
     shelve(tmp_path, "net", FILES)
     with pytest.raises(RequestError, match="does not answer") as caught:

@@ -57,6 +57,7 @@ def test_it_steps_over_what_it_cannot_judge(command, net, tmp_path):
     assert "does not show" in command("bisect", reproducer, "--good", good, "--bad", other, status=2)
 
 
+@pytest.mark.slow
 def test_wrong_numbers(command, wrong, miscompiler, tmp_path):
     good, early = (build_folder(tmp_path / name) for name in ("good", "early"))
     first = shutil.copytree(miscompiler, tmp_path / "first", symlinks=True)
