@@ -1,6 +1,6 @@
 """The suite `llm`. A model that cannot be downloaded, or does not fit in memory, is skipped with the reason.
 
-tools/test tank/test_llm.py -s -rs -k "random and qwen3"
+It takes hours a model: tools/test tank/test_llm.py -s -rs -k "random and qwen3"
 """
 
 import pytest

@@ -94,6 +94,7 @@ def _compile(toolchain: Toolchain, flags: list[str], mlir: str, folder: Path) ->
     figures = {"compile_s": done.seconds, "compiler_bytes": done.peak_bytes}
     with suppress(OSError, ValueError, LookupError):  # A fork of IREE may count otherwise.
         counted = json.loads(counts.read_bytes())["stream-aggregate"]["execution"]
+        # Totals over all functions and initialisers. Transient allocations count only if their size is known.
         figures |= {"dispatches": counted["dispatch-count"], "scratch_bytes": counted["transient-memory-size"]}
     counts.unlink(missing_ok=True)
     return figures

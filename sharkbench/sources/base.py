@@ -62,4 +62,5 @@ class Source(ABC):
         return not case.private_values and self._has_public_weights(case)
 
     def _has_public_weights(self, case: Case) -> bool:
+        """Only seeded weights, torchvision's, and those of a Hub repository that is neither private nor gated count."""
         return False

@@ -183,7 +183,7 @@ class Cache:
                     if place.exists():  # Someone has added files to it.
                         place.rename(place.with_name(f"{place.name}-kept-{uuid.uuid4().hex[:8]}"))
                     self.owned.mark(place)
-                    staging.rename(place)
+                    staging.rename(place)  # An entry appears whole, or not at all.
             finally:
                 shutil.rmtree(staging.parent, ignore_errors=True)
             self._built.add(place)

@@ -53,6 +53,7 @@ def convert(
 
 
 def _is_convolutional(model: Any) -> bool:
+    """Whether convolutions hold most of the weights."""
     weights = Counter[bool]()
     for node in model.graph:
         if node.op_type in ("Conv", "FusedConv", "MatMul", "Gemm", "Attention"):

@@ -21,7 +21,10 @@ def fuse_bias(graph: Graph, node: Node) -> Node | None:
 
 
 def fold_scale(graph: Graph) -> int:
-    """A constant factor for each output, such as a layer scale, goes into the weights."""
+    """A constant factor for each output, such as a layer scale, goes into the weights.
+
+    A shift after it goes into the bias, even if `fuse_bias` is disabled.
+    """
     if count := _fold_scale(graph):  # A shift often follows, as in a frozen batch norm.
         graph.tidy()
         fuse_bias(graph)

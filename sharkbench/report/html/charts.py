@@ -1,4 +1,7 @@
-"""The geometry of the charts. The templates draw it."""
+"""The geometry of the charts. The templates draw it.
+
+A site has thousands of small charts and must open offline, so it uses no charting library.
+"""
 
 import math
 from collections.abc import Callable, Iterable

@@ -1,4 +1,9 @@
-"""Makes `prefill`, `decode` and `reorder` of a generation Workload, over caches that stay in the module."""
+"""Makes `prefill`, `decode` and `reorder` of a generation Workload, over caches that stay in the module.
+
+`prefill` takes a chunk of the prompts with each token's position, and gives the last position's logits. For an
+encoder-decoder it runs the encoder, fills the cross-attention cache and takes the start token. `decode` takes one token
+a row. `reorder` copies the rows of beams that split over those that ended.
+"""
 
 import math
 from dataclasses import replace

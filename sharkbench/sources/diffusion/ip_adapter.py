@@ -46,7 +46,7 @@ class IpAdapter:
         return cls(projection[first].shape[1], tokens if has_tokens else None, weights)
 
     def rows(self, picture: tuple[int, int]) -> Rows:
-        """For one image a row."""
+        """For one image a row. The adapter's own scale is 1, so a mask of 0.6 is a scale of 0.6."""
         prompt = (
             {"image_hidden_states": (1, self.tokens, self.width)} if self.tokens else {"image_embeds": (1, self.width)}
         )
