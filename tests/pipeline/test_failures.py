@@ -11,8 +11,8 @@ import pytest
 from sharkbench.machine import cpu
 from tests.support import QUICK, SHARKBENCH, results_in, run_cli, wait_until, write_model
 
-# True only in the worker that exports for ONNX Runtime.
-IN_ORT_EXPORT = "torch.compiler.is_exporting() and 'builds/onnx' in str(__import__('traceback').format_stack())"
+# True only in the worker that exports for ONNX Runtime. A frame's repr has its file, and not its source line.
+IN_ORT_EXPORT = "torch.compiler.is_exporting() and 'builds/onnx' in str([*__import__('traceback').extract_stack()])"
 
 
 def bench(tmp_path, model, *options):
