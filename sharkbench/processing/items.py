@@ -35,6 +35,9 @@ class Item:
 
 
 def listed(value: Any) -> list[Any]:
+    """A column of strings, as numpy or pandas holds it, is several values. An array of numbers is one."""
+    if getattr(getattr(value, "dtype", None), "kind", "") in ("U", "O", "T") and value.ndim == 1:
+        return value.tolist()
     return [] if value is None else list(value) if isinstance(value, (list, tuple)) else [value]
 
 

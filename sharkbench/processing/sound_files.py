@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 import av
 import numpy as np
@@ -21,6 +21,11 @@ PLACEHOLDER = 0x7F00_0000
 LEAST_SHARE = 0.98
 # So much of an MP3 may be no sound without being damage, such as lyrics or padding.
 MP3_TRAILER_BYTES = 8192
+# Where a header states a size, by its first bytes: WAV, RF64, Wave64 and AU.
+SIZE_FIELDS: dict[bytes, tuple[int, int, Literal["little", "big"]]] = {
+    b"RIFF": (4, 8, "little"), b"RF64": (20, 28, "little"), b"riff": (16, 24, "little"), b".snd": (8, 12, "big"),
+}  # fmt: skip
+MATROSKA_SEGMENT, HEADER_BYTES = bytes.fromhex("18538067"), 1 << 16
 OGG_FIRST_PAGE, OGG_HEADER_BYTES = b"OggS\0\2" + bytes(8), 27
 
 # A sampling rate, and samples of one channel.
@@ -85,13 +90,25 @@ def _decoded(file: BinaryIO) -> Iterator[Block]:
 
 
 def _ends_early(file: BinaryIO, kind: str, size: int) -> bool:
-    """For WAV and Ogg, FFmpeg takes the duration from what is there."""
+    """For these formats FFmpeg takes a stream's duration from what is there, or gives none."""
     file.seek(0)
     if kind == "ogg":
         page = b"".join(file.read().rpartition(b"OggS\0")[1:])
         segments = sum(page[OGG_HEADER_BYTES - 1 : OGG_HEADER_BYTES])
         return len(page) < OGG_HEADER_BYTES + segments + sum(page[OGG_HEADER_BYTES:][:segments])
-    return file.read(4) == b"RIFF" and size / LEAST_SHARE < int.from_bytes(file.read(4), "little") < PLACEHOLDER
+    return size / LEAST_SHARE < _stated_size(file.read(HEADER_BYTES), kind) < PLACEHOLDER
+
+
+def _stated_size(header: bytes, kind: str) -> int:
+    """Of the whole file or of its sound, in bytes. It is 0 if the header does not say."""
+    if kind.startswith("matroska") and (rest := header.partition(MATROSKA_SEGMENT)[2]):
+        width = 9 - rest[0].bit_length()
+        unknown = (1 << 7 * width) - 1  # As a browser's recorder writes it.
+        return (int.from_bytes(rest[:width]) & unknown) % unknown
+    if kind == "caf":
+        return int.from_bytes(header.partition(b"data\0")[2][:7])
+    start, end, order = SIZE_FIELDS.get(header[:4], (0, 0, "big"))
+    return int.from_bytes(header[start:end], order)
 
 
 def _frames(packets: Iterator[av.Packet], skipped: list[int] | None) -> Iterator[Any]:

@@ -103,6 +103,20 @@ def test_a_phones_m4a(tmp_path):
         read_audio(tmp_path / "memo.m4a", RATE)
 
 
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_webm_is_held_to_its_size_if_it_states_one(tmp_path, is_live):
+    with av.open(path := tmp_path / "a.webm", "w", options={"live": str(int(is_live))}) as container:
+        stream = container.add_stream("libopus", rate=48_000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(tones(48_000, 2)[None].astype(np.float32), "flt", "mono")
+        frame.sample_rate, frame.pts = 48_000, 0
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    assert len(read_audio(path, RATE)) / RATE == pytest.approx(2, abs=0.03)
+    if not is_live:
+        path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+        with pytest.raises(sharkbench.RequestError, match="cut short"):
+            read_audio(path, RATE)
+
+
 def test_a_recording_beyond_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(sound_files, "MAX_SECONDS", 7)
     saved(tmp_path / "a.wav")
@@ -139,9 +153,10 @@ def test_files_that_misstate_their_length_are_read_whole(tmp_path):
         assert len(read_audio(tmp_path / "sound", RATE)) / RATE == pytest.approx(seconds, abs=0.1)
 
 
-@pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.flac", "a.mp3", "a.ogg"])
-def test_a_file_that_was_cut_short_is_refused(tmp_path, name):
-    content = saved(tmp_path / name)
+@pytest.mark.parametrize("suffix", ["wav", "rf64", "w64", "au", "caf", "nist", "aiff", "flac", "mp3", "ogg"])
+def test_a_file_that_was_cut_short_is_refused(tmp_path, suffix):
+    content = saved(tmp_path / (name := f"a.{suffix}"))
+    assert len(read_audio(tmp_path / name, RATE)) / RATE == pytest.approx(8, abs=0.1)
     (tmp_path / name).write_bytes(content[: len(content) * 3 // 4])
     with pytest.raises(sharkbench.RequestError, match=f"{name} .*damaged"):
         read_audio(tmp_path / name, RATE)
