@@ -67,7 +67,7 @@ def run(
     for name, count in (("new_tokens", new_tokens), ("num_beams", num_beams)):
         require_count(name, count, MAXIMA[name])
     read = [inputs, *(name for kind in options.ITEMS if kind != "text" for name in given[kind] or ())]
-    json_file = _writable(json_file, "json", "--json", read)
+    json_file = _writable(json_file, "answers", "--json", read)
     output = _writable(output, "npz", "--output", [*read, json_file])
     module = load(folder, given["threads"], given["device"])
     search = {"max_new_tokens": new_tokens, "num_beams": num_beams, "chat": not no_chat}

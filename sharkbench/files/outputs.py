@@ -14,7 +14,8 @@ from sharkbench.files.documents import read_document
 
 # How each kind of output starts, in this release and in earlier ones.
 OPENINGS = {
-    "json": rb'\{\s*"schema": ?\d',
+    "json": rb'\{\s*"schema": ?\d(?!,\s*"(?:answers|outputs)")',
+    "answers": rb'\{\s*"schema": ?\d,\s*"(?:answers|outputs)"',
     "csv": rb"case_id,model,engine,",
     "markdown": rb"### .*\n\n\| .* \|\n\|(?: --- \| ---: |:-+\|-+:\|)|## .*\n\n\*\*.* Run \S+, on ",
     "html": rb"(?s)<!doctype html>.* sharkbench</title>",

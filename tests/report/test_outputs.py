@@ -70,6 +70,16 @@ def test_a_report_of_the_first_release_is_replaced(tmp_path, kind, opening):
         require_replaceable(path, kind, f"--{kind}")
 
 
+def test_answers_and_results_do_not_replace_each_other(tmp_path):
+    (results := tmp_path / "results.json").write_text(FORMATS["json"]([RESULT]))
+    (answers := tmp_path / "answers.json").write_text('{\n "schema": 1,\n "answers": []}')
+    done = run_cli("run", OLD_ARTIFACT, "--text", "a", "--json", results)
+    assert (done.returncode, "not an earlier output" in done.stderr) == (2, True)
+    require_replaceable(answers, "answers", "--json")
+    with pytest.raises(RequestError, match="not an earlier output"):
+        ReportFiles({"json": answers})
+
+
 def test_a_format_whose_package_is_missing_is_refused_before_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr("sharkbench.machine.packages.installed_version", lambda package: None)
     assert ReportFiles({"json": tmp_path / "a", "csv": tmp_path / "b"})
