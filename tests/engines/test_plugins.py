@@ -1,5 +1,7 @@
 """Another package's engine, with an option and a limit of its own."""
 
+import sys
+
 import pytest
 
 import sharkbench
@@ -24,13 +26,25 @@ ENGINE = Engine(("torch",), {"forward": variants}, OPTIONS, LIMITS)
 """
 
 
-def test_it_runs_with_its_option_and_is_held_to_its_limits(tmp_path, monkeypatch):
-    (tmp_path / "scaled_engine.py").write_text(ENGINE)
+def install(source, tmp_path, monkeypatch):
+    (tmp_path / "scaled_engine.py").write_text(source)
     (about := tmp_path / "scaled_engine-1.dist-info").mkdir()
     (about / "METADATA").write_text("Name: scaled-engine\nVersion: 1\n")
     (about / "entry_points.txt").write_text("[sharkbench.engines]\nscaled = scaled_engine:ENGINE\n")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.delitem(sys.modules, "scaled_engine", raising=False)
+
+
+@pytest.mark.parametrize(("source", "cause"), [("ENGINE = 1", "no instance of"), ("import absent", "be imported")])
+def test_a_broken_one_is_named(tmp_path, monkeypatch, source, cause):
+    install(source, tmp_path, monkeypatch)
+    with pytest.raises(sharkbench.RequestError, match=f"scaled_engine:ENGINE.*{cause}"):
+        sharkbench.compile_and_bench("a/b", engines="scaled")
+
+
+def test_it_runs_with_its_option_and_is_held_to_its_limits(tmp_path, monkeypatch):
+    install(ENGINE, tmp_path, monkeypatch)
     model, options = (
         write_model(tmp_path, "return self.layer(x)"),
         {"engines": "scaled", "processes": 1, "iterations": 2},
