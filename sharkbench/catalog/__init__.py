@@ -62,6 +62,8 @@ class Catalog:
         case = replace(case, model=_local_form(entry) or case.model, revision=case.revision or entry.revision)
         if case.task not in (None, entry.task) or case.revision != entry.revision or case.ip_adapter:
             return case
+        if entry.inputs and not (case.inputs or case.items):
+            case = replace(case, inputs=str(entry.file.parent / Path(entry.inputs).expanduser()))
         sizes = {} if case.inputs or case.items or case.dynamic else entry.sizes
         if (given & Shapes.model_fields.keys()) - {"batch_size"}:
             sizes = {name: size for name, size in sizes.items() if name == "batch_size"}

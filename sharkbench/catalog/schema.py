@@ -75,6 +75,7 @@ class CatalogEntry(Section):
     task: Annotated[str, AfterValidator(_known_task)] | None = None
     revision: Text | None = None
     num_labels: int | None = _size("num_labels")
+    inputs: Text | None = None
     shapes: Shapes = Shapes()
     tags: list[Word] = []
     licence: Text | None = Field(None, validation_alias=AliasChoices("licence", "license"))

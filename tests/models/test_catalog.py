@@ -36,6 +36,13 @@ def test_an_entry_fills_in_what_the_request_leaves_open(tmp_path, encoding):
     assert catalog.applied(Case("net", task="causal-lm")) == Case("net", task="causal-lm")
 
 
+def test_an_entrys_inputs_lie_beside_its_file_and_yield_to_the_requests(tmp_path):
+    catalog = catalog_of(tmp_path, ENTRY + 'inputs = "x.npz"\nshapes = { batch_size = 4 }')
+    assert catalog.applied(Case("net")) == Case("net", inputs=str(tmp_path / "x.npz"))
+    for own in (Case("net", inputs="y.npz"), Case("net", text=("a",))):
+        assert catalog.applied(own) == own
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
