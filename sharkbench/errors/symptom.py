@@ -38,8 +38,9 @@ def are_alike(first: str, second: str) -> bool:
 
 
 def telling_piece(error: str) -> str:
-    """What all errors with this symptom hold."""
-    pieces = [piece.strip() for piece in _general(error).split(GAP) if piece.strip() in error]
+    """What all errors with this symptom hold. It is from the first sentence, since later ones give advice."""
+    cause = re.split(r"(?<=\.) (?=[A-Z])", _general(error))[0]
+    pieces = [piece.strip() for piece in cause.split(GAP) if piece.strip() in error]
     if not pieces:
         return ""
     return pieces[-1] if " ops:" in headline(error) else max(pieces, key=len)

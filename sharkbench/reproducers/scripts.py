@@ -59,8 +59,11 @@ BEFORE_IREE = """#!/bin/sh
 # The failure comes before IREE, so only sharkbench shows it.
 work=$(mktemp -d) || exit 125
 trap 'rm -rf "$work"' EXIT
-{again}
+{again} 2>"$work/log"
 status=$?
+cat "$work/log" >&2
+# A night counts a refusal as a failure.
+[ $status -eq 2 ] && grep -qF -- {piece} "$work/log" && exit 1
 [ $status -le 1 ] || exit 125
 # With a fallback the command succeeds, and its Result still names a reproducer.
 found=$(sed -n 's/^ *"reproducer": "\\(.*\\)",*$/\\1/p' "$work/results.json") || exit 125
@@ -96,7 +99,8 @@ def run_script(folder: Path, reproducer: Reproducer, log: str) -> str:
         files = '-o "$work/artifact" --json "$work/results.json"'
         again = f"{reproducer.command} {files}" if reproducer.command else "exit 125"
         symptom = shlex.quote(f'"symptom": {json.dumps(reproducer.symptom)}')
-        return BEFORE_IREE.format(again=again, symptom=symptom, document=DOCUMENT_FILE)
+        piece = shlex.quote(telling_piece(reproducer.error) or reproducer.symptom)
+        return BEFORE_IREE.format(again=again, symptom=symptom, piece=piece, document=DOCUMENT_FILE)
     compiling = f"{_lines('iree-compile', str(reproducer.mlir), *reproducer.flags)} \\\n    -o {MODULE}"
     if reproducer.kind == "compile":
         piece = telling_piece(reproducer.error)

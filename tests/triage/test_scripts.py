@@ -59,6 +59,15 @@ def test_a_failure_before_iree_is_told_from_others(tmp_path, symptom, exit_statu
     assert run_script(tmp_path / "run.sh").returncode == status
 
 
+@pytest.mark.parametrize(("printed", "status"), [("needs --inputs FILE.npz with x: float32[3].", 1), ("Save it", 125)])
+def test_a_refusal_is_known_by_its_cause_and_not_by_its_advice(tmp_path, printed, status):
+    error = "/a/m.onnx needs --inputs FILE.npz with x: float32[2]. Save it with numpy.savez, one array for each input."
+    own = Reproducer("frontend", Case("m"), "load", error, {}, symptom_of(error), command=str(tmp_path / "command"))
+    script(tmp_path / "command", f"echo 'error: {printed}' >&2; exit 2")
+    script(tmp_path / "run.sh", scripts.run_script(tmp_path, own, ""))
+    assert run_script(tmp_path / "run.sh").returncode == status
+
+
 def test_a_report_does_not_quote_the_users_text(tmp_path):
     case = Case("m", text=("private words",))
     own = Reproducer("frontend", case, "capture", "it broke", {}, command="sharkbench compile m --text='private words'")
