@@ -50,8 +50,9 @@ class Manifest(Stored):
     @classmethod
     def open(cls, folder: Path) -> "Manifest":
         if not (folder / MANIFEST_FILE).is_file():
+            graphs = "Its ONNX files are for ONNX Runtime. " * any(folder.glob("*.onnx"))
             raise RequestError(
-                f"{folder} is not an Artifact: it has no {MANIFEST_FILE}. "
+                f"{folder} is not an Artifact: it has no {MANIFEST_FILE}. {graphs}"
                 "Make one with: sharkbench compile MODEL -o DIR, or fetch one with: sharkbench tank pull NAME -o DIR"
             )
         return read_document(folder / MANIFEST_FILE, FORMAT_VERSION, cls.from_json)

@@ -13,6 +13,12 @@ from sharkbench.files.documents import read_document, write_document
 FORMAT_VERSION = 2
 MLIR_FILE = "program.mlir"
 DOCUMENT_FILE = "program.json"
+FLOAT64_NOTE = "The model computes partly in float64, which IREE turns into fp32. Make it work in fp32."
+
+
+def float64_notes(folder: Path) -> list[str]:
+    """For wrong numbers from the Program in `folder`, which may then be no fault of the compiler's."""
+    return [FLOAT64_NOTE] * ("],f64>" in (folder / MLIR_FILE).read_text(encoding="utf-8"))
 
 
 @dataclass(frozen=True)

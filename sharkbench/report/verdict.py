@@ -42,7 +42,8 @@ def winners_command(results: list[Result]) -> tuple[str, str] | None:
     """A sentence and its command, for the fastest engine that builds files."""
     ranked = ranking(results)
     best = next((result for result in ranked if engine_named(result.engine).writes_files), None)
-    if best is None or best.case.is_redacted:  # No command takes hashes for inputs.
+    # Who gave an Artifact has the files, and maybe not the model. No command takes hashes for inputs.
+    if best is None or best.compile_s is None or best.case.is_redacted:
         return None
     lead = "" if best is ranked[0] else f"{ranked[0].engine} has no files to write. "
     options = options_of(best)

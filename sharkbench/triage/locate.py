@@ -11,6 +11,7 @@ import numpy as np
 from sharkbench.builds.build import Model
 from sharkbench.core.golden import Miss
 from sharkbench.core.manifest import Manifest
+from sharkbench.core.program import float64_notes
 from sharkbench.core.recipe import REWRITES, Tuning
 from sharkbench.engines.base import Prepared
 from sharkbench.engines.iree import load_call, prepare_with
@@ -61,7 +62,8 @@ def _locate(run: Run, given: TriageInput) -> Location:
             raise RequestError(
                 f"On IREE {locator.toolchain.version} it {result}\nGive the one that is wrong with --iree."
             )
-    return _blame_rewrite(run, given, locator.in_compiling(exposables))
+    location = locator.in_compiling(exposables)
+    return _blame_rewrite(run, given, replace(location, notes=[*float64_notes(given.folder), *location.notes]))
 
 
 class _Locator:

@@ -37,8 +37,15 @@ def test_wrong_numbers_are_never_timed_or_written(tmp_path):
     assert (done.returncode, wrong["status"], wrong["stage"]) == (1, "wrong", "check")
     assert wrong["latency_ms"] is wrong["speedup"] is results["torch"]["speedup"] is None
     assert ("Output output is" in done.stdout, wrong["error_kind"]) == (True, "compiler")
+    assert "partly in float64" not in done.stdout
     assert run_cli("compile", model, "-o", tmp_path / "out").returncode == 1
     assert not (tmp_path / "out").exists()
+
+
+def test_wrong_numbers_from_float64_name_it(tmp_path):
+    model = write_model(tmp_path, "return (self.layer(x).double() + 1e7).remainder(8).float()")
+    result = bench(tmp_path, model, "--engines", "iree", "--recipe", "stock")[1]["iree"]
+    assert (result["status"], "partly in float64" in result["notes"][-1]) == ("wrong", True)
 
 
 @pytest.mark.slow

@@ -67,6 +67,10 @@ def test_no_command_is_given_for_inputs_that_are_known_by_hash():
     assert winners_command(results) is None
 
 
+def test_no_command_is_given_for_an_artifact_that_was_timed_as_it_is():
+    assert winners_command([replace(each, compile_s=None) for each in timed({"iree": 1})]) is None
+
+
 def test_the_table_says_when_no_difference_was_shown():
     assert "no difference shown" in on_terminal(timed({"iree": 10.2, "ort": 10}))
     assert "no difference shown" not in on_terminal(timed({"iree": 12, "ort": 10}))

@@ -47,4 +47,7 @@ def find_case(history: History, case_id: str, run: str | None) -> tuple[Night, O
     for night in [find_night(history, run)] if run else reversed(history.nights(finished=True)):
         if any(row[0] == case_id for row in history.figures(night)):
             return night, history.outcome(night.id, case_id)
-    raise RequestError(f"{f'The run {run}' if run else 'The history'} has no Case {case_id}. Copy an id from a report.")
+    raise RequestError(
+        f"{f'The run {run}' if run else 'The history'} has no Case {case_id}. "
+        "Copy an id from a night's report, or give a reproducer's folder."
+    )
