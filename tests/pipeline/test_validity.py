@@ -71,5 +71,5 @@ def test_refuses(options, message):
 def test_a_range_with_sizes_to_time_and_the_command_that_repeats_it():
     cases, _ = parse_options("a/b", {"task": "fill-mask", "seq_len": "1:512,32,128", "batch_size": [2]})
     assert [(each.dynamic, each.seq_range, each.seq_len) for each in cases] == [(True, (1, 512), n) for n in (32, 128)]
-    result = Result(cases[0], "iree", "ok", 2, "cpu", latency_ms=Latency(1, 1, [[1]], [1]))
+    result = Result(cases[0], "iree", "ok", 2, "cpu", latency_ms=Latency(1, 1, [[1]], [1]), compile_s=1.0)
     assert "--seq-len 1:512,32 --dynamic" in winners_command([result])[1]
