@@ -8,7 +8,6 @@ from typing import Any
 from sharkbench.builds.build import Build
 from sharkbench.compiler.compilation import Compilation, CompileError
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.program import float64_notes
 from sharkbench.errors import MEMORY, TIME, StageError
 from sharkbench.errors.symptom import WRONG_NUMBERS, headline, symptom_of
 from sharkbench.machine.environment import environment
@@ -27,8 +26,6 @@ def leave_reproducer(run: Run, candidate: Candidate) -> Candidate:
     failed = candidate if candidate.result.is_failure else candidate.preferred
     if failed is None or candidate.result.engine != "iree" or failed.result.reproducer:
         return candidate
-    if failed.artifact and failed.result.status == "wrong":
-        failed.result.notes += float64_notes(failed.artifact)
     try:
         folder = _written(run, failed, candidate.build)
     except StageError as error:

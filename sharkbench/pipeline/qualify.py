@@ -8,6 +8,7 @@ from typing import Any
 from sharkbench.builds.build import Build, StoredArtifact
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Miss
+from sharkbench.core.program import float64_notes
 from sharkbench.core.result import Result, Status
 from sharkbench.engines.base import Engine, Prepared, Variant
 from sharkbench.errors import MODEL_STAGES, RequestError, StageError, Unavailable
@@ -139,6 +140,8 @@ def examine(run: Run, case: Case, name: str, prepared: Prepared, golden: Path) -
     if checked.verdict.doubt and not checked.verdict.fault:
         result.notes.append(checked.verdict.doubt)
     if checked.verdict.fault:
+        if name == "iree" and prepared.folder:
+            result.notes += float64_notes(prepared.folder)
         wrong = replace(result, status="wrong", stage="check", error=checked.verdict.fault, error_kind="compiler")
         return Candidate(wrong, artifact=prepared.folder, miss=checked.verdict.miss)
     return Candidate(result, prepared.folder, process, checked, artifact=prepared.folder)
