@@ -88,12 +88,16 @@ def test_joined_files_may_differ_in_rate_and_channels(tmp_path, suffix):
     assert len(read_audio(tmp_path / "both", RATE)) / RATE == pytest.approx(6, abs=0.15)
 
 
-def test_a_phones_m4a(tmp_path):
-    with av.open(tmp_path / "memo.m4a", "w", options={"movflags": "faststart"}) as container:
-        stream = container.add_stream("aac", rate=48_000, layout="mono", bit_rate=192_000)
-        frame = av.AudioFrame.from_ndarray(tones(48_000, 1)[None].astype(np.float32), "fltp", "mono")
+def encode(path, codec, seconds, **options):
+    with av.open(path, "w", options=options) as container:
+        stream = container.add_stream(codec, rate=48_000, layout="mono", bit_rate=192_000)
+        frame = av.AudioFrame.from_ndarray(tones(48_000, seconds)[None].astype(np.float32), "fltp", "mono")
         frame.sample_rate, frame.pts = 48_000, 0
         container.mux([*stream.encode(frame), *stream.encode(None)])
+
+
+def test_a_phones_m4a(tmp_path):
+    encode(tmp_path / "memo.m4a", "aac", 1, movflags="faststart")
     found = read_audio(tmp_path / "memo.m4a", RATE)
     assert 0 <= len(found) - RATE < 1024 / 3  # The encoder fills its last frame.
     np.testing.assert_allclose(found[:RATE], tones(RATE, 1), atol=0.05)
@@ -105,11 +109,7 @@ def test_a_phones_m4a(tmp_path):
 
 @pytest.mark.parametrize("is_live", [False, True])
 def test_a_webm_is_held_to_its_size_if_it_states_one(tmp_path, is_live):
-    with av.open(path := tmp_path / "a.webm", "w", options={"live": str(int(is_live))}) as container:
-        stream = container.add_stream("libopus", rate=48_000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(tones(48_000, 2)[None].astype(np.float32), "flt", "mono")
-        frame.sample_rate, frame.pts = 48_000, 0
-        container.mux([*stream.encode(frame), *stream.encode(None)])
+    encode(path := tmp_path / "a.webm", "libopus", 2, live=str(int(is_live)))
     assert len(read_audio(path, RATE)) / RATE == pytest.approx(2, abs=0.03)
     if not is_live:
         path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
