@@ -17,7 +17,7 @@ def load(
 ) -> Module:
     """Loads an Artifact. `threads` defaults to the usable physical cores; `device` is a GPU's number or name.
 
-    Every file is verified by its hash, unless `verify` is false. An Artifact that was never checked is checked now.
+    The manifest's files are verified, unless `verify` is false. An Artifact that was never checked is checked now.
     """
     folder = Path(path).expanduser()
     module = scenario_of(Manifest.open(folder).signature).module_class()(folder, threads, device, verify)
