@@ -89,7 +89,9 @@ class _Binder:
             self._bind_stateful(op, schema, described, tensors, values)
             return
         call, (shape, element) = schema(**described), mlir.tensor_parts(op.result)
-        output = TensorType("result", call.dynamic_shape(shape) if None in shape else shape, element)
+        if None in shape:
+            shape = tuple(own or worked for own, worked in zip(shape, call.dynamic_shape(shape), strict=True))
+        output = TensorType("result", shape, element)
         kernel = choose_kernel(call, self.recipe, self.backend, **self._fields(tensors, output, sizes))
         _replace(op, self._run(kernel, schema.op_name, sizes, values))
 

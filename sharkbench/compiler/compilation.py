@@ -22,7 +22,8 @@ class Compilation:
 
     @property
     def flags(self) -> list[str]:
-        return compile_flags(self.recipe, self.case.iree_flags, self.tuning.flags, self.target.name, self.case.dynamic)
+        case = self.case
+        return compile_flags(self.recipe, case.iree_flags, self.tuning.flags, self.target.name, case.has_dynamic_sizes)
 
     @property
     def schedule(self) -> Schedule:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from sharkbench.core.axes import FORM, named_axes, parse_axes
 from sharkbench.core.options import option, options_in, plain_flag, require_count, require_limits, texts, words_in
 from sharkbench.core.precision import PRECISIONS
 from sharkbench.core.recipe import REWRITES
@@ -22,7 +23,7 @@ GENERATING, ITEM = ("shape", "generation"), ("item", "private")
 # Internal fields that are no part of an id.
 UNHASHED = ("full_size", "ids")
 # With --dynamic: the field of each range, and of the size in it that is timed.
-RANGES = {"batch_range": "batch_size", "seq_range": "seq_len"}
+RANGES = {"batch_range": "batch_size", "seq_range": "seq_len", "height_range": "height", "width_range": "width"}
 
 
 def only_given(options: dict[str, Any]) -> dict[str, Any]:
@@ -50,12 +51,16 @@ def _npz_path(name: str, value: Any) -> str:
     return os.fspath(value)
 
 
-def _size(help: str, label: str, maximum: int, tags: tuple[str, ...], metavar: str = "N") -> Any:
-    return option(None, help, metavar, label=label, maximum=maximum, tags=tags)
+def _size(help: str, label: str, maximum: int, tags: tuple[str, ...]) -> Any:
+    return option(None, help, "N", label=label, maximum=maximum, tags=tags)
 
 
-def _sweep(help: str, label: str, maximum: int) -> Any:
-    return option(None, help, "N[,N...]", given_as=list[str], label=label, maximum=maximum, tags=("shape",))
+def _sweep(help: str, label: str, maximum: int, tag: str = "shape") -> Any:
+    return option(None, help, "N[,N...]", given_as=list[str], label=label, maximum=maximum, tags=(tag,))
+
+
+def _span(limits: tuple[int, int] | None) -> str:
+    return "{}:{}".format(*limits) if limits else ""
 
 
 def _require_range(name: str, limits: tuple[int, int], timed: int | None) -> None:
@@ -96,8 +101,13 @@ class Case(Stored):
         MAX_TOKENS,
     )
     dynamic: bool = option(False, "One Artifact for a range of batch sizes and lengths.", tags=("reach",))
-    height: int | None = _size("Of the image. [default: the model's]", "height", MAX_PIXELS, ("image",), "PIXELS")
-    width: int | None = _size("Of the image. [default: the model's]", "width", MAX_PIXELS, ("image",), "PIXELS")
+    height: int | None = _sweep(
+        "Pixels; a list or a range, likewise. [default: the processor's]", "height", MAX_PIXELS, "image"
+    )
+    width: int | None = _sweep("As --height.", "width", MAX_PIXELS, "image")
+    axes: tuple[str, ...] = option(
+        (), "Lets any other axis vary. May be repeated.", FORM, flag="--axis", tags=("reach",), parse=parse_axes
+    )
     prompt_len: int | None = _size(
         "For generation: the prompt's tokens. [default: 128; compile: all that fit]", "prompt", MAX_TOKENS, GENERATING
     )
@@ -154,6 +164,8 @@ class Case(Stored):
     )
     batch_range: tuple[int, int] | None = option(None, flag="--batch-size", tags=("reach",))
     seq_range: tuple[int, int] | None = option(None, flag="--seq-len", tags=("reach",))
+    height_range: tuple[int, int] | None = option(None, flag="--height", tags=("reach",))
+    width_range: tuple[int, int] | None = option(None, flag="--width", tags=("reach",))
     # The room that `full_size` gives a generation beyond its timed sizes.
     max_prompt_len: int | None = option(None, tags=("reach", "room"))
     max_cache_len: int | None = option(None, tags=("reach", "room"))
@@ -170,6 +182,7 @@ class Case(Stored):
         for name, timed in RANGES.items():
             if limits := getattr(self, name):
                 _require_range(timed, limits, getattr(self, timed))
+        named_axes(self.axes)
         if self.layers and self.weights != "random":
             raise RequestError("--layers changes the model, so its weights no longer fit. Add --weights random.")
         if self.inputs and (clashing := [name for name in (*ITEM_FIELDS, *IMAGE_FIELDS) if getattr(self, name)]):
@@ -221,13 +234,26 @@ class Case(Stored):
         return dict(setting.split("=") for owner, _, setting in pairs if owner == engine)
 
     @property
+    def has_dynamic_sizes(self) -> bool:
+        return self.dynamic or bool(self.axes)
+
+    @property
+    def has_image_size(self) -> bool:
+        return any(getattr(self, name) for name in (*IMAGE_FIELDS, *IMAGE_RANGES))
+
+    def fixed(self) -> "Case":
+        """At its timed sizes alone."""
+        return replace(self, dynamic=False, **dict.fromkeys(RANGES))  # type: ignore[arg-type]
+
+    @property
     def shape_label(self) -> str:
         limits = {timed: getattr(self, name) for name, timed in RANGES.items()}
-        return ", ".join(
-            f"{own.label} {size}" + (" of {}:{}".format(*limits[name]) if limits.get(name) else "")
+        sizes = [
+            f"{own.label} " + " of ".join(filter(None, (str(getattr(self, name) or ""), _span(limits.get(name)))))
             for name, own in OPTIONS.items()
-            if own.label and (size := getattr(self, name))
-        )
+            if own.label and (getattr(self, name) or limits.get(name))
+        ]
+        return ", ".join([*sizes, *(f"{each.name} {_span(each.limits)}" for each in named_axes(self.axes))])
 
     def changed_fields(self) -> dict[str, Any]:
         changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
@@ -247,6 +273,7 @@ def entering(*stages: str) -> tuple[str, ...]:
 
 MAXIMA = {name: own.maximum for name, own in OPTIONS.items() if own.maximum}
 SHAPE_FIELDS, GENERATION_FIELDS, IMAGE_FIELDS, TYPE_FIELDS = map(tagged, ("shape", "generation", "image", "type"))
+IMAGE_RANGES = tuple(name for name, timed in RANGES.items() if timed in IMAGE_FIELDS)
 # Real inputs in place of generated ones, and all the user's data, of which only hashes may leave the machine.
 ITEM_FIELDS, PRIVATE_FIELDS = tagged("item"), tagged("private")
 # What a build takes beyond its timed sizes, and all that inspecting a model may fill in.
@@ -260,5 +287,5 @@ def flag_for(name: str) -> str:
 
 
 def refuse_options(case: Case, names: tuple[str, ...], kind: str, named: tuple[str, ...] = ()) -> None:
-    if given := [flag_for(name) for name in names if name in (*case.changed_fields(), *named)]:
+    if given := {flag_for(name): None for name in names if name in (*case.changed_fields(), *named)}:
         raise RequestError(f"{' and '.join(given)} cannot apply to {kind}. Leave that out.")

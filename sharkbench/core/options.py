@@ -68,5 +68,6 @@ def words_in(value: Any) -> list[Any]:
 def texts(name: str, value: Any) -> tuple[str, ...]:
     given: Any = value if isinstance(value, (list, tuple)) else [value]
     if not all(isinstance(each, (str, os.PathLike)) for each in given):
-        raise RequestError(f"{name} takes {'strings' if name in ('text', 'iree_flags') else 'the paths of files'}.")
+        kind = "strings" if name in ("text", "iree_flags", "axes") else "the paths of files"
+        raise RequestError(f"{name} takes {kind}.")
     return tuple(map(os.fspath, given))

@@ -14,8 +14,14 @@ Arrays = dict[str, np.ndarray]
 # Calls an entry point by its name.
 Call = Callable[[str, Arrays], Arrays]
 FORWARD = "forward"
-# The symbols of the sizes that may vary. An output's size that follows from them in some other way is DERIVED.
-BATCH, LENGTH, DERIVED = "batch", "length", "?"
+# The symbols of the sizes that may vary, beside those that a user names.
+BATCH, LENGTH, HEIGHT, WIDTH = SYMBOLS = "batch", "length", "height", "width"
+# An output's size that follows from those in some other way, or from the inputs' values.
+DERIVED = "?"
+
+
+def size_in_words(symbol: str, size: int) -> str:
+    return f"a {symbol} of {size}" if symbol in SYMBOLS else f"a size of {size} on axis {symbol}"
 
 
 @dataclass(frozen=True)
@@ -91,11 +97,12 @@ class TensorSpec(Stored):
 
 @dataclass(frozen=True)
 class EntryPoint(Stored):
-    """`ranges` holds each symbol's least and greatest size."""
+    """`ranges` holds each symbol's least and greatest size, and `steps` what some must be multiples of."""
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    steps: dict[str, int] = field(default_factory=dict)
 
     def bind(self, given: Mapping[str, Any]) -> Arrays:
         """Matches arrays to inputs by name, and returns them in the entry point's order."""
@@ -105,9 +112,12 @@ class EntryPoint(Stored):
         sizes: dict[str, int] = {}
         arrays = {spec.name: spec.conform(given[spec.name], sizes) for spec in self.inputs if spec.name in given}
         for symbol, size in sizes.items():
-            low, high = self.ranges[symbol]
-            if not low <= size <= high:
-                raise RequestError(f"The inputs have a {symbol} of {size}. Expected one from {low} to {high}.")
+            (low, high), step = self.ranges[symbol], self.steps.get(symbol, 1)
+            if not low <= size <= high or size % step:
+                which = f"a multiple of {step}" if step > 1 else "one"
+                raise RequestError(
+                    f"The inputs have {size_in_words(symbol, size)}. Expected {which} from {low} to {high}."
+                )
         bound = {}
         for spec in self.inputs:
             if spec.name in arrays:
@@ -117,6 +127,18 @@ class EntryPoint(Stored):
             else:
                 raise RequestError(f"Input {spec.name} is missing. {self._expected()}")
         return bound
+
+    def nearest_sizes(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        """The least that it takes and that hold `sizes`, or else its greatest."""
+        found = {}
+        for symbol in self.ranges.keys() & sizes.keys():
+            (low, high), step = self.ranges[symbol], self.steps.get(symbol, 1)
+            found[symbol] = min(-(-max(sizes[symbol], low) // step), high // step) * step
+        return found
+
+    def nearest_shape(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        """Of its first input."""
+        return self.inputs[0].shape_at(self.nearest_sizes(sizes))
 
     def _expected(self) -> str:
         return f"Expected {'; '.join(map(str, self.inputs))}."

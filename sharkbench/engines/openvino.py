@@ -11,7 +11,7 @@ from sharkbench.builds.onnx.step_layout import DOCUMENT_FILE, FORMAT_VERSION
 from sharkbench.core.limits import limit
 from sharkbench.core.precision import precisions_where
 from sharkbench.core.result import Result
-from sharkbench.core.signature import BATCH, LENGTH, Arrays, Call, EntryPoint
+from sharkbench.core.signature import Arrays, Call, EntryPoint
 from sharkbench.engines.base import Engine, Prepared, Tiers, Variant, release_of
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
@@ -146,9 +146,8 @@ def _convert_entry(path: Path, entry: Any) -> None:
         converted = openvino.convert_model(exported)
         for port, name in zip(converted.inputs, entry.boundary.input_names, strict=True):
             port.get_tensor().set_names({name})
-        converted.reshape(
-            {spec.name: list(spec.shape_at({BATCH: -1, LENGTH: -1})) for spec in entry.entry_point.inputs}
-        )
+        open_sizes = dict.fromkeys(entry.entry_point.ranges, -1)
+        converted.reshape({spec.name: list(spec.shape_at(open_sizes)) for spec in entry.entry_point.inputs})
         openvino.save_model(converted, path, compress_to_fp16=False)
 
 

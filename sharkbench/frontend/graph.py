@@ -12,10 +12,11 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import GraphModule, Node, map_arg
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_map_only
 
 from sharkbench.frontend.named_ops import REFUSE_INDEX
-from sharkbench.frontend.symbols import Symbols, evaluated, has_symbols, is_polynomial, size_of
+from sharkbench.frontend.symbols import Symbols, evaluated, has_symbols, is_formula, size_of
 
 aten = torch.ops.aten
 
@@ -52,7 +53,7 @@ class Graph:
 
     def call(self, before: Node, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
         """Adds an op in front of `before`, and credits it to the same layer of the model."""
-        args, kwargs = evaluated((args, kwargs), lambda symbol: symbol)
+        args, kwargs = map_aggregate((args, kwargs), size_of)
         with self.fx.inserting_before(before):
             node = self.fx.call_function(target, args, kwargs)
         node.meta = layer_of(before)
@@ -100,7 +101,7 @@ class Graph:
         """Adds another graph's ops, and gives its outputs."""
         copies = dict(zip(other.find_nodes(op="placeholder"), operands, strict=True))
         for node in other.nodes:
-            if isinstance(value := node.meta.get("val"), torch.SymInt) and is_polynomial(size_of(value)):
+            if isinstance(value := node.meta.get("val"), torch.SymInt) and is_formula(size_of(value)):
                 copies[node] = size_of(value)
             elif node.op == "call_function":
                 args, kwargs = map_arg((node.args, node.kwargs), copies.__getitem__)
@@ -230,7 +231,7 @@ def is_plain_float(value: Any) -> bool:
     return (
         isinstance(fake, torch.Tensor)
         and fake.dtype == torch.float32
-        and all(is_polynomial(size) and size != 0 for size in shape_of(value))
+        and all(is_formula(size) and size != 0 for size in shape_of(value))
     )
 
 

@@ -11,7 +11,7 @@ from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, is_plain
 from sharkbench.frontend.indices.checks import check_only_if, mark_scalar_indices
 from sharkbench.frontend.indices.lookups import MARKED_INDEX
 from sharkbench.frontend.masked_rows import find_masked_rows_in_the_mask
-from sharkbench.frontend.symbols import is_fixed, is_polynomial, size_of
+from sharkbench.frontend.symbols import is_fixed, is_formula, size_of
 from sharkbench.frontend.windows import legalise_windows
 
 # A turn as a sum. The first two parts have so few bits that their multiples are exact in fp32.
@@ -197,7 +197,7 @@ def _fill_by_selecting(graph: Graph) -> None:
 def _state_dynamic_shapes(graph: Graph) -> None:
     """In place of -1."""
     for node in graph.nodes(aten.view.default):
-        if not is_fixed(*shape_of(node)) and all(map(is_polynomial, shape_of(node))):
+        if not is_fixed(*shape_of(node)) and all(map(is_formula, shape_of(node))):
             node.update_arg(1, shape_of(node))
 
 

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,10 +33,20 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def define(schema: type[declared.Op], meaning: Callable[[Any], Tensor]) -> torch._ops.OpOverload:
-    """Makes a torch op. `meaning` gets an instance of the schema, with its 16-bit tensors widened."""
+def define(
+    schema: type[declared.Op], meaning: Callable[[Any], Tensor], channels: Callable[[Any], int] | None = None
+) -> torch._ops.OpOverload:
+    """Makes a torch op. `meaning` gets an instance of the schema, with its 16-bit tensors widened.
 
-    def call(*operands: Any) -> Tensor:
+    With `channels`, the size of its last axis, its shape is the schema's, in simpler formulas than the meaning's.
+    """
+
+    def empty(op: Any) -> Tensor:
+        assert channels
+        shapes = {name: each.shape for name, each in vars(op).items() if isinstance(each, Tensor)}
+        return op.x.new_empty(replace(op, **shapes).dynamic_shape((channels(op),)))
+
+    def call(meaning: Callable[[Any], Tensor], *operands: Any) -> Tensor:
         given = schema.by_name(operands)
         dtype = (operands[0] if given.get("residual") is None else given["residual"]).dtype
         widened = {name: each.float() for name, each in given.items() if getattr(each, "dtype", None) in HALVES}
@@ -45,7 +56,8 @@ def define(schema: type[declared.Op], meaning: Callable[[Any], Tensor]) -> torch
     types: dict[str, Any] = {each.name: each.type for each in fields(schema)}
     operands = ", ".join(f"{TORCH_TYPES.get(type_) or type_.__name__} {name}" for name, type_ in types.items())
     name = f"sharkbench::{schema.op_name}"
-    torch.library.custom_op(name, call, mutates_args=(), schema=f"({operands}) -> Tensor").register_fake(call)
+    op = torch.library.custom_op(name, partial(call, meaning), mutates_args=(), schema=f"({operands}) -> Tensor")
+    op.register_fake(partial(call, empty if channels else meaning))
     return getattr(torch.ops.sharkbench, schema.op_name).default
 
 
@@ -98,6 +110,10 @@ def _winograd_output(op: schemas.WinogradOutput) -> Tensor:
     return _finish(image[:, : op.image_size[0], : op.image_size[1]], op)
 
 
+def _points(op: schemas.WinogradInput | schemas.WinogradOutput) -> int:
+    return (op.outputs + TAPS - 1) ** 2
+
+
 def _group_norm(op: schemas.GroupNorm) -> Tensor:
     return _finish(F.group_norm(op.x.mT.contiguous(), op.groups, op.gain, None, op.eps).mT, op)
 
@@ -116,14 +132,16 @@ def _attention(op: schemas.Attention) -> Tensor:
     return (weights @ rows(op.value, op.value_layout, keys, width)).transpose(1, 2)
 
 
-LINEAR, CONV, QUANTISED_LINEAR, QUANTISED_CONV = (define(each, _matmul) for each in schemas.MATMULS)
-DEPTHWISE = define(schemas.Depthwise, _depthwise)
-MAX_POOL = define(schemas.MaxPool, _max_pool)
-WINOGRAD_INPUT = define(schemas.WinogradInput, _winograd_input)
-WINOGRAD_OUTPUT = define(schemas.WinogradOutput, _winograd_output)
+LINEAR, CONV, QUANTISED_LINEAR, QUANTISED_CONV = (
+    define(each, _matmul, lambda op: len(op.weight)) for each in schemas.MATMULS
+)
+DEPTHWISE = define(schemas.Depthwise, _depthwise, lambda op: op.x.shape[3])
+MAX_POOL = define(schemas.MaxPool, _max_pool, lambda op: op.x.shape[3])
+WINOGRAD_INPUT = define(schemas.WinogradInput, _winograd_input, lambda op: op.x.shape[3] * _points(op))
+WINOGRAD_OUTPUT = define(schemas.WinogradOutput, _winograd_output, lambda op: op.x.shape[3] // _points(op))
 LAYER_NORM = define(schemas.LayerNorm, lambda op: F.layer_norm(op.x, op.x.shape[1:], op.gain, op.bias, op.eps))
 RMS_NORM = define(schemas.RmsNorm, lambda op: F.rms_norm(op.x, op.x.shape[1:], op.gain, op.eps))
-GROUP_NORM = define(schemas.GroupNorm, _group_norm)
+GROUP_NORM = define(schemas.GroupNorm, _group_norm, lambda op: op.x.shape[2])
 ATTENTION = define(schemas.Attention, _attention)
 REFUSE_INDEX = define(schemas.RefuseIndex, lambda op: op.number.clone())
 torch.fx.node.has_side_effect(REFUSE_INDEX)

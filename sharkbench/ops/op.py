@@ -37,5 +37,5 @@ class Op(Record):
         return {field.name: operand for field, operand in zip(fields(cls), operands, strict=True)}
 
     def dynamic_shape(self, declared: Ints) -> Ints:
-        """The result's shape, in terms of the operands' sizes. For most ops only the first axis may vary."""
-        return getattr(self, fields(self)[0].name)[0], *declared[1:]
+        """The result's shape, in terms of the operands' sizes. Most ops change only the last axis."""
+        return *getattr(self, fields(self)[0].name)[:-1], declared[-1]

@@ -8,10 +8,23 @@ slot is its position, so padding takes none. Where an op has fewer rows than the
 its share; where it has more, they share the cache's rows evenly.
 """
 
+from typing import Any
+
 from sharkbench.ops.op import Ints, Op, Tensor
+from sharkbench.ops.winograd import TAPS
 
 # Of a key and a value together. The kernels keep a head's queries and results on the stack.
 MAX_HEAD_FEATURES = 768
+
+
+def _slid(op: Any, window: Ints, channels: int) -> Ints:
+    """The shape that a window leaves of the image `x`."""
+    padding = getattr(op, "padding", (0,) * 4)
+    sides = (
+        (op.x[1 + axis] + sum(padding[2 * axis :][:2]) - (window[axis] - 1) * op.dilation[axis] - 1) // op.stride[axis]
+        for axis in range(2)
+    )
+    return op.x[0], *(side + 1 for side in sides), channels
 
 
 class Linear(Op, name="linear"):
@@ -29,6 +42,9 @@ class Conv(Linear, name="conv"):
     dilation: Ints
     groups: int
 
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        return _slid(self, self.weight[1:], declared[-1])
+
 
 class QuantisedLinear(Op, name="quantised_linear"):
     x: Tensor  # A kernel may round it to 8 bits or more.
@@ -43,6 +59,9 @@ class QuantisedConv(QuantisedLinear, name="quantised_conv"):
     stride: Ints
     dilation: Ints
     groups: int
+
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        return _slid(self, self.weight[1:], declared[-1])
 
 
 class AnyMatmul(QuantisedConv):
@@ -73,6 +92,9 @@ class Depthwise(Op, name="depthwise"):
     dilation: Ints
     padding: Ints
 
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        return _slid(self, self.filters, declared[-1])
+
 
 class MaxPool(Op, name="max_pool"):
     x: Tensor
@@ -80,6 +102,9 @@ class MaxPool(Op, name="max_pool"):
     stride: Ints
     dilation: Ints
     padding: Ints
+
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        return _slid(self, self.window, declared[-1])
 
 
 class WinogradInput(Op, name="winograd_input"):
@@ -89,6 +114,10 @@ class WinogradInput(Op, name="winograd_input"):
     outputs: int
     padding: Ints
 
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        sides = (self.x[1 + axis] + sum(self.padding[2 * axis :][:2]) - TAPS + 1 for axis in range(2))
+        return self.x[0], *((side - 1) // self.outputs + 1 for side in sides), declared[-1]
+
 
 class WinogradOutput(Op, name="winograd_output"):
     x: Tensor
@@ -97,6 +126,9 @@ class WinogradOutput(Op, name="winograd_output"):
     activation: str
     outputs: int
     image_size: Ints
+
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        return self.x[0], *self.image_size, declared[-1]
 
 
 class LayerNorm(Op, name="layer_norm"):

@@ -115,7 +115,7 @@ def qualify_all(
         return candidates(model.case, partial(intake.build_from_model, run, model, placement))
 
     def of_widened(model: Model) -> dict[str, Candidate]:
-        """Nobody asked for a dynamic length, so a model that cannot have one gets its timed length."""
+        """Nobody asked for dynamic sizes, so a model that cannot have them gets its timed ones."""
         try:
             found = of_model(model)
             result = next(iter(found.values())).result
@@ -127,13 +127,10 @@ def qualify_all(
         except RequestError as error:
             cause = str(error)
         run.touched.clear()
-        fixed = replace(model.case, dynamic=False, batch_range=None, seq_range=None)
+        fixed = model.case.fixed()
         found = of_model(*intake.open_models(run, [fixed], live, approve))
         for candidate in (each for each in found.values() if each.folder):
-            candidate.result.notes.append(
-                f"It takes {fixed.seq_len} tokens and refuses more. Give --seq-len for another length. "
-                f"It cannot be built for all lengths at once: {headline(cause)}"
-            )
+            candidate.result.notes.append(f"{_reach_of(model.case)} at once: {headline(cause)}")
         return found
 
     if from_artifact:
@@ -162,3 +159,13 @@ def qualify_all(
                 raise
             # The sweep keeps what it has measured.
             yield all_failed(model.case, StageError("load", str(error), kind=error.kind))
+
+
+def _reach_of(widened: Case) -> str:
+    if widened.height_range:
+        return (
+            f"It fits each image to {widened.width} by {widened.height} pixels. Give --height and --width for another "
+            "size. It cannot be built for all sizes"
+        )
+    takes = "samples at a time" if widened.seq_range and widened.seq_range[0] > 1 else "tokens and refuses more"
+    return f"It takes {widened.seq_len} {takes}. Give --seq-len for another length. It cannot be built for all lengths"

@@ -5,14 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sharkbench.core.signature import EntryPoint
+from sharkbench.core.case import MAX_TOKENS
+from sharkbench.core.signature import LENGTH, EntryPoint
 from sharkbench.processing import spectrograms
 from sharkbench.processing.audio import DEFAULT_RATE, WhisperFeatureExtractor, cut_at_pauses, read_audio
 from sharkbench.processing.context import Context
 from sharkbench.processing.files import processor_settings
 from sharkbench.processing.items import Item
-from sharkbench.processing.neutral_padding import padded_neutrally
-from sharkbench.processing.pieces import Piece
+from sharkbench.processing.pieces import ANY_SIZE, Piece
 
 
 class AudioPreparer:
@@ -20,12 +20,12 @@ class AudioPreparer:
 
     def __init__(self, context: Context, entry: EntryPoint) -> None:
         self._name, shape = entry.inputs[0].name, entry.inputs[0].shape[1:]
-        self._config = context.config
+        self._entry, self._config = entry, context.config
         self._settings = settings = processor_settings(context.folder)
         self._rate = settings.get("sampling_rate", DEFAULT_RATE)
         self._features: Callable[[np.ndarray], np.ndarray]
         if len(shape) == 1:
-            self._size, self._features = shape[0], self._waveform
+            self._size = entry.nearest_shape({LENGTH: MAX_TOKENS})[1]
         elif len(shape) == 3:
             settings = spectrograms.DECIBEL_DEFAULTS | settings
             self._rate, self._size = settings["sampling_rate"], (shape[1] - 1) * settings["hop_length"]
@@ -38,19 +38,26 @@ class AudioPreparer:
             self._size, self._features = extractor.size, extractor.features
 
     def __call__(self, item: Item) -> list[Piece]:
-        samples = read_audio(item.value, self._rate)
+        windows = cut_at_pauses(read_audio(item.value, self._rate), self._size, self._rate)
         with warnings.catch_warnings(action="ignore"):  # Of mel filters that are too narrow to hold a frequency.
-            return [
-                Piece(
-                    {self._name: self._features(window), "attention_mask": np.ones(len(window), bool)},
-                    {"samples": len(window), "window": self._size},
-                )
-                for window in cut_at_pauses(samples, self._size, self._rate)
-            ]
+            return list(map(self._waveform if len(self._entry.inputs[0].shape) == 2 else self._spectrogram, windows))
 
-    def _waveform(self, samples: np.ndarray) -> np.ndarray:
+    def _spectrogram(self, samples: np.ndarray) -> Piece:
+        return self._piece(self._features(samples), len(samples), self._size)
+
+    def _waveform(self, samples: np.ndarray) -> Piece:
         if self._settings.get("do_normalize", True):
             samples = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-7)
-        if self._config.get("feat_extract_norm") == "group":
-            return padded_neutrally(samples, self._size, self._config["conv_kernel"][0], self._config["conv_stride"][0])
-        return samples
+        size = self._entry.nearest_shape({LENGTH: len(samples)})[1]
+        if LENGTH in self._entry.ranges:  # Only a click is shorter than one frame.
+            return self._piece(np.pad(samples, (0, size - len(samples))), size, size)
+        # Such a model normalises over the whole window, masked or not. Repeats keep those statistics near the clip's.
+        is_sensitive = self._config.get("feat_extract_norm") == "group" and len(samples) < size
+        piece = self._piece(np.resize(samples, size) if is_sensitive else samples, len(samples), size)
+        if is_sensitive:
+            piece.facts["warning"] = f"is padded to {size} samples, which changes its answer a little. {ANY_SIZE}"
+        return piece
+
+    def _piece(self, features: np.ndarray, samples: int, window: int) -> Piece:
+        inputs = {self._name: features, "attention_mask": np.ones(samples, bool)}
+        return Piece(inputs, {"samples": samples, "window": window})

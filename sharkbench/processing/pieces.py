@@ -1,16 +1,22 @@
 """What an item is turned into: rows of an entry point's inputs, which are padded and batched to fit it."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from sharkbench.core.signature import BATCH, LENGTH, Arrays, EntryPoint
+from sharkbench.core.signature import BATCH, Arrays, EntryPoint
+from sharkbench.core.tasks import MAIN_INPUTS, TEXT
 from sharkbench.errors import RequestError
 
 # A dynamic Artifact would take far more at once, for no gain in speed.
 MAX_DYNAMIC_ROWS = 16
+# Of images and recordings: about one photo, or a minute.
+MAX_DYNAMIC_VALUES = 3_000_000
+ANY_SIZE = "Compile with no sizes, so that each item keeps its own."
 
 
 @dataclass
@@ -32,11 +38,25 @@ def rows_at_once(entry: EntryPoint) -> int:
     return max(low, min(high, MAX_DYNAMIC_ROWS))
 
 
+def batches_of(pieces: list[Piece], entry: EntryPoint) -> Iterator[list[Piece]]:
+    """Only a text's padding leaves its answer as it is, so other pieces go with those of their own size."""
+    name, most = entry.inputs[0].name, rows_at_once(entry)
+    if MAIN_INPUTS[name] == TEXT or entry.ranges.keys() <= {BATCH}:
+        yield from in_groups(pieces, most)
+        return
+    by_shape = defaultdict(list)
+    for piece in pieces:
+        by_shape[piece.inputs[name].shape].append(piece)
+    for shape, alike in by_shape.items():
+        rows = entry.nearest_shape({BATCH: MAX_DYNAMIC_VALUES // math.prod(shape)})[0]
+        yield from in_groups(alike, min(rows, most))
+
+
 def stacked(pieces: list[Piece], entry: EntryPoint) -> Arrays:
     """One call's inputs. Rows that are missing repeat the others."""
-    least = {symbol: low for symbol, (low, _) in entry.ranges.items()}
-    needed = {BATCH: len(pieces), LENGTH: max(len(piece.inputs[entry.inputs[0].name]) for piece in pieces)}
-    sizes = {symbol: max(low, needed[symbol]) for symbol, low in least.items()}
+    main = entry.inputs[0]
+    needed = (len(pieces), *np.max([piece.inputs[main.name].shape for piece in pieces], axis=0).tolist())
+    sizes = entry.nearest_sizes({symbol: needed[axis] for axis, symbol in main.axes.items()})
     batch = {}
     for spec in entry.inputs:
         if spec.name not in pieces[0].inputs:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from sharkbench.core.signature import EntryPoint
+from sharkbench.core.signature import HEIGHT, WIDTH, EntryPoint
 from sharkbench.errors import RequestError, summarise
 from sharkbench.processing.context import Context
 from sharkbench.processing.files import processor_settings, quiet_transformers
 from sharkbench.processing.images import read_image
 from sharkbench.processing.items import Item
-from sharkbench.processing.pieces import Piece
+from sharkbench.processing.pieces import ANY_SIZE, Piece
 
 # Their answers hold coordinates, so the image is never cropped.
 UNCROPPED_TASKS = ("object-detection", "image-segmentation")
@@ -23,6 +23,7 @@ MAX_ASPECT_RATIO = 200
 class ImagePreparer:
     def __init__(self, context: Context, entry: EntryPoint) -> None:
         self._channels, self._height, self._width = entry.inputs[0].shape[1:]
+        self._entry, self._options = entry, processor_options(context)
         self._has_mask = any(spec.name == "pixel_mask" for spec in entry.inputs)
         self._may_crop, self._recipe = context.task not in UNCROPPED_TASKS, context.processing.get("image")
         self._processor = None if self._recipe else open_processor(context)
@@ -36,18 +37,21 @@ class ImagePreparer:
             pixels = _by_recipe(image, self._recipe, (self._width, self._height), self._channels)
         else:
             try:
-                pixels = self._process(image, **({} if self._may_crop else {"do_center_crop": False}))
+                pixels = self._process(image, **self._options)
             except ValueError as error:
                 raise RequestError(
                     f"The model's processor cannot take {item.name}, of {image.width} by {image.height} pixels "
                     f"({summarise(error, 1)}). Crop it nearer to a square."
                 ) from error
-        wanted, found = (self._height, self._width), pixels.shape[1:]
+        found = pixels.shape[1:]
+        wanted = self._entry.nearest_shape({HEIGHT: found[0], WIDTH: found[1]})[2:]
         if found != wanted and not (self._has_mask and all(np.less_equal(found, wanted))):
             if self._has_mask:
                 facts["warning"] = f"is scaled down to fit. Compile with --height {found[0]} --width {found[1]}."
             fit: Any = ImageOps.contain if self._has_mask else ImageOps.fit if self._may_crop else Image.Image.resize
             pixels = self._process(fit(image, wanted[::-1]), do_resize=False, do_center_crop=False, do_pad=False)
+        elif found != wanted:
+            facts["warning"] = f"is padded, which changes its answer a little. {ANY_SIZE}"
         return [Piece({"pixel_values": pixels, "pixel_mask": np.ones(pixels.shape[1:], bool)}, facts)]
 
     def _process(self, image: Image.Image, **changes: bool) -> np.ndarray:
@@ -56,6 +60,10 @@ class ImagePreparer:
             image, changes = image.convert("L"), changes | {"do_convert_rgb": False}
         values = self._processor(image, return_tensors="np", input_data_format="channels_first", **changes)
         return values["pixel_values"][0]
+
+
+def processor_options(context: Context) -> dict[str, bool]:
+    return {"do_center_crop": False} if context.task in UNCROPPED_TASKS else {}
 
 
 def open_processor(context: Context) -> Any:

@@ -13,7 +13,7 @@ from sharkbench.core.tasks import TEXT
 from sharkbench.errors import RequestError
 from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item, require_kinds
-from sharkbench.processing.pieces import Piece, in_groups, rows_at_once, stacked
+from sharkbench.processing.pieces import Piece, batches_of, in_groups, rows_at_once, stacked
 from sharkbench.processing.postprocessing import POSTPROCESSORS
 from sharkbench.processing.postprocessing.base import PostprocessOptions, Prediction
 from sharkbench.processing.postprocessing.embeddings import unit
@@ -85,7 +85,7 @@ class Predictor:
 
     def _run(self, call: Call, name: str, pieces: list[Piece], timing: dict[str, float]) -> None:
         entry = self._entries[name]
-        for batch in in_groups(pieces, rows_at_once(entry)):
+        for batch in batches_of(pieces, entry):
             with _timed(timing, "prepare"):
                 inputs = stacked(batch, entry)
             with _timed(timing, "model"):

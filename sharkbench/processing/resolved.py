@@ -37,7 +37,9 @@ class Resolved:
     truncate_dim: int | None = None
     # A reranker's, by its name in torch.nn.
     activation: str | None = None
+    # The height and width that a photo of 4:3 gets, and the most that either may be if they follow its shape.
     image_size: list[int] | None = None
+    longest_side: int | None = None
     # Why texts cannot be answered as the library would.
     refusal: str | None = None
     # These two are only for a model whose library was not asked.

@@ -1,6 +1,7 @@
 """How to run, as opposed to what to build: none of this is part of a Case."""
 
 import itertools
+import math
 import re
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -105,7 +106,7 @@ def parse_options(model: str, options: dict[str, Any], full_size: bool = False) 
 
 
 def parse_request(model: str, options: dict[str, Any]) -> tuple[list[Case], Settings]:
-    """Options as the command line or Python gives them. Lists of batch sizes and lengths make a sweep."""
+    """Options as the command line or Python gives them. Lists of sizes make a sweep."""
     if unknown := sorted(options.keys() - KNOWN.keys()):
         hint = get_close_matches(unknown[0], KNOWN, 1) or sorted(KNOWN)
         raise RequestError(f"There is no option {unknown[0]}. Use: {', '.join(hint)}.")
@@ -115,13 +116,13 @@ def parse_request(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
     for name, timed in RANGES.items():
         if limits := _take_range(timed, given):
             given |= {name: limits, "dynamic": True}
-    batch_sizes, seq_lens = (_sizes(name, given.pop(name, None)) for name in ("batch_size", "seq_len"))
-    if len(batch_sizes) * len(seq_lens) > MAX_CASES:
-        raise RequestError(f"This sweep has more than {MAX_CASES} shapes. Shorten --batch-size or --seq-len.")
+    swept = {name: _sizes(name, given.pop(name, None)) for name in RANGES.values()}
+    if math.prod(map(len, swept.values())) > MAX_CASES:
+        lists = " or ".join(flag_for(name) for name, sizes in swept.items() if len(sizes) > 1)
+        raise RequestError(f"This sweep has more than {MAX_CASES} shapes. Shorten {lists}.")
     shared = {name: value for name, value in given.items() if name in OPTIONS}
     cases = [
-        Case(model, batch_size=batch, seq_len=length, **shared)
-        for batch, length in itertools.product(batch_sizes, seq_lens)
+        Case(model, **shared | dict(zip(swept, sizes, strict=True))) for sizes in itertools.product(*swept.values())
     ]
     named = tuple(name for name in ("precision", "capture") if name in given)
     return cases, Settings(**{name: value for name, value in given.items() if name in SETTINGS}, named=named)
@@ -130,7 +131,7 @@ def parse_request(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
 def parse_one_shape(command: str, model: str, options: dict[str, Any]) -> tuple[Case, Settings]:
     (case, *others), settings = parse_options(model, options, full_size=command == "compile")
     if others:
-        raise RequestError(f"{command} takes one shape. Give one --batch-size and one --seq-len.")
+        raise RequestError(f"{command} takes one shape. Give one --batch-size, one --seq-len and one image size.")
     return case, settings
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sharkbench.core.case import GENERATION_FIELDS, IMAGE_FIELDS, ITEM_FIELDS, TYPE_FIELDS, Case, refuse_options
+from sharkbench.core.case import GENERATION_FIELDS, ITEM_FIELDS, TYPE_FIELDS, Case, refuse_options
 from sharkbench.core.manifest import MANIFEST_FILE
 from sharkbench.core.tasks import DIFFUSION_PARTS
 from sharkbench.errors import RequestError, Unavailable
@@ -30,7 +30,7 @@ MODEL_FORMS = (
 )
 OWN_MODEL_OPTIONS = (
     "task", "num_labels", "revision", "weights", "layers", "ip_adapter",
-    *GENERATION_FIELDS, *IMAGE_FIELDS, *TYPE_FIELDS, *ITEM_FIELDS,
+    *GENERATION_FIELDS, *TYPE_FIELDS, *ITEM_FIELDS,
 )  # fmt: skip
 
 

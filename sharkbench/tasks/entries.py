@@ -7,7 +7,8 @@ from functools import partial
 import torch
 
 from sharkbench.core.case import Case
-from sharkbench.core.signature import BATCH, LENGTH, Arrays, TensorSpec
+from sharkbench.core.signature import BATCH, HEIGHT, LENGTH, WIDTH, Arrays, TensorSpec
+from sharkbench.errors import RequestError
 from sharkbench.inputs import SEED
 from sharkbench.inputs.generators import Request, generate, specs_for
 from sharkbench.inputs.npz import given_inputs, require_known
@@ -15,7 +16,15 @@ from sharkbench.processing.context import Context
 from sharkbench.tasks.parts import Part
 from sharkbench.tasks.real_inputs import Rows, items_of
 from sharkbench.workloads.boundary import Boundary, Placeholder
-from sharkbench.workloads.dynamic import DynamicShapes, Sizes, ranges_of, resized, symbols_for
+from sharkbench.workloads.dynamic import (
+    DynamicShapes,
+    Sizes,
+    only_varying,
+    ranges_of,
+    resized,
+    symbols_for,
+    with_named_axes,
+)
 from sharkbench.workloads.workload import Entry, Workload
 
 NARROW_TYPES = ("int32", "float16")
@@ -31,6 +40,8 @@ def given_by_part(parts: list[Part], given: Arrays) -> list[Arrays]:
 def workload_from(
     parts: list[Part], modules: Sequence[torch.nn.Module], case: Case, context: Context, notes: list[str]
 ) -> Workload:
+    if case.axes and len(parts) > 1:
+        raise RequestError("--axis cannot apply to two towers. Use --batch-size, --seq-len, --height or --width.")
     arrays, entries = given_by_part(parts, given_inputs(case)), {}
     items = items_of(case, [part.kind for part in parts])
     for part, module, own in zip(parts, modules, arrays, strict=True):
@@ -39,7 +50,8 @@ def workload_from(
         if part.kind in items:
             rows = Rows.of(items[part.kind], context, specs, case.batch_size)
             real, notes = rows.batches(generate(specs, request, "longest", SEED + 1)), notes + rows.notes
-        constants = part.constants((given or specs)[part.main_input].shape[-2:])
+        varies = bool(case.height_range or case.width_range)
+        constants = part.constants(() if varies else (given or specs)[part.main_input].shape[-2:])
         entries[part.name] = generated_entry(module, specs, request, case, given, real, **constants)
     return Workload(entries, notes, processing=dict(context.processing))
 
@@ -58,15 +70,23 @@ def generated_entry(
     arguments = {name: Placeholder(name, str(array.dtype) in NARROW_TYPES) for name, array in example.items()}
     entry = Entry(Boundary(model, ((), arguments | constants)), example, specs, real=real)
     entry.generate = None if given else partial(generate, specs, request)
-    timed = {BATCH: request.batch_size, LENGTH: request.seq_len}
-    if ranges := {symbol: limits for symbol, limits in ranges_of(case).items() if timed[symbol]}:
-        symbols = symbols_for(example, {symbol: timed[symbol] for symbol in ranges})
+    height, width = given["pixel_values"].shape[-2:] if "pixel_values" in given else request.image_size
+    timed = {BATCH: request.batch_size, LENGTH: request.seq_len, HEIGHT: height, WIDTH: width}
+    own = {symbol: size for symbol, size in timed.items() if size}
+    symbols, named = with_named_axes(symbols_for(example, own), example, case)
+    ranges, symbols = only_varying(symbols, ranges_of(case))
+    timed |= named
 
-        def inputs_at(sizes: Sizes, seed: int) -> Arrays:
-            if given:
-                return resized(example, symbols, sizes)
-            sized = replace(request, batch_size=(timed | sizes)[BATCH], seq_len=(timed | sizes)[LENGTH])
-            return generate(specs_for(list(specs), sized), sized, "longest" if seed else "light", SEED + 10 + seed)
+    def inputs_at(sizes: Sizes, seed: int) -> Arrays:
+        if given:
+            return resized(given, symbols, sizes)
+        at = timed | sizes
+        sized = replace(request, batch_size=at[BATCH], seq_len=at[LENGTH], image_size=(at[HEIGHT], at[WIDTH]))
+        drawn = generate(specs_for(list(specs), sized), sized, "longest" if seed else "light", SEED + 10 + seed)
+        return resized(drawn, symbols, {symbol: at[symbol] for symbol in named})
 
-        entry.dynamism = DynamicShapes(ranges, symbols, inputs_at)
+    if ranges:
+        strided = {HEIGHT, WIDTH, *named, *[LENGTH] * ("input_values" in example)} & ranges.keys()
+        entry.dynamism = DynamicShapes(ranges, symbols, inputs_at, {each: timed[each] for each in sorted(strided)})
+        entry.require_example_in_ranges()
     return entry

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 from sharkbench.core.case import Case
@@ -15,8 +16,6 @@ from sharkbench.inputs.generators.plugins import plugins
 from sharkbench.tasks import Task
 
 DEFAULT_IMAGE_SIZE = 224
-# Where a backbone's stride divides the canvas, an image covers as many of its cells as it would alone.
-CANVAS_STEP = 64
 # Their shapes are the user's to choose, but for the batch.
 FREE_INPUTS = ("pixel_values", "decoder_input_ids", "input_features")
 
@@ -25,7 +24,8 @@ FREE_INPUTS = ("pixel_values", "decoder_input_ids", "input_features")
 class Part:
     """`accepted` holds the parameters of what is called, and whether each is required.
 
-    `processed_size` is the height and width to which the processor brings every image, if it does.
+    `processed_size` is the height and width that the processor makes of a photo. Where those follow the photo's shape,
+    `longest_side` is the most that either may be.
     """
 
     name: str
@@ -35,6 +35,7 @@ class Part:
     task: Task
     processor: Mapping[str, Any]
     processed_size: Sequence[int] | None = None
+    longest_side: int | None = None
 
     @property
     def kind(self) -> str:
@@ -43,6 +44,13 @@ class Part:
     @property
     def takes_waveform(self) -> bool:
         return self.main_input == "input_values" and takes_waveform(self.config)
+
+    @property
+    def least_length(self) -> int:
+        """Of a waveform, the samples that one frame is made of."""
+        windows = zip(*(getattr(self.config, name, ()) for name in ("conv_kernel", "conv_stride")), strict=True)
+        frames = getattr(self.config, "squeeze_factor", 1)
+        return reduce(lambda size, each: (size - 1) * each[1] + each[0], reversed(list(windows)), frames)
 
     @property
     def has_length(self) -> bool:
@@ -67,15 +75,7 @@ class Part:
         processor, configured = self.processor, getattr(self.config, "image_size", None)
         if recipe := getattr(self.config, "pretrained_cfg", None):
             return tuple(recipe.get("input_size", [DEFAULT_IMAGE_SIZE] * 2)[-2:])
-        if self.processed_size:
-            size: Any = self.processed_size
-        elif self.task.name == "object-detection":  # Its processor gives bounds, where the config gives a shape.
-            size = configured or processor.get("size")
-        else:
-            size = processor.get("size") or configured
-        if "pixel_mask" in self.input_names:  # Any picture that its processor makes fits this canvas.
-            longest = size.get("longest_edge") if isinstance(size, dict) else processor.get("max_size")
-            size = -(-longest // CANVAS_STEP) * CANVAS_STEP if longest else size
+        size: Any = self.processed_size or processor.get("size") or configured
         if isinstance(size, dict):
             size = (size["height"], size["width"]) if size.get("height") else size.get("shortest_edge")
         return _sides(size or configured or DEFAULT_IMAGE_SIZE)
@@ -90,6 +90,7 @@ class Part:
             processor=self.processor,
             int_type=case.int_type,
             float_type=case.float_type,
+            least_length=self.least_length if self.takes_waveform else 1,
         )
 
     def specs(self, case: Case) -> dict[str, TensorSpec]:

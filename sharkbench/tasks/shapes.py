@@ -21,6 +21,8 @@ DEFAULT_SEQ_LEN, DEFAULT_SECONDS = 128, 10
 LONGEST_REAL_TEXT, LONGEST_REAL_SECONDS = 8192, 30
 # Each set of the check must keep some frames after its padding.
 MIN_SAMPLES = 4000
+# Of an image whose size follows its shape: the stride of most backbones.
+MIN_SIDE = 32
 AXES = {TEXT: ("length",), IMAGE: ("channels", "height", "width"), AUDIO: ("samples",)}
 
 
@@ -35,35 +37,52 @@ def length_limit(model: torch.nn.Module, config: Any) -> int | None:
 
 
 def fill_shapes(case: Case, parts: list[Part], limit: int | None, context: Context) -> Case:
-    """Of two towers, the first takes the text. At `full_size`, a text's sizes that were not given are dynamic."""
-    first, given = parts[0], given_inputs(case)
-    limit = limit if first.kind == TEXT else None
-    is_open = case.full_size and first.kind == TEXT and not given and not (case.seq_len or case.dynamic)
-    # The other tower's convolutions need fixed sizes.
-    is_batch_open = not case.batch_size and len(parts) == 1
+    """Of two towers, the first takes the text.
+
+    At `full_size`, a size that was not given is dynamic, unless the model's processor always gives the same.
+    """
+    first, last, given = parts[0], parts[-1], given_inputs(case)
+    limit, least = (limit, 1) if first.kind == TEXT else (None, first.least_length)
+    may_open = case.full_size and not (given or case.dynamic)
+    is_length_open = may_open and first.has_length and not case.seq_len
+    is_image_open = may_open and last.longest_side and not (case.height or case.width)
+    rows = case.batch_size
     if given:
         case = _from_inputs(case, parts, given)
     elif case.items:
         case = _from_items(case, parts, limit, context)
-    if is_open:
-        rows = case.batch_size or 1
-        case = replace(case, dynamic=True, batch_range=None if is_batch_open else (rows, rows))
+    if is_length_open or is_image_open:
+        rows = rows or (case.batch_size or 1) * (len(parts) > 1)  # Two towers keep their batch.
+        case = replace(case, dynamic=True, batch_range=(rows, rows) if rows else None)
+    if is_image_open and last.longest_side:
+        sides = (min(MIN_SIDE, *last.request(case).image_size), last.longest_side)
+        case = replace(case, height_range=sides, width_range=sides)
     if first.takes_waveform:
-        if case.seq_range:
-            raise RequestError("A window of sound has one length. Give --seq-len SAMPLES; the batch may vary.")
-        if not given and (case.seq_len or MIN_SAMPLES) < MIN_SAMPLES:
-            raise RequestError(f"For this model --seq-len counts samples of sound. Use {MIN_SAMPLES} or more.")
-    case = fill_ranges(case, first.kind == TEXT, limit)
+        _require_samples(case, least, bool(given))
+    # Unless its range is given, a dynamic batch of recordings keeps the length that was.
+    has_open_length = first.kind == TEXT or (first.takes_waveform and (is_length_open or bool(case.seq_range)))
+    case = fill_ranges(case, has_open_length, limit, least)
     default = DEFAULT_SECONDS * _rate(first) if first.takes_waveform else min(DEFAULT_SEQ_LEN, limit or DEFAULT_SEQ_LEN)
     seq_len = timed_size(case, "seq_range", default) if first.has_length else None
     if seq_len and limit and seq_len > limit:
         raise RequestError(
             f"A length of {seq_len} is beyond this model's limit of {limit} tokens. Use --seq-len {limit} or less."
         )
-    if case.height or case.width:
-        height, width = parts[-1].request(case).image_size
-        case = replace(case, height=height, width=width)
+    if case.has_image_size and not given:
+        height, width = last.request(case).image_size
+        case = replace(case, height=timed_size(case, "height_range", height))
+        case = replace(case, width=timed_size(case, "width_range", width))
     return replace(case, batch_size=timed_size(case, "batch_range", 1), seq_len=seq_len)
+
+
+def _require_samples(case: Case, least: int, has_inputs: bool) -> None:
+    if case.seq_range and case.seq_range[0] < least:
+        raise RequestError(
+            f"For this model --seq-len counts samples of sound, and one frame takes {least}. "
+            f"Use --seq-len {least}:{max(case.seq_range[1], least)}."
+        )
+    if not has_inputs and (case.seq_len or MIN_SAMPLES) < MIN_SAMPLES:
+        raise RequestError(f"For this model --seq-len counts samples of sound. Use {MIN_SAMPLES} or more.")
 
 
 def _rate(part: Part) -> int:
@@ -86,15 +105,16 @@ def _from_items(case: Case, parts: list[Part], limit: int | None, context: Conte
     """Sizes that were not asked for become just large enough."""
     items, counts = items_of(case, [part.kind for part in parts]), []
     for part in (part for part in parts if part.kind in items):
-        if part.kind == IMAGE and (case.height or case.width):  # Such a size is yet to be held against the memory.
+        if part.kind == IMAGE and case.has_image_size:  # Such a size is yet to be held against the memory.
             counts.append(len(items[IMAGE]))
             continue
         room = LONGEST_REAL_SECONDS * _rate(part) if part.takes_waveform else limit or LONGEST_REAL_TEXT
         roomy = replace(case, seq_len=case.seq_len or (case.seq_range or (1, room))[1])
+        roomy = replace(roomy.fixed(), height=part.longest_side, width=part.longest_side)
         rows = Rows.of(items[part.kind], context, part.specs(roomy), case.batch_size)
         counts.append(len(rows.pieces))
         if part.has_length and not case.seq_len:
-            least = MIN_SAMPLES if part.takes_waveform else (case.seq_range or (1,))[0]
+            least = max(MIN_SAMPLES * part.takes_waveform, (case.seq_range or (1,))[0])
             case = replace(case, seq_len=max(rows.extent[0], least))
         if "pixel_mask" in part.input_names:
             case = replace(case, height=rows.extent[1], width=rows.extent[2])

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from sharkbench.core.case import IMAGE_FIELDS, Case, refuse_options
+from sharkbench.core.case import IMAGE_FIELDS, IMAGE_RANGES, Case, refuse_options
 from sharkbench.core.signature import FORWARD
 from sharkbench.core.tasks import AUDIO, IMAGE, SENTENCE_EMBEDDING, TEXT
 from sharkbench.errors import RequestError
@@ -67,7 +67,8 @@ class ModelSpec(ABC):
 
     @property
     def parts(self) -> list[Part]:
-        shared = self.task, processor_settings(self.folder), Resolved.open(self.folder).image_size
+        resolved = Resolved.open(self.folder)
+        shared = self.task, processor_settings(self.folder), resolved.image_size, resolved.longest_side
         if not self.task.towers:
             return [Part(FORWARD, self.task.main_input, self.config, parameters_of(self.cls.forward), *shared)]
         parts = []
@@ -111,5 +112,5 @@ class ModelSpec(ABC):
         return workload_from(self.parts, modules, case, self.context, notes)
 
     def refuse_unused(self, case: Case, *more: str) -> None:
-        unused = ("ip_adapter", *IMAGE_FIELDS * (self.parts[-1].kind != IMAGE), *more)
+        unused = ("ip_adapter", *(IMAGE_FIELDS + IMAGE_RANGES) * (self.parts[-1].kind != IMAGE), *more)
         refuse_options(case, unused, f"the task {case.task}")

@@ -1,7 +1,7 @@
 """Gives any module one boundary, the same in every engine: named flat tensors in and out."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from sharkbench.core.signature import Arrays
 from sharkbench.errors import RequestError
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+TOLERANCE = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +63,17 @@ class Boundary(torch.nn.Module):
 
 def to_arrays(outputs: Mapping[str, Tensor]) -> Arrays:
     return {name: _widened(tensor).numpy(force=True) for name, tensor in outputs.items()}
+
+
+def agree(found: Iterable[Tensor], expected: Iterable[Tensor]) -> bool:
+    """Loosely: this only tells one computation from another."""
+
+    def close(one: Tensor, other: Tensor) -> bool:
+        one, other = (each.to(torch.promote_types(each.dtype, torch.float64)) for each in (one, other))
+        scale = other.abs().nan_to_num(0, 0, 0).mean().item() if other.numel() else 0
+        return one.shape == other.shape and torch.allclose(one, other, TOLERANCE, TOLERANCE * scale, equal_nan=True)
+
+    return all(map(close, found, expected))
 
 
 def _widened(tensor: Tensor) -> Tensor:

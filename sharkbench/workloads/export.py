@@ -2,16 +2,14 @@
 
 import traceback
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch.export import Dim
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from sharkbench.core.case import flag_for
 from sharkbench.core.signature import EntryPoint
 from sharkbench.errors import StageError
-from sharkbench.workloads.dynamic import FIELDS
 
 
 def export(
@@ -25,7 +23,8 @@ def export(
         raise StageError(
             "capture",
             f"The model branches on a tensor's value, at {Path(frames[-1].filename).name}:{frames[-1].lineno} "
-            f"({frames[-1].line}). One graph cannot hold both ways. Use torch.where there.",
+            f"({frames[-1].line}). One graph cannot hold both ways. "
+            "Use torch.cond or torch.where there, or while_loop for a loop.",
             lasting=True,
         ) from error
 
@@ -33,39 +32,26 @@ def export(
 def export_dynamic(
     module: torch.nn.Module, example: tuple[torch.Tensor, ...], entry_point: EntryPoint
 ) -> torch.export.ExportedProgram:
-    """Refuses a graph that holds for only a part of the ranges. Export says nothing of size 1; the check does."""
-    axes = [spec.axes for spec in entry_point.inputs]
-    exported = export(_SameSizes(module, axes), example, (tuple(dict.fromkeys(each, Dim.AUTO) for each in axes),))
-    inputs = [node for node in exported.graph.nodes if node.name in exported.graph_signature.user_inputs]
-    for node, symbols in zip(inputs, axes, strict=True):
-        for axis, symbol in symbols.items():
-            size, (low, high) = node.meta["val"].shape[axis], entry_point.ranges[symbol]
-            least = most = size
-            if isinstance(size, torch.SymInt):
-                bounds = cast(Any, size.node.shape_env).bound_sympy(size.node.expr)
-                least, most = bounds.lower, bounds.upper
-            # A slice of a table is contiguous only at the table's full size, so export sets that size apart.
-            if least > max(low, 2) or most < high - 1 or least == most:
-                flag, most = flag_for(FIELDS[symbol]), min(most, high)
-                raise StageError(
-                    "capture",
-                    f"The model's code depends on the {symbol}: its graph holds only from {least} to {most}. "
-                    f"Use {flag} {low if least == 2 else least}:{most}, or drop --dynamic.",
-                    lasting=True,
-                )
-    return exported
+    """Any tensors after the entry point's inputs have fixed sizes."""
+    axes = [spec.axes for spec in entry_point.inputs] + [{}] * (len(example) - len(entry_point.inputs))
+    told = _SameSizes(module, axes, entry_point.steps)
+    return export(told, example, (tuple(dict.fromkeys(each, Dim.AUTO) for each in axes),))
 
 
 class _SameSizes(torch.nn.Module):
-    """Tells export that the axes of one symbol are equal."""
+    """Tells export that the axes of one symbol are equal, and which are multiples of a step."""
 
-    def __init__(self, inner: torch.nn.Module, axes: list[dict[int, str]]) -> None:
+    def __init__(self, inner: torch.nn.Module, axes: list[dict[int, str]], steps: dict[str, int]) -> None:
         super().__init__()
-        self.model, self._axes = inner, axes
+        self.model, self._axes, self._steps = inner, axes, steps
 
     def forward(self, *inputs: torch.Tensor) -> Any:
         sizes: dict[str, Any] = {}
+        told = []
         for tensor, symbols in zip(inputs, self._axes, strict=True):
             for axis, symbol in symbols.items():
                 torch._check(tensor.shape[axis] == sizes.setdefault(symbol, tensor.shape[axis]))
-        return self.model(*inputs)
+                if step := self._steps.get(symbol):
+                    tensor = tensor.narrow(axis, 0, sizes[symbol] // step * step).contiguous()
+            told.append(tensor)
+        return self.model(*told)

@@ -3,19 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import starmap
 from typing import Any
 
 import torch
 
-from sharkbench.core.case import flag_for
-from sharkbench.core.signature import DERIVED, Arrays, EntryPoint, Signature, TensorSpec
+from sharkbench.core.signature import DERIVED, Arrays, EntryPoint, Signature, TensorSpec, size_in_words
 from sharkbench.errors import RequestError, SharkbenchError, StageError, summarise
 from sharkbench.inputs import SEED
 from sharkbench.inputs.generators import CHECKED_PADDINGS, Padding
-from sharkbench.workloads.boundary import Boundary, to_arrays
-from sharkbench.workloads.dynamic import FIELDS, TRACED, DynamicShapes, Sizes
+from sharkbench.workloads.boundary import Boundary, agree, to_arrays
+from sharkbench.workloads.dynamic import DynamicShapes, Sizes, range_flag
 from sharkbench.workloads.export import export, export_dynamic
+from sharkbench.workloads.guards import require_whole_ranges
 from sharkbench.workloads.id_ranges import IdRanges
 from sharkbench.workloads.variations import Private, alternatives_to, redrawn, vary
 
@@ -83,7 +84,22 @@ class Entry:
             tuple(specs[name] for name in self.boundary.input_names),
             tuple(TensorSpec(name, str(array.dtype), array.shape) for name, array in outputs.items()),
         )
-        return self._with_symbols(entry_point, self.dynamism) if self.dynamism else entry_point
+        if not (dynamism := self.dynamism):
+            return entry_point
+        if any(self.failure(dynamism.inputs_at(sizes, 0)) for sizes in dynamism.checked_sizes()[1:2] if dynamism.timed):
+            self.dynamism = dynamism.with_steps(lambda sizes: not self.failure(dynamism.inputs_at(sizes, 0)))
+        return self._with_symbols(entry_point, self.dynamism)
+
+    def require_example_in_ranges(self) -> None:
+        assert self.dynamism
+        for name, symbols in self.dynamism.symbols.items():
+            for symbol, size in zip(symbols, self.example[name].shape, strict=True):
+                low, high = self.dynamism.ranges.get(symbol or "", (size, size))
+                if symbol and not low <= size <= high:
+                    raise RequestError(
+                        f"Input {name} is timed with {size_in_words(symbol, size)}, outside {low}:{high}. "
+                        f"Use {range_flag(symbol, f'{min(low, size)}:{max(high, size)}')}."
+                    )
 
     def run_at(self, sizes: Sizes, seed: int = 0) -> tuple[Arrays, dict[str, torch.Tensor]]:
         assert self.dynamism
@@ -91,8 +107,7 @@ class Entry:
         try:
             return inputs, self.run(inputs)
         except Exception as error:
-            place = " and ".join(f"a {symbol} of {size}" for symbol, size in sizes.items())
-            flags = " or ".join(f"{flag_for(FIELDS[symbol])} LOW:HIGH" for symbol in sizes)
+            place, flags = " and ".join(starmap(size_in_words, sizes.items())), " or ".join(map(range_flag, sizes))
             raise RequestError(
                 f"The model itself fails at {place}.\n{summarise(error, 2)}\n"
                 f"Narrow the range with {flags}, or drop --dynamic. A saved graph must be exported with dynamic shapes."
@@ -112,15 +127,15 @@ class Entry:
 
     def all_samples(self) -> Samples:
         """Those at the timed size, and then those at the other sizes that are checked."""
-        samples = self.samples()
+        samples, entry_point = self.samples(), self.entry_point
         for seed, sizes in enumerate(self.dynamism.checked_sizes() if self.dynamism else (), 1):
             inputs = self.run_at(sizes, seed)[0]
-            samples.append([inputs] if self.generate else alternatives_to(inputs, self.entry_point, "longest", seed))
+            samples.append([inputs] if self.generate else alternatives_to(inputs, entry_point, "longest", seed))
         return samples
 
     @property
     def traced_inputs(self) -> Arrays:
-        return self.dynamism.inputs_at(self.dynamism.nearest(TRACED), 0) if self.dynamism else self.example
+        return self.dynamism.inputs_at(self.dynamism.traced_sizes, 0) if self.dynamism else self.example
 
     def other_inputs(self) -> Iterator[Arrays]:
         """Those of the check, on which a trace can be tried."""
@@ -129,6 +144,7 @@ class Entry:
             yield from (self.dynamism.inputs_at(sizes, 0) for sizes in self.dynamism.checked_sizes()[:2])
 
     def export(self, capture: str = "fx") -> torch.export.ExportedProgram:
+        entry_point = self.entry_point  # It finds the steps of the sizes.
         module: torch.nn.Module = self.boundary
         example = self.boundary.tensors(self.traced_inputs)
         if capture == "torchscript" or any(isinstance(each, torch.jit.ScriptModule) for each in module.modules()):
@@ -138,13 +154,28 @@ class Entry:
             module = as_module(to_torchscript(self.boundary, example, others), example)
         if not self.dynamism:
             return export(module, example)
-        return export_dynamic(module, example, self.entry_point)
+        exported = export_dynamic(module, example, entry_point)
+        require_whole_ranges(exported, entry_point, self.dynamism, partial(self._agrees, exported))
+        return exported
+
+    def _agrees(self, exported: torch.export.ExportedProgram, sizes: Sizes) -> bool:
+        inputs, outputs = self.run_at(sizes)
+        graph: Any = exported.module(check_guards=False)
+        graph.validate_inputs = False
+        try:
+            with torch.no_grad():
+                found = graph(*self.boundary.tensors(inputs))
+        except Exception:
+            return False
+        return agree(found, outputs.values())
 
     def _with_symbols(self, fixed: EntryPoint, dynamism: DynamicShapes) -> EntryPoint:
         """Runs at other sizes show which axes of the outputs vary, and with what."""
         inputs = tuple(replace(spec, symbols=dynamism.symbols.get(spec.name, ())) for spec in fixed.inputs)
         sizes = [{symbol: spec.shape[axis] for spec in inputs for axis, symbol in spec.axes.items()}]
-        sizes += [dynamism.nearest(TRACED), dynamism.checked_sizes()[0]]
+        sizes += [dynamism.traced_sizes, dynamism.checked_sizes()[0]]
+        if dynamism.timed:  # Its traced size is about the timed one, and a smaller takes less time.
+            sizes[1:] = dynamism.checked_sizes()[:2] + [dynamism.traced_sizes] * (len(dynamism.checked_sizes()) < 2)
         runs = [self.run_at(each)[1] for each in sizes[1:]]
 
         def symbol_of(seen: tuple[int, ...]) -> str | None:
@@ -160,7 +191,7 @@ class Entry:
                 )
             seen = zip(spec.shape, *(run[spec.name].shape for run in runs), strict=True)
             outputs.append(replace(spec, symbols=tuple(map(symbol_of, seen))))
-        return EntryPoint(inputs, tuple(outputs), dynamism.ranges)
+        return EntryPoint(inputs, tuple(outputs), dynamism.ranges, dynamism.steps)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch.fx import Node
 
@@ -22,10 +23,10 @@ MIN_GAIN = 1.15
 def conv_as_matmul(graph: Graph, node: Node) -> Node | None:
     """Makes a 1-D or 2-D convolution with constant weights an implicit GEMM."""
     given = arguments(node)
-    if given["transposed"] or not is_plain_float(given["input"]) or not is_fixed(*shape_of(given["input"])[1:]):
+    if given["transposed"] or not is_plain_float(given["input"]) or not is_plain_float(node):
         return None
     filters = graph.constant(given["weight"])
-    if filters is None or filters.ndim not in (3, 4):
+    if filters is None or filters.ndim not in (3, 4) or len(shape_of(node)) != filters.ndim:
         return None
     rank = filters.ndim - 2
     stride, dilation = (_height_and_width(given[name], rank, 1) for name in ("stride", "dilation"))
@@ -46,16 +47,19 @@ def conv_as_matmul(graph: Graph, node: Node) -> Node | None:
 @for_each(aten.max_pool2d_with_indices.default)
 def pool_channels_last(graph: Graph, node: Node) -> Node | None:
     given, result = arguments(node), first_result(node)
-    if result is None or not is_plain_float(result) or not is_fixed(*shape_of(image := given["self"])[-3:]):
+    if result is None or not is_plain_float(result) or not is_fixed(shape_of(image := given["self"])[-3]):
         return None
     settings = given["kernel_size"], given["stride"] or given["kernel_size"], given["dilation"], given["padding"]
     window, stride, dilation, before = (_height_and_width(each, 2, 0) for each in settings)
     if len(shape_of(result)) != 4:
         image = graph.call(node, aten.unsqueeze.default, image, 0)
+    if given["ceil_mode"] and not is_fixed(*shape_of(image)[2:]) and max(np.subtract(stride, window) + before) > 0:
+        return None  # Its last window may start in the padding, and is then left out.
     padding = []
     for axis, (size, outputs) in enumerate(zip(shape_of(image)[2:], shape_of(result)[-2:], strict=True)):
         reach = (outputs - 1) * stride[axis] + (window[axis] - 1) * dilation[axis] + 1
-        padding += [before[axis], max(reach - size - before[axis], 0)]
+        spare = before[axis] + (stride[axis] - 1) * given["ceil_mode"]
+        padding += [before[axis], max(reach - size - before[axis], 0) if is_fixed(size) else spare]
     pooled = graph.call(node, MAX_POOL, graph.permute(node, image, channels_last(4)), window, stride, dilation, padding)
     return graph.replace(result, graph.view(node, graph.permute(node, pooled, channels_first(4)), shape_of(result)))
 
@@ -78,7 +82,7 @@ def conv_as_winograd(graph: Graph, node: Node) -> Node | None:
     x, weight, *epilogue, stride, dilation, groups = arguments(node).values()
     if shape_of(weight)[1:3] != [TAPS, TAPS] or {*stride, *dilation, groups} != {1}:
         return None
-    outputs, filters = _best_tile(shape_of(node), shape_of(x)[-1]), graph.constant(weight)
+    outputs, filters = _best_tile(_typical_shape(node), shape_of(x)[-1]), graph.constant(weight)
     if outputs is None or filters is None:
         return None
     matrix = torch.from_numpy(transforms(outputs).filter)
@@ -90,10 +94,15 @@ def conv_as_winograd(graph: Graph, node: Node) -> Node | None:
     return graph.replace(node, graph.call(node, WINOGRAD_OUTPUT, tiles, *epilogue, outputs, shape_of(node)[1:3]))
 
 
+def _typical_shape(image: Node) -> list[int]:
+    """A dynamic batch counts as one image, and a dynamic side as it was traced, which is about as it is timed."""
+    images, *others = image.meta["val"].shape
+    return [images if is_fixed(images) else 1, *(each if is_fixed(each) else each.node.hint or 1 for each in others)]
+
+
 def _best_tile(result_shape: list[int], inputs: int) -> int | None:
     """Outputs along a tile's side; None where the image is too small or has too few channels to gain."""
     images, height, width, outputs = result_shape
-    images = images if is_fixed(images) else 1
 
     def cost(side: int) -> float:
         tiles, points = images * math.ceil(height / side) * math.ceil(width / side), (side + TAPS - 1) ** 2
@@ -115,7 +124,7 @@ def _without_padding(image: Node) -> tuple[Node, list[int]]:
     total = [0] * 4
     while image.target is aten.constant_pad_nd.default and arguments(image)["value"] == 0:
         batch, lines, columns, channels = padding_by_dimension(image)
-        if any((*batch, *channels)) or min(*lines, *columns) < 0:
+        if any((*batch, *channels)) or not is_fixed(*lines, *columns) or min(*lines, *columns) < 0:
             break
         total = [amount + more for amount, more in zip(total, (*lines, *columns), strict=True)]
         image = arguments(image)["self"]

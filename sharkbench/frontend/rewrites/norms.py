@@ -30,7 +30,7 @@ def fuse_group_norm(graph: Graph, node: Node) -> Node | None:
     """Channels-last, so that it needs no transposes between convolutions."""
     given, result = arguments(node), first_result(node)
     batch, channels, *sides = shape_of(given["input"])
-    if result is None or not all(map(is_plain_float, node.all_input_nodes)) or not is_fixed(channels, *sides):
+    if result is None or not all(map(is_plain_float, node.all_input_nodes)) or not is_fixed(channels):
         return None
     last = graph.permute(node, given["input"], channels_last(len(sides) + 2))
     x = graph.view(node, last, [batch, math.prod(sides), channels])

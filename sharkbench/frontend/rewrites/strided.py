@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, aten, is_plain_float, shape_of
 from sharkbench.frontend.rewrites.patterns import RESHAPES
-from sharkbench.frontend.symbols import is_polynomial, size_of
+from sharkbench.frontend.symbols import is_formula, size_of
 
 REARRANGING = (*RESHAPES, aten.permute.default, aten.expand.default, aten.slice.Tensor, aten.select.int)
 
@@ -71,4 +71,4 @@ def _layout(graph: Graph, base: Node, steps: list[Node]) -> list[int] | None:
             except (RuntimeError, ValueError):
                 return None
     *layout, last = map(size_of, (tensor.storage_offset(), *tensor.stride()))
-    return layout if 1 in (last, size_of(tensor.shape[-1])) and all(map(is_polynomial, layout)) else None
+    return layout if 1 in (last, size_of(tensor.shape[-1])) and all(map(is_formula, layout)) else None

@@ -51,8 +51,8 @@ def specs_for(names: Iterable[str], request: Request) -> dict[str, TensorSpec]:
 
 def generate(specs: dict[str, TensorSpec], request: Request, padding: Padding, seed: int) -> Arrays:
     rng = np.random.default_rng(seed)
-    drawing = Drawing(
-        request, real_tokens(request.batch_size, request.seq_len, padding, rng), padding != "longest", rng
-    )
+    real = real_tokens(request.batch_size, request.seq_len, padding, rng)
+    real[:, : request.least_length] = True
+    drawing = Drawing(request, real, padding != "longest", rng)
     generators = {name: generator for name in specs if (generator := generator_for(name))}
     return {name: np.asarray(each.draw(specs[name], drawing), specs[name].dtype) for name, each in generators.items()}

@@ -24,6 +24,8 @@ class Request:
     processor: Mapping[str, Any] = field(default_factory=dict)
     int_type: str = "int64"
     float_type: str = "float32"
+    # A row that is padded keeps at least so many tokens or samples.
+    least_length: int = 1
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 

@@ -1,7 +1,9 @@
 """Asks a checkpoint's own library how it prepares inputs and reads outputs, once, for the Artifact to keep."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import transformers
@@ -12,7 +14,7 @@ from sharkbench.core.tasks import IMAGE
 from sharkbench.errors import RequestError, summarise
 from sharkbench.processing.context import Context
 from sharkbench.processing.files import TOKENIZER_FILE, has_tokenizer, processor_settings
-from sharkbench.processing.pixels import UNCROPPED_TASKS, open_processor
+from sharkbench.processing.pixels import open_processor, processor_options
 from sharkbench.processing.resolved import EMBEDDING_TASKS, Resolved
 from sharkbench.sources.checkpoint import embedders
 from sharkbench.sources.checkpoint.spec import read_spec
@@ -20,7 +22,10 @@ from sharkbench.tasks.shapes import length_limit
 from sharkbench.tasks.spec import ModelSpec
 from sharkbench.tasks.tokenizer import LibraryTokenizer
 
-PROBE_IMAGES = ((300, 400), (500, 350))
+# A photo, and two panoramas.
+PROBE_IMAGES = ((640, 480), (4096, 1024), (1024, 4096))
+# The longest side is rounded up to this, so that inputs which the user pads to a stride still fit.
+SIDE_STEP = 64
 
 
 def resolve(output: Path, folder: Path, adapter_folder: Path | None, case: Case) -> None:
@@ -36,9 +41,9 @@ def resolve(output: Path, folder: Path, adapter_folder: Path | None, case: Case)
             resolved = _for_text(output, spec, case)
         except Exception as error:
             resolved = Resolved(refusal=_refusal(error).replace(f"{spec.folder.parent}/", ""))
-    if IMAGE in kinds and spec.task.name not in UNCROPPED_TASKS and processor_settings(spec.folder):
+    if IMAGE in kinds and processor_settings(spec.folder):
         with suppress(RequestError, ValueError):  # It is refused when an image is given.
-            resolved = replace(resolved, image_size=_image_size(spec.context))
+            resolved = _with_image_sizes(resolved, spec.context)
     resolved.save(output)
 
 
@@ -84,10 +89,8 @@ def _for_text(output: Path, spec: ModelSpec, case: Case) -> Resolved:
     return spec.keep_tokenizer(output, original, resolved)
 
 
-def _image_size(context: Context) -> list[int] | None:
-    """None if it follows the picture's shape."""
-    processor = open_processor(context)
-    shapes = {
-        processor(Image.new("RGB", size), return_tensors="np")["pixel_values"].shape[-2:] for size in PROBE_IMAGES
-    }
-    return list(shapes.pop()) if len(shapes) == 1 else None
+def _with_image_sizes(resolved: Resolved, context: Context) -> Resolved:
+    processor = partial(open_processor(context), return_tensors="np", **processor_options(context))
+    shapes = [processor(Image.new("RGB", size))["pixel_values"].shape[-2:] for size in PROBE_IMAGES]
+    longest = min(math.ceil(max(map(max, shapes)) / SIDE_STEP) * SIDE_STEP, MAXIMA["height"])
+    return replace(resolved, image_size=list(shapes[0]), longest_side=longest if len(set(shapes)) > 1 else None)

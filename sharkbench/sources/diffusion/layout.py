@@ -43,6 +43,11 @@ class Layout:
     def fill_shapes(self, case: Case, given: Arrays) -> Case:
         if given:
             case = with_sizes(case, self._sizes_in(given))
+        if case.height_range or case.width_range:
+            raise RequestError(
+                "A diffusion part has one --height and one --width. Give a number for each, or let its latents vary "
+                "with --axis."
+            )
         if case.seq_range:
             raise RequestError("A diffusion part has one length of text. Give --seq-len N; the batch may vary.")
         case = replace(case, batch_range=case.batch_range or (1, MAX_DYNAMIC_BATCH)) if case.dynamic else case

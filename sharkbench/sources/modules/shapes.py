@@ -1,11 +1,12 @@
 """The shapes of a model that comes with inputs of its own. What may vary is found by running it."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from sharkbench.core.case import Case, flag_for
-from sharkbench.core.signature import BATCH, LENGTH, Arrays, TensorSpec
+from sharkbench.core.case import RANGES, Case, flag_for
+from sharkbench.core.signature import BATCH, HEIGHT, LENGTH, WIDTH, Arrays, TensorSpec
 from sharkbench.errors import RequestError
 from sharkbench.tasks.footprint import Footprint, bytes_of
 from sharkbench.workloads import dynamic
@@ -18,51 +19,90 @@ MAX_PROBED_LENGTH = 2048
 
 def fill_shapes(entry: Entry, case: Case) -> Case:
     first = next(iter(entry.example.values())).shape
-    batch = max(first[0], 1) if first else 1
+    batch, image = max(first[0], 1) if first else 1, _image_sizes(entry.example, case)
+    own = {"batch_size": first[:1], "seq_len": first[1:2]} if not case.dynamic else {}
+    own |= {name: [size] for name, size in image.items() if not getattr(case, dynamic.FIELDS[name])}
+    for name, size in own.items():
+        if getattr(case, name) not in (None, *size):
+            raise RequestError(
+                f"The module's own inputs set the shapes, so {flag_for(name)} {getattr(case, name)} cannot apply. "
+                "Change those inputs, give others with --inputs FILE.npz, or "
+                + (f"give {dynamic.range_flag(name)}." if name in image else "add --dynamic.")
+            )
     if not case.dynamic:
-        for name, size in (("batch_size", first[:1]), ("seq_len", first[1:2])):
-            if getattr(case, name) not in (None, *size):
-                raise RequestError(
-                    f"The module's own inputs set the shapes, so {flag_for(name)} {getattr(case, name)} cannot apply. "
-                    "Change those inputs, give others with --inputs FILE.npz, or add --dynamic."
-                )
         return replace(case, batch_size=batch)
     if not first:
         raise RequestError("The first input has no axes, so there is no batch to vary. Drop --dynamic.")
     _ = entry.entry_point  # It refuses a model that fails on its own inputs.
-    found = _probe(entry, case.seq_range and case.seq_range[1])
+    is_probed = case.seq_range or case.seq_len or not (image or case.axes)
+    found = _probe(entry, case.seq_range and case.seq_range[1]) if is_probed else None
     if not found and (case.seq_range or case.seq_len):
-        raise RequestError("The model runs at no other size of its inputs' second axis. Leave out --seq-len.")
+        raise RequestError(
+            "The model runs at no other size of its inputs' second axis. Leave out --seq-len, or name the axis that "
+            "varies with --axis."
+        )
+    if (found or image or case.axes) and not (case.batch_range or case.batch_size) and not _takes_batches(entry):
+        case = replace(case, batch_range=(batch, batch))
     case = dynamic.fill_ranges(case, bool(found), found and found[1])
-    length = dynamic.timed_size(case, "seq_range", first[1]) if found else None
-    return replace(case, batch_size=dynamic.timed_size(case, "batch_range", batch), seq_len=length)
+    sizes = {BATCH: batch, **image} | ({LENGTH: first[1]} if found else {})
+    fields = {dynamic.FIELDS[symbol]: size for symbol, size in sizes.items()}
+    timed: dict[str, Any] = {
+        RANGES[name]: dynamic.timed_size(case, name, size) for name, size in fields.items() if getattr(case, name)
+    }
+    return replace(case, **timed)
 
 
 def make_dynamic(entry: Entry, case: Case, is_inspected: bool = False) -> Footprint | None:
     """Marks the axes that vary, and resizes the example for timing. While it `is_inspected`, that may not fit."""
-    if not case.dynamic:
+    if not case.has_dynamic_sizes:
         return None
     given = dict(entry.example)
     first = next(iter(given.values())).shape
-    symbols = dynamic.symbols_for(given, {BATCH: first[0]})
+    symbols = dynamic.symbols_for(given, dict(zip([BATCH], first, strict=False)) | _image_sizes(given, case))
     if case.seq_range and (found := _probe(entry, first[1])):
         for name, lengths in found[0].items():
-            symbols[name] = (symbols.get(name, lengths)[0], *lengths[1:])
-    timed = {symbol: size for symbol, size in ((BATCH, case.batch_size), (LENGTH, case.seq_len)) if size}
-    ranges = dynamic.ranges_of(case)
-    small = {symbol: max(low, min(timed[symbol], dynamic.TRACED[symbol])) for symbol, (low, _) in ranges.items()}
+            symbols[name] = tuple(own or other for own, other in zip(lengths, symbols.get(name, lengths), strict=True))
+    symbols, timed = dynamic.with_named_axes(symbols, given, case)
+    timed |= {symbol: size for symbol, name in dynamic.FIELDS.items() if (size := getattr(case, RANGES[name]))}
+    ranges, varying = dynamic.only_varying(symbols, dynamic.ranges_of(case))
+    small = {
+        symbol: max(ranges[symbol][0], min(timed[symbol], size))
+        for symbol, size in dynamic.TRACED.items()
+        if symbol in ranges
+    }
     entry.example.update(dynamic.resized(given, symbols, timed | small if is_inspected else timed))
     vars(entry).pop("entry_point", None)
     if ranges:
-        varying = {name: tuple(each if each in ranges else None for each in axes) for name, axes in symbols.items()}
 
         def inputs_at(sizes: dynamic.Sizes, seed: int) -> Arrays:
             # Rows that were repeated would hide a kernel that mixes them up.
             return nudged(dynamic.resized(given, symbols, timed | sizes), np.random.default_rng(seed))
 
-        entry.dynamism = dynamic.DynamicShapes(ranges, varying, inputs_at)
+        # Lengths that start so high are no text's, and the least of them may leave only one frame.
+        strided = [
+            each
+            for each in ranges
+            if each not in dynamic.TRACED or (each == LENGTH and small[each] > dynamic.TRACED[each])
+        ]
+        entry.dynamism = dynamic.DynamicShapes(ranges, varying, inputs_at, {each: timed[each] for each in strided})
     specs = [TensorSpec(name, str(one.dtype), one.shape, symbols=symbols.get(name, ())) for name, one in given.items()]
     return Footprint(input_bytes=bytes_of(specs, timed))
+
+
+def _image_sizes(example: Arrays, case: Case) -> dynamic.Sizes:
+    """Of the first input that may be an image, if the request is about one."""
+    if not case.has_image_size:
+        return {}
+    if not (images := [array for array in example.values() if array.ndim > 2]):
+        raise RequestError("No input has the three axes or more of an image. Use --axis, not --height or --width.")
+    return dict(zip((HEIGHT, WIDTH), images[0].shape[-2:], strict=True))
+
+
+def _takes_batches(entry: Entry) -> bool:
+    """A model whose state has a batch of its own does not."""
+    rows = len(next(iter(entry.example.values())))
+    symbols = dynamic.symbols_for(entry.example, {BATCH: rows})
+    return entry.failure(dynamic.resized(entry.example, symbols, {BATCH: rows + 1})) is None
 
 
 def _probe(entry: Entry, wanted: int | None) -> tuple[dynamic.Symbols, int] | None:

@@ -9,7 +9,7 @@ from sharkbench.compiler.kernels.cpu.base import CpuKernel, store_finished
 from sharkbench.compiler.kernels.emitter import Emitter, share
 from sharkbench.compiler.kernels.functions import sum_of_lanes
 from sharkbench.compiler.kernels.kernel import Kernel, kernel_for
-from sharkbench.compiler.kernels.sizes import TensorType, pieces_of
+from sharkbench.compiler.kernels.sizes import Extent, TensorType, pieces_of
 from sharkbench.compiler.kernels.values import Index, Vector
 from sharkbench.ops import schemas
 
@@ -56,7 +56,7 @@ class BlockMoments(CpuKernel):
 class GroupStatistics(CpuKernel):
     """Gives [images, 2, channels]: the mean of each channel's group, and one over its deviation."""
 
-    pixels: int
+    pixels: Extent
     groups: int
     eps: float
 
@@ -65,11 +65,12 @@ class GroupStatistics(CpuKernel):
         width = channels // self.groups
         for each in emit.streamed(images * self.groups, blocks * max(width, emit.lanes)):
             image, group = divmod(each, self.groups)
-            mean = self._sum(emit, image, group * width, None) / (self.pixels * width)
-            variance = self._sum(emit, image, group * width, mean) / (self.pixels * width)
+            count = (each * 0 + self.pixels * width).as_vector()
+            mean = self._sum(emit, image, group * width, None) / count
+            variance = self._sum(emit, image, group * width, mean) / count
             for row, value in enumerate((mean, 1.0 / (variance + self.eps).apply("math.sqrt"))):
-                for lane, count in emit.spans(width):
-                    emit["result"].store((image * 2 + row) * channels + group * width + lane, value, count)
+                for lane, inside in emit.spans(width):
+                    emit["result"].store((image * 2 + row) * channels + group * width + lane, value, inside)
 
     def _sum(self, emit: Emitter, image: Index, first: Index, mean: Vector | None) -> Vector:
         """Of a group's values or, given their mean, of their squared distances from it."""

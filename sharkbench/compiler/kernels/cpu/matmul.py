@@ -100,7 +100,7 @@ class TileWriter(ABC):
     def first_pixel(self, row: Index) -> Index:
         """Of the window that gives one row of the result."""
         (_, height, width, _), (_, out_height, out_width, _) = as_image(self.op.x), as_image(self.op.result)
-        if (height, width, *self.op.stride) == (out_height, out_width, 1, 1):
+        if (*as_image(self.op.weight)[1:3], *self.op.stride) == (1, 1, 1, 1):
             return row
         line, column = divmod(row, out_width)
         image, line = divmod(line, out_height)
