@@ -35,7 +35,8 @@ def producer(value: Any) -> Any:
 
 def constant(value: Any, otherwise: Callable[[Any], Any] = lambda value: None) -> Any:
     """The Python value of a constant or of a list. `otherwise` stands in for a number that is computed."""
-    op = producer(value)
+    if (op := producer(value)) is None:
+        return otherwise(value)
     if op.name == "torch.prim.ListConstruct":
         return tuple(constant(each, otherwise) for each in op.operands)
     if not op.name.startswith("torch.constant."):

@@ -110,6 +110,14 @@ class Golden(Stored):
     def inputs(self, golden_set: GoldenSet) -> Arrays:
         return {name: np.array(self.array(file)) for name, file in golden_set.inputs.items()}
 
+    def between(self, golden_set: GoldenSet) -> list[Arrays]:
+        """For a forward pass with state: the inputs of the calls between the set's first and its last."""
+        calls: dict[str, Arrays] = {}
+        for key, file in golden_set.script.items():
+            call, _, name = key.partition("/")
+            calls.setdefault(call, {})[name] = np.array(self.array(file))
+        return list(calls.values())
+
     def save(self) -> None:
         content = {key: value for key, value in asdict(self).items() if key != "folder"}
         write_document(self.folder / DOCUMENT_FILE, FORMAT_VERSION, content)

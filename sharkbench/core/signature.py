@@ -1,12 +1,13 @@
 """The entry points of a model: all that the stages after capture know about it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from sharkbench.core.generation import Generation
+from sharkbench.core.state import LOAD, SAVE, port_of
 from sharkbench.errors import RequestError
 from sharkbench.files.documents import Stored
 
@@ -45,6 +46,11 @@ class TensorSpec(Stored):
     @property
     def axes(self) -> dict[int, str]:
         return {axis: symbol for axis, symbol in enumerate(self.symbols) if symbol}
+
+    def with_derived(self, axes: Iterable[int]) -> "TensorSpec":
+        """These axes vary too."""
+        symbols = self.axes | {axis: DERIVED for axis in axes if axis not in self.axes}
+        return replace(self, symbols=tuple(map(symbols.get, range(len(self.shape))))) if symbols else self
 
     def allows(self, shape: Sequence[int]) -> bool:
         sizes = enumerate(zip(shape, self.shape, strict=False))
@@ -146,7 +152,7 @@ class EntryPoint(Stored):
 
 @dataclass(frozen=True)
 class Signature(Stored):
-    """`state` holds the shapes of the fp32 tensors that a module keeps between calls.
+    """`state` holds the shapes of the tensors that a module keeps between calls, and `state_types` any type but fp32.
 
     `processing` holds the `labels` and the `image` recipe where the processor's files lack them, or a head is new.
     """
@@ -155,3 +161,20 @@ class Signature(Stored):
     state: dict[str, tuple[int, ...]] = field(default_factory=dict)
     generation: Generation | None = None
     processing: dict[str, Any] = field(default_factory=dict)
+    state_types: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def state_specs(self) -> tuple[TensorSpec, ...]:
+        return tuple(TensorSpec(name, self.state_types.get(name, "float32"), own) for name, own in self.state.items())
+
+    def call_of(self, name: str) -> EntryPoint:
+        """An entry point, or one of the calls that reach the state, which they hold in the order of its names."""
+        if name in self.entry_points:
+            return self.entry_points[name]
+        specs = tuple(sorted(self.state_specs, key=lambda each: each.name))
+        return EntryPoint(specs * (name == LOAD), specs * (name == SAVE))
+
+    def passing_state(self, name: str) -> EntryPoint:
+        """An entry point as a graph has it that takes the state after its inputs, and gives it after its outputs."""
+        entry, ports = self.entry_points[name], [replace(each, name=port_of(each.name)) for each in self.state_specs]
+        return replace(entry, inputs=(*entry.inputs, *ports), outputs=(*entry.outputs, *ports))

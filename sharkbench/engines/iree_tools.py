@@ -18,8 +18,8 @@ from sharkbench.runtime.tools import CPU_DRIVER, call_arguments
 from sharkbench.toolchains.runtime import RUN_TOOL, KeptRuntime, runtime_tool
 
 NO_STATE = (
-    "This toolchain has no Python bindings, and its tools forget a KV cache between calls. "
-    "Build it with -DIREE_BUILD_PYTHON_BINDINGS=ON, or use --task causal-lm."
+    "This toolchain has no Python bindings, and its tools forget a KV cache or any other state between calls. "
+    "Build it with -DIREE_BUILD_PYTHON_BINDINGS=ON. A language model can use --task causal-lm."
 )
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.build import Build, Model
-from sharkbench.builds.onnx.entries import export_steps, exported_graph, graph_file, signature_in
-from sharkbench.builds.onnx.step_layout import DOCUMENT_FILE, FORMAT_VERSION
+from sharkbench.builds.onnx.entries import call_of_graphs, describe_graphs, export_steps, exported_graph, graph_file
 from sharkbench.core.limits import limit
 from sharkbench.core.precision import precisions_where
 from sharkbench.core.result import Result
@@ -15,7 +14,6 @@ from sharkbench.core.signature import Arrays, Call, EntryPoint
 from sharkbench.engines.base import Engine, Prepared, Tiers, Variant, release_of
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
-from sharkbench.files.documents import write_document
 from sharkbench.machine.affinity import pinned_cores
 from sharkbench.machine.packages import versions
 from sharkbench.scenarios import FORWARD_PASS, GENERATION
@@ -79,22 +77,26 @@ def _converted(build: Build) -> Entry:
 
 def load(suffix: str, flushes: bool, prepared: Prepared, threads: int) -> Call:
     assert prepared.folder
-    calls = {
-        name: _caller(_compiled(flushes, prepared, threads, _graph(prepared.folder, name, suffix)), entry)
-        for name, entry in signature_in(prepared.folder).entry_points.items()
-    }
-    return lambda entry_point, inputs: calls[entry_point](inputs)
+    folder = prepared.folder
+
+    def opened(name: str, entry: EntryPoint) -> Callable[[Arrays], Arrays]:
+        return _caller(_compiled(flushes, prepared, threads, _graph(folder, name, suffix)), entry)
+
+    return call_of_graphs(folder, opened)
 
 
 def _caller(compiled: Any, entry: EntryPoint) -> Callable[[Arrays], Arrays]:
     request = compiled.create_infer_request()
     ports = {spec.name: port for spec in entry.inputs for port in compiled.inputs if spec.name in port.get_names()}
+    # That call would overwrite the state while it reads it.
+    state = [spec.name for spec in entry.outputs if spec in entry.inputs]
 
     def call(inputs: Arrays) -> Arrays:
         # Outputs are not copied: they last until the next call, which is all that the check and the clock need.
         given = {port: inputs[name] for name, port in ports.items()}
         outputs = request.infer(given, share_inputs=True, share_outputs=True)
-        return {spec.name: outputs[index] for index, spec in enumerate(entry.outputs)}
+        found = {spec.name: outputs[index] for index, spec in enumerate(entry.outputs)}
+        return found | {name: found[name].copy() for name in state}
 
     return call
 
@@ -129,25 +131,25 @@ def _compiled(flushes: bool, prepared: Prepared, threads: int, model: Any) -> An
 def _convert(folder: Path, model: Model) -> None:
     workload = model.load()
     for name, entry in workload.entries.items():
-        _convert_entry(_graph(folder, name, ".xml"), entry)
-    write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
+        _convert_entry(_graph(folder, name, ".xml"), entry, workload.signature.passing_state(name))
+    describe_graphs(folder, workload)
 
 
 def _graph(folder: Path, entry_point: str, suffix: str) -> Path:
     return (folder / graph_file(entry_point)).with_suffix(suffix)
 
 
-def _convert_entry(path: Path, entry: Any) -> None:
+def _convert_entry(path: Path, entry: Any, ports: EntryPoint) -> None:
     from sharkbench.engines.openvino_import import openvino
 
     with stage("capture"):
         exported = entry.export()
     with stage("lower"):
         converted = openvino.convert_model(exported)
-        for port, name in zip(converted.inputs, entry.boundary.input_names, strict=True):
-            port.get_tensor().set_names({name})
-        open_sizes = dict.fromkeys(entry.entry_point.ranges, -1)
-        converted.reshape({spec.name: list(spec.shape_at(open_sizes)) for spec in entry.entry_point.inputs})
+        for port, spec in zip(converted.inputs, ports.inputs, strict=True):
+            port.get_tensor().set_names({spec.name})
+        open_sizes = dict.fromkeys(ports.ranges, -1)
+        converted.reshape({spec.name: list(spec.shape_at(open_sizes)) for spec in ports.inputs})
         openvino.save_model(converted, path, compress_to_fp16=False)
 
 

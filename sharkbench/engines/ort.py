@@ -8,12 +8,12 @@ from typing import Any
 from sharkbench.builds.build import Build
 from sharkbench.builds.onnx.entries import (
     PACKAGES,
+    call_of_graphs,
     converted_graph,
     export_graph,
     export_steps,
     exported_graph,
     graph_file,
-    signature_in,
 )
 from sharkbench.builds.onnx.export import DATA_SUFFIX
 from sharkbench.builds.onnx.schemes import finer_schemes
@@ -137,11 +137,12 @@ def _place(build: Build) -> tuple[Device | None, tuple[str, ...]]:
 def load(options: Mapping[str, str], prepared: Prepared, threads: int) -> Call:
     assert prepared.folder
     bound_to = ("cuda" if prepared.device else "cpu") if options.get("io_binding") == "on" else None
-    calls = {
-        name: _caller(open_session(options, prepared, threads, prepared.folder / graph_file(name)), entry, bound_to)
-        for name, entry in signature_in(prepared.folder).entry_points.items()
-    }
-    return lambda entry_point, inputs: calls[entry_point](inputs)
+    folder = prepared.folder
+
+    def opened(name: str, entry: EntryPoint) -> Callable[[Arrays], Arrays]:
+        return _caller(open_session(options, prepared, threads, folder / graph_file(name)), entry, bound_to)
+
+    return call_of_graphs(folder, opened)
 
 
 def _caller(session: Any, entry: EntryPoint, bound_to: str | None) -> Callable[[Arrays], Arrays]:

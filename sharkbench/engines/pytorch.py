@@ -9,6 +9,7 @@ from sharkbench.builds.build import Build, Model
 from sharkbench.core.limits import limit
 from sharkbench.core.precision import FP32, PRECISIONS, QUANTISED, precisions_where
 from sharkbench.core.signature import Arrays, Call
+from sharkbench.core.state import RESET
 from sharkbench.engines import cuda
 from sharkbench.engines.base import Engine, Prepared, Tiers, Variant, main_types, release_of
 from sharkbench.machine import affinity
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 CACHES = ("dynamic", "static")
 # PyTorch gives a thread no fewer elements than this.
 GRAIN_SIZE = 32_768
-# Makes what is called from the entry and the module's placed example inputs.
+# Makes what is called from the entry and the module's placed example inputs, which any state follows.
 Wrap = Callable[["Entry", "tuple[torch.Tensor, ...]"], Callable[..., Any]]
 
 
@@ -156,9 +157,17 @@ def caller(setup: Setup, prepared: Prepared, threads: int, wrap: Wrap | None = N
     if wrap:
         _ = workload.signature  # While the model still takes fp32 on the CPU.
     _convert(workload.model, setup, prepared, device)
+    state = next(iter(workload.entries.values())).boundary.state
+    starts = {name: placed(each, precision, device).clone() for name, each in state.read().items()}
+
+    def reset() -> Arrays:
+        state.write({name: each.clone() for name, each in starts.items()})
+        return {}
+
+    reset()
     with computing_in(precision, device):
         functions = {
-            name: wrap(entry, tensors_of(entry, entry.traced_inputs, copy=True))
+            name: wrap(entry, entry.boundary.with_start(tensors_of(entry, entry.traced_inputs, copy=True)))
             if wrap
             else entry.boundary.named_outputs
             for name, entry in workload.entries.items()
@@ -167,6 +176,8 @@ def caller(setup: Setup, prepared: Prepared, threads: int, wrap: Wrap | None = N
     writes_inputs: dict[str, bool] = {}
 
     def call(entry_point: str, inputs: Arrays) -> Arrays:
+        if entry_point not in functions:
+            return reset() if entry_point == RESET else to_arrays(state.read())
         tensors = tensors_of(workload.entries[entry_point], inputs, copy=writes_inputs.get(entry_point, True))
         with torch.inference_mode():
             outputs = to_arrays(functions[entry_point](*tensors))

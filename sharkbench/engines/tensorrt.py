@@ -87,7 +87,7 @@ def _build(folder: Path, setup: Setup, frontend: str, prepared: Prepared) -> dic
 
         if frontend == "fx":
             with stage("capture"):
-                exported = export(entry.boundary, example)
+                exported = export(entry.boundary, example, whole_layers=False)
             with stage("compile"):
                 # The front end keeps the graph's own types.
                 module = torch_tensorrt.dynamo.compile(exported, arg_inputs=example, disable_tf32=not prepared.tf32)

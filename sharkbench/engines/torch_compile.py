@@ -52,7 +52,7 @@ class Inductor:
 
 
 def forward_variants(build: Build) -> Tiers:
-    inductor = Inductor(freezing=True, dynamic=build.case.has_dynamic_sizes)
+    inductor = Inductor(freezing=not Golden.open(build.golden).signature.state, dynamic=build.case.has_dynamic_sizes)
     return [[_variant(build, name, partial(_load, setup), inductor) for name, setup in layouts(build, "inductor")]]
 
 

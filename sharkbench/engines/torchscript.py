@@ -61,7 +61,11 @@ def scripted(entry: "Entry", example: tuple[Any, ...]) -> Any:
     from sharkbench.workloads.torchscript import to_torchscript
 
     others = (
-        tuple(tensor.to(like) for tensor, like in zip(entry.boundary.tensors(inputs), example, strict=True))
+        tuple(
+            map(
+                lambda tensor, like: tensor.to(like), entry.boundary.with_start(entry.boundary.tensors(inputs)), example
+            )
+        )
         for inputs in entry.other_inputs()
     )
     with stage("capture"):
@@ -70,8 +74,15 @@ def scripted(entry: "Entry", example: tuple[Any, ...]) -> Any:
 
 def named(function: Callable[..., Any], entry: "Entry") -> Callable[..., Any]:
     """A graph gives its outputs in order, without their names."""
-    names = [spec.name for spec in entry.entry_point.outputs]
-    return lambda *inputs: dict(zip(names, function(*inputs), strict=True))
+    names, state = [spec.name for spec in entry.entry_point.outputs], entry.boundary.state
+
+    def with_state(*inputs: Any) -> dict[str, Any]:
+        before = state.read()
+        results = function(*inputs, *before.values())
+        state.write(dict(zip(before, results[len(names) :], strict=True)))
+        return dict(zip(names, results, strict=False))
+
+    return with_state if state else lambda *inputs: dict(zip(names, function(*inputs), strict=True))
 
 
 ENGINE = Engine(("torch",), {FORWARD_PASS.name: variants}, OPTIONS, (NO_ONNX, NO_LAYERS, OWN_TYPES))

@@ -1,8 +1,10 @@
 """Brings an exported entry point down to core ATen ops."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
 
@@ -13,7 +15,8 @@ from sharkbench.frontend.experts import route_experts
 from sharkbench.frontend.graph import Graph, aten
 from sharkbench.frontend.indices.checks import check_indices, mark_scalar_indices
 from sharkbench.frontend.indices.lookups import mark_indices
-from sharkbench.frontend.legalise import take_both_branches
+from sharkbench.frontend.recurrence import route_recurrences
+from sharkbench.frontend.state import keep_state
 
 # Core ATen keeps these, and IREE cannot legalise them.
 EXTRA_DECOMPOSITIONS: list[Any] = [
@@ -23,8 +26,11 @@ EXTRA_DECOMPOSITIONS: list[Any] = [
 ]
 
 
-def decompose(exported: ExportedProgram, entry: EntryPoint | None = None) -> Graph:
-    """`entry` has the ranges of the inputs, which spare the checks of some indices."""
+def decompose(exported: ExportedProgram, entry: EntryPoint | None = None, state: Mapping[str, Tensor] = {}) -> Graph:
+    """`entry` has the ranges of the inputs, which spare the checks of some indices.
+
+    `state` has the start of each tensor that the graph takes after its inputs, and gives after its outputs.
+    """
     # Decomposing can change strides, and a view that was valid before would then be refused.
     for node in exported.graph.find_nodes(op="call_function", target=aten.view.default):
         node.target = aten.reshape.default
@@ -34,10 +40,11 @@ def decompose(exported: ExportedProgram, entry: EntryPoint | None = None) -> Gra
     table.update(OWN_DECOMPOSITIONS)
     graph = Graph(exported.run_decompositions(table))
     mark_scalar_indices(graph)
-    take_both_branches(graph)
+    route_recurrences(graph)
     route_experts(graph)
     split_complex_numbers(graph)
     graph.tidy()
     check_indices(graph, entry)
+    keep_state(graph, state)
     graph.tidy()
     return graph

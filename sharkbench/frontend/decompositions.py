@@ -60,9 +60,12 @@ def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool =
 
 
 def _sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
-    """IREE cannot sort a dynamic length. Here each value counts those that come before it."""
-    if not x.ndim or isinstance(x.shape[dim], int):
-        return NotImplemented
+    """IREE cannot sort a dynamic length."""
+    return NotImplemented if not x.ndim or isinstance(x.shape[dim], int) else stable_sort(x, dim, descending)
+
+
+def stable_sort(x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
+    """Each value counts those that come before it."""
     rows, places = x.movedim(dim, -1), torch.arange(x.shape[dim])
     own, other = rows.unsqueeze(-1), rows.unsqueeze(-2)
     is_before, is_after = _exceeds(own, other), _exceeds(other, own)

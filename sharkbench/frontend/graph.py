@@ -1,12 +1,12 @@
 """A captured graph with its weights, and the few edits that rewrites are made of."""
 
-import copy
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
+from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
@@ -15,10 +15,14 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_map_only
 
-from sharkbench.frontend.named_ops import REFUSE_INDEX
+from sharkbench.frontend.dead_code import erase_dead_code
+from sharkbench.frontend.named_ops import READ_STATE
+from sharkbench.frontend.regions import MARKERS, flatten, layer_of
 from sharkbench.frontend.symbols import Symbols, evaluated, has_symbols, is_formula, size_of
 
 aten = torch.ops.aten
+# Their results may change from call to call, whatever their operands are.
+VARYING = (*MARKERS, READ_STATE)
 
 
 class Graph:
@@ -35,6 +39,7 @@ class Graph:
         self._fake_mode: FakeTensorMode = next(fake.fake_mode for fake in fakes if hasattr(fake, "fake_mode"))
         self._unlift_weights(exported)
         self._keep_user_outputs(exported)
+        flatten(self.module, self.weight)
         self.symbols = Symbols(self.fx)
         self.symbols.fold_into_arguments()
 
@@ -42,14 +47,6 @@ class Graph:
         """The calls of these ops, or of all."""
         calls = (node for node in self.fx.nodes if node.op == "call_function")
         return [node for node in calls if node.target in targets or not targets]
-
-    def region(self, node: Node) -> "Graph":
-        """The graph that `node` names, such as a loop's body, for edits that add no weight."""
-        region = copy.copy(self)
-        region.module = getattr(self.module, str(node.target))
-        region.fx, region._weights = region.module.graph, {}
-        region.symbols = Symbols(region.fx)
-        return region
 
     def call(self, before: Node, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
         """Adds an op in front of `before`, and credits it to the same layer of the model."""
@@ -62,6 +59,13 @@ class Graph:
             # A Program has values and no strides, so any reshape of any tensor is valid.
             fake_args = tree_map_only(torch.Tensor, torch.Tensor.contiguous, fake_args)
             node.meta["val"] = target(*fake_args, **fake_kwargs)
+        return node
+
+    def call_as(self, before: Node, value: Any, target: Callable[..., Any], *args: Any) -> Node:
+        """The same, for an op whose fake `value` is known, and which PyTorch would give a new symbol."""
+        with self.fx.inserting_before(before):
+            node = self.fx.call_function(target, args)
+        node.meta = layer_of(before) | {"val": value}
         return node
 
     def fake_tensor(self, shape: Sequence[Any]) -> torch.Tensor:
@@ -92,7 +96,7 @@ class Graph:
 
     def inline(self, before: Node, function: Callable[..., Any], *operands: Node, **settings: Any) -> Any:
         """Adds the ops that `function` performs, in front of `before`."""
-        with self._fake_mode:
+        with self._fake_mode, enable_python_dispatcher():
             fakes = [operand.meta["val"].contiguous() for operand in operands]
             traced = make_fx(lambda *tensors: function(*tensors, **settings))(*fakes).graph
         return self.copy_in(before, traced, operands)
@@ -171,7 +175,7 @@ class Graph:
         return self.weight_names[id(max(tensors, key=torch.numel))] if tensors else node.name
 
     def tidy(self) -> None:
-        self.fx.eliminate_dead_code(lambda node: node.op in ("placeholder", "output") or node.target is REFUSE_INDEX)
+        erase_dead_code(self.fx, self.symbols)
         for identity, node in list(self._weights.items()):
             if not node.users:
                 self._weights[(node.name,)] = self._weights.pop(identity)  # Its address may be reused.
@@ -181,7 +185,7 @@ class Graph:
         seen, pending = {node}, [node]
         while pending:
             step = pending.pop()
-            if step.op == "placeholder" or isinstance(step.target, torch._ops.HigherOrderOperator):
+            if step.op == "placeholder" or step.target in VARYING or isinstance(step.target, HigherOrderOperator):
                 return None
             fresh = [source for source in step.all_input_nodes if source not in seen]
             seen.update(fresh)
@@ -199,16 +203,12 @@ class Graph:
                 self.replace(node, self.weight(name.removeprefix("model."), tensors[name]))
 
     def _keep_user_outputs(self, exported: ExportedProgram) -> None:
-        """Drops write-backs to inputs and buffers. The Golden refuses a model whose answers need them."""
+        """Drops write-backs. State is among the outputs, and no other write shows in an answer."""
         output = self.fx.output_node()
         values: Any = output.args[0]
         specs = exported.graph_signature.output_specs
         kept = (value for value, spec in zip(values, specs, strict=True) if spec.kind == OutputKind.USER_OUTPUT)
         output.args = (tuple(kept),)
-
-
-def layer_of(node: Node) -> dict[str, Any]:
-    return {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
 
 
 def identity_of(tensor: torch.Tensor) -> tuple[Any, ...]:
@@ -226,7 +226,7 @@ def dtype_of(node: Node) -> torch.dtype:
 
 
 def is_plain_float(value: Any) -> bool:
-    """Whether this is a non-empty fp32 tensor whose shape follows from the inputs' shapes, as our kernels need."""
+    """Whether this is a non-empty fp32 tensor whose sizes are all formulas, as our kernels need."""
     fake = value.meta.get("val") if isinstance(value, Node) else None
     return (
         isinstance(fake, torch.Tensor)

@@ -11,6 +11,8 @@ from iree.compiler.extras import fx_importer
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, identity_of
+from sharkbench.frontend.named_ops import READ_STATE
+from sharkbench.frontend.region_importer import RegionImporter
 from sharkbench.frontend.weights import MAX_INLINE_ELEMENTS, builtin_type_of, declare_weight, load_weight, symbol_for
 
 
@@ -21,6 +23,7 @@ def import_graphs(graphs: dict[str, Graph]) -> tuple[str, dict[str, np.ndarray]]
     importer._cc = _LayerLocations(importer.module.context)
     for name, graph in graphs.items():
         weights.names = graph.weight_names
+        weights.starts = {id(getattr(graph.module, str(each.args[0].target))) for each in graph.nodes(READ_STATE)}  # type: ignore[union-attr]
         importer.import_graph_module(graph.module, func_name=name)
     for function in importer.module.body.operations:
         if function.operation.name == "func.func":
@@ -42,6 +45,7 @@ def origin_of(node: Node) -> tuple[str, str]:
 class _Weights(fx_importer.FxImporterHooks):
     def __init__(self) -> None:
         self.names: dict[int, str] = {}
+        self.starts: set[int] = set()
         self.arrays: dict[str, np.ndarray] = {}
         self._types: dict[str, Any] = {}
         self._declared: dict[tuple[Any, ...], str] = {}
@@ -51,8 +55,9 @@ class _Weights(fx_importer.FxImporterHooks):
             return None
         # Matrices always stay outside, since the compiler packs them.
         is_matrix = literal.ndim > 1 and (literal.is_floating_point() or literal.dtype == torch.int8)
-        # So does bf16, which the compiler cannot take as a constant.
-        if literal.numel() <= MAX_INLINE_ELEMENTS and not is_matrix and literal.dtype != torch.bfloat16:
+        # So do bf16, which the compiler cannot take as a constant, and the start of a state.
+        stays_outside = is_matrix or literal.dtype == torch.bfloat16 or id(literal) in self.starts
+        if literal.numel() <= MAX_INLINE_ELEMENTS and not stays_outside:
             return None
         torch_type = gni._cc.tensor_to_vtensor_type(literal)
         identity = identity_of(literal)
@@ -82,7 +87,7 @@ class _LayerLocations(fx_importer.ContextCache):
         return ir.Location.name(layer, ir.Location.file(file, int(number), 0, context=self._c), context=self._c)
 
 
-class _TolerantNodeImporter(fx_importer.GraphNodeImporter):
+class _TolerantNodeImporter(RegionImporter):
     """Leaves an opaque op where the importer gives up, so that all unsupported ops can be listed at once."""
 
     def _import_torch_op_overload(self, loc: Any, node: Node, concrete_target: Any = None) -> None:

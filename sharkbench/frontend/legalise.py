@@ -2,16 +2,15 @@
 
 import math
 import operator
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, is_plain_float, shape_of
-from sharkbench.frontend.indices.checks import check_only_if, mark_scalar_indices
-from sharkbench.frontend.indices.lookups import MARKED_INDEX
 from sharkbench.frontend.masked_rows import find_masked_rows_in_the_mask
 from sharkbench.frontend.symbols import is_fixed, is_formula, size_of
+from sharkbench.frontend.value_sizes import legalise_value_sizes
 from sharkbench.frontend.windows import legalise_windows
 
 # A turn as a sum. The first two parts have so few bits that their multiples are exact in fp32.
@@ -31,36 +30,13 @@ def legalise(graph: Graph) -> None:
     _make_empty_views_anew(graph)
     _pick_masked_rows(graph)
     _fill_by_selecting(graph)
+    graph.tidy()
+    legalise_value_sizes(graph)
     _keep_ids_in_their_tables(graph)
     _reduce_angles(graph)
     _state_dynamic_shapes(graph)
     graph.tidy()
     graph.symbols.spell_out()
-
-
-def take_both_branches(graph: Graph) -> None:
-    """IREE does not take `cond`. Where both branches give the same shapes, both are computed and one is picked."""
-    for node in graph.nodes(torch.ops.higher_order.cond):
-        condition, *branches, operands = cast(Any, node.args)
-        graphs = [getattr(graph.module, branch.target).graph for branch in branches]
-        shapes = [list(map(shape_of, each.output_node().args[0])) for each in graphs]
-        is_nested = any(each.find_nodes(op="get_attr") for each in graphs)
-        if shapes[0] != shapes[1] or is_nested or not isinstance(condition.meta["val"], torch.Tensor):
-            continue
-        condition = graph.call(node, aten.ne.Scalar, graph.view(node, condition, []), 0)
-        conditions = condition, graph.call(node, aten.logical_not.default, condition)
-        then, otherwise = (_branch(graph, node, *each, operands) for each in zip(graphs, conditions, strict=True))
-        for user in list(node.users):
-            index = cast(int, user.args[1])
-            graph.replace(user, graph.call(node, aten.where.self, condition, then[index], otherwise[index]))
-
-
-def _branch(graph: Graph, before: Node, branch: torch.fx.Graph, is_taken: Node, operands: Any) -> Any:
-    earlier = set(graph.nodes(MARKED_INDEX))
-    outputs = graph.copy_in(before, branch, operands)
-    mark_scalar_indices(graph)
-    check_only_if(graph, is_taken, [each for each in graph.nodes(MARKED_INDEX) if each not in earlier])
-    return [graph.successors.get(each, each) for each in outputs]
 
 
 def gather_strided_views(graph: Graph) -> None:

@@ -1,21 +1,24 @@
 """Takes a Workload through capture and lowering to a Program."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
+from torch import Tensor
 from torch.export import ExportedProgram
 
 from sharkbench.core.precision import FP32, PRECISIONS
 from sharkbench.core.program import Program
-from sharkbench.core.signature import Signature
+from sharkbench.core.signature import EntryPoint, Signature, TensorSpec
 from sharkbench.errors.stages import stage
 from sharkbench.frontend.capture import decompose
-from sharkbench.frontend.graph import Graph
+from sharkbench.frontend.graph import Graph, shape_of
 from sharkbench.frontend.importer import import_graphs
 from sharkbench.frontend.legalise import legalise
 from sharkbench.frontend.precision import FP32_REWRITES, apply_precision
 from sharkbench.frontend.rewrites import rewrite_passes
+from sharkbench.frontend.symbols import depends_on_values
 
 
 class Exportable(Protocol):
@@ -23,6 +26,10 @@ class Exportable(Protocol):
 
     @property
     def signature(self) -> Signature: ...
+
+    @property
+    def starts(self) -> Mapping[str, Tensor]:
+        """Of the state that each graph takes after its inputs, and gives after its outputs."""
 
     def export(self, entry_point: str, capture: str) -> ExportedProgram: ...
 
@@ -40,8 +47,12 @@ def lower(
     with stage("capture"):
         signature = entries.signature
         graphs = {
-            name: decompose(entries.export(name, capture), entry) for name, entry in signature.entry_points.items()
+            name: decompose(entries.export(name, capture), entry, entries.starts)
+            for name, entry in signature.entry_points.items()
         }
+    signature = replace(
+        signature, entry_points={name: _sized(each, graphs[name]) for name, each in signature.entry_points.items()}
+    )
     watch("capture", graphs)
     with stage("lower"):
         passes = rewrite_passes(disabled_rewrites) if recipe == "tuned" else {}
@@ -55,3 +66,10 @@ def lower(
                 watch(name, graphs)
         mlir, weights = import_graphs(graphs)
     return Program(mlir, weights, signature, recipe, rewrites)
+
+
+def _sized(entry: EntryPoint, graph: Graph) -> EntryPoint:
+    """Only the graph can tell which sizes depend on values."""
+    values: Any = graph.fx.output_node().args[0]
+    axes = ([axis for axis, size in enumerate(shape_of(each)) if depends_on_values(size)] for each in values)
+    return replace(entry, outputs=tuple(map(TensorSpec.with_derived, entry.outputs, axes)))

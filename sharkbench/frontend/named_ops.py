@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sharkbench.ops import cells, schemas
 from sharkbench.ops import op as declared
-from sharkbench.ops import schemas
 from sharkbench.ops.formula import evaluate
 from sharkbench.ops.winograd import TAPS, transforms
 
@@ -132,6 +132,15 @@ def _attention(op: schemas.Attention) -> Tensor:
     return (weights @ rows(op.value, op.value_layout, keys, width)).transpose(1, 2)
 
 
+def _recurrence(op: schemas.Recurrence) -> Tensor:
+    gates, state, outputs = schemas.GATES[op.cell], list(op.start), []
+    for given in op.x.flip(0) if op.is_reversed else op.x:
+        recurrent = F.linear(state[0], op.weight, op.bias)
+        state = cells.step(op.cell, given.chunk(gates, 1), recurrent.chunk(gates, 1), state, FUNCTIONS)
+        outputs.append(state[0])
+    return torch.stack([*(outputs[::-1] if op.is_reversed else outputs), *state])
+
+
 LINEAR, CONV, QUANTISED_LINEAR, QUANTISED_CONV = (
     define(each, _matmul, lambda op: len(op.weight)) for each in schemas.MATMULS
 )
@@ -143,5 +152,10 @@ LAYER_NORM = define(schemas.LayerNorm, lambda op: F.layer_norm(op.x, op.x.shape[
 RMS_NORM = define(schemas.RmsNorm, lambda op: F.rms_norm(op.x, op.x.shape[1:], op.gain, op.eps))
 GROUP_NORM = define(schemas.GroupNorm, _group_norm, lambda op: op.x.shape[2])
 ATTENTION = define(schemas.Attention, _attention)
+STACK_ROW = define(schemas.StackRow, lambda op: op.stack.select_scatter(op.row, 0, op.number))
+RECURRENCE = define(schemas.Recurrence, _recurrence, lambda op: op.weight.shape[1])
+# State lives in the compiled module, so in PyTorch these only hand their operand on.
+READ_STATE = define(schemas.ReadState, lambda op: op.start.clone())
+WRITE_STATE = define(schemas.WriteState, lambda op: op.x.clone())
 REFUSE_INDEX = define(schemas.RefuseIndex, lambda op: op.number.clone())
 torch.fx.node.has_side_effect(REFUSE_INDEX)

@@ -56,7 +56,7 @@ def is_formula(size: Any) -> bool:
         return is_formula(size.base) and is_fixed(size.exp) and bool(size.exp > 0)
     if type(size) in OPERATORS:
         return all(map(is_formula, size.args))
-    return is_fixed(size) or (isinstance(size, sympy.Symbol) and size.name.startswith("s"))
+    return is_fixed(size) or (isinstance(size, sympy.Symbol) and size.name.startswith(("s", "u")))
 
 
 def has_symbols(arguments: Any) -> bool:
@@ -81,31 +81,78 @@ def evaluated(arguments: Any, symbol: Callable[[Any], Any], apply: Callable[...,
     return map_aggregate(arguments, value)
 
 
+def depends_on_values(size: Any) -> bool:
+    size = size_of(size.meta.get("val") if isinstance(size, Node) else size)
+    return any(each.name.startswith("u") for each in getattr(size, "free_symbols", ()))
+
+
+def new_size(fake_mode: Any) -> Any:
+    """One that depends on values."""
+    with fake_mode.shape_env.ignore_fresh_unbacked_symbols():
+        size = fake_mode.shape_env.create_unbacked_symint()
+    torch._check(size >= 0)
+    return size
+
+
 class Symbols:
+    """A symbol is the size of an input's axis. Or it depends on values, and a node that gives a number defines it."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._axes: dict[Any, tuple[Node, int]] = {}
+        self._sources: dict[Any, Node] = {}
         for node in graph.find_nodes(op="placeholder"):
-            for axis, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
-                if isinstance(size_of(size), sympy.Symbol):
-                    self._axes.setdefault(size_of(size), (node, axis))
+            for axis, size in enumerate(_shape(node)):
+                if isinstance(size, sympy.Symbol):
+                    self._axes.setdefault(size, (node, axis))
+        left = {each for node in graph.nodes for size in _shape(node) for each in _symbols(size)} - self._axes.keys()
+        for node in list(graph.nodes) if left else ():
+            for axis, size in enumerate(_shape(node) or [_number(node)]):
+                if size in left:
+                    left.remove(size)
+                    self.define(self._size_after(node, axis) if _shape(node) else node)
+
+    def define(self, source: Node) -> None:
+        """Makes `source` the definition of its value, if that is a symbol and nothing before it defines that."""
+        symbol = _number(source)
+        is_first = isinstance(symbol, sympy.Symbol) and depends_on_values(symbol)
+        if is_first and not (symbol in self._sources and self._sources[symbol] < source):
+            self._sources[symbol] = source
+
+    def is_new(self, size: Any, node: Node) -> bool:
+        """Whether `size` is a symbol that is not known before `node`."""
+        return size_of(size) in self._sources and node < self._sources[size_of(size)]
+
+    def sources_of(self, node: Node) -> list[Node]:
+        """The nodes that define the symbols in its arguments and its shape, or that it is the value of."""
+        if not self._sources:
+            return []
+        found: list[Any] = [*_shape(node), _number(node)]
+        map_aggregate((node.args, node.kwargs), found.append)
+        return [self._sources[each] for size in found for each in _symbols(size) if each in self._sources]
 
     def fake(self, symbol: Any) -> torch.SymInt:
+        if symbol in self._sources:
+            return self._sources[symbol].meta["val"]
         node, axis = self._axes[symbol]
         return node.meta["val"].shape[axis]
 
     def fold_into_arguments(self) -> None:
-        def folded(node: Node) -> Any:
-            value: Any = node.meta.get("val")
-            is_size = type(value) in (int, torch.SymInt) and node.op != "placeholder"
-            return size_of(value) if is_size and is_formula(size_of(value)) else node
+        known = self._axes.keys() | self._sources.keys()
 
-        for node in self._graph.nodes if self._axes else ():
-            node.args, node.kwargs = map_arg((node.args, node.kwargs), folded)
+        def folded(node: Node) -> Any:
+            size = _number(node)
+            return size if node.op != "placeholder" and is_formula(size) and _symbols(size) <= known else node
+
+        for node in self._graph.nodes if known else ():
+            # Export gives two sizes one symbol once it has asserted that they are equal.
+            if not (node.target is operator.eq and any(map(depends_on_values, node.args))):
+                node.args, node.kwargs = map_arg((node.args, node.kwargs), folded)
 
     def spell_out(self) -> None:
-        """The other way: each formula becomes ops on the inputs' sizes."""
-        if any(size_of(self.fake(each)) != each for each in self._axes):
+        """The other way: each formula becomes ops on the sizes that it names."""
+        live = (each for each, source in self._sources.items() if not source._erased)
+        if any(size_of(self.fake(each)) != each for each in (*self._axes, *live)):
             raise StageError("lower", "A rewrite has fixed a dynamic size. Use --recipe stock.", lasting=True)
         made: dict[tuple[Any, ...], Node] = {}
 
@@ -116,8 +163,27 @@ class Symbols:
             return made[op, *operands]
 
         def symbol(each: Any) -> Node:
-            return apply(torch.ops.aten.sym_size.int, *self._axes[each])
+            return self._sources.get(each) or apply(torch.ops.aten.sym_size.int, *self._axes[each])
 
-        for node in list(self._graph.nodes) if self._axes else ():
+        for node in list(self._graph.nodes) if self._axes or self._sources else ():
             with self._graph.inserting_before(node):
                 node.args, node.kwargs = evaluated((node.args, node.kwargs), symbol, apply)
+
+    def _size_after(self, tensor: Node, axis: int) -> Node:
+        with self._graph.inserting_after(tensor):
+            size = self._graph.call_function(torch.ops.aten.sym_size.int, (tensor, axis))
+        size.meta["val"] = tensor.meta["val"].shape[axis]
+        return size
+
+
+def _shape(node: Node) -> list[Any]:
+    return list(map(size_of, getattr(node.meta.get("val"), "shape", ())))
+
+
+def _number(node: Node) -> Any:
+    value = node.meta.get("val")
+    return size_of(value) if type(value) in (int, torch.SymInt) else None
+
+
+def _symbols(size: Any) -> set[Any]:
+    return size.free_symbols if isinstance(size, sympy.Expr) else set()

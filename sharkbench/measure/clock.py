@@ -26,10 +26,19 @@ def time_call(call: Callable[[], object], clock: Callable[[], float] = time.perf
     return seconds
 
 
-def time_round(call: Callable[[], object], calls: int, clock: Callable[[], float] = time.perf_counter) -> Round:
-    """Makes one call more than it times: the first after waking finds cold caches and sleeping threads."""
+def time_round(
+    call: Callable[[], object],
+    calls: int,
+    clock: Callable[[], float] = time.perf_counter,
+    before: Callable[[], None] = lambda: None,
+) -> Round:
+    """Makes one call more than it times: the first after waking finds cold caches and sleeping threads.
+
+    `before` prepares each call, and is not timed.
+    """
+    before()
     call()
-    return _time_calls(call, calls, clock)
+    return _time_calls(call, calls, clock, before)
 
 
 def time_steps(
@@ -47,11 +56,16 @@ def time_steps(
     return replace(timed, steps=[[end - start for start, end in pairwise(own)] for own in marks])
 
 
-def _time_calls(call: Callable[[], object], calls: int, clock: Callable[[], float]) -> Round:
+def _time_calls(
+    call: Callable[[], object], calls: int, clock: Callable[[], float], before: Callable[[], None] = lambda: None
+) -> Round:
     gc.disable()
     try:
         cpu_started, started = time.process_time(), clock()
-        seconds = [time_call(call, clock) for _ in range(calls)]
+        seconds = []
+        for _ in range(calls):
+            before()
+            seconds.append(time_call(call, clock))
         return Round(seconds, time.process_time() - cpu_started, clock() - started)
     finally:
         gc.enable()

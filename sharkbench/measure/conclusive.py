@@ -6,7 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from sharkbench.core.golden import FP32_BOUND, Expected, Golden
+from sharkbench.core.golden import FP32_BOUND, Expected, Golden, GoldenSet
+from sharkbench.core.state import port_of
 from sharkbench.measure.distance import chunks, ordinary, scale_of
 
 # Two answers must be this many times further apart than their bounds reach. Above 1, no constant passes for both.
@@ -28,11 +29,14 @@ class Variation:
 Variations = dict[tuple[str, str], Variation]
 
 
-def variations(golden: Golden) -> Variations:
+def variations(golden: Golden, with_state: bool = False) -> Variations:
+    """A state is judged too, but it is no answer, and so need not vary."""
+    ports = set(map(port_of, golden.signature.state))
     return {
         (each.entry_point, name): _of_output(golden, each.entry_point, name)
         for each in golden.timed_sets
         for name in each.outputs
+        if name not in ports or with_state
     }
 
 
@@ -50,9 +54,14 @@ def allowed_error(expected: Expected, reference: np.ndarray) -> float:
 
 
 def _of_output(golden: Golden, entry_point: str, name: str) -> Variation:
-    """Only sets of one shape can be set side by side."""
-    outputs = [each.outputs[name] for each in golden.sets if each.entry_point == entry_point]
-    pairs = [(each, golden.array(each.file)) for each in outputs]
+    """Only sets of one shape can be set side by side. Where inputs of one shape give others, that alone tells."""
+    sets = [each for each in golden.sets if each.entry_point == entry_point]
+    pairs = [(each.outputs[name], golden.array(each.outputs[name].file)) for each in sets]
+    others = (each for each, (_, array) in zip(sets, pairs, strict=True) if array.shape != pairs[0][1].shape)
+    if any(_input_shapes(golden, each) == _input_shapes(golden, sets[0]) for each in others):
+        values = np.concatenate([array.reshape(-1) for _, array in pairs])
+        spread = values[ordinary(values)].std() if values.dtype.kind == "f" and ordinary(values).any() else 0
+        return Variation(float(spread), is_constant=False, tells=True)
     pairs = [pair for pair in pairs if pair[1].shape == pairs[0][1].shape]
     arrays, allowed = [array for _, array in pairs], [allowed_error(*pair) for pair in pairs]
     apart = (
@@ -65,6 +74,10 @@ def _of_output(golden: Golden, entry_point: str, name: str) -> Variation:
     spread = _spread(arrays)
     is_constant = spread <= CONSTANT * max(scale_of(each)[1] * bool(np.any(each)) for each in arrays)
     return Variation(spread, is_constant, any(gap > MARGIN * reach for gap, reach in apart))
+
+
+def _input_shapes(golden: Golden, golden_set: GoldenSet) -> list[tuple[int, ...]]:
+    return [golden.array(file).shape for file in golden_set.inputs.values()]
 
 
 def _apart(one: np.ndarray, other: np.ndarray) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 
 from sharkbench.core.golden import Expected, Golden, Miss
 from sharkbench.core.signature import Arrays
+from sharkbench.core.state import SAVE, later, port_of
 from sharkbench.measure.check import Comparison, judge
 
 Calls = list[tuple[str, Arrays]]
@@ -37,9 +38,15 @@ def sample_of(logits: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def replay_of_set(golden: Golden, miss: Miss | None) -> Replay:
-    """As one call. Without a miss, it gives the first output of the first set."""
+    """Without a miss, it gives the first output of the first set."""
     golden_set = golden.sets[miss.set if miss else 0]
     name = miss.output if miss else next(iter(golden_set.outputs))
     expected, calls = golden_set.outputs[name], [(golden_set.entry_point, golden.inputs(golden_set))]
+    if golden.signature.state:
+        outputs = {later(each.name): each.name for each in golden.signature.entry_points[calls[0][0]].outputs}
+        states = {port_of(each): each for each in golden.signature.state}
+        if name in outputs | states:
+            calls = [*calls, *((calls[0][0], each) for each in golden.between(golden_set)), *calls]
+            calls, name = calls + [(SAVE, {})] * (name in states), (outputs | states)[name]
     exact, channels = golden.extras(expected)
     return Replay(calls, name, expected, golden.array(expected.file), exact, channels=channels)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 from sharkbench.core.golden import Bound
 from sharkbench.core.signature import Arrays
 from sharkbench.measure.distance import Distance
+from sharkbench.workloads.watching import Watcher
 from sharkbench.workloads.workload import Entry
 
 # An engine is "much further" from the float64 run than PyTorch when it is this many times as far.
@@ -44,7 +44,7 @@ def run_in_float64(entry: Entry, inputs: Arrays) -> Arrays:
     """Empty if the model cannot run so. Then there is no second opinion, and the plain bound alone decides."""
     try:
         with Float64():
-            outputs = entry.run(
+            outputs = entry.judged(
                 {name: each.astype(np.float64) if each.dtype == np.float32 else each for name, each in inputs.items()}
             )
     except Exception:
@@ -53,11 +53,11 @@ def run_in_float64(entry: Entry, inputs: Arrays) -> Arrays:
     return {name: tensor.numpy(force=True) for name, tensor in outputs.items() if tensor.dtype == torch.float64}
 
 
-class Float64(TorchDispatchMode):
+class Float64(Watcher):
     """Widens op by op. That needs no second copy of the weights, and overrides a model's own casts."""
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map(_widen, (args, kwargs or {}))
+    def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        args, kwargs = tree_map(_widen, (args, kwargs))
         return tree_map(_widen, func(*args, **kwargs))
 
 

@@ -7,11 +7,11 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from sharkbench.core.precision import TF32, Precision
 from sharkbench.workloads.precision import MIN_QUANTISED_CHANNELS, half_dtype
+from sharkbench.workloads.watching import Watcher
 
 aten = torch.ops.aten
 # The positions of the two factors.
@@ -42,7 +42,7 @@ class Scheme:
         return bool(self.half) and self.coarse and self.precision != TF32
 
 
-class Simulation(TorchDispatchMode):
+class Simulation(Watcher):
     """Follows what comes of weights and float inputs. The rest, such as rotary angles, no engine narrows."""
 
     def __init__(self, scheme: Scheme, weights: Iterable[Tensor]) -> None:
@@ -59,8 +59,8 @@ class Simulation(TorchDispatchMode):
             return tensor
         return self._marked(self._narrowed(tensor) if self._rounds_every_op else tensor, ACTIVATION)
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        op, kwargs = func.overloadpacket, kwargs or {}
+    def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        op = func.overloadpacket
         kinds = {self._kind(each) for each in tree_leaves((args, kwargs))} - {None}
         if not kinds or (func.is_view and not func.has_kernel_for_dispatch_key("CompositeImplicitAutograd")):
             return func(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""How a compiled module says that an index was out of range: it fails, with a message that was written into it."""
+"""How a compiled module says that an index or a size was out of range: it fails, with a message that was written into it."""
 
 import re
 from collections.abc import Iterator
@@ -6,13 +6,21 @@ from contextlib import contextmanager
 
 from sharkbench.errors import RequestError
 
-OPENING = "An index is out of range"
+OPENING, SIZE_OPENING = "An index is out of range", "A size that depends on values is out of range"
 
 
 def message_for(op: str, place: str, size: int | None, takes_negative: bool) -> str:
-    """In characters that MLIR and IREE's errors pass on as they are."""
     expected = f"from {-size if takes_negative else 0} to {size - 1}" if size else "within the size of its axis"
-    return re.sub(r"[^\w .,:()/-]", "_", f"{OPENING} for {op}, in {place}. Expected values {expected}.", flags=re.ASCII)
+    return _plain(f"{OPENING} for {op}, in {place}. Expected values {expected}.")
+
+
+def size_message_for(place: str) -> str:
+    return _plain(f"{SIZE_OPENING}, in {place}. PyTorch refuses these inputs too.")
+
+
+def _plain(message: str) -> str:
+    """In characters that MLIR and IREE's errors pass on as they are."""
+    return re.sub(r"[^\w .,:()/-]", "_", message, flags=re.ASCII)
 
 
 @contextmanager
@@ -21,6 +29,6 @@ def refusing_bad_indices() -> Iterator[None]:
     try:
         yield
     except IndexError as error:
-        if found := re.search(f"{OPENING}[^;\n]*", str(error)):
+        if found := re.search(f"({OPENING}|{SIZE_OPENING})[^;\n]*", str(error)):
             raise RequestError(found[0]) from None
         raise

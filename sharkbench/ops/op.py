@@ -24,7 +24,7 @@ class Op(Record):
     """A subclass with a `name` is a schema. Its fields are the op's operands, in the order that a Program has them."""
 
     op_name: ClassVar[str]
-    # It reads, or changes in place, the module's fp32 state that its operands `name` and `shape` describe.
+    # It reads or writes the module's state that its operand `name` names.
     is_stateful: ClassVar[bool] = False
 
     def __init_subclass__(cls, name: str | None = None) -> None:

@@ -218,3 +218,45 @@ class RefuseIndex(Op, name="refuse_index"):
 
     number: Tensor
     messages: str
+
+
+class ReadState(Op, name="read_state"):
+    """A state as the last call left it. `start` is the weight that it begins as, and gives its type."""
+
+    is_stateful = True
+    start: Tensor
+    name: str
+
+
+class WriteState(Op, name="write_state"):
+    """Gives `x`, and keeps it for the next call."""
+
+    is_stateful = True
+    x: Tensor
+    name: str
+
+
+class StackRow(Op, name="stack_row"):
+    """Gives `stack` with `row` in place `number`. A loop carries it, uses it for nothing else, and writes every row."""
+
+    stack: Tensor
+    row: Tensor
+    number: int
+
+
+# For each cell, the blocks of rows in its weights, in PyTorch's order.
+GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
+
+
+class Recurrence(Op, name="recurrence"):
+    """One direction of a recurrent layer. Gives each step's hidden state, and after those the last of each `start`."""
+
+    x: Tensor  # [steps, batch, gates * hidden]: what the layer's input adds to each gate.
+    weight: Tensor  # [gates * hidden, hidden]
+    bias: Tensor | None  # Added to the product with `weight`.
+    start: Tensor  # [1, batch, hidden]; or [2, batch, hidden], with an LSTM's cell state second.
+    cell: str
+    is_reversed: bool
+
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        return self.x[0] + self.start[0], self.x[1], declared[-1]

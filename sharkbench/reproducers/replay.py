@@ -1,4 +1,4 @@
-"""Makes the calls of calls.npz in one process, since IREE's tools forget a KV cache between calls.
+"""Makes the calls of calls.npz in one process, since IREE's tools forget all state between calls.
 
 It is copied into reproducers, and needs only IREE's runtime and numpy: python replay.py MODULE DRIVER
 """
@@ -22,12 +22,15 @@ def main(module: str, driver: str) -> int:
         result = compiled[str(function)](*(stored[name] for name in stored if name.startswith(f"call{number}_")))
     if "expected" not in stored:
         return 0
-    # Some columns of each row of logits were kept, and then its least and its greatest.
-    logits = np.array(result.to_host())[stored["rows"]]
-    sample = np.c_[np.take_along_axis(logits, stored["columns"], 1), logits.min(1), logits.max(1)]
-    worst = np.where(sample == stored["expected"], 0, np.abs(sample - stored["expected"])).max()
+    found = np.array((result if isinstance(result, tuple) else [result])[stored["output"]].to_host())
+    if "columns" in stored:  # Some columns of each row of logits were kept, and then its least and its greatest.
+        found = found[stored["rows"]]
+        found = np.c_[np.take_along_axis(found, stored["columns"], 1), found.min(1), found.max(1)]
+    expected, worst = stored["expected"].astype(float), np.inf
+    if found.shape == expected.shape:
+        worst = np.where(found == expected, 0, np.abs(found - expected)).max(initial=0)
     passes = bool(worst <= stored["tolerance"])
-    print(f"[{'SUCCESS' if passes else 'FAILED'}] logits are off by {worst:.3g}; allowed is {stored['tolerance']:.3g}")
+    print(f"[{'SUCCESS' if passes else 'FAILED'}] values are off by {worst:.3g}; allowed is {stored['tolerance']:.3g}")
     return int(not passes)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from sharkbench.core.archive import SCOPE, WEIGHTS_FILE
 from sharkbench.core.golden import Golden, GoldenSet, Miss
 from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
+from sharkbench.core.signature import Signature
 from sharkbench.errors import MEMORY, NO_OUTPUT, TIME, is_crash
 from sharkbench.errors.symptom import telling_piece
 from sharkbench.measure.distance import scale_of
@@ -123,8 +124,8 @@ def _running(folder: Path, reproducer: Reproducer) -> str:
     shows = 'grep -qF "[FAILED]" "$work/log"' if miss else _same_failure(reproducer, _status_code(reproducer.error))
     verdict = f"{shows} && exit 1\nexit 125\n"
     if manifest.signature.state:  # IREE's tools forget it between calls.
-        last = Miss(0, next(iter(golden.sets[0].outputs)), step=-1)
-        _write_calls(folder, replay_in(folder, miss or last), miss)
+        last = Miss(0, list(golden.sets[0].outputs)[-1], step=-1)
+        _write_calls(folder, manifest.signature, replay_in(folder, miss or last), miss)
         ready = f'step {PYTHON} -c "import iree.runtime" || exit 125'
         return f"{ready}\n{step} {PYTHON} {REPLAY_SCRIPT} {MODULE} {driver} && exit 0\n{verdict}"
 
@@ -165,14 +166,16 @@ def _tolerance(replay: Replay, miss: Miss) -> float:
     return min(seen / 2, replay.expected.bound.element * (peak + rms))
 
 
-def _write_calls(folder: Path, replay: Replay, miss: Miss | None) -> None:
+def _write_calls(folder: Path, signature: Signature, replay: Replay, miss: Miss | None) -> None:
     arrays = {
         f"call{number}_{position}": array
         for number, (_, inputs) in enumerate(replay.calls)
         for position, array in enumerate(inputs.values())
     }
     if miss:
-        arrays |= {"rows": replay.rows, "columns": replay.columns, "expected": replay.reference}  # type: ignore[dict-item]
+        names = [spec.name for spec in signature.call_of(replay.calls[-1][0]).outputs]
+        arrays |= {"output": np.array(names.index(replay.output)), "expected": replay.reference}
+        arrays |= {name: each for name in ("rows", "columns") if (each := getattr(replay, name)) is not None}
         arrays["tolerance"] = np.array(_tolerance(replay, miss))
     np.savez(folder / CALLS_FILE, functions=[name for name, _ in replay.calls], **arrays)  # type: ignore[arg-type]
     shutil.copyfile(Path(__file__).with_name(REPLAY_SCRIPT), folder / REPLAY_SCRIPT)

@@ -5,8 +5,8 @@ import logging  # noqa: F401 (Its own fork handler takes a lock. Registered befo
 import os
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 # A fork goes ahead after this, so that it cannot deadlock with a thread that waits for it.
@@ -14,6 +14,7 @@ MAX_DELAY_SECONDS = 60
 
 _left_to_parent: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _held_over_fork: list[Any] = []
+_preparations: list[weakref.WeakMethod] = []
 _busy_threads: list[int] = []
 _changed = threading.Condition()
 
@@ -41,11 +42,20 @@ def delaying_forks() -> Iterator[None]:
             _changed.notify_all()
 
 
+def before_each_fork(method: Callable[[], None]) -> None:
+    """For as long as its object lives."""
+    _preparations.append(weakref.WeakMethod(method))
+
+
 def _hold() -> None:
     _held_over_fork.extend(reference() for reference in _left_to_parent.valuerefs())
 
 
 def _before_fork() -> None:
+    _preparations[:] = [each for each in _preparations if each()]
+    for prepare in filter(None, (each() for each in _preparations)):
+        with suppress(Exception):  # Such as of weights that were overwritten, which the child's call will report.
+            prepare()
     _changed.acquire()
     _changed.wait_for(lambda: set(_busy_threads) <= {threading.get_ident()}, MAX_DELAY_SECONDS)
     _hold()  # The child drops what only other threads held, before its handlers run.

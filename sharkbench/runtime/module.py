@@ -7,10 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.case import require_count
 from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.signature import Arrays
+from sharkbench.core.state import LOAD, RESET, SAVE
 from sharkbench.errors import RequestError
 from sharkbench.machine.resources import MAX_THREADS, default_threads
 from sharkbench.runtime.compatibility import find_device
@@ -47,15 +50,41 @@ class Module:
         self._open = partial(open_session, code, self._weights, threads or default_threads(), self._gpu)
         self._session = self._open()
         self._locks: dict[int, threading.RLock] = {}
+        self._inherited: Arrays = {}
+
+    def reset(self, state: Mapping[str, Any] | None = None) -> None:
+        """Puts the state back to its start, or to one that `state()` gave."""
+        if state is not None and (not isinstance(state, Mapping) or state.keys() != self.signature.state.keys()):
+            expected = "; ".join(map(str, self.signature.state_specs)) or "nothing, since this Artifact keeps none"
+            raise RequestError(f"reset takes a dict as module.state() gives it. Expected {expected}.")
+        if self._reaches_state:
+            self._call(RESET if state is None else LOAD, state or {})
+
+    def state(self) -> Arrays:
+        """A copy of each tensor that it keeps between calls."""
+        return {name: np.array(each) for name, each in self._call(SAVE, {}).items()} if self._reaches_state else {}
+
+    @property
+    def _reaches_state(self) -> bool:
+        """Release 0.1.0 wrote only KV caches, which each generation fills anew, and no way to them."""
+        return self._session.has(RESET)
 
     def _call(self, entry_point: str, inputs: Mapping[str, Any]) -> Arrays:
-        entry = self.signature.entry_points[entry_point]
+        entry = self.signature.call_of(entry_point)
         arrays = entry.bind(inputs)
         with self._lock:
             self._weights.require_unchanged()
             if self._session.process != os.getpid():
                 self._session = self._open()
+                if self._inherited:
+                    self._session.call(LOAD, self._inherited, ())
             return self._session.call(entry_point, arrays, entry.outputs)
+
+    def _keep_for_child(self) -> None:
+        """A forked process cannot use this one's session, and goes on from a copy of the state."""
+        with self._lock:
+            if self._session.process == os.getpid():
+                self._inherited = self.state()
 
     @property
     def _lock(self) -> "threading.RLock":

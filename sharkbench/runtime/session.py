@@ -54,6 +54,9 @@ class Session:
         for name in ("_functions", "_context", "_download", "device", "_python_memory"):
             self.__dict__.pop(name, None)
 
+    def has(self, function: str) -> bool:
+        return function in self._functions
+
     def call(self, function: str, inputs: Arrays, outputs: tuple[TensorSpec, ...]) -> Arrays:
         arguments, results = self._iree.VmVariantList(len(inputs)), self._iree.VmVariantList(len(outputs))
         try:

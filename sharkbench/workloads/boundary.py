@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,10 +10,12 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from sharkbench.core.signature import Arrays
+from sharkbench.core.state import port_of
 from sharkbench.errors import RequestError
+from sharkbench.workloads.state import State, find_state
+from sharkbench.workloads.watching import eagerly
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-TOLERANCE = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +34,33 @@ class Boundary(torch.nn.Module):
         self.model = model
         self._leaves, self._structure = pytree.tree_flatten(arguments)
         self.input_names = [leaf.name for leaf in self._leaves if isinstance(leaf, Placeholder)]
+        self.state = State(model)
         self.eval()
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(map(_widened, self.named_outputs(*inputs).values()))
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        """As a graph has it: the state comes after the inputs, and the next state after the outputs."""
+        inputs, state = tensors[: len(self.input_names)], tensors[len(self.input_names) :]
+        before = dict(zip(self.state.names, state, strict=True))
+        outputs, after = self.state.step(partial(self.named_outputs, *inputs), before)
+        return *map(_widened, outputs.values()), *(after[name].reshape(each.shape) for name, each in before.items())
+
+    def passing_state(self, _: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The same, by name."""
+        inputs = (tensors[name].clone() for name in self.input_names)
+        before = {name: tensors[port_of(name)] for name in self.state.names}
+        outputs, after = self.state.step(partial(self.named_outputs, *inputs), before)
+        return outputs | {port_of(name): each for name, each in after.items()}
+
+    def first_call(self, *inputs: Tensor) -> dict[str, Tensor]:
+        return self.state.step(partial(self.named_outputs, *inputs), self.state.read())[0]
+
+    def with_start(self, inputs: Iterable[Tensor]) -> tuple[Tensor, ...]:
+        return *inputs, *(each.clone() for each in self.state.read().values())
+
+    def find_state(self, *examples: Arrays) -> None:
+        with eagerly():
+            calls = [lambda each=each: self.named_outputs(*self.tensors(each)) for each in examples]
+            self.state = find_state(self.model, calls)
 
     def named_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
         remaining = iter(inputs)
@@ -65,13 +91,13 @@ def to_arrays(outputs: Mapping[str, Tensor]) -> Arrays:
     return {name: _widened(tensor).numpy(force=True) for name, tensor in outputs.items()}
 
 
-def agree(found: Iterable[Tensor], expected: Iterable[Tensor]) -> bool:
+def agree(found: Iterable[Tensor], expected: Iterable[Tensor], tolerance: float = 1e-3) -> bool:
     """Loosely: this only tells one computation from another."""
 
     def close(one: Tensor, other: Tensor) -> bool:
         one, other = (each.to(torch.promote_types(each.dtype, torch.float64)) for each in (one, other))
         scale = other.abs().nan_to_num(0, 0, 0).mean().item() if other.numel() else 0
-        return one.shape == other.shape and torch.allclose(one, other, TOLERANCE, TOLERANCE * scale, equal_nan=True)
+        return one.shape == other.shape and torch.allclose(one, other, tolerance, tolerance * scale, equal_nan=True)
 
     return all(map(close, found, expected))
 

@@ -1,6 +1,7 @@
 """torch.export, with errors that say what to change."""
 
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,14 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from sharkbench.core.signature import EntryPoint
 from sharkbench.errors import StageError
+from sharkbench.workloads.recurrent import WholeLayers
 
 
 def export(
-    module: torch.nn.Module, example: tuple[torch.Tensor, ...], dynamic_shapes: Any = None
+    module: torch.nn.Module, example: tuple[torch.Tensor, ...], dynamic_shapes: Any = None, whole_layers: bool = True
 ) -> torch.export.ExportedProgram:
     try:
-        with torch.no_grad():
+        with torch.no_grad(), WholeLayers() if whole_layers else nullcontext():
             return torch.export.export(module, example, dynamic_shapes=dynamic_shapes)
     except GuardOnDataDependentSymNode as error:
         frames = [each for each in traceback.extract_tb(error.__traceback__) if "/torch/" not in each.filename]

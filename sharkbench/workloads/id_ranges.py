@@ -4,15 +4,16 @@ from collections import defaultdict
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+from sharkbench.workloads.watching import Watcher
 
 aten = torch.ops.aten
 # These pass on some or all of their first operand's values, unchanged. So does every view.
 COPIES = (aten._to_copy.default, aten.clone.default, aten._unsafe_view.default, aten.flip.default)
 
 
-class IdRanges(TorchDispatchMode):
+class IdRanges(Watcher):
     """Traces one run, and follows the integer inputs through casts, copies and slices."""
 
     def __init__(self, inputs: dict[str, torch.Tensor]) -> None:
@@ -33,9 +34,9 @@ class IdRanges(TorchDispatchMode):
             return (0, high) if 0 <= self._inputs[name].min() <= self._inputs[name].max() <= high else None
         return None
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         sources = [self._origins[id(each)] for each in tree_leaves((args, kwargs)) if id(each) in self._origins]
-        result = func(*args, **(kwargs or {}))
+        result = func(*args, **kwargs)
         for name, tensor in sources:
             if func is aten.embedding.default:
                 is_whole = tensor.numel() >= self._inputs[name].numel()

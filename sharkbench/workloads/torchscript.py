@@ -8,11 +8,9 @@ import torch
 from torch._export.converter import TS2EPConverter
 
 from sharkbench.errors import StageError, summarise
-from sharkbench.workloads.boundary import Boundary
+from sharkbench.workloads.boundary import Boundary, agree
 
 Tensors = tuple[torch.Tensor, ...]
-# Loose, since this only asks whether a trace has taken another branch than the model.
-TOLERANCE = 1e-3
 
 
 def to_torchscript(boundary: Boundary, example: Tensors, others: Iterable[Tensors] = ()) -> torch.jit.ScriptModule:
@@ -26,6 +24,8 @@ def to_torchscript(boundary: Boundary, example: Tensors, others: Iterable[Tensor
         except Exception as error:
             failure = error
         try:
+            if boundary.state:
+                raise TypeError("it keeps state between calls")
             scripted = copy.copy(boundary)
             scripted._modules = {"model": torch.jit.script(boundary.model)}
             return _trace(scripted, example)
@@ -63,7 +63,4 @@ def _trace(module: torch.nn.Module, example: Tensors) -> Any:
 
 def _agree(one: Callable[..., Tensors], other: Callable[..., Tensors], inputs: Tensors) -> bool:
     found, expected = (function(*(each.clone() for each in inputs)) for function in (one, other))
-    return all(
-        a.shape == b.shape and torch.allclose(a.double(), b.double(), TOLERANCE, TOLERANCE)
-        for a, b in zip(found, expected, strict=True)
-    )
+    return agree(found, expected)

@@ -47,6 +47,14 @@ def nudged(arrays: Arrays, rng: np.random.Generator) -> Arrays:
     return {name: _nudge(array, rng) for name, array in arrays.items()}
 
 
+def rearranged(arrays: Arrays) -> Arrays:
+    """Other inputs, before anything is known of the values that they may hold."""
+    other = nudged(arrays, np.random.default_rng(0))
+    return {
+        name: each if _is_mask(name, each) or not each.ndim else np.roll(each, 1, -1) for name, each in other.items()
+    }
+
+
 def in_runs(arrays: Arrays, seed: int) -> Arrays:
     """Repeats a few values along each axis: a text of few words, or a picture of few patches.
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from sharkbench.core.signature import DERIVED, Arrays, EntryPoint, Signature, TensorSpec, size_in_words
+from sharkbench.core.signature import DERIVED, FORWARD, Arrays, EntryPoint, Signature, TensorSpec, size_in_words
+from sharkbench.core.state import carrying, in_a_row, later, port_of
 from sharkbench.errors import RequestError, SharkbenchError, StageError, summarise
 from sharkbench.inputs import SEED
 from sharkbench.inputs.generators import CHECKED_PADDINGS, Padding
@@ -19,11 +20,13 @@ from sharkbench.workloads.export import export, export_dynamic
 from sharkbench.workloads.guards import require_whole_ranges
 from sharkbench.workloads.id_ranges import IdRanges
 from sharkbench.workloads.variations import Private, alternatives_to, redrawn, vary
+from sharkbench.workloads.watching import eagerly
 
 # For each set of the Golden, the inputs to try in turn. The first on which the model is sound is taken.
 Samples = list[list[Arrays]]
 # Apart from the seeds of the usual sets, and of those that calibrate a rival.
 DRAWN_SEED = 1000
+CALLS_BETWEEN = 3
 
 
 @dataclass
@@ -45,9 +48,49 @@ class Entry:
     real: Sequence[Arrays] = ()
 
     def run(self, inputs: Arrays) -> dict[str, torch.Tensor]:
+        """One call, from the start of any state."""
         boundary = self.reference or self.boundary
-        with torch.no_grad():
-            return boundary.named_outputs(*boundary.tensors(inputs))
+        with eagerly():
+            return boundary.first_call(*boundary.tensors(inputs))
+
+    def judged(
+        self, inputs: Arrays, boundary: Boundary | None = None, given: Callable[[torch.Tensor], Any] = lambda each: each
+    ) -> dict[str, torch.Tensor]:
+        """What the check judges of one set. Each tensor goes in through `given`."""
+        own = boundary or self.reference or self.boundary
+
+        def tensors(arrays: Arrays) -> dict[str, torch.Tensor]:
+            return dict(zip(own.input_names, map(given, own.tensors(arrays)), strict=True))
+
+        with eagerly():
+            if not own.state:
+                return own.named_outputs(*tensors(inputs).values())
+            call = carrying(own.passing_state, {name: given(each.clone()) for name, each in own.state.read().items()})
+            return in_a_row(call, FORWARD, tensors(inputs), list(map(tensors, self.between)), torch.clone)
+
+    @cached_property
+    def between(self) -> list[Arrays]:
+        """For a model with state: the other inputs that each set's calls have between them, as many as it takes."""
+        found: list[Arrays] = []
+        if self.boundary.state:
+            sizes = self.dynamism.checked_sizes()[1:2] if self.dynamism else []
+            drawn = [redrawn(self.run_at(each)[0], self.entry_point, "longest", DRAWN_SEED) for each in sizes]
+            for inputs in (*drawn, *map(self.drawn, range(2 * CALLS_BETWEEN))):
+                vars(self)["between"] = [*found, inputs]
+                with suppress(Exception):
+                    outputs = self.judged(self.example).values() if len(found) < CALLS_BETWEEN else ()
+                    found += [inputs] * bool(outputs and not any(each.isnan().any() for each in outputs))
+        return found
+
+    @property
+    def judged_specs(self) -> list[TensorSpec]:
+        outputs, state = self.entry_point.outputs, to_arrays(self.boundary.state.read())
+        again = [replace(spec, name=later(spec.name)) for spec in outputs if state]
+        return [
+            *outputs,
+            *again,
+            *(TensorSpec(port_of(name), str(one.dtype), one.shape) for name, one in state.items()),
+        ]
 
     def failure(self, inputs: Arrays) -> Exception | None:
         try:
@@ -77,8 +120,8 @@ class Entry:
             tensors = dict(zip(self.boundary.input_names, self.boundary.tensors(self.example), strict=True))
             # A model that cannot be watched may still be exported. The module then checks its ids itself.
             with suppress(Exception):
-                with torch.no_grad(), IdRanges(tensors) as ids:
-                    self.boundary(*tensors.values())
+                with eagerly(), IdRanges(tensors) as ids:
+                    self.boundary.first_call(*tensors.values())
                 specs |= {name: replace(specs[name], value_range=ids.range_of(name)) for name in unbounded}
         entry_point = EntryPoint(
             tuple(specs[name] for name in self.boundary.input_names),
@@ -146,11 +189,11 @@ class Entry:
     def export(self, capture: str = "fx") -> torch.export.ExportedProgram:
         entry_point = self.entry_point  # It finds the steps of the sizes.
         module: torch.nn.Module = self.boundary
-        example = self.boundary.tensors(self.traced_inputs)
+        example = self.boundary.with_start(self.boundary.tensors(self.traced_inputs))
         if capture == "torchscript" or any(isinstance(each, torch.jit.ScriptModule) for each in module.modules()):
             from sharkbench.workloads.torchscript import as_module, to_torchscript
 
-            others = map(self.boundary.tensors, self.other_inputs())
+            others = map(self.boundary.with_start, map(self.boundary.tensors, self.other_inputs()))
             module = as_module(to_torchscript(self.boundary, example, others), example)
         if not self.dynamism:
             return export(module, example)
@@ -163,8 +206,8 @@ class Entry:
         graph: Any = exported.module(check_guards=False)
         graph.validate_inputs = False
         try:
-            with torch.no_grad():
-                found = graph(*self.boundary.tensors(inputs))
+            with eagerly():
+                found = graph(*self.boundary.with_start(self.boundary.tensors(inputs)))
         except Exception:
             return False
         return agree(found, outputs.values())
@@ -203,7 +246,17 @@ class Workload:
 
     @property
     def signature(self) -> Signature:
-        return Signature({name: entry.entry_point for name, entry in self.entries.items()}, processing=self.processing)
+        starts = to_arrays(self.starts)
+        return Signature(
+            {name: entry.entry_point for name, entry in self.entries.items()},
+            {name: each.shape for name, each in starts.items()},
+            processing=self.processing,
+            state_types={name: str(each.dtype) for name, each in starts.items() if each.dtype != "float32"},
+        )
+
+    @property
+    def starts(self) -> dict[str, torch.Tensor]:
+        return {name: each for entry in self.entries.values() for name, each in entry.boundary.state.read().items()}
 
     @property
     def model(self) -> torch.nn.Module:

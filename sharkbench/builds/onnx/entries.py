@@ -6,17 +6,21 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sharkbench.builds.build import Build, Model
 from sharkbench.builds.onnx.export import write_onnx
 from sharkbench.builds.onnx.step_layout import DOCUMENT_FILE, ENCODER_FILE, FORMAT_VERSION, STEP_FILE
-from sharkbench.core.signature import FORWARD, Arrays, Signature
+from sharkbench.core.signature import FORWARD, Arrays, Call, EntryPoint, Signature
+from sharkbench.core.state import carrying, port_of
+from sharkbench.errors import RequestError
 from sharkbench.errors.stages import stage
 from sharkbench.files.documents import read_document, write_document
 from sharkbench.machine import cpu
 from sharkbench.machine.packages import versions
 from sharkbench.store.cache import Entry
 
-GRAPH_FILE = STEP_FILE
+GRAPH_FILE, STARTS_FILE = STEP_FILE, "state.npz"
 PACKAGES = ("onnxruntime", "onnx", "onnxscript")
 CALIBRATION_SETS = 16
 
@@ -51,11 +55,30 @@ def signature_in(folder: Path) -> Signature:
 
 def export_graph(folder: Path, model: Model, variant: str, fusions: Mapping[str, str] | None = None) -> dict[str, Any]:
     workload = model.load()
+    with stage("capture"):
+        signature = workload.signature
+    if signature.state and variant == "checked":
+        raise RequestError("This model keeps state between calls, which --capture onnx loses. Use --capture fx.")
     facts = [
-        _export_entry(folder / graph_file(name), each, variant, fusions) for name, each in workload.entries.items()
+        _export_entry(folder / graph_file(name), each, signature.passing_state(name), variant, fusions)
+        for name, each in workload.entries.items()
     ]
-    write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
+    describe_graphs(folder, workload)
     return _summed(facts)
+
+
+def describe_graphs(folder: Path, workload: Any) -> None:
+    write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
+    if starts := workload.starts:
+        np.savez(folder / STARTS_FILE, **{port_of(name): each.numpy() for name, each in starts.items()})
+
+
+def call_of_graphs(folder: Path, caller: Callable[[str, EntryPoint], Callable[[Arrays], Arrays]]) -> Call:
+    """`caller` opens one entry point's graph."""
+    signature = signature_in(folder)
+    calls = {name: caller(name, signature.passing_state(name)) for name in signature.entry_points}
+    starts = {name: np.load(folder / STARTS_FILE)[port_of(name)] for name in signature.state}
+    return carrying(lambda entry_point, inputs: calls[entry_point](inputs), starts)
 
 
 def export_steps(folder: Path, model: Model, form: str, fusions: object) -> dict[str, Any]:
@@ -72,10 +95,11 @@ def _summed(facts: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _export_entry(path: Path, entry: Any, variant: str, fusions: Mapping[str, str] | None) -> dict[str, Any]:
-    inputs, with_shapes = entry.boundary.input_names, getattr(entry.boundary.model, "with_shapes", None)
-    with stage("capture"):
-        outputs = [spec.name + ("_output" if spec.name in inputs else "") for spec in entry.entry_point.outputs]
+def _export_entry(
+    path: Path, entry: Any, ports: EntryPoint, variant: str, fusions: Mapping[str, str] | None
+) -> dict[str, Any]:
+    inputs, with_shapes = [spec.name for spec in ports.inputs], getattr(entry.boundary.model, "with_shapes", None)
+    outputs = [spec.name + ("_output" if spec.name in inputs else "") for spec in ports.outputs]
 
     def capture() -> Any:
         from sharkbench.frontend.indices.lookups import strict_in_onnx
@@ -91,7 +115,8 @@ def _export_entry(path: Path, entry: Any, variant: str, fusions: Mapping[str, st
 def convert_graph(folder: Path, source: Path, model: Model, precision: str, scheme: str) -> dict[str, Any]:
     from sharkbench.builds.onnx.precision import convert
 
-    shutil.copyfile(source / DOCUMENT_FILE, folder / DOCUMENT_FILE)
+    for path in filter(Path.exists, (source / DOCUMENT_FILE, source / STARTS_FILE)):
+        shutil.copyfile(path, folder / path.name)
     has_cache = read_document(source / DOCUMENT_FILE, FORMAT_VERSION, lambda data: "caches" in data)
     facts = {
         path.name: convert(path, folder / path.name, precision, has_cache, scheme, _calibration(model, path.name))
@@ -106,6 +131,8 @@ def _calibration(model: Model, file: str) -> Iterator[Arrays]:
 
     entry = next(each for name, each in model.load().entries.items() if graph_file(name) == file)
     settings = settings_in(entry.example, entry.entry_point)
+    judged = entry.judged(entry.drawn(0)) if entry.boundary.state else {}
+    ports = {port: judged[port].numpy() for port in map(port_of, entry.boundary.state.names)}
     for seed in range(100, 100 + CALIBRATION_SETS):
         drawn = redrawn(entry.example, entry.entry_point, "light", seed) | settings
-        yield in_runs(drawn, seed) if seed % 2 else drawn
+        yield (in_runs(drawn, seed) if seed % 2 else drawn) | ports

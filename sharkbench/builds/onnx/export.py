@@ -32,12 +32,19 @@ def write_onnx(
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     from sharkbench.builds.onnx.fusions import fuse
+    from sharkbench.builds.onnx.recurrent import recurrent_layer
+    from sharkbench.workloads.recurrent import RECURRENT_LAYER
 
     with stage("capture"):
         exported = capture()
     with stage("lower"):
         export: Any = partial(
-            torch.onnx.export, input_names=inputs, output_names=outputs, opset_version=OPSETS[variant], verbose=False
+            torch.onnx.export,
+            input_names=inputs,
+            output_names=outputs,
+            opset_version=OPSETS[variant],
+            custom_translation_table={RECURRENT_LAYER: recurrent_layer},
+            verbose=False,
         )
         try:
             model = exported if isinstance(exported, onnx_ir.Model) else export(exported).model

@@ -161,7 +161,8 @@ class Emitter(Body):
         shaped = {name: type_ + _dynamic_sizes(host, self._tensors[name].shape) for name, type_ in types.items()}
         result_type = types["result"] if self._in_place else types.pop("result")
         produced = "%result" if self._in_place else shaped.pop("result")
-        counts = ", ".join(map(grid.index, (self.workgroups * RESERVATION, 1, 1)))
+        has_work = least(math.prod(self._tensors["result"].shape), 1)
+        counts = ", ".join(map(grid.index, (self.workgroups * has_work * RESERVATION, 1, 1)))
         declared = [f"{size}: index" for size in sizes]
         bindings = [f"{buffer.name}_binding: !stream.binding" for buffer in self.buffers.values()]
         subspans = [

@@ -4,7 +4,7 @@ import math
 import pkgutil
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -95,11 +95,12 @@ def kernel_for(*ops: type[Op], backend: str = "", priority: int = 0) -> Callable
     return register
 
 
-def choose_kernel(op: Op, recipe: str, backend: str, **fields: Any) -> Kernel:
+def choose_kernel(op: Op, recipe: str, backend: str, computed: Collection[str] = (), **fields: Any) -> Kernel:
+    """The operands that are `computed` at each call cannot be packed."""
     _import_kernels()
     for (is_tuned, own_backend, _), kind in sorted(_KERNELS[type(op)].items(), reverse=True):
         is_allowed = own_backend in ("", backend) and (recipe == "tuned" or not is_tuned)
-        if is_allowed and (kernel := kind(**vars(op), **fields)).applies():
+        if is_allowed and (kernel := kind(**vars(op), **fields)).applies() and not kernel.packings().keys() & computed:
             return kernel
     raise NotImplementedError(f"No kernel takes {op} on {backend}. Give the op one in kernels/portable/.")
 

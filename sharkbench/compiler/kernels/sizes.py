@@ -28,16 +28,16 @@ class Dynamic:
         return self._apply("subi", other)
 
     def __floordiv__(self, other: Extent) -> "Dynamic":
-        return self._apply("divui", other)
+        return self._apply("divui", _divisor(other))
 
     def __rfloordiv__(self, other: int) -> "Dynamic":
-        return Dynamic("divui", (other, self))
+        return Dynamic("divui", (other, _divisor(self)))
 
     def __mod__(self, other: Extent) -> "Dynamic":
-        return self._apply("remui", other)
+        return self._apply("remui", _divisor(other))
 
     def __rmod__(self, other: int) -> "Dynamic":
-        return Dynamic("remui", (other, self))
+        return Dynamic("remui", (other, _divisor(self)))
 
     def _apply(self, op: str, other: object) -> Any:
         return Dynamic(op, (self, other)) if isinstance(other, (int, Dynamic)) else NotImplemented
@@ -60,6 +60,11 @@ def least(one: Extent, other: Extent) -> Any:
 
 def most(one: Extent, other: Extent) -> Any:
     return max(one, other) if isinstance(one, int) and isinstance(other, int) else Dynamic("maxsi", (one, other))
+
+
+def _divisor(extent: Any) -> Any:
+    """Sizes are worked out even for a tensor that is empty."""
+    return most(extent, 1) if isinstance(extent, Dynamic) else extent
 
 
 def pieces_of(total: Extent, largest: Extent) -> Any:

@@ -12,7 +12,8 @@ from sharkbench.frontend.importer import origin_of
 from sharkbench.frontend.indices.intervals import Intervals
 from sharkbench.frontend.indices.lookups import MARKED_INDEX
 from sharkbench.frontend.named_ops import REFUSE_INDEX
-from sharkbench.frontend.symbols import is_fixed
+from sharkbench.frontend.regions import IS_IN_RANGE, ends_of_regions
+from sharkbench.frontend.symbols import depends_on_values, is_fixed
 from sharkbench.ops.indices import message_for
 
 BROADCASTS = (aten.expand.default, aten.repeat.default)
@@ -23,7 +24,7 @@ def mark_scalar_indices(graph: Graph) -> None:
     """`x[i]` for a tensor of one value is captured as a view at `i.item()`. Decomposing leaves no writes to it."""
     for node in graph.nodes(aten.select.int):
         x, dim, index = arguments(node).values()
-        if isinstance(index, Node) and has_free_unbacked_symbols(index.meta["val"]):
+        if depends_on_values(index) and not getattr(index, "meta", {}).get(IS_IN_RANGE):
             indices = graph.call(node, aten.full.default, [1], index, dtype=torch.int64)
             marked = graph.call(node, MARKED_INDEX, indices, _size_along(graph, node, x, dim), True, "index")
             picked = graph.call(node, aten.index_select.default, x, dim, marked)
@@ -34,16 +35,8 @@ def _size_along(graph: Graph, before: Node, x: Node, dim: int) -> Any:
     return size if is_fixed(size := shape_of(x)[dim]) else graph.call(before, aten.sym_size.int, x, dim)
 
 
-def check_only_if(graph: Graph, condition: Node, marks: list[Node]) -> None:
-    """For a branch that is computed even where it is not taken."""
-    for mark in marks:
-        index = mark.all_input_nodes[0]
-        zero = graph.call(mark, aten.scalar_tensor.default, 0, dtype=dtype_of(index))
-        mark.update_arg(0, graph.call(mark, aten.where.self, condition, index, zero))
-
-
 def check_indices(graph: Graph, entry: EntryPoint | None) -> None:
-    """A bad index is read as 0, so that memory stays safe, and fails the call at its end."""
+    """A bad index is read as 0, so that memory stays safe, and fails the call at the end of its region."""
     _zero_empty_integers(graph)
     _mark_before_broadcasts(graph)
     intervals, counts = Intervals(graph, entry), dict[Node, str]()
@@ -65,12 +58,9 @@ def check_indices(graph: Graph, entry: EntryPoint | None) -> None:
             place = " at ".join(filter(None, origin_of(mark)))
             counts[count] = message_for(str(op), place, size if isinstance(size, int) else None, bool(takes_negative))
         graph.replace(mark, graph.cast(mark, index, dtype))
-    if counts:
-        _refuse_the_first(graph, counts)
-    for loop in graph.nodes(torch.ops.higher_order.while_loop):
-        for region in map(graph.region, loop.all_input_nodes[:2]):
-            mark_scalar_indices(region)
-            check_indices(region, None)
+    ends = ends_of_regions(graph.fx)
+    for end in dict.fromkeys(ends[count] for count in counts):
+        _refuse_the_first(graph, end, {count: message for count, message in counts.items() if ends[count] is end})
     _unmark_regions(graph)
 
 
@@ -91,7 +81,7 @@ def _is_broadcast(index: Node) -> bool:
 
 
 def _unmark_regions(graph: Graph) -> None:
-    """The importer takes every region, also the branches that have been copied into the graph."""
+    """Those of the higher-order ops that IREE's importer takes as they are."""
     for region in (each for each in graph.module.modules() if isinstance(each, GraphModule)):
         for mark in region.graph.find_nodes(op="call_function", target=MARKED_INDEX):
             mark.replace_all_uses_with(mark.all_input_nodes[0])
@@ -116,9 +106,8 @@ def _checked(graph: Graph, before: Node, index: Node, size: Any) -> tuple[Node, 
     return graph.call(before, aten.where.self, is_bad, zero, index), count
 
 
-def _refuse_the_first(graph: Graph, counts: dict[Node, str]) -> None:
+def _refuse_the_first(graph: Graph, end: Node, counts: dict[Node, str]) -> None:
     """As one number for all of them, since the host must wait for each value that it reads."""
-    end = graph.fx.output_node()
     first = graph.call(end, aten.scalar_tensor.default, 0, dtype=torch.int32)
     for number, count in reversed(list(enumerate(counts, 1))):
         own = graph.call(end, aten.scalar_tensor.default, number, dtype=torch.int32)

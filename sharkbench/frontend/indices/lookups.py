@@ -9,8 +9,9 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node, map_arg
 
-from sharkbench.frontend.graph import arguments, aten, dtype_of, layer_of
+from sharkbench.frontend.graph import arguments, aten, dtype_of
 from sharkbench.frontend.named_ops import define
+from sharkbench.frontend.regions import layer_of
 from sharkbench.ops.op import Op, Tensor
 
 MASKS = (torch.bool, torch.uint8)

@@ -1,1 +1,1 @@
-"""The forward pass: arrays in, arrays out, and no state between calls."""
+"""The forward pass: arrays in, arrays out."""

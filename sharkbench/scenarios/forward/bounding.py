@@ -38,11 +38,14 @@ class Bounding:
 
     def with_bounds(self, golden: Golden) -> Golden:
         """`golden` has the bounds that suit each output's type."""
-        for spec in self._entry.entry_point.outputs:
-            self._axes.setdefault(spec.name, channel_axis(golden.array(golden.sets[0].outputs[spec.name].file), spec))
+        for spec in self._entry.judged_specs:
+            arrays = _references(golden, spec.name)
+            varying = [axis for each in arrays for axis, size in enumerate(each.shape) if size != spec.shape[axis]]
+            axis = self._axes.setdefault(spec.name, channel_axis(arrays[0], spec.with_derived(varying)))
+            self._axes[spec.name] = None if axis in varying else axis
         if self.precision.is_full:
             self._run_in_float64(golden)
-        for (entry_point, name), variation in variations(golden).items():
+        for (entry_point, name), variation in variations(golden, with_state=True).items():
             if self.precision.is_full:
                 golden = _replaced(golden, name, self._in_fp32(golden, name, variation.spread))
             else:
@@ -78,9 +81,8 @@ class Bounding:
         if bounds.is_loose(references, earned, spread) and (fine := self._draws(golden, name, coarse=False)):
             narrowed = bounds.capped(references, earned, fine, spread)
             # Unless that makes the check tell, it would only fail engines for honest rounding.
-            if variations(_replaced(golden, name, _expecting(golden, name, narrowed), alone=True))[
-                entry_point, name
-            ].tells:
+            alone = _replaced(golden, name, _expecting(golden, name, narrowed), alone=True)
+            if variations(alone, with_state=True)[entry_point, name].tells:
                 earned = narrowed
         found = _expecting(golden, name, earned)
         if (axis := self._axes[name]) is not None:
@@ -126,9 +128,8 @@ class Bounding:
         simulation = Simulation(scheme, boundary.parameters())
 
         def run(inputs: Arrays) -> Arrays:
-            tensors = [simulation.given(each) for each in boundary.tensors(inputs)]
-            with torch.no_grad(), _unfused(), simulation:
-                outputs = boundary.named_outputs(*tensors)
+            with _unfused(), simulation:
+                outputs = self._entry.judged(inputs, boundary, simulation.given)
             return to_arrays(outputs)
 
         return run

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import count, islice
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import torch
 
 from sharkbench.core.golden import FP32_BOUND, Bound, Golden, GoldenSet
 from sharkbench.core.precision import Precision, precision_named
-from sharkbench.core.signature import Arrays, Signature
+from sharkbench.core.signature import Arrays
 from sharkbench.errors import model_fault
 from sharkbench.measure.conclusive import doubts, variations
 from sharkbench.measure.distance import distance
@@ -31,10 +32,13 @@ def build_golden(folder: Path, workload: Workload, precision: Precision) -> list
     """Writes the Golden, and returns notes for the user."""
     sets: list[GoldenSet] = []
     notes: list[str] = []
+    signature = workload.signature
     for number, (name, entry) in enumerate(workload.entries.items()):
-        blank = Golden(folder, workload.reference, Signature({name: entry.entry_point}), [], precision.name)
+        blank = Golden(
+            folder, workload.reference, replace(signature, entry_points={name: entry.entry_point}), [], precision.name
+        )
         sets += _Builder(blank, name, entry, f"entry{number}_" * bool(number)).build(notes)
-    golden = Golden(folder, workload.reference, workload.signature, sets, precision.name)
+    golden = Golden(folder, workload.reference, signature, sets, precision.name)
     used = {file for each in sets for file in each.files}
     for path in folder.glob("*set*_*.npy"):
         if path.name not in used:
@@ -101,7 +105,14 @@ class _Builder:
     def _written(self, inputs: Arrays, outputs: Arrays, bounds: dict[str, Bound]) -> GoldenSet:
         if reference := self._entry.reference:  # It may take 16 bits, and the engines must get the same values.
             inputs = type(inputs)(to_arrays(dict(zip(reference.input_names, reference.tensors(inputs), strict=True))))
-        return write_set(self._blank.folder, next(self._prefixes), self._name, inputs, outputs, bounds)
+        written = write_set(self._blank.folder, next(self._prefixes), self._name, inputs, outputs, bounds)
+        return replace(written, script=self._script)
+
+    @cached_property
+    def _script(self) -> dict[str, str]:
+        """The inputs of the calls in between, which all sets share."""
+        sets = (write_set(self._blank.folder, next(self._prefixes), "", each, {}, {}) for each in self._entry.between)
+        return {f"{call}/{name}": file for call, each in enumerate(sets) for name, file in each.inputs.items()}
 
 
 def _doubt(golden: Golden) -> int:
@@ -131,15 +142,16 @@ def _lost(outputs: Arrays) -> list[str]:
 
 def _run_soundly(entry: Entry, inputs: Arrays) -> tuple[Arrays, dict[str, Bound]]:
     """An output that is all NaN proves nothing, but other inputs may."""
-    tensors = entry.run(inputs)
-    specs = {spec.name: spec for spec in entry.entry_point.outputs}
-    if tensors.keys() != specs.keys() or not all(specs[name].allows(each.shape) for name, each in tensors.items()):
-        raise model_fault("The shapes of the outputs depend on the inputs' values.")
+    tensors = entry.judged(inputs)
+    if {name: each.ndim for name, each in tensors.items()} != {
+        each.name: len(each.shape) for each in entry.judged_specs
+    }:
+        raise model_fault("Which outputs there are, or how many axes they have, depends on the inputs' values.")
     bounds = {name: _bound_for(tensor.dtype) for name, tensor in tensors.items()}
     # An output may be a buffer, which the second run would overwrite.
     outputs = {name: array.copy() for name, array in to_arrays(tensors).items()}
     del tensors
-    again = to_arrays(entry.run(inputs))
+    again = to_arrays(entry.judged(inputs))
     for name, array in outputs.items():
         if array.dtype.kind in "fc" and (spoilt := np.isnan(array)).any() and not spoilt.all():
             place = np.argwhere(spoilt)[0].tolist()
@@ -151,7 +163,7 @@ def _run_soundly(entry: Entry, inputs: Arrays) -> tuple[Arrays, dict[str, Bound]
         ):
             raise model_fault(
                 f"In PyTorch itself, output {name} differs between two runs on the same inputs.",
-                "Remove its randomness, or the state that it keeps between calls.",
+                "Remove its randomness, or keep what it remembers in a buffer.",
             )
     return outputs, bounds
 

@@ -35,7 +35,7 @@ def most_different(entry: Entry, known: list[Arrays], candidates: Candidates) ->
     found = []
     for inputs in candidates(entry):
         try:
-            outputs = to_arrays(entry.run(inputs))
+            outputs = to_arrays(entry.judged(inputs))
         except Exception:
             log.debug("the model refuses a variation of its inputs", exc_info=True)
             continue

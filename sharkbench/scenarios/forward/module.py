@@ -9,6 +9,7 @@ from sharkbench.errors import RequestError
 from sharkbench.ops.indices import refusing_bad_indices
 from sharkbench.processing.items import Item
 from sharkbench.processing.module import POSTPROCESSING_OPTIONS, Module, Options, Save, Write
+from sharkbench.runtime.forking import before_each_fork
 from sharkbench.scenarios.forward.printing import answer_lines
 
 if TYPE_CHECKING:
@@ -19,6 +20,11 @@ log = logging.getLogger(__name__)
 
 class ForwardModule(Module):
     _options = POSTPROCESSING_OPTIONS
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if self.signature.state:
+            before_each_fork(self._keep_for_child)
 
     @refusing_bad_indices()
     def __call__(self, /, *unnamed: Any, **inputs: Any) -> Arrays:

@@ -1,4 +1,4 @@
-"""Checks and times a forward pass. One timed call runs each entry point once."""
+"""Checks and times a forward pass. One timed call runs each entry point once, from the start of any state."""
 
 from dataclasses import replace
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from sharkbench.core.golden import Golden
 from sharkbench.core.signature import Call
+from sharkbench.core.state import RESET, in_a_row
 from sharkbench.measure import clock
 from sharkbench.measure.check import Verdict, judge, verdict_of
 from sharkbench.measure.conclusive import variations
@@ -20,20 +21,29 @@ class ForwardSession:
 
     def warm_up(self) -> float:
         """Each round discards one more call, so a slow model needs no further ones here."""
-        spent = first = clock.time_call(self._timed_call)
+        spent = first = self._time_one()
         while spent < WARM_UP_SECONDS:
-            spent += clock.time_call(self._timed_call)
+            spent += self._time_one()
         return first
 
     def estimate(self) -> float:
         self.warm_up()
-        return clock.time_call(self._timed_call)
+        return self._time_one()
 
     def check(self) -> Verdict:
         return check(self._call, self._golden)
 
     def time(self, calls: int) -> clock.Round:
-        return clock.time_round(self._timed_call, calls)
+        return clock.time_round(self._timed_call, calls, before=self._reset)
+
+    def _time_one(self) -> float:
+        self._reset()
+        return clock.time_call(self._timed_call)
+
+    def _reset(self) -> None:
+        """Otherwise a state might fill up, or grow without end."""
+        if self._golden.signature.state:
+            self._call(RESET, {})
 
     def _timed_call(self) -> None:
         for entry_point, inputs in self._timed:
@@ -43,7 +53,10 @@ class ForwardSession:
 def check(call: Call, golden: Golden) -> Verdict:
     comparisons = []
     for number, golden_set in enumerate(golden.sets):
-        outputs = call(golden_set.entry_point, golden.inputs(golden_set))
+        given = golden_set.entry_point, golden.inputs(golden_set)
+        outputs = (
+            in_a_row(call, *given, golden.between(golden_set), np.array) if golden.signature.state else call(*given)
+        )
         answers = min(golden_set.outputs, key=lambda name: "logits" not in name)
         for name, expected in golden_set.outputs.items():
             reference = golden.array(expected.file)

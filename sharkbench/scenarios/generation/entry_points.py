@@ -6,6 +6,7 @@ a row. `reorder` copies the rows of beams that split over those that ended.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +34,9 @@ MAX_CHUNK, MIN_CHUNK = 128, 16
 
 
 class EntryPoints:
+    # The caches start as zeros, and the graphs change them in place.
+    starts: Mapping[str, Tensor] = {}
+
     def __init__(self, workload: GenerationWorkload) -> None:
         self._model, self._generation, self._specs = workload.model, workload.generation, workload.specs
         self._widths = workload.other_widths

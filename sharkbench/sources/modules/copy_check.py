@@ -7,7 +7,9 @@ import torch
 from sharkbench.core.signature import Arrays
 from sharkbench.errors import RequestError
 from sharkbench.sources.modules.loading import bind_inputs
-from sharkbench.workloads.boundary import Boundary, to_arrays
+from sharkbench.workloads.attributes import left_as_it_was
+from sharkbench.workloads.boundary import Boundary, agree, to_arrays
+from sharkbench.workloads.watching import eagerly
 
 # Loose, since this only tells one model from another.
 TOLERANCE = 1e-2
@@ -19,22 +21,20 @@ def own_outputs(model: Any) -> Arrays | None:
     if not isinstance(module, torch.nn.Module):
         return None
     modes = {each: each.training for each in module.modules()}
-    buffers = {each: each.clone() for each in module.buffers() if not torch.nn.parameter.is_lazy(each)}
     try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with eagerly(), torch.random.fork_rng(devices=[]):
             arguments, tensors = bind_inputs(module, inputs)
-            boundary = Boundary(module, arguments)
-            copies = ([each.clone() for each in tensors.values()] for _ in range(2))
-            first, second = (to_arrays(boundary.named_outputs(*each)) for each in copies)
-            return first if _agree(first, second) else None
+            boundary, runs = Boundary(module, arguments), []
+            for _ in range(2):
+                with left_as_it_was(module):
+                    outputs = boundary.named_outputs(*(each.clone() for each in tensors.values()))
+                    runs.append(to_arrays({name: each.clone() for name, each in outputs.items()}))
+            return runs[0] if _agree(*runs) else None
     except Exception:
         return None
     finally:
         for each, training in modes.items():
             each.training = training
-        for buffer, saved in buffers.items():
-            if not torch.equal(buffer, saved):
-                buffer.data.copy_(saved)
 
 
 def require_same(model: Any, expected: Arrays) -> None:
@@ -47,8 +47,5 @@ def require_same(model: Any, expected: Arrays) -> None:
 
 
 def _agree(one: Arrays, other: Arrays) -> bool:
-    def close(a: torch.Tensor, b: torch.Tensor) -> bool:
-        scale = b.double().nan_to_num(0, 0, 0).abs().mean().item()
-        return a.shape == b.shape and torch.allclose(a.double(), b.double(), TOLERANCE, TOLERANCE * scale, True)
-
-    return one.keys() == other.keys() and all(close(torch.tensor(one[name]), torch.tensor(other[name])) for name in one)
+    tensors = ([torch.tensor(arrays[name]) for name in one] for arrays in (one, other))
+    return one.keys() == other.keys() and agree(*tensors, tolerance=TOLERANCE)  # type: ignore[misc]

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from sharkbench.files import hash_file, hash_value
 from sharkbench.store.keys import PACKAGE_FOLDER
+from sharkbench.workloads.watching import Watcher
 from sharkbench.workloads.workload import Workload
 
 
@@ -42,7 +42,7 @@ def fingerprint(workload: Workload) -> str:
     return hash_value(parts)
 
 
-class _Ops(TorchDispatchMode):
+class _Ops(Watcher):
     """Lists the ops of a run with their scalars, and the tensors that come from elsewhere, such as a closure."""
 
     def __init__(self, hashed: Iterable[torch.Tensor]) -> None:
@@ -50,11 +50,11 @@ class _Ops(TorchDispatchMode):
         self.seen: list[str] = []
         self._known = WeakIdKeyDictionary(dict.fromkeys(hashed))
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         operands = tree_leaves((args, kwargs))
         self.seen.append(f"{func}{[each for each in operands if isinstance(each, int | float | str)]}")
         self.seen += map(_hash_tensor, self._new_among(operands))
-        result = func(*args, **(kwargs or {}))
+        result = func(*args, **kwargs)
         self._new_among(tree_leaves(result))
         return result
 

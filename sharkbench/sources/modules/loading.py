@@ -22,6 +22,7 @@ from sharkbench.sources.modules.fingerprint import fingerprint, tensors_of
 from sharkbench.sources.modules.fp32_copy import InOwnTypes, fp32_copy, has_other_floats, is_other_float, needs_copy
 from sharkbench.sources.modules.shapes import fill_shapes, make_dynamic
 from sharkbench.workloads.boundary import Arguments, Boundary, Placeholder, to_arrays
+from sharkbench.workloads.variations import rearranged
 from sharkbench.workloads.workload import Entry, Workload
 
 # Slow to import, and safe to import before a fork.
@@ -75,6 +76,8 @@ def workload_of(built: Any, case: Case) -> Workload:
         entry.run(example)  # A lazy layer makes its weights at the first call.
     if needs_copy(module):
         entry.reference, entry.boundary = entry.reference or entry.boundary, Boundary(fp32_copy(module), arguments)
+    for boundary in filter(None, (entry.boundary, entry.reference)):
+        boundary.find_state(example, rearranged(example))
     if is_converted and (error := replace(entry, reference=None).failure(example)) and not entry.failure(example):
         raise RequestError(
             f"The module fails once it is converted to fp32, as every engine takes it.\n{summarise(error)}\n"

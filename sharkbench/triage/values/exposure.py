@@ -38,7 +38,7 @@ class Exposure:
         self.replay, self.editor = replay_in(folder, miss), Editor(self.program.mlir)
         self.read = read_program(self.editor, self.program.weights, self.program.signature)
         functions = {name_of(function): function for function in self.editor.functions}
-        called = dict.fromkeys(name for name, _ in self.replay.calls)
+        called = dict.fromkeys(name for name, _ in self.replay.calls if name in functions)
         self.values = [
             (functions[name], value)
             for name in called

@@ -39,7 +39,7 @@ def first_wrong_step(model: Model, folder: Path, miss: Miss | None) -> tuple[str
     warnings.simplefilter("ignore")
     stored, workload = program_of(folder), model.load()
     checker = _PassChecker(replay_in(folder, miss), stored.signature, workload)
-    if isinstance(workload, Workload) and workload.signature.entry_points != stored.signature.entry_points:
+    if isinstance(workload, Workload) and _inputs(workload.signature) != _inputs(stored.signature):
         raise RequestError(OTHER_MODEL)
     unused = [name for name in REWRITES if name not in stored.rewrites]
     case, entry_points = model.case, scenario_of(model.case).entry_points(workload)
@@ -51,6 +51,10 @@ def first_wrong_step(model: Model, folder: Path, miss: Miss | None) -> tuple[str
     if fault_of(read[0].run(checker.replay.calls), checker.replay):
         return IMPORT, checker.against(checker.runnable, read[0])
     return STORED, checker.against(*read)
+
+
+def _inputs(signature: Signature) -> dict[str, Any]:
+    return {name: entry.inputs for name, entry in signature.entry_points.items()}
 
 
 def _read(program: Program) -> Runnable:
@@ -109,7 +113,9 @@ class _PassChecker:
         """What the untouched model's modules return, by the last node of each call that has that shape."""
         if not isinstance(self._workload, Workload):
             raise RequestError("The captured steps already differ from the model. To see where, add --task causal-lm.")
-        ((name, inputs),) = self.replay.calls
+        (name, inputs), *later_calls = self.replay.calls
+        if later_calls:
+            raise RequestError("The captured graph carries other state than the model does, so no layer is to blame.")
         entry, returned = self._workload.entries[name], dict[str, list[Any]]()
 
         def keep(path: str, _module: Any, _inputs: Any, output: Any) -> None:

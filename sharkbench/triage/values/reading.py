@@ -14,7 +14,8 @@ from torch.fx import Graph, Node
 from sharkbench.compiler import mlir
 from sharkbench.core.signature import Signature
 from sharkbench.errors import RequestError
-from sharkbench.triage.editing import Editor, body_of, name_of, ops_of
+from sharkbench.frontend import regions
+from sharkbench.triage.editing import Editor, body_of, name_of
 from sharkbench.triage.values.evaluation import Runnable
 
 DTYPES = {
@@ -23,7 +24,7 @@ DTYPES = {
 }  # fmt: skip
 RESOURCE = re.compile(r'^ +"?([\w.]+)"?: "0x[0-9A-F]{8}([0-9A-F]*)"', re.MULTILINE)
 # They give their operand.
-CASTS = ("torch.derefine", "torch.tensor_static_info_cast")
+CASTS = ("torch.derefine", "torch.tensor_static_info_cast", "util.optimization_barrier", "torch_c.from_i1")
 
 
 @dataclass
@@ -39,21 +40,45 @@ def read_program(editor: Editor, weights: Mapping[str, np.ndarray], signature: S
     for function in editor.functions:
         graph = read.graphs[name_of(function)] = Graph()
         values = {each: graph.placeholder(f"input{each.arg_number}") for each in body_of(function).arguments}
-        *ops, last = ops_of(function)
-        for op in ops:
-            if op.name in ("torch_c.from_builtin_tensor", "torch.vtensor.literal"):
-                tensor = _constant_tensor(op, weights, resources)
-                made: Any = graph.call_function(constant, (tensor,))
-            else:
-                made = _read_op(graph, op, [values[each] for each in op.operands])
-            results = [made] if len(op.results) < 2 else [_item(graph, made, index) for index in range(len(op.results))]
-            for result, value in zip(op.results, results, strict=False):
-                values[result] = value
-                if isinstance(value, Node):
-                    value.meta.setdefault("origin", mlir.origin(op))
-        graph.output(tuple(values[each] for each in last.operands))
+        graph.output(tuple(_Reader(graph, values, weights, resources).read(body_of(function))))
         read.nodes |= {value: node for value, node in values.items() if isinstance(node, Node)}
     return read
+
+
+@dataclass
+class _Reader:
+    graph: Graph
+    values: dict[Any, Any]
+    weights: Mapping[str, np.ndarray]
+    resources: dict[str, str]
+
+    def read(self, block: Any) -> list[Any]:
+        """Gives what the block ends with."""
+        *ops, last = (each.operation for each in block.operations)
+        for op in ops:
+            made = self._made_by(op, [self.values[each] for each in op.operands])
+            self._bind(op.results, made, is_several=len(op.results) > 1 or bool(op.regions))
+            for value in (self.values[each] for each in op.results):
+                if isinstance(value, Node):
+                    value.meta.setdefault("origin", mlir.origin(op))
+        return [self.values[each] for each in last.operands]
+
+    def _made_by(self, op: Any, operands: list[Any]) -> Any:
+        add, blocks = self.graph.call_function, [region.blocks[0] for region in op.regions]
+        if op.name in ("torch_c.from_builtin_tensor", "torch.vtensor.literal"):
+            return add(constant, (_constant_tensor(op, self.weights, self.resources),))
+        if op.name == "torch.prim.If":
+            middle = add(regions.otherwise, (add(regions.branch, tuple(operands)), self.read(blocks[0])))
+            return add(regions.join, (middle, self.read(blocks[1])))
+        if op.name == "torch.prim.Loop":
+            self._bind(list(blocks[0].arguments)[1:], opening := add(regions.loop, (operands[2:],)), is_several=True)
+            goes_on, *values = self.read(blocks[0])
+            return add(regions.repeat, (opening, goes_on, values))
+        return _read_op(self.graph, op, operands)
+
+    def _bind(self, results: Any, made: Any, is_several: bool) -> None:
+        for index, result in enumerate(results):
+            self.values[result] = self.graph.call_function(operator.getitem, (made, index)) if is_several else made
 
 
 def constant(tensor: torch.Tensor) -> torch.Tensor:
@@ -63,10 +88,6 @@ def constant(tensor: torch.Tensor) -> torch.Tensor:
 
 def dtype_of(value: Any) -> torch.dtype:
     return DTYPES[str(value.type).removesuffix(">").rpartition(",")[2]]
-
-
-def _item(graph: Graph, results: Node, index: int) -> Node:
-    return graph.call_function(operator.getitem, (results, index))
 
 
 def _read_op(graph: Graph, op: Any, operands: list[Any]) -> Any:
@@ -79,7 +100,7 @@ def _read_op(graph: Graph, op: Any, operands: list[Any]) -> Any:
         return operands
     if name in (*CASTS, "torch.prim.ListUnpack"):
         return operands[0]
-    if name == "util.global.load":
+    if name in ("util.global.load", "arith.constant"):
         return None
     _, namespace, packet, overload = [*name.split("."), "default", "", ""][:4]
     try:

@@ -14,6 +14,7 @@ from sharkbench.core.golden import FP32_BOUND, Bound, Expected, Golden, GoldenSe
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.precision import precision_named
 from sharkbench.core.signature import Arrays, EntryPoint, Signature, TensorSpec
+from sharkbench.core.state import SAVE
 from sharkbench.reproducers.document import Reproducer
 from sharkbench.scenarios import replay_in
 from sharkbench.toolchains.compiler import Toolchain
@@ -29,10 +30,10 @@ REFERENCE = "the Program, run op by op in PyTorch"
 def edited_artifact(
     source: Path, reproducer: Reproducer, edit: Edit, is_new: Callable[[str], bool], toolchain: Toolchain, folder: Path
 ) -> tuple[str, Counts] | None:
-    """Writes the edited Artifact to `folder`. Only the call that failed is kept, and its KV caches become inputs."""
+    """Writes the edited Artifact to `folder`. Only the call that failed is kept, and its state becomes inputs."""
     program, golden = program_of(source), Golden.open(source / GOLDEN_FOLDER)
     replay, editor = replay_in(source, reproducer.miss), Editor(program.mlir)
-    calls = replay.calls
+    calls = [call for call in replay.calls if call[0] != SAVE]
     entry_point, given = calls[-1]
     read = read_program(editor, program.weights, program.signature)
     values = read.trace(calls)[0][-1]

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,17 @@ class Function:
         self._lines.append(f"%{name} = {op}")
         return name
 
+    def effect(self, op: str) -> None:
+        self._lines.append(op)
+
+    def call(self, function: str, sizes: Sequence[Any], *tensors: str, gives: TensorType | None = None) -> Any:
+        values = ", ".join([*map(self.index, sizes), *(f"%{name}" for name in tensors)])
+        op = f"util.call @{function}({values}) : ({', '.join(['index'] * len(sizes) + [self.types[name] for name in tensors])})"
+        if not gives:
+            return self.effect(f"{op} -> ()")
+        type_ = tensor_type(gives.shape, gives.element)
+        return self.with_sizes(self.value(f"{op} -> {type_}", type_, gives.shape))
+
     def index(self, extent: int | Dynamic | str) -> str:
         return extent if isinstance(extent, str) else self._sizes.index(extent)
 
@@ -75,6 +86,11 @@ class Function:
         type_ = tensor_type(shape, element)
         return self.value(f"tensor.empty({self._dynamic(shape)}) : {type_}", type_, shape)
 
+    def allocated(self, shape: Sequence[Any], element: str) -> str:
+        """Unlike an empty tensor, it is never merged with another."""
+        type_, sizes = tensor_type(shape, element), self._dynamic(shape)
+        return self.value(f"flow.tensor.alloca : {type_}{f'{{{sizes}}}' if sizes else ''}", type_, shape)
+
     def filled(self, shape: Sequence[Any], number: object = 0, element: str = "f32") -> str:
         type_ = tensor_type(shape, element)
         fill = self.float(number) if element == "f32" else "%" + self.value(f"arith.constant 0 : {element}", element)
@@ -86,6 +102,15 @@ class Function:
         before, after = (f"{{{sizes}}}" if sizes else "" for sizes in map(self._dynamic, (self.shapes[name], shape)))
         return self.value(f"flow.tensor.reshape %{name} : {self.types[name]}{before} -> {type_}{after}", type_, shape)
 
+    def with_sizes(self, name: str) -> str:
+        """For a tensor whose dynamic sizes IREE cannot trace."""
+        type_, sizes = self.types[name], self._dynamic(self.shapes[name])
+        return (
+            self.value(f"flow.tensor.tie_shape %{name} : {type_}{{{sizes}}}", type_, self.shapes[name])
+            if sizes
+            else name
+        )
+
     def sealed(self, name: str) -> str:
         """The same tensor, but IREE fuses nothing more with what made it. The two reshapes cancel out afterwards."""
         shape, type_ = self.shapes[name], self.types[name]
@@ -96,9 +121,37 @@ class Function:
 
     def corner(self, name: str, shape: Sequence[Any], steps: Sequence[int]) -> str:
         type_ = tensor_type(shape, self.element(name))
-        sizes = ", ".join(str(size) if isinstance(size, int) else self.index(size) for size in shape)
-        place = f"{[0] * len(shape)} [{sizes}] {list(steps)}"
+        place = f"{[0] * len(shape)} [{self._sizes_of(shape)}] {list(steps)}"
         return self.value(f"tensor.extract_slice %{name}{place} : {self.types[name]} to {type_}", type_, shape)
+
+    def columns(self, matrix: str, first: int, count: int) -> str:
+        shape = (self.shapes[matrix][0], count)
+        type_, place = tensor_type(shape, self.element(matrix)), f"[0, {first}] [{self._sizes_of(shape)}] [1, 1]"
+        return self.value(f"tensor.extract_slice %{matrix}{place} : {self.types[matrix]} to {type_}", type_, shape)
+
+    def row(self, name: str, number: Any) -> str:
+        shape = self.shapes[name][1:]
+        type_ = tensor_type(shape, self.element(name))
+        op = f"tensor.extract_slice %{name}{self._row_place(name, number)} : {self.types[name]} to {type_}"
+        return self.value(op, type_, shape)
+
+    def with_row(self, name: str, number: Any, row: str) -> str:
+        place, types = self._row_place(name, number), f"{self.types[row]} into {self.types[name]}"
+        op = f"tensor.insert_slice %{row} into %{name}{place} : {types}"
+        return self.value(op, self.types[name], self.shapes[name])
+
+    def loop(self, rounds: Any, first: list[str], body: Callable[[str, list[str]], list[str]]) -> list[str]:
+        """`body` gets the round's number and the carried tensors, and gives the next ones."""
+        label, types = f"loop{len(self.types)}", ", ".join(self.types[name] for name in first)
+        carried, results = ([f"{label}{mark}{place}" for place in range(len(first))] for mark in "_#")
+        for names in (carried, results):
+            self.types |= {name: self.types[like] for name, like in zip(names, first, strict=True)}
+            self.shapes |= {name: self.shapes[like] for name, like in zip(names, first, strict=True)}
+        bounds = f"%{label}_round = {self.index(0)} to {self.index(rounds)} step {self.index(1)}"
+        bindings = ", ".join(map("%{} = %{}".format, carried, first))
+        self.effect(f"%{label}:{len(first)} = scf.for {bounds} iter_args({bindings}) -> ({types}) {{")
+        self.effect(f"scf.yield %{', %'.join(body(f'%{label}_round', carried))} : {types} }}")
+        return results
 
     def padded(self, image: str, padding: Sequence[int], fill: object) -> str:
         """`padding` is top, bottom, left and right, of a channels-last image."""
@@ -172,12 +225,20 @@ class Function:
         found = self.value(f"arith.addi %{found}, {self.index(plus)} : index", "index")
         return "%" + self.value(f"arith.minsi %{found}, {self.index(limit)} : index", "index")
 
-    def finish(self, name: str, result: str) -> str:
-        body = "\n".join([*self._sizes.opening(), *self._lines, f"util.return %{result} : {self.types[result]}"])
-        return f"util.func private @{name}({', '.join(self._parameters)}) -> {self.types[result]} {{\n{body}\n}}\n"
+    def finish(self, name: str, result: str | None) -> str:
+        given, type_ = (f"%{result} : {self.types[result]}", self.types[result]) if result else ("", "()")
+        body = "\n".join([*self._sizes.opening(), *self._lines, f"util.return {given}"])
+        return f"util.func private @{name}({', '.join(self._parameters)}) -> {type_} {{\n{body}\n}}\n"
 
     def element(self, name: str) -> str:
         return self.types[name].removeprefix("tensor<").rpartition("x")[2].removesuffix(">")
+
+    def _sizes_of(self, shape: Sequence[Any]) -> str:
+        return ", ".join(str(size) if isinstance(size, int) else self.index(size) for size in shape)
+
+    def _row_place(self, name: str, number: Any) -> str:
+        _, *rest = self.shapes[name]
+        return f"[{self._sizes_of([number, *[0] * len(rest)])}] [{self._sizes_of([1, *rest])}] {[1] * (1 + len(rest))}"
 
     def _dynamic(self, shape: Sequence[Any]) -> str:
         return ", ".join(self.index(size) for size in shape if not isinstance(size, int))

@@ -10,6 +10,7 @@ OUT_OF_RANGE = 11
 @kernel_for(schemas.RefuseIndex)
 class RefuseIndex(Kernel, schemas.RefuseIndex):
     def emit(self, name: str) -> str:
+        """The barrier is for a check that IREE can prove, which it would then fail to compile."""
         checks = "".join(
             f"""
   %number{number} = arith.constant {number} : i32
@@ -20,7 +21,8 @@ class RefuseIndex(Kernel, schemas.RefuseIndex):
         )
         return f"""
 util.func private @{name}(%number: tensor<i32>) -> tensor<i32> {{
-  %found = tensor.extract %number[] : tensor<i32>
+  %read = tensor.extract %number[] : tensor<i32>
+  %found = util.optimization_barrier %read : i32
   %ok = arith.constant 0 : i32
   %failed = arith.constant {OUT_OF_RANGE} : i32{checks}
   util.return %number : tensor<i32>

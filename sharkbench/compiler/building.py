@@ -1,0 +1,67 @@
+"""Adds ops to a Program's MLIR, where the insertion point is."""
+
+from typing import Any
+
+from iree.compiler import ir
+
+from sharkbench.compiler import mlir
+from sharkbench.compiler.kernels.sizes import Dynamic, tensor_type
+
+
+class SizeArguments:
+    """Describes an op's operands, and gathers the dynamic sizes among them as arguments for its kernel."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+
+    def describe(self, value: Any) -> Any:
+        if not mlir.is_tensor(value):
+            return mlir.constant(value, self._number)
+        shape = mlir.tensor_parts(value)[0]
+        return tuple(self._axis(value, axis) if size is None else size for axis, size in enumerate(shape))
+
+    def _axis(self, tensor: Any, axis: int) -> Dynamic:
+        number = create("arith.constant", ir.IndexType.get(), value=ir.IntegerAttr.get(ir.IndexType.get(), axis))
+        return self._argument("tensor.dim", to_builtin(tensor), number)
+
+    def _number(self, value: Any) -> Dynamic:
+        return self._argument("arith.index_cast", create("torch_c.to_i64", ir.IntegerType.get_signless(64), value))
+
+    def _argument(self, op: str, *operands: Any) -> Dynamic:
+        self.values.append(create(op, ir.IndexType.get(), *operands))
+        return Dynamic("argument", (len(self.values) - 1,))
+
+
+def create(op: str, result_type: Any, *operands: Any, **attributes: Any) -> Any:
+    return ir.Operation.create(op, [result_type], list(operands), attributes).result
+
+
+def invoke(function: str, arguments: list[Any], result_type: Any) -> Any:
+    return create("util.call", result_type, *arguments, callee=ir.FlatSymbolRefAttr.get(function))
+
+
+def replace_op(op: Any, builtin: Any) -> None:
+    op.result.replace_all_uses_with(create("torch_c.from_builtin_tensor", op.result.type, builtin))
+    op.erase()
+
+
+def builtin_type(value: Any) -> Any:
+    return ir.Type.parse(tensor_type(*mlir.tensor_parts(value)))
+
+
+def to_builtin(value: Any) -> Any:
+    return create("torch_c.to_builtin_tensor", builtin_type(value), value) if mlir.is_tensor(value) else value
+
+
+def with_sizes(tensor: Any, sizes: list[Any]) -> Any:
+    """For a tensor whose dynamic sizes IREE cannot trace."""
+    return create("flow.tensor.tie_shape", tensor.type, tensor, *sizes) if sizes else tensor
+
+
+def append(module: Any, text: str) -> None:
+    parsed = ir.Module.parse(text)
+    for op in list(parsed.body.operations):
+        if op.operation.name == "util.global":  # The compiler must meet one before any store to it.
+            op.move_before(module.body.operations[0])
+        else:
+            module.body.append(op)
