@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_map_only
 from sharkbench.frontend.dead_code import erase_dead_code
 from sharkbench.frontend.named_ops import READ_STATE
 from sharkbench.frontend.regions import MARKERS, flatten, layer_of
-from sharkbench.frontend.symbols import Symbols, evaluated, has_symbols, is_formula, size_of
+from sharkbench.frontend.symbols import Symbols, evaluated, has_symbols, is_fixed, is_formula, size_of
 
 aten = torch.ops.aten
 # Their results may change from call to call, whatever their operands are.
@@ -219,6 +219,12 @@ def identity_of(tensor: torch.Tensor) -> tuple[Any, ...]:
 def shape_of(node: Node) -> list[Any]:
     """A dynamic size is an expression."""
     return list(map(size_of, node.meta["val"].shape))
+
+
+def typical_shape(node: Node) -> list[int]:
+    """A dynamic batch counts as one row, and any other size as it was traced. An image is traced as it is timed."""
+    rows, *others = node.meta["val"].shape
+    return [rows if is_fixed(rows) else 1, *(each if is_fixed(each) else each.node.hint or 1 for each in others)]
 
 
 def dtype_of(node: Node) -> torch.dtype:

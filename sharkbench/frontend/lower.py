@@ -18,6 +18,7 @@ from sharkbench.frontend.importer import import_graphs
 from sharkbench.frontend.legalise import legalise
 from sharkbench.frontend.precision import FP32_REWRITES, apply_precision
 from sharkbench.frontend.rewrites import rewrite_passes
+from sharkbench.frontend.scratch import split_scratch
 from sharkbench.frontend.symbols import depends_on_values
 
 
@@ -56,7 +57,8 @@ def lower(
     watch("capture", graphs)
     with stage("lower"):
         passes = rewrite_passes(disabled_rewrites) if recipe == "tuned" else {}
-        passes |= {"precision": partial(apply_precision, precision=PRECISIONS[precision]), "legalise": legalise}
+        passes["precision"] = partial(apply_precision, precision=PRECISIONS[precision])
+        passes |= {"split_scratch": split_scratch, "legalise": legalise}
         rewrites = {}
         for name, apply in passes.items():
             counts = [apply(graph) for graph in graphs.values()]

@@ -152,6 +152,7 @@ LAYER_NORM = define(schemas.LayerNorm, lambda op: F.layer_norm(op.x, op.x.shape[
 RMS_NORM = define(schemas.RmsNorm, lambda op: F.rms_norm(op.x, op.x.shape[1:], op.gain, op.eps))
 GROUP_NORM = define(schemas.GroupNorm, _group_norm, lambda op: op.x.shape[2])
 ATTENTION = define(schemas.Attention, _attention)
+BARRIER = define(schemas.Barrier, lambda op: op.x.clone())
 STACK_ROW = define(schemas.StackRow, lambda op: op.stack.select_scatter(op.row, 0, op.number))
 RECURRENCE = define(schemas.Recurrence, _recurrence, lambda op: op.weight.shape[1])
 # State lives in the compiled module, so in PyTorch these only hand their operand on.

@@ -236,6 +236,12 @@ class WriteState(Op, name="write_state"):
     name: str
 
 
+class Barrier(Op, name="barrier"):
+    """Gives `x`. The scratch memory of what came before may be freed here."""
+
+    x: Tensor
+
+
 class StackRow(Op, name="stack_row"):
     """Gives `stack` with `row` in place `number`. A loop carries it, uses it for nothing else, and writes every row."""
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.fx import Node
 
-from sharkbench.frontend.graph import Graph, arguments, aten, first_result, is_plain_float, shape_of
+from sharkbench.frontend.graph import Graph, arguments, aten, first_result, is_plain_float, shape_of, typical_shape
 from sharkbench.frontend.named_ops import CONV, DEPTHWISE, MAX_POOL, WINOGRAD_INPUT, WINOGRAD_OUTPUT
 from sharkbench.frontend.rewrites.patterns import channels_first, channels_last, for_each, padding_by_dimension
 from sharkbench.frontend.symbols import is_fixed
@@ -82,7 +82,7 @@ def conv_as_winograd(graph: Graph, node: Node) -> Node | None:
     x, weight, *epilogue, stride, dilation, groups = arguments(node).values()
     if shape_of(weight)[1:3] != [TAPS, TAPS] or {*stride, *dilation, groups} != {1}:
         return None
-    outputs, filters = _best_tile(_typical_shape(node), shape_of(x)[-1]), graph.constant(weight)
+    outputs, filters = _best_tile(typical_shape(node), shape_of(x)[-1]), graph.constant(weight)
     if outputs is None or filters is None:
         return None
     matrix = torch.from_numpy(transforms(outputs).filter)
@@ -92,12 +92,6 @@ def conv_as_winograd(graph: Graph, node: Node) -> Node | None:
     tiles = graph.call(node, WINOGRAD_INPUT, x, outputs, padding)
     tiles = graph.call(node, CONV, tiles, weight, None, None, IDENTITY, [1, 1], [1, 1], len(points))
     return graph.replace(node, graph.call(node, WINOGRAD_OUTPUT, tiles, *epilogue, outputs, shape_of(node)[1:3]))
-
-
-def _typical_shape(image: Node) -> list[int]:
-    """A dynamic batch counts as one image, and a dynamic side as it was traced, which is about as it is timed."""
-    images, *others = image.meta["val"].shape
-    return [images if is_fixed(images) else 1, *(each if is_fixed(each) else each.node.hint or 1 for each in others)]
 
 
 def _best_tile(result_shape: list[int], inputs: int) -> int | None:

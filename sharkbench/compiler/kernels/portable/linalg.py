@@ -84,11 +84,11 @@ class Function:
 
     def empty(self, shape: Sequence[Any], element: str = "f32") -> str:
         type_ = tensor_type(shape, element)
-        return self.value(f"tensor.empty({self._dynamic(shape)}) : {type_}", type_, shape)
+        return self.value(f"tensor.empty({self.dynamic_sizes(shape)}) : {type_}", type_, shape)
 
     def allocated(self, shape: Sequence[Any], element: str) -> str:
         """Unlike an empty tensor, it is never merged with another."""
-        type_, sizes = tensor_type(shape, element), self._dynamic(shape)
+        type_, sizes = tensor_type(shape, element), self.dynamic_sizes(shape)
         return self.value(f"flow.tensor.alloca : {type_}{f'{{{sizes}}}' if sizes else ''}", type_, shape)
 
     def filled(self, shape: Sequence[Any], number: object = 0, element: str = "f32") -> str:
@@ -99,12 +99,14 @@ class Function:
 
     def reshape(self, name: str, shape: Shape) -> str:
         type_ = tensor_type(shape, self.element(name))
-        before, after = (f"{{{sizes}}}" if sizes else "" for sizes in map(self._dynamic, (self.shapes[name], shape)))
+        before, after = (
+            f"{{{sizes}}}" if sizes else "" for sizes in map(self.dynamic_sizes, (self.shapes[name], shape))
+        )
         return self.value(f"flow.tensor.reshape %{name} : {self.types[name]}{before} -> {type_}{after}", type_, shape)
 
     def with_sizes(self, name: str) -> str:
         """For a tensor whose dynamic sizes IREE cannot trace."""
-        type_, sizes = self.types[name], self._dynamic(self.shapes[name])
+        type_, sizes = self.types[name], self.dynamic_sizes(self.shapes[name])
         return (
             self.value(f"flow.tensor.tie_shape %{name} : {type_}{{{sizes}}}", type_, self.shapes[name])
             if sizes
@@ -240,7 +242,7 @@ class Function:
         _, *rest = self.shapes[name]
         return f"[{self._sizes_of([number, *[0] * len(rest)])}] [{self._sizes_of([1, *rest])}] {[1] * (1 + len(rest))}"
 
-    def _dynamic(self, shape: Sequence[Any]) -> str:
+    def dynamic_sizes(self, shape: Sequence[Any]) -> str:
         return ", ".join(self.index(size) for size in shape if not isinstance(size, int))
 
 
