@@ -3,6 +3,7 @@
 It downloads about 2 GB, and speaks with espeak-ng.
 """
 
+import itertools
 import json
 import shutil
 import subprocess
@@ -117,17 +118,15 @@ def test_image_labels(tmp_path, photos, name, within):
         assert_same_labels(ours["labels"], theirs, within)
 
 
-@pytest.mark.parametrize(("is_fitted", "score_within", "pixels"), [(True, 1e-3, 1.5), (False, 0.05, 10)])
-def test_objects(tmp_path, photos, is_fitted, score_within, pixels):
-    """On a larger canvas the backbone sees padding beyond two edges, as in the library's own batches."""
-    name, photos = "facebook/detr-resnet-50", photos[:1] if is_fitted else photos
-    found = answers(tmp_path, name, "--image", photos, "--threshold", 0.9, image=photos if is_fitted else None)
+def test_objects_in_tall_and_wide_photos(tmp_path, photos):
+    name = "facebook/detr-resnet-50"
+    found = answers(tmp_path, name, "--image", photos, "--threshold", 0.9)
     assert found[0]["objects"]
     for ours, theirs in zip(found, transformers.pipeline("object-detection", name)(photos, threshold=0.9), strict=True):
         theirs.sort(key=lambda each: -each["score"])
-        assert_same_labels(ours["objects"], theirs, score_within)
+        assert_same_labels(ours["objects"], theirs, 1e-3)
         for own, other in zip(ours["objects"], theirs, strict=True):
-            assert own["box"] == pytest.approx(other["box"], abs=pixels)
+            assert own["box"] == pytest.approx(other["box"], abs=1.5)
 
 
 @pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
@@ -139,3 +138,17 @@ def test_transcripts(tmp_path):
         with torch.no_grad():
             expected.append(library(soxr.resample(*soundfile.read(file, dtype="float32"), 16_000))["text"])
     assert [each["text"] for each in answers(tmp_path, name, "--audio", files)] == expected
+    module, speech = (
+        sharkbench.load(tmp_path / "artifact"),
+        soxr.resample(*soundfile.read(files[-1], dtype="float32"), 16_000),
+    )
+    telephone = soxr.resample(soxr.resample(speech, 16_000, 8000), 8000, 16_000)
+    for sound, seconds in itertools.product((speech, telephone), (3, 25)):
+        inputs = library.feature_extractor(
+            np.resize(sound, seconds * 16_000), sampling_rate=16_000, return_tensors="pt"
+        )
+        with torch.no_grad():
+            logits = library.model(**inputs).logits.numpy()
+        found = module(input_values=inputs["input_values"].numpy())["logits"]
+        print(seconds, "s: logits differ by", np.abs(found - logits).max(), "of", np.abs(logits).max())
+        np.testing.assert_allclose(found, logits, atol=1e-3 * np.abs(logits).max())

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from sharkbench.frontend.named_ops import REFUSE_INDEX, WRITE_STATE
+from sharkbench.frontend.named_ops import READ_STATE, REFUSE_INDEX, WRITE_STATE
 from sharkbench.frontend.regions import MARKERS
 from sharkbench.frontend.symbols import Symbols
 
-EFFECTS = (REFUSE_INDEX, WRITE_STATE, *MARKERS)
+EFFECTS = (REFUSE_INDEX, READ_STATE, WRITE_STATE, *MARKERS)
 ASSERTION = torch.ops.aten._assert_scalar.default
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sharkbench.frontend.graph import aten
-from sharkbench.frontend.symbols import size_of
+from sharkbench.frontend.symbols import is_fixed, size_of
 
 
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
@@ -113,6 +113,18 @@ def _scatter_one(x: Tensor, dim: int, index: Tensor, values: Any, *, adds: bool 
     return torch.where(_places(x, dim) == index, x + values if adds else values, x)
 
 
+def _upsample_nearest(x: Tensor, sizes: Sequence[Any] | None, factors: Sequence[float] | None) -> Any:
+    """For dynamic sizes IREE rounds the places otherwise, and picks a neighbour."""
+    if is_fixed(*x.shape[2:], *(sizes or ())):
+        return NotImplemented
+    for axis, size in enumerate(x.shape[2:], 2):
+        factor = factors[axis - 2] if factors else 0.0
+        count = sizes[axis - 2] if sizes else size * int(factor) if factor % 1 == 0 else torch.sym_int(size * factor)
+        step = 1 / factor if factor else torch.full((), size).float() / torch.full((), count).float()
+        x = x.index_select(axis, (torch.arange(count).float() * step).long().clamp(max=size - 1))
+    return x
+
+
 def _sizes(shape: Sequence[Any]) -> list[Any]:
     return list(map(size_of, shape))
 
@@ -138,6 +150,9 @@ OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.cummin.default: partial(_running_extreme, beats=torch.lt),
     aten.searchsorted.Tensor: _searchsorted,
     aten.bucketize.Tensor: lambda values, boundaries, **options: _searchsorted(boundaries, values, **options),
+    aten.upsample_nearest1d.vec: _upsample_nearest,
+    aten.upsample_nearest2d.vec: _upsample_nearest,
+    aten.upsample_nearest3d.vec: _upsample_nearest,
     aten.roll.default: _roll,
     aten.fmod.Scalar: _fmod_scalar,
 }

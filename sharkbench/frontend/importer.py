@@ -90,6 +90,12 @@ class _LayerLocations(fx_importer.ContextCache):
 class _TolerantNodeImporter(RegionImporter):
     """Leaves an opaque op where the importer gives up, so that all unsupported ops can be listed at once."""
 
+    def _import_literal(self, py_value: Any, *more: Any) -> Any:
+        """It would write any tensor of bools into the MLIR."""
+        weights = self.fx_importer._hooks
+        is_start = id(py_value) in weights.starts
+        return weights.resolve_literal(self, py_value) if is_start else super()._import_literal(py_value, *more)
+
     def _import_torch_op_overload(self, loc: Any, node: Node, concrete_target: Any = None) -> None:
         try:
             super()._import_torch_op_overload(loc, node, concrete_target)

@@ -129,7 +129,7 @@ class _Copier:
             elif node.op == "call_function":
                 with self._graph.inserting_before(self._before):
                     copies[node] = self._graph.node_copy(node, copies.__getitem__)
-                copies[node].meta = layer_of(self._before) | node.meta
+                copies[node].meta |= layer_of(self._before) | layer_of(node)
         outputs = map_arg(region.graph.output_node().args[0], copies.__getitem__)
         return list(outputs) if isinstance(outputs, Sequence) else [outputs]
 
@@ -170,7 +170,7 @@ def _row_of(tensor: Any) -> Tensor:
 
 
 def layer_of(node: Node) -> dict[str, Any]:
-    return {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if key in node.meta}
+    return {key: node.meta[key] for key in ("nn_module_stack", "stack_trace") if node.meta.get(key)}
 
 
 FORMS: dict[Any, Callable[..., list[Node]]] = {

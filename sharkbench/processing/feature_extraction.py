@@ -51,11 +51,13 @@ class AudioPreparer:
         size = self._entry.nearest_shape({LENGTH: len(samples)})[1]
         if LENGTH in self._entry.ranges:  # Only a click is shorter than one frame.
             return self._piece(np.pad(samples, (0, size - len(samples))), size, size)
-        # Such a model normalises over the whole window, masked or not. Repeats keep those statistics near the clip's.
-        is_sensitive = self._config.get("feat_extract_norm") == "group" and len(samples) < size
-        piece = self._piece(np.resize(samples, size) if is_sensitive else samples, len(samples), size)
-        if is_sensitive:
-            piece.facts["warning"] = f"is padded to {size} samples, which changes its answer a little. {ANY_SIZE}"
+        if self._config.get("feat_extract_norm") != "group" or len(samples) == size:
+            return self._piece(samples, len(samples), size)
+        # Such a model normalises over the whole window, masked or not. So the gap gets the clip's sound, at its power.
+        gap = size - len(samples)
+        echo = samples[max(len(samples) - gap, 0) // 2 :][:gap]
+        piece = self._piece(np.concatenate([samples, echo * np.sqrt(gap / len(echo))]), len(samples), size)
+        piece.facts["warning"] = f"is padded to {size} samples, which changes its answer a little. {ANY_SIZE}"
         return piece
 
     def _piece(self, features: np.ndarray, samples: int, window: int) -> Piece:

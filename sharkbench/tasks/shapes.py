@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from sharkbench.core.case import Case
+from sharkbench.core.case import IMAGE_RANGES, RANGES, Case
 from sharkbench.core.signature import Arrays
 from sharkbench.core.tasks import AUDIO, IMAGE, TEXT
 from sharkbench.errors import RequestError
@@ -39,29 +39,27 @@ def length_limit(model: torch.nn.Module, config: Any) -> int | None:
 def fill_shapes(case: Case, parts: list[Part], limit: int | None, context: Context) -> Case:
     """Of two towers, the first takes the text.
 
-    At `full_size`, a size that was not given is dynamic, unless the model's processor always gives the same.
+    At `full_size`, or beside any range, a size that was not given is dynamic, unless the model's processor always gives the same.
     """
     first, last, given = parts[0], parts[-1], given_inputs(case)
     limit, least = (limit, 1) if first.kind == TEXT else (None, first.least_length)
-    may_open = case.full_size and not (given or case.dynamic)
-    is_length_open = may_open and first.has_length and not case.seq_len
-    is_image_open = may_open and last.longest_side and not (case.height or case.width)
+    is_length_open = case.full_size and first.has_length and not (given or case.dynamic or case.seq_len)
+    has_fixed_side = any(getattr(case, RANGES[name]) and not getattr(case, name) for name in IMAGE_RANGES)
+    is_image_open = (case.full_size or case.dynamic) and last.longest_side and not (given or has_fixed_side)
     rows = case.batch_size
     if given:
         case = _from_inputs(case, parts, given)
     elif case.items:
         case = _from_items(case, parts, limit, context)
-    if is_length_open or is_image_open:
+    if is_length_open or (is_image_open and not case.dynamic):
         rows = rows or (case.batch_size or 1) * (len(parts) > 1)  # Two towers keep their batch.
         case = replace(case, dynamic=True, batch_range=(rows, rows) if rows else None)
     if is_image_open and last.longest_side:
         sides = (min(MIN_SIDE, *last.request(case).image_size), last.longest_side)
-        case = replace(case, height_range=sides, width_range=sides)
+        case = replace(case, height_range=case.height_range or sides, width_range=case.width_range or sides)
     if first.takes_waveform:
         _require_samples(case, least, bool(given))
-    # Unless its range is given, a dynamic batch of recordings keeps the length that was.
-    has_open_length = first.kind == TEXT or (first.takes_waveform and (is_length_open or bool(case.seq_range)))
-    case = fill_ranges(case, has_open_length, limit, least)
+    case = fill_ranges(case, first.has_length, limit, least)
     default = DEFAULT_SECONDS * _rate(first) if first.takes_waveform else min(DEFAULT_SEQ_LEN, limit or DEFAULT_SEQ_LEN)
     seq_len = timed_size(case, "seq_range", default) if first.has_length else None
     if seq_len and limit and seq_len > limit:

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from sharkbench.errors import RequestError
@@ -63,13 +64,22 @@ class State:
         """A call as a pure function: gives its outputs and the next state, and changes neither `before` nor the model."""
         if not self:
             return call(), {}
-        with restoring_attributes(self.model):
+        with restoring_attributes(self.model), _TracedData() if torch.compiler.is_exporting() else nullcontext():
             self.write({name: tensor.clone() for name, tensor in before.items()})
             outputs, after = call(), self.read()
         for name, tensor in after.items():
             if tensor.shape != before[name].shape:
                 raise _changes(name, before[name], tensor)
         return outputs, after
+
+
+class _TracedData(TorchFunctionMode):
+    """Export loses sight of what goes through a tensor's `data`."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func == Tensor.data.__get__:  # type: ignore[attr-defined]
+            return args[0].detach()
+        return args[0].copy_(args[1]) if func == Tensor.data.__set__ else func(*args, **(kwargs or {}))  # type: ignore[attr-defined]
 
 
 def find_state(model: nn.Module, calls: Sequence[Call]) -> State:

@@ -51,12 +51,12 @@ def test_all_unsupported_ops_are_listed_with_their_modules(tmp_path):
         lambda m, x: (m.unknown(x), m.known(x), m.branch(x), x.sin()),
         unknown=Function(lambda _, x: torch.special.bessel_j0(x)),
         known=Function(lambda _, x: x.to(torch.uint8) * 2),  # The dialect has this op, and cannot convert it.
-        branch=Function(lambda _, x: torch.while_loop(lambda y: y.sum() < 9, lambda y: (y + 1,), (x,))),
+        branch=Function(lambda _, x: torch.cond(x.sum() < 9, torch.special.bessel_j1, torch.cos, (x,))),
     )
     with pytest.raises(StageError) as caught:
         build_artifact(workload(module, (torch.rand(3),)), tmp_path)
     assert caught.value.stage == "lower"
-    for listed in ("bessel_j0, in unknown (Function)", "in known (Function)", "while_loop, in branch (Function)"):
+    for listed in ("bessel_j0, in unknown (Function)", "in known (Function)", "bessel_j1, in branch (Function)"):
         assert listed in caught.value.message
     assert "aten.sin" not in caught.value.message
 

@@ -110,7 +110,7 @@ def decode(tmp_path_factory):
     folder = tiny.save("LlamaForCausalLM", scratch / "model")
     entries = GENERATION.entry_points(load_model(folder, scratch, prompt_len=4, new_tokens=2))
     signature = replace(entries.signature, entry_points={DECODE: entries.signature.entry_points[DECODE]})
-    return SimpleNamespace(signature=signature, export=entries.export)
+    return SimpleNamespace(signature=signature, export=entries.export, starts={})
 
 
 @pytest.mark.parametrize("precision", PRECISIONS.values(), ids=PRECISIONS)

@@ -23,7 +23,7 @@ def timed_inputs(load):
         ("ASTForAudioClassification", "audio-classification", ["input_values: float32[1, 60, 26]"]),
         ("SwinForMaskedImageModeling", "masked-image-modeling", ["bool_masked_pos: bool[1, 64]"]),
         ("BeitForMaskedImageModeling", "masked-image-modeling", ["bool_masked_pos: bool[1, 9]"]),
-        ("DetrForObjectDetection", "object-detection", ["pixel_mask: int64[1, 64, 64]"]),
+        ("DetrForObjectDetection", "object-detection", ["pixel_mask: int64[1, 40, 53]"]),
         ("SegformerForSemanticSegmentation", "image-segmentation", ["pixel_values: float32[1, 3, 32, 32]"]),
     ],
 )

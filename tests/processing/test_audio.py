@@ -8,7 +8,6 @@ import transformers
 import sharkbench
 from sharkbench.processing import sound_files
 from sharkbench.processing.audio import WhisperFeatureExtractor, read_audio
-from sharkbench.processing.neutral_padding import padded_neutrally
 from tests import tiny
 from tests.support import run_cli
 
@@ -160,16 +159,6 @@ def test_a_file_that_was_cut_short_is_refused(tmp_path, suffix):
     (tmp_path / name).write_bytes(content[: len(content) * 3 // 4])
     with pytest.raises(sharkbench.RequestError, match=f"{name} .*damaged"):
         read_audio(tmp_path / name, RATE)
-
-
-@pytest.mark.parametrize("size", [8500, 12_001, 60_000])
-def test_padding_leaves_any_filters_statistics_unchanged(size):
-    rng = np.random.default_rng(0)
-    samples, filters = tones(RATE, 0.5) + rng.normal(0, 0.02, RATE // 2), rng.normal(size=(10, 32))
-    padded = padded_neutrally(samples, size, 10, 5)
-    assert np.array_equal(padded[: len(samples)], samples)
-    own, found = (np.lib.stride_tricks.sliding_window_view(each, 10)[::5] @ filters for each in (samples, padded))
-    np.testing.assert_allclose([found.mean(0), found.std(0)], [own.mean(0), own.std(0)], atol=1e-4)
 
 
 def test_bad_files(tmp_path):

@@ -79,22 +79,36 @@ def test_sound_labels_hear_the_whole_clip(tmp_path, class_name):
     assert scores(others[0]) != scores(others[1])
 
 
-@pytest.mark.parametrize("seconds", [0.3, 0.7, 1])
-def test_padding_leaves_a_transcript_as_it_is(tmp_path, seconds):
-    predict, model, extractor = both("Wav2Vec2ForCTC", tmp_path, seq_len=RATE)
-    samples = noisy(RATE, seconds)
-    logits = model(**extractor(samples, sampling_rate=RATE, return_tensors="pt")).logits
-    expected = transformers.AutoTokenizer.from_pretrained(tmp_path / "model").decode(logits[0].argmax(-1))
-    assert predict("audio", samples)[0]["text"] == " ".join(expected.split()) != ""
+@pytest.mark.parametrize(
+    ("options", "seconds"), [({"full_size": True}, [0.3, 0.7, 0.3, 12]), ({"seq_len": RATE}, [0.3, 1])]
+)
+def test_transcripts_are_the_librarys(tmp_path, caplog, options, seconds):
+    predict, model, extractor = both("Wav2Vec2ForCTC", tmp_path, **options)
+    clips, tokenizer = (
+        [noisy(RATE, each) for each in seconds],
+        transformers.AutoTokenizer.from_pretrained(tmp_path / "model"),
+    )
+    for samples, answer in zip(clips, predict("audio", *clips), strict=True):
+        logits = model(**extractor(samples, sampling_rate=RATE, return_tensors="pt")).logits
+        assert answer["text"] == " ".join(tokenizer.decode(logits[0].argmax(-1)).split()) != ""
+    assert ("is padded to 16000 samples" in caplog.text) == ("seq_len" in options)
 
 
-def test_boxes(tmp_path):
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_boxes(tmp_path, is_fitted):
     PHOTO.save(tmp_path / "photo.png")
-    predict, model, processor = both("DetrForObjectDetection", tmp_path, image=(str(tmp_path / "photo.png"),))
-    (found,) = processor.post_process_object_detection(model(**processor(PHOTO, return_tensors="pt")), 0.01, [(60, 90)])
-    order, objects = found["scores"].argsort(descending=True), predict("image", PHOTO, threshold=0.01)[0]["objects"]
-    assert [each["label"] for each in objects] == [model.config.id2label[n] for n in found["labels"][order].tolist()]
-    np.testing.assert_allclose([list(each["box"].values()) for each in objects], found["boxes"][order], atol=0.5)
+    options = {"image": (str(tmp_path / "photo.png"),)} if is_fitted else {"full_size": True}
+    predict, model, processor = both("DetrForObjectDetection", tmp_path, **options)
+    photos = [PHOTO] if is_fitted else [PHOTO, PHOTO.rotate(90, expand=True), PHOTO.rotate(180)]
+    for photo, answer in zip(photos, predict("image", *photos, threshold=0.01), strict=True):
+        outputs, objects = model(**processor(photo, return_tensors="pt")), answer["objects"]
+        (found,) = processor.post_process_object_detection(outputs, 0.01, [photo.size[::-1]])
+        order = found["scores"].argsort(descending=True)
+        assert [each["label"] for each in objects] == [
+            model.config.id2label[n] for n in found["labels"][order].tolist()
+        ]
+        np.testing.assert_allclose([each["score"] for each in objects], found["scores"][order], atol=1e-4)
+        np.testing.assert_allclose([list(each["box"].values()) for each in objects], found["boxes"][order], atol=0.1)
 
 
 def test_segments(tmp_path):

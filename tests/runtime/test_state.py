@@ -99,6 +99,7 @@ def in_a_list(m, x):
 
 def in_a_parameter(m, x):
     m.mean.data.mul_(0.5).add_(x)
+    m.mean.data = m.mean.data + 1
     return x - m.mean
 
 

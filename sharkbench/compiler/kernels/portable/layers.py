@@ -138,15 +138,18 @@ class GroupNorm(LinalgKernel, schemas.GroupNorm):
     def build(self, f: Function) -> str:
         images, pixels, channels = self.x
         width = channels // self.groups
-        shape, share = (images, pixels, self.groups, width), 1 / (pixels * width)
+        shape, share = (images, pixels, self.groups, width), f.reciprocal(pixels * width)
         x, extents = f.reshape("x", shape), dict(zip("npgk", shape, strict=True))
         totals = f.compute("ng", extents, {x: "npgk"}, lambda x, total: total + x, over="pk")
 
+        def mean(total: Vector) -> Vector:
+            return total * Vector(total.body, share)
+
         def add_square(x: Vector, total: Vector, squares: Vector) -> Vector:
-            return squares + (x - total * share) * (x - total * share)
+            return squares + (x - mean(total)) * (x - mean(total))
 
         def normalise(x: Vector, total: Vector, squares: Vector, *gain: Vector) -> Vector:
-            return math.prod(gain, start=(x - total * share) * (squares * share + self.eps).apply("math.rsqrt"))
+            return math.prod(gain, start=(x - mean(total)) * (mean(squares) + self.eps).apply("math.rsqrt"))
 
         squares = f.compute("ng", extents, {x: "npgk", totals: "ng"}, add_square, over="pk")
         inputs: dict[str, Any] = {x: "npgk", f.sealed(totals): "ng", f.sealed(squares): "ng"}

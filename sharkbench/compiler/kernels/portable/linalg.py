@@ -77,6 +77,12 @@ class Function:
         bits = int(np.array(number, np.float32).view(np.uint32))
         return "%" + self.value(f"arith.constant 0x{bits:08X} : f32", "f32")
 
+    def reciprocal(self, extent: Any) -> str:
+        """As a float, which the body of a generic op may use."""
+        number = self.value(f"arith.index_cast {self.index(extent)} : index to i32", "i32")
+        number = self.value(f"arith.sitofp %{number} : i32 to f32", "f32")
+        return "%" + self.value(f"arith.divf {self.float(1)}, %{number} : f32", "f32")
+
     def constant(self, array: np.ndarray) -> str:
         type_ = tensor_type(array.shape)
         digits = array.astype("<f4").tobytes().hex()
@@ -165,7 +171,7 @@ class Function:
         if element != "f32":
             value = "%" + self.value(f"arith.truncf {value} : f32 to {element}", element)
         return self.value(
-            f"""tensor.pad %{image} low[0, {top}, {left}, 0] high[0, {bottom}, {right}, 0] {{
+            f"""tensor.pad %{image} low[0, {top}, {left}, 0] high[{self._sizes_of([0, bottom, right, 0])}] {{
               ^bb0(%n: index, %y: index, %x_: index, %c: index): tensor.yield {value} : {element}
             }} : {self.types[image]} to {type_}""",
             type_,
