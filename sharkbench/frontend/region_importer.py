@@ -14,6 +14,9 @@ NO_LIMIT = 2**63 - 1
 
 
 class RegionImporter(fx_importer.GraphNodeImporter):
+    _b: Any
+    _v: dict[Any, Any]
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         # For each region that is open: its op, the block around that, and the values that were known there.

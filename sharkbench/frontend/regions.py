@@ -60,7 +60,7 @@ def flatten(module: GraphModule, weight: Callable[[str, Tensor], Node]) -> None:
     for node in [node for node in module.graph.nodes if node.target in FORMS]:
         results = _Copier(module.graph, node, weight).control_flow(module, node, node.args)
         for user in list(node.users):
-            user.replace_all_uses_with(results[user.args[1]])  # type: ignore[index]
+            user.replace_all_uses_with(results[user.args[1]])
             module.graph.erase_node(user)
         module.graph.erase_node(node)
     for name, _ in list(module.named_children()):

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -97,9 +98,8 @@ def _nonzero(graph: Graph, node: Node) -> None:
 
 
 def _masked_select(graph: Graph, node: Node) -> None:
-    x, mask = graph.inline(
-        node, lambda *both: [each.reshape(-1) for each in torch.broadcast_tensors(*both)], *node.args
-    )  # type: ignore[arg-type]
+    both = arguments(node).values()
+    x, mask = graph.inline(node, lambda *both: [each.reshape(-1) for each in torch.broadcast_tensors(*both)], *both)
     places = _places(graph, node, mask, node.meta["val"].shape[0])
     graph.replace(node, graph.call(node, aten.index_select.default, x, 0, places))
 
@@ -220,7 +220,7 @@ def _round(covers: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
     return still, (still != kept).int().sum(dtype=torch.int32) > 0
 
 
-FORMS = {
+FORMS: dict[Any, Callable[[Graph, Node], None]] = {
     aten.nonzero.default: _nonzero,
     aten.masked_select.default: _masked_select,
     aten.index.Tensor: _by_places,

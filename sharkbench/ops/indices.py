@@ -1,4 +1,4 @@
-"""How a compiled module says that an index or a size was out of range: it fails, with a message that was written into it."""
+"""A compiled module that meets an index or a size out of range fails, with a message that was written into it."""
 
 import re
 from collections.abc import Iterator

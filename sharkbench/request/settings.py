@@ -116,11 +116,11 @@ def parse_request(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
     for name, timed in RANGES.items():
         if limits := _take_range(timed, given):
             given |= {name: limits, "dynamic": True}
-    swept = {name: _sizes(name, given.pop(name, None)) for name in RANGES.values()}
+    swept: dict[str, Any] = {name: _sizes(name, given.pop(name, None)) for name in RANGES.values()}
     if math.prod(map(len, swept.values())) > MAX_CASES:
         lists = " or ".join(flag_for(name) for name, sizes in swept.items() if len(sizes) > 1)
         raise RequestError(f"This sweep has more than {MAX_CASES} shapes. Shorten {lists}.")
-    shared = {name: value for name, value in given.items() if name in OPTIONS}
+    shared: dict[str, Any] = {name: value for name, value in given.items() if name in OPTIONS}
     cases = [
         Case(model, **shared | dict(zip(swept, sizes, strict=True))) for sizes in itertools.product(*swept.values())
     ]

@@ -39,7 +39,7 @@ def length_limit(model: torch.nn.Module, config: Any) -> int | None:
 def fill_shapes(case: Case, parts: list[Part], limit: int | None, context: Context) -> Case:
     """Of two towers, the first takes the text.
 
-    At `full_size`, or beside any range, a size that was not given is dynamic, unless the model's processor always gives the same.
+    At `full_size`, or beside any range, a size that was not given is dynamic if the model's processor lets it vary.
     """
     first, last, given = parts[0], parts[-1], given_inputs(case)
     limit, least = (limit, 1) if first.kind == TEXT else (None, first.least_length)

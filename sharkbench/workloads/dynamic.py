@@ -63,7 +63,8 @@ class DynamicShapes:
 
     def with_steps(self, works: Callable[[Sizes], bool]) -> "DynamicShapes":
         """Finds the axes on which the model takes only multiples of some size, as a U-Net does."""
-        timed, steps = self.nearest(dict.fromkeys(self.ranges, 1) | self.timed), {}
+        timed = self.nearest(dict.fromkeys(self.ranges, 1) | self.timed)
+        steps: dict[str, int] = {}
         for symbol, size in self.timed.items():
             low, high = self.ranges[symbol]
             for step in (step for step in STEPS if size % step == 0):

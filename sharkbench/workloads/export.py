@@ -21,8 +21,8 @@ def export(
         with torch.no_grad(), WholeLayers() if whole_layers else nullcontext():
             return torch.export.export(module, example, dynamic_shapes=dynamic_shapes)
     except GuardOnDataDependentSymNode as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        frames = [each for each in frames if "/torch/" not in each.filename and each.name != "__torch_function__"]
+        stack = traceback.extract_tb(error.__traceback__)
+        frames = [each for each in stack if "/torch/" not in each.filename and each.name != "__torch_function__"]
         raise StageError(
             "capture",
             f"The model branches on a tensor's value, at {Path(frames[-1].filename).name}:{frames[-1].lineno} "

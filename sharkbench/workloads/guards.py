@@ -57,7 +57,7 @@ def _partial(symbol: str, fault: str, fix: str) -> StageError:
 def _bounds(size: Any) -> tuple[Any, Any]:
     if not isinstance(size, torch.SymInt):
         return size, size
-    bounds = size.node.shape_env.bound_sympy(size.node.expr)
+    bounds = size.node.shape_env.bound_sympy(size.node.expr)  # type: ignore[union-attr]
     return bounds.lower, bounds.upper
 
 

@@ -61,7 +61,7 @@ class State:
             holder[key] = pytree.tree_map_only(_Name, lambda name: tensors[name.text], layout)
 
     def step(self, call: Call, before: Mapping[str, Tensor]) -> tuple[Tensors, Tensors]:
-        """A call as a pure function: gives its outputs and the next state, and changes neither `before` nor the model."""
+        """A call as a pure function: gives its outputs and the next state. `before` and the model stay as they are."""
         if not self:
             return call(), {}
         with restoring_attributes(self.model), _TracedData() if torch.compiler.is_exporting() else nullcontext():
@@ -164,7 +164,7 @@ def _require_whole(state: State, calls: list[Call], others: list[str]) -> None:
         with torch.random.fork_rng(devices=[]), left_as_it_was(state.model):
             yield
 
-    expected = []
+    expected: list[dict[str, Tensor]] = []
     try:
         with seeded():
             expected += ({name: each.clone() for name, each in call().items()} for call in calls)

@@ -1,5 +1,7 @@
 """One module for any height, width, or axis that the user names."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -130,6 +132,10 @@ def resizing(_, x):
         F.interpolate(x[:, 0], size=9),
         F.interpolate(x, size=(5, 21), mode="bilinear"),
         F.interpolate(x, scale_factor=2, mode="bilinear", align_corners=True),
+        F.interpolate(x, scale_factor=1.5, mode="bicubic"),
+        F.interpolate(x, scale_factor=0.25),
+        x[..., : math.ceil(width / 3)] / height**0.5,
+        x[:, :, : math.floor(height / 3)] * torch.sym_sqrt(width),
         F.adaptive_avg_pool2d(x, 1),
         F.avg_pool2d(x, 3, 2, 1),
         F.pad(x, (1, 2, 3, 0), mode="reflect"),
@@ -141,3 +147,9 @@ def test_resizing_at_every_size(tmp_path, recipe):
     module = compiled(model := Function(resizing), (torch.randn(1, 2, 40, 30),), tmp_path, recipe, **SIDES)
     for side in range(8, 200, 3):
         assert_same(module, model, torch.randn(1, 2, side, 207 - side), tolerance=3e-4)
+
+
+def test_a_size_that_fp32_would_round_otherwise_is_refused():
+    load = workload(Function(lambda _, x: F.interpolate(x, scale_factor=0.7)), (torch.randn(1, 3, 40, 30),), **SIDES)
+    with pytest.raises(StageError, match=r"dynamic size by 0\.7 \(\w+\.py.*whole numbers"):
+        lower(load, "tuned")

@@ -47,5 +47,7 @@ def require_same(model: Any, expected: Arrays) -> None:
 
 
 def _agree(one: Arrays, other: Arrays) -> bool:
-    tensors = ([torch.tensor(arrays[name]) for name in one] for arrays in (one, other))
-    return one.keys() == other.keys() and agree(*tensors, tolerance=TOLERANCE)  # type: ignore[misc]
+    if one.keys() != other.keys():
+        return False
+    first, second = ([torch.tensor(arrays[name]) for name in one] for arrays in (one, other))
+    return agree(first, second, tolerance=TOLERANCE)

@@ -21,7 +21,7 @@ def fill_shapes(entry: Entry, case: Case) -> Case:
     first = next(iter(entry.example.values())).shape
     batch, image = max(first[0], 1) if first else 1, _image_sizes(entry.example, case)
     own = {"batch_size": first[:1], "seq_len": first[1:2]} if not case.dynamic else {}
-    own |= {name: [size] for name, size in image.items() if not getattr(case, dynamic.FIELDS[name])}
+    own |= {name: (size,) for name, size in image.items() if not getattr(case, dynamic.FIELDS[name])}
     for name, size in own.items():
         if getattr(case, name) not in (None, *size):
             raise RequestError(

@@ -140,7 +140,11 @@ class GroupNorm(LinalgKernel, schemas.GroupNorm):
         width = channels // self.groups
         shape, share = (images, pixels, self.groups, width), f.reciprocal(pixels * width)
         x, extents = f.reshape("x", shape), dict(zip("npgk", shape, strict=True))
-        totals = f.compute("ng", extents, {x: "npgk"}, lambda x, total: total + x, over="pk")
+
+        def summed(inputs: dict[str, Any], add: Callable[..., Vector]) -> str:
+            """An axis at a time, or SPIR-V fails to compile for a dynamic number of pixels."""
+            by_channel = f.sealed(f.compute("ngk", extents, inputs, add, over="p"))
+            return f.sealed(f.compute("ng", extents, {by_channel: "ngk"}, Vector.__add__, over="k"))
 
         def mean(total: Vector) -> Vector:
             return total * Vector(total.body, share)
@@ -151,8 +155,9 @@ class GroupNorm(LinalgKernel, schemas.GroupNorm):
         def normalise(x: Vector, total: Vector, squares: Vector, *gain: Vector) -> Vector:
             return math.prod(gain, start=(x - mean(total)) * (mean(squares) + self.eps).apply("math.rsqrt"))
 
-        squares = f.compute("ng", extents, {x: "npgk", totals: "ng"}, add_square, over="pk")
-        inputs: dict[str, Any] = {x: "npgk", f.sealed(totals): "ng", f.sealed(squares): "ng"}
+        totals = summed({x: "npgk"}, Vector.__add__)
+        inputs: dict[str, Any] = {x: "npgk", totals: "ng"}
+        inputs[summed(inputs, add_square)] = "ng"
         inputs |= {f.reshape("gain", shape[2:]): "gk"} if self.gain else {}
         values = f.reshape(f.compute("npgk", extents, inputs, normalise), self.x)
         return _finished(f, self, values, self.activation)

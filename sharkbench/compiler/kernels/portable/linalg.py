@@ -64,7 +64,8 @@ class Function:
 
     def call(self, function: str, sizes: Sequence[Any], *tensors: str, gives: TensorType | None = None) -> Any:
         values = ", ".join([*map(self.index, sizes), *(f"%{name}" for name in tensors)])
-        op = f"util.call @{function}({values}) : ({', '.join(['index'] * len(sizes) + [self.types[name] for name in tensors])})"
+        types = ", ".join(["index"] * len(sizes) + [self.types[name] for name in tensors])
+        op = f"util.call @{function}({values}) : ({types})"
         if not gives:
             return self.effect(f"{op} -> ()")
         type_ = tensor_type(gives.shape, gives.element)
