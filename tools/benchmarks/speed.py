@@ -56,11 +56,12 @@ def planned(tank: Path) -> dict[str, list[dict[str, Any]]]:
     plan = tomllib.loads((tank / "speed.toml").read_text())
 
     def filled(race: dict[str, Any], against: list[str]) -> dict[str, Any]:
+        rivals = {name: plan["rivals"][name] for name in race.get("against", against)}
         return {
             "name": race["name"],
             "model": str(tank / race["model"]) if race["model"].startswith("./") else race["model"],
             "options": race.get("options", {}),
-            "against": {name: plan["rivals"][name] for name in race.get("against", against)},
+            "against": {name: own | race.get("ranges", {}) if "dynamic" in own else own for name, own in rivals.items()},
             "sentences": race.get("sentences") and str(tank / race["sentences"]),
         }
 
@@ -86,13 +87,13 @@ def figures(folder: Path, scratch: Path, table: str, race: dict[str, Any]) -> di
     return json.loads(path.read_text())
 
 
-def run(folder: Path) -> list[str]:
+def run(folder: Path, only: list[str] | None) -> list[str]:
     """Writes the pages, and returns what did not pass."""
     claim(folder, origin())
     tables = defaultdict(list)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         for table, races in planned(ROOT / "tank").items():
-            for race in races:
+            for race in races if table in (only or [table]) else ():
                 tables[table].append(speed_report.Race(**figures(folder, Path(scratch), table, race)))
     speed_report.write(ROOT, tables, origin())
     return [fault for races in tables.values() for race in races for fault in race.faults()]
@@ -101,9 +102,11 @@ def run(folder: Path) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, metavar="DIR")
+    parser.add_argument("--table", action="append", choices=list(planned(ROOT / "tank")), help="Only this one.")
+    arguments = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
     logging.getLogger("sharkbench").setLevel(logging.INFO)
-    sys.exit("\n".join(run(parser.parse_args().folder.resolve())) or None)
+    sys.exit("\n".join(run(arguments.folder.resolve(), arguments.table)) or None)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from typing import Any
 # The rivals of tank/speed.toml that a table treats apart.
 OURS, ORT, STOCK = "sharkbench", "ONNX Runtime", "stock IREE"
 WIDE, INT8_RIVAL, DYNAMIC = "no narrow weights", "ONNX Runtime, int8", "dynamic"
+DYNAMIC_RIVAL = "ONNX Runtime, dynamic"
 PHASES = {"first token": "prefill_speedup", "decode": "decode_speedup", "end to end": None}
 
 
@@ -134,8 +135,8 @@ def dynamic(races: list[Race]) -> str:
     def cost(race: Race) -> str:
         return race.cell(DYNAMIC).replace("*", "")
 
-    lines = [[race.name, race.ms(), race.ms(DYNAMIC), cost(race)] for race in races]
-    return table(["model", "static ms", "dynamic ms", "dynamic time over static"], lines)
+    lines = [[race.name, race.ms(), race.ms(DYNAMIC), cost(race), race.cell(DYNAMIC_RIVAL, DYNAMIC)] for race in races]
+    return table(["model", "static ms", "dynamic ms", "dynamic time over static", f"speed-up over {ORT}"], lines)
 
 
 def costs(races: list[Race]) -> str:
@@ -158,13 +159,15 @@ PAGES = {
 
 
 def write(root: Path, tables: dict[str, list[Race]], origin: dict[str, Any]) -> None:
-    microarchitecture = tables["headline"][0].results[OURS]["details"]["cpu"]
+    ours = (race.results[OURS] for races in tables.values() for race in races if race.results)
+    microarchitecture = next((each["details"]["cpu"] for each in ours), "host")
     line = f"Measured on {origin['cpu']} (`{microarchitecture}`), at commit {origin['commit'][:7]}."
     texts = {page: (root / page).read_text() for page in PAGES}
     for page, writers in PAGES.items():
-        for name, writer in writers.items():
-            texts[page] = filled(texts[page], name, f"{writer(tables[name])}\n\n{line}")
-    draw(tables["headline"], root / "docs/performance.svg")
+        for name in writers.keys() & tables.keys():
+            texts[page] = filled(texts[page], name, f"{writers[name](tables[name])}\n\n{line}")
+    if "headline" in tables:
+        draw(tables["headline"], root / "docs/performance.svg")
     for page, text in texts.items():
         (root / page).write_text(text)
 
