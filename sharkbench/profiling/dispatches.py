@@ -23,6 +23,7 @@ KINDS = {
     "attention": "attention",
     "^layer_norm|^rms_norm": "layer norm",
     "^group_norm|^groupstatistics|^blockmoments": "group norm",
+    "^recurrence": "recurrent layer",
     "^depthwise": "depthwise",
     "^winograd": "winograd transform",
     "pool": "pooling",

@@ -125,12 +125,19 @@ def _rounds(run: Run, calls: list[_Call]) -> list[list[DispatchTimes]]:
 def _profile(
     model: str, result: Result, limits: MachineLimits, dispatches: list[Dispatch], rounds: tuple[DispatchTimes, ...]
 ) -> Profile:
-    if unknown := [each.name for each in dispatches if each.name not in rounds[0].each_ms]:
+    """A dispatch in a loop runs many times, and one in a branch perhaps never."""
+    counts = {name: count for name, count in rounds[0].counts.items() if count}
+    unknown = [each.name for each in dispatches if each.name not in counts]
+    if unknown and counts.keys() - {each.name for each in dispatches}:
         raise RequestError(
             f"{model} has no dispatch {unknown[0]}, so another sharkbench or IREE built it. "
             f"Build it again with: sharkbench compile {model} -o DIR"
         )
-    timed = [replace(each, ms=each.calls * median(times.each_ms[each.name] for times in rounds)) for each in dispatches]
+    timed = [
+        each.run(counts[each.name], median(times.each_ms[each.name] for times in rounds))
+        for each in dispatches
+        if each.name in counts
+    ]
     calls = [times.call_ms for times in rounds]
     slowest_first = sorted(timed, key=lambda each: -each.ms)
     return Profile(model, str(result.recipe), result.threads, limits, median(calls), calls, slowest_first)

@@ -1,6 +1,6 @@
 """Where an Artifact's time goes."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from sharkbench.core.signature import FORWARD
@@ -25,6 +25,10 @@ class Dispatch:
     flops: int
     bytes: int
     ms: float = 0.0
+
+    def run(self, calls: int, each_ms: float) -> "Dispatch":
+        flops, size = (total * calls // self.calls for total in (self.flops, self.bytes))
+        return replace(self, calls=calls, flops=flops, bytes=size, ms=calls * each_ms)
 
     def least_ms(self, limits: MachineLimits) -> tuple[float, float]:
         """What the arithmetic needs, and what the traffic needs if it all goes to memory."""

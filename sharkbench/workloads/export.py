@@ -12,13 +12,14 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from sharkbench.core.signature import EntryPoint
 from sharkbench.errors import StageError
 from sharkbench.workloads.recurrent import WholeLayers
+from sharkbench.workloads.suppression import exportable_batched_nms
 
 
 def export(
     module: torch.nn.Module, example: tuple[torch.Tensor, ...], dynamic_shapes: Any = None, whole_layers: bool = True
 ) -> torch.export.ExportedProgram:
     try:
-        with torch.no_grad(), WholeLayers() if whole_layers else nullcontext():
+        with torch.no_grad(), exportable_batched_nms(), WholeLayers() if whole_layers else nullcontext():
             return torch.export.export(module, example, dynamic_shapes=dynamic_shapes)
     except GuardOnDataDependentSymNode as error:
         stack = traceback.extract_tb(error.__traceback__)

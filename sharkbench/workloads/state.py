@@ -20,6 +20,10 @@ Call = Callable[[], Tensors]
 # Calls that show whether anything but the state is carried; and how many, if a number in Python changes at each.
 FEW_CALLS, MANY_CALLS = 4, 40
 KEEP_IN_BUFFER = "Keep it in a buffer of one shape and type, such as self.register_buffer('seen', torch.zeros(...))."
+IN_TORCHSCRIPT = (
+    "This TorchScript module keeps state between calls, which cannot be reached inside it. "
+    "Give the module that it was made from, or a .pt2 of that."
+)
 log = logging.getLogger(__name__)
 
 
@@ -87,12 +91,14 @@ def find_state(model: nn.Module, calls: Sequence[Call]) -> State:
     try:
         with torch.random.fork_rng(devices=[]), left_as_it_was(model):
             start, (written, _), first = _leaves(model), _watched(calls[0]), _leaves(model)
-            if not written and not _differing(start, first):
+            if not (written or _differing(start, first) or _scripts_in(model)):
                 return State(model)
             (written, read), second = _watched(calls[1]), _leaves(model)
     except Exception:
         log.debug("the model's state cannot be looked for", exc_info=True)
         return State(model)  # Its first run explains a failure, and the Golden refuses answers that change.
+    if written & {storage_of(each) for script in _scripts_in(model) for each in script.buffers()}:
+        raise RequestError(IN_TORCHSCRIPT)
     changing = _differing(first, second) | {name for name, each in first.items() if each.storage in written}
     state = _state_of(model, start, first, {name for name in changing & first.keys() if first[name].storage in read})
     for name, tensor in state.read().items():
@@ -103,6 +109,10 @@ def find_state(model: nn.Module, calls: Sequence[Call]) -> State:
     counts = any(not isinstance(second[name].value, Tensor) for name in changing & second.keys())
     _require_whole(state, list(islice(cycle(calls), MANY_CALLS if counts else FEW_CALLS)), others)
     return state
+
+
+def _scripts_in(model: nn.Module) -> list[nn.Module]:
+    return [each for each in model.modules() if isinstance(each, torch.jit.ScriptModule)]
 
 
 @dataclass(frozen=True)
@@ -179,6 +189,8 @@ def _require_whole(state: State, calls: list[Call], others: list[str]) -> None:
         except RequestError:
             raise
         except Exception as error:
+            if not others and _scripts_in(state.model):
+                raise RequestError(IN_TORCHSCRIPT) from error
             what = ", ".join(others[:3]) or "a tensor that is none of its attributes"
             raise RequestError(
                 f"The model keeps {what} between calls, and its answer to call {number} depends on that. Only a "

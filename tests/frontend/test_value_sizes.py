@@ -98,6 +98,19 @@ def test_non_maximum_suppression(tmp_path):
             assert_same(module, model, corners, scores)
 
 
+@pytest.mark.parametrize("count", [60, 1200])
+def test_suppression_by_class(tmp_path, count):
+    def forward(_, boxes, scores, classes):
+        is_kept = scores > 0.05
+        return torchvision.ops.batched_nms(boxes[is_kept], scores[is_kept], classes[is_kept], 0.4)
+
+    corners, scores, classes = torch.randn(count, 2), torch.randperm(count) / count, torch.randint(3, (count,))
+    boxes = torch.cat([corners, corners + 1], 1)
+    module = compiled(model := Function(forward), (boxes, scores, classes), tmp_path)
+    for each in (scores, scores * 0):
+        assert_same(module, model, boxes, each, classes)
+
+
 def test_the_check_takes_sets_of_different_sizes(tmp_path):
     verdict = verdict_on(build_artifact(workload(Function(detections), (torch.rand(60, 4), torch.rand(60))), tmp_path))
     assert (verdict.fault, verdict.check.conclusive) == (None, True)

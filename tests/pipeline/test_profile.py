@@ -50,6 +50,22 @@ def test_a_dynamic_artifact_counts_the_work_of_its_timed_size(tmp_path):
     assert (found["reduction"].flops, found["reduction"].bytes) == ((21 + 3) * INNER, 4 * (21 + 3) * INNER)
 
 
+@pytest.mark.slow
+def test_a_loop_counts_each_round_and_an_untaken_branch_runs_nothing(tmp_path):
+    def forward(m, x):
+        _, x = torch.while_loop(lambda i, _: i < 7, lambda i, x: (i + 1, m.often(x)), (torch.tensor(0), x.clone()))
+        return torch.cond(x.abs().sum() < 0, lambda x: m.never(x)[:, :2] + 1, lambda x: x[:, :2] * 2, (x,))
+
+    model = Function(forward, often=torch.nn.Linear(HIDDEN, HIDDEN), never=torch.nn.Linear(HIDDEN, INNER))
+    artifact = build_artifact(workload(model, torch.randn(3, HIDDEN)), tmp_path)
+    assert sum(each.kind == "matmul" for each in list_dispatches(artifact, installed_toolchain(), "forward")) == 2
+    done = run_cli("profile", artifact, *QUICK, "--json", tmp_path / "out.json")
+    assert done.returncode == 0, done.stderr
+    (profile,) = json.loads((tmp_path / "out.json").read_text())["profiles"]
+    products = [(each["calls"], each["flops"]) for each in profile["dispatches"] if each["kind"] == "matmul"]
+    assert products == [(7, 7 * 2 * 3 * HIDDEN * HIDDEN)]
+
+
 def test_an_artifact_takes_no_building_options(bert_artifact):
     done = run_cli("profile", bert_artifact, "--recipe", "stock")
     assert (done.returncode, "profiled as it is" in done.stderr) == (2, True)

@@ -153,3 +153,19 @@ def keeps_the_first(m, x):
 def test_what_cannot_be_state_is_refused_by_name(forward, message):
     with pytest.raises(sharkbench.RequestError, match=message):
         workload(Function(forward, count=0, past=torch.zeros(0), first=None), (torch.randn(3),))
+
+
+class Total(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.total = torch.zeros(4)
+
+    def forward(self, x, at):
+        self.total = self.total + x
+        return self.total
+
+
+@pytest.mark.parametrize("model", [Memory, Total])
+def test_a_scripted_module_with_state_is_refused(model):
+    with pytest.raises(sharkbench.RequestError, match="TorchScript module keeps state"):
+        workload(torch.jit.script(model()), (torch.randn(4), torch.tensor(1)))
