@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from sharkbench.core.signature import EntryPoint
+from sharkbench.errors import StageError
 from sharkbench.frontend.complex_numbers import split_complex_numbers
 from sharkbench.frontend.decompositions import OWN_DECOMPOSITIONS
 from sharkbench.frontend.experts import route_experts
@@ -18,6 +20,10 @@ from sharkbench.frontend.indices.lookups import mark_indices
 from sharkbench.frontend.recurrence import route_recurrences
 from sharkbench.frontend.state import keep_state
 
+NEEDS_BOUNDS = (
+    "PyTorch must know more of a number that depends on a tensor's value. Give its bounds where the model reads it, "
+    "as in n = t.item(); torch._check(n >= 0); torch._check(n < 16)."
+)
 # Core ATen keeps these, and IREE cannot legalise them.
 EXTRA_DECOMPOSITIONS: list[Any] = [
     aten._native_batch_norm_legit.no_stats,
@@ -38,7 +44,10 @@ def decompose(exported: ExportedProgram, entry: EntryPoint | None = None, state:
     table = torch.export.default_decompositions()
     table.update(get_decompositions(EXTRA_DECOMPOSITIONS))
     table.update(OWN_DECOMPOSITIONS)
-    graph = Graph(exported.run_decompositions(table))
+    try:
+        graph = Graph(exported.run_decompositions(table))
+    except GuardOnDataDependentSymNode as error:
+        raise StageError("capture", NEEDS_BOUNDS, lasting=True) from error
     mark_scalar_indices(graph)
     route_recurrences(graph)
     route_experts(graph)

@@ -1,5 +1,6 @@
 """Decompositions for ops whose default form IREE cannot take."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sharkbench.frontend.graph import aten
-from sharkbench.frontend.symbols import is_fixed, size_of
+from sharkbench.frontend.symbols import depends_on_values, is_fixed, size_of
 
 
 def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
@@ -16,9 +17,30 @@ def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
         return _roll(x.reshape(-1), shifts, [0]).reshape(x.shape)
     for shift, dim in zip(shifts, dims, strict=True):
         size = x.shape[dim]
-        if size and (tail := shift % size):
+        if not is_fixed(size, shift):
+            places = torch.arange(size) - shift % size
+            x = x.index_select(dim, torch.where(places < 0, places + size, places))
+        elif size and (tail := shift % size):
             x = torch.cat([x.narrow(dim, size - tail, tail), x.narrow(dim, 0, size - tail)], dim)
     return x.clone()
+
+
+def _select_scatter(x: Tensor, values: Tensor, dim: int, index: Any) -> Tensor:
+    """`x[i] = values`. PyTorch's own form asks for the sign of an index that may come from a tensor."""
+    if is_fixed(index):
+        return torch._refs.select_scatter(x, values, dim, index)
+    places = [None] * (dim % x.ndim) + [torch.full((1,), index, dtype=torch.int64)]
+    return aten.index_put.default(x, places, values.unsqueeze(dim))
+
+
+def _variance(x: Tensor, dim: Sequence[int] | None = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    """Of too few values it is NaN, where IREE divides by a negative count."""
+    if not any(map(depends_on_values, x.shape)):
+        return NotImplemented
+    dim = list(dim or range(x.ndim))
+    count = torch.full((), math.prod(x.shape[each] for each in dim)).to(x.dtype)
+    squares = (x - x.sum(dim, keepdim=True) / count).square().sum(dim, keepdim)
+    return squares / (count - (1 if correction is None else correction)).clamp(min=0)
 
 
 def _fmod_scalar(x: Tensor, divisor: float) -> Tensor:
@@ -78,7 +100,7 @@ def stable_sort(x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
 
 def _exceeds(a: Tensor, b: Tensor, beats: Callable[[Tensor, Tensor], Tensor] = torch.gt) -> Tensor:
     """NaN beats any number."""
-    return beats(a, b) | ((a != a) & (b == b)) if a.is_floating_point() else beats(a, b)
+    return (beats(a, b) | a.isnan()) & ~b.isnan() if a.is_floating_point() else beats(a, b)
 
 
 def _running_extreme(x: Tensor, dim: int, *, beats: Callable[[Tensor, Tensor], Tensor]) -> Any:
@@ -153,6 +175,8 @@ OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.upsample_nearest1d.vec: _upsample_nearest,
     aten.upsample_nearest2d.vec: _upsample_nearest,
     aten.upsample_nearest3d.vec: _upsample_nearest,
+    aten.select_scatter.default: _select_scatter,
+    aten.var.correction: _variance,
     aten.roll.default: _roll,
     aten.fmod.Scalar: _fmod_scalar,
 }

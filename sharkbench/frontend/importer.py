@@ -38,7 +38,7 @@ def origin_of(node: Node) -> tuple[str, str]:
     path, class_name = stack[-1]
     layer = f"{path.removeprefix('model').lstrip('.') or 'the model'} ({class_name.rpartition('.')[2]})"
     frames = re.findall(r'File "([^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
-    frames = [frame for frame in frames if "/torch/" not in frame[0] and frame[0][0] != "<"] or frames
+    frames = [frame for frame in frames if "/torch/" not in frame[0] and "<eval_with_key>" not in frame[0]] or frames
     return layer, f"{Path(frames[-1][0]).name}:{frames[-1][1]}" if frames else ""
 
 

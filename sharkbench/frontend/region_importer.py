@@ -48,6 +48,8 @@ class RegionImporter(fx_importer.GraphNodeImporter):
         end = regions.closing_of(regions.closing_of(node))
         op = ir.Operation.create("torch.prim.If", self._types(end), [self._value(condition)], regions=2)
         self._enter(op, op.regions[0].blocks.append())
+        with ir.InsertionPoint(self._b):
+            _opaque_truth()  # IREE merges sides that have the same ops, and then fails on their constants.
 
     def _otherwise(self, node: Node, _: Node, values: list[Any]) -> None:
         op = self._leave("torch.prim.If.yield", [], values)

@@ -38,6 +38,14 @@ def legalise_scalars(graph: Graph) -> None:
 
     for node in graph.nodes(torch.sym_float):
         node.target = aten.Float.Scalar
+    for node in graph.nodes(operator.mod):  # IREE's remainder has the sign of the left side, as in C.
+        if not isinstance(node.meta["val"], torch.SymFloat):
+            whole = before(node, aten.mul.int, before(node, aten.floordiv.int, *node.args), node.args[1])
+            node.target, node.args = aten.sub.int, (node.args[0], whole)
+    for node in graph.nodes(round):
+        _require_exact(number := node.all_input_nodes[0])
+        rounded = graph.call(node, aten.round.default, as_tensor(node, number, torch.float32))
+        node.target, node.args = aten.Int.Tensor, (graph.cast(node, rounded, torch.int64),)
     for node in graph.nodes(*ROUNDINGS):
         _require_exact(number := node.all_input_nodes[0])
         negated = before(node, aten.mul.float, number, -1.0, value=number.meta["val"])
@@ -45,8 +53,8 @@ def legalise_scalars(graph: Graph) -> None:
         down = before(node, aten.neg.int, before(node, aten.ceil.float, negated))
         # IREE's own cast rounds to the nearest.
         cut = before(node, aten.add.int, before(node, prim.max.int, down, 0), before(node, prim.min.int, up, 0))
-        rounded: dict[Any, Node] = {math.ceil: up, math.floor: down}
-        node.replace_all_uses_with(rounded.get(node.target, cut))
+        results: dict[Any, Node] = {math.ceil: up, math.floor: down}
+        node.replace_all_uses_with(results.get(node.target, cut))
         graph.fx.erase_node(node)
     for node in graph.nodes(*TENSOR_OPS):
         if isinstance(node.meta["val"], torch.SymFloat):

@@ -27,7 +27,6 @@ OPERATORS: dict[type, Callable[..., Any]] = {
 }
 # IREE's importer lacks these.
 AS_TORCH_OPS = {
-    operator.mod: torch.ops.aten.remainder.int,
     torch.sym_max: torch.ops.prim.max.int,
     torch.sym_min: torch.ops.prim.min.int,
 }

@@ -161,13 +161,14 @@ def _unique(graph: Graph, node: Node) -> None:
         return
     results = {user.args[1]: user for user in node.users}
     x = graph.inline(node, lambda each: each.reshape(-1), given["self"])
-    ordered = x if node.target is aten.unique_consecutive.default else graph.inline(node, _sorted, x)[0]
+    ordered, order = (x, None) if node.target is aten.unique_consecutive.default else graph.inline(node, _sorted, x)
     is_first = graph.inline(node, _starts_run, ordered)
     starts = _places(graph, node, is_first, node.meta["val"][0].shape[0])
     values = graph.call(node, aten.index_select.default, ordered, 0, starts)
     runs = graph.inline(node, lambda each: each.long().cumsum(0) - 1, is_first)
-    if ordered is not x:
-        runs = graph.inline(node, lambda x, values: (values < x[:, None]).long().sum(1), x, values)
+    if order:
+        # Into a tensor of its own, since IREE writes in place.
+        runs = graph.inline(node, lambda runs, order: (order + runs).scatter(0, order, runs), runs, order)
     counts = graph.inline(
         node, lambda runs, starts: (runs == torch.arange(starts.shape[0])[:, None]).long().sum(1), runs, starts
     )

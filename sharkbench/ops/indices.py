@@ -15,7 +15,7 @@ def message_for(op: str, place: str, size: int | None, takes_negative: bool) -> 
 
 
 def size_message_for(place: str) -> str:
-    return _plain(f"{SIZE_OPENING}, in {place}. PyTorch refuses these inputs too.")
+    return _plain(f"{SIZE_OPENING}, in {place}. It is one that PyTorch refuses, or 0 where attention follows.")
 
 
 def _plain(message: str) -> str:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
+from sharkbench.workloads.recurrent import WholeLayers
 from sharkbench.workloads.watching import Watcher
 
 # The dict that holds an attribute, and its key there.
@@ -110,7 +111,7 @@ def left_as_it_was(model: nn.Module) -> Iterator[Journal]:
     tensors = (each for holder, key in slots_of(model).values() for each in tree_leaves(holder[key]))
     data, journal = [(each, each.data) for each in tensors if storage_of(each)], Journal()
     try:
-        with restoring_attributes(model), journal:
+        with restoring_attributes(model), WholeLayers(), journal:
             yield journal
     finally:
         journal.undo()

@@ -12,7 +12,9 @@ from torch.utils import _pytree as pytree
 from sharkbench.core.signature import Arrays
 from sharkbench.core.state import port_of
 from sharkbench.errors import RequestError
-from sharkbench.workloads.state import State, find_state
+from sharkbench.workloads.finding_state import find_state
+from sharkbench.workloads.state import Call, State
+from sharkbench.workloads.variations import far_from, rearranged
 from sharkbench.workloads.watching import eagerly
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -57,10 +59,13 @@ class Boundary(torch.nn.Module):
     def with_start(self, inputs: Iterable[Tensor]) -> tuple[Tensor, ...]:
         return *inputs, *(each.clone() for each in self.state.read().values())
 
-    def find_state(self, *examples: Arrays) -> None:
+    def find_state(self, example: Arrays) -> None:
+        def call_on(inputs: Arrays) -> Call:
+            return lambda: self.named_outputs(*self.tensors(inputs))
+
         with eagerly():
-            calls = [lambda each=each: self.named_outputs(*self.tensors(each)) for each in examples]
-            self.state = find_state(self.model, calls)
+            calls = [call_on(example), call_on(rearranged(example))]
+            self.state = find_state(self.model, calls, map(call_on, far_from(example)))
 
     def named_outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
         remaining = iter(inputs)

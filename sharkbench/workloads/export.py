@@ -1,5 +1,6 @@
 """torch.export, with errors that say what to change."""
 
+import re
 import traceback
 from contextlib import nullcontext
 from pathlib import Path
@@ -7,7 +8,9 @@ from typing import Any
 
 import torch
 from torch.export import Dim
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_unbacked_symbols
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from sharkbench.core.signature import EntryPoint
 from sharkbench.errors import StageError
@@ -19,18 +22,37 @@ def export(
     module: torch.nn.Module, example: tuple[torch.Tensor, ...], dynamic_shapes: Any = None, whole_layers: bool = True
 ) -> torch.export.ExportedProgram:
     try:
-        with torch.no_grad(), exportable_batched_nms(), WholeLayers() if whole_layers else nullcontext():
+        with torch.no_grad(), exportable_batched_nms(), _NotEmpty(), WholeLayers() if whole_layers else nullcontext():
             return torch.export.export(module, example, dynamic_shapes=dynamic_shapes)
     except GuardOnDataDependentSymNode as error:
         stack = traceback.extract_tb(error.__traceback__)
         frames = [each for each in stack if "/torch/" not in each.filename and each.name != "__torch_function__"]
-        raise StageError(
-            "capture",
-            f"The model branches on a tensor's value, at {Path(frames[-1].filename).name}:{frames[-1].lineno} "
-            f"({frames[-1].line}). One graph cannot hold both ways. "
-            "Use torch.cond or torch.where there, or while_loop for a loop.",
-            lasting=True,
-        ) from error
+        line = frames[-1].line or ""
+        place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno} ({line})"
+        if re.search(r"\b(if|elif|while|assert|and|or|not|bool)\b", line) or not line:
+            message = (
+                f"The model branches on a tensor's value, at {place}. One graph cannot hold both ways. "
+                "Use torch.cond or torch.where there, or while_loop for a loop."
+            )
+        else:
+            message = (
+                f"At {place}, PyTorch must know more of a number that depends on a tensor's value. Give its bounds "
+                "before that line, as in torch._check(size >= 2), or use while_loop for a loop."
+            )
+        raise StageError("capture", message, lasting=True) from error
+
+
+class _NotEmpty(TorchFunctionMode):
+    """Attention, for one, asks whether a size that depends on values is 0. A call in which it is so is then refused."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        try:
+            return func(*args, **(kwargs or {}))
+        except GuardOnDataDependentSymNode:
+            for tensor in (each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)):
+                for size in filter(free_unbacked_symbols, tensor.shape):
+                    torch._check(size > 0)
+            return func(*args, **(kwargs or {}))
 
 
 def export_dynamic(

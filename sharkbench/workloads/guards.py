@@ -47,6 +47,7 @@ def require_whole_ranges(
             changed = [symbol for symbol in dynamism.timed if trial[symbol] != traced[symbol]] or list(trial)[-1:]
             here, there = (" and ".join(size_in_words(own, each[own]) for own in changed) for each in (traced, trial))
             fix = f"Narrow the range with {' or '.join(map(range_flag, changed))}, or use torch.cond for that branch."
+            fix += " Python's int() fixes a size too, and // does not."
             raise _partial(" and the ".join(changed), f"its graph for {here} does not hold for {there}", fix)
 
 

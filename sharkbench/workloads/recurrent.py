@@ -1,4 +1,4 @@
-"""Keeps each layer of an LSTM, a GRU or an RNN one op while a model is exported.
+"""Keeps each layer of an LSTM, a GRU or an RNN one op while a model is exported or watched.
 
 PyTorch would trace every step, which fixes the length and takes time in proportion to it.
 """

@@ -1,5 +1,7 @@
 """Makes other inputs like the user's one example, so that the check can catch what capture baked in."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from sharkbench.core.signature import Arrays, EntryPoint, TensorSpec
@@ -53,6 +55,14 @@ def rearranged(arrays: Arrays) -> Arrays:
     return {
         name: each if _is_mask(name, each) or not each.ndim else np.roll(each, 1, -1) for name, each in other.items()
     }
+
+
+def far_from(arrays: Arrays) -> Iterator[Arrays]:
+    """Likewise, with floats of every magnitude and sign, even if the example is all zeros."""
+    rng = np.random.default_rng(0)
+    floats = {name: each for name, each in arrays.items() if each.dtype.kind == "f" and not _is_mask(name, each)}
+    drawn = {name: np.asarray(_redraw_floats(each, rng), each.dtype) for name, each in floats.items()}
+    yield from (rescaled(arrays | drawn, seed) for seed in range(2 * len(FACTORS)))
 
 
 def in_runs(arrays: Arrays, seed: int) -> Arrays:

@@ -19,6 +19,7 @@ from sharkbench.workloads.dynamic import DynamicShapes, Sizes, range_flag
 from sharkbench.workloads.export import export, export_dynamic
 from sharkbench.workloads.guards import require_whole_ranges
 from sharkbench.workloads.id_ranges import IdRanges
+from sharkbench.workloads.recurrent import WholeLayers
 from sharkbench.workloads.variations import Private, alternatives_to, redrawn, vary
 from sharkbench.workloads.watching import eagerly
 
@@ -120,7 +121,7 @@ class Entry:
             tensors = dict(zip(self.boundary.input_names, self.boundary.tensors(self.example), strict=True))
             # A model that cannot be watched may still be exported. The module then checks its ids itself.
             with suppress(Exception):
-                with eagerly(), IdRanges(tensors) as ids:
+                with eagerly(), WholeLayers(), IdRanges(tensors) as ids:
                     self.boundary.first_call(*tensors.values())
                 specs |= {name: replace(specs[name], value_range=ids.range_of(name)) for name in unbounded}
         entry_point = EntryPoint(
@@ -153,7 +154,7 @@ class Entry:
             place, flags = " and ".join(starmap(size_in_words, sizes.items())), " or ".join(map(range_flag, sizes))
             raise RequestError(
                 f"The model itself fails at {place}.\n{summarise(error, 2)}\n"
-                f"Narrow the range with {flags}, or drop --dynamic. A saved graph must be exported with dynamic shapes."
+                f"Narrow the range with {flags}, or fix the size. A saved graph must have been exported as dynamic."
             ) from error
 
     def drawn(self, number: int) -> Arrays:

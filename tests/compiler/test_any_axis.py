@@ -136,6 +136,8 @@ def resizing(_, x):
         F.interpolate(x, scale_factor=0.25),
         x[..., : math.ceil(width / 3)] / height**0.5,
         x[:, :, : math.floor(height / 3)] * torch.sym_sqrt(width),
+        F.pad(x, (0, -width % 4, 0, (64 - height) % 8)),
+        x.roll((-3, 11), (2, 3))[..., : round(width / 2)],
         F.adaptive_avg_pool2d(x, 1),
         F.avg_pool2d(x, 3, 2, 1),
         F.pad(x, (1, 2, 3, 0), mode="reflect"),

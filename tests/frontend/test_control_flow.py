@@ -128,3 +128,14 @@ def test_a_loop_that_writes_in_place_leaves_its_first_values_alone(tmp_path, rec
     module = compiled(model, (x, torch.tensor(2)), tmp_path, recipe)
     for rounds in (0, 1, 5):
         assert_same(module, model, x, torch.tensor(rounds))
+
+
+def test_sides_that_differ_only_in_constants(tmp_path):
+    def forward(m, x):
+        x = torch.cond(x.sum() > 0, lambda x: x * 2, lambda x: x * 3, (x,))
+        return torch.cond(x[0, 0] > 0, m.one, m.other, (x,))
+
+    model = Function(forward, one=torch.nn.Linear(2, 5), other=torch.nn.Linear(2, 5))
+    module = compiled(model, (torch.ones(1, 2),), tmp_path)
+    for x in ([1.0, 2], [1.0, -2], [-1.0, 2], [-1.0, -2]):
+        assert_same(module, model, torch.tensor([x]))

@@ -4,6 +4,8 @@ import torchvision
 from torch import nn
 
 import sharkbench
+from sharkbench.errors import RequestError, StageError
+from sharkbench.frontend.lower import lower
 from tests.compiled import assert_same, call, compiled
 from tests.support import Function, build_artifact, verdict_on, workload
 
@@ -114,3 +116,28 @@ def test_suppression_by_class(tmp_path, count):
 def test_the_check_takes_sets_of_different_sizes(tmp_path):
     verdict = verdict_on(build_artifact(workload(Function(detections), (torch.rand(60, 4), torch.rand(60))), tmp_path))
     assert (verdict.fault, verdict.check.conclusive) == (None, True)
+
+
+def test_attention_over_predicted_durations(tmp_path):
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    model = Function(lambda m, x, counts: m.layer(x.repeat_interleave(counts, 1)), layer=layer)
+    module = compiled(model, (x := torch.randn(1, 3, 8), torch.tensor([2, 1, 3])), tmp_path)
+    for counts in ([0, 1, 0], [40, 0, 9]):
+        assert_same(module, model, x, torch.tensor(counts))
+    with pytest.raises(RequestError, match="or 0 where attention follows"):
+        call(module, x, torch.zeros(3, dtype=torch.int64))
+
+
+def test_statistics_of_few_values_and_places_of_nans(tmp_path):
+    model = Function(lambda _, x: (x[x > 0].var(), x[x > 0].std(correction=0), *x.unique(return_inverse=True)))
+    module = compiled(model, (torch.randn(4),), tmp_path)
+    for x in ([-1.0, -2, -1, 0], [3.0, -1, 0, 0], [torch.nan, 1, torch.nan, 2]):
+        assert_same(module, model, torch.tensor(x))
+
+
+def test_a_number_that_needs_bounds_is_told_from_a_branch():
+    def forward(_, x):
+        return torch.stack([x] * x.argmax().item())
+
+    with pytest.raises(StageError, match=r"At test_value_sizes\.py.*torch\._check"):
+        lower(workload(Function(forward), (torch.arange(4.0),)), "tuned")

@@ -1,5 +1,7 @@
 import copy
 import multiprocessing
+import pickle
+from collections import deque
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from torch import nn
 import sharkbench
 from sharkbench.core.recipe import Tuning
 from sharkbench.frontend.lower import lower
+from sharkbench.sources.modules.pickling import send_to_file
 from tests.compiled import assert_same, call, compiled
 from tests.stateful import Memory, Streaming
 from tests.support import Function, build_artifact, compile_in, golden_of, verdict_on, workload
@@ -103,6 +106,24 @@ def in_a_parameter(m, x):
     return x - m.mean
 
 
+def along_a_line(m, x):
+    m.line.append(x)
+    return m.line.popleft()
+
+
+def in_a_ring(m, x):
+    m.ring[m.at] = x
+    m.at = (m.at + 1) % 3
+    return m.ring.mean(0) + m.ring[(m.at.item() - 2) % 3]
+
+
+def beside_a_log(m, x):
+    m.log.append(x)
+    m.seconds += 0.5
+    m.steps += 1
+    return x * m.steps.float()
+
+
 def in_flags(m, x):
     m.seen |= x > 0.5
     m.calls += 1
@@ -116,6 +137,9 @@ def in_flags(m, x):
         (in_an_object, lambda: {"helper": Helper()}, ["helper.totals.sum"]),
         (in_a_list, lambda: {"lasts": [torch.zeros(3), torch.ones(3)]}, ["lasts.1"]),
         (in_a_parameter, lambda: {"mean": nn.Parameter(torch.ones(3))}, ["mean"]),
+        (along_a_line, lambda: {"line": deque([torch.ones(3)] * 6)}, [f"line.{each}" for each in range(6)]),
+        (in_a_ring, lambda: {"ring": nn.Buffer(torch.ones(3, 3)), "at": torch.tensor(0)}, ["at", "ring"]),
+        (beside_a_log, lambda: {"log": [], "seconds": 0.0, "steps": nn.Buffer(torch.zeros(1).double())}, ["steps"]),
         (in_flags, lambda: {"seen": torch.zeros(3, dtype=torch.bool), "calls": 0}, ["seen"]),
     ],
 )
@@ -123,13 +147,33 @@ def test_state_is_found_wherever_a_module_keeps_it(tmp_path, forward, held, name
     module = compiled(Function(forward, **held()), (torch.randn(3),), tmp_path)
     assert list(module.signature.state) == names
     model = Function(forward, **held())
-    for _ in range(4):
+    for _ in range(9):
         assert_same(module, model, torch.randn(3))
 
 
 def counts_in_python(m, x):
     m.count += 1
     return x * (m.count // 30 + 1)
+
+
+def waits_long(m, x):
+    m.count += 1
+    return x * 2 if m.count > 1000 else x
+
+
+def fills_a_window(m, x):
+    m.window.append(x)
+    return x - m.window[-500] if len(m.window) >= 500 else x
+
+
+def fills_a_line(m, x):
+    oldest, *m.line = *m.line, x
+    return x if oldest is None else x - oldest
+
+
+def keeps_the_peak(m, x):
+    m.first = x.max() if m.first is None else torch.maximum(m.first, x.max())
+    return x - m.first
 
 
 def grows(m, x):
@@ -146,13 +190,18 @@ def keeps_the_first(m, x):
     ("forward", "message"),
     [
         (counts_in_python, "keeps count between calls, and its answer to call 30"),
+        (waits_long, "keeps count between calls, and a later answer"),
+        (fills_a_window, "keeps window between calls"),
+        (fills_a_line, "keeps line between calls"),
+        (keeps_the_peak, "first starts as None"),
         (grows, r"state past from float32\[0\] to float32\[3\]"),
         (keeps_the_first, "keeps first between calls"),
     ],
 )
 def test_what_cannot_be_state_is_refused_by_name(forward, message):
     with pytest.raises(sharkbench.RequestError, match=message):
-        workload(Function(forward, count=0, past=torch.zeros(0), first=None), (torch.randn(3),))
+        held = {"count": 0, "past": torch.zeros(0), "first": None, "window": [], "line": [None] * 50}
+        workload(Function(forward, **held), (torch.rand(3),))
 
 
 class Total(torch.nn.Module):
@@ -169,3 +218,17 @@ class Total(torch.nn.Module):
 def test_a_scripted_module_with_state_is_refused(model):
     with pytest.raises(sharkbench.RequestError, match="TorchScript module keeps state"):
         workload(torch.jit.script(model()), (torch.randn(4), torch.tensor(1)))
+
+
+def test_a_lazy_layers_first_call_leaves_the_state_at_its_start():
+    model = Function(lambda m, x: m.layer(x) * m.steps.add_(1), layer=nn.LazyLinear(2), steps=nn.Buffer(torch.zeros(1)))
+    assert workload(model, (torch.randn(3),)).starts == {"steps": 0}
+    assert model.layer.in_features == 3
+
+
+def test_a_copy_for_a_worker_keeps_its_views_and_its_files_name(tmp_path):
+    whole = torch.zeros(2, 3)
+    send_to_file((whole, whole[1], lambda: None), tmp_path / "copy")
+    whole, row, function = pickle.loads((tmp_path / "copy").read_bytes())
+    whole += 1
+    assert (row.tolist(), function.__code__.co_filename) == ([1, 1, 1], __file__)

@@ -61,7 +61,9 @@ def planned(tank: Path) -> dict[str, list[dict[str, Any]]]:
             "name": race["name"],
             "model": str(tank / race["model"]) if race["model"].startswith("./") else race["model"],
             "options": race.get("options", {}),
-            "against": {name: own | race.get("ranges", {}) if "dynamic" in own else own for name, own in rivals.items()},
+            "against": {
+                name: own | race.get("ranges", {}) if "dynamic" in own else own for name, own in rivals.items()
+            },
             "sentences": race.get("sentences") and str(tank / race["sentences"]),
         }
 

@@ -18,6 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from sharkbench.files import hash_file, hash_value
 from sharkbench.store.keys import PACKAGE_FOLDER
+from sharkbench.workloads.recurrent import WholeLayers
 from sharkbench.workloads.watching import Watcher
 from sharkbench.workloads.workload import Workload
 
@@ -36,7 +37,7 @@ def fingerprint(workload: Workload) -> str:
         parts.append([module.code for module in exported.graph_module.modules() if hasattr(module, "code")])
         parts.append([_hash_tensor(each) for each in exported.constants.values() if isinstance(each, torch.Tensor)])
         # The reference runs eagerly, and may take a path that capture does not.
-        with suppress(Exception), _Ops(tensors.values()) as ops:
+        with suppress(Exception), WholeLayers(), _Ops(tensors.values()) as ops:
             parts.append(ops.seen)
             entry.run(entry.example)
     return hash_value(parts)

@@ -21,8 +21,8 @@ from sharkbench.sources.base import Inspection
 from sharkbench.sources.modules.fingerprint import fingerprint, tensors_of
 from sharkbench.sources.modules.fp32_copy import InOwnTypes, fp32_copy, has_other_floats, is_other_float, needs_copy
 from sharkbench.sources.modules.shapes import fill_shapes, make_dynamic
+from sharkbench.workloads.attributes import left_as_it_was
 from sharkbench.workloads.boundary import Arguments, Boundary, Placeholder, to_arrays
-from sharkbench.workloads.variations import rearranged
 from sharkbench.workloads.workload import Entry, Workload
 
 # Slow to import, and safe to import before a fork.
@@ -73,11 +73,11 @@ def workload_of(built: Any, case: Case) -> Workload:
     if is_converted := has_other_floats(module) or any(map(is_other_float, tensors.values())):
         entry.reference = _in_own_types(entry, arguments, tensors)
     if any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
-        entry.run(example)  # A lazy layer makes its weights at the first call.
+        _make_lazy_weights(entry)
     if needs_copy(module):
         entry.reference, entry.boundary = entry.reference or entry.boundary, Boundary(fp32_copy(module), arguments)
     for boundary in filter(None, (entry.boundary, entry.reference)):
-        boundary.find_state(example, rearranged(example))
+        boundary.find_state(example)
     if is_converted and (error := replace(entry, reference=None).failure(example)) and not entry.failure(example):
         raise RequestError(
             f"The module fails once it is converted to fp32, as every engine takes it.\n{summarise(error)}\n"
@@ -87,13 +87,24 @@ def workload_of(built: Any, case: Case) -> Workload:
     return Workload({FORWARD: entry}, notes)
 
 
+def _make_lazy_weights(entry: Entry) -> None:
+    """A lazy layer makes them at the first call, which must leave any state as it was."""
+    layers = [each for each in entry.boundary.modules() if isinstance(each, torch.nn.modules.lazy.LazyModuleMixin)]
+    with left_as_it_was(entry.boundary.model):
+        entry.run(entry.example)
+        made = [dict(vars(each)) for each in layers]
+    for layer, attributes in zip(layers, made, strict=True):
+        layer.__dict__ = attributes
+
+
 def _in_own_types(entry: Entry, arguments: Arguments, tensors: dict[str, torch.Tensor]) -> InOwnTypes:
     """The types of the given inputs; or that of the weights, if the module does not take those."""
     module = entry.boundary.model
     types = {name: each.dtype for name, each in tensors.items() if each.is_floating_point()}
     given = InOwnTypes(module, arguments, types)
-    if not replace(entry, reference=given).failure(entry.example):
-        return given
+    with left_as_it_was(module):
+        if not replace(entry, reference=given).failure(entry.example):
+            return given
     floats = (each.dtype for each in (*module.parameters(), *module.buffers()) if each.is_floating_point())
     return InOwnTypes(module, arguments, dict.fromkeys(types, next(floats, torch.float32)))
 

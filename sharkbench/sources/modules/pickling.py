@@ -1,14 +1,17 @@
 """Copies a live module to the workers, wherever its classes were defined."""
 
+import marshal
+import operator
 import sys
 import threading
 from collections.abc import Callable
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
+import torch
 
 from sharkbench.errors import RequestError, summarise
 from sharkbench.machine.packages import installed_version
@@ -24,11 +27,17 @@ class _Pickler(cloudpickle.Pickler):
         super().__init__(file)
         self.registered: list[ModuleType] = []
         self._by_value = by_value
+        self._storages: dict[Any, Any] = {}
         self._seen: set[str] = set(cloudpickle.list_registry_pickle_by_value())
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) in LOCKS:
             return LOCKS[type(value)], ()
+        if isinstance(value, CodeType):  # cloudpickle drops its file's name, which errors show.
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, torch.storage.TypedStorage):  # Or a view and its base would part.
+            first = self._storages.setdefault((value._untyped_storage._cdata, value.dtype), value)
+            return NotImplemented if first is value else (operator.getitem, ((first,), 0))
         name = (
             value.__name__ if isinstance(value, ModuleType) else callable(value) and getattr(value, "__module__", None)
         )
