@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from sharkbench.core.options import texts
-from sharkbench.core.signature import SYMBOLS
 from sharkbench.errors import RequestError
 
+# Those that have flags of their own.
+SYMBOLS = "batch", "length", "height", "width"
 FORM = "NAME=LOW:HIGH@INPUT.AXIS[,...]"
 MAX_SIZE = 2**24
 _PLACE = r"[^\s,]+\.-?\d{1,2}"

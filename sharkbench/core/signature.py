@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sharkbench.core.generation import Generation
+from sharkbench.core.axes import SYMBOLS
 from sharkbench.core.state import LOAD, SAVE, port_of
 from sharkbench.errors import RequestError
 from sharkbench.files.documents import Stored
@@ -16,7 +17,7 @@ Arrays = dict[str, np.ndarray]
 Call = Callable[[str, Arrays], Arrays]
 FORWARD = "forward"
 # The symbols of the sizes that may vary, beside those that a user names.
-BATCH, LENGTH, HEIGHT, WIDTH = SYMBOLS = "batch", "length", "height", "width"
+BATCH, LENGTH, HEIGHT, WIDTH = SYMBOLS
 # An output's size that follows from those in some other way, or from the inputs' values.
 DERIVED = "?"
 
