@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.generation import Generation
 from sharkbench.core.axes import SYMBOLS
+from sharkbench.core.generation import Generation
 from sharkbench.core.state import LOAD, SAVE, port_of
 from sharkbench.errors import RequestError
 from sharkbench.files.documents import Stored
