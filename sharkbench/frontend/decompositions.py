@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -25,12 +26,18 @@ def _roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     return x.clone()
 
 
-def _select_scatter(x: Tensor, values: Tensor, dim: int, index: Any) -> Tensor:
-    """`x[i] = values`. PyTorch's own form asks for the sign of an index that may come from a tensor."""
-    if is_fixed(index):
-        return torch._refs.select_scatter(x, values, dim, index)
-    places = [None] * (dim % x.ndim) + [torch.full((1,), index, dtype=torch.int64)]
-    return aten.index_put.default(x, places, values.unsqueeze(dim))
+def _select_scatter(x: Tensor, values: Tensor, dim: int, index: Any) -> Any:
+    """PyTorch's own form asks for the index's sign. One that comes from a tensor is left for `mark_scalar_indices`."""
+    return NotImplemented if depends_on_values(index) else torch._refs.select_scatter(x, values, dim, index)
+
+
+def _split(x: Tensor, sizes: Sequence[Any], dim: int = 0) -> Any:
+    """IREE cannot split by sizes that depend on values."""
+    if not any(map(depends_on_values, sizes)):
+        return NotImplemented
+    places = (torch.arange(size) + start for size, start in zip(sizes, accumulate(sizes, initial=0), strict=False))
+    # Wrong sizes fail the call only at its end.
+    return [x.index_select(dim, each.clamp(0, x.shape[dim] - 1)) for each in places]
 
 
 def _variance(x: Tensor, dim: Sequence[int] | None = None, *, correction: Any = None, keepdim: bool = False) -> Any:
@@ -176,6 +183,7 @@ OWN_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten.upsample_nearest2d.vec: _upsample_nearest,
     aten.upsample_nearest3d.vec: _upsample_nearest,
     aten.select_scatter.default: _select_scatter,
+    aten.split_with_sizes.default: _split,
     aten.var.correction: _variance,
     aten.roll.default: _roll,
     aten.fmod.Scalar: _fmod_scalar,

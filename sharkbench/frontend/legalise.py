@@ -9,7 +9,7 @@ from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, is_plain_float, shape_of
 from sharkbench.frontend.masked_rows import find_masked_rows_in_the_mask
-from sharkbench.frontend.scalars import legalise_scalars, round_constants
+from sharkbench.frontend.scalars import compare_in_one_type, legalise_scalars, round_constants
 from sharkbench.frontend.symbols import is_fixed, is_formula, size_of
 from sharkbench.frontend.value_sizes import legalise_value_sizes
 from sharkbench.frontend.windows import legalise_windows
@@ -39,6 +39,7 @@ def legalise(graph: Graph) -> None:
     graph.tidy()
     graph.symbols.spell_out()
     legalise_scalars(graph)
+    compare_in_one_type(graph)
     round_constants(graph)
 
 

@@ -10,11 +10,12 @@ import torch
 from torch.fx import Node
 
 from sharkbench.errors import StageError
-from sharkbench.frontend.graph import Graph, aten, dtype_of
+from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of
 from sharkbench.frontend.importer import origin_of
 
 prim = torch.ops.prim
 ROUNDINGS = (math.trunc, torch.sym_int, math.ceil, math.floor)
+COMPARISONS = [getattr(aten, name).Scalar for name in ("eq", "ne", "lt", "le", "gt", "ge")]
 # IREE has these for tensors alone.
 TENSOR_OPS: dict[Any, Any] = {
     operator.pow: aten.pow.Tensor_Tensor,
@@ -64,6 +65,18 @@ def legalise_scalars(graph: Graph) -> None:
     for node in graph.nodes(aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor):
         if isinstance(first := node.args[0], Node) and not isinstance(first.meta["val"], torch.Tensor):
             node.update_arg(0, as_tensor(node, first, dtype_of(node)))
+
+
+def compare_in_one_type(graph: Graph) -> None:
+    """IREE folds a constant's comparison with a number of the other kind wrongly, or crashes on it."""
+    for node in graph.nodes(*COMPARISONS):
+        tensor, number = arguments(node).values()
+        if dtype_of(tensor).is_floating_point and isinstance(number, int):
+            node.update_arg(1, float(number))
+        elif not dtype_of(tensor).is_floating_point and isinstance(number, float):
+            node.update_arg(0, graph.cast(node, tensor, torch.float32))
+        elif dtype_of(tensor) == torch.bool and type(number) is int:
+            node.update_arg(0, graph.cast(node, tensor, torch.int64))
 
 
 def round_constants(graph: Graph) -> None:

@@ -104,6 +104,19 @@ def _masked_select(graph: Graph, node: Node) -> None:
     graph.replace(node, graph.call(node, aten.index_select.default, x, 0, places))
 
 
+def _masked_scatter(graph: Graph, node: Node) -> None:
+    result, is_short = graph.inline(node, _in_turn, *arguments(node).values())
+    _refuse_if(graph, node, is_short)
+    graph.replace(node, result)
+
+
+def _in_turn(x: Tensor, mask: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+    """Each place that is set takes the next value. The zero in front lets `source` be empty."""
+    counts, values = mask.expand(x.shape).reshape(-1).long(), torch.cat([x.new_zeros(1), source.reshape(-1)])
+    taken = values.index_select(0, counts.cumsum(0).clamp(max=source.numel()))
+    return torch.where(mask, taken.reshape(x.shape), x), counts.sum() > source.numel()
+
+
 def _by_places(graph: Graph, node: Node) -> None:
     """`x[mask]` and `x[mask] = values`, with the mask's coordinates in its place."""
     given = arguments(node)
@@ -224,6 +237,7 @@ def _round(covers: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
 FORMS: dict[Any, Callable[[Graph, Node], None]] = {
     aten.nonzero.default: _nonzero,
     aten.masked_select.default: _masked_select,
+    aten.masked_scatter.default: _masked_scatter,
     aten.index.Tensor: _by_places,
     aten.index_put.default: _by_places,
     aten.repeat_interleave.Tensor: _repeat_interleave,

@@ -141,3 +141,47 @@ def test_a_number_that_needs_bounds_is_told_from_a_branch():
 
     with pytest.raises(StageError, match=r"At test_value_sizes\.py.*torch\._check"):
         lower(workload(Function(forward), (torch.arange(4.0),)), "tuned")
+
+
+def test_rows_that_are_routed_by_a_mask_or_by_counts(tmp_path):
+    def forward(m, x, ids):
+        scattered = x.masked_scatter((ids == 0)[:, None], m.one(x[ids == 0]))
+        first, rest = x.split(torch.stack([(ids == 0).sum(), (ids == 1).sum()]).tolist())
+        return scattered, torch.cat([m.one(first), m.other(rest)]), x[0 * torch.ones(3) == 0]
+
+    model = Function(forward, one=nn.Linear(4, 4), other=nn.Linear(4, 4))
+    module = compiled(model, (x := torch.randn(3, 4), torch.tensor([0, 1, 0])), tmp_path)
+    for ids in ([1, 0, 1], [0, 0, 0], [1, 1, 1]):
+        assert_same(module, model, x, torch.tensor(ids))
+    with pytest.raises(RequestError, match="out of range"):
+        call(module, x, torch.tensor([0, 2, 1]))
+
+
+def test_too_few_values_to_scatter_and_a_write_beyond_the_end_are_refused(tmp_path):
+    def forward(_, x, at):
+        written = x.clone()
+        written[at] = x[0] * 2
+        return x.masked_scatter(x > 0, x[:2]), written
+
+    module = compiled(model := Function(forward), (x := torch.tensor([1.0, -1, 2]), torch.tensor(1)), tmp_path)
+    assert_same(module, model, x, torch.tensor(-1))
+    for inputs in ((x.abs(), torch.tensor(1)), (x, torch.tensor(3)), (x, torch.tensor(-4))):
+        with pytest.raises(RequestError, match="out of range"):
+            call(module, *inputs)
+
+
+def test_a_constant_is_compared_with_a_number_of_either_kind(tmp_path):
+    def forward(_, x):
+        constants = (torch.zeros(2), 2 * torch.ones(2), torch.full((2,), 2), torch.ones(2, dtype=torch.bool))
+        return x, [op(each, number) for each in constants for op in (torch.eq, torch.lt) for number in (0, 2, 2.5, -1)]
+
+    assert_same(compiled(model := Function(forward), (torch.ones(1),), tmp_path), model, torch.ones(1))
+
+
+def test_a_split_by_wrong_sizes_is_refused(tmp_path):
+    model = Function(lambda _, x, sizes: [each * 2 for each in x.split(sizes.tolist())])
+    module = compiled(model, (x := torch.randn(3, 4), torch.tensor([1, 2])), tmp_path)
+    for sizes in ([100_000, 2], [-2, 5], [5, -2]):
+        with pytest.raises(RequestError, match="out of range"):
+            call(module, x, torch.tensor(sizes))
+    assert_same(module, model, x, torch.tensor([0, 3]))

@@ -21,14 +21,19 @@ RESHAPES = (aten.clone.default, aten.permute.default, aten.unsqueeze.default, at
 
 
 def mark_scalar_indices(graph: Graph) -> None:
-    """`x[i]` for a tensor of one value is captured as a view at `i.item()`. Decomposing leaves no writes to it."""
-    for node in graph.nodes(aten.select.int):
-        x, dim, index = arguments(node).values()
+    """`x[i]` for a tensor of one value is captured as a view at `i.item()`, and a write to it as `select_scatter`."""
+    for node in graph.nodes(aten.select.int, aten.select_scatter.default):
+        x, *written, dim, index = arguments(node).values()
         if depends_on_values(index) and not getattr(index, "meta", {}).get(IS_IN_RANGE):
             indices = graph.call(node, aten.full.default, [1], index, dtype=torch.int64)
             marked = graph.call(node, MARKED_INDEX, indices, _size_along(graph, node, x, dim), True, "index")
-            picked = graph.call(node, aten.index_select.default, x, dim, marked)
-            graph.replace(node, graph.call(node, aten.squeeze.dim, picked, dim))
+            if written:
+                row = graph.call(node, aten.unsqueeze.default, *written, dim)
+                places = [None] * (dim % len(shape_of(x))) + [marked]
+                graph.replace(node, graph.call(node, aten.index_put.default, x, places, row))
+            else:
+                picked = graph.call(node, aten.index_select.default, x, dim, marked)
+                graph.replace(node, graph.call(node, aten.squeeze.dim, picked, dim))
 
 
 def _size_along(graph: Graph, before: Node, x: Node, dim: int) -> Any:
