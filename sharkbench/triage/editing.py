@@ -112,7 +112,7 @@ class Editor:
         """Makes these the function's outputs, and removes unused arguments. It `sweeps` all dead ops on request."""
         block = body_of(function)
         set_outputs(function, [value for value in dict.fromkeys(values) if mlir.producer(value) is not None])
-        _erase_dead_ops(function, (lambda op: bool(op.results)) if sweeps else _is_auxiliary)
+        _erase_dead_ops(function, (lambda op: bool(op.results)) if sweeps else _is_auxiliary_or_weight)
         for index in reversed(range(len(block.arguments))):
             if not list(block.arguments[index].uses):
                 block.erase_argument(index)
@@ -167,6 +167,11 @@ def _is_auxiliary(op: Any) -> bool:
     if op.name == "util.global.load":
         return all(use.owner.operation.name.startswith("torch_c.") for use in op.result.uses)
     return bool(op.results) and not op.regions and not any(map(_is_tensor, op.results))
+
+
+def _is_auxiliary_or_weight(op: Any) -> bool:
+    """An Artifact stores only the weights that are read, so an unread one must leave its Program too."""
+    return _is_auxiliary(op) or any(map(mlir.weight_name, op.results))
 
 
 def _tensors_read_by(op: Any, block: Any) -> Iterator[Any]:

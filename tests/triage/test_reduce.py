@@ -1,3 +1,4 @@
+import itertools
 import signal
 import subprocess
 
@@ -5,14 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sharkbench.compiler import mlir
 from sharkbench.reproducers.document import Reproducer
 from sharkbench.triage.editing import Editor
 from sharkbench.triage.edits import Edit
 from sharkbench.triage.mlir_files import read_mlir
 from sharkbench.triage.reduce import ORDER
 from tests.nights import build_folder
-from tests.support import SHARKBENCH
-from tests.triage.conftest import run_script
+from tests.support import SHARKBENCH, build_artifact, load_model
+from tests.triage.conftest import reproducer_of, run_script
 
 OURS = "echo 'error: ours' >&2; exit 1"
 # IREE 3.14 fails to fuse this pool with the transposition after it.
@@ -55,6 +57,22 @@ func.func @main(%x: tensor<4xf32> {iree.abi.name = "x"}, %n: index) -> (tensor<4
   return %c, %a : tensor<4xf32>, tensor<4xf32>
 }
 """
+STREAM = """import torch
+
+class Stream(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.second = torch.nn.Linear(8, 8)
+        self.register_buffer("past", torch.zeros(2, 8))
+
+    def forward(self, x):
+        mixed, self.past = (x + self.past).sin(), self.second(x).tanh()
+        return mixed
+
+def make():
+    torch.manual_seed(0)
+    return Stream(), (torch.randn(2, 8),)
+"""
 
 
 @settings(max_examples=40)
@@ -71,6 +89,27 @@ def test_every_edit_leaves_a_valid_module(net, data):
         is_left = editor.apply(Edit(action, start, start + data.draw(st.integers(1, 3))))
         assert editor.module.operation.verify() and editor.tensor_ops <= before
         text = editor.text if is_left else text
+
+
+def test_no_edit_leaves_a_weight_unread(net):
+    """Its Artifact would lack that weight, so no later edit could be tried."""
+    text = (net / "program.mlir").read_text()
+    for action, start in itertools.product(("ops", "loose ops", "others"), range(len(Editor(text).ops))):
+        (editor := Editor(text)).apply(Edit(action, start, start + 1))
+        weights = [op.results[0] for op in editor.ops if mlir.weight_name(op.results[0])]
+        assert all(list(weight.uses) for weight in weights)
+
+
+@pytest.mark.slow
+def test_wrong_numbers_that_only_a_later_call_shows(command, miscompiler, tmp_path):
+    (tmp_path / "stream.py").write_text(STREAM)
+    artifact = build_artifact(load_model(f"{tmp_path / 'stream.py'}:make", tmp_path), tmp_path)
+    folder = reproducer_of(tmp_path, artifact, "--iree", miscompiler)
+    assert command("locate", folder, "--iree", miscompiler, status=1)["layer"] == "second"
+    found = command("reduce", folder, "--iree", miscompiler, "-o", tmp_path / "small")
+    assert found["ops"] <= 2 and found["is_finished"]
+    for script in (folder / "run.sh", tmp_path / "small/run.sh"):
+        assert [run_script(script, tools=tools).returncode for tools in (miscompiler / "tools", None)] == [1, 0]
 
 
 def test_a_real_failure_in_a_plain_file(command, tmp_path):
