@@ -38,7 +38,8 @@ def image_network():
     )
 
 
-@pytest.mark.parametrize("target", ["cpu", pytest.param(VULKAN, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("target", ["cpu", VULKAN])
+@pytest.mark.slow
 def test_our_kernels_serve_every_height_and_width(tmp_path, target):
     model = image_network()
     module = compiled(model, (torch.randn(1, 3, 190, 96),), tmp_path, target=target, **SIDES)
@@ -145,6 +146,7 @@ def resizing(_, x):
 
 
 @pytest.mark.parametrize("recipe", ["tuned", "stock"])
+@pytest.mark.slow
 def test_resizing_at_every_size(tmp_path, recipe):
     module = compiled(model := Function(resizing), (torch.randn(1, 2, 40, 30),), tmp_path, recipe, **SIDES)
     for side in range(8, 200, 3):

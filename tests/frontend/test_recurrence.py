@@ -25,6 +25,7 @@ def every_cell():
 
 
 @pytest.mark.parametrize("recipe", ["tuned", "stock"])
+@pytest.mark.slow
 def test_every_cell_at_any_batch_and_length(tmp_path, recipe):
     model = every_cell()
     module = compiled(model, (torch.randn(2, 7, 6),), tmp_path, recipe, **ANY_SIZE)
