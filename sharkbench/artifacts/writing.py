@@ -10,7 +10,7 @@ from pathlib import Path
 from sharkbench.artifacts.readme import README_FILE, instructions
 from sharkbench.artifacts.shipping import public_notes, write_public_golden
 from sharkbench.compiler.binding import bind_kernels
-from sharkbench.compiler.compilation import Compilation
+from sharkbench.compiler.compilation import Compilation, flags_needed_by
 from sharkbench.compiler.packing import Packing
 from sharkbench.compiler.target import Target
 from sharkbench.compiler.unsupported import converts, refuse_unsupported_ops
@@ -40,7 +40,8 @@ def compile_program(
     is_public: bool = False,
 ) -> dict[str, float]:
     """Gives the compiler's own figures. An Artifact that `is_public` gets only the generated sets of the Golden."""
-    compilation = Compilation(case, program.recipe, toolchain, target, tuning)
+    needed = flags_needed_by(program.mlir, target.backend)
+    compilation = Compilation(case, program.recipe, toolchain, target, tuning, needed)
     flags, schedule = compilation.flags, compilation.schedule
     bound = bind_kernels(program.mlir, schedule, program.recipe, target.backend)
     try:

@@ -9,12 +9,12 @@ from sharkbench.artifacts.shipping import public_case
 from sharkbench.builds.build import Build, Model, StoredArtifact, StoredProgram
 from sharkbench.builds.onnx.entries import GRAPH_FILE, exported_graph, signature_in
 from sharkbench.builds.onnx.export import private_copy
-from sharkbench.compiler.compilation import Compilation, CompileError
+from sharkbench.compiler.compilation import Compilation, CompileError, flags_needed_by
 from sharkbench.compiler.target import Target, ask_target
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.program import Program
+from sharkbench.core.program import MLIR_FILE, Program
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
@@ -52,7 +52,9 @@ def build_artifact(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
     try:
         artifact = context.step("artifact", key, _compile, *arguments, first_stage="compile", imports=COMPILING)
     except StageError as error:
-        raise CompileError(error, program.folder, Compilation(build.case, recipe, toolchain, target, tuning)) from error
+        needed = flags_needed_by((program.folder / MLIR_FILE).read_text(encoding="utf-8"), target.backend)
+        compilation = Compilation(build.case, recipe, toolchain, target, tuning, needed)
+        raise CompileError(error, program.folder, compilation) from error
     return [*earlier, program, artifact]
 
 
@@ -65,8 +67,8 @@ def _program(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
     key: dict[str, Any] = {"how": [case.capture, case.precision], "importer": versions(*PACKAGES)}
     if case.capture == "onnx":
         graph, imports = exported_graph(build, "checked"), (*origin.imports, "onnxscript")
-        key |= {"graph": graph.digest, "optimiser": versions("onnxscript")}
-        return [graph, step(key, _lower_onnx, graph.folder, case.precision, first_stage="lower", imports=imports)]
+        key |= {"graph": graph.digest, "optimiser": versions("onnxscript"), "recipe": recipe}
+        return [graph, step(key, _lower_onnx, graph.folder, case.precision, recipe, first_stage="lower", imports=imports)]
     disabled = sorted({*case.disabled_rewrites, *tuning.disabled_rewrites, *CPU_REWRITES * (case.backend != "cpu")})
     key |= {"model": origin.key, "recipe": [recipe, disabled]}
     return [step(key, _lower, origin, recipe, disabled, first_stage="load", imports=origin.imports)]
@@ -79,11 +81,11 @@ def _lower(folder: Path, model: Model, recipe: str, disabled_rewrites: list[str]
     lower(entry_points, recipe, disabled_rewrites, model.case.precision, model.case.capture).save(folder)
 
 
-def _lower_onnx(folder: Path, graph: Path, precision: str) -> None:
+def _lower_onnx(folder: Path, graph: Path, precision: str, recipe: str) -> None:
     from sharkbench.frontend.onnx.importer import lower_onnx
 
     with private_copy(graph / GRAPH_FILE, folder) as path:
-        lower_onnx(path, signature_in(graph), precision).save(folder)
+        lower_onnx(path, signature_in(graph), precision, recipe).save(folder)
 
 
 def _recover(folder: Path, artifact: Path) -> None:

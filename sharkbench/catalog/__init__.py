@@ -78,8 +78,8 @@ class Catalog:
             raise RequestError(f"There is no suite {name!r}. Use {' or '.join(near)}, or add yours with --catalog.")
         return self.suites[name.lower()]
 
-    def members(self, name: str, architectures: Callable[[], list[str]]) -> list[str]:
-        """The MODELs of a suite. Only Transformers can list the `architectures`."""
+    def members(self, name: str, every: Callable[[str], list[str]]) -> list[str]:
+        """The MODELs of a suite. `every` lists all architectures or ops, which takes Transformers or PyTorch."""
         suite = self.suite(name)
         if unused := sorted(set(suite.tags) - {tag for entry in self.entries.values() for tag in entry.tags}):
             raise mistake(suite.file, f"suites.{name}.tags", f"no model has the tag {unused[0]}. Give it to one")
@@ -90,7 +90,7 @@ class Catalog:
             and not set(entry.tags) & set(suite.except_tags)
         ]
         listed = [model if self.find(model) else _beside(suite.file, model) or model for model in suite.models]
-        if members := [*listed, *tagged, *(architectures() if suite.every == "architecture" else ())]:
+        if members := [*listed, *tagged, *(every(suite.every) if suite.every in ("architecture", "op") else ())]:
             return list(dict.fromkeys(members))
         raise mistake(suite.file, f"suites.{name}", "it selects no model. Give it models or tags")
 

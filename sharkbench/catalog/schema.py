@@ -104,9 +104,10 @@ class Suite(Section):
     description: str = ""
     models: list[Text] = []
     tags: list[Word] = []
-    every: Literal["checkpoint", "architecture"] | None = None
+    every: Literal["checkpoint", "architecture", "op"] | None = None
     except_tags: list[Word] = []
     options: Settings = {}
+    parallel: bool = False
 
 
 class ExpectedFailure(Section):
@@ -118,7 +119,7 @@ class ExpectedFailure(Section):
     error: str = ""
     models: list[Text]
     targets: list[str] = ["cpu"]
-    recipes: list[Literal["stock", "tuned"]] = ["stock", "tuned"]
+    recipes: list[Literal["bare", "stock", "tuned"]] = ["bare", "stock", "tuned"]
     precisions: list[str] = ["fp32"]
 
     def covers(self, names: list[str], case: Case) -> bool:

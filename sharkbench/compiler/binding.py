@@ -15,8 +15,8 @@ from sharkbench.compiler.building import (
     create,
     invoke,
     replace_op,
+    sealed,
     to_builtin,
-    with_sizes,
 )
 from sharkbench.compiler.kernels.kernel import STATE, Kernel, choose_kernel
 from sharkbench.compiler.kernels.portable.layers import Seal
@@ -26,14 +26,15 @@ from sharkbench.compiler.kernels.sizes import TensorType, tensor_type
 from sharkbench.compiler.loops import bind_stacks, keep_invariants, regions_to_blocks
 from sharkbench.compiler.packing import Packing
 from sharkbench.compiler.state import StateGlobal, state_functions
+from sharkbench.compiler.target import SPIRV_BACKENDS
 from sharkbench.core.archive import SCOPE
 from sharkbench.core.state import port_of
 from sharkbench.ops import schemas
 from sharkbench.ops.op import SCHEMAS, Op
 
-SPIRV_BACKENDS = ("vulkan", "metal")
 LOOKUPS = ("torch.aten.index.Tensor", "torch.aten.index_select", "torch.aten.gather")
 COLUMNS = ("torch.aten.select.int", "torch.aten.squeeze.dim")
+FILLS = ("torch.aten.full", "torch.aten.full_like", "torch.aten.scalar_tensor")
 Tensors = tuple[TensorType, ...]
 WEIGHT_TYPES = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "f64": "fp64", "i8": "int8"}
 
@@ -63,9 +64,11 @@ def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu
         lookups = [op for op in ops if op.name == "torch.aten.embedding"]
         views = [op for op in ops if op.name == "torch.aten.view" and None in mlir.tensor_parts(op.result)[0]]
         pads = [op for op in ops if op.name == "torch.aten.constant_pad_nd"]
+        has_matmul = backend == "cpu" and any(op.name == "torch.aten.bmm" for op in ops)
         for bind, found in (
             (binder.seal_padded, pads if recipe == "tuned" and backend in SPIRV_BACKENDS else []),
-            (binder.seal_table, [op for op in ops if op.name in LOOKUPS]),
+            (binder.seal_result, [op for op in ops if _is_mask_of_floats(op) and has_matmul and recipe != "bare"]),
+            (binder.seal_table, [op for op in ops if op.name in LOOKUPS and recipe != "bare"]),
             (binder.bind_named_op, named),
             (binder.bind_lookup, lookups),
             (binder.bind_dynamic_view, views if recipe == "tuned" else []),
@@ -79,6 +82,11 @@ def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu
         kernels = {name: kernel for kernel, name in binder.names.items()}
         bound = binder.module.operation.get_asm(enable_debug_info=True)
         return Bound(bound, plain, binder.packed, kernels, binder.weight_bytes())
+
+
+def _is_mask_of_floats(op: Any) -> bool:
+    sources = (getattr(mlir.producer(each), "name", "") for each in op.operands[1:])
+    return op.name == "torch.aten.where.self" and all(each in FILLS for each in sources)
 
 
 class _Binder:
@@ -131,19 +139,24 @@ class _Binder:
         shape, element = mlir.tensor_parts(tensor)
         if len(shape) > 1 and sizes.describe(op.operands[1])[0]:
             x = TensorType("x", sizes.describe(tensor), element)
-            sealed = self._run(Seal(**self._fields((x,), x, sizes)), "seal", sizes, {"x": tensor})
-            op.operands[0] = create("torch_c.from_builtin_tensor", tensor.type, sealed)
+            apart = self._run(Seal(**self._fields((x,), x, sizes)), "seal", sizes, {"x": tensor})
+            op.operands[0] = create("torch_c.from_builtin_tensor", tensor.type, apart)
 
     def seal_table(self, op: Any) -> None:
-        """Fused with a lookup, a dynamic tensor's column fails to compile."""
-        table, sizes = op.operands[0], SizeArguments()
-        source = mlir.producer(table)
-        if source and source.name in COLUMNS and None in mlir.tensor_parts(table)[0]:
-            sizes.describe(table)
-            sealed = with_sizes(
-                create("util.optimization_barrier", builtin_type(table), to_builtin(table)), sizes.values
-            )
-            op.operands[0] = create("torch_c.from_builtin_tensor", table.type, sealed)
+        """Fused with a lookup, a dynamic tensor's column fails to compile, and a transposed result is read wrongly."""
+        source = mlir.producer(table := op.operands[0])
+        is_column = source and source.name in COLUMNS and None in mlir.tensor_parts(table)[0]
+        origin = source and source.name == "torch.aten.permute" and mlir.producer(source.operands[0])
+        if is_column or (origin and origin.name.startswith("torch.aten.")):
+            op.operands[0] = sealed(table)
+
+    def seal_result(self, op: Any) -> None:
+        """Fused with a matmul, the bools behind a mask are packed as bytes and padded as bits, which fails."""
+        uses = list(op.result.uses)
+        with ir.InsertionPoint.after(op):
+            value = sealed(op.result)
+        for use in uses:
+            use.owner.operands[use.operand_number] = value
 
     def add_state_functions(self) -> None:
         if held := [self.state[symbol] for symbol in sorted(self.state)]:

@@ -40,6 +40,13 @@ def invoke(function: str, arguments: list[Any], result_type: Any) -> Any:
     return create("util.call", result_type, *arguments, callee=ir.FlatSymbolRefAttr.get(function))
 
 
+def sealed(tensor: Any) -> Any:
+    """The same torch value, which IREE cannot fuse with what made it."""
+    (sizes := SizeArguments()).describe(tensor)
+    barrier = create("util.optimization_barrier", builtin_type(tensor), to_builtin(tensor))
+    return create("torch_c.from_builtin_tensor", tensor.type, with_sizes(barrier, sizes.values))
+
+
 def replace_op(op: Any, builtin: Any) -> None:
     op.result.replace_all_uses_with(create("torch_c.from_builtin_tensor", op.result.type, builtin))
     op.erase()

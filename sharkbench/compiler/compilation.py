@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sharkbench.compiler.kernels.schedule import Schedule, schedule_for
-from sharkbench.compiler.target import Target, compile_flags
+from sharkbench.compiler.target import SPIRV_BACKENDS, Target, compile_flags
 from sharkbench.core.case import Case
 from sharkbench.core.manifest import Manifest
+from sharkbench.core.program import KEEPS_FLOAT64, NO_DEMOTION
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors import StageError
 from sharkbench.toolchains.compiler import Toolchain
@@ -19,11 +20,13 @@ class Compilation:
     toolchain: Toolchain
     target: Target
     tuning: Tuning
+    needed_flags: tuple[str, ...] = ()
 
     @property
     def flags(self) -> list[str]:
         case = self.case
-        return compile_flags(self.recipe, case.iree_flags, self.tuning.flags, self.target.name, case.has_dynamic_sizes)
+        own = self.needed_flags + self.tuning.flags
+        return compile_flags(self.recipe, case.iree_flags, own, self.target.name, case.has_dynamic_sizes)
 
     @property
     def schedule(self) -> Schedule:
@@ -36,6 +39,11 @@ class Compilation:
         target = Target(manifest.architecture, manifest.cpu, tuple(manifest.cpu_features), manifest.backend, name)
         tuning = Tuning(schedule=manifest.schedule, flags=tuple(manifest.flags))
         return cls(manifest.case, manifest.recipe, toolchain, target, tuning)
+
+
+def flags_needed_by(mlir: str, backend: str) -> tuple[str, ...]:
+    """Metal has no float64, nor have many of Vulkan's devices."""
+    return (NO_DEMOTION,) * (KEEPS_FLOAT64 in mlir and backend not in SPIRV_BACKENDS)
 
 
 class CompileError(StageError):

@@ -9,14 +9,34 @@ from sharkbench.compiler.building import SizeArguments, append, builtin_type, cr
 from sharkbench.compiler.kernels.portable.stack import Stack
 from sharkbench.ops import schemas
 
-TO_BLOCKS = "builtin.module(func.func(convert-torch-to-scf,convert-scf-to-cf),util.func(convert-scf-to-cf))"
+FUNCTIONS = ("func.func", "util.func")
 
 
 def regions_to_blocks(module: Any) -> None:
     """Inside nested regions IREE frees tensors that are still needed, misses writes to globals, and loses sizes."""
-    functions = (each.operation for each in module.body.operations if each.operation.name in ("func.func", "util.func"))
-    if any(op.name in ("torch.prim.If", "torch.prim.Loop", "scf.for") for each in functions for op in mlir.walk(each)):
-        passmanager.PassManager.parse(TO_BLOCKS).run(module.operation)
+    for function in [each.operation for each in module.body.operations if each.operation.name in FUNCTIONS]:
+        if any(op.name in ("torch.prim.If", "torch.prim.Loop", "scf.for") for op in mlir.walk(function)):
+            if function.name == "func.func":
+                passmanager.PassManager.parse("func.func(convert-torch-to-scf)").run(function)
+            for loop in [op for op in mlir.walk(function) if op.name == "scf.while"]:
+                with loop.location:
+                    _widen_condition(loop)
+            passmanager.PassManager.parse(f"{function.name}(convert-scf-to-cf)").run(function)
+
+
+def _widen_condition(loop: Any) -> None:
+    """At a jump, IREE's register allocator may write a number of 64 bits over one of 32 that it has yet to move."""
+    wide, (test, body) = ir.IntegerType.get_signless(64), (region.blocks[0] for region in loop.regions)
+    for op in (loop, list(body.operations)[-1].operation):
+        with ir.InsertionPoint(op):
+            op.operands[0] = create("util.optimization_barrier", wide, create("arith.extui", wide, op.operands[0]))
+    condition = test.arguments[0]
+    uses, bit = list(condition.uses), condition.type
+    condition.set_type(wide)
+    with ir.InsertionPoint.at_block_begin(test):
+        narrow = create("arith.trunci", bit, create("util.optimization_barrier", wide, condition))
+    for use in uses:
+        use.owner.operands[use.operand_number] = narrow
 
 
 def keep_invariants(module: Any) -> None:

@@ -17,12 +17,13 @@ from sharkbench.toolchains.compiler import Toolchain, no_module
 NO_INLINED_TABLES = "--iree-flow-inline-constants-max-byte-length=0"
 TARGET_FLAGS = {
     "cpu": ("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"),
-    "vulkan": ("--iree-hal-target-device=vulkan", "--iree-vulkan-target={}", NO_INLINED_TABLES),
+    "vulkan": ("--iree-hal-target-device=vulkan", "--iree-vulkan-target={}"),
     "cuda": ("--iree-hal-target-device=cuda", "--iree-cuda-target={}"),
     "rocm": ("--iree-hal-target-device=hip", "--iree-rocm-target={}"),
     # Only Apple's own tools make a metallib, so the module holds source that the device compiles.
-    "metal": ("--iree-hal-target-device=metal", "--iree-metal-compile-to-metallib=false", NO_INLINED_TABLES),
+    "metal": ("--iree-hal-target-device=metal", "--iree-metal-compile-to-metallib=false"),
 }
+SPIRV_BACKENDS = ("vulkan", "metal")
 EXAMPLES = {
     "cpu": "cpu:x86-64-v3, cpu:znver4, cpu:aarch64 or cpu:neoverse-v2",
     "vulkan": "vulkan:ampere, vulkan:rdna3, vulkan:valhall4 or vulkan:llvmpipe",
@@ -64,8 +65,9 @@ def compile_flags(
     backend, _, architecture = target.partition(":")
     flags = [flag.format(_known_to_iree(architecture)) for flag in TARGET_FLAGS[backend]]
     if backend == "cpu":
-        flags += [*_cpu_flags(architecture or "host"), DATA_TILING[dynamic]]
+        flags += [*_cpu_flags(architecture or "host"), *[DATA_TILING[dynamic]] * (recipe != "bare")]
         flags += [f"--iree-llvmcpu-stack-allocation-limit={STACK_BYTES}"] * (recipe == "tuned")
+    flags += [NO_INLINED_TABLES] * (backend in SPIRV_BACKENDS and recipe != "bare")
     for later in (tune_flags, user_flags):
         names = {flag.partition("=")[0] for flag in later}
         flags = [flag for flag in flags if flag.partition("=")[0] not in names] + list(later)

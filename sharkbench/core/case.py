@@ -139,7 +139,12 @@ class Case(Stored):
     )
     precision: str = option("fp32", "The same for every engine.", choices=tuple(PRECISIONS), stage="lower")
     capture: str = option("fx", "How the graph is captured.", choices=CAPTURES, stage="lower")
-    recipe: str = option("tuned", "Our rewrites and kernels, or IREE alone.", choices=("tuned", "stock"), stage="lower")
+    recipe: str = option(
+        "tuned",
+        "Our rewrites and kernels; IREE with our workarounds; or IREE as it ships.",
+        choices=("tuned", "stock", "bare"),
+        stage="lower",
+    )
     disabled_rewrites: tuple[str, ...] = option(
         (),
         "Switches off rewrites of the tuned recipe.",

@@ -1,6 +1,6 @@
 """A Program: MLIR as text, its plain weights apart from it, and the Signature."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +13,14 @@ from sharkbench.files.documents import read_document, write_document
 FORMAT_VERSION = 2
 MLIR_FILE = "program.mlir"
 DOCUMENT_FILE = "program.json"
-FLOAT64_NOTE = "The model computes partly in float64, which IREE turns into fp32. Make it work in fp32."
+# A function with this attribute has no float64 op that IREE lacks, and so need not be demoted.
+KEEPS_FLOAT64, NO_DEMOTION = "sharkbench.keeps_float64", "--iree-input-demote-f64-to-f32=false"
+FLOAT64_NOTE = "The model computes partly in float64, which IREE turns into fp32 here. Make it work in fp32."
 
 
-def float64_notes(folder: Path) -> list[str]:
+def float64_notes(folder: Path, flags: Collection[str]) -> list[str]:
     """For wrong numbers from the Program in `folder`, which may then be no fault of the compiler's."""
-    return [FLOAT64_NOTE] * ("],f64>" in (folder / MLIR_FILE).read_text(encoding="utf-8"))
+    return [FLOAT64_NOTE] * (NO_DEMOTION not in flags and "],f64>" in (folder / MLIR_FILE).read_text(encoding="utf-8"))
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,8 @@ def variants(build: Build) -> Tiers:
     recipe = build.case.recipe
     if build.case.capture == "onnx":
         notes = ["An ONNX graph goes through IREE's own importer, with no rewrites."] * (recipe == "tuned")
-        return [[of("stock", "stock", Tuning(), *notes)]]
+        recipe = "stock" if recipe == "tuned" else recipe
+        return [[of(recipe, recipe, Tuning(), *notes)]]
     if not build.has_model or recipe != "tuned":
         return [[of(recipe, recipe, Tuning())]]
     tiers = [[replace(of(recipe, recipe, Tuning()), retry=without_winograd)], [of("stock", "stock", Tuning())]]

@@ -28,7 +28,8 @@ VARYING = (*MARKERS, READ_STATE)
 class Graph:
     """Core ATen ops over user inputs (placeholders) and weights (attributes)."""
 
-    def __init__(self, exported: ExportedProgram) -> None:
+    def __init__(self, exported: ExportedProgram, flattens: bool = True) -> None:
+        self.keeps_float64 = False
         self.module: GraphModule = exported.graph_module
         self.fx = self.module.graph
         self.weight_names: dict[int, str] = {}
@@ -39,7 +40,8 @@ class Graph:
         self._fake_mode: FakeTensorMode = next(fake.fake_mode for fake in fakes if hasattr(fake, "fake_mode"))
         self._unlift_weights(exported)
         self._keep_user_outputs(exported)
-        flatten(self.module, self.weight)
+        if flattens:
+            flatten(self.module, self.weight)
         self.symbols = Symbols(self.fx)
         self.symbols.fold_into_arguments()
 
@@ -68,10 +70,10 @@ class Graph:
         node.meta = layer_of(before) | {"val": value}
         return node
 
-    def fake_tensor(self, shape: Sequence[Any]) -> torch.Tensor:
+    def fake_tensor(self, shape: Sequence[Any], dtype: torch.dtype = torch.float32) -> torch.Tensor:
         """A contiguous tensor with no values, to try ops on."""
         with self._fake_mode:
-            return torch.empty(self.fake_sizes(list(shape)))
+            return torch.empty(self.fake_sizes(list(shape)), dtype=dtype)
 
     def fake_sizes(self, arguments: Any) -> Any:
         return evaluated(arguments, self.symbols.fake)

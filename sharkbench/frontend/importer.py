@@ -10,6 +10,7 @@ from iree.compiler import ir
 from iree.compiler.extras import fx_importer
 from torch.fx import Node
 
+from sharkbench.core.program import KEEPS_FLOAT64
 from sharkbench.frontend.graph import Graph, identity_of
 from sharkbench.frontend.named_ops import READ_STATE
 from sharkbench.frontend.region_importer import RegionImporter
@@ -28,6 +29,8 @@ def import_graphs(graphs: dict[str, Graph]) -> tuple[str, dict[str, np.ndarray]]
     for function in importer.module.body.operations:
         if function.operation.name == "func.func":
             function.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get(importer.module.context)
+            if graphs[function.attributes["sym_name"].value].keeps_float64:
+                function.attributes[KEEPS_FLOAT64] = ir.UnitAttr.get(importer.module.context)
     return importer.module.operation.get_asm(enable_debug_info=True), weights.arrays
 
 
@@ -55,8 +58,8 @@ class _Weights(fx_importer.FxImporterHooks):
             return None
         # Matrices always stay outside, since the compiler packs them.
         is_matrix = literal.ndim > 1 and (literal.is_floating_point() or literal.dtype == torch.int8)
-        # So do bf16, which the compiler cannot take as a constant, and the start of a state.
-        stays_outside = is_matrix or literal.dtype == torch.bfloat16 or id(literal) in self.starts
+        # So do bf16 and uint8, which the compiler cannot take as a constant, and the start of a state.
+        stays_outside = is_matrix or literal.dtype in (torch.bfloat16, torch.uint8) or id(literal) in self.starts
         if literal.numel() <= MAX_INLINE_ELEMENTS and not stays_outside:
             return None
         torch_type = gni._cc.tensor_to_vtensor_type(literal)

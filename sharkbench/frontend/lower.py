@@ -15,11 +15,11 @@ from sharkbench.errors.stages import stage
 from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.graph import Graph, shape_of
 from sharkbench.frontend.importer import import_graphs
-from sharkbench.frontend.legalise import legalise
 from sharkbench.frontend.precision import FP32_REWRITES, apply_precision
 from sharkbench.frontend.rewrites import rewrite_passes
 from sharkbench.frontend.scratch import split_scratch
 from sharkbench.frontend.symbols import depends_on_values
+from sharkbench.frontend.workarounds import legalise
 
 
 class Exportable(Protocol):
@@ -48,7 +48,7 @@ def lower(
     with stage("capture"):
         signature = entries.signature
         graphs = {
-            name: decompose(entries.export(name, capture), entry, entries.starts)
+            name: decompose(entries.export(name, capture), entry, entries.starts, recipe == "bare")
             for name, entry in signature.entry_points.items()
         }
     signature = replace(
@@ -58,7 +58,7 @@ def lower(
     with stage("lower"):
         passes = rewrite_passes(disabled_rewrites) if recipe == "tuned" else {}
         passes["precision"] = partial(apply_precision, precision=PRECISIONS[precision])
-        passes |= {"split_scratch": split_scratch, "legalise": legalise}
+        passes |= {"split_scratch": split_scratch, "legalise": _spell_out_sizes if recipe == "bare" else legalise}
         rewrites = {}
         for name, apply in passes.items():
             counts = [apply(graph) for graph in graphs.values()]
@@ -68,6 +68,10 @@ def lower(
                 watch(name, graphs)
         mlir, weights = import_graphs(graphs)
     return Program(mlir, weights, signature, recipe, rewrites)
+
+
+def _spell_out_sizes(graph: Graph) -> None:
+    graph.symbols.spell_out()
 
 
 def _sized(entry: EntryPoint, graph: Graph) -> EntryPoint:

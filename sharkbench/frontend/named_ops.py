@@ -31,10 +31,21 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "tanh": torch.tanh,
     "erf": torch.erf,
 }
+# The elementwise functions that are no op of ATen's.
+UNNAMED_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "frexp_exponent": lambda x: x.frexp().exponent.to(x.dtype),
+    "frexp_mantissa": lambda x: x.frexp().mantissa,
+    "lowest_byte": lambda x: x & 255,
+    "trigamma": partial(torch.polygamma, 1),
+    "trunc_divide": partial(torch.div, rounding_mode="trunc"),
+}
 
 
 def define(
-    schema: type[declared.Op], meaning: Callable[[Any], Tensor], channels: Callable[[Any], int] | None = None
+    schema: type[declared.Op],
+    meaning: Callable[[Any], Tensor],
+    channels: Callable[[Any], int] | None = None,
+    is_like_x: bool = False,
 ) -> torch._ops.OpOverload:
     """Makes a torch op. `meaning` gets an instance of the schema, with its 16-bit tensors widened.
 
@@ -57,7 +68,8 @@ def define(
     operands = ", ".join(f"{TORCH_TYPES.get(type_) or type_.__name__} {name}" for name, type_ in types.items())
     name = f"sharkbench::{schema.op_name}"
     op = torch.library.custom_op(name, partial(call, meaning), mutates_args=(), schema=f"({operands}) -> Tensor")
-    op.register_fake(partial(call, empty if channels else meaning))
+    shaped = partial(call, empty if channels else meaning)
+    op.register_fake((lambda x, *_: x.new_empty(x.shape)) if is_like_x else shaped)
     return getattr(torch.ops.sharkbench, schema.op_name).default
 
 
@@ -141,6 +153,16 @@ def _recurrence(op: schemas.Recurrence) -> Tensor:
     return torch.stack([*(outputs[::-1] if op.is_reversed else outputs), *state])
 
 
+def _elementwise(op: schemas.Elementwise) -> Tensor:
+    function = UNNAMED_FUNCTIONS.get(op.function) or getattr(torch.ops.aten, op.function)
+    return function(op.x) if op.y is None else function(op.x, op.y)
+
+
+def _scatter(op: schemas.Scatter) -> Tensor:
+    places = op.places[:, None].expand(op.rows.shape)
+    return op.x.scatter_reduce(0, places, op.rows, op.reduce) if op.reduce else op.x.scatter(0, places, op.rows)
+
+
 LINEAR, CONV, QUANTISED_LINEAR, QUANTISED_CONV = (
     define(each, _matmul, lambda op: len(op.weight)) for each in schemas.MATMULS
 )
@@ -153,6 +175,8 @@ RMS_NORM = define(schemas.RmsNorm, lambda op: F.rms_norm(op.x, op.x.shape[1:], o
 GROUP_NORM = define(schemas.GroupNorm, _group_norm, lambda op: op.x.shape[2])
 ATTENTION = define(schemas.Attention, _attention)
 BARRIER = define(schemas.Barrier, lambda op: op.x.clone())
+ELEMENTWISE = define(schemas.Elementwise, _elementwise, is_like_x=True)
+SCATTER = define(schemas.Scatter, _scatter, is_like_x=True)
 STACK_ROW = define(schemas.StackRow, lambda op: op.stack.select_scatter(op.row, 0, op.number))
 RECURRENCE = define(schemas.Recurrence, _recurrence, lambda op: op.weight.shape[1])
 # State lives in the compiled module, so in PyTorch these only hand their operand on.

@@ -242,6 +242,29 @@ class Barrier(Op, name="barrier"):
     x: Tensor
 
 
+class Elementwise(Op, name="elementwise"):
+    """ATen's `function` of one or two tensors of one shape and type, which the result has too."""
+
+    x: Tensor
+    y: Tensor | None
+    function: str
+
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        return self.x
+
+
+class Scatter(Op, name="scatter"):
+    """Gives the matrix `x` with each of `rows` in its place, or joined to what is there: sum, prod, amax or amin."""
+
+    x: Tensor
+    places: Tensor
+    rows: Tensor
+    reduce: str
+
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        return self.x
+
+
 class StackRow(Op, name="stack_row"):
     """Gives `stack` with `row` in place `number`. A loop carries it, uses it for nothing else, and writes every row."""
 

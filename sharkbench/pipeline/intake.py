@@ -86,9 +86,9 @@ def _open_models(
     inputs_hash = hash_value(list(map(hash_file, files))) if files else inputs_hash
     log.info("load: %s", first.model)
 
-    def make(function: Callable[..., Any], *arguments: Any) -> tuple[Path, dict[str, Any]]:
+    def make(function: Callable[..., Any], *arguments: Any, imports: tuple[str, ...] = TRANSFORMERS) -> Any:
         key = {"arguments": arguments, "versions": versions("torch", "transformers", "timm")}
-        entry = run.step("config", key, function, *arguments, first_stage="load", imports=TRANSFORMERS)
+        entry = run.step("config", key, function, *arguments, first_stage="load", imports=imports)
         return entry.folder, entry.facts
 
     catalog = catalog_of(run.settings)

@@ -141,7 +141,7 @@ def examine(run: Run, case: Case, name: str, prepared: Prepared, golden: Path) -
         result.notes.append(checked.verdict.doubt)
     if checked.verdict.fault:
         if name == "iree" and prepared.folder:
-            result.notes += float64_notes(prepared.folder)
+            result.notes += float64_notes(prepared.folder, prepared.details["flags"])
         wrong = replace(result, status="wrong", stage="check", error=checked.verdict.fault, error_kind="compiler")
         return Candidate(wrong, artifact=prepared.folder, miss=checked.verdict.miss)
     return Candidate(result, prepared.folder, process, checked, artifact=prepared.folder)

@@ -9,7 +9,7 @@ from sharkbench.core.case import GENERATION_FIELDS, ITEM_FIELDS, TYPE_FIELDS, Ca
 from sharkbench.core.manifest import MANIFEST_FILE
 from sharkbench.core.tasks import DIFFUSION_PARTS
 from sharkbench.errors import RequestError, Unavailable
-from sharkbench.sources import architectures
+from sharkbench.sources import architectures, ops
 from sharkbench.sources.architectures.source import Architecture
 from sharkbench.sources.base import Maker, Source
 from sharkbench.sources.checkpoint import Checkpoint
@@ -18,6 +18,7 @@ from sharkbench.sources.diffusion.components import is_diffusion
 from sharkbench.sources.files.repository import Folder, Repository, open_repository
 from sharkbench.sources.graphs.source import SUFFIXES, GraphFile, kind_of, not_a_graph
 from sharkbench.sources.modules.source import LiveModule, PythonFile
+from sharkbench.sources.ops.source import OpTest
 from sharkbench.sources.torchvision.source import TORCHVISION_PREFIX, TorchvisionModel
 from sharkbench.tasks import tasks_named
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 MODEL_FORMS = (
     "MODEL is a Hub id, a catalog name, a model's folder, an Artifact's folder, FILE.py:FUNCTION, "
-    "torchvision:NAME, architecture:TYPE, or a .pt2, TorchScript or .onnx file."
+    "torchvision:NAME, architecture:TYPE, op:NAME, or a .pt2, TorchScript or .onnx file."
 )
 OWN_MODEL_OPTIONS = (
     "task", "num_labels", "revision", "weights", "layers", "ip_adapter",
@@ -51,7 +52,7 @@ def open_source(
     """`stored` holds the model's files as a tank kept them."""
     from sharkbench.catalog import open_catalog
 
-    def make_here(function: Any, *arguments: Any) -> tuple[Path, dict[str, Any]]:
+    def make_here(function: Any, *arguments: Any, **_: Any) -> tuple[Path, dict[str, Any]]:
         folder = Path(tempfile.mkdtemp(dir=scratch))
         return folder, function(folder, *arguments)
 
@@ -64,6 +65,9 @@ def open_source(
         return TorchvisionModel(case, offline, scratch)
     if case.model.startswith(architectures.PREFIX):
         return Architecture(case, catalog.architectures, make, scratch)
+    if case.model.startswith(ops.PREFIX):
+        refuse_options(case, OWN_MODEL_OPTIONS, "an op test")
+        return OpTest(case, make)
     path = Path(case.model).expanduser()
     if path.suffix == ".py" and not path.is_dir():
         raise RequestError(f"Name the function that returns (module, inputs): {case.model}:FUNCTION")

@@ -11,6 +11,7 @@ from sharkbench.sources.files.repository import Repository
 from sharkbench.tasks.footprint import Footprint
 
 # Has a worker fill a folder with `function(folder, *arguments)`, once, and gives the folder and the function's facts.
+# The keyword `imports` replaces Transformers as what that worker starts with.
 Maker = Callable[..., tuple[Path, dict[str, Any]]]
 
 

@@ -11,7 +11,7 @@ from sharkbench.errors import RequestError
 from sharkbench.machine.packages import require
 from sharkbench.pipeline.run import open_run
 from sharkbench.request.settings import Settings, catalog_of, parse_request
-from sharkbench.sources import architectures
+from sharkbench.sources import architectures, ops
 
 # A catalog is data that people pass around, so it cannot say these.
 NOT_IN_SUITES = ("trust_remote_code", "catalog", "iree")
@@ -29,9 +29,9 @@ class Requests:
 
 
 def gather_requests(
-    models: list[str], suite: str | None, given: dict[str, Any], listed: Callable[[], list[str]] | None = None
+    models: list[str], suite: str | None, given: dict[str, Any], listed: Callable[[str], list[str]] | None = None
 ) -> Requests:
-    """Expands the suite, and merges its options. `listed` gives the architectures, in place of Transformers."""
+    """Expands the suite, and merges its options. `listed` gives every architecture or op, in place of their library."""
     if any("://" in model for model in models):
         raise RequestError(
             "A URL is no model's name. A tank's URL comes first in tank push, and after --from elsewhere."
@@ -50,11 +50,14 @@ def gather_requests(
             raise mistake(own.file, key, advice) from error
         options = own.options | options
         settings = parse_request("", options)[1]
-        models = [*models, *catalog.members(suite, listed or (lambda: installed_architectures(settings)))]
+        models = [*models, *catalog.members(suite, listed or (lambda kind: installed(kind, settings)))]
     return Requests(list(dict.fromkeys(models)), options, settings, catalog, suite)
 
 
-def installed_architectures(settings: Settings) -> list[str]:
-    require(("transformers", "torch"), "The suite architectures")
+def installed(kind: str, settings: Settings) -> list[str]:
+    """The MODEL of every architecture, or of every op."""
+    require(("expecttest" if kind == "op" else "transformers", "torch"), f"A suite of every {kind}")
     with open_run(settings) as run:
+        if kind == "op":
+            return run.ask(("torch", "torch._dynamo", ops.DATABASE), ops.op_models)
         return [architectures.PREFIX + name for name in run.ask(("torch",), architectures.model_types)]

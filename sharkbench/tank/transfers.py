@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,6 @@ from sharkbench.pipeline.recall import build_of, checkable
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.tank_choice import MAX_SHOWN, PIN, Query, choose, matching_rows, named_rows
 from sharkbench.request.settings import parse_request
-from sharkbench.sources import architectures
 from sharkbench.store import TANK_VARIABLE, default_tank
 from sharkbench.store.cache import Cache, cache_root
 from sharkbench.store.records import SHARED_KINDS, Row, StoredRecord
@@ -51,7 +51,7 @@ def push(url: str, models: list[str], suite: str | None, given: dict[str, Any], 
         tank = Tank(cache)
         if is_folder(url) and not Path(url).exists() and any(url.lower() in row.names for row in tank.rows):
             raise RequestError(f"{url} is a model, and the tank comes first. Run: sharkbench tank push URL {url}")
-        requests = gather_requests(models, suite, given, lambda: _architectures_in(tank))
+        requests = gather_requests(models, suite, given, partial(_every_in, tank))
         rows = [] if models or suite else _built_here(tank)
         for query in _queries(requests):
             found = [row for row in named_rows(tank.rows, query) if row.digest.startswith(query.digest or "")]
@@ -112,7 +112,7 @@ def pull(
         tank = Tank(run.cache, remote)
         rows = sorted(tank.remote_rows.values(), key=lambda row: row.time, reverse=True)
         moved, chosen = Transferred([], tank.traffic), []
-        for query in _queries(gather_requests(models, suite, given, lambda: _architectures_in(tank))):
+        for query in _queries(gather_requests(models, suite, given, partial(_every_in, tank))):
             try:
                 chosen += _to_carry(rows, query) if to else [(*choose(run, rows, query, may_move=True), query)]
             except Unavailable as error:
@@ -140,8 +140,8 @@ def _queries(requests: Requests) -> list[Query]:
     return [Query.of(replace(case, full_size=not requests.suite), requests.catalog, named) for case in cases]
 
 
-def _architectures_in(tank: Tank) -> list[str]:
-    return sorted({row.names[0] for row in tank.rows if row.names[0].startswith(architectures.PREFIX)})
+def _every_in(tank: Tank, kind: str) -> list[str]:
+    return sorted({row.names[0] for row in tank.rows if row.names[0].startswith(f"{kind}:")})
 
 
 def _to_carry(rows: list[Row], query: Query) -> list[tuple[Row, bool, Query]]:

@@ -23,7 +23,10 @@ from typing import Any
 from sharkbench.workers.child import Surroundings
 
 # Each takes seconds to import, and gets a level of the tree.
-FRAMEWORKS = ("torch", "torch._dynamo", "transformers.modeling_utils", "torchvision", "timm")
+# The last also changes PyTorch's flags, which no other worker may inherit.
+FRAMEWORKS = (
+    "torch", "torch._dynamo", "transformers.modeling_utils", "torchvision", "timm", "sharkbench.sources.ops.database",
+)  # fmt: skip
 # No import reads the variables that start so. A change in any other needs new servers.
 LATE_VARIABLES = ("SHARKBENCH_", "HF_MODULES_CACHE", "PYTEST_CURRENT_TEST")
 MAX_SERVERS = 32

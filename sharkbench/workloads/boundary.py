@@ -109,6 +109,8 @@ def agree(found: Iterable[Tensor], expected: Iterable[Tensor], tolerance: float 
 
 def _widened(tensor: Tensor) -> Tensor:
     """Floats cross the boundary as fp32, which numpy and every engine can hold."""
+    if tensor.is_complex():
+        return tensor.to(torch.complex64)
     return tensor.float() if tensor.is_floating_point() and tensor.dtype != torch.float32 else tensor
 
 

@@ -17,14 +17,16 @@ CELLS = {
 }
 
 
-@torch.library.custom_op("sharkbench::recurrent_layer", mutates_args=())
-def recurrent_layer(
+def step_by_step(
     x: Tensor, start: Sequence[Tensor], weights: Sequence[Tensor], cell: str, has_biases: bool
 ) -> list[Tensor]:
     """`x` has its steps first, and the rest is PyTorch's own for one layer. Gives the outputs, then the last state."""
     state = list(start) if cell == "lstm" else start[0]
     results = getattr(torch, cell)(x, state, weights, has_biases, 1, 0.0, False, len(start[0]) == 2, False)
     return [each.clone(memory_format=torch.contiguous_format) for each in results]
+
+
+recurrent_layer = torch.library.custom_op("sharkbench::recurrent_layer", step_by_step, mutates_args=())
 
 
 @recurrent_layer.register_fake

@@ -36,7 +36,8 @@ class Entry:
 
     `known` holds what the source knows about inputs beyond their shapes. `reference` is the user's own module, where
     the engines get a changed copy of it as the `boundary`. `generate` draws inputs from a seed, unless the example is
-    the user's own. `real` holds batches of the user's texts, images or recordings.
+    the user's own. `real` holds batches of the user's texts, images or recordings. A source that has `own_sets`
+    is checked on just those, and their outputs may hold NaN.
     """
 
     boundary: Boundary
@@ -47,6 +48,7 @@ class Entry:
     reference: Boundary | None = None
     generate: Callable[[Padding, int], Arrays] | None = None
     real: Sequence[Arrays] = ()
+    own_sets: Sequence[Arrays] = ()
 
     def run(self, inputs: Arrays) -> dict[str, torch.Tensor]:
         """One call, from the start of any state."""
@@ -159,11 +161,15 @@ class Entry:
 
     def drawn(self, number: int) -> Arrays:
         """More inputs like the example, which show nothing of the user's."""
+        if self.own_sets:
+            return self.own_sets[number % len(self.own_sets)]
         padding, seed = CHECKED_PADDINGS[number % len(CHECKED_PADDINGS)], DRAWN_SEED + number
         return self.generate(padding, seed) if self.generate else redrawn(self.example, self.entry_point, padding, seed)
 
     def samples(self) -> Samples:
         """Those at the timed size. The first is timed, so real batches come before the generated ones."""
+        if self.own_sets:
+            return [[inputs] for inputs in self.own_sets]
         if not self.generate:
             return vary(self.example, self.entry_point)
         drawn = [self.generate(padding, seed) for seed, padding in enumerate(CHECKED_PADDINGS, SEED + 1)]

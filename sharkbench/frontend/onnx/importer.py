@@ -26,18 +26,20 @@ MIN_OPSET = 17
 MAX_INLINE_INTEGERS = 1024
 
 
-def lower_onnx(path: Path, signature: Signature, precision: str) -> Program:
+def lower_onnx(path: Path, signature: Signature, precision: str, recipe: str = "stock") -> Program:
     with stage("lower"):
         model = onnx_ir.load(path)
         if model.opset_imports.get("", MIN_OPSET) < MIN_OPSET:
             version_converter.convert_version(model, MIN_OPSET, fallback=True)
         for _ in range(2):  # A shape that has been folded lets later ones be inferred.
             common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
-            optimizer.optimize(model)
+            if recipe != "bare":
+                optimizer.optimize(model)
         apply_precision(model, PRECISIONS[precision])
-        check_indices(model, signature.entry_points[FORWARD])
+        if recipe != "bare":
+            check_indices(model, signature.entry_points[FORWARD])
         mlir, weights = _import(model)
-    return Program(mlir, weights, signature, "stock", {})
+    return Program(mlir, weights, signature, recipe, {})
 
 
 def _import(model: Any) -> tuple[str, dict[str, np.ndarray]]:

@@ -10,15 +10,13 @@ from importlib import import_module
 
 from sharkbench.core.recipe import REWRITES
 from sharkbench.frontend.graph import Graph
-from sharkbench.frontend.legalise import gather_strided_views
 
 _MODULES = [import_module(each.name) for each in pkgutil.iter_modules(__path__, f"{__name__}.")]
 BY_NAME = {name: each for module in _MODULES for name, each in vars(module).items() if name in REWRITES}
 
 
 def rewrite_passes(disabled: Collection[str] = ()) -> dict[str, Callable[[Graph], int | None]]:
-    rewrites = {name: partial(_apply, name) for name in REWRITES if name not in disabled}
-    return {"gather_strided_views": gather_strided_views, **rewrites}
+    return {name: partial(_apply, name) for name in REWRITES if name not in disabled}
 
 
 def _apply(name: str, graph: Graph) -> int:

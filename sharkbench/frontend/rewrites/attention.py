@@ -7,7 +7,7 @@ import torch
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, aten, is_plain_float, shape_of, sole_user
-from sharkbench.frontend.masked_rows import all_masked_guard
+from sharkbench.frontend.workarounds.masked_rows import all_masked_guard
 from sharkbench.frontend.named_ops import ATTENTION
 from sharkbench.frontend.rewrites.masks import before_broadcast
 from sharkbench.frontend.rewrites.patterns import for_each

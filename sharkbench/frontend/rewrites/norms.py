@@ -6,7 +6,6 @@ from typing import Any
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, aten, first_result, is_plain_float, shape_of, sole_user
-from sharkbench.frontend.legalise import BATCH_NORM
 from sharkbench.frontend.named_ops import GROUP_NORM, LAYER_NORM, LINEAR, RMS_NORM
 from sharkbench.frontend.rewrites.patterns import channels_first, channels_last, for_each
 from sharkbench.frontend.symbols import is_fixed
@@ -78,7 +77,7 @@ def _product_of(value: Node) -> tuple[Node | None, Node | None]:
     return user, next((each for each in user.all_input_nodes if each is not value), None)
 
 
-@for_each(BATCH_NORM)
+@for_each(aten._native_batch_norm_legit_no_training.default)
 def fold_batch_norm(graph: Graph, norm: Node) -> Node | None:
     """Into the weights of the convolution or linear layer before it."""
     producer, result = arguments(norm)["input"], first_result(norm)

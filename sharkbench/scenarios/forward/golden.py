@@ -61,7 +61,7 @@ class _Builder:
         outputs = self._entry.entry_point.outputs
         is_small = any("float" in spec.dtype and 0 < np.prod(spec.shape) < SMALL_OUTPUT for spec in outputs)
         needs_more = is_small and not self._bounding.precision.is_full
-        for candidates in (ordinary_inputs, extreme_inputs):
+        for candidates in () if self._entry.own_sets else (ordinary_inputs, extreme_inputs):
             if not (doubt := _doubt(golden)) and not needs_more:
                 break
             known = [{name: golden.array(own.file) for name, own in each.outputs.items()} for each in sets]
@@ -99,7 +99,8 @@ class _Builder:
             notes.append("The model failed on other inputs like the given ones, so the check has fewer sets.")
             return None
         outputs, bounds = _run_soundly(self._entry, inputs)
-        notes += [f"In PyTorch itself, all of output {name} is NaN on some inputs." for name in _lost(outputs)]
+        lost = [] if self._entry.own_sets else _lost(outputs)
+        notes += [f"In PyTorch itself, all of output {name} is NaN on some inputs." for name in lost]
         return self._written(inputs, outputs, bounds)
 
     def _written(self, inputs: Arrays, outputs: Arrays, bounds: dict[str, Bound]) -> GoldenSet:
@@ -153,7 +154,7 @@ def _run_soundly(entry: Entry, inputs: Arrays) -> tuple[Arrays, dict[str, Bound]
     del tensors
     again = to_arrays(entry.judged(inputs))
     for name, array in outputs.items():
-        if array.dtype.kind in "fc" and (spoilt := np.isnan(array)).any() and not spoilt.all():
+        if not entry.own_sets and array.dtype.kind in "fc" and (spoilt := np.isnan(array)).any() and not spoilt.all():
             place = np.argwhere(spoilt)[0].tolist()
             raise model_fault(f"In PyTorch itself, output {name} is NaN at {place}.")
         if (

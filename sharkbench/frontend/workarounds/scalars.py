@@ -10,12 +10,12 @@ import torch
 from torch.fx import Node
 
 from sharkbench.errors import StageError
-from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of
+from sharkbench.frontend.graph import Graph, aten, dtype_of
 from sharkbench.frontend.importer import origin_of
+from sharkbench.frontend.workarounds.registry import takes_float64, workaround
 
 prim = torch.ops.prim
 ROUNDINGS = (math.trunc, torch.sym_int, math.ceil, math.floor)
-COMPARISONS = [getattr(aten, name).Scalar for name in ("eq", "ne", "lt", "le", "gt", "ge")]
 # IREE has these for tensors alone.
 TENSOR_OPS: dict[Any, Any] = {
     operator.pow: aten.pow.Tensor_Tensor,
@@ -25,7 +25,10 @@ TENSOR_OPS: dict[Any, Any] = {
 }
 
 
-def legalise_scalars(graph: Graph) -> None:
+@workaround
+def arithmetic_on_sizes(graph: Graph) -> None:
+    """IREE lacks most of it, and rounds the rest otherwise than Python."""
+
     def before(node: Node, op: Any, *operands: Any, value: Any = None) -> Node:
         with graph.fx.inserting_before(node):
             made = graph.fx.call_function(op, operands)
@@ -67,22 +70,12 @@ def legalise_scalars(graph: Graph) -> None:
             node.update_arg(0, as_tensor(node, first, dtype_of(node)))
 
 
-def compare_in_one_type(graph: Graph) -> None:
-    """IREE folds a constant's comparison with a number of the other kind wrongly, or crashes on it."""
-    for node in graph.nodes(*COMPARISONS):
-        tensor, number = arguments(node).values()
-        if dtype_of(tensor).is_floating_point and isinstance(number, int):
-            node.update_arg(1, float(number))
-        elif not dtype_of(tensor).is_floating_point and isinstance(number, float):
-            node.update_arg(0, graph.cast(node, tensor, torch.float32))
-        elif dtype_of(tensor) == torch.bool and type(number) is int:
-            node.update_arg(0, graph.cast(node, tensor, torch.int64))
-
-
+@workaround
 def round_constants(graph: Graph) -> None:
     """IREE cuts a Python float down to fp32 towards zero, and then 3 times a third is under 1."""
     for node in graph.fx.nodes:
-        if getattr(node.target, "namespace", None) == "aten":
+        is_wide = takes_float64(node) or getattr(node.meta.get("val"), "dtype", None) == torch.float64
+        if getattr(node.target, "namespace", None) == "aten" and not is_wide:
             node.args = tuple(_in_fp32(each) if isinstance(each, float) else each for each in node.args)
 
 

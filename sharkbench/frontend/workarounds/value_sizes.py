@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,21 +12,24 @@ from torch.fx import Node
 
 from sharkbench.frontend import regions
 from sharkbench.frontend.dead_code import ASSERTION
-from sharkbench.frontend.decompositions import stable_sort
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
 from sharkbench.frontend.importer import origin_of
 from sharkbench.frontend.named_ops import REFUSE_INDEX
 from sharkbench.frontend.symbols import depends_on_values, new_size, size_of
+from sharkbench.frontend.workarounds.registry import Refusal, workaround
+from sharkbench.frontend.workarounds.sorting import stable_sort
 from sharkbench.ops.indices import size_message_for
 
 NMS = "torchvision.nms.default"
 RELATIONS = (operator.eq, operator.ne, operator.ge, operator.gt, operator.le, operator.lt)
 # IREE's importer knows how to read a number only from what export has noted of the tensor.
 READS = {torch.SymFloat: aten.Float.Tensor, torch.SymBool: aten.Bool.Tensor}
-UNIQUE = (aten._unique2.default, aten.unique_consecutive.default)
+UNIQUE = (aten._unique2.default, aten.unique_consecutive.default, aten.unique_dim.default)
 
 
-def legalise_value_sizes(graph: Graph) -> None:
+@workaround
+def sizes_from_values(graph: Graph) -> None:
+    """IREE lacks these ops, or gives them a wrong size."""
     _refuse_failed_assertions(graph)
     for node in graph.nodes(aten._local_scalar_dense.default):
         node.target = READS.get(type(node.meta["val"]), aten.Int.Tensor)
@@ -45,12 +49,17 @@ def _refuse_failed_assertions(graph: Graph) -> None:
 
 
 def _is_given(graph: Graph, relation: Node) -> bool:
-    """That a tensor's size is not negative. And export claims that suppression keeps two boxes, which is false."""
+    """That a tensor's size is not negative.
+
+    And two false claims of export's: that suppression keeps two boxes, and that a mask picks no value twice.
+    """
     sources = graph.symbols.sources_of(relation)
-    if relation.target is not operator.ge or [each.target for each in sources] != [aten.sym_size.int]:
+    if [each.target for each in sources] != [aten.sym_size.int]:
         return False
-    least = 2 if str(sources[0].all_input_nodes[0].target) == NMS else 0
-    return relation.args == (size_of(sources[0].meta["val"]), least)
+    op, size = sources[0].all_input_nodes[0], size_of(sources[0].meta["val"])
+    if op.target is aten.masked_select.default and relation.target is operator.le:
+        return relation.args == (size, math.prod(shape_of(op.all_input_nodes[0])))
+    return relation.target is operator.ge and relation.args == (size, 2 if str(op.target) == NMS else 0)
 
 
 def _tensor_of(graph: Graph, before: Node, number: Any) -> Node:
@@ -93,6 +102,9 @@ def _coordinates(mask: Tensor, places: Tensor) -> list[Tensor]:
 def _nonzero(graph: Graph, node: Node) -> None:
     mask = node.all_input_nodes[0]
     columns = graph.inline(node, _coordinates, mask, _places(graph, node, mask, node.meta["val"].shape[0]))
+    if not columns:
+        graph.replace(node, graph.call(node, aten.full.default, shape_of(node), 0, dtype=torch.int64))
+        return
     columns = [graph.call(node, aten.unsqueeze.default, each, 1) for each in columns]
     graph.replace(node, graph.call(node, aten.cat.default, columns, 1))
 
@@ -112,7 +124,8 @@ def _masked_scatter(graph: Graph, node: Node) -> None:
 
 def _in_turn(x: Tensor, mask: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     """Each place that is set takes the next value. The zero in front lets `source` be empty."""
-    counts, values = mask.expand(x.shape).reshape(-1).long(), torch.cat([x.new_zeros(1), source.reshape(-1)])
+    x, mask = torch.broadcast_tensors(x, mask)
+    counts, values = mask.reshape(-1).long(), torch.cat([x.new_zeros(1), source.reshape(-1)])
     taken = values.index_select(0, counts.cumsum(0).clamp(max=source.numel()))
     return torch.where(mask, taken.reshape(x.shape), x), counts.sum() > source.numel()
 
@@ -170,14 +183,15 @@ def _sources(counts: Tensor, places: Tensor) -> Tensor:
 
 def _unique(graph: Graph, node: Node) -> None:
     given = arguments(node)
-    if given.get("dim") is not None:
-        return
-    results = {user.args[1]: user for user in node.users}
-    x = graph.inline(node, lambda each: each.reshape(-1), given["self"])
+    results, dim = {user.args[1]: user for user in node.users}, given.get("dim")
+    if dim is not None and shape_of(given["self"])[dim] == 0:
+        raise Refusal(f"cannot take an axis of no values, as dim={dim} is. Leave such a tensor as it is.").of(node)
+    x = graph.inline(node, (lambda each: each.reshape(-1)) if dim is None else partial(_ranks, dim=dim), given["self"])
     ordered, order = (x, None) if node.target is aten.unique_consecutive.default else graph.inline(node, _sorted, x)
     is_first = graph.inline(node, _starts_run, ordered)
-    starts = _places(graph, node, is_first, node.meta["val"][0].shape[0])
-    values = graph.call(node, aten.index_select.default, ordered, 0, starts)
+    starts = _places(graph, node, is_first, node.meta["val"][0].shape[dim or 0])
+    firsts = graph.call(node, aten.index_select.default, order, 0, starts) if order else starts
+    values = graph.call(node, aten.index_select.default, x if dim is None else given["self"], dim or 0, firsts)
     runs = graph.inline(node, lambda each: each.long().cumsum(0) - 1, is_first)
     if order:
         # Into a tensor of its own, since IREE writes in place.
@@ -188,6 +202,15 @@ def _unique(graph: Graph, node: Node) -> None:
     for place, value in enumerate((values, runs, counts)):
         if place in results and 0 not in shape_of(results[place]):
             graph.replace(results[place], graph.view(node, value, shape_of(results[place])))
+
+
+def _ranks(x: Tensor, dim: int) -> Tensor:
+    """For each slice, how many come before it. The first values that differ decide."""
+    rows = x.movedim(dim, 0).unsqueeze(-1).flatten(1)
+    rows = torch.cat([rows, rows.new_zeros(rows.shape[0], 1)], 1)  # A slice may be empty.
+    own, other, places = rows.unsqueeze(1), rows.unsqueeze(0), torch.arange(rows.shape[1])
+    greater, less = (torch.where(each, places, rows.shape[1]).amin(2) for each in (own > other, own < other))
+    return (greater < less).long().sum(1)
 
 
 def _sorted(x: Tensor, descending: bool = False) -> tuple[Tensor, Tensor]:

@@ -5,6 +5,7 @@ import math
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, aten, shape_of
+from sharkbench.frontend.workarounds.registry import workaround
 
 # From the scores to the condition under which PyTorch's attention gives zeros in place of NaN.
 ALL_MASKED = (aten.eq.Scalar, aten.logical_not.default, aten.any.dim, aten.logical_not.default)
@@ -27,6 +28,7 @@ def all_masked_guard(softmax: Node, scores: Node) -> Node | None:
     return guard if step is scores and set(softmax.users) <= {guard, zeros} else None
 
 
+@workaround
 def find_masked_rows_in_the_mask(graph: Graph) -> None:
     """PyTorch's attention looks for them in the scores. With that second reader, IREE 3.9 fails the softmax at O2."""
     for softmax in graph.nodes(aten._softmax.default):
@@ -35,8 +37,8 @@ def find_masked_rows_in_the_mask(graph: Graph) -> None:
             continue
         matmul, mask, alpha = arguments(scores).values()
         if isinstance(mask, Node) and shape_of(mask) and alpha == 1 and _is_matmul(matmul):
-            is_masked = graph.call(guard, aten.eq.Scalar, mask, -math.inf)
-            guard.update_arg(0, graph.call(guard, aten.all.dim, is_masked, -1, True))
+            is_open = graph.call(guard, aten.any.dim, graph.call(guard, aten.ne.Scalar, mask, -math.inf), -1, True)
+            guard.update_arg(0, graph.call(guard, aten.logical_not.default, is_open))
 
 
 def _is_matmul(node: Node) -> bool:

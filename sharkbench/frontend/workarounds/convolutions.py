@@ -1,0 +1,81 @@
+"""Convolutions of the kinds and sizes that IREE does not take."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from sharkbench.frontend.graph import arguments, aten, shape_of
+from sharkbench.frontend.symbols import is_fixed
+from sharkbench.frontend.workarounds.registry import around, at_capture, rank_of, takes_floats
+
+
+def _per_axis(x: Tensor, *settings: Sequence[int]) -> list[list[int]]:
+    return [(list(each) * x.ndim)[: x.ndim - 2] for each in settings]
+
+
+def _pad(x: Tensor, before: Sequence[Any], after: Sequence[Any]) -> Tensor:
+    """Its last axes."""
+    pads = [each for pair in zip(before[::-1], after[::-1], strict=True) for each in pair]
+    return aten.constant_pad_nd.default(x, pads) if any(pads) else x
+
+
+@at_capture(aten.convolution.default)
+def transposed_convolution(x: Tensor, weight: Tensor, bias: Any, *settings: Any) -> Any:
+    """IREE fails on groups, and on more padding than the kernel reaches. It is a plain one over a spread-out input."""
+    stride, padding, dilation, is_transposed, extra, groups = settings
+    if not is_transposed:
+        return NotImplemented
+    stride, padding, dilation, extra = _per_axis(x, stride, padding, dilation, extra)
+    spatial, zeros = list(range(2, x.ndim)), [0] * (x.ndim - 2)
+    for axis, step in zip(spatial, stride, strict=True):
+        if step > 1:
+            after = [step - 1] + [0] * (x.ndim - 1 - axis)
+            x = _pad(x.unsqueeze(axis + 1), [0] * len(after), after).flatten(axis, axis + 1)
+    before = [gap * (size - 1) - pad for gap, size, pad in zip(dilation, weight.shape[2:], padding, strict=True)]
+    x = _pad(x, before, [pad + more - step + 1 for pad, more, step in zip(before, extra, stride, strict=True)])
+    weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(spatial)
+    return aten.convolution.default(x, weight, bias, [1] * len(zeros), zeros, dilation, False, zeros, groups)
+
+
+def _needs_a_matmul(node: Node) -> bool:
+    return not takes_floats(node) or (rank_of(node) == 5 and arguments(node)["groups"] > 1)
+
+
+@around(aten.convolution.default, when=_needs_a_matmul)
+def convolution_as_matmul(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE takes no integers, and no groups in three dimensions."""
+    x, weight, bias, groups = (given[name] for name in ("input", "weight", "bias", "groups"))
+    stride, padding, dilation = _per_axis(x, given["stride"], given["padding"], given["dilation"])
+    x, sizes, rank = _pad(x, padding, padding), node.meta["val"].shape[2:], x.ndim - 2
+    for axis in reversed(range(rank)):
+        places = torch.arange(weight.shape[2 + axis])[:, None] * dilation[axis] + torch.arange(sizes[axis]) * stride[axis]
+        x = x.index_select(2 + axis, places.reshape(-1)).unflatten(2 + axis, places.shape)
+    windows = x.permute(0, 1, *range(2, x.ndim, 2), *range(3, x.ndim, 2))
+    windows = windows.reshape(x.shape[0], groups, math.prod(weight.shape[1:]), math.prod(sizes))
+    sums = (weight.reshape(groups, len(weight) // groups, -1) @ windows).reshape(x.shape[0], len(weight), *sizes)
+    return sums if bias is None else sums + bias.view(-1, *[1] * rank)
+
+
+@around(aten.convolution.default, when=lambda node: 1 in shape_of(node)[2:])
+def crop_to_one_window(node: Node, given: dict[str, Any]) -> Any:
+    """Where there is room for one window and a little more, IREE takes all of it for the window."""
+    x, kernel = given["input"], given["weight"].shape[2:]
+    padding, dilation = _per_axis(x, given["padding"], given["dilation"])
+    for axis in (axis for axis, size in enumerate(shape_of(node)[2:]) if size == 1 and is_fixed(x.shape[axis + 2])):
+        window = dilation[axis] * (kernel[axis] - 1) + 1
+        if x.shape[axis + 2] + 2 * padding[axis] > window:
+            pads = [padding[axis]] + [0] * (len(kernel) - 1 - axis)
+            x, padding[axis] = _pad(x, pads, pads).narrow(axis + 2, 0, window), 0
+    return NotImplemented if x is given["input"] else aten.convolution.default(**given | {"input": x, "padding": padding})
+
+
+@around(aten.convolution.default)
+def settings_for_each_axis(node: Node, given: dict[str, Any]) -> Any:
+    """PyTorch lets one stride, padding or dilation stand for all axes, and IREE does not."""
+    names = [name for name in ("stride", "padding", "dilation", "output_padding") if len(given[name]) < rank_of(node) - 2]
+    changes = dict(zip(names, _per_axis(given["input"], *map(given.__getitem__, names)), strict=True))
+    return aten.convolution.default(**given | changes) if changes else NotImplemented

@@ -1,0 +1,167 @@
+"""Elementwise ops. The harder ones become the named op `elementwise`, whose kernel has the function as scalar code."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch.fx import Node
+
+from sharkbench.frontend.graph import Graph, aten, dtype_of, is_plain_float
+from sharkbench.frontend.named_ops import ELEMENTWISE
+from sharkbench.frontend.workarounds.registry import around, at_capture, editing, instead_of, takes_float64, takes_floats
+
+# A turn as a sum. The first two parts have so few bits that their multiples are exact in fp32.
+TURN = (201 / 32, 127 / 65_536, math.tau - 201 / 32 - 127 / 65_536)
+# Turns are taken away in two lots, so that neither count has too many bits. A masked position's angle runs to millions.
+MANY_TURNS = 4096
+POLYNOMIALS = (
+    *(f"{kind}chebyshev_polynomial_{letter}" for kind in ("", "shifted_") for letter in "tuvw"),
+    "hermite_polynomial_h", "hermite_polynomial_he", "laguerre_polynomial_l", "legendre_polynomial_p",
+)  # fmt: skip
+BESSEL = [f"{kind}{n}" for kind in ("bessel_j", "bessel_y", "modified_bessel_i", "modified_bessel_k") for n in (0, 1)]
+SPECIAL = (
+    *POLYNOMIALS, *BESSEL, "scaled_modified_bessel_k0", "scaled_modified_bessel_k1", "spherical_bessel_j0", "airy_ai",
+    "erfcx", "i0e", "i1", "i1e", "ndtri", "zeta",
+)  # fmt: skip
+LACKING = (
+    *(f"special_{name}" for name in SPECIAL), "copysign", "digamma", "erfc", "erfinv", "exp2", "gcd", "hypot", "i0",
+    "igamma", "igammac", "lcm", "lgamma", "nextafter",
+)  # fmt: skip
+INEXACT = ("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "log10", "log2", "sinh", "tan")
+ELEMENTARY = ("cos", "cosh", "erf", "exp", "expm1", "log", "log1p", "sigmoid", "sin", "tanh")
+POWERS = (aten.pow.Scalar, aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor)
+
+
+def _overloads(*names: str) -> list[Any]:
+    """Those that take tensors or numbers, and write to none."""
+    every = (getattr(getattr(aten, name), each) for name in names for each in getattr(aten, name).overloads())
+    return [op for op in every if not op._schema.is_mutable and str(op._schema.returns[0].type) == "Tensor"]
+
+
+def apply(function: str, *operands: Any, dtype: torch.dtype | None = None) -> Tensor:
+    """In at least 32 bits."""
+    dtype = dtype or operands[0].dtype
+    dtype = torch.promote_types(dtype, torch.float32 if dtype.is_floating_point else torch.int32)
+    tensors = [each.to(dtype) if isinstance(each, Tensor) else torch.full((), each, dtype=dtype) for each in operands]
+    return ELEMENTWISE(*[*torch.broadcast_tensors(*tensors), None][:2], function)
+
+
+def _by_its_name(node: Node, given: dict[str, Any]) -> Tensor:
+    return apply(node.target.overloadpacket.__name__, *given.values(), dtype=dtype_of(node))  # type: ignore[union-attr]
+
+
+@around(*_overloads(*LACKING))
+def special_functions(node: Node, given: dict[str, Any]) -> Tensor:
+    return _by_its_name(node, given)
+
+
+@around(*_overloads(*INEXACT))
+def inexact_functions(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE's formulas cancel near zero or overflow far from it, and miss a whole logarithm such as log2(8)."""
+    return _by_its_name(node, given)
+
+
+@around(*_overloads(*ELEMENTARY), when=takes_float64)
+def functions_in_float64(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE has these for fp32 alone, and its linker then misses the C library's."""
+    return _by_its_name(node, given)
+
+
+@around(*_overloads("_log_softmax", "_softmax", "elu", "gelu"), when=takes_float64)
+def activations_in_float64(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE would spell them out in functions that it has for fp32 alone."""
+    first, *others = given
+    return decomposition_table[node.target](given[first], **{name: given[name] for name in others})
+
+
+def _is_hard_power(node: Node) -> bool:
+    is_small = node.target is aten.pow.Tensor_Scalar and node.args[1] in (2, 3)
+    return not (is_small and dtype_of(node) == torch.float32)
+
+
+@around(*POWERS, when=_is_hard_power)
+def powers(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE takes a power of integers through floats, and one of floats through a logarithm, so 10 ** 2 is not 100."""
+    base, exponent = given.values()
+    if isinstance(exponent, float) and abs(exponent) == 0.5:
+        return base.sqrt() if exponent > 0 else base.rsqrt()
+    return _by_its_name(node, given)
+
+
+@around(aten.div.Tensor_mode, aten.div.Scalar_mode)
+def rounded_division(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE divides integers as floats, and floors a quotient of floats that is already rounded."""
+    x, divisor, mode = given.values()
+    if mode is None or (mode == "trunc" and takes_floats(node)):
+        return (x / divisor).trunc() if mode else x / divisor
+    return apply(f"{mode}_divide", x, divisor, dtype=dtype_of(node))
+
+
+@around(*_overloads("fmod", "remainder"))
+def remainders(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE takes `fmod` through a rounded quotient, and the CPU stops the process for an integer divisor of zero."""
+    return _by_its_name(node, given)
+
+
+@around(*_overloads("bitwise_left_shift", "bitwise_right_shift", "__lshift__", "__rshift__"))
+def long_shifts(node: Node, given: dict[str, Any]) -> Tensor:
+    """In IREE a shift by all of the bits, or by a negative count, is undefined."""
+    dtype = dtype_of(node)
+    x, count = (each if isinstance(each, Tensor) else torch.full((), each, dtype=dtype) for each in given.values())
+    is_long, last = (count < 0) | (count >= torch.iinfo(dtype).bits), torch.iinfo(dtype).bits - 1
+    shifted = torch.where(is_long, last, count)
+    if "left" in str(node.target) or "lshift" in str(node.target):
+        return torch.where(is_long, 0, aten.bitwise_left_shift.Tensor(x, shifted))
+    return aten.bitwise_right_shift.Tensor(x, shifted)
+
+
+@instead_of(aten.polygamma.default)
+def polygamma(n: int, x: Tensor) -> Tensor:
+    if n < 2:
+        return apply("trigamma" if n else "digamma", x)
+    return torch.special.zeta(n + 1, x) * float((-1) ** (n + 1) * math.factorial(n))
+
+
+@instead_of(aten.frexp.Tensor)
+def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
+    return apply("frexp_mantissa", x), apply("frexp_exponent", x)
+
+
+@instead_of(aten.ldexp.Tensor)
+def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
+    return x * exponent.exp2()
+
+
+@instead_of(aten.signbit.default)
+def signbit(x: Tensor) -> Tensor:
+    """IREE misses the sign of -0."""
+    return (torch.ones_like(x).copysign(x) if x.is_floating_point() else x) < 0
+
+
+@instead_of(aten.angle.default)
+def angle(x: Tensor) -> Tensor:
+    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
+
+
+@at_capture(aten.eye.default, aten.eye.m)
+def eye(rows: int, columns: int | None = None, *, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
+    """PyTorch's own form has a constant of bools that IREE cannot take."""
+    on_diagonal = torch.arange(rows)[:, None] == torch.arange(rows if columns is None else columns)
+    return on_diagonal.to(dtype or torch.get_default_dtype())
+
+
+@editing(aten.sin.default, aten.cos.default, when=lambda node: is_plain_float(node.args[0]))
+def reduce_angles(graph: Graph, node: Node) -> Node:
+    """IREE's sine loses a digit for each digit of the angle, and a rotary embedding's angles run to thousands."""
+    node.update_arg(0, graph.inline(node, _within_a_turn, node.all_input_nodes[0]))
+    return node
+
+
+def _within_a_turn(angle: Tensor) -> Tensor:
+    turns = torch.floor(angle * (1 / math.tau) + 0.5)
+    many = torch.floor(turns * (1 / MANY_TURNS) + 0.5) * MANY_TURNS
+    for part in TURN[:2]:
+        angle = angle - many * part - (turns - many) * part
+    return angle - turns * TURN[2]

@@ -1,0 +1,46 @@
+"""Reading and writing by a mask, where the result has a fixed shape."""
+
+import math
+
+import torch
+
+from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
+from sharkbench.frontend.workarounds.registry import workaround
+
+
+@workaround
+def pick_masked_rows(graph: Graph) -> None:
+    """IREE cannot take the steps of `x[mask].view(groups, -1, width)[:, k]`, whose result has a fixed shape."""
+    for node in graph.nodes(aten.select.int):
+        grouped, dim, k = arguments(node).values()
+        if dim != 1 or grouped.target is not aten.view.default or len(shape_of(grouped)) != 3:
+            continue
+        masked = arguments(grouped)["self"]
+        if masked.target is not aten.index.Tensor:
+            continue
+        x, (mask, *others) = arguments(masked).values()
+        groups, width = shape_of(node)
+        if mask and not others and dtype_of(mask) == torch.bool and shape_of(x) == [*shape_of(mask), width]:
+            graph.replace(node, graph.inline(node, _kth_of_each_group, x, mask, groups=graph.fake_sizes(groups), k=k))
+
+
+def _kth_of_each_group(x: torch.Tensor, mask: torch.Tensor, *, groups: int, k: int) -> torch.Tensor:
+    ranks = mask.flatten().long().cumsum(0)
+    group_size = torch.div(ranks[-1:], groups, rounding_mode="floor")
+    wanted = (torch.arange(groups) + (k < 0)) * group_size + k
+    positions = (ranks <= wanted[:, None]).long().sum(1).clamp(max=len(ranks) - 1)
+    return x.flatten(0, -2).index_select(0, positions)
+
+
+@workaround
+def fill_by_selecting(graph: Graph) -> None:
+    """For `x[mask] = value`, IREE takes the mask's zeros and ones for indices, and gives wrong numbers."""
+    for node in graph.nodes(aten.index_put.default):
+        x, indices, value, accumulates = arguments(node).values()
+        *skipped, mask = indices
+        if any(skipped) or mask is None or dtype_of(mask) != torch.bool or accumulates:
+            continue
+        trailing = len(shape_of(x)) - len(skipped) - len(shape_of(mask))
+        if math.prod(shape_of(value)[: len(shape_of(value)) - trailing]) == 1 or len(shape_of(value)) <= trailing:
+            mask = graph.view(node, mask, shape_of(mask) + [1] * trailing)
+            graph.replace(node, graph.call(node, aten.where.self, mask, value, x))

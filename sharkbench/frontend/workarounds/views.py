@@ -1,0 +1,172 @@
+"""Ops that rearrange a tensor, or make one from nothing."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
+from sharkbench.frontend.symbols import depends_on_values, is_fixed, is_formula, size_of
+from sharkbench.frontend.workarounds.registry import (
+    Refusal,
+    around,
+    at_capture,
+    editing,
+    instead_of,
+    traced,
+    workaround,
+)
+
+COPIES = {
+    aten._conj.default: aten.clone.default,
+    aten._conj_physical.default: aten.clone.default,
+    aten._unsafe_view.default: aten.view.default,
+    aten.narrow_copy.default: aten.narrow.default,
+    aten.permute_copy.default: aten.permute.default,
+    aten.unbind_copy.int: aten.unbind.int,
+    aten.view_copy.default: aten.view.default,
+}
+STRIDED = (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default)
+
+
+@around(*COPIES, when=lambda node: not dtype_of(node.all_input_nodes[0]).is_complex)
+def copying_views(node: Node, given: dict[str, Any]) -> Any:
+    return COPIES[node.target](*given.values())
+
+
+@around(aten.tril_indices.default, aten.triu_indices.default)
+def triangle_indices(node: Node, given: dict[str, Any]) -> Any:
+    """IREE gets them wrong for an offset beyond the matrix."""
+    return node.target(**given) if is_fixed(given["row"], given["col"]) else NotImplemented  # type: ignore[operator]
+
+
+@at_capture(aten.empty_permuted.default)
+def empty_permuted(size: Sequence[int], order: Sequence[int], *, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
+    return torch.zeros(size, dtype=dtype)
+
+
+@at_capture(aten.roll.default)
+def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
+    """PyTorch's own form takes an integer `fmod`, which IREE lacks for a number."""
+    if not dims:
+        return roll(x.reshape(-1), shifts, [0]).reshape(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = x.shape[dim]
+        if not is_fixed(size, shift):
+            places = torch.arange(size) - shift % size
+            x = x.index_select(dim, torch.where(places < 0, places + size, places))
+        elif size and (tail := shift % size):
+            x = torch.cat([x.narrow(dim, size - tail, tail), x.narrow(dim, 0, size - tail)], dim)
+    return x.clone()
+
+
+@at_capture(aten.split_with_sizes.default)
+def split_by_values(x: Tensor, sizes: Sequence[Any], dim: int = 0) -> Any:
+    """IREE cannot split by sizes that depend on values."""
+    if not any(map(depends_on_values, sizes)):
+        return NotImplemented
+    places = (torch.arange(size) + start for size, start in zip(sizes, accumulate(sizes, initial=0), strict=False))
+    # Wrong sizes fail the call only at its end.
+    return [x.index_select(dim, each.clamp(0, x.shape[dim] - 1)) for each in places]
+
+
+@at_capture(aten.unfold.default, aten.unfold_copy.default)
+def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    """PyTorch's own form is `as_strided`, which IREE applies as if its input were contiguous."""
+    if not x.ndim:
+        return x.reshape(1)[:size].clone()
+    dim, count = dim % x.ndim, (x.shape[dim] - size) // step + 1
+    places = torch.arange(count)[:, None] * step + torch.arange(size)
+    return x.index_select(dim, places.reshape(-1)).unflatten(dim, (count, size)).movedim(dim + 1, -1)
+
+
+@instead_of(aten.squeeze.dims)
+def squeeze_one_axis_at_a_time(x: Tensor, dims: Sequence[int]) -> Tensor:
+    for dim in sorted({dim % x.ndim for dim in dims}, reverse=True):
+        x = x.squeeze(dim)
+    return x
+
+
+@instead_of(aten.constant_pad_nd.default)
+def negative_pads(x: Tensor, pads: Sequence[int], value: Any = 0) -> Any:
+    """IREE pads only by amounts that are not negative."""
+    if not is_fixed(*pads) or min(pads, default=0) >= 0:
+        return NotImplemented
+    x = aten.constant_pad_nd.default(x, [max(pad, 0) for pad in pads], value)
+    for axis, (before, after) in enumerate(zip(pads[::2], pads[1::2], strict=True), 1):
+        x = aten.slice.Tensor(x, -axis, max(-before, 0), after if after < 0 else None)
+    return x
+
+
+@instead_of(aten.resize.default)
+def resize(x: Tensor, size: Sequence[int], **_: Any) -> Tensor:
+    count = torch.Size(size).numel()
+    return aten.constant_pad_nd.default(x.reshape(-1), [0, count - x.numel()])
+
+
+@workaround
+def state_dynamic_shapes(graph: Graph) -> None:
+    """IREE cannot work out the -1 of a view with dynamic sizes."""
+    for node in graph.nodes(aten.view.default):
+        if not is_fixed(*shape_of(node)) and all(map(is_formula, shape_of(node))):
+            node.update_arg(1, shape_of(node))
+
+
+@workaround
+def gather_strided_views(graph: Graph) -> None:
+    """IREE applies `as_strided` as if its input were contiguous, and all of its memory. This must precede the rewrites."""
+    for node in graph.nodes(*STRIDED):
+        given = arguments(node)
+        source, size = given["self"], given["size"]
+        if "src" not in given and _has_same_places(node, source):
+            graph.replace(node, graph.view(node, source, size))
+            continue
+        try:
+            holder, places = _holder_of(node, source, size, given["stride"], given["storage_offset"])
+        except Refusal as refusal:
+            raise refusal.of(node) from None
+        graph.replace(node, traced(graph, node, _at_places, holder, places, given.get("src")))
+
+
+def _at_places(x: Tensor, places: Tensor, values: Tensor | None) -> Tensor:
+    flat = x.reshape(-1)
+    return flat.index_select(0, places) if values is None else flat.index_put([places], values.reshape(-1).to(x.dtype))
+
+
+def _holder_of(node: Node, source: Node, size: Any, stride: Any, offset: Any) -> tuple[Node, Tensor]:
+    """The tensor, or the one that it is a view of, that has all the places; and where they are in it, row by row."""
+    captured = source.meta["val"]
+    offset = captured.storage_offset() if offset is None else getattr(offset, "meta", {"val": offset})["val"]
+    if not is_fixed(*captured.shape, *size, *stride, offset):
+        raise Refusal("cannot have a dynamic size, stride or offset. Use unfold, or compile for one size.")
+    memory = torch.arange(captured.untyped_storage().size() // captured.element_size())
+    wanted = memory.as_strided(size, stride, offset).flatten()
+    while True:
+        own = memory.as_strided(captured.shape, captured.stride(), captured.storage_offset()).flatten()
+        places = torch.full_like(memory, -1).index_put([own], torch.arange(len(own)))[wanted]
+        if (places >= 0).all():
+            return source, places
+        if node.target is aten.as_strided_scatter.default or not getattr(source.target, "is_view", False):
+            raise Refusal(f"reaches beyond its input with stride={list(stride)}. Apply it to the whole tensor.")
+        source = source.all_input_nodes[0]
+        captured = source.meta["val"]
+
+
+def _has_same_places(view: Node, source: Node) -> bool:
+    def places(node: Node) -> list[Any]:
+        value = node.meta["val"]
+        steps = zip(shape_of(node), map(size_of, value.stride()), strict=True)
+        return [size_of(value.storage_offset()), *(each for each in steps if each[0] != 1)]
+
+    return view.target is aten.as_strided.default and places(view) == places(source)
+
+
+@editing(aten.embedding.default)
+def keep_ids_in_their_tables(graph: Graph, node: Node) -> Node:
+    """IREE reads wherever an id points, and its own tools do not hold an input to its range as our runtime does."""
+    given = arguments(node)
+    node.update_arg(1, graph.call(node, aten.clamp.default, given["indices"], 0, shape_of(given["weight"])[0] - 1))
+    return node
