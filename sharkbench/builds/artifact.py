@@ -68,7 +68,10 @@ def _program(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
     if case.capture == "onnx":
         graph, imports = exported_graph(build, "checked"), (*origin.imports, "onnxscript")
         key |= {"graph": graph.digest, "optimiser": versions("onnxscript"), "recipe": recipe}
-        return [graph, step(key, _lower_onnx, graph.folder, case.precision, recipe, first_stage="lower", imports=imports)]
+        return [
+            graph,
+            step(key, _lower_onnx, graph.folder, case.precision, recipe, first_stage="lower", imports=imports),
+        ]
     disabled = sorted({*case.disabled_rewrites, *tuning.disabled_rewrites, *CPU_REWRITES * (case.backend != "cpu")})
     key |= {"model": origin.key, "recipe": [recipe, disabled]}
     return [step(key, _lower, origin, recipe, disabled, first_stage="load", imports=origin.imports)]

@@ -1,5 +1,6 @@
 """IREE: an Artifact, run as a user would run it."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 
 from sharkbench.builds.artifact import PACKAGES, build_artifact
 from sharkbench.builds.build import Build, StoredArtifact
+from sharkbench.compiler.target import DATA_TILING
 from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.recipe import Tuning
@@ -26,6 +28,11 @@ from sharkbench.toolchains.runtime import KeptRuntime
 
 # The one rewrite that rounds more than the model does. A model that it upsets keeps all the others.
 WINOGRAD = "conv_as_winograd"
+# Data tiling serves only the matmuls that our kernels leave to IREE, and crashes on some sums of products.
+TILING_FAULTS, NO_DATA_TILING = (
+    r"SIGSEGV|linalg\.pack|encoding",
+    tuple(f"{flag}=false" for flag in DATA_TILING.values()),
+)
 TUNE_NOTE = "Uses what tune found on this CPU:"
 # The one that this process has loaded.
 _modules: list[Module] = []
@@ -44,7 +51,9 @@ def variants(build: Build) -> Tiers:
 
         return Variant(name, prepare)
 
-    def without_winograd(result: Result) -> Variant | None:
+    def with_less(result: Result) -> Variant | None:
+        if result.stage == "compile" and build.case.backend == "cpu" and re.search(TILING_FAULTS, str(result.error)):
+            return of("tuned without data tiling", "tuned", Tuning(flags=NO_DATA_TILING))
         is_suspect = result.status == "wrong" and WINOGRAD in result.details["rewrites"]
         return of(f"tuned without {WINOGRAD}", "tuned", Tuning((WINOGRAD,))) if is_suspect else None
 
@@ -55,7 +64,7 @@ def variants(build: Build) -> Tiers:
         return [[of(recipe, recipe, Tuning(), *notes)]]
     if not build.has_model or recipe != "tuned":
         return [[of(recipe, recipe, Tuning())]]
-    tiers = [[replace(of(recipe, recipe, Tuning()), retry=without_winograd)], [of("stock", "stock", Tuning())]]
+    tiers = [[replace(of(recipe, recipe, Tuning()), retry=with_less)], [of("stock", "stock", Tuning())]]
     if stored and not build.context.ignores_tuning:
         note = f"{TUNE_NOTE} {stored}. --ignore-tune gives the defaults."
         tiers.insert(0, [of("what tune stored", recipe, stored, note)])

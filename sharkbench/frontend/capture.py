@@ -34,7 +34,6 @@ EXTRA_DECOMPOSITIONS: list[Any] = [
     aten.grid_sampler_2d,
     aten.native_dropout,
     aten.rrelu_with_noise_functional,
-    aten.upsample_bilinear2d,
 ]
 
 

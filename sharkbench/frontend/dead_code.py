@@ -11,6 +11,8 @@ from sharkbench.frontend.symbols import Symbols
 
 EFFECTS = (REFUSE_INDEX, READ_STATE, WRITE_STATE, *MARKERS)
 ASSERTION = torch.ops.aten._assert_scalar.default
+# A Program's tensors have none.
+STORAGE_OFFSET = torch.ops.aten.sym_storage_offset.default
 
 
 def erase_dead_code(graph: Graph, symbols: Symbols) -> None:
@@ -31,5 +33,7 @@ def _if_about_live_sizes(assertion: Node, live: set[Node], symbols: Symbols) -> 
     for step in steps:
         steps += [each for each in (*step.all_input_nodes, *symbols.sources_of(step)) if each not in {*live, *steps}]
     is_scalar = not any(isinstance(step.meta.get("val"), torch.Tensor) for step in steps)
+    if any(step.target is STORAGE_OFFSET for step in steps):
+        return []
     operands = (each for step in steps for each in (step, *step.all_input_nodes))
     return steps if is_scalar and any(map(symbols.sources_of, operands)) else []

@@ -49,6 +49,7 @@ class _Weights(fx_importer.FxImporterHooks):
     def __init__(self) -> None:
         self.names: dict[int, str] = {}
         self.starts: set[int] = set()
+        self.copies: list[torch.Tensor] = []
         self.arrays: dict[str, np.ndarray] = {}
         self._types: dict[str, Any] = {}
         self._declared: dict[tuple[Any, ...], str] = {}
@@ -94,10 +95,14 @@ class _TolerantNodeImporter(RegionImporter):
     """Leaves an opaque op where the importer gives up, so that all unsupported ops can be listed at once."""
 
     def _import_literal(self, py_value: Any, *more: Any) -> Any:
-        """It would write any tensor of bools into the MLIR."""
+        """It would write a state's bools into the MLIR. And it knows a copy of bools by an id that the next reuses."""
         weights = self.fx_importer._hooks
-        is_start = id(py_value) in weights.starts
-        return weights.resolve_literal(self, py_value) if is_start else super()._import_literal(py_value, *more)
+        if id(py_value) in weights.starts:
+            return weights.resolve_literal(self, py_value)
+        if not (isinstance(py_value, torch.Tensor) and py_value.dtype == torch.bool):
+            return super()._import_literal(py_value, *more)
+        weights.copies.append(copy := py_value.to(torch.int8))
+        return self._convert_type(super()._import_literal(copy, *more), torch.Tensor, torch.bool, copy.size())
 
     def _import_torch_op_overload(self, loc: Any, node: Node, concrete_target: Any = None) -> None:
         try:

@@ -66,7 +66,9 @@ class _Recorder(TorchDispatchMode):
         value = node.meta["val"]
         if isinstance(value, (list, tuple)):
             items = (self.graph.call_as(self.before, each, operator.getitem, node, at) for at, each in enumerate(value))
-            return type(value)(map(self.value_of, items)) if isinstance(value, list) else tuple(map(self.value_of, items))
+            return (
+                type(value)(map(self.value_of, items)) if isinstance(value, list) else tuple(map(self.value_of, items))
+            )
         if isinstance(value, NUMBERS):
             self._numbers[value.node.expr] = node
         if not isinstance(value, Tensor):
@@ -100,7 +102,9 @@ class _Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if func is torch.ops.prim.device.default:
             return torch.device("cpu")
-        is_constant = not any(id(each) in self._nodes or isinstance(each, NUMBERS) for each in tree_leaves((args, kwargs)))
+        is_constant = not any(
+            id(each) in self._nodes or isinstance(each, NUMBERS) for each in tree_leaves((args, kwargs))
+        )
         # A large tensor of one value is better filled than stored.
         if is_constant and not (func is aten.full.default and math.prod(args[0]) > 1):
             return func(*args, **kwargs)

@@ -12,6 +12,7 @@ from sharkbench.core.manifest import Manifest
 from sharkbench.errors import RequestError
 from sharkbench.files import hash_value
 from sharkbench.machine.packages import installed_version
+from sharkbench.machine.resources import default_threads
 from sharkbench.request.commands import command_line
 from sharkbench.request.settings import Settings, parse_options, parse_request
 from sharkbench.sources import is_artifact
@@ -42,6 +43,8 @@ class SuitePlan:
 def make_plan(request: Request) -> SuitePlan:
     request = _checked(request)
     requests = gather_requests(request.models, request.suite, request.options)
+    if "jobs" not in request.model_fields_set and request.suite and requests.catalog.suite(request.suite).parallel:
+        request = request.updated(jobs=min(default_threads(), MAX_JOBS))
     options = {"recipe": DEFAULT_RECIPE, **requests.options}
     targets = request.targets or [options.get("target", "cpu")]
     everything: dict[str, Planned] = {}

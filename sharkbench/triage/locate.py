@@ -63,7 +63,9 @@ def _locate(run: Run, given: TriageInput) -> Location:
                 f"On IREE {locator.toolchain.version} it {result}\nGive the one that is wrong with --iree."
             )
     location = locator.in_compiling(exposables)
-    return _blame_rewrite(run, given, replace(location, notes=[*float64_notes(given.folder, given.reproducer.flags), *location.notes]))
+    return _blame_rewrite(
+        run, given, replace(location, notes=[*float64_notes(given.folder, given.reproducer.flags), *location.notes])
+    )
 
 
 class _Locator:

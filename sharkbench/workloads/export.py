@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from sharkbench.core.signature import EntryPoint
 from sharkbench.errors import StageError
+from sharkbench.workloads.packed import PackedSequences
 from sharkbench.workloads.recurrent import WholeLayers
 from sharkbench.workloads.suppression import exportable_batched_nms
 
@@ -22,7 +23,9 @@ def export(
     module: torch.nn.Module, example: tuple[torch.Tensor, ...], dynamic_shapes: Any = None, whole_layers: bool = True
 ) -> torch.export.ExportedProgram:
     try:
-        with torch.no_grad(), exportable_batched_nms(), _NotEmpty(), WholeLayers() if whole_layers else nullcontext():
+        with torch.no_grad(), exportable_batched_nms(), _NotEmpty(), ExitStack() as modes:
+            for mode in (WholeLayers, PackedSequences) if whole_layers else ():
+                modes.enter_context(mode())
             return torch.export.export(module, example, dynamic_shapes=dynamic_shapes)
     except GuardOnDataDependentSymNode as error:
         stack = traceback.extract_tb(error.__traceback__)

@@ -7,12 +7,12 @@ import torch
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, aten, is_plain_float, shape_of, sole_user
-from sharkbench.frontend.workarounds.masked_rows import all_masked_guard
 from sharkbench.frontend.named_ops import ATTENTION
 from sharkbench.frontend.rewrites.masks import before_broadcast
 from sharkbench.frontend.rewrites.patterns import for_each
 from sharkbench.frontend.rewrites.strided import constant_factor, find_strided
 from sharkbench.frontend.symbols import is_fixed
+from sharkbench.frontend.workarounds.masked_rows import all_masked_guard
 from sharkbench.ops.schemas import MAX_HEAD_FEATURES
 
 # Any score vanishes beside the first, so adding it is the same as putting it in the score's place. A fill up to the

@@ -5,6 +5,7 @@ import pkgutil
 from importlib import import_module
 from typing import Any
 
+from torch import Tensor
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph
@@ -40,7 +41,8 @@ def _apply_rules(graph: Graph) -> None:
     general = sorted(RULES[None], key=lambda rule: [each.__name__ for each in FIRST].index(rule.name))
     node = next(iter(graph.fx.nodes))
     while node.op != "output":
-        previous, is_due = node.prev, getattr(node.target, "namespace", None) == "aten" and node.users
+        gives_tensors = isinstance(node.meta.get("val"), (Tensor, list, tuple))
+        previous, is_due = node.prev, getattr(node.target, "namespace", None) == "aten" and gives_tensors and node.users
         rules = (*general, *RULES.get(node.target, ())) if is_due else ()
         node = previous.next if any(_apply(graph, node, rule) for rule in rules) else node.next
 

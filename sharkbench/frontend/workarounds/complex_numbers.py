@@ -38,7 +38,9 @@ def split_complex_numbers(graph: Graph) -> None:
             node.update_arg(0, parts[node.all_input_nodes[0]].real)
         elif node.op == "get_attr":
             tensor, name = getattr(graph.module, str(node.target)), graph.constant_name(node)
-            parts[node] = Parts(*(graph.weight(f"{name}.{part}", getattr(tensor, part).clone()) for part in Parts._fields))
+            parts[node] = Parts(
+                *(graph.weight(f"{name}.{part}", getattr(tensor, part).clone()) for part in Parts._fields)
+            )
         elif node.target is operator.getitem and node.args[0] in parts:
             parts[node] = parts[node.all_input_nodes[0]][node.args[1]]
         elif rule := _rule_for(node):

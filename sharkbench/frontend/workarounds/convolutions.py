@@ -1,14 +1,12 @@
 """Convolutions of the kinds and sizes that IREE does not take."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.fx import Node
 
-from sharkbench.frontend.graph import arguments, aten, shape_of
+from sharkbench.frontend.graph import aten, shape_of
 from sharkbench.frontend.symbols import is_fixed
 from sharkbench.frontend.workarounds.registry import around, at_capture, rank_of, takes_floats
 
@@ -41,23 +39,16 @@ def transposed_convolution(x: Tensor, weight: Tensor, bias: Any, *settings: Any)
     return aten.convolution.default(x, weight, bias, [1] * len(zeros), zeros, dilation, False, zeros, groups)
 
 
-def _needs_a_matmul(node: Node) -> bool:
-    return not takes_floats(node) or (rank_of(node) == 5 and arguments(node)["groups"] > 1)
-
-
-@around(aten.convolution.default, when=_needs_a_matmul)
-def convolution_as_matmul(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE takes no integers, and no groups in three dimensions."""
-    x, weight, bias, groups = (given[name] for name in ("input", "weight", "bias", "groups"))
+@around(aten.convolution.default, when=lambda node: rank_of(node) == 5 and not takes_floats(node))
+def volumes_of_integers(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE fails on some. Each is a sum of convolutions of images."""
+    x, weight, bias = given["input"], given["weight"], given["bias"]
     stride, padding, dilation = _per_axis(x, given["stride"], given["padding"], given["dilation"])
-    x, sizes, rank = _pad(x, padding, padding), node.meta["val"].shape[2:], x.ndim - 2
-    for axis in reversed(range(rank)):
-        places = torch.arange(weight.shape[2 + axis])[:, None] * dilation[axis] + torch.arange(sizes[axis]) * stride[axis]
-        x = x.index_select(2 + axis, places.reshape(-1)).unflatten(2 + axis, places.shape)
-    windows = x.permute(0, 1, *range(2, x.ndim, 2), *range(3, x.ndim, 2))
-    windows = windows.reshape(x.shape[0], groups, math.prod(weight.shape[1:]), math.prod(sizes))
-    sums = (weight.reshape(groups, len(weight) // groups, -1) @ windows).reshape(x.shape[0], len(weight), *sizes)
-    return sums if bias is None else sums + bias.view(-1, *[1] * rank)
+    x, depth, total = _pad(x, padding, padding), node.meta["val"].shape[2], 0 if bias is None else bias[:, None, None]
+    for tap in range(weight.shape[2]):
+        images = x.index_select(2, torch.arange(depth) * stride[0] + tap * dilation[0]).transpose(1, 2).flatten(0, 1)
+        total = total + torch.conv2d(images, weight[:, :, tap], None, stride[1:], 0, dilation[1:], given["groups"])
+    return total.unflatten(0, (-1, depth)).transpose(1, 2)
 
 
 @around(aten.convolution.default, when=lambda node: 1 in shape_of(node)[2:])
@@ -70,12 +61,6 @@ def crop_to_one_window(node: Node, given: dict[str, Any]) -> Any:
         if x.shape[axis + 2] + 2 * padding[axis] > window:
             pads = [padding[axis]] + [0] * (len(kernel) - 1 - axis)
             x, padding[axis] = _pad(x, pads, pads).narrow(axis + 2, 0, window), 0
-    return NotImplemented if x is given["input"] else aten.convolution.default(**given | {"input": x, "padding": padding})
-
-
-@around(aten.convolution.default)
-def settings_for_each_axis(node: Node, given: dict[str, Any]) -> Any:
-    """PyTorch lets one stride, padding or dilation stand for all axes, and IREE does not."""
-    names = [name for name in ("stride", "padding", "dilation", "output_padding") if len(given[name]) < rank_of(node) - 2]
-    changes = dict(zip(names, _per_axis(given["input"], *map(given.__getitem__, names)), strict=True))
-    return aten.convolution.default(**given | changes) if changes else NotImplemented
+    return (
+        NotImplemented if x is given["input"] else aten.convolution.default(**given | {"input": x, "padding": padding})
+    )

@@ -25,7 +25,11 @@ def _is_empty(value: Any) -> bool:
 def _meets_an_empty(node: Node) -> bool:
     values = tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
     maker = node.all_input_nodes[0] if node.target is aten._to_copy.default else node
-    return maker.target not in (aten.full.default, ELEMENTWISE) and isinstance(values[0], Tensor) and any(map(_is_empty, values))
+    return (
+        maker.target not in (aten.full.default, ELEMENTWISE)
+        and isinstance(values[0], Tensor)
+        and any(map(_is_empty, values))
+    )
 
 
 @around(when=_meets_an_empty)

@@ -62,13 +62,13 @@ def _has_other_types(node: Node) -> bool:
 
 @around(when=_has_other_types)
 def promote_operands(node: Node, given: dict[str, Any]) -> Any:
-    """IREE leaves an operand in its own type for many ops, as an integer for `sinh` or a float for a sum of integers."""
+    """IREE leaves the operands of some ops in their own types, and then fails."""
     dtype = _computes_in(node)
     return node.target(**_converted(given, lambda each: each.to(dtype) if isinstance(each, Tensor) else each))  # type: ignore[operator]
 
 
 def _narrow_types(node: Node) -> set[torch.dtype]:
-    if _name(node) in MOVES:
+    if _name(node) in MOVES or "upsample_bi" in _name(node):  # Resizing has its own way with bytes.
         return set()
     operands = {dtype_of(each) for each in _operands(node)} or {getattr(node.meta["val"], "dtype", None)}
     return operands & {*BYTES, *[torch.bool] * (_name(node) not in RIGHT_FOR_BOOLS)}

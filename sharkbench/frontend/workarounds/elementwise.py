@@ -10,7 +10,14 @@ from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, aten, dtype_of, is_plain_float
 from sharkbench.frontend.named_ops import ELEMENTWISE
-from sharkbench.frontend.workarounds.registry import around, at_capture, editing, instead_of, takes_float64, takes_floats
+from sharkbench.frontend.workarounds.registry import (
+    around,
+    at_capture,
+    editing,
+    instead_of,
+    takes_float64,
+    takes_floats,
+)
 
 # A turn as a sum. The first two parts have so few bits that their multiples are exact in fp32.
 TURN = (201 / 32, 127 / 65_536, math.tau - 201 / 32 - 127 / 65_536)
@@ -29,8 +36,11 @@ LACKING = (
     *(f"special_{name}" for name in SPECIAL), "copysign", "digamma", "erfc", "erfinv", "exp2", "gcd", "hypot", "i0",
     "igamma", "igammac", "lcm", "lgamma", "nextafter",
 )  # fmt: skip
-INEXACT = ("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "log10", "log2", "sinh", "tan")
-ELEMENTARY = ("cos", "cosh", "erf", "exp", "expm1", "log", "log1p", "sigmoid", "sin", "tanh")
+INEXACT = ("asinh", "atan2", "atanh", "log10", "sinc", "sinh", "tan")
+ELEMENTARY = (
+    "acos", "acosh", "asin", "atan", "cos", "cosh", "erf", "exp", "expm1", "log", "log1p", "log2",
+    "sigmoid", "sin", "tanh",
+)  # fmt: skip
 POWERS = (aten.pow.Scalar, aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor)
 
 
@@ -59,7 +69,7 @@ def special_functions(node: Node, given: dict[str, Any]) -> Tensor:
 
 @around(*_overloads(*INEXACT))
 def inexact_functions(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE's formulas cancel near zero or overflow far from it, and miss a whole logarithm such as log2(8)."""
+    """IREE's formulas lose their digits near zero or far from it. Its atan2(0, 0) is NaN, and log10 does not link."""
     return _by_its_name(node, given)
 
 
@@ -83,7 +93,7 @@ def _is_hard_power(node: Node) -> bool:
 
 @around(*POWERS, when=_is_hard_power)
 def powers(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE takes a power of integers through floats, and one of floats through a logarithm, so 10 ** 2 is not 100."""
+    """IREE lacks them for integers, and takes those of floats through a logarithm, so 10 ** 5 is not 100000."""
     base, exponent = given.values()
     if isinstance(exponent, float) and abs(exponent) == 0.5:
         return base.sqrt() if exponent > 0 else base.rsqrt()
@@ -101,20 +111,39 @@ def rounded_division(node: Node, given: dict[str, Any]) -> Tensor:
 
 @around(*_overloads("fmod", "remainder"))
 def remainders(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE takes `fmod` through a rounded quotient, and the CPU stops the process for an integer divisor of zero."""
+    """IREE lacks `fmod` by a number, and gives NaN by infinity. By an integer of zero it would stop the process."""
     return _by_its_name(node, given)
 
 
 @around(*_overloads("bitwise_left_shift", "bitwise_right_shift", "__lshift__", "__rshift__"))
-def long_shifts(node: Node, given: dict[str, Any]) -> Tensor:
-    """In IREE a shift by all of the bits, or by a negative count, is undefined."""
-    dtype = dtype_of(node)
+def shifts(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE lacks << and >>, and its shift by all of the bits, or by a negative count, is undefined."""
+    dtype, last = dtype_of(node), torch.iinfo(dtype_of(node)).bits - 1
     x, count = (each if isinstance(each, Tensor) else torch.full((), each, dtype=dtype) for each in given.values())
-    is_long, last = (count < 0) | (count >= torch.iinfo(dtype).bits), torch.iinfo(dtype).bits - 1
-    shifted = torch.where(is_long, last, count)
+    is_long = (count < 0) | (count > last)
     if "left" in str(node.target) or "lshift" in str(node.target):
-        return torch.where(is_long, 0, aten.bitwise_left_shift.Tensor(x, shifted))
-    return aten.bitwise_right_shift.Tensor(x, shifted)
+        return torch.where(is_long, 0, aten.bitwise_left_shift.Tensor(x, count & last))
+    return aten.bitwise_right_shift.Tensor(x, torch.where(is_long, last, count))
+
+
+@instead_of(aten.neg.default, when=lambda node: not takes_floats(node))
+def negate_integers(x: Tensor) -> Tensor:
+    """IREE multiplies by -1.0, in fp32."""
+    return x * -1
+
+
+@at_capture(aten.sinc.default)
+def whole_sinc(x: Tensor) -> Any:
+    """It stays one op. Spelt out, it would get IREE's sine, which has no right digit near a zero."""
+    return NotImplemented
+
+
+@at_capture(aten.linspace.default)
+def linspace_of_integers(start: Any, end: Any, steps: int, **options: Any) -> Tensor:
+    """PyTorch's own form does not cut the ends to whole numbers first, as its kernel does."""
+    dtype = options.get("dtype")
+    ends = (start, end) if dtype is None or dtype.is_floating_point or dtype.is_complex else (int(start), int(end))
+    return decomposition_table[aten.linspace.default](*ends, steps, **options)
 
 
 @instead_of(aten.polygamma.default)
@@ -131,12 +160,12 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
 
 @instead_of(aten.ldexp.Tensor)
 def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
+    """IREE's power of two is not exact."""
     return x * exponent.exp2()
 
 
 @instead_of(aten.signbit.default)
 def signbit(x: Tensor) -> Tensor:
-    """IREE misses the sign of -0."""
     return (torch.ones_like(x).copysign(x) if x.is_floating_point() else x) < 0
 
 

@@ -30,6 +30,7 @@ def nan_is_not_itself(x: Tensor, y: Tensor) -> Tensor:
 
 @around(aten.fmax.default, aten.fmin.default)
 def extremes_without_nan(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE fails where the operands broadcast."""
     x, y = given.values()
     return torch.where((x > y if node.target is aten.fmax.default else x < y) | y.isnan(), x, y)
 

@@ -75,7 +75,10 @@ def segment_reduce(
     axis, places = axis % x.ndim, torch.arange(x.shape[axis])
     is_inside = (places >= starts.unsqueeze(-1)) & (places < ends.unsqueeze(-1))
     is_inside = is_inside.reshape(*is_inside.shape, *[1] * (x.ndim - axis - 1))
-    values, first = torch.where(is_inside, x.unsqueeze(axis), NEUTRAL[reduce]), NEUTRAL[reduce] if initial is None else initial
+    values, first = (
+        torch.where(is_inside, x.unsqueeze(axis), NEUTRAL[reduce]),
+        NEUTRAL[reduce] if initial is None else initial,
+    )
     if reduce in ("max", "min"):
         return values.amax(axis + 1).clamp(min=first) if reduce == "max" else values.amin(axis + 1).clamp(max=first)
     if reduce == "prod":

@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from sharkbench.frontend.graph import arguments, aten, shape_of
 from sharkbench.frontend.symbols import is_fixed
-from sharkbench.frontend.workarounds.registry import around, instead_of, is_read, rank_of, takes_floats
+from sharkbench.frontend.workarounds.registry import around, is_read, rank_of, takes_floats
 
 # For one axis: the places of each window, which may lie outside, and which of them count.
 Windows = tuple[Tensor, Tensor]
@@ -22,7 +22,9 @@ def _axes_of(node: Node) -> int:
 
 def _per_axis(node: Node, given: dict[str, Any], name: str) -> list[Any]:
     values = given.get(name, [1]) or given["kernel_size"]
-    return ([values] if isinstance(values, int) else list(values)) * (_axes_of(node) if isinstance(values, int) or len(values) == 1 else 1)
+    return ([values] if isinstance(values, int) else list(values)) * (
+        _axes_of(node) if isinstance(values, int) or len(values) == 1 else 1
+    )
 
 
 def _sizes(node: Node, x: Tensor) -> list[tuple[Any, Any]]:
@@ -91,16 +93,14 @@ def _products(factors: list[Tensor]) -> Tensor:
 
 
 def _is_plain(node: Node) -> bool:
-    return takes_floats(node) and rank_of(node) == _axes_of(node) + 2 and not arguments(node)["ceil_mode"]
+    return takes_floats(node) and rank_of(node) == _axes_of(node) + 2
 
 
 @around(
-    aten.max_pool2d_with_indices.default,
-    aten.max_pool3d_with_indices.default,
-    when=lambda node: is_read(node, 1) or not _is_plain(node),
+    aten.max_pool2d_with_indices.default, aten.max_pool3d_with_indices.default, when=lambda node: is_read(node, 1) or not _is_plain(node)
 )
 def max_pool(node: Node, given: dict[str, Any]) -> Any:
-    """IREE gives wrong indices, fails on integers or no batch, and lets a window of `ceil_mode` start in the padding."""
+    """IREE fails with no batch, and gives -1 as the index of a NaN or of minus infinity."""
     return _greatest(given["self"], _inside(_sliding(node, given)), is_read(node, 1))
 
 
@@ -114,44 +114,46 @@ def adaptive_max_pool(node: Node, given: dict[str, Any]) -> Any:
 def fractional_max_pool(node: Node, given: dict[str, Any]) -> Any:
     x, rank, windows = given["self"], _axes_of(node), []
     samples = given["random_samples"][: x.shape[0]] if x.ndim == rank + 2 else given["random_samples"][0]
-    for axis, ((size, count), kernel) in enumerate(zip(_sizes(node, x), _per_axis(node, given, "kernel_size"), strict=True)):
+    for axis, ((size, count), kernel) in enumerate(
+        zip(_sizes(node, x), _per_axis(node, given, "kernel_size"), strict=True)
+    ):
         # Of an image, the first sample is for its width.
         sample, steps = samples[..., axis if rank == 3 else 1 - axis, None], torch.arange(count)
         step = torch.full((), size - kernel, dtype=x.dtype) / max(count - 1, 1)
-        starts = torch.where(steps < count - 1, ((steps + sample) * step).long() - (sample * step).long(), size - kernel)
+        starts = torch.where(
+            steps < count - 1, ((steps + sample) * step).long() - (sample * step).long(), size - kernel
+        )
         places = starts.clamp(0, size - kernel).unsqueeze(-1) + torch.arange(kernel)
         windows.append(places.view(*samples.shape[:-1], *[1] * (rank - 1), count, kernel))
     return _greatest(x, windows, is_read(node, 1))
-
-
-@instead_of(aten.max_pool2d_with_indices_backward.default)
-def max_pool_backward(gradient: Tensor, x: Tensor, *settings: Any) -> Tensor:
-    return torch.zeros_like(x).flatten(-2).scatter_add(-1, settings[-1].flatten(-2), gradient.flatten(-2)).view(x.shape)
 
 
 def _is_hard_average(node: Node) -> bool:
     given = arguments(node)
     has_one_window = 1 in shape_of(node)[-_axes_of(node) :]
     is_whole = _per_axis(node, given, "kernel_size") == shape_of(given["self"])[-_axes_of(node) :]
-    is_uneven = any(_per_axis(node, given, "padding")) and not given["count_include_pad"]
-    return not _is_plain(node) or (has_one_window and not is_whole) or is_uneven or bool(given["divisor_override"])
+    return not _is_plain(node) or (has_one_window and not is_whole) or bool(given["divisor_override"])
 
 
 @around(aten.avg_pool2d.default, aten.avg_pool3d.default, when=_is_hard_average)
 def average_pool(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE miscounts a window at the edge, and where there is room for one and a little more, takes all of it."""
+    """IREE fails on a `divisor_override`. Where there is room for one and a little more, takes all of it."""
     x, windows = given["self"], _sliding(node, given)
     ends = [size + pad for (size, _), pad in zip(_sizes(node, x), _per_axis(node, given, "padding"), strict=True)]
-    counted = [places < end if given["count_include_pad"] else own for (places, own), end in zip(windows, ends, strict=True)]
+    counted = [
+        places < end if given["count_include_pad"] else own for (places, own), end in zip(windows, ends, strict=True)
+    ]
     divisor = given["divisor_override"] or _products([each.sum(-1) for each in counted])
     return torch.div(_sums(x, windows), divisor, rounding_mode=None if x.is_floating_point() else "trunc")
 
 
 @around(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
-def adaptive_average_pool(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE takes no uneven one, and fails to fuse an even one with a transposition."""
+def adaptive_average_pool(node: Node, given: dict[str, Any]) -> Any:
+    """IREE fails to fuse one with a transposition."""
     x, sizes = given["self"], _sizes(node, given["self"])
-    if all(is_fixed(size, count) and not size % count for size, count in sizes):
+    if not all(is_fixed(*each) for each in sizes):
+        return NotImplemented
+    if not any(size % count for size, count in sizes):
         window = [size // count for size, count in sizes]
         return x if set(window) == {1} else getattr(aten, f"avg_pool{len(sizes)}d").default(x, window, window)
     windows = _adaptive(node, x)

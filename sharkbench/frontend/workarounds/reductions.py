@@ -7,21 +7,28 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from sharkbench.frontend.graph import aten
-from sharkbench.frontend.workarounds.registry import around, instead_of, require_fixed
+from sharkbench.frontend.graph import arguments, aten, shape_of
+from sharkbench.frontend.symbols import depends_on_values, is_fixed
+from sharkbench.frontend.workarounds.registry import around, instead_of, require_fixed, takes_floats
 
 
 @around(aten.any.default, aten.any.dim, aten.any.dims)
 def any_as_a_count(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE reduces only one axis, and fails to pack the bools for a matmul that reads them."""
+    """IREE fails on an empty list of axes. And 3.9 lacks `any`, which every softmax of PyTorch's attention holds."""
     x, dims = given["self"], given.get("dim")
     dims = [dims] if isinstance(dims, int) else list(range(x.ndim)) if dims is None else dims
     return x.int().sum(dims, keepdim=given.get("keepdim", False), dtype=torch.int32) > 0 if dims else x
 
 
-@around(aten.var.correction, aten.var_mean.correction)
+def _may_have_few_values(node: Node) -> bool:
+    x, dims, correction, _ = arguments(node).values()
+    count = math.prod(shape_of(x)[each] for each in dims or range(len(shape_of(x))))
+    return depends_on_values(count) or (count <= (correction or 1) if is_fixed(count) else (correction or 1) > 1)
+
+
+@around(aten.var.correction, aten.var_mean.correction, when=_may_have_few_values)
 def variance(node: Node, given: dict[str, Any]) -> Any:
-    """Of too few values it is NaN or infinite, where IREE divides by a negative count. It also sums in float64."""
+    """Of too few values it is NaN or infinite, where IREE divides by a negative count."""
     x, dims, correction, _ = given.values()
     x, dims = x.to(torch.promote_types(x.dtype, torch.float32)), list(dims or range(x.ndim))
     count = torch.full((), math.prod(x.shape[each] for each in dims)).to(x.dtype)
@@ -56,17 +63,13 @@ def _norm(rows: Tensor, p: float) -> Tensor:
     return rows.abs().pow(p).sum(-1).pow(1 / p)
 
 
-@around(aten.addbmm.default, aten.addmv.default)
+def _is_lacking(node: Node) -> bool:
+    return node.target is not aten.addmm.default or not takes_floats(node)
+
+
+@around(aten.addbmm.default, aten.addmm.default, aten.addmv.default, when=_is_lacking)
 def scaled_products(node: Node, given: dict[str, Any]) -> Tensor:
     x, left, right, beta, alpha = given.values()
-    product = left.bmm(right).sum(0) if node.target is aten.addbmm.default else (left * right).sum(1)
+    product = (left @ right).sum(0) if node.target is aten.addbmm.default else left @ right
     number = float if x.is_floating_point() else int
     return product * number(alpha) + x * number(beta) if beta else product * number(alpha)
-
-
-@instead_of(aten._trilinear.default)
-def trilinear(first: Tensor, weight: Tensor, second: Tensor, *axes: Any) -> Any:
-    """Only as a bilinear layer is captured."""
-    if [list(each) for each in axes[:4]] != [[1, 3], [0], [1, 2], [2, 3]]:
-        return NotImplemented
-    return (first.unsqueeze(2) * second.unsqueeze(1)).flatten(1) @ weight.flatten(1).T

@@ -3,26 +3,28 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 from torch.fx import Node
 
 from sharkbench.frontend.graph import aten
 from sharkbench.frontend.symbols import is_fixed
-from sharkbench.frontend.workarounds.registry import Refusal, around, at_capture, instead_of, require_fixed
+from sharkbench.frontend.workarounds.registry import AT_CAPTURE, around, at_capture, instead_of, require_fixed
 
+INTERPOLATIONS = [op for each in (aten.upsample_bilinear2d, aten.upsample_bicubic2d) for op in (each.default, each.vec)]
 BILINEAR, NEAREST = 0, 1
 ZEROS, BORDER, REFLECTION = 0, 1, 2
 
 
 @at_capture(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec)
 def upsample_nearest(x: Tensor, sizes: Sequence[Any] | None, factors: Sequence[float] | None) -> Any:
-    """IREE rounds the places otherwise, and picks a neighbour. A fixed image at twice its size is safe."""
-    if x.ndim == 4 and x.is_floating_point() and is_fixed(*x.shape[2:], *(sizes or ())):
-        if list(sizes or ()) == [2 * size for size in x.shape[2:]] or list(factors or ()) == [2, 2]:
-            return NotImplemented
+    """For dynamic sizes IREE rounds the places otherwise, and picks a neighbour."""
+    if x.ndim == 4 and is_fixed(*x.shape[2:], *(sizes or ())):
+        return NotImplemented
     for axis, size in enumerate(x.shape[2:], 2):
         factor = factors[axis - 2] if factors else 0.0
         count = sizes[axis - 2] if sizes else size * int(factor) if factor % 1 == 0 else torch.sym_int(size * factor)
@@ -33,18 +35,40 @@ def upsample_nearest(x: Tensor, sizes: Sequence[Any] | None, factors: Sequence[f
     return x
 
 
+def _resized(node: Node, given: dict[str, Any]) -> Tensor:
+    """Each axis is multiplied by what PyTorch makes of the identity. Bytes go in fixed point, as its kernel has them."""
+    x, _, aligns, *scales = given.values()
+    sizes, op = node.meta["val"].shape[2:], node.target.overloadpacket.default  # type: ignore[union-attr]
+    require_fixed("height or width, with antialias=True or uint8", *x.shape[2:], *sizes)
+    for count, scale in zip(sizes[::-1], (scales if scales[1:] else scales[0] or [None] * 2)[::-1], strict=True):
+        identity = torch.eye(x.shape[-1], dtype=x.dtype if x.dtype == torch.float32 else torch.float64)
+        shares = op(identity[None, None], [x.shape[-1], count], aligns, None, scale)[0, 0]
+        if x.is_floating_point():
+            x = x @ shares.to(x.dtype)
+        elif count != x.shape[-1]:
+            bits = next((each for each in range(22) if int(0.5 + shares.max() * 2 ** (each + 1)) >= 2**15), 22)
+            whole = (shares * 2**bits + shares.sign() / 2).int()
+            x = ((x.int() @ whole + 2 ** (bits - 1)) >> bits).clamp(0, 255)
+        x = x.mT
+    return x
+
+
 @around(aten._upsample_bilinear2d_aa.default, aten._upsample_bicubic2d_aa.default)
 def antialiased_resize(node: Node, given: dict[str, Any]) -> Tensor:
-    """Each axis is multiplied by what PyTorch makes of the identity."""
-    x, sizes, aligns, *scales = given.values()
-    require_fixed("height or width with antialias=True", *x.shape[2:], *sizes)
-    if not x.is_floating_point():
-        raise Refusal("cannot take integers with antialias=True. Convert the image to floats first.")
-    for count, scale in zip(sizes[::-1], scales[::-1], strict=True):
-        identity = torch.eye(x.shape[-1])[None, None]
-        shares = node.target(identity, [x.shape[-1], count], aligns, None, scale)[0, 0]  # type: ignore[operator]
-        x = (x @ shares.to(x.dtype)).mT
-    return x
+    return _resized(node, given)
+
+
+@around(*INTERPOLATIONS)
+def resize_bytes(node: Node, given: dict[str, Any]) -> Tensor:
+    """PyTorch's decomposition rounds them otherwise than its kernel, and IREE takes none."""
+    return _resized(node, given)
+
+
+def _unless_of_bytes(op: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    return NotImplemented if x.dtype == torch.uint8 else decomposition_table[op](x, *args, **kwargs)
+
+
+AT_CAPTURE.update({op: partial(_unless_of_bytes, op) for op in INTERPOLATIONS})
 
 
 @instead_of(aten.grid_sampler_3d.default)

@@ -53,5 +53,5 @@ def logcumsumexp(x: Tensor, dim: int) -> Tensor:
 
 @instead_of(aten.cumprod.default)
 def cumprod(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
-    """IREE fails on a `dtype`, and on integers."""
+    """IREE fails on a `dtype`."""
     return _scan(lambda earlier, later: [earlier * later], dim, x)[0]

@@ -41,7 +41,7 @@ def _neutral(reduce: str, dtype: torch.dtype) -> Any:
 
 @around(*SCATTERS)
 def scatter(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE writes in place to a tensor that others still read, and fails on one index a row, and on most reductions."""
+    """IREE lacks `reduce`, crashes on some reductions, and may write in place to a tensor that others still read."""
     x, index, dim = given["self"], given["index"].long(), given["dim"] % given["self"].ndim
     reduce = given.get("reduce", "sum" if node.target is aten.scatter_add.default else "")
     values = given["src"] if "src" in given else torch.full(index.shape, given["value"], dtype=x.dtype)
@@ -57,7 +57,7 @@ def scatter(node: Node, given: dict[str, Any]) -> Tensor:
 
 @instead_of(aten.index_put.default)
 def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False) -> Any:
-    """As for `scatter`. And IREE fails where the indices broadcast, or skip an axis."""
+    """IREE writes outside the tensor for a negative index, and may write in place as for `scatter`."""
     given = {axis: each for axis, each in enumerate(indices) if each is not None}
     if any(each.dtype == torch.bool for each in given.values()):
         return NotImplemented

@@ -56,14 +56,14 @@ def _bitonic_sort(x: Tensor, dim: int, descending: bool) -> Sequence[Tensor]:
 
 @instead_of(aten.sort.default, aten.sort.stable)
 def sort(x: Tensor, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
-    """IREE cannot sort a dynamic length. Its sort is not stable, and leaves the values around a NaN in disorder."""
+    """IREE puts NaN first, and takes neither `stable` nor a dynamic length."""
     is_long = is_fixed(x.shape[dim]) and x.shape[dim] > MAX_COUNTED
     return (_bitonic_sort if is_long else stable_sort)(x, dim, descending)
 
 
 @instead_of(aten.topk.default)
 def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
-    """IREE takes only `sorted=True`, and then sorts with its own faults."""
+    """IREE takes only `sorted=True`, and passes over NaN."""
     return [each.narrow(dim, 0, k) for each in x.sort(dim, largest)]
 
 

@@ -33,6 +33,8 @@ def sizes_from_values(graph: Graph) -> None:
     _refuse_failed_assertions(graph)
     for node in graph.nodes(aten._local_scalar_dense.default):
         node.target = READS.get(type(node.meta["val"]), aten.Int.Tensor)
+        if dtype_of(tensor := node.all_input_nodes[0]) == torch.uint8:
+            node.update_arg(0, graph.cast(node, tensor, torch.int64))
     for node in graph.nodes():
         if spell_out := _suppress if str(node.target) == NMS else FORMS.get(node.target):
             spell_out(graph, node)
@@ -89,7 +91,6 @@ def _set_first(mask: Tensor) -> tuple[Tensor, Tensor]:
     counts = (mask.reshape(-1) != 0).long()
     ranks, places, total = counts.cumsum(0), torch.arange(counts.shape[0]), counts.sum()
     targets = torch.where(counts > 0, ranks - 1, total + places - ranks)
-    # Not into zeros, of which IREE keeps one copy for all that write to them.
     return ranks.scatter(0, targets, places), total
 
 
@@ -176,9 +177,23 @@ def _repeat_interleave(graph: Graph, node: Node) -> None:
 
 
 def _sources(counts: Tensor, places: Tensor) -> Tensor:
-    marks = torch.arange(places.shape[0] + 1).clamp(max=counts.sum().clamp(max=0))  # Zeros of its own, as above.
+    marks = counts.new_zeros(places.shape[0] + 1)
     marks = marks.index_put((counts.cumsum(0),), torch.ones_like(counts), accumulate=True)
     return marks.cumsum(0).index_select(0, places)
+
+
+def _bincount(graph: Graph, node: Node) -> None:
+    values, weights, least = arguments(node).values()
+    is_bad, total = graph.inline(node, _count_of_bins, values := graph.cast(node, values, torch.int64), least=least)
+    _refuse_if(graph, node, is_bad)
+    zeros = graph.call(node, aten.full_like.default, _counting(graph, node, total, node.meta["val"].shape[0]), 0)
+    shares = weights or graph.call(node, aten.full_like.default, values, 1)
+    zeros, shares = (graph.cast(node, each, dtype_of(node)) for each in (zeros, shares))
+    graph.replace(node, graph.call(node, aten.index_put.default, zeros, [values], shares, True))
+
+
+def _count_of_bins(values: Tensor, *, least: int) -> tuple[Tensor, Tensor]:
+    return (values < 0).long().sum() > 0, torch.cat([values + 1, values.new_full([1], least)]).amax()
 
 
 def _unique(graph: Graph, node: Node) -> None:
@@ -186,6 +201,8 @@ def _unique(graph: Graph, node: Node) -> None:
     results, dim = {user.args[1]: user for user in node.users}, given.get("dim")
     if dim is not None and shape_of(given["self"])[dim] == 0:
         raise Refusal(f"cannot take an axis of no values, as dim={dim} is. Leave such a tensor as it is.").of(node)
+    if (dim or 0) < 0 and node.target is aten.unique_consecutive.default:  # Export gives its result an axis too many.
+        raise Refusal(f"cannot take dim={dim}. Count the axis from the front.").of(node)
     x = graph.inline(node, (lambda each: each.reshape(-1)) if dim is None else partial(_ranks, dim=dim), given["self"])
     ordered, order = (x, None) if node.target is aten.unique_consecutive.default else graph.inline(node, _sorted, x)
     is_first = graph.inline(node, _starts_run, ordered)
@@ -194,14 +211,13 @@ def _unique(graph: Graph, node: Node) -> None:
     values = graph.call(node, aten.index_select.default, x if dim is None else given["self"], dim or 0, firsts)
     runs = graph.inline(node, lambda each: each.long().cumsum(0) - 1, is_first)
     if order:
-        # Into a tensor of its own, since IREE writes in place.
-        runs = graph.inline(node, lambda runs, order: (order + runs).scatter(0, order, runs), runs, order)
+        runs = graph.inline(node, lambda runs, order: runs.scatter(0, order, runs), runs, order)
     counts = graph.inline(
         node, lambda runs, starts: (runs == torch.arange(starts.shape[0])[:, None]).long().sum(1), runs, starts
     )
     for place, value in enumerate((values, runs, counts)):
         if place in results and 0 not in shape_of(results[place]):
-            graph.replace(results[place], graph.view(node, value, shape_of(results[place])))
+            graph.replace(results[place], graph.view(node, value, shape_of(results[place])) if dim is None else value)
 
 
 def _ranks(x: Tensor, dim: int) -> Tensor:
@@ -258,6 +274,7 @@ def _round(covers: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
 
 
 FORMS: dict[Any, Callable[[Graph, Node], None]] = {
+    aten.bincount.default: _bincount,
     aten.nonzero.default: _nonzero,
     aten.masked_select.default: _masked_select,
     aten.masked_scatter.default: _masked_scatter,

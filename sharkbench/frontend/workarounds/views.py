@@ -37,12 +37,6 @@ def copying_views(node: Node, given: dict[str, Any]) -> Any:
     return COPIES[node.target](*given.values())
 
 
-@around(aten.tril_indices.default, aten.triu_indices.default)
-def triangle_indices(node: Node, given: dict[str, Any]) -> Any:
-    """IREE gets them wrong for an offset beyond the matrix."""
-    return node.target(**given) if is_fixed(given["row"], given["col"]) else NotImplemented  # type: ignore[operator]
-
-
 @at_capture(aten.empty_permuted.default)
 def empty_permuted(size: Sequence[int], order: Sequence[int], *, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
     return torch.zeros(size, dtype=dtype)
@@ -50,7 +44,7 @@ def empty_permuted(size: Sequence[int], order: Sequence[int], *, dtype: torch.dt
 
 @at_capture(aten.roll.default)
 def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
-    """PyTorch's own form takes an integer `fmod`, which IREE lacks for a number."""
+    """PyTorch's own form takes an integer `fmod`, which IREE lacks."""
     if not dims:
         return roll(x.reshape(-1), shifts, [0]).reshape(x.shape)
     for shift, dim in zip(shifts, dims, strict=True):
@@ -73,14 +67,16 @@ def split_by_values(x: Tensor, sizes: Sequence[Any], dim: int = 0) -> Any:
     return [x.index_select(dim, each.clamp(0, x.shape[dim] - 1)) for each in places]
 
 
-@at_capture(aten.unfold.default, aten.unfold_copy.default)
-def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
-    """PyTorch's own form is `as_strided`, which IREE applies as if its input were contiguous."""
-    if not x.ndim:
-        return x.reshape(1)[:size].clone()
-    dim, count = dim % x.ndim, (x.shape[dim] - size) // step + 1
-    places = torch.arange(count)[:, None] * step + torch.arange(size)
-    return x.index_select(dim, places.reshape(-1)).unflatten(dim, (count, size)).movedim(dim + 1, -1)
+@at_capture(aten.unfold_backward.default)
+def overlap_and_add(windows: Tensor, shape: Sequence[int], dim: int, size: int, step: int) -> Tensor:
+    """As `istft` does. PyTorch's own form may write each place of the window by itself, in hundreds of ops."""
+    if not shape:
+        return windows.sum()
+    dim %= len(shape)
+    places = torch.arange(windows.shape[dim])[:, None] * step + torch.arange(size)
+    return windows.new_zeros(shape).index_add(
+        dim, places.reshape(-1), windows.movedim(-1, dim + 1).flatten(dim, dim + 1)
+    )
 
 
 @instead_of(aten.squeeze.dims)
@@ -103,13 +99,13 @@ def negative_pads(x: Tensor, pads: Sequence[int], value: Any = 0) -> Any:
 
 @instead_of(aten.resize.default)
 def resize(x: Tensor, size: Sequence[int], **_: Any) -> Tensor:
+    """IREE crashes on a tensor of no axes."""
     count = torch.Size(size).numel()
     return aten.constant_pad_nd.default(x.reshape(-1), [0, count - x.numel()])
 
 
-@workaround
 def state_dynamic_shapes(graph: Graph) -> None:
-    """IREE cannot work out the -1 of a view with dynamic sizes."""
+    """In place of -1."""
     for node in graph.nodes(aten.view.default):
         if not is_fixed(*shape_of(node)) and all(map(is_formula, shape_of(node))):
             node.update_arg(1, shape_of(node))
@@ -117,7 +113,7 @@ def state_dynamic_shapes(graph: Graph) -> None:
 
 @workaround
 def gather_strided_views(graph: Graph) -> None:
-    """IREE applies `as_strided` as if its input were contiguous, and all of its memory. This must precede the rewrites."""
+    """IREE lacks the copying and the writing form. And rewrites change how a tensor lies in memory, so this is first."""
     for node in graph.nodes(*STRIDED):
         given = arguments(node)
         source, size = given["self"], given["size"]

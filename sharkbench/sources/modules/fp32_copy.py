@@ -3,7 +3,7 @@
 import copy
 from functools import partial
 from types import MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from sharkbench.core.signature import Arrays
 from sharkbench.sources.modules.padded_encoder import drops_padding, mask_padding
 from sharkbench.workloads.boundary import Arguments, Boundary
 
+M = TypeVar("M", bound=nn.Module)
 # What may lead back to a module, and so must be copied with it.
 HOLDERS = (nn.Module, dict, list, tuple, MethodType, partial, torch.fx.Graph, torch._C.ScriptModule)
 
@@ -40,7 +41,7 @@ def needs_copy(module: nn.Module) -> bool:
     return has_other_floats(module) or any(map(drops_padding, module.modules()))
 
 
-def fp32_copy(module: nn.Module) -> nn.Module:
+def fp32_copy(module: M) -> M:
     """It shares whatever stays the same, such as fp32 weights, and attributes that cannot be copied."""
     attributes = (value for each in module.modules() for value in vars(each).values())
     memo: dict[int, Any] = {

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from sharkbench.core.signature import FORWARD, Arrays
 from sharkbench.errors import RequestError, StageError, Unavailable, summarise
 from sharkbench.inputs import SEED
+from sharkbench.sources.modules.fp32_copy import fp32_copy, needs_copy
 from sharkbench.sources.ops import PREFIX
 from sharkbench.sources.ops.database import ENTRIES, Sample, is_elementwise_or_reduction, samples_of, types_of
 from sharkbench.sources.ops.samples import ORDERING, as_call, most_unlike, tensors_in, with_edge_values
@@ -100,7 +101,10 @@ def packed(name: str, dtype: str, numbers: list[int]) -> Workload:
         + as_call(*call.sample.arguments)
         for number, call in calls.items()
     ]
-    return Workload({FORWARD: Entry(_boundary(calls), sets[0], own_sets=sets)}, notes)
+    entry = Entry(_boundary(calls), sets[0], own_sets=sets)
+    if needs_copy(entry.boundary):
+        entry.reference, entry.boundary = entry.boundary, fp32_copy(entry.boundary)
+    return Workload({FORWARD: entry}, notes)
 
 
 def _entry(name: str, dtype: str) -> Any:
@@ -145,7 +149,9 @@ def _sets(call: Call, redrawn: list[list[Sample]], edge_count: int | None) -> It
     In the last set so many tensors, or all for None, have edge values.
     """
     first, generator = tensors_in(call.sample), torch.Generator().manual_seed(SEED)
-    alike = [[each for each in found if as_call(*each.arguments) == as_call(*call.sample.arguments)] for found in redrawn]
+    alike = [
+        [each for each in found if as_call(*each.arguments) == as_call(*call.sample.arguments)] for found in redrawn
+    ]
     choices = [list(map(tensors_in, each)) for each in alike]
     if edge_count != 0:
         edges = [with_edge_values(each, generator) for each in first[:edge_count]]

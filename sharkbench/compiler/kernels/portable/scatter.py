@@ -1,11 +1,16 @@
-"""Writes rows by index, one after the other, into a copy."""
+"""Writes rows by index, one after the other."""
 
 from sharkbench.compiler.kernels.kernel import kernel_for
 from sharkbench.compiler.kernels.portable.linalg import Function, LinalgKernel
 from sharkbench.ops import schemas
 
 # For floats, and for integers.
-COMBINERS = {"sum": ("addf", "addi"), "prod": ("mulf", "muli"), "amax": ("maximumf", "maxsi"), "amin": ("minimumf", "minsi")}
+COMBINERS = {
+    "sum": ("addf", "addi"),
+    "prod": ("mulf", "muli"),
+    "amax": ("maximumf", "maxsi"),
+    "amin": ("minimumf", "minsi"),
+}
 
 
 @kernel_for(schemas.Scatter)
@@ -13,12 +18,16 @@ class Scatter(LinalgKernel, schemas.Scatter):
     def build(self, f: Function) -> str:
         element, type_ = self.output.element, f.types["x"]
         combined = f"arith.{COMBINERS[self.reduce][element[0] == 'i']} %old, %new : {element}" if self.reduce else ""
-        # IREE may write in place to a tensor that others still read. It cannot see through the barrier.
-        sizes = f.dynamic_sizes(self.x)
-        copy = f.value(f"flow.tensor.clone %x : {type_}{f'{{{sizes}}}' if sizes else ''}", type_, self.x)
+        # Fused with the scatter, what makes them would need a stack of any size.
+        rows, places = (f.with_sizes(_barrier(f, name)) for name in ("rows", "places"))
+        # IREE would drop a plain copy, and write to `x` while it is the rows too, or another scatter's zeros.
+        holds = _barrier(f, f.value("arith.constant true", "i1"))
+        copying = f"""%other = arith.{"extui" if element[0] == "i" else "uitofp"} %{holds} : i1 to {element}
+            %out = arith.select %{holds}, %x_, %other : {element}"""
+        copy = f.generic("ab", self.x, {"x": "ab"}, copying, element=element)
         return f.value(
             f"""iree_linalg_ext.scatter dimension_map = [0] unique_indices(false)
-            ins(%rows, %places : {f.types["rows"]}, {f.types["places"]}) outs(%{copy} : {type_}) {{
+            ins(%{rows}, %{places} : {f.types["rows"]}, {f.types["places"]}) outs(%{copy} : {type_}) {{
               ^bb0(%new: {element}, %old: {element}):
               {f"%out = {combined}" * bool(combined)}
               iree_linalg_ext.yield {"%out" if combined else "%new"} : {element}
@@ -26,3 +35,7 @@ class Scatter(LinalgKernel, schemas.Scatter):
             type_,
             self.x,
         )
+
+
+def _barrier(f: Function, name: str) -> str:
+    return f.value(f"util.optimization_barrier %{name} : {f.types[name]}", f.types[name], f.shapes[name])

@@ -105,6 +105,7 @@ def _signed_diagonal(factors: Tensor, pivots: Tensor) -> Tensor:
 
 @instead_of(aten._linalg_det.default)
 def determinant(a: Tensor) -> Any:
+    """IREE's own swaps no rows, and so divides by zero."""
     factors, pivots, _ = lu_factor(a)
     return _signed_diagonal(factors, pivots).prod(-1), factors, pivots
 

@@ -36,7 +36,10 @@ def _orthogonalised(a: Tensor, descending: bool, needs_rotation: bool) -> tuple[
         goes_on = (quiet < count) & (number < MAX_SWEEPS * count)
         return [goes_on.reshape(()), number + 1, quiet, (both - tangent * other) / (1 + tangent * tangent).sqrt()]
 
-    zero, first = torch.zeros(1, dtype=torch.int64), torch.cat([a, identity(a, count, count)], -2) if needs_rotation else a
+    zero, first = (
+        torch.zeros(1, dtype=torch.int64),
+        torch.cat([a, identity(a, count, count)], -2) if needs_rotation else a,
+    )
     both = repeat_while(rotate, zero, zero, first)[-1]
     lengths, order = both[..., :height, :].square().sum(-2).sqrt().sort(-1, descending)
     both = both.gather(-1, order.unsqueeze(-2).expand(both.shape))

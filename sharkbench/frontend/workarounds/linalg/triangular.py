@@ -30,7 +30,9 @@ def solve_triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, un
     def substitute(k: Tensor, x: Tensor) -> list[Tensor]:
         k = a.shape[-1] - 1 - k if upper else k
         solved = row(x, k) if unitriangular else row(x, k) / row(column(a, k), k)
-        return [torch.where(rows == k, solved, torch.where(rows < k if upper else rows > k, x - column(a, k) * solved, x))]
+        return [
+            torch.where(rows == k, solved, torch.where(rows < k if upper else rows > k, x - column(a, k) * solved, x))
+        ]
 
     return repeat(a.shape[-1], substitute, b)[0]
 

@@ -78,7 +78,7 @@ def special_airy_ai(x: Scalar) -> Scalar:
     """Far out, it is a Bessel function of order 1/3."""
     zeta, start, root = abs(x) * 2 * abs(x).sqrt() / 3, 2 / 3 * AIRY_FAR**1.5, (abs(x) / 3).sqrt()
     falling = _beyond(partial(scipy().kve, 1 / 3), zeta, start) * exp(-zeta) / math.pi
-    far = root * where(x > 0, falling, _waves(1 / 3, zeta, start, math.pi / 6)[0])
+    far = root * where(x > 0, falling, _waves(1 / 3, zeta, start, 2 * math.pi / 3)[1])
     return where(abs(x) < AIRY_FAR, fitted(lambda t: scipy().airy(t)[0], x, -AIRY_FAR, AIRY_FAR), far)
 
 

@@ -10,10 +10,39 @@ from sharkbench.compiler.kernels.portable.elementwise.series import fitted, poly
 
 # The sine of a rounded pi is what the rounding took away.
 QUARTER_TURN = (Fraction(math.pi) + Fraction(math.sin(math.pi))) / 2
+# The first 192 bits of 2 / pi, for angles beyond LARGE.
+TWO_OVER_PI, LARGE = 0xA2F9836E4E441529_FC2757D1F534DDC0_DB6295993C439041, 2**16
 
 
 def sine_and_cosine(x: Scalar) -> tuple[Scalar, Scalar]:
-    """Cody and Waite's reduction. The count of quarter turns is in two lots, so that each product is exact."""
+    angle, quarter = _reduced(x)
+    if x.type == "f32":
+        is_large, (exact, its_quarter) = (abs(x) > LARGE) & (abs(x) < math.inf), _reduced_in_integers(x)
+        angle, quarter = where(is_large, exact, angle), where(is_large, its_quarter, quarter)
+    sine, cosine = (_series(angle, power) for power in (1, 0))
+    quarter = quarter - (quarter * 0.25).floor() * 4
+    return (
+        where(quarter == 1, cosine, quarter == 2, -sine, quarter == 3, -cosine, sine),
+        where(quarter == 1, -sine, quarter == 2, -cosine, quarter == 3, sine, cosine),
+    )
+
+
+def _reduced_in_integers(x: Scalar) -> tuple[Scalar, Scalar]:
+    """Payne and Hanek's: the mantissa times those 64 bits of 2 / pi that decide the last turn."""
+    bits = abs(x).bits().cast("extsi", "i64")
+    skipped = (127 + 23 + 192 - 62 - (bits >> 23)).clamp(0, 191)
+    words = [(TWO_OVER_PI >> shift) % 2**64 for shift in (0, 64, 128, 192)]
+    low, high = (where(skipped < 64, bits.like(a), skipped < 128, b, c) for a, b, c in (words[:3], words[1:]))
+    window = low.apply("arith.shrui", skipped & 63) | high << 1 << 63 - (skipped & 63)
+    turn = (bits & 2**23 - 1 | 2**23) * window
+    quarter = turn + 2**61 >> 62
+    angle, quarter = (each.cast("sitofp", "f32") for each in (turn - (quarter << 62), quarter))
+    sign = x.like(1).with_sign_of(x)
+    return angle * (float(QUARTER_TURN) / 2**62) * sign, quarter * sign
+
+
+def _reduced(x: Scalar) -> tuple[Scalar, Scalar]:
+    """Cody and Waite's. The count of quarter turns is in two lots, so that each product is exact."""
     lot, bits = (2**13, 10) if x.type == "f32" else (2**27, 25)
     many = (x * (1 / float(QUARTER_TURN) / lot) + 0.5).floor() * lot
     first, *others = _parts(bits)
@@ -21,13 +50,7 @@ def sine_and_cosine(x: Scalar) -> tuple[Scalar, Scalar]:
     few = ((angle - many * sum(others)) * (1 / float(QUARTER_TURN)) + 0.5).floor()
     for earlier, part in zip([first, *others], others, strict=False):
         angle = angle - many * part - few * earlier
-    angle = (angle - few * others[-1]).clamp(-2, 2)
-    sine, cosine = (_series(angle, power) for power in (1, 0))
-    quarter = few - (few * 0.25).floor() * 4
-    return (
-        where(quarter == 1, cosine, quarter == 2, -sine, quarter == 3, -cosine, sine),
-        where(quarter == 1, -sine, quarter == 2, -cosine, quarter == 3, sine, cosine),
-    )
+    return (angle - few * others[-1]).clamp(-2, 2), few
 
 
 def _parts(bits: int) -> list[float]:
@@ -52,6 +75,11 @@ def sin(x: Scalar) -> Scalar:
 @elementwise
 def cos(x: Scalar) -> Scalar:
     return sine_and_cosine(x)[1]
+
+
+@elementwise
+def sinc(x: Scalar) -> Scalar:
+    return where(x == 0, 1, sin(x * math.pi) / (x * math.pi))
 
 
 @elementwise

@@ -30,7 +30,9 @@ def _chebyshev(factor: int, constant: int, is_shifted: bool, x: Scalar, n: Scala
 
 def _hermite(factor: int, x: Scalar, n: Scalar) -> Scalar:
     limit = HERMITE_LIMITS[x.type]
-    value = _recurrence(n.clamp(-1, limit), x * factor, lambda k, value, before: (x * value - k * before) * factor)
+    value = _recurrence(
+        n.clamp(-1, limit), x * factor, lambda k, value, before: x * factor * value - k * factor * before
+    )
     return where(n >= limit + 1, math.nan, value)
 
 
@@ -44,7 +46,10 @@ def special_legendre_polynomial_p(x: Scalar, n: Scalar) -> Scalar:
     return _recurrence(n, x, lambda k, value, before: ((k * 2 + 1) * x * value - k * before) / (k + 1))
 
 
-FUNCTIONS |= {"special_hermite_polynomial_h": partial(_hermite, 2), "special_hermite_polynomial_he": partial(_hermite, 1)}
+FUNCTIONS |= {
+    "special_hermite_polynomial_h": partial(_hermite, 2),
+    "special_hermite_polynomial_he": partial(_hermite, 1),
+}
 for kind, terms in CHEBYSHEV.items():
     FUNCTIONS[f"special_chebyshev_polynomial_{kind}"] = partial(_chebyshev, *terms, False)
     FUNCTIONS[f"special_shifted_chebyshev_polynomial_{kind}"] = partial(_chebyshev, *terms, True)

@@ -37,7 +37,9 @@ class Scalar:
         """A Python number in its type."""
         if isinstance(value, Scalar):
             return value
-        literal = hex(int.from_bytes(np.array(value, FLOATS[self.type]).tobytes(), "little")) if self.is_float else value
+        literal = (
+            hex(int.from_bytes(np.array(value, FLOATS[self.type]).tobytes(), "little")) if self.is_float else value
+        )
         return self._made(f"arith.constant {literal} : {self.type}")
 
     def apply(self, op: str, *others: Any) -> "Scalar":
@@ -117,7 +119,10 @@ def loop(goes_on: Callable[..., Scalar], step: Callable[..., Sequence[Scalar]], 
     """A while loop over the values that both functions take."""
     body, types = first[0].body, ", ".join(each.type for each in first)
     tested, stepped = ([Scalar(body, body.fresh(), each.type) for each in first] for _ in range(2))
-    bindings, label = ", ".join(f"{own.name} = {each.name}" for own, each in zip(tested, first, strict=True)), body.fresh()
+    bindings, label = (
+        ", ".join(f"{own.name} = {each.name}" for own, each in zip(tested, first, strict=True)),
+        body.fresh(),
+    )
     body.lines.append(f"{label}:{len(first)} = scf.while ({bindings}) : ({types}) -> ({types}) {{")
     body.lines.append(f"scf.condition({goes_on(*tested).name}) {', '.join(each.name for each in tested)} : {types}")
     body.lines.append(f"}} do {{ ^bb0({', '.join(f'{each.name}: {each.type}' for each in stepped)}):")
