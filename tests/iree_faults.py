@@ -3,14 +3,22 @@
 To add one: give the workaround's name a function, its inputs, and any options that make its sizes dynamic.
 """
 
+import faulthandler
 import math
+import multiprocessing
+import os
+import signal
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import linalg, tensor
 
+from tests.compiled import assert_same, compiled
+from tests.support import Function
+
 aten = torch.ops.aten
+SECONDS = 60
 GENERATOR = torch.Generator().manual_seed(0)
 DYNAMIC = {"dynamic": True, "batch_range": (1, 8)}
 SIDES = {"dynamic": True, "height_range": (8, 64), "width_range": (8, 64)}
@@ -89,8 +97,12 @@ EXAMPLES = {
     "squeeze_one_axis_at_a_time": on(lambda x: x[None, :, None].squeeze((0, 2)), TALL),
     "negative_pads": on(lambda x: F.pad(x, [-1, 2, 1, -2]), TALL),
     "resize": on(lambda x: x.clone().resize_(1, 1, 1), tensor(2.0)),
-    "gather_strided_views": on(lambda x: (x.as_strided_scatter(x[:2, :2], (2, 2), (1, 2), 1), x[1:].as_strided([2], [2], 1)), TALL),
-    "scatter": on(lambda x, at: (x.scatter(0, at, 2.0, reduce="add"), (twice := x * 2).scatter(0, at, twice)), ROW, PLACES),
+    "gather_strided_views": on(
+        lambda x: (x.as_strided_scatter(x[:2, :2], (2, 2), (1, 2), 1), x[1:].as_strided([2], [2], 1)), TALL
+    ),
+    "scatter": on(
+        lambda x, at: (x.scatter(0, at, 2.0, reduce="add"), (twice := x * 2).scatter(0, at, twice)), ROW, PLACES
+    ),
     "index_put": on(lambda x, at: aten.index_put(x, [None, at[:, None], at - 4], x[0, 0, 0], True), IMAGE, PLACES),
     "index_reduce": on(lambda x, at: x.index_reduce(0, at, x * 2, "mean", include_self=False), SQUARE, PLACES),
     "put": on(lambda x, at: x.put(at - 4, x[0], accumulate=True), SQUARE, PLACES),
@@ -101,7 +113,11 @@ EXAMPLES = {
     "embedding_renorm": on(lambda x, at: F.embedding(at, x.clone(), max_norm=1.0), TALL, PLACES),
     "split_complex_numbers": on(lambda x: (torch.fft.fft(x), torch.fft.irfft(torch.fft.rfft(x, 2050), 2050)[:7]), ROW),
     "transposed_convolution": on(lambda x, w: F.conv_transpose2d(x, w, None, 2, 3, 1, 4), IMAGE, normal(4, 1, 3, 3)),
-    "volumes_of_integers": on(F.conv3d, (VOLUME * 9).long(), (normal(2, 4, 2, 3, 2) * 9).long(), PLACES[1:3]),
+    "volumes_of_integers": on(
+        lambda x, w: F.conv3d(x, w, groups=2, dilation=2, padding=2),
+        (VOLUME * 9).long(),
+        (normal(4, 2, 2, 3, 2) * 9).long(),
+    ),
     "crop_to_one_window": on(lambda x, w: F.conv2d(x, w, stride=5), IMAGE, normal(2, 4, 5, 5)),
     "special_functions": on(lambda x: (x.lgamma(), x.i0(), x.long().gcd(x.long() * 6 + 4)), ROW * 3),
     "inexact_functions": on(lambda x: (x.asinh(), x.sinh() * 1e6, x.tan()), tensor([-1e4, 1e-6, 8.0]).clamp(-80)),
@@ -157,7 +173,9 @@ EXAMPLES = {
     "batch_norm": on(lambda x, mean: F.batch_norm(x, mean, mean.abs()), IMAGE, ROW[:4]),
     "max_pool": on(lambda x: F.max_pool2d(x[0], 2, 3, 1, 2, ceil_mode=True, return_indices=True), IMAGE),
     "adaptive_max_pool": on(lambda x: F.adaptive_max_pool2d(x[0], [1, 2], return_indices=True), IMAGE),
-    "fractional_max_pool": on(lambda x, r: F.fractional_max_pool2d(x, 2, 3, _random_samples=r), IMAGE, IMAGE[..., 0, :2] % 1),
+    "fractional_max_pool": on(
+        lambda x, r: F.fractional_max_pool2d(x, 2, 3, _random_samples=r), IMAGE, IMAGE[..., 0, :2] % 1
+    ),
     "average_pool": on(lambda x: (F.avg_pool2d(x, 5), F.avg_pool2d(x, 3, 2, 1, True, False)), IMAGE),
     "adaptive_average_pool": on(lambda x: F.adaptive_avg_pool2d(x[..., :6, :8], (3, 2)).permute(0, 2, 3, 1), IMAGE),
     "any_as_a_count": on(lambda x: (aten.any.dims(x, []), (x > 2).any((0, 2))), IMAGE),
@@ -167,7 +185,7 @@ EXAMPLES = {
     "pdist": on(F.pdist, TALL),
     "scaled_products": on(lambda x: (x.addmm(x, x), x[0].addmv(x, x[1], alpha=2)), (SQUARE * 9).long()),
     "upsample_nearest": on(
-        lambda x: [F.interpolate(x, (size, size + 1)) for size in (6, 14, 22)], normal(2, 1, 26, 14), **SIDES
+        lambda x: [F.interpolate(x, (size, size + 1)) for size in (3, 7, 15)], normal(2, 1, 26, 14), **SIDES
     ),
     "antialiased_resize": on(lambda x: F.interpolate(x, (3, 4), mode="bicubic", antialias=True), PIXELS),
     "resize_bytes": on(lambda x: F.interpolate(x, (5, 13), mode="bilinear"), PIXELS),
@@ -182,3 +200,22 @@ WITHOUT_EXAMPLE = {
     "keep_ids_in_their_tables": "It guards against a read outside the table, whose result is undefined.",
     "overlap_and_add": "It saves minutes of compiling, and no test asserts a speed.",
 }
+
+
+def fault_under_bare(name, scratch):
+    """Why the example fails, or None. It runs in a child, since IREE may crash or hang on it."""
+    function, inputs, options = EXAMPLES[name]
+    model, context = Function(lambda _, *tensors: function(*tensors)), multiprocessing.get_context("fork")
+
+    def check():
+        os.setpgid(0, 0)
+        faulthandler.disable()
+        torch.set_num_threads(1)
+        assert_same(compiled(model, inputs, scratch, "bare", **options), model, *inputs)
+
+    (child := context.Process(target=check)).start()
+    child.join(SECONDS)
+    if child.exitcode is None:
+        os.killpg(child.pid, signal.SIGKILL)
+        child.join()
+    return child.exitcode and f"exit code {child.exitcode}"

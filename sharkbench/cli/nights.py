@@ -26,7 +26,7 @@ RUNNING = {
     "cluster": Annotated[str | None, option("A Dask scheduler. It needs $SHARKBENCH_TANK.", "ADDRESS")],
     **MACHINE,
     **{name: kind for name, kind in (BUILDING | TIMING | COMMON).items() if name not in NOT_FOR_NIGHTS},
-    "recipe": Annotated[str | None, option("IREE alone, or with our kernels. [default: stock]", "stock|tuned")],
+    "recipe": Annotated[str | None, option("As for compile. [default: stock]", "bare|stock|tuned")],
     "engines": Annotated[list[str] | None, option("Only iree is allowed.", "NAME")],
 }
 FILES = {

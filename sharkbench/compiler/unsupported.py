@@ -1,11 +1,15 @@
 """Lists every op of a Program that IREE cannot take. The compiler itself stops at the first."""
 
+import json
+import re
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from iree.compiler import ir
 
 from sharkbench.compiler import mlir
+from sharkbench.core.program import PARAMETERS
 from sharkbench.errors import StageError
 from sharkbench.text import some_of
 from sharkbench.toolchains.compiler import Toolchain
@@ -19,9 +23,12 @@ def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str], lo
     if not converts("module {}", toolchain, flags):
         return  # The compiler is at fault, not the ops.
     layers: dict[str, dict[str, None]] = defaultdict(dict)
+    calls: dict[str, str] = {}
     verdicts: dict[str, bool] = {}
     with ir.Context(), ir.Location.unknown():
         module = ir.Module.parse(text)
+        attributes = module.operation.attributes
+        parameters = json.loads(attributes[PARAMETERS].value) if PARAMETERS in attributes else {}
         for function in module.body.operations:
             for op in mlir.walk(function.operation):
                 name = mlir.op_name(op)
@@ -38,11 +45,29 @@ def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str], lo
                     continue
                 if not supported:
                     layers[name.removeprefix("torch.")][" at ".join(filter(None, mlir.origin(op)))] = None
+                    calls.setdefault(name.removeprefix("torch."), _settings(op, parameters.get(name, ())))
     if layers:
-        lines = [f"  {name}, in {some_of(list(places), MAX_LAYERS_NAMED, '; ')}" for name, places in layers.items()]
+        lines = [
+            f"  {name}, in {some_of(list(places), MAX_LAYERS_NAMED, '; ')}{calls[name]}"
+            for name, places in layers.items()
+        ]
         heading = f"IREE does not support {len(layers)} of this model's ops:"
         advice = "Express them with other ops, or leave out the iree engine with --engines."
         raise StageError("lower", "\n".join([heading, *lines, advice]), lasting=True, log=log)
+
+
+def _settings(op: Any, parameters: Sequence[str]) -> str:
+    """Its tensors, and the other operands that are not at their defaults. An op that IREE lacks has no such fault."""
+
+    def shown(value: Any) -> str:
+        if mlir.is_tensor(value):
+            return re.sub(r".*<(\[.*\]),(.*)>", r"\2\1", str(value.type))
+        found = mlir.constant(value, lambda _: ...)
+        return repr(list(found) if isinstance(found, tuple) else found).replace("Ellipsis", "?")
+
+    given = (f"{each.partition('=')[0]}={shown(value)}" for each, value in zip(parameters, op.operands, strict=False))
+    changed = [each for each in given if each not in parameters and not each.endswith("=None")]
+    return f"\n    with {', '.join(changed)}" if changed and op.name != "torch.operator" else ""
 
 
 def _alone(op: Any, parent: Any) -> str:

@@ -15,6 +15,8 @@ MLIR_FILE = "program.mlir"
 DOCUMENT_FILE = "program.json"
 # A function with this attribute has no float64 op that IREE lacks, and so need not be demoted.
 KEEPS_FLOAT64, NO_DEMOTION = "sharkbench.keeps_float64", "--iree-input-demote-f64-to-f32=false"
+# The module's attribute with the names and defaults of its ops' operands, so that an error can name a setting.
+PARAMETERS = "sharkbench.parameters"
 FLOAT64_NOTE = "The model computes partly in float64, which IREE turns into fp32 here. Make it work in fp32."
 
 

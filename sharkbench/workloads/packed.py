@@ -72,7 +72,7 @@ def _through_layers(
         return x.gather(0, places.clamp(min=0).expand(-1, -1, x.shape[2]))
 
     for layer in range(layers):
-        sides = []
+        sides: list[Tensor] = []
         for number in range(layer * directions, (layer + 1) * directions):
             own, given = list(weights[number * count : (number + 1) * count]), at(x, last - steps) if sides else x
             if cell == "lstm":

@@ -11,13 +11,14 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of
 from sharkbench.frontend.workarounds.fourier import TRANSFORMS, Parts
-from sharkbench.frontend.workarounds.registry import Refusal, plainly, workaround
+from sharkbench.frontend.workarounds.registry import Refusal, name_of, op_of, plainly, workaround
 
 # These are done to each part alike.
 LINEAR = (
     "_unsafe_view", "alias", "cat", "clone", "constant_pad_nd", "copy", "cumsum", "diagonal", "expand", "flip", "full",
     "full_like", "gather", "index", "index_put", "index_select", "mean", "neg", "permute", "repeat", "scalar_tensor",
-    "scatter_add", "select", "slice", "slice_scatter", "split_with_sizes", "squeeze", "sum", "unsqueeze", "view", "where",
+    "scatter_add", "select", "slice", "slice_scatter", "split_with_sizes", "squeeze", "sum", "unsqueeze", "view",
+    "where",
 )  # fmt: skip
 # Their arguments that hold the values. One that is real has no imaginary part.
 VALUES = ("self", "tensors", "other", "src", "values", "value", "fill_value", "s")
@@ -68,7 +69,7 @@ def _joined(x: Parts) -> Tensor:
 def _rule_for(node: Node) -> Callable[..., Any] | None:
     if getattr(node.target, "namespace", None) != "aten":
         return None
-    if (name := node.target.overloadpacket.__name__) in LINEAR:  # type: ignore[union-attr]
+    if (name := name_of(node)) in LINEAR:
         return lambda **given: _to_each_part(node, given)
     rule = RULES.get(name) or TRANSFORMS.get(name)
     return rule and (lambda **given: rule(*given.values()))
@@ -88,7 +89,7 @@ def _to_each_part(node: Node, given: dict[str, Any]) -> Any:
             if name in VALUES
         }
         dtype = {"dtype": dtype_of(node).to_real()} if given.get("dtype") else {}
-        return node.target(**given | own | dtype)  # type: ignore[operator]
+        return op_of(node)(**given | own | dtype)
 
     real, imag = call(0), call(1)
     return Parts(real, imag) if isinstance(real, Tensor) else list(map(Parts, real, imag))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.fx import Node
 
@@ -44,7 +45,8 @@ def volumes_of_integers(node: Node, given: dict[str, Any]) -> Tensor:
     """IREE fails on some. Each is a sum of convolutions of images."""
     x, weight, bias = given["input"], given["weight"], given["bias"]
     stride, padding, dilation = _per_axis(x, given["stride"], given["padding"], given["dilation"])
-    x, depth, total = _pad(x, padding, padding), node.meta["val"].shape[2], 0 if bias is None else bias[:, None, None]
+    x, depth = _pad(x, padding, padding), node.meta["val"].shape[2]
+    total: Any = 0 if bias is None else bias[:, None, None]
     for tap in range(weight.shape[2]):
         images = x.index_select(2, torch.arange(depth) * stride[0] + tap * dilation[0]).transpose(1, 2).flatten(0, 1)
         total = total + torch.conv2d(images, weight[:, :, tap], None, stride[1:], 0, dilation[1:], given["groups"])

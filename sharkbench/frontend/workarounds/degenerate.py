@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 from sharkbench.frontend.graph import arguments, aten, shape_of
 from sharkbench.frontend.named_ops import ELEMENTWISE
 from sharkbench.frontend.symbols import is_fixed, size_of
-from sharkbench.frontend.workarounds.registry import around, tensors_of
+from sharkbench.frontend.workarounds.registry import around, name_of, op_of, tensors_of
 
 # With no index, they change nothing.
 WRITES = ("index_put", "index_reduce", "put", "scatter", "scatter_add", "scatter_reduce", "slice_scatter")
@@ -35,13 +35,13 @@ def _meets_an_empty(node: Node) -> bool:
 @around(when=_meets_an_empty)
 def empty_tensors(node: Node, given: dict[str, Any]) -> Any:
     """IREE crashes on most ops that take or give one, by a division by zero."""
-    op: Any = node.target
+    op = op_of(node)
     results, operands = node.meta["val"], [each for each in tree_leaves(given) if isinstance(each, Tensor)]
     if all(map(_is_empty, tree_leaves(results))):
         return tree_map(lambda each: torch.full(each.shape, 0, dtype=each.dtype), results)
     if op is aten.cat.default:
         return torch.cat([each for each in operands if not _is_empty(each)], given["dim"])
-    if op.overloadpacket.__name__ in WRITES:
+    if name_of(node) in WRITES:
         return given["self"]
     if op is aten.addmm.default:
         return given["self"] * given["beta"] if given["beta"] else torch.zeros_like(given["self"])
@@ -51,7 +51,7 @@ def empty_tensors(node: Node, given: dict[str, Any]) -> Any:
 
 
 def _names_a_missing_axis(node: Node) -> bool:
-    name = node.target.overloadpacket.__name__  # type: ignore[union-attr]
+    name = name_of(node)
     has_none = name not in ADDING_AN_AXIS and not all(map(shape_of, tensors_of(node)))
     return has_none and bool({"dim", "dims", "dimension"} & arguments(node).keys())
 
@@ -61,4 +61,4 @@ def tensors_of_no_axes(node: Node, given: dict[str, Any]) -> Any:
     """PyTorch lets an op work along axis 0 of one, and IREE does not."""
     if node.target in (aten.permute.default, aten.permute_copy.default, aten.squeeze.dim, aten.squeeze.dims):
         return given["self"]
-    return node.target(**tree_map_only(Tensor, torch.atleast_1d, given))  # type: ignore[operator]
+    return op_of(node)(**tree_map_only(Tensor, torch.atleast_1d, given))

@@ -10,7 +10,16 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of
 from sharkbench.frontend.named_ops import ELEMENTWISE
-from sharkbench.frontend.workarounds.registry import Refusal, around, editing, instead_of, tensors_of, workaround
+from sharkbench.frontend.workarounds.registry import (
+    Refusal,
+    around,
+    editing,
+    instead_of,
+    name_of,
+    op_of,
+    tensors_of,
+    workaround,
+)
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 LOGICAL = ("logical_and", "logical_not", "logical_or", "logical_xor", "all", "any")
@@ -31,10 +40,6 @@ BYTES, UNSIGNED = (torch.int8, torch.uint8), (torch.uint8, torch.uint16, torch.u
 CHOOSING = ("condition", "index", "indices", "mask", "offsets", "sorter")
 
 
-def _name(node: Node) -> str:
-    return node.target.overloadpacket.__name__  # type: ignore[union-attr]
-
-
 def _operands(node: Node) -> list[Node]:
     values = tree_leaves([each for name, each in arguments(node).items() if name not in CHOOSING])
     return [each for each in tensors_of(node) if each in values]
@@ -45,14 +50,15 @@ def _converted(given: dict[str, Any], convert: Any) -> dict[str, Any]:
 
 
 def _computes_in(node: Node) -> torch.dtype | None:
-    if _name(node) in LOGICAL:
+    if name_of(node) in LOGICAL:
         return torch.bool
-    if _name(node) in COMPARISONS:
+    if name_of(node) in COMPARISONS:
         values = [each.meta["val"] if isinstance(each, Node) else each for each in node.args]
         kinds = {torch.SymFloat: 1.0, torch.SymBool: True}
-        return torch.result_type(*(e if isinstance(e, (Tensor, int, float)) else kinds.get(type(e), 1) for e in values))
-    is_pointwise = torch.Tag.pointwise in node.target.tags and _name(node) not in (*TESTS, *MOVES)  # type: ignore[union-attr]
-    return getattr(node.meta["val"], "dtype", None) if is_pointwise or _name(node) in IN_RESULT_TYPE else None
+        plain: Any = [each if isinstance(each, (Tensor, int, float)) else kinds.get(type(each), 1) for each in values]
+        return torch.result_type(*plain)
+    is_pointwise = torch.Tag.pointwise in op_of(node).tags and name_of(node) not in (*TESTS, *MOVES)
+    return getattr(node.meta["val"], "dtype", None) if is_pointwise or name_of(node) in IN_RESULT_TYPE else None
 
 
 def _has_other_types(node: Node) -> bool:
@@ -64,14 +70,14 @@ def _has_other_types(node: Node) -> bool:
 def promote_operands(node: Node, given: dict[str, Any]) -> Any:
     """IREE leaves the operands of some ops in their own types, and then fails."""
     dtype = _computes_in(node)
-    return node.target(**_converted(given, lambda each: each.to(dtype) if isinstance(each, Tensor) else each))  # type: ignore[operator]
+    return op_of(node)(**_converted(given, lambda each: each.to(dtype) if isinstance(each, Tensor) else each))
 
 
 def _narrow_types(node: Node) -> set[torch.dtype]:
-    if _name(node) in MOVES or "upsample_bi" in _name(node):  # Resizing has its own way with bytes.
+    if name_of(node) in MOVES or "upsample_bi" in name_of(node):  # Resizing has its own way with bytes.
         return set()
-    operands = {dtype_of(each) for each in _operands(node)} or {getattr(node.meta["val"], "dtype", None)}
-    return operands & {*BYTES, *[torch.bool] * (_name(node) not in RIGHT_FOR_BOOLS)}
+    operands = {dtype_of(each) for each in _operands(node) or [node]}
+    return operands & {*BYTES, *[torch.bool] * (name_of(node) not in RIGHT_FOR_BOOLS)}
 
 
 @around(when=_narrow_types)
@@ -88,7 +94,7 @@ def widen_bytes_and_bools(node: Node, given: dict[str, Any]) -> Any:
 
     given = _converted(given, widened)
     numbers = {name: int(given[name]) for name in ("alpha", "other", "value") if isinstance(given.get(name), bool)}
-    return node.target(**given | numbers)  # type: ignore[operator]
+    return op_of(node)(**given | numbers)
 
 
 def _is_unsafe_cast(node: Node) -> bool:

@@ -15,6 +15,8 @@ from sharkbench.frontend.workarounds.registry import (
     at_capture,
     editing,
     instead_of,
+    name_of,
+    op_of,
     takes_float64,
     takes_floats,
 )
@@ -59,7 +61,7 @@ def apply(function: str, *operands: Any, dtype: torch.dtype | None = None) -> Te
 
 
 def _by_its_name(node: Node, given: dict[str, Any]) -> Tensor:
-    return apply(node.target.overloadpacket.__name__, *given.values(), dtype=dtype_of(node))  # type: ignore[union-attr]
+    return apply(name_of(node), *given.values(), dtype=dtype_of(node))
 
 
 @around(*_overloads(*LACKING))
@@ -83,7 +85,7 @@ def functions_in_float64(node: Node, given: dict[str, Any]) -> Tensor:
 def activations_in_float64(node: Node, given: dict[str, Any]) -> Tensor:
     """IREE would spell them out in functions that it has for fp32 alone."""
     first, *others = given
-    return decomposition_table[node.target](given[first], **{name: given[name] for name in others})
+    return decomposition_table[op_of(node)](given[first], **{name: given[name] for name in others})
 
 
 def _is_hard_power(node: Node) -> bool:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from sharkbench.frontend.graph import aten
-from sharkbench.frontend.workarounds.registry import around, instead_of, takes_floats
+from sharkbench.frontend.workarounds.registry import around, instead_of, op_of, takes_floats
 from sharkbench.frontend.workarounds.sorting import places_along
 
 BOUNDING = (aten.clamp.default, aten.clamp.Tensor, aten.hardtanh.default, aten.maximum.default, aten.minimum.default)
@@ -16,7 +16,7 @@ BOUNDING = (aten.clamp.default, aten.clamp.Tensor, aten.hardtanh.default, aten.m
 @around(*BOUNDING, when=takes_floats)
 def bounds_keep_nan(node: Node, given: dict[str, Any]) -> Tensor:
     """IREE gives the bound in place of a NaN."""
-    result = node.target(**given)  # type: ignore[operator]
+    result = op_of(node)(**given)
     for each in (each for each in given.values() if isinstance(each, Tensor)):
         result = torch.where(each.isnan(), each, result)
     return result

@@ -97,7 +97,9 @@ def _is_plain(node: Node) -> bool:
 
 
 @around(
-    aten.max_pool2d_with_indices.default, aten.max_pool3d_with_indices.default, when=lambda node: is_read(node, 1) or not _is_plain(node)
+    aten.max_pool2d_with_indices.default,
+    aten.max_pool3d_with_indices.default,
+    when=lambda node: is_read(node, 1) or not _is_plain(node),
 )
 def max_pool(node: Node, given: dict[str, Any]) -> Any:
     """IREE fails with no batch, and gives -1 as the index of a NaN or of minus infinity."""

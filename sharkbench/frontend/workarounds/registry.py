@@ -122,6 +122,15 @@ def require_fixed(what: str, *sizes: Any) -> None:
         raise Refusal(f"cannot have a dynamic {what}. Compile it for one size.")
 
 
+def op_of(node: Node) -> Any:
+    return node.target
+
+
+def name_of(node: Node) -> str:
+    """Without its overload."""
+    return op_of(node).overloadpacket.__name__
+
+
 def tensors_of(node: Node) -> list[Node]:
     return [each for each in node.all_input_nodes if isinstance(each.meta.get("val"), Tensor)]
 

@@ -13,7 +13,14 @@ from torch.fx import Node
 
 from sharkbench.frontend.graph import aten
 from sharkbench.frontend.symbols import is_fixed
-from sharkbench.frontend.workarounds.registry import AT_CAPTURE, around, at_capture, instead_of, require_fixed
+from sharkbench.frontend.workarounds.registry import (
+    AT_CAPTURE,
+    around,
+    at_capture,
+    instead_of,
+    op_of,
+    require_fixed,
+)
 
 INTERPOLATIONS = [op for each in (aten.upsample_bilinear2d, aten.upsample_bicubic2d) for op in (each.default, each.vec)]
 BILINEAR, NEAREST = 0, 1
@@ -36,9 +43,9 @@ def upsample_nearest(x: Tensor, sizes: Sequence[Any] | None, factors: Sequence[f
 
 
 def _resized(node: Node, given: dict[str, Any]) -> Tensor:
-    """Each axis is multiplied by what PyTorch makes of the identity. Bytes go in fixed point, as its kernel has them."""
+    """Each axis is multiplied by what PyTorch makes of the identity. Bytes go in fixed point, as in its kernel."""
     x, _, aligns, *scales = given.values()
-    sizes, op = node.meta["val"].shape[2:], node.target.overloadpacket.default  # type: ignore[union-attr]
+    sizes, op = node.meta["val"].shape[2:], op_of(node).overloadpacket.default
     require_fixed("height or width, with antialias=True or uint8", *x.shape[2:], *sizes)
     for count, scale in zip(sizes[::-1], (scales if scales[1:] else scales[0] or [None] * 2)[::-1], strict=True):
         identity = torch.eye(x.shape[-1], dtype=x.dtype if x.dtype == torch.float32 else torch.float64)
@@ -73,7 +80,7 @@ AT_CAPTURE.update({op: partial(_unless_of_bytes, op) for op in INTERPOLATIONS})
 
 @instead_of(aten.grid_sampler_3d.default)
 def grid_sample_in_a_volume(x: Tensor, grid: Tensor, mode: int, padding: int, aligns: bool) -> Tensor:
-    corners = []
+    corners: list[Any] = []
     for axis, size in enumerate(x.shape[2:]):
         point = _in_voxels(grid[..., 2 - axis].flatten(1).unsqueeze(1), size, padding, aligns)
         low = point.floor()
@@ -81,11 +88,13 @@ def grid_sample_in_a_volume(x: Tensor, grid: Tensor, mode: int, padding: int, al
         corners.append([(each, (each >= 0) & (each < size), share, x.stride(2 + axis)) for each, share in shares])
     total: Any = 0
     for corner in itertools.product(*corners):
-        points, insides, shares, strides = zip(*corner, strict=True)
+        points, insides, factors, strides = zip(*corner, strict=True)
         is_inside = insides[0] & insides[1] & insides[2]
-        places = sum(torch.where(is_inside, each, 0).long() * step for each, step in zip(points, strides, strict=True))
+        places: Any = sum(
+            torch.where(is_inside, each, 0).long() * step for each, step in zip(points, strides, strict=True)
+        )
         values = x.flatten(2).gather(2, places.expand(-1, x.shape[1], -1))
-        total = total + torch.where(is_inside, values * math.prod(shares), 0)
+        total = total + torch.where(is_inside, values * math.prod(factors), 0)
     return total.view(*x.shape[:2], *grid.shape[1:4])
 
 

@@ -50,7 +50,7 @@ def scatter(node: Node, given: dict[str, Any]) -> Tensor:
     is_one_a_row = list(map(size_of, index.shape)) == [1 if a == dim else size_of(n) for a, n in enumerate(x.shape)]
     if is_one_a_row and not reduce:  # This needs no copy, and fuses.
         return torch.where(places_along(x, dim) == index, values, x)
-    places = sum((index if axis == dim else places_along(index, axis)) * x.stride(axis) for axis in range(x.ndim))
+    places: Any = sum((index if axis == dim else places_along(index, axis)) * x.stride(axis) for axis in range(x.ndim))
     column = x.reshape(-1, 1), places.reshape(-1), values.reshape(-1, 1)
     return scatter_rows(*column, OLDER_NAMES.get(reduce, reduce), given.get("include_self", True)).view(x.shape)
 

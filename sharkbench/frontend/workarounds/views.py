@@ -16,6 +16,7 @@ from sharkbench.frontend.workarounds.registry import (
     at_capture,
     editing,
     instead_of,
+    op_of,
     traced,
     workaround,
 )
@@ -34,7 +35,7 @@ STRIDED = (aten.as_strided.default, aten.as_strided_copy.default, aten.as_stride
 
 @around(*COPIES, when=lambda node: not dtype_of(node.all_input_nodes[0]).is_complex)
 def copying_views(node: Node, given: dict[str, Any]) -> Any:
-    return COPIES[node.target](*given.values())
+    return COPIES[op_of(node)](*given.values())
 
 
 @at_capture(aten.empty_permuted.default)
@@ -113,7 +114,7 @@ def state_dynamic_shapes(graph: Graph) -> None:
 
 @workaround
 def gather_strided_views(graph: Graph) -> None:
-    """IREE lacks the copying and the writing form. And rewrites change how a tensor lies in memory, so this is first."""
+    """IREE lacks the copying and the writing form. This comes before the rewrites, which change layouts."""
     for node in graph.nodes(*STRIDED):
         given = arguments(node)
         source, size = given["self"], given["size"]

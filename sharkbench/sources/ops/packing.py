@@ -109,9 +109,9 @@ def packed(name: str, dtype: str, numbers: list[int]) -> Workload:
 
 def _entry(name: str, dtype: str) -> Any:
     if name not in ENTRIES:
-        near = get_close_matches(name, ENTRIES, 3) or ["add", "nn.Conv2d"]
+        near = get_close_matches(name, ENTRIES, 1) or ["add"]
         raise RequestError(
-            f"PyTorch {torch.__version__} has no entry {name!r}. Use one such as {', '.join(PREFIX + each for each in near)}. "
+            f"PyTorch {torch.__version__} has no op test {name!r}. Use one such as {PREFIX}{near[0]}. "
             "See them all with: sharkbench tank list --suite torch-ops"
         )
     if dtype not in (types := types_of(ENTRIES[name])):

@@ -1,5 +1,7 @@
 """What the factorisations share. `k` is a loop's round, as a tensor of one value."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -20,7 +22,7 @@ def column(a: Tensor, k: Tensor) -> Tensor:
     return a.index_select(-1, k)
 
 
-def identity(a: Tensor, rows: int, columns: int) -> Tensor:
+def identity(a: Tensor, rows: Any, columns: Any) -> Tensor:
     """With the batch and the type of `a`."""
     return torch.eye(rows, columns, dtype=a.dtype).expand(*a.shape[:-2], rows, columns)
 

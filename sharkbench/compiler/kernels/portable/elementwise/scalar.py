@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,22 @@ FUNCTIONS: dict[str, Callable[..., "Scalar"]] = {}
 def elementwise(function: Callable[..., "Scalar"]) -> Callable[..., "Scalar"]:
     FUNCTIONS[function.__name__.rstrip("_")] = function
     return function
+
+
+def _arithmetic(of_floats: str, of_integers: str, is_reflected: bool = False) -> Callable[[Any, Any], "Scalar"]:
+    def operator(x: "Scalar", other: Any) -> "Scalar":
+        left, right = (x.like(other), x) if is_reflected else (x, other)
+        return left.apply(f"arith.{of_floats if x.is_float else of_integers}", right)
+
+    return operator
+
+
+def _comparison(of_floats: str, of_integers: str) -> Callable[[Any, Any], "Scalar"]:
+    def operator(x: "Scalar", other: Any) -> "Scalar":
+        test = f"cmpf {of_floats}" if x.is_float else f"cmpi {of_integers}"
+        return x._made(f"arith.{test}, {x.name}, {x.like(other).name} : {x.type}", "i1")
+
+    return operator
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,16 +86,6 @@ class Scalar:
     def _made(self, op: str, type_: str = "") -> "Scalar":
         return Scalar(self.body, self.body.value(op), type_ or self.type)
 
-    def _binary(self, of_floats: str, of_integers: str, other: Any) -> "Scalar":
-        return self.apply(f"arith.{of_floats if self.is_float else of_integers}", other)
-
-    def _reflected(self, of_floats: str, of_integers: str, other: Any) -> "Scalar":
-        return self.like(other)._binary(of_floats, of_integers, self)
-
-    def _compare(self, of_floats: str, of_integers: str, other: Any) -> "Scalar":
-        test = f"cmpf {of_floats}" if self.is_float else f"cmpi {of_integers}"
-        return self._made(f"arith.{test}, {self.name}, {self.like(other).name} : {self.type}", "i1")
-
     def __neg__(self) -> "Scalar":
         return self.apply("arith.negf") if self.is_float else 0 - self
 
@@ -90,20 +95,17 @@ class Scalar:
     def __invert__(self) -> "Scalar":
         return self ^ -1
 
-    __add__ = __radd__ = partialmethod[Any](_binary, "addf", "addi")
-    __mul__ = __rmul__ = partialmethod[Any](_binary, "mulf", "muli")
-    __sub__, __rsub__ = partialmethod[Any](_binary, "subf", "subi"), partialmethod[Any](_reflected, "subf", "subi")
-    # Of integers, these two round towards zero.
-    __truediv__ = partialmethod[Any](_binary, "divf", "divsi")
-    __mod__ = partialmethod[Any](_binary, "remf", "remsi")
-    __rtruediv__ = partialmethod[Any](_reflected, "divf", "divsi")
-    __and__, __or__ = partialmethod[Any](_binary, "", "andi"), partialmethod[Any](_binary, "", "ori")
-    __xor__ = partialmethod[Any](_binary, "", "xori")
-    __lshift__, __rshift__ = partialmethod[Any](_binary, "", "shli"), partialmethod[Any](_binary, "", "shrsi")
-    __lt__, __le__ = partialmethod[Any](_compare, "olt", "slt"), partialmethod[Any](_compare, "ole", "sle")
-    __gt__, __ge__ = partialmethod[Any](_compare, "ogt", "sgt"), partialmethod[Any](_compare, "oge", "sge")
-    __eq__: Any = partialmethod(_compare, "oeq", "eq")
-    __ne__: Any = partialmethod(_compare, "une", "ne")
+    __add__ = __radd__ = _arithmetic("addf", "addi")
+    __mul__ = __rmul__ = _arithmetic("mulf", "muli")
+    __sub__, __rsub__ = _arithmetic("subf", "subi"), _arithmetic("subf", "subi", is_reflected=True)
+    # Of integers, these round towards zero.
+    __truediv__, __rtruediv__ = _arithmetic("divf", "divsi"), _arithmetic("divf", "divsi", is_reflected=True)
+    __mod__ = _arithmetic("remf", "remsi")
+    __and__, __or__, __xor__ = _arithmetic("", "andi"), _arithmetic("", "ori"), _arithmetic("", "xori")
+    __lshift__, __rshift__ = _arithmetic("", "shli"), _arithmetic("", "shrsi")
+    __lt__, __le__ = _comparison("olt", "slt"), _comparison("ole", "sle")
+    __gt__, __ge__ = _comparison("ogt", "sgt"), _comparison("oge", "sge")
+    __eq__, __ne__ = _comparison("oeq", "eq"), _comparison("une", "ne")  # type: ignore[assignment]
 
 
 def where(*clauses: Any) -> Scalar:
