@@ -48,7 +48,7 @@ def compile_program(
         figures = _compile(toolchain, flags, bound.mlir, folder)
     except StageError as error:
         if not is_crash(error.ending) and not converts(bound.mlir, toolchain, flags):
-            refuse_unsupported_ops(program.mlir, toolchain, flags, error.log)
+            refuse_unsupported_ops(program, toolchain, flags, error.log)
         raise
 
     weights = {name: program.weights[name] for name in bound.plain}

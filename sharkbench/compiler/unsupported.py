@@ -1,6 +1,5 @@
 """Lists every op of a Program that IREE cannot take. The compiler itself stops at the first."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from typing import Any
 from iree.compiler import ir
 
 from sharkbench.compiler import mlir
-from sharkbench.core.program import PARAMETERS
+from sharkbench.core.program import Program
 from sharkbench.errors import StageError
 from sharkbench.text import some_of
 from sharkbench.toolchains.compiler import Toolchain
@@ -18,7 +17,7 @@ MAX_LAYERS_NAMED = 6
 CONSTANTS = ("torch.constant.", "torch.prim.ListConstruct", "onnx.Constant")
 
 
-def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str], log: str = "") -> None:
+def refuse_unsupported_ops(program: Program, toolchain: Toolchain, flags: list[str], log: str = "") -> None:
     """Tries each distinct op alone, and raises if any fails. `log` is of the whole Program's failure."""
     if not converts("module {}", toolchain, flags):
         return  # The compiler is at fault, not the ops.
@@ -26,9 +25,7 @@ def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str], lo
     calls: dict[str, str] = {}
     verdicts: dict[str, bool] = {}
     with ir.Context(), ir.Location.unknown():
-        module = ir.Module.parse(text)
-        attributes = module.operation.attributes
-        parameters = json.loads(attributes[PARAMETERS].value) if PARAMETERS in attributes else {}
+        module = ir.Module.parse(program.mlir)
         for function in module.body.operations:
             for op in mlir.walk(function.operation):
                 name = mlir.op_name(op)
@@ -45,7 +42,7 @@ def refuse_unsupported_ops(text: str, toolchain: Toolchain, flags: list[str], lo
                     continue
                 if not supported:
                     layers[name.removeprefix("torch.")][" at ".join(filter(None, mlir.origin(op)))] = None
-                    calls.setdefault(name.removeprefix("torch."), _settings(op, parameters.get(name, ())))
+                    calls.setdefault(name.removeprefix("torch."), _settings(op, program.parameters.get(name, ())))
     if layers:
         lines = [
             f"  {name}, in {some_of(list(places), MAX_LAYERS_NAMED, '; ')}{calls[name]}"

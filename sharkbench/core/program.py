@@ -1,7 +1,7 @@
 """A Program: MLIR as text, its plain weights apart from it, and the Signature."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +15,6 @@ MLIR_FILE = "program.mlir"
 DOCUMENT_FILE = "program.json"
 # A function with this attribute has no float64 op that IREE lacks, and so need not be demoted.
 KEEPS_FLOAT64, NO_DEMOTION = "sharkbench.keeps_float64", "--iree-input-demote-f64-to-f32=false"
-# The module's attribute with the names and defaults of its ops' operands, so that an error can name a setting.
-PARAMETERS = "sharkbench.parameters"
 FLOAT64_NOTE = "The model computes partly in float64, which IREE turns into fp32 here. Make it work in fp32."
 
 
@@ -27,19 +25,23 @@ def float64_notes(folder: Path, flags: Collection[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Program:
-    """The same for every target. `rewrites` counts how often each rewrite applied."""
+    """The same for every target. `rewrites` counts how often each rewrite applied.
+
+    `parameters` names the operands of its ops, so that an error can name a setting.
+    """
 
     mlir: str
     weights: Mapping[str, np.ndarray]
     signature: Signature
     recipe: str
     rewrites: dict[str, int]
+    parameters: dict[str, list[str]] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
         (folder / MLIR_FILE).write_text(self.mlir, encoding="utf-8")
         write_archive(folder / WEIGHTS_FILE, self.weights)
         content = {"signature": self.signature.to_json(), "recipe": self.recipe, "rewrites": self.rewrites}
-        write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, content)
+        write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, content | {"parameters": self.parameters})
 
     @classmethod
     def open(cls, folder: Path) -> "Program":
@@ -52,5 +54,6 @@ class Program:
                 Signature.from_json(data["signature"]),
                 data["recipe"],
                 data["rewrites"],
+                data.get("parameters", {}),
             ),
         )

@@ -1,6 +1,5 @@
 """Imports graphs to MLIR in the torch dialect, with the weights left out as named parameters."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from iree.compiler import ir
 from iree.compiler.extras import fx_importer
 from torch.fx import Node
 
-from sharkbench.core.program import KEEPS_FLOAT64, PARAMETERS
+from sharkbench.core.program import KEEPS_FLOAT64
 from sharkbench.frontend.graph import Graph, identity_of
 from sharkbench.frontend.named_ops import READ_STATE
 from sharkbench.frontend.region_importer import RegionImporter
@@ -32,15 +31,18 @@ def import_graphs(graphs: dict[str, Graph]) -> tuple[str, dict[str, np.ndarray]]
             function.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get(importer.module.context)
             if graphs[function.attributes["sym_name"].value].keeps_float64:
                 function.attributes[KEEPS_FLOAT64] = ir.UnitAttr.get(importer.module.context)
-    schemas = {f"torch.{node.target}": _parameters(node.target) for each in graphs.values() for node in each.nodes()}
-    listed = {op.removesuffix(".default"): each for op, each in sorted(schemas.items()) if each}
-    importer.module.operation.attributes[PARAMETERS] = ir.StringAttr.get(json.dumps(listed), importer.module.context)
     return importer.module.operation.get_asm(enable_debug_info=True), weights.arrays
 
 
-def _parameters(op: Any) -> list[str]:
-    arguments = op._schema.arguments if getattr(op, "namespace", None) == "aten" else ()
-    return [each.name + f"={each.default_value!r}" * each.has_default_value() for each in arguments]
+def parameters_of(graphs: dict[str, Graph]) -> dict[str, list[str]]:
+    """By an op's name in MLIR: its operands' names, with their defaults."""
+    ops: set[Any] = {node.target for each in graphs.values() for node in each.nodes()}
+    return {
+        f"torch.{op}".removesuffix(".default"): [
+            each.name + f"={each.default_value!r}" * each.has_default_value() for each in op._schema.arguments
+        ]
+        for op in sorted((op for op in ops if getattr(op, "namespace", None) == "aten"), key=str)
+    }
 
 
 def origin_of(node: Node) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from sharkbench.core.signature import EntryPoint, Signature, TensorSpec
 from sharkbench.errors.stages import stage
 from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.graph import Graph, shape_of
-from sharkbench.frontend.importer import import_graphs
+from sharkbench.frontend.importer import import_graphs, parameters_of
 from sharkbench.frontend.precision import FP32_REWRITES, apply_precision
 from sharkbench.frontend.rewrites import rewrite_passes
 from sharkbench.frontend.scratch import split_scratch
@@ -67,7 +67,7 @@ def lower(
             if count or None in counts:
                 watch(name, graphs)
         mlir, weights = import_graphs(graphs)
-    return Program(mlir, weights, signature, recipe, rewrites)
+    return Program(mlir, weights, signature, recipe, rewrites, parameters_of(graphs))
 
 
 def _spell_out_sizes(graph: Graph) -> None:

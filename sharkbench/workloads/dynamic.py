@@ -9,6 +9,7 @@ from sharkbench.core.axes import named_axes
 from sharkbench.core.case import MAXIMA, RANGES, Case, flag_for
 from sharkbench.core.signature import BATCH, HEIGHT, LENGTH, WIDTH, Arrays
 from sharkbench.errors import RequestError
+from sharkbench.workloads.variations import is_offsets
 
 Sizes = dict[str, int]
 Symbols = dict[str, tuple[str | None, ...]]
@@ -161,9 +162,12 @@ def only_varying(symbols: Symbols, ranges: dict[str, tuple[int, int]]) -> tuple[
 
 
 def resized(arrays: Arrays, symbols: Symbols, sizes: Sizes) -> Arrays:
-    """Cut short, or repeated from the start."""
+    """Cut short, or repeated from the start. Offsets into a row that is cut short shrink with it."""
+    rows = [(len(arrays[name]), sizes[own[0]]) for name, own in symbols.items() if len(own) == 1 and own[0] in sizes]
 
     def one(array: np.ndarray, names: tuple[str | None, ...]) -> np.ndarray:
+        for before, after in rows[:1] if not any(names) and is_offsets(array) else ():
+            array = array * after // before if after < array[-1] <= before else array
         for axis, symbol in enumerate(names):
             array = array.take(np.arange(sizes[symbol]), axis, mode="wrap") if symbol in sizes else array
         return array

@@ -99,6 +99,12 @@ def rescaled(arrays: Arrays, seed: int) -> Arrays:
     return {name: array if _is_mask(name, array) else one(array) for name, array in arrays.items()}
 
 
+def is_offsets(array: np.ndarray) -> bool:
+    """Whether these may be where the pieces of another input begin."""
+    is_row = array.dtype.kind in "iu" and array.ndim == 1 and array.size > 1
+    return bool(is_row and array[0] == 0 < array[-1] and (array[:-1] <= array[1:]).all())
+
+
 def _is_mask(name: str, array: np.ndarray) -> bool:
     return bool(array.dtype == bool or ("mask" in name and np.isin(array, (0, 1)).all()))
 
@@ -144,6 +150,8 @@ def _redraw(array: np.ndarray, spec: TensorSpec, padding: Padding, rng: np.rando
     elif array.dtype.kind in "iu":
         low, high = spec.value_range or (array.min(), array.max())
         drawn = rng.integers(low, high, array.shape, array.dtype, endpoint=True)
+        if is_offsets(array):
+            drawn = np.concatenate([array[:1], np.sort(drawn)[1:]])
     elif array.dtype.kind == "f":
         drawn = _redraw_floats(array, rng)
     else:

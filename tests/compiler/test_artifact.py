@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 import sharkbench
 from sharkbench.artifacts.writing import program_of
@@ -48,15 +49,15 @@ def test_the_program_can_be_recovered_exactly(tmp_path):
 
 def test_all_unsupported_ops_are_listed_with_their_modules(tmp_path):
     module = Function(
-        lambda m, x: (m.unknown(x), m.known(x), m.branch(x), x.sin()),
+        lambda m, x: (m.unknown(x), m.known(x), m.other(x), x.sin()),
         unknown=Function(lambda _, x: torch.special.bessel_j0(x)),
-        known=Function(lambda _, x: x.to(torch.uint8) * 2),  # The dialect has this op, and cannot convert it.
-        branch=Function(lambda _, x: torch.cond(x.sum() < 9, torch.special.bessel_j1, torch.cos, (x,))),
+        known=Function(lambda _, x: F.pad(x, (-1, 2))),  # The dialect has this op, and cannot convert it.
+        other=Function(lambda _, x: torch.special.bessel_j1(x)),
     )
     with pytest.raises(StageError) as caught:
-        build_artifact(workload(module, (torch.rand(3),)), tmp_path)
+        build_artifact(workload(module, (torch.rand(3),)), tmp_path, "bare")
     assert caught.value.stage == "lower"
-    for listed in ("bessel_j0, in unknown (Function)", "in known (Function)", "bessel_j1, in branch (Function)"):
+    for listed in ("bessel_j0, in unknown (Function)", "in known (Function)", "bessel_j1, in other (Function)"):
         assert listed in caught.value.message
     assert "aten.sin" not in caught.value.message
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.special
 import torch
 
 from sharkbench.compiler.kernels.portable.elementwise.scalar import FUNCTIONS
@@ -48,12 +49,10 @@ def test_functions_of_floats(tmp_path, dtype, tolerance):
     inputs = [each for pair in given for each in pair if each is not None]
     found, wrong = call(compiled(Function(in_two_parts), inputs, tmp_path), *inputs), {}
     for name, high, low, wanted in zip(names, found[::2], found[1::2], results(inputs, torch.float64), strict=True):
+        if name == "special_airy_ai":  # PyTorch's own is off in the sixth digit.
+            wanted = torch.from_numpy(scipy.special.airy(arguments(name)[0].double().numpy())[0])
         # PyTorch's own Bessel functions of the first two kinds are right to about seven digits.
-        own = (
-            max(tolerance, 1e-6)
-            if any(each in name for each in ("bessel_j", "bessel_y", "airy", "trigamma"))
-            else tolerance
-        )
+        own = max(tolerance, 1e-6) if any(each in name for each in ("bessel_j", "bessel_y", "trigamma")) else tolerance
         usable = ~((wanted.abs() > 1e37) & wanted.isfinite()).numpy()
         least = own if any(each in name for each in WAVES) else 1e-30
         total = high.astype(np.float64) + np.nan_to_num(low, posinf=0, neginf=0)

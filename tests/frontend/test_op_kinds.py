@@ -57,6 +57,13 @@ def test_it_passes_conclusively_and_has_the_right_values(tmp_path, name):
     assert_same(sharkbench.load(artifact), model, *inputs, tolerance=1e-6)
 
 
+@pytest.mark.slow
+def test_the_ids_of_bags_have_a_length_of_their_own(tmp_path):
+    model, ids, offsets = MODELS["mean_of_bags"]()
+    module = sharkbench.load(sharkbench.compile((model, (ids, offsets)), output=tmp_path / "artifact", dynamic=True))
+    assert_same(module, model, torch.arange(30), torch.tensor([0, 0, 7, 29]))
+
+
 def test_integers_keep_all_their_bits(tmp_path):
     def arithmetic(x):
         whole = [x * 3, x + 2**35 + 1, x // 3, x % 5, -x, x**2, x.clamp(-(2**33) - 1, 2**33 + 1), x.cumsum(0), x.prod()]
@@ -149,9 +156,9 @@ def test_a_crash_in_data_tiling_costs_only_that(tmp_path):
         (lambda x: x[0, 0, :3, :3].to_sparse().to_dense(), "tuned", r"at support.py:\d+, .*sparse_coo"),
         (lambda x: torch.linalg.eigvals(x).real, "tuned", r"aten.linalg_eig, in .* at support.py:\d+"),
         (
-            lambda x: F.avg_pool2d(x, 2, divisor_override=-2),
+            lambda x: F.conv_transpose2d(x.view(1, 4, 2, 2), x.view(4, 1, 2, 2), groups=4),
             "bare",
-            r"with self=f32\[1,1,4,4\], .*, divisor_override=-2\n",
+            r"with input=f32\[1,4,2,2\], .*, transposed=True, .*, groups=4\n",
         ),
     ],
 )

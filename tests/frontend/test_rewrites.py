@@ -48,7 +48,7 @@ CASES = {
     "transposed convolution": (
         lambda: nn.Sequential(nn.ConvTranspose2d(4, 4, 2), trained(nn.BatchNorm2d(4))),
         (1, 4, 3, 3),
-        {"fold_batch_norm": 0, "conv_as_matmul": 0},
+        {"fold_batch_norm": 1, "conv_as_matmul": 1},
     ),
     "normalised weight": (
         lambda: nn.utils.parametrizations.weight_norm(nn.Conv1d(4, 6, 3)),

@@ -44,17 +44,17 @@ def test_wrong_numbers_are_never_timed_or_written(tmp_path):
 
 def test_wrong_numbers_from_float64_name_it(tmp_path):
     model = write_model(tmp_path, "return (self.layer(x).double() + 1e7).remainder(8).float()")
-    result = bench(tmp_path, model, "--engines", "iree", "--recipe", "stock")[1]["iree"]
+    result = bench(tmp_path, model, "--engines", "iree", "--recipe", "bare")[1]["iree"]
     assert (result["status"], "partly in float64" in result["notes"][-1]) == ("wrong", True)
 
 
 @pytest.mark.slow
 def test_an_unsupported_op_fails_once_and_is_remembered(tmp_path):
-    model = write_model(tmp_path, "return torch.special.bessel_j0(self.layer(x))")
+    model = write_model(tmp_path, "return torch.linalg.ldl_factor(self.layer(x)[:, :2]).LD")
     for repeat in (False, True):
         done, results = bench(tmp_path, model, "--engines", "iree,torch")
         assert (done.returncode, results["iree"]["stage"], results["torch"]["status"]) == (1, "lower", "ok")
-        assert "bessel_j0" in results["iree"]["error"]
+        assert "ldl_factor" in results["iree"]["error"]
         assert ("artifact: compile" in done.stderr) != repeat
 
 

@@ -12,11 +12,11 @@ REFUSING = 'echo "<stdin>:3:1: error: no \\`lowering\' for \\$(touch x) 19" >&2;
 
 def test_a_compile_failure_needs_no_weights_and_names_its_pass(tmp_path):
     model = write_model(tmp_path, "return self.layer(x).lgamma()")
-    folder = reproducer_of(tmp_path, model, "--recipe", "stock")
+    folder = reproducer_of(tmp_path, model, "--recipe", "bare")
     assert not list(folder.glob("**/*.irpa")) + list(folder.glob("**/*.npy"))
     reproducer, report = Reproducer.open(folder), (folder / "REPORT.md").read_text()
     assert reproducer.failing_pass == "ReduceOpVariants (--torch-reduce-op-variants)"
-    assert reproducer.failing_pass in report and "--iree-opt-data-tiling" in report
+    assert reproducer.failing_pass in report and "--iree-hal-target-device=local" in report
     shown = run_script(folder / "run.sh")
     assert shown.returncode == 1 and "lgamma" in shown.stderr
 

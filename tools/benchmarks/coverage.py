@@ -24,6 +24,8 @@ from sharkbench.sources.architectures import PREFIX
 
 PAGE = Path(__file__).parents[2] / "docs/coverage.md"
 ROWS = PAGE.with_suffix(".csv")
+# From here on, the page is op_coverage.py's.
+OPS_HEADING = "## PyTorch's ops"
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,7 @@ def main() -> None:
     rows = sorted({(row.type, row.recipe): row for row in rows}.values(), key=astuple)
     if not any(row.recipe == "stock" and row.passes for row in rows):
         sys.exit("Give a run with --recipe stock too, or --add.")
-    PAGE.write_text(page(rows, runs[-1]["environment"]))
+    PAGE.write_text(page(rows, runs[-1]["environment"]) + "\n" + "".join(PAGE.read_text().partition(OPS_HEADING)[1:]))
     with ROWS.open("w") as file:
         csv.writer(file, lineterminator="\n").writerows([[each.name for each in fields(Row)], *map(astuple, rows)])
 

@@ -93,7 +93,8 @@ def _products(factors: list[Tensor]) -> Tensor:
 
 
 def _is_plain(node: Node) -> bool:
-    return takes_floats(node) and rank_of(node) == _axes_of(node) + 2
+    has_one_for_all = any(isinstance(each, list) and len(each) == 1 for each in node.args)
+    return takes_floats(node) and rank_of(node) == _axes_of(node) + 2 and not has_one_for_all
 
 
 @around(
@@ -134,12 +135,12 @@ def _is_hard_average(node: Node) -> bool:
     given = arguments(node)
     has_one_window = 1 in shape_of(node)[-_axes_of(node) :]
     is_whole = _per_axis(node, given, "kernel_size") == shape_of(given["self"])[-_axes_of(node) :]
-    return not _is_plain(node) or (has_one_window and not is_whole) or bool(given["divisor_override"])
+    return not _is_plain(node) or (has_one_window and not is_whole)
 
 
 @around(aten.avg_pool2d.default, aten.avg_pool3d.default, when=_is_hard_average)
 def average_pool(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE fails on a `divisor_override`. Where there is room for one and a little more, takes all of it."""
+    """IREE fails on one setting for all axes. Where there is room for one and a little more, takes all of it."""
     x, windows = given["self"], _sliding(node, given)
     ends = [size + pad for (size, _), pad in zip(_sizes(node, x), _per_axis(node, given, "padding"), strict=True)]
     counted = [
