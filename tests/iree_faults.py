@@ -123,6 +123,7 @@ EXAMPLES = {
     "inexact_functions": on(lambda x: (x.asinh(), x.sinh() * 1e6, x.tan()), tensor([-1e4, 1e-6, 8.0]).clamp(-80)),
     "functions_in_float64": on(lambda x: _rest_of(x.double().exp()), ROW),
     "activations_in_float64": on(lambda x: (_rest_of(x.double().softmax(0)), _rest_of(F.gelu(x.double()))), ROW),
+    "constant_frequencies": on(lambda x: (x / 10_000 ** (torch.arange(64) / 64)).sin(), tensor(-3e6)),
     "powers": on(lambda x: (x**2, 3 ** x.abs().clamp(max=30)), LARGE),
     "rounded_division": on(lambda x, y: (x // 2, x.div(3, rounding_mode="trunc"), y // 0.1), LARGE, tensor(1.0)),
     "remainders": on(lambda x, y: (x.fmod(3), x % -3, y.fmod(0.3)), LARGE, tensor([1e7, -5.5])),

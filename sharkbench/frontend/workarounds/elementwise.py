@@ -8,8 +8,9 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.fx import Node
 
-from sharkbench.frontend.graph import Graph, aten, dtype_of, is_plain_float
+from sharkbench.frontend.graph import Graph, aten, dtype_of, is_plain_float, shape_of
 from sharkbench.frontend.named_ops import ELEMENTWISE
+from sharkbench.frontend.symbols import is_fixed
 from sharkbench.frontend.workarounds.registry import (
     around,
     at_capture,
@@ -25,6 +26,7 @@ from sharkbench.frontend.workarounds.registry import (
 TURN = (201 / 32, 127 / 65_536, math.tau - 201 / 32 - 127 / 65_536)
 # Turns are taken away in two lots, so that neither count has too many bits. A masked position's angle runs to millions.
 MANY_TURNS = 4096
+MAX_FREQUENCIES = 4096
 POLYNOMIALS = (
     *(f"{kind}chebyshev_polynomial_{letter}" for kind in ("", "shifted_") for letter in "tuvw"),
     "hermite_polynomial_h", "hermite_polynomial_he", "laguerre_polynomial_l", "legendre_polynomial_p",
@@ -86,6 +88,13 @@ def activations_in_float64(node: Node, given: dict[str, Any]) -> Tensor:
     """IREE would spell them out in functions that it has for fp32 alone."""
     first, *others = given
     return decomposition_table[op_of(node)](given[first], **{name: given[name] for name in others})
+
+
+@editing(*POWERS, aten.exp.default, when=lambda node: is_plain_float(node) and is_fixed(*shape_of(node)))
+def constant_frequencies(graph: Graph, node: Node) -> Any:
+    """PyTorch works them out. IREE's last bit may differ, and that moves a padded position's angle by radians."""
+    value = graph.constant(node) if math.prod(shape_of(node)) <= MAX_FREQUENCIES else None
+    return NotImplemented if value is None else graph.weight(node.name, value.contiguous())
 
 
 def _is_hard_power(node: Node) -> bool:
