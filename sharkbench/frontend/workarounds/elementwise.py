@@ -40,9 +40,9 @@ LACKING = (
     *(f"special_{name}" for name in SPECIAL), "copysign", "digamma", "erfc", "erfinv", "exp2", "gcd", "hypot", "i0",
     "igamma", "igammac", "lcm", "lgamma", "nextafter",
 )  # fmt: skip
-INEXACT = ("asinh", "atan2", "atanh", "log10", "sinc", "sinh", "tan")
+INEXACT = ("acosh", "asinh", "atan2", "atanh", "log10", "sinc", "sinh", "tan")
 ELEMENTARY = (
-    "acos", "acosh", "asin", "atan", "cos", "cosh", "erf", "exp", "expm1", "log", "log1p", "log2",
+    "acos", "asin", "atan", "cos", "cosh", "erf", "exp", "expm1", "log", "log1p", "log2",
     "sigmoid", "sin", "tanh",
 )  # fmt: skip
 POWERS = (aten.pow.Scalar, aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor)

@@ -199,12 +199,13 @@ def _count_of_bins(values: Tensor, *, least: int) -> tuple[Tensor, Tensor]:
 def _unique(graph: Graph, node: Node) -> None:
     given = arguments(node)
     results, dim = {user.args[1]: user for user in node.users}, given.get("dim")
-    if dim is not None and shape_of(given["self"])[dim] == 0:
+    is_consecutive = node.target is aten.unique_consecutive.default
+    if is_consecutive and dim is not None and shape_of(given["self"])[dim] == 0:
         raise Refusal(f"cannot take an axis of no values, as dim={dim} is. Leave such a tensor as it is.").of(node)
-    if (dim or 0) < 0 and node.target is aten.unique_consecutive.default:  # Export gives its result an axis too many.
+    if is_consecutive and (dim or 0) < 0:  # Export gives its result an axis too many.
         raise Refusal(f"cannot take dim={dim}. Count the axis from the front.").of(node)
     x = graph.inline(node, (lambda each: each.reshape(-1)) if dim is None else partial(_ranks, dim=dim), given["self"])
-    ordered, order = (x, None) if node.target is aten.unique_consecutive.default else graph.inline(node, _sorted, x)
+    ordered, order = (x, None) if is_consecutive else graph.inline(node, _sorted, x)
     is_first = graph.inline(node, _starts_run, ordered)
     starts = _places(graph, node, is_first, node.meta["val"][0].shape[dim or 0])
     firsts = graph.call(node, aten.index_select.default, order, 0, starts) if order else starts
