@@ -23,7 +23,7 @@ from sharkbench.sources.ops.unspecified import reason_to_leave_out
 ROWS = PAGE.with_name("op-coverage.csv")
 RECIPES = ("tuned", "stock", "bare")
 LEFT_OUT, NOT_RUN, NOT_CAPTURED = "left out", "not run by PyTorch", "not captured"
-PASSES = ("ok", "constant")
+PASSES = ("ok", "unproven")
 Row = dict[str, str]
 
 
@@ -34,7 +34,7 @@ def outcome_of(name: str, result: dict[str, Any]) -> str:
         return NOT_CAPTURED if "captures none" in result["error"] else f"fails at {result['stage']}"
     if result["status"] == "ok" and result["recipe"] != result["case"]["recipe"]:
         return "falls back"
-    return "constant" if result["status"] == "ok" and not result["check"]["conclusive"] else result["status"]
+    return "unproven" if result["status"] == "ok" and not result["check"]["conclusive"] else result["status"]
 
 
 def group_of(row: Row) -> str:
@@ -56,7 +56,7 @@ def table(rows: list[Row], recipes: list[str]) -> str:
         for recipe, count in counts.items():
             passing = sum(count[each] for each in PASSES)
             cells[f"pass with `{recipe}`"] = f"{passing} ({passing / captured:.1%})"
-            cells[f"of those, constant with `{recipe}`"] = count["constant"]
+            cells[f"of those, unproven with `{recipe}`"] = count["unproven"]
             cells[f"wrong with `{recipe}`"] = count["wrong"]
         columns[group] = cells
     lines = [[name, *(each[name] for each in columns.values())] for name in cells]
@@ -86,18 +86,18 @@ def section(rows: list[Row], environment: dict[str, Any]) -> str:
     left_out = defaultdict(list)
     for row in (row for row in rows if row[recipes[0]] == LEFT_OUT):
         left_out[reason_to_leave_out(row["entry"])].append(row)
-    missing = " and ".join(f"`{recipe}`" for recipe in RECIPES if recipe not in recipes)
+    missing = " or ".join(f"`{recipe}`" for recipe in RECIPES if recipe not in recipes)
     bare = Counter(row["bare"] for row in rows if row.get("bare", "").startswith(("fails", "wrong")))
     return f"""{OPS_HEADING}
 
 [These rows]({ROWS.name}) are for the suite [`torch-ops`](catalog.md#op-tests) on a CPU, and come from
 `tools/benchmarks/op_coverage.py`. {setting_of(environment)}, on {environment["cpu"]}.\
-{f" The whole suite has not been run with {missing}." * bool(missing)}
+{f"{chr(10)}The whole suite has not been run with {missing}." * bool(missing)}
 
 {table(rows, recipes)}
 
-A refusal or a fall-back to another recipe is no pass. A *constant* pass has the right results, which its inputs do not
-change, as with `zeros_like`; a night shows it as [`unproven`](method.md#unproven).\
+A refusal or a fall-back to another recipe is no pass. An [`unproven`](method.md#unproven) one has the right results,
+but they are empty or do not vary with the inputs, as with `zeros_like`.\
 {f" With `bare`: {'; '.join(f'{count} {outcome}' for outcome, count in bare.most_common())}." * bool(bare)}
 
 {causes(rows, recipes)}
