@@ -27,4 +27,7 @@ def assert_same(module, model, *tensors, tolerance=2e-5):
     with eagerly():
         expected = tree_leaves(model(*tensors))
     for found, wanted in zip(call(module, *tensors), expected, strict=True):
-        np.testing.assert_allclose(found, wanted.numpy(), rtol=tolerance, atol=tolerance, strict=True)
+        if found.dtype.kind in "biu":  # Large integers would pass for close, and even for equal in float64.
+            np.testing.assert_array_equal(found, wanted.numpy(), strict=True)
+        else:
+            np.testing.assert_allclose(found, wanted.numpy(), rtol=tolerance, atol=tolerance, strict=True)
