@@ -64,10 +64,10 @@ def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu
         lookups = [op for op in ops if op.name == "torch.aten.embedding"]
         views = [op for op in ops if op.name == "torch.aten.view" and None in mlir.tensor_parts(op.result)[0]]
         pads = [op for op in ops if op.name == "torch.aten.constant_pad_nd"]
-        has_matmul = backend == "cpu" and any(op.name == "torch.aten.bmm" for op in ops)
+        packs = backend == "cpu" and recipe != "bare" and any(op.name == "torch.aten.bmm" for op in ops)
         for bind, found in (
             (binder.seal_padded, pads if recipe == "tuned" and backend in SPIRV_BACKENDS else []),
-            (binder.seal_result, [op for op in ops if _is_mask_of_floats(op) and has_matmul and recipe != "bare"]),
+            (binder.seal_result, list(filter(_is_mask_of_floats, ops)) if packs else []),
             (binder.seal_table, [op for op in ops if op.name in LOOKUPS and recipe != "bare"]),
             (binder.bind_named_op, named),
             (binder.bind_lookup, lookups),

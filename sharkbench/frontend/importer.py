@@ -56,6 +56,11 @@ def origin_of(node: Node) -> tuple[str, str]:
     return layer, f"{Path(frames[-1][0]).name}:{frames[-1][1]}" if frames else ""
 
 
+def place_of(node: Node) -> str:
+    """Its origin, as an error names it."""
+    return " at ".join(filter(None, origin_of(node)))
+
+
 class _Weights(fx_importer.FxImporterHooks):
     def __init__(self) -> None:
         self.names: dict[int, str] = {}

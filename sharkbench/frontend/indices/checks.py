@@ -8,7 +8,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from sharkbench.core.signature import EntryPoint
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
-from sharkbench.frontend.importer import origin_of
+from sharkbench.frontend.importer import place_of
 from sharkbench.frontend.indices.intervals import Intervals
 from sharkbench.frontend.indices.lookups import MARKED_INDEX
 from sharkbench.frontend.named_ops import REFUSE_INDEX
@@ -60,7 +60,7 @@ def check_indices(graph: Graph, entry: EntryPoint | None) -> None:
             index = graph.call(mark, aten.where.self, graph.call(mark, aten.lt.Scalar, index, 0), from_end, index)
         if not is_proven:
             index, count = _checked(graph, mark, index, size)
-            place = " at ".join(filter(None, origin_of(mark)))
+            place = place_of(mark)
             counts[count] = message_for(str(op), place, size if isinstance(size, int) else None, bool(takes_negative))
         graph.replace(mark, graph.cast(mark, index, dtype))
     ends = ends_of_regions(graph.fx)

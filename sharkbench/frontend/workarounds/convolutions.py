@@ -9,11 +9,11 @@ from torch.fx import Node
 
 from sharkbench.frontend.graph import aten, shape_of
 from sharkbench.frontend.symbols import is_fixed
-from sharkbench.frontend.workarounds.registry import around, at_capture, rank_of, takes_floats
+from sharkbench.frontend.workarounds.registry import around, at_capture, per_axis, rank_of, takes_floats
 
 
 def _per_axis(x: Tensor, *settings: Sequence[int]) -> list[list[int]]:
-    return [(list(each) * x.ndim)[: x.ndim - 2] for each in settings]
+    return [per_axis(each, x.ndim - 2) for each in settings]
 
 
 def _pad(x: Tensor, before: Sequence[Any], after: Sequence[Any]) -> Tensor:

@@ -29,10 +29,10 @@ TESTS = ("isinf", "isnan", "signbit")
 # These only move values, whatever their type is.
 MOVES = (
     "_to_copy", "alias", "cat", "clone", "expand", "flip", "gather", "index", "index_select", "permute", "repeat",
-    "select", "slice", "slice_scatter", "split_with_sizes", "squeeze", "sym_size", "unsqueeze", "view",
+    "select", "slice", "slice_scatter", "split_with_sizes", "squeeze", "unsqueeze", "view",
 )  # fmt: skip
 RIGHT_FOR_BOOLS = (
-    *MOVES, *LOGICAL, "Bool", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "copy", "full", "full_like",
+    *MOVES, *LOGICAL, "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "copy", "full", "full_like",
     "scalar_tensor", "where",
 )  # fmt: skip
 BYTES, UNSIGNED = (torch.int8, torch.uint8), (torch.uint8, torch.uint16, torch.uint32)
@@ -82,7 +82,7 @@ def _narrow_types(node: Node) -> set[torch.dtype]:
 
 @around(when=_narrow_types)
 def widen_bytes_and_bools(node: Node, given: dict[str, Any]) -> Any:
-    """IREE reads a uint8 as signed and True as -1, adds bools without a carry, and cannot make a constant byte."""
+    """IREE reads a uint8 as signed, crashes on some arithmetic of bytes and bools, and cannot make a constant byte."""
     narrow = _narrow_types(node)
     if torch.uint8 in narrow and type(given.get("other")) is int:
         given = given | {"other": given["other"] % 256}

@@ -79,7 +79,7 @@ def inexact_functions(node: Node, given: dict[str, Any]) -> Tensor:
 
 @around(*_overloads(*ELEMENTARY), when=takes_float64)
 def functions_in_float64(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE has these for fp32 alone, and its linker then misses the C library's."""
+    """Left to IREE, these are computed in fp32."""
     return _by_its_name(node, given)
 
 

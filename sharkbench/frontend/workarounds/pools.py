@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from sharkbench.frontend.graph import arguments, aten, shape_of
 from sharkbench.frontend.symbols import is_fixed
-from sharkbench.frontend.workarounds.registry import around, is_read, rank_of, takes_floats
+from sharkbench.frontend.workarounds.registry import around, is_read, per_axis, rank_of, takes_floats
 
 # For one axis: the places of each window, which may lie outside, and which of them count.
 Windows = tuple[Tensor, Tensor]
@@ -21,10 +21,7 @@ def _axes_of(node: Node) -> int:
 
 
 def _per_axis(node: Node, given: dict[str, Any], name: str) -> list[Any]:
-    values = given.get(name, [1]) or given["kernel_size"]
-    return ([values] if isinstance(values, int) else list(values)) * (
-        _axes_of(node) if isinstance(values, int) or len(values) == 1 else 1
-    )
+    return per_axis(given.get(name, [1]) or given["kernel_size"], _axes_of(node))
 
 
 def _sizes(node: Node, x: Tensor) -> list[tuple[Any, Any]]:
@@ -140,7 +137,7 @@ def _is_hard_average(node: Node) -> bool:
 
 @around(aten.avg_pool2d.default, aten.avg_pool3d.default, when=_is_hard_average)
 def average_pool(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE fails on one setting for all axes. Where there is room for one and a little more, takes all of it."""
+    """IREE fails on one setting for all axes. And it takes a window and a little more for one window."""
     x, windows = given["self"], _sliding(node, given)
     ends = [size + pad for (size, _), pad in zip(_sizes(node, x), _per_axis(node, given, "padding"), strict=True)]
     counted = [

@@ -1,6 +1,6 @@
 """How a workaround is declared. Its docstring names the fault, or else it is for an op that IREE lacks.
 
-Each has a model in tank/test_workarounds.py that must fail under `bare`, which tells when a release has mended it.
+tests/iree_faults.py has a model for each that must fail under `bare`, or the reason why there is none.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ from torch.fx import Node
 
 from sharkbench.errors import StageError
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
-from sharkbench.frontend.importer import origin_of
+from sharkbench.frontend.importer import place_of
 from sharkbench.frontend.symbols import is_fixed
 from sharkbench.frontend.tracing import trace
 
@@ -36,8 +36,8 @@ class Refusal(Exception):
     """Of an op that a workaround cannot serve. It names the setting at fault, and a way out."""
 
     def of(self, node: Node) -> StageError:
-        place = " at ".join(filter(None, origin_of(node)))
-        return StageError("lower", f"{str(node.target).removesuffix('.default')}, in {place}, {self}", lasting=True)
+        op = str(node.target).removesuffix(".default")
+        return StageError("lower", f"{op}, in {place_of(node)}, {self}", lasting=True)
 
 
 WORKAROUNDS: dict[str, Callable[..., Any]] = {}
@@ -120,6 +120,11 @@ def _decompositions() -> dict[Any, Any]:
 def require_fixed(what: str, *sizes: Any) -> None:
     if not is_fixed(*sizes):
         raise Refusal(f"cannot have a dynamic {what}. Compile it for one size.")
+
+
+def per_axis(setting: Any, count: int) -> list[Any]:
+    """One stride, padding or the like may stand for all axes."""
+    return ([setting] * count if isinstance(setting, int) else list(setting) * count)[:count]
 
 
 def op_of(node: Node) -> Any:

@@ -13,7 +13,7 @@ from torch.fx import Node
 from sharkbench.frontend import regions
 from sharkbench.frontend.dead_code import ASSERTION
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
-from sharkbench.frontend.importer import origin_of
+from sharkbench.frontend.importer import place_of
 from sharkbench.frontend.named_ops import REFUSE_INDEX
 from sharkbench.frontend.symbols import depends_on_values, new_size, size_of
 from sharkbench.frontend.workarounds.registry import Refusal, workaround
@@ -69,7 +69,7 @@ def _tensor_of(graph: Graph, before: Node, number: Any) -> Node:
 
 
 def _refuse_if(graph: Graph, before: Node, is_bad: Node) -> None:
-    message = size_message_for(" at ".join(filter(None, origin_of(before))))
+    message = size_message_for(place_of(before))
     graph.call(before, REFUSE_INDEX, graph.cast(before, is_bad, torch.int32), message)
 
 
