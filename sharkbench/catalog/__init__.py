@@ -79,7 +79,7 @@ class Catalog:
         return self.suites[name.lower()]
 
     def members(self, name: str, every: Callable[[str], list[str]]) -> list[str]:
-        """The MODELs of a suite. `every` lists all architectures or ops, which takes Transformers or PyTorch."""
+        """The MODELs of a suite. `every` lists all models of a kind that only their library knows."""
         suite = self.suite(name)
         if unused := sorted(set(suite.tags) - {tag for entry in self.entries.values() for tag in entry.tags}):
             raise mistake(suite.file, f"suites.{name}.tags", f"no model has the tag {unused[0]}. Give it to one")
@@ -90,7 +90,8 @@ class Catalog:
             and not set(entry.tags) & set(suite.except_tags)
         ]
         listed = [model if self.find(model) else _beside(suite.file, model) or model for model in suite.models]
-        if members := [*listed, *tagged, *(every(suite.every) if suite.every in ("architecture", "op") else ())]:
+        derived = every(suite.every) if suite.every and suite.every != "checkpoint" else []
+        if members := [*listed, *tagged, *derived]:
             return list(dict.fromkeys(members))
         raise mistake(suite.file, f"suites.{name}", "it selects no model. Give it models or tags")
 

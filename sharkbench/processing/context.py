@@ -9,6 +9,9 @@ from typing import Any
 from sharkbench.processing.files import read_settings
 from sharkbench.processing.resolved import Resolved
 
+# In `processing`, for a model whose inputs no processor of ours makes.
+ARRAYS_ONLY = "arrays_only"
+
 
 @dataclass(frozen=True)
 class Context:

@@ -11,7 +11,7 @@ import numpy as np
 from sharkbench.core.signature import Arrays, Call, EntryPoint
 from sharkbench.core.tasks import TEXT
 from sharkbench.errors import RequestError
-from sharkbench.processing.context import Context
+from sharkbench.processing.context import ARRAYS_ONLY, Context
 from sharkbench.processing.items import Item, require_kinds
 from sharkbench.processing.pieces import Piece, batches_of, in_groups, rows_at_once, stacked
 from sharkbench.processing.postprocessing import POSTPROCESSORS
@@ -49,9 +49,10 @@ class Predictor:
     def __init__(self, entries: dict[str, EntryPoint], context: Context) -> None:
         self._entries, self._context = entries, context
         self._entry_names = {kind_of(entry): name for name, entry in entries.items()}
-        if context.task not in POSTPROCESSORS or None in self._entry_names:
+        if context.task not in POSTPROCESSORS or None in self._entry_names or ARRAYS_ONLY in context.processing:
+            subject = "this model" if ARRAYS_ONLY in context.processing else context.task or "your own module"
             raise RequestError(
-                f"An Artifact of {context.task or 'your own module'} takes arrays, not texts or files. "
+                f"An Artifact of {subject} takes arrays, not texts or files. "
                 "Give them with --inputs FILE.npz, or call module(name=array)."
             )
         self._preparers: dict[str, Prepare] = {}

@@ -19,7 +19,8 @@ from sharkbench.sources.files.repository import Folder, Repository, open_reposit
 from sharkbench.sources.graphs.source import SUFFIXES, GraphFile, kind_of, not_a_graph
 from sharkbench.sources.modules.source import LiveModule, PythonFile
 from sharkbench.sources.ops.source import OpTest
-from sharkbench.sources.torchvision.source import TORCHVISION_PREFIX, TorchvisionModel
+from sharkbench.sources.torchvision import PREFIX as TORCHVISION_PREFIX
+from sharkbench.sources.torchvision.source import TorchvisionModel
 from sharkbench.tasks import tasks_named
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from sharkbench.errors import RequestError
 from sharkbench.machine.packages import require
 from sharkbench.pipeline.run import open_run
 from sharkbench.request.settings import Settings, catalog_of, parse_request
-from sharkbench.sources import architectures, ops
+from sharkbench.sources import architectures, ops, torchvision
 
 # A catalog is data that people pass around, so it cannot say these.
 NOT_IN_SUITES = ("trust_remote_code", "catalog", "iree")
@@ -31,7 +31,7 @@ class Requests:
 def gather_requests(
     models: list[str], suite: str | None, given: dict[str, Any], listed: Callable[[str], list[str]] | None = None
 ) -> Requests:
-    """Expands the suite, and merges its options. `listed` gives every architecture or op, in place of their library."""
+    """Expands the suite, and merges its options. `listed` gives every model of a kind, in place of their library."""
     if any("://" in model for model in models):
         raise RequestError(
             "A URL is no model's name. A tank's URL comes first in tank push, and after --from elsewhere."
@@ -55,9 +55,11 @@ def gather_requests(
 
 
 def installed(kind: str, settings: Settings) -> list[str]:
-    """The MODEL of every architecture, or of every op."""
-    require(("expecttest" if kind == "op" else "transformers", "torch"), f"A suite of every {kind}")
+    """The MODEL of every architecture, op or model of torchvision."""
+    require(({"op": "expecttest", "architecture": "transformers"}.get(kind, kind), "torch"), f"A suite of every {kind}")
     with open_run(settings) as run:
         if kind == "op":
             return run.ask(("torch", "torch._dynamo", ops.DATABASE), ops.op_models)
+        if kind == "torchvision":
+            return [torchvision.PREFIX + name for name in run.ask(("torch", kind), torchvision.model_tasks)]
         return [architectures.PREFIX + name for name in run.ask(("torch",), architectures.model_types)]

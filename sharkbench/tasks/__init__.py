@@ -46,7 +46,12 @@ def _headed(name: str, kind: str, main_input: str = "input_ids", **fields: Any) 
 
 _labelled = partial(_headed, has_labels=True)
 _seq2seq = partial(_headed, head="ForConditionalGeneration", scenario="generation")
-SPEECH = "automatic-speech-recognition"
+SPEECH, FEATURE_EXTRACTION = "automatic-speech-recognition", "feature-extraction"
+# Of audio encoders and codecs, video and time series models, and vision towers that take patches.
+OTHER_MAIN_INPUTS = (
+    "input_features", "input_values", "audio_mel", "pixel_values_videos", "past_values", "hidden_states", "latents",
+    "inputs_embeds",
+)  # fmt: skip
 # A name that stands twice is served by the first that the model can do.
 TASKS = (
     _labelled("text-classification", "SequenceClassification"),
@@ -56,9 +61,12 @@ TASKS = (
     _seq2seq("text2text-generation", "Seq2SeqLM", mapping="MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM"),
     _seq2seq(SPEECH, "SpeechSeq2Seq", "input_features"),
     _headed(SPEECH, "CTC", "input_values"),
+    _headed(SPEECH, "CTC", "input_features"),
     _headed("causal-lm", "CausalLM"),
     _headed("fill-mask", "MaskedLM"),
     _labelled("image-classification", "ImageClassification", "pixel_values"),
+    _labelled("video-classification", "VideoClassification", "pixel_values"),
+    _labelled("video-classification", "VideoClassification", "pixel_values_videos"),
     _labelled("object-detection", "ObjectDetection", "pixel_values", more_inputs=("pixel_mask",)),
     _labelled("image-segmentation", "SemanticSegmentation", "pixel_values"),
     _headed(
@@ -68,8 +76,9 @@ TASKS = (
     _labelled("audio-classification", "AudioClassification", "input_features"),
     Task(IMAGE_AND_TEXT, towers=((TEXT, "input_ids"), (IMAGE, "pixel_values"))),
     Task(AUDIO_AND_TEXT, towers=((TEXT, "input_ids"), (AUDIO, "input_features"))),
-    Task("feature-extraction"),
+    Task(FEATURE_EXTRACTION),
     Task("image-feature-extraction", "pixel_values"),
+    *(Task(FEATURE_EXTRACTION, name) for name in OTHER_MAIN_INPUTS),
     Task(SENTENCE_EMBEDDING),
 )
 # The Hub's other names for what an encoder-decoder does.

@@ -6,13 +6,14 @@ from functools import partial
 
 import torch
 
+from sharkbench.core.axes import SYMBOLS
 from sharkbench.core.case import Case
 from sharkbench.core.signature import BATCH, HEIGHT, LENGTH, WIDTH, Arrays, TensorSpec
 from sharkbench.errors import RequestError
 from sharkbench.inputs import SEED
 from sharkbench.inputs.generators import Request, generate, specs_for
 from sharkbench.inputs.npz import given_inputs, require_known
-from sharkbench.processing.context import Context
+from sharkbench.processing.context import ARRAYS_ONLY, Context
 from sharkbench.tasks.parts import Part
 from sharkbench.tasks.real_inputs import Rows, items_of
 from sharkbench.workloads.boundary import Boundary, Placeholder
@@ -52,8 +53,11 @@ def workload_from(
             real, notes = rows.batches(generate(specs, request, "longest", SEED + 1)), notes + rows.notes
         varies = bool(case.height_range or case.width_range)
         constants = part.constants(() if varies else (given or specs)[part.main_input].shape[-2:])
-        entries[part.name] = generated_entry(module, specs, request, case, given, real, **constants)
-    return Workload(entries, notes, processing=dict(context.processing))
+        structure = part.structure(case, own)
+        entries[part.name] = generated_entry(module, specs, request, case, given, real, **constants, **structure)
+        notes = notes + [f"{name} is fixed in the graph, and is no input." for name in structure]
+    processing = dict(context.processing) | ({} if all(part.takes_items for part in parts) else {ARRAYS_ONLY: True})
+    return Workload(entries, notes, processing=processing)
 
 
 def generated_entry(
@@ -73,7 +77,12 @@ def generated_entry(
     height, width = given["pixel_values"].shape[-2:] if "pixel_values" in given else request.image_size
     timed = {BATCH: request.batch_size, LENGTH: request.seq_len, HEIGHT: height, WIDTH: width}
     own = {symbol: size for symbol, size in timed.items() if size}
-    symbols, named = with_named_axes(symbols_for(example, own), example, case)
+    laid_out = {
+        name: tuple(each if each in SYMBOLS else None for each in layout)
+        for name, layout in request.layouts.items()
+        if len(layout) == example[name].ndim
+    }
+    symbols, named = with_named_axes(symbols_for(example, own) | laid_out, example, case)
     ranges, symbols = only_varying(symbols, ranges_of(case))
     timed |= named
 
@@ -86,7 +95,7 @@ def generated_entry(
         return resized(drawn, symbols, {symbol: at[symbol] for symbol in named})
 
     if ranges:
-        strided = {HEIGHT, WIDTH, *named, *[LENGTH] * ("input_values" in example)} & ranges.keys()
+        strided = {HEIGHT, WIDTH, *named, *[LENGTH] * ("input_values" in example or bool(laid_out))} & ranges.keys()
         entry.dynamism = DynamicShapes(ranges, symbols, inputs_at, {each: timed[each] for each in sorted(strided)})
         entry.require_example_in_ranges()
     return entry

@@ -6,21 +6,19 @@ from typing import Any
 import torch
 
 from sharkbench.core.case import IMAGE_RANGES, RANGES, Case
-from sharkbench.core.signature import Arrays
+from sharkbench.core.signature import BATCH, LENGTH, Arrays
 from sharkbench.core.tasks import AUDIO, IMAGE, TEXT
 from sharkbench.errors import RequestError
 from sharkbench.inputs.npz import given_inputs, main_input, with_sizes
 from sharkbench.processing.audio import DEFAULT_RATE
 from sharkbench.processing.context import Context
-from sharkbench.tasks.parts import Part
+from sharkbench.tasks.parts import MIN_SAMPLES, Part
 from sharkbench.tasks.real_inputs import MAX_DEFAULT_BATCH, Rows, items_of
 from sharkbench.workloads.dynamic import fill_ranges, timed_size
 
-DEFAULT_SEQ_LEN, DEFAULT_SECONDS = 128, 10
+DEFAULT_SEQ_LEN, DEFAULT_SECONDS, FRAMES_A_SECOND = 128, 10, 100
 # The most that real inputs make of a length that nothing else limits.
 LONGEST_REAL_TEXT, LONGEST_REAL_SECONDS = 8192, 30
-# Each set of the check must keep some frames after its padding.
-MIN_SAMPLES = 4000
 # Of an image whose size follows its shape: the stride of most backbones.
 MIN_SIDE = 32
 AXES = {TEXT: ("length",), IMAGE: ("channels", "height", "width"), AUDIO: ("samples",)}
@@ -42,8 +40,10 @@ def fill_shapes(case: Case, parts: list[Part], limit: int | None, context: Conte
     At `full_size`, or beside any range, a size that was not given is dynamic if the model's processor lets it vary.
     """
     first, last, given = parts[0], parts[-1], given_inputs(case)
+    _require_served(case, parts)
     limit, least = (limit, 1) if first.kind == TEXT else (None, first.least_length)
-    is_length_open = case.full_size and first.has_length and not (given or case.dynamic or case.seq_len)
+    is_length_open = case.full_size and first.has_length and last.takes_items
+    is_length_open = is_length_open and not (given or case.dynamic or case.seq_len)
     has_fixed_side = any(getattr(case, RANGES[name]) and not getattr(case, name) for name in IMAGE_RANGES)
     is_image_open = (case.full_size or case.dynamic) and last.longest_side and not (given or has_fixed_side)
     rows = case.batch_size
@@ -61,6 +61,7 @@ def fill_shapes(case: Case, parts: list[Part], limit: int | None, context: Conte
         _require_samples(case, least, bool(given))
     case = fill_ranges(case, first.has_length, limit, least)
     default = DEFAULT_SECONDS * _rate(first) if first.takes_waveform else min(DEFAULT_SEQ_LEN, limit or DEFAULT_SEQ_LEN)
+    default = (first.own_frames or DEFAULT_SECONDS * FRAMES_A_SECOND) if first.takes_frames else default
     seq_len = timed_size(case, "seq_range", default) if first.has_length else None
     if seq_len and limit and seq_len > limit:
         raise RequestError(
@@ -71,6 +72,16 @@ def fill_shapes(case: Case, parts: list[Part], limit: int | None, context: Conte
         case = replace(case, height=timed_size(case, "height_range", height))
         case = replace(case, width=timed_size(case, "width_range", width))
     return replace(case, batch_size=timed_size(case, "batch_range", 1), seq_len=seq_len)
+
+
+def _require_served(case: Case, parts: list[Part]) -> None:
+    if case.items and not all(part.takes_items for part in parts):
+        raise RequestError(
+            "This model takes arrays, not texts or files. Save what its own processor makes with numpy.savez, and give "
+            "that with --inputs FILE.npz."
+        )
+    if (case.dynamic or case.axes) and (names := parts[-1].structure_names):
+        raise RequestError(f"This model's {names[0]} is fixed in the graph, so no size can vary. Give fixed sizes.")
 
 
 def _require_samples(case: Case, least: int, has_inputs: bool) -> None:
@@ -90,13 +101,24 @@ def _rate(part: Part) -> int:
 def _from_inputs(case: Case, parts: list[Part], given: Arrays) -> Case:
     sizes: dict[str, int] = {}
     for part in parts:
+        if part.layout:
+            sizes |= _laid_out_sizes(part, given)
+            continue
         is_spectrogram = part.kind == AUDIO and not part.takes_waveform
         axes = part.specs(case)[part.main_input].shape[1:] if is_spectrogram else AXES[part.kind]
         main = main_input(given, part.main_input, *axes)
         if sizes.setdefault("batch_size", len(main)) != len(main):
             raise RequestError("--inputs must hold as many rows for one tower as for the other. Repeat some.")
-        sizes |= {"seq_len": main.shape[1]} if part.has_length else {}
+        sizes |= {"seq_len": given.get("input_ids", main).shape[1]} if part.has_length else {}
     return with_sizes(case, sizes)
+
+
+def _laid_out_sizes(part: Part, given: Arrays) -> dict[str, int]:
+    if part.main_input not in given:
+        raise RequestError(f"--inputs lacks {part.main_input}, which the model needs. Add that to the file.")
+    sizes = dict(zip(part.layout, given[part.main_input].shape, strict=False))
+    images = next((len(given[name]) for name in part.structure_names if name in given), 1)
+    return {"batch_size": sizes.get(BATCH, images)} | ({"seq_len": sizes[LENGTH]} if LENGTH in sizes else {})
 
 
 def _from_items(case: Case, parts: list[Part], limit: int | None, context: Context) -> Case:

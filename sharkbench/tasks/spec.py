@@ -67,6 +67,7 @@ class ModelSpec(ABC):
 
     @property
     def parts(self) -> list[Part]:
+        """As the signatures have them."""
         resolved = Resolved.open(self.folder)
         shared = self.task, processor_settings(self.folder), resolved.image_size, resolved.longest_side
         if not self.task.towers:

@@ -28,6 +28,16 @@ class Placeholder:
     is_cast: bool = False
 
 
+@dataclasses.dataclass(frozen=True)
+class Constant:
+    """An argument that is a tensor of these values in every call. The model may read them in Python."""
+
+    values: list[Any]
+
+    def tensor(self) -> Tensor:
+        return torch.tensor(self.values)
+
+
 class Boundary(torch.nn.Module):
     """Calls `model` untouched. `arguments` is its (args, kwargs), with a Placeholder in place of each tensor."""
 
@@ -36,6 +46,7 @@ class Boundary(torch.nn.Module):
         self.model = model
         self._leaves, self._structure = pytree.tree_flatten(arguments)
         self.input_names = [leaf.name for leaf in self._leaves if isinstance(leaf, Placeholder)]
+        self.has_constants = any(isinstance(leaf, Constant) for leaf in self._leaves)
         self.state = State(model)
         self.eval()
 
@@ -72,6 +83,7 @@ class Boundary(torch.nn.Module):
         leaves = [
             self._taken(leaf, next(remaining)) if isinstance(leaf, Placeholder) else leaf for leaf in self._leaves
         ]
+        leaves = [leaf.tensor() if isinstance(leaf, Constant) else leaf for leaf in leaves]
         args, kwargs = pytree.tree_unflatten(leaves, self._structure)
         returned = self.model(*args, **kwargs)
         outputs = dict(_tensors_in(returned, ""))

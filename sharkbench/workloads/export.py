@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 from sharkbench.core.signature import EntryPoint
 from sharkbench.errors import StageError
 from sharkbench.workloads.packed import PackedSequences
+from sharkbench.workloads.propagation import propagating_constants, reads_constants
 from sharkbench.workloads.recurrent import WholeLayers
 from sharkbench.workloads.suppression import exportable_batched_nms
 
@@ -22,11 +23,20 @@ from sharkbench.workloads.suppression import exportable_batched_nms
 def export(
     module: torch.nn.Module, example: tuple[torch.Tensor, ...], dynamic_shapes: Any = None, whole_layers: bool = True
 ) -> torch.export.ExportedProgram:
-    try:
+    def attempt(propagates: bool) -> torch.export.ExportedProgram:
         with torch.no_grad(), exportable_batched_nms(), _NotEmpty(), ExitStack() as modes:
             for mode in (WholeLayers, PackedSequences) if whole_layers else ():
                 modes.enter_context(mode())
+            if propagates:
+                modes.enter_context(propagating_constants(module))
             return torch.export.export(module, example, dynamic_shapes=dynamic_shapes)
+
+    # Propagation computes each constant for real, which few models need.
+    if not reads_constants(module):
+        with suppress(GuardOnDataDependentSymNode):
+            return attempt(False)
+    try:
+        return attempt(True)
     except GuardOnDataDependentSymNode as error:
         stack = traceback.extract_tb(error.__traceback__)
         frames = [each for each in stack if "/torch/" not in each.filename and each.name != "__torch_function__"]

@@ -8,19 +8,25 @@ import numpy as np
 
 from sharkbench.core.signature import Arrays, TensorSpec
 from sharkbench.errors import RequestError
-from sharkbench.inputs.generators import audio, diffusion, images, text
-from sharkbench.inputs.generators.base import Drawing, Generator, Request
+from sharkbench.inputs.generators import audio, diffusion, images, series, text
+from sharkbench.inputs.generators.base import Drawing, Generator, Request, normal
+from sharkbench.inputs.generators.layouts import shape_of
 from sharkbench.inputs.generators.plugins import GROUP, plugged_in, plugins
 
 # "longest" is a tokenizer's batch: one row fills the length. The others pad every row.
 Padding = Literal["longest", "light", "heavy"]
 CHECKED_PADDINGS: tuple[Padding, ...] = ("longest", "light", "heavy")
-BUILT_IN = text.GENERATORS | images.GENERATORS | audio.GENERATORS | diffusion.GENERATORS
+BUILT_IN = text.GENERATORS | images.GENERATORS | audio.GENERATORS | series.GENERATORS | diffusion.GENERATORS
+LAID_OUT = Generator(
+    lambda name, request: TensorSpec(name, request.float_type, shape_of(request.layouts[name], request)), normal
+)
 
 
-def generator_for(name: str) -> Generator | None:
+def generator_for(name: str, request: Request) -> Generator | None:
     """The items of a list, such as residuals_0, share the list's."""
-    return plugged_in(name) if name in plugins() else BUILT_IN.get(re.sub(r"_\d+$", "", name))
+    if name in plugins():
+        return plugged_in(name)
+    return LAID_OUT if name in request.layouts else BUILT_IN.get(re.sub(r"_\d+$", "", name))
 
 
 def real_tokens(batch_size: int, seq_len: int, padding: Padding, rng: np.random.Generator) -> np.ndarray:
@@ -32,7 +38,7 @@ def real_tokens(batch_size: int, seq_len: int, padding: Padding, rng: np.random.
 
 
 def known_spec(name: str, request: Request) -> TensorSpec | None:
-    generator = generator_for(name)
+    generator = generator_for(name, request)
     try:
         return generator.spec(name, request) if generator else None
     except (AttributeError, KeyError):  # This config lacks what the shape follows from.
@@ -54,5 +60,5 @@ def generate(specs: dict[str, TensorSpec], request: Request, padding: Padding, s
     real = real_tokens(request.batch_size, request.seq_len, padding, rng)
     real[:, : request.least_length] = True
     drawing = Drawing(request, real, padding != "longest", rng)
-    generators = {name: generator for name in specs if (generator := generator_for(name))}
+    generators = {name: generator for name in specs if (generator := generator_for(name, request))}
     return {name: np.asarray(each.draw(specs[name], drawing), specs[name].dtype) for name, each in generators.items()}

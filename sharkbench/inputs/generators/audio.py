@@ -41,4 +41,12 @@ def _draw_features(spec: TensorSpec, drawing: Drawing) -> np.ndarray:
     return drawing.rng.uniform(low, high, spec.shape)
 
 
-GENERATORS = {"input_values": Generator(_values, _draw_values), "input_features": Generator(_features, _draw_features)}
+def _padded_frames(name: str, request: Request) -> TensorSpec:
+    return TensorSpec(name, "bool", (request.batch_size, request.seq_len), None, 0)
+
+
+GENERATORS = {
+    "input_values": Generator(_values, _draw_values),
+    "input_features": Generator(_features, _draw_features),
+    "audio_mel_mask": Generator(_padded_frames, lambda spec, drawing: ~drawing.real),
+}

@@ -8,12 +8,16 @@ import numpy as np
 
 from sharkbench.core.signature import TensorSpec
 
+# The axes of an input: each a size, or the name of one that the request sets.
+Layout = tuple[int | str, ...]
+
 
 @dataclass(frozen=True)
 class Request:
     """`config` and `processor` are the model's own; the rest says what the inputs are like.
 
-    A prompt has no end token. `shapes` holds those that only the model's parts together can tell.
+    A prompt has no end token. `shapes` holds those that only the model's parts together can tell. An input in
+    `layouts` is normal floats, whatever its name. `text_length` is that of any tokens beside a recording.
     """
 
     config: Any
@@ -27,6 +31,8 @@ class Request:
     # A row that is padded keeps at least so many tokens or samples.
     least_length: int = 1
     shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    layouts: Mapping[str, Layout] = field(default_factory=dict)
+    text_length: int | None = None
 
 
 @dataclass(frozen=True)

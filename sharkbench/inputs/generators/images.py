@@ -6,8 +6,9 @@ import numpy as np
 
 from sharkbench.core.signature import TensorSpec
 from sharkbench.inputs.generators.base import Drawing, Generator, Request, floats, normal
+from sharkbench.inputs.generators.layouts import grid_of
 
-HIDDEN_PATCHES = 0.4
+HIDDEN_PATCHES, REGIONS = 0.4, 36
 
 
 def _pixels(name: str, request: Request) -> TensorSpec:
@@ -32,7 +33,19 @@ def _patch_mask(name: str, request: Request) -> TensorSpec:
     return TensorSpec(name, "bool", (request.batch_size, int(math.prod(patches))))
 
 
+def _real_patches(name: str, request: Request) -> TensorSpec:
+    return TensorSpec(name, request.int_type, (request.batch_size, math.prod(grid_of(request))), (0, 1), 1)
+
+
+def _regions(width: str) -> Generator:
+    """What a detector found in an image."""
+    return Generator(lambda name, request: floats(name, request, REGIONS, getattr(request.config, width)), normal)
+
+
 GENERATORS = {
+    "pixel_attention_mask": Generator(_real_patches, lambda spec, drawing: np.ones(spec.shape)),
+    "visual_feats": _regions("visual_feat_dim"),
+    "visual_pos": _regions("visual_pos_dim"),
     "pixel_values": Generator(_pixels, normal),
     "pixel_mask": Generator(_pixel_mask, _draw_corner),
     "bool_masked_pos": Generator(_patch_mask, lambda spec, drawing: drawing.rng.random(spec.shape) < HIDDEN_PATCHES),

@@ -1,5 +1,6 @@
 """How a checkpoint is sized and loaded for a forward pass."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from sharkbench.processing.resolved import Resolved
 from sharkbench.tasks import shapes
 from sharkbench.tasks.entries import given_by_part
 from sharkbench.tasks.footprint import Footprint, bytes_of
+from sharkbench.tasks.parts import Part
+from sharkbench.tasks.probing import with_inputs_found
 from sharkbench.tasks.spec import ModelSpec
 from sharkbench.tasks.tokenizer import LibraryTokenizer
 from sharkbench.workloads.workload import Workload
@@ -24,6 +27,10 @@ MAX_PROBED_LENGTH = 32_768
 
 
 class ForwardSpec(ModelSpec):
+    @cached_property
+    def parts(self) -> list[Part]:
+        return [with_inputs_found(part, self.cls, self.config) for part in super().parts]
+
     def fill_shapes(self, case: Case, limit: int | None) -> Case:
         parts = self.parts
         if search := [flag_for(name) for name in GENERATION_FIELDS if getattr(case, name)]:

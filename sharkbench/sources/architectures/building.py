@@ -13,6 +13,7 @@ from sharkbench.core.case import Case
 from sharkbench.core.tasks import IMAGE, TWO_TOWERS
 from sharkbench.errors import RequestError, StageError, Unavailable, summarise
 from sharkbench.inputs import SEED
+from sharkbench.inputs.generators.layouts import setting
 from sharkbench.scenarios import SCENARIOS
 from sharkbench.sources.architectures import PREFIX, model_types, shrinking
 from sharkbench.sources.architectures.sensitivity import Degenerate, reinitialise, require_sensitive
@@ -21,15 +22,16 @@ from sharkbench.sources.files.repository import CONFIG
 from sharkbench.sources.random_weights import calibrate_batch_norms
 from sharkbench.tasks import TASKS, Task
 from sharkbench.tasks.selection import find_class
-from sharkbench.tasks.shapes import MIN_SAMPLES
 from sharkbench.tasks.spec import ModelSpec
 
 MAX_PARAMETERS, DEPTHS = 40_000_000, (2, 3, 4, 6, 8)
-BATCH_SIZE, SEQ_LEN = 2, 16
+BATCH_SIZE = 2
+# Rows and columns of patches: more than one window of most models, and no square.
+GRID = (10, 6)
 # The tasks that use the most of a model come first.
 PREFERRED = (
     *TWO_TOWERS, "object-detection", "image-segmentation", "automatic-speech-recognition", "audio-classification",
-    "image-classification", "fill-mask", "causal-lm", "feature-extraction",
+    "image-classification", "video-classification", "fill-mask", "causal-lm", "feature-extraction",
 )  # fmt: skip
 
 
@@ -126,7 +128,9 @@ def _options_for(spec: ModelSpec, is_cropped: bool) -> dict[str, Any]:
     first, last = spec.parts[0], spec.parts[-1]
     options: dict[str, Any] = {"task": spec.task.name, "batch_size": BATCH_SIZE}
     if first.has_length:
-        options["seq_len"] = MIN_SAMPLES if first.takes_waveform else SEQ_LEN
-    if last.kind == IMAGE and is_cropped and not getattr(last.config, "image_size", None):
+        options["seq_len"] = first.small_length
+    if last.takes_patches:
+        options["height"], options["width"] = (count * setting(last.config, "patch_size") for count in GRID)
+    elif last.kind == IMAGE and is_cropped and not getattr(last.config, "image_size", None):
         options["height"] = options["width"] = shrinking.IMAGE_SIDE
     return options

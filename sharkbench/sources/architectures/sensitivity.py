@@ -32,6 +32,9 @@ def reinitialise(model: torch.nn.Module) -> None:
                 parameter.normal_(std=inputs**-0.5)
             else:
                 parameter.nan_to_num_(0, 0, 0).add_(NOISE * torch.randn_like(parameter))
+        for name, buffer in model.named_buffers():
+            if "codebook" in name and buffer.ndim == 2 and not buffer.any():  # Training fills it, with no gradient.
+                buffer.normal_(std=buffer.shape[-1] ** -0.5)
 
 
 def require_sensitive(model: torch.nn.Module, workload: Workload) -> None:

@@ -14,7 +14,7 @@ MODEL_WIDTHS = ("hidden_size", "d_model", "n_embd", "embed_dim", "dim", "hidden_
 HEADS = r"(?!index\w*_n_heads)(\w+_)?(n|num)_(\w+_)?heads?|\w*attention_heads|num_query_groups|heads"
 SHARED_HEADS = r"\w*(key_value|_kv_|query_groups)\w*"
 # A head's own size, which many other fields follow from, always stays.
-WIDTHS = r"(?!\w*(head|kv|patch|image|vocab|window|chunk|state|kernel))\w*(size|dim|width|channels|d_model|d_ssm)"
+WIDTHS = r"(?!\w*(head|kv|patch|image|vocab|window|chunk|state|kernel))\w*(size|dim|width|channels|d_model|d_ssm|upsample_groups)"
 LAYERS = r"(\w+_)?(num|n)_(\w+_)?layers?|\w*(encoder|decoder)_layers|layers|depth|[lxr]_layers"
 NOT_LAYERS = r"num_feat_extract_layers|\w*(shared|dense|nextn|mtp|first|last|conv)\w*"
 LAYER_NUMBERS = r"\w*(layers|feature_layer|layer_ids|indexes|indices|idxs|blocks)"
@@ -29,6 +29,8 @@ CEILINGS = {
     r"\w*max_position_embeddings|n_positions|n_ctx|max_seq_len|max_(en|de)coder_position_embeddings": 512,
     r"\w*vocab_size\w*|\w*_vocab": VOCABULARY,
     r"hc_sinkhorn_iters": 3,
+    r"num_frames|frames_per_clip|num_filters": 8,
+    r"context_length": 512,
 }
 # These bring what long inputs would meet within the reach of short ones.
 EXTENTS = {
@@ -68,7 +70,9 @@ def crop_images(settings: Settings) -> None:
         patch = section.get("patch_size")
         has_stages = any(isinstance(value, list) for _, value in _fields(section, STAGE_DEPTHS))
         side = PATCHES_A_SIDE * _listed(patch)[-1] if patch and not has_stages else IMAGE_SIDE
-        _cap_in(section, "image_size|img_size", side)
+        _cap_in(section, "image_size|img_size|crop_size", side)
+        if patch and "image_embedding_size" in section:
+            section["image_embedding_size"] = section["image_size"] // patch
 
 
 def narrow(settings: Settings) -> None:
@@ -150,9 +154,10 @@ def _keep_layers(section: Settings, old: int, depth: int) -> int:
         }
     for name, value in numbered.items():
         section[name] = [new for new, layer in enumerate(kept) if layer in value] or [len(kept) - 1]
-    if section.get("stage_names"):  # A backbone's stages are its layers, and it names them itself.
+    if section.get("stage_names"):  # A backbone's stages are its layers.
         taps = len(section.get("out_features") or [0])
-        section.update(out_features=None, stage_names=None, out_indices=list(range(len(kept) + 1))[-taps:])
+        section.update(out_features=None, out_indices=list(range(len(kept) + 1))[-taps:])
+        section["stage_names"] = section["stage_names"][: len(kept) + 1]
     return len(kept)
 
 

@@ -32,7 +32,7 @@ def resolve(output: Path, folder: Path, adapter_folder: Path | None, case: Case)
     """Writes the settings to `output`. A refusal of texts is stored and not raised, since token ids still run."""
     try:
         spec, _ = read_spec(folder, adapter_folder, case)
-        kinds = [part.kind for part in spec.parts]
+        kinds = [part.kind for part in spec.parts if part.takes_items]
     except Exception:  # Inspection meets the same error, and explains it.
         return
     resolved = Resolved()

@@ -1,5 +1,6 @@
-"""Loads one of torchvision's classifiers, in a worker."""
+"""Loads one of torchvision's models, in a worker."""
 
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ from sharkbench.inputs.npz import given_inputs
 from sharkbench.processing.context import Context
 from sharkbench.sources.base import Inspection
 from sharkbench.sources.random_weights import calibrate_batch_norms, reinitialise_zeroed_layers
+from sharkbench.sources.torchvision import model_tasks
 from sharkbench.tasks import shapes, tasks_named
 from sharkbench.tasks.entries import given_by_part, workload_from
 from sharkbench.tasks.footprint import Footprint, bytes_of
@@ -24,18 +26,20 @@ from sharkbench.tasks.parts import Part
 from sharkbench.workloads.workload import Workload
 
 
-class Classifier(torch.nn.Module):
-    """With the names that Transformers' classifiers have."""
+class Renamed(torch.nn.Module):
+    """With the names that Transformers' models have. A segmenter's auxiliary head serves training alone."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
         self.model = model
 
     def forward(self, pixel_values: torch.Tensor) -> dict[str, torch.Tensor]:
-        return {"logits": self.model(pixel_values)}
+        outputs = self.model(pixel_values)
+        return {"logits": outputs["out"] if isinstance(outputs, dict) else outputs}
 
 
 def inspect_model(name: str, case: Case, scratch: Path, offline: bool) -> Inspection:
+    case = _with_task(name, case)
     weights = _weights(name, case)
     part, context = _described(weights, str(case.task), scratch)
     case = shapes.fill_shapes(case, [part], None, context)
@@ -47,11 +51,13 @@ def inspect_model(name: str, case: Case, scratch: Path, offline: bool) -> Inspec
 
 
 def load_model(name: str, case: Case, scratch: Path) -> Workload:
+    case = _with_task(name, case)
     weights, is_random = _weights(name, case), case.weights == "random"
     part, context = _described(weights, str(case.task), scratch)
     torch.manual_seed(SEED)
+    backbone = {"weights_backbone": None} if case.task == "image-segmentation" else {}  # It would be downloaded.
     try:
-        model = Classifier(torchvision.models.get_model(name, weights=None if is_random else weights))
+        model = Renamed(torchvision.models.get_model(name, weights=None if is_random else weights, **backbone))
     except Exception as error:
         raise RequestError(
             f"The weights of {case.model} cannot be read. Delete {_file(weights)}, and try again.\n"
@@ -62,10 +68,16 @@ def load_model(name: str, case: Case, scratch: Path) -> Workload:
     return workload_from([part], [model], case, context, ["The weights are random."] * is_random)
 
 
+def _with_task(name: str, case: Case) -> Case:
+    if name not in (tasks := model_tasks()):
+        near = get_close_matches(name, tasks) or ["resnet50", "fcn_resnet50"]
+        raise RequestError(f"torchvision has no classifier or segmenter {name!r}. Use one such as {', '.join(near)}.")
+    if case.task and tasks_named(case.task)[0].name != tasks[name]:
+        raise RequestError(f"{case.model} can do only {tasks[name]}. Leave out --task.")
+    return replace(case, task=tasks[name])
+
+
 def _weights(name: str, case: Case) -> Any:
-    if name not in (names := torchvision.models.list_models(torchvision.models)):
-        near = get_close_matches(name, names) or ["resnet50", "mobilenet_v3_small"]
-        raise RequestError(f"torchvision has no classifier {name!r}. Use one such as {', '.join(near)}.")
     choices = torchvision.models.get_model_weights(name).__members__
     if (case.revision or "DEFAULT") not in choices:
         raise RequestError(f"{case.model} has no weights {case.revision}. Use --revision {', '.join(choices)}.")
@@ -74,8 +86,9 @@ def _weights(name: str, case: Case) -> Any:
 
 def _described(weights: Any, task: str, scratch: Path) -> tuple[Part, Context]:
     steps = weights.transforms()
-    config = SimpleNamespace(image_size=steps.crop_size[0])
-    image = {"crop_share": steps.crop_size[0] / steps.resize_size[0], "crop_mode": "center"}
+    crop = getattr(steps, "crop_size", None)
+    config = SimpleNamespace(image_size=(crop or steps.resize_size)[0])
+    image = {"crop_share": config.image_size / steps.resize_size[0], "crop_mode": "center" if crop else "squash"}
     image |= {"interpolation": steps.interpolation.value, "mean": steps.mean, "std": steps.std}
     part = Part(FORWARD, "pixel_values", config, {"pixel_values": True}, tasks_named(task)[0], {})
     return part, Context(scratch, task, {"image": image, "labels": list(weights.meta["categories"])})
