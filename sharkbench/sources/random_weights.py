@@ -48,7 +48,7 @@ def calibrate_batch_norms(model: torch.nn.Module, parts: list[Part], case: Case)
     Untrained ones let the signal die away: to denormals, which are slow, or to zeros, which prove nothing.
     """
     norms = [module for module in model.modules() if isinstance(module, _BatchNorm)]
-    if not norms or parts[0].kind != IMAGE:
+    if not norms or parts[-1].kind != IMAGE:
         return
     model.eval()
     for norm in norms:

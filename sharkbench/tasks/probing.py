@@ -20,7 +20,7 @@ from sharkbench.tasks import FEATURE_EXTRACTION
 from sharkbench.tasks.parts import Part, probe_tensors
 
 # Inputs that are optional in a signature, and that some models cannot do without.
-COMPANIONS = (("pixel_values",), ("input_ids",), ("bbox",), ("visual_feats", "visual_pos"))
+COMPANIONS = (("pixel_values",), ("input_ids",), ("bbox",), ("bbox", "pixel_values"), ("visual_feats", "visual_pos"))
 # A guess stands once it has got through so many weights of these layers, which keeps a large model quick.
 LAYERS, ENOUGH_WEIGHTS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d), 40_000_000
 
@@ -63,6 +63,7 @@ def _layouts_of(part: Part, model: Callable[[], nn.Module]) -> list[Layout]:
         return [()]
     layers = [each for each in model().modules() if isinstance(each, (nn.Linear, nn.Conv1d, nn.ConvTranspose1d))]
     widths = [each.in_features if isinstance(each, nn.Linear) else each.in_channels for each in layers]
+    widths += [each.out_channels for each in model().modules() if isinstance(each, nn.Conv2d)][:1]
     # Such an input is a waveform in an encoder, and latents in a decoder.
     waveform: list[Layout] = [(BATCH, 1, LENGTH)] * (widths[:1] == [1] and part.kind != AUDIO)
     return waveform + layouts.feature_layouts(config, [width for width in widths if width > 1])
@@ -71,7 +72,7 @@ def _layouts_of(part: Part, model: Callable[[], nn.Module]) -> list[Layout]:
 def _with_dummy_weights(cls: Any, config: Any) -> nn.Module:
     """They take no memory. Its buffers are real, since some hold sizes."""
 
-    def on_meta(_: nn.Module, __: str, parameter: nn.Parameter) -> nn.Parameter:
+    def on_meta(_: nn.Module, __: str, parameter: nn.Parameter) -> Any:
         return parameter if parameter.is_meta else nn.Parameter(parameter.to("meta"), False)
 
     with torch.random.fork_rng(devices=[]), nn.modules.module.register_module_parameter_registration_hook(on_meta):

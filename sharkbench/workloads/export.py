@@ -19,6 +19,8 @@ from sharkbench.workloads.propagation import propagating_constants, reads_consta
 from sharkbench.workloads.recurrent import WholeLayers
 from sharkbench.workloads.suppression import exportable_batched_nms
 
+HERE = Path(__file__).parent
+
 
 def export(
     module: torch.nn.Module, example: tuple[torch.Tensor, ...], dynamic_shapes: Any = None, whole_layers: bool = True
@@ -39,7 +41,7 @@ def export(
         return attempt(True)
     except GuardOnDataDependentSymNode as error:
         stack = traceback.extract_tb(error.__traceback__)
-        frames = [each for each in stack if "/torch/" not in each.filename and each.name != "__torch_function__"]
+        frames = [each for each in stack if "/torch/" not in each.filename and Path(each.filename).parent != HERE]
         line = frames[-1].line or ""
         place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno} ({line})"
         if re.search(r"\b(if|elif|while|assert|and|or|not|bool)\b", line) or not line:

@@ -88,9 +88,9 @@ class _Propagation(TorchFunctionMode):
         known = [each for each in tensors if each in self.twins]
         if not known:
             return func(*args, **kwargs)
-        if name == "__getitem__" and isinstance(mask := args[1], Tensor) and mask.dtype == torch.bool and mask.ndim:
-            if mask in self.twins:  # The size of the result is then known.
-                return args[0][self.__torch_function__(torch.where, (), (mask,))]
+        mask = args[1] if name == "__getitem__" else None
+        if isinstance(mask, Tensor) and mask.dtype == torch.bool and mask.ndim and mask in self.twins:
+            return args[0][self.__torch_function__(torch.where, (), (mask,))]  # The result's size is then known.
         versions = [each._version for each in known]
         result = self._with_numbers(func, args, kwargs)
         # A write through a view that has no twin would go unseen.
@@ -147,7 +147,7 @@ def _really() -> Iterator[None]:
 
 
 def _aliases(one: Tensor, other: Any) -> bool:
-    return isinstance(other, Tensor) and torch._C._is_alias_of(one, other)
+    return isinstance(other, Tensor) and torch._C._is_alias_of(one, other)  # type: ignore[attr-defined]
 
 
 def _mapped(tree: Any, change: Callable[[Tensor], Any], of_slice: Callable[..., Any] = slice) -> Any:

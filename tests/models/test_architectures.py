@@ -32,7 +32,7 @@ def test_shrinking_keeps_each_kind_of_layer(tmp_path):
     ("model_type", "given", "error", "message"),
     [
         ("bret", {}, RequestError, "has no model type 'bret'"),
-        ("autoformer", {}, Unavailable, "takes the inputs of one of our tasks"),
+        ("bark", {}, Unavailable, "takes the inputs of one of our tasks"),
         ("bert", {"hidden_act": "none"}, StageError, "No shrunk form of it works"),
     ],
 )
@@ -62,7 +62,7 @@ def test_a_model_that_would_hide_a_fault_is_refused(forward, message):
 
 @pytest.mark.slow
 def test_a_failing_type_is_listed_and_the_others_go_on(tmp_path):
-    models = [f"architecture:{name}" for name in ("lxmert", "autoformer", "llama4_text")]
+    models = [f"architecture:{name}" for name in ("oneformer", "bark", "llama4_text")]
     done = run_cli("tank", "build", *models, "--offline", "--json", tmp_path / "out.json")
     unbuilt, skipped, built = json.loads((tmp_path / "out.json").read_text())["results"]
     assert (done.returncode, unbuilt["status"], unbuilt["stage"], skipped["status"]) == (1, "failed", "load", "skipped")

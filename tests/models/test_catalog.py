@@ -25,9 +25,8 @@ def test_our_catalog_is_complete():
     assert [each.name for each in entries if not (each.task and each.sizes and each.tags and each.licence)] == []
     unlisted = {*(task.name for task in TASKS), *DIFFUSION_PARTS} - {entry.task for entry in entries}
     assert unlisted == {"unet-ip-adapter"}  # It takes a second checkpoint.
-    assert all(
-        catalog.members(name, lambda _: ["any"]) for name in ("smoke", "models", "llm", "architectures", "torch-ops")
-    )
+    suites = "smoke", "models", "llm", "architectures", "torchvision", "torch-ops"
+    assert all(catalog.members(name, lambda _: ["any"]) for name in suites)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -218,6 +218,22 @@ def test_timm_and_torchvision_prepare_images_their_own_way(tmp_path, monkeypatch
     assert len(predictor(tmp_path / "timm", tmp_path, num_labels=3)("image", PHOTO)[0]["labels"]) == 3
 
 
+def test_a_segmenter_of_torchvision_sees_the_whole_photo(tmp_path, monkeypatch):
+    from torchvision.models import segmentation
+
+    weights = segmentation.LRASPP_MobileNet_V3_Large_Weights.DEFAULT
+    model = segmentation.lraspp_mobilenet_v3_large(weights_backbone=None)
+    pixels = weights.transforms()(PHOTO)[None]
+    torch.optim.swa_utils.update_bn([pixels], model)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    (tmp_path / "hub/checkpoints").mkdir(parents=True)
+    torch.save(model.state_dict(), tmp_path / "hub/checkpoints" / weights.url.rpartition("/")[2])
+    found = predictor("torchvision:lraspp_mobilenet_v3_large", tmp_path, height=520, width=780)("image", PHOTO)
+    logits = torch.nn.functional.interpolate(model.eval()(pixels)["out"], (60, 90), mode="bilinear", antialias=True)
+    assert np.mean(found[0]["mask"] == logits[0].argmax(0).numpy()) > 0.99
+    assert len(found[0]["segments"]) > 1 and found[0]["segments"][0]["label"] in weights.meta["categories"]
+
+
 @pytest.mark.slow
 def test_two_towers_from_files_to_answers_without_pytorch(tmp_path):
     folder, clip = tiny_media.save("ClapModel", tmp_path / "model"), noisy(48_000, 0.7)

@@ -105,11 +105,14 @@ def _try(
 
     kinds = _kinds_in(written(rules)[1])
     for depth in DEPTHS:
-        spec, meta_model = written([*rules, shrinking.shallow(depth)])
-        if not (lost := kinds - _kinds_in(meta_model)):
+        try:
+            spec, meta_model = written([*rules, shrinking.shallow(depth)])
+            if lost := kinds - _kinds_in(meta_model):
+                raise Degenerate(f"It loses its {min(lost)}.")
             break
-    if lost:
-        raise Degenerate(f"It loses its {min(lost)}.")
+        except Exception:  # Some cannot be built so shallow.
+            if depth == DEPTHS[-1]:
+                raise
     if (count := sum(each.numel() for each in meta_model.parameters())) > MAX_PARAMETERS:
         raise Degenerate(f"It keeps {count / 1e6:.0f} million parameters.")
     options = _options_for(spec, shrinking.crop_images in rules)

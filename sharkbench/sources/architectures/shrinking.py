@@ -14,7 +14,8 @@ MODEL_WIDTHS = ("hidden_size", "d_model", "n_embd", "embed_dim", "dim", "hidden_
 HEADS = r"(?!index\w*_n_heads)(\w+_)?(n|num)_(\w+_)?heads?|\w*attention_heads|num_query_groups|heads"
 SHARED_HEADS = r"\w*(key_value|_kv_|query_groups)\w*"
 # A head's own size, which many other fields follow from, always stays.
-WIDTHS = r"(?!\w*(head|kv|patch|image|vocab|window|chunk|state|kernel))\w*(size|dim|width|channels|d_model|d_ssm|upsample_groups)"
+NOT_WIDTHS = r"\w*(head|kv|patch|image|vocab|window|chunk|state|kernel)"
+WIDTHS = rf"(?!{NOT_WIDTHS})\w*(size|dim|width|channels|d_model|d_ssm|upsample_groups)"
 LAYERS = r"(\w+_)?(num|n)_(\w+_)?layers?|\w*(encoder|decoder)_layers|layers|depth|[lxr]_layers"
 NOT_LAYERS = r"num_feat_extract_layers|\w*(shared|dense|nextn|mtp|first|last|conv)\w*"
 LAYER_NUMBERS = r"\w*(layers|feature_layer|layer_ids|indexes|indices|idxs|blocks)"
