@@ -82,6 +82,7 @@ EXAMPLES = {
     "fill_by_selecting": on(_filled, TALL),
     "arithmetic_on_sizes": on(lambda x: x * x.shape[0] ** 0.5 + torch.sym_int(x.shape[0] * 1.5), TALL, **DYNAMIC),
     "round_constants": on(lambda x: (x * (1 / 3)).floor(), tensor([3.0, 6.0])),
+    "round_products": on(lambda x, y: (x / y * y + y).int(), torch.arange(-3.0, 4), torch.full((7,), 3.0)),
     "sort": on(lambda x: (x.sort().values, x.sort(descending=True, stable=True)), EDGES),
     "topk": on(lambda x: x.topk(3, sorted=False).values.sum(), ROW),
     "kthvalue": on(lambda x: x.kthvalue(2), TALL),

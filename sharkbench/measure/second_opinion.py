@@ -2,9 +2,11 @@
 
 import logging
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
 from sharkbench.core.golden import Bound
@@ -20,6 +22,8 @@ MAX_REFERENCE_ERROR = 0.01
 # In a model of 16 bits, the same holds beyond so many times their epsilon.
 MAX_HALF_ERROR = 8
 NARROW_TYPES = (torch.float32, torch.float16, torch.bfloat16)
+# These compare their input's type with their weights' before any op is dispatched.
+STRICT_LAYERS = ("conv1d", "conv2d", "conv3d", "prelu", "lstm", "gru", "rnn_tanh", "rnn_relu")
 log = logging.getLogger(__name__)
 
 
@@ -43,7 +47,7 @@ def error_limit(entry: Entry) -> float:
 def run_in_float64(entry: Entry, inputs: Arrays) -> Arrays:
     """Empty if the model cannot run so. Then there is no second opinion, and the plain bound alone decides."""
     try:
-        with Float64():
+        with Float64(), _WideLayers(), patch.object(torch.nn.RNNBase, "check_input"):
             outputs = entry.judged(
                 {name: each.astype(np.float64) if each.dtype == np.float32 else each for name, each in inputs.items()}
             )
@@ -59,6 +63,13 @@ class Float64(Watcher):
     def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         args, kwargs = tree_map(_widen, (args, kwargs))
         return tree_map(_widen, func(*args, **kwargs))
+
+
+class _WideLayers(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in STRICT_LAYERS:
+            args, kwargs = tree_map(_widen, (args, kwargs))
+        return func(*args, **(kwargs or {}))
 
 
 def _widen(value: Any) -> Any:

@@ -1,9 +1,13 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 from sharkbench.core.golden import Golden
 from sharkbench.errors import StageError
+from sharkbench.measure.second_opinion import run_in_float64
 from sharkbench.scenarios.forward.session import check
 from tests.support import Function, golden_of, workload
 
@@ -95,6 +99,16 @@ def test_float64_excuses_only_an_error_like_pytorchs_own(tmp_path):
     assert more_exact.fault is None
     assert more_exact.check.needed_float64
     assert judge(tmp_path, cancelling, torch.randn(500), stand_in=lambda x: (x + 1e6) - 1e6).fault
+
+
+@pytest.mark.parametrize(
+    "make", [partial(torch.nn.Conv1d, 3, 4, 2), partial(torch.nn.PReLU, 3), partial(torch.nn.LSTM, 5, 4)]
+)
+def test_layers_that_check_their_weights_types_run_in_float64(make):
+    layer, x = make(), torch.randn(2, 3, 5)
+    entry = workload(layer, (x,)).entries["forward"]
+    found = next(iter(run_in_float64(entry, entry.example).values()))
+    np.testing.assert_allclose(found, tree_leaves(layer.double()(x.double()))[0].detach(), rtol=1e-12)
 
 
 def test_an_answer_baked_in_from_the_example_is_caught(tmp_path):

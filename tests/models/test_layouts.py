@@ -67,6 +67,11 @@ def test_what_cannot_be_served_is_refused(tmp_path, name, options, message):
         open_model(saved(name, tmp_path)[0], tmp_path, **options)
 
 
+def test_a_config_may_count_its_layers_by_tower(tmp_path):
+    source, case = open_model(saved("LxmertModel", tmp_path)[0], tmp_path)
+    assert source.inspect(case).footprint.needs() < 1e9
+
+
 @pytest.mark.slow
 def test_a_given_grid_is_fixed_in_the_graph(tmp_path):
     folder, model = saved("Qwen3VLVisionModel", tmp_path)

@@ -10,6 +10,7 @@ from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph
 from sharkbench.frontend.workarounds import degenerate, dtypes, masked_rows, masks, scalars, value_sizes, views
+from sharkbench.frontend.workarounds.fused_products import round_products
 from sharkbench.frontend.workarounds.registry import RULES, Refusal, Rule
 
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
@@ -27,6 +28,7 @@ def legalise(graph: Graph) -> None:
     masks.fill_by_selecting(graph)
     graph.tidy()
     value_sizes.sizes_from_values(graph)
+    round_products(graph)
     _apply_rules(graph)
     views.state_dynamic_shapes(graph)
     graph.tidy()

@@ -65,7 +65,8 @@ def load_checkpoint(folder: Path, adapter_folder: Path | None, case: Case) -> An
 
 
 def _with_weights(footprint: Footprint, spec: ModelSpec, weight_bytes: int) -> Footprint:
-    layers, layer_bytes = getattr(spec.config.get_text_config(), "num_hidden_layers", None) or 1, 0
+    count = getattr(spec.config.get_text_config(), "num_hidden_layers", None)
+    layers, layer_bytes = max(count, 1) if isinstance(count, int) else 1, 0
     with suppress(Exception):  # Not every model can be made shallower. Then that is not offered.
         set_layers(shallow := copy.deepcopy(spec.config), 1)
         layer_bytes = (weight_bytes - fp32_bytes(replace(spec, config=shallow).meta_model())) // (layers - 1)
