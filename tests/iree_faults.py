@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import linalg, tensor
 
+from sharkbench.compiler import binding
 from tests.compiled import assert_same, compiled
 from tests.support import Function
 
@@ -39,6 +40,7 @@ def normal(*shape):
 
 
 ROW, SQUARE, TALL, IMAGE, VOLUME = normal(7), normal(4, 4), normal(5, 3), normal(2, 4, 7, 9), normal(1, 4, 4, 5, 3)
+TABLES = [torch.randn(4, 300, generator=torch.Generator().manual_seed(seed)) for seed in range(40)]
 POSITIVE = SQUARE @ SQUARE.T + torch.eye(4)
 EDGES = tensor([1.5, math.nan, -0.0, math.inf, -2.0, 1.5, -math.inf])
 BYTES, LARGE = tensor([0, 100, 128, 255], dtype=torch.uint8), tensor([2**25 + 2, -(2**40) - 1, 7, -7])
@@ -63,6 +65,13 @@ def _written_at(x, place):
     x = x.clone()
     x[place] = 1.0
     return x
+
+
+def _branches_in_a_loop(x, rounds):
+    def body(n, y):
+        return n + 1, torch.cond(y.sum() > 0, lambda y: y.sin() - 1, lambda y: y + x, (y,))
+
+    return torch.while_loop(lambda n, _: n < rounds, body, (rounds * 0, x * 2))[1] + x
 
 
 def _rest_of(x):
@@ -196,10 +205,19 @@ EXAMPLES = {
     "logcumsumexp": on(lambda x: x.logcumsumexp(0), ROW * 100),
     "cumprod": on(lambda x: x.cumprod(0, dtype=torch.int32), PLACES + 1),
 }
+# These change the MLIR. Under `bare` an earlier fault would hide theirs, so each is switched off alone under `stock`.
+IN_THE_BINDER = {
+    "regions_to_blocks": on(_branches_in_a_loop, TALL, tensor(3), **DYNAMIC),
+    "limit_fusions": on(lambda i: sum(F.embedding(i, each) for each in TABLES), PLACES),
+}
+EXAMPLES |= IN_THE_BINDER
 # No small model shows these on the pinned release.
 WITHOUT_EXAMPLE = {
     "find_masked_rows_in_the_mask": "It is for IREE 3.9 at O2.",
     "keep_ids_in_their_tables": "It guards against a read outside the table, whose result is undefined.",
+    "seal_mask": "`architecture:mask2former` shows it, on a CPU with AVX-512.",
+    "seal_table": "It depends on what else IREE fuses with the lookup.",
+    "keep_invariants": "It guards against a write in place that IREE is free to make.",
     "overlap_and_add": "It saves minutes of compiling, and no test asserts a speed.",
 }
 
@@ -213,7 +231,10 @@ def fault_under_bare(name, scratch):
         os.setpgid(0, 0)
         faulthandler.disable()
         torch.set_num_threads(1)
-        assert_same(compiled(model, inputs, scratch, "bare", **options), model, *inputs)
+        if name in IN_THE_BINDER:
+            setattr(binding if hasattr(binding, name) else binding._Binder, name, lambda *_, **__: None)
+        recipe = "stock" if name in IN_THE_BINDER else "bare"
+        assert_same(compiled(model, inputs, scratch, recipe, **options), model, *inputs)
 
     (child := context.Process(target=check)).start()
     child.join(SECONDS)

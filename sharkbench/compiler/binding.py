@@ -15,9 +15,11 @@ from sharkbench.compiler.building import (
     create,
     invoke,
     replace_op,
+    seal_result,
     sealed,
     to_builtin,
 )
+from sharkbench.compiler.fusions import limit_fusions
 from sharkbench.compiler.kernels.kernel import STATE, Kernel, choose_kernel
 from sharkbench.compiler.kernels.portable.layers import Seal
 from sharkbench.compiler.kernels.portable.lookup import Lookup
@@ -56,7 +58,9 @@ class Bound:
 def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu") -> Bound:
     with ir.Context(), ir.Location.unknown():
         binder = _Binder(ir.Module.parse(text), schedule, recipe, backend)
-        keep_invariants(binder.module)
+        if recipe != "bare":
+            keep_invariants(binder.module)
+            limit_fusions(binder.module)
         bind_stacks(binder.module)
         ops = list(mlir.walk(binder.module.operation))
         named = [op for op in ops if mlir.op_name(op).startswith(mlir.NAMED_OP_PREFIX)]
@@ -67,7 +71,7 @@ def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu
         packs = backend == "cpu" and recipe != "bare" and any(op.name == "torch.aten.bmm" for op in ops)
         for bind, found in (
             (binder.seal_padded, pads if recipe == "tuned" and backend in SPIRV_BACKENDS else []),
-            (binder.seal_result, list(filter(_is_mask_of_floats, ops)) if packs else []),
+            (binder.seal_mask, list(filter(_is_mask_of_floats, ops)) if packs else []),
             (binder.seal_table, [op for op in ops if op.name in LOOKUPS and recipe != "bare"]),
             (binder.bind_named_op, named),
             (binder.bind_lookup, lookups),
@@ -78,7 +82,7 @@ def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu
                     bind(op)
         binder.add_state_functions()
         plain = binder.drop_unused_weights()
-        regions_to_blocks(binder.module)
+        regions_to_blocks(binder.module, only_ours=recipe == "bare")
         kernels = {name: kernel for kernel, name in binder.names.items()}
         bound = binder.module.operation.get_asm(enable_debug_info=True)
         return Bound(bound, plain, binder.packed, kernels, binder.weight_bytes())
@@ -150,13 +154,9 @@ class _Binder:
         if is_column or (origin and origin.name.startswith("torch.aten.")):
             op.operands[0] = sealed(table)
 
-    def seal_result(self, op: Any) -> None:
+    def seal_mask(self, op: Any) -> None:
         """Fused with a matmul, the bools behind a mask are packed as bytes and padded as bits, which fails."""
-        uses = list(op.result.uses)
-        with ir.InsertionPoint.after(op):
-            value = sealed(op.result)
-        for use in uses:
-            use.owner.operands[use.operand_number] = value
+        seal_result(op)
 
     def add_state_functions(self) -> None:
         if held := [self.state[symbol] for symbol in sorted(self.state)]:

@@ -47,6 +47,14 @@ def sealed(tensor: Any) -> Any:
     return create("torch_c.from_builtin_tensor", tensor.type, with_sizes(barrier, sizes.values))
 
 
+def seal_result(op: Any) -> None:
+    uses = list(op.result.uses)
+    with ir.InsertionPoint.after(op):
+        value = sealed(op.result)
+    for use in uses:
+        use.owner.operands[use.operand_number] = value
+
+
 def replace_op(op: Any, builtin: Any) -> None:
     op.result.replace_all_uses_with(create("torch_c.from_builtin_tensor", op.result.type, builtin))
     op.erase()

@@ -9,14 +9,15 @@ from sharkbench.compiler.building import SizeArguments, append, builtin_type, cr
 from sharkbench.compiler.kernels.portable.stack import Stack
 from sharkbench.ops import schemas
 
-FUNCTIONS = ("func.func", "util.func")
+THE_MODELS, OURS = "func.func", "util.func"
 
 
-def regions_to_blocks(module: Any) -> None:
+def regions_to_blocks(module: Any, only_ours: bool) -> None:
     """Inside nested regions IREE frees tensors that are still needed, misses writes to globals, and loses sizes."""
-    for function in [each.operation for each in module.body.operations if each.operation.name in FUNCTIONS]:
+    kinds = (OURS,) if only_ours else (OURS, THE_MODELS)
+    for function in [each.operation for each in module.body.operations if each.operation.name in kinds]:
         if any(op.name in ("torch.prim.If", "torch.prim.Loop", "scf.for") for op in mlir.walk(function)):
-            if function.name == "func.func":
+            if function.name == THE_MODELS:
                 passmanager.PassManager.parse("func.func(convert-torch-to-scf)").run(function)
             for loop in [op for op in mlir.walk(function) if op.name == "scf.while"]:
                 with loop.location:

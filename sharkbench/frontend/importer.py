@@ -29,7 +29,7 @@ def import_graphs(graphs: dict[str, Graph]) -> tuple[str, dict[str, np.ndarray]]
     for function in importer.module.body.operations:
         if function.operation.name == "func.func":
             function.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get(importer.module.context)
-            if graphs[function.attributes["sym_name"].value].keeps_float64:
+            if (own := graphs.get(function.attributes["sym_name"].value)) and own.keeps_float64:
                 function.attributes[KEEPS_FLOAT64] = ir.UnitAttr.get(importer.module.context)
     return importer.module.operation.get_asm(enable_debug_info=True), weights.arrays
 

@@ -20,7 +20,7 @@ EXACT = (
 
 @workaround
 def round_products(graph: Graph) -> None:
-    """IREE fuses a product into the sum that takes it, unrounded. Then -2 / 3 * 3 + 3 is just under 1, and is cut to 0."""
+    """IREE fuses a product into its sum, unrounded. Then -2 / 3 * 3 + 3 is just under 1, and cut to 0."""
     casts = [
         each for each in graph.nodes(aten._to_copy.default) if not _is_float(each) and dtype_of(each) != torch.bool
     ]
