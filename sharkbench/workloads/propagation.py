@@ -5,7 +5,9 @@ Export forgets every tensor's values. Here a tensor that follows from no input a
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import wraps
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -31,14 +33,15 @@ def propagating_constants(module: torch.nn.Module) -> Iterator[None]:
     """Only inside its forward pass: export makes the stand-ins for inputs from nothing too."""
     mode, real = _Propagation(), {name: each.clone() for name, each in _settings_in(module).items()}
 
-    def enter(*_: Any) -> None:
-        mode.twins.update({each: real[name] for name, each in _settings_in(module).items() if name in real})
-        mode.__enter__()
+    forward = module.forward
 
-    with (
-        module.register_forward_pre_hook(enter),
-        module.register_forward_hook(lambda *_: mode.__exit__(None, None, None), always_call=True),
-    ):
+    @wraps(forward)
+    def propagating(*args: Any, **kwargs: Any) -> Any:
+        mode.twins.update({each: real[name] for name, each in _settings_in(module).items() if name in real})
+        with mode:
+            return forward(*args, **kwargs)
+
+    with patch.object(module, "forward", propagating):  # A hook would not end the mode after an error.
         yield
 
 

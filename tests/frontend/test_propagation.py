@@ -80,3 +80,4 @@ def test_a_random_number_is_no_constant():
     boundary.model.function = drawn
     with pytest.raises(StageError, match="branches on a tensor's value"):
         export(boundary, (torch.randn(6, 4),))
+    assert not torch.overrides._get_current_function_mode_stack()
