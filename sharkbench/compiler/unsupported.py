@@ -49,7 +49,7 @@ def refuse_unsupported_ops(program: Program, toolchain: Toolchain, flags: list[s
             for name, places in layers.items()
         ]
         heading = f"IREE does not support {len(layers)} of this model's ops:"
-        advice = "Express them with other ops, or leave out the iree engine with --engines."
+        advice = "Express them with other ops."
         raise StageError("lower", "\n".join([heading, *lines, advice]), lasting=True, log=log)
 
 

@@ -16,6 +16,8 @@ Arrays = dict[str, np.ndarray]
 # Calls an entry point by its name.
 Call = Callable[[str, Arrays], Arrays]
 FORWARD = "forward"
+# In a Signature's `processing`: the values of the inputs that are fixed in the graph, by name.
+FIXED_INPUTS = "fixed_inputs"
 # The symbols of the sizes that may vary, beside those that a user names.
 BATCH, LENGTH, HEIGHT, WIDTH = SYMBOLS
 # An output's size that follows from those in some other way, or from the inputs' values.

@@ -119,7 +119,9 @@ def judge(
         wrong, allowed = np.argwhere(actual != reference), expected.mismatches(reference.size)
         if len(wrong) <= allowed:
             return found
-        return replace(found, fault=f"{differs(tuple(wrong[0].tolist()))}; {len(wrong)} differ, and {allowed} may")
+        return replace(
+            found, fault=f"{differs(tuple(wrong[0].tolist()))}; {len(wrong)} differ, and the bound is {allowed}"
+        )
     if not apart.within(bound):
         second = distance(actual, exact) if exact is not None else None
         if not (second and expected.exact_bound and second.within(expected.exact_bound)):

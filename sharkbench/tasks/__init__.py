@@ -74,6 +74,7 @@ TASKS = (
     ),
     _labelled("audio-classification", "AudioClassification", "input_values"),
     _labelled("audio-classification", "AudioClassification", "input_features"),
+    _headed("time-series-forecasting", "Prediction", "past_values", mapping=None),
     Task(IMAGE_AND_TEXT, towers=((TEXT, "input_ids"), (IMAGE, "pixel_values"))),
     Task(AUDIO_AND_TEXT, towers=((TEXT, "input_ids"), (AUDIO, "input_features"))),
     Task(FEATURE_EXTRACTION),

@@ -8,7 +8,7 @@ import torch
 
 from sharkbench.core.axes import SYMBOLS
 from sharkbench.core.case import Case
-from sharkbench.core.signature import BATCH, HEIGHT, LENGTH, WIDTH, Arrays, TensorSpec
+from sharkbench.core.signature import BATCH, FIXED_INPUTS, HEIGHT, LENGTH, WIDTH, Arrays, TensorSpec
 from sharkbench.errors import RequestError
 from sharkbench.inputs import SEED
 from sharkbench.inputs.generators import Request, generate, specs_for
@@ -44,6 +44,7 @@ def workload_from(
     if case.axes and len(parts) > 1:
         raise RequestError("--axis cannot apply to two towers. Use --batch-size, --seq-len, --height or --width.")
     arrays, entries = given_by_part(parts, given_inputs(case)), {}
+    fixed: dict[str, object] = {}
     items = items_of(case, [part.kind for part in parts])
     for part, module, own in zip(parts, modules, arrays, strict=True):
         request, real = part.request(case), []
@@ -55,9 +56,10 @@ def workload_from(
         constants = part.constants(() if varies else (given or specs)[part.main_input].shape[-2:])
         structure = part.structure(case, own)
         entries[part.name] = generated_entry(module, specs, request, case, given, real, **constants, **structure)
-        notes = notes + [f"{name} is fixed in the graph, and is no input." for name in structure]
+        fixed |= {name: each.values for name, each in structure.items()}
     processing = dict(context.processing) | ({} if all(part.takes_items for part in parts) else {ARRAYS_ONLY: True})
-    return Workload(entries, notes, processing=processing)
+    notes = notes + [f"{name} is fixed in the graph." for name in fixed]
+    return Workload(entries, notes, processing=processing | ({FIXED_INPUTS: fixed} if fixed else {}))
 
 
 def generated_entry(

@@ -58,7 +58,7 @@ def fill_shapes(case: Case, parts: list[Part], limit: int | None, context: Conte
         sides = (min(MIN_SIDE, *last.request(case).image_size), last.longest_side)
         case = replace(case, height_range=case.height_range or sides, width_range=case.width_range or sides)
     if first.takes_waveform:
-        _require_samples(case, least, bool(given))
+        _require_samples(case, least, bool(given or first.layout))
     case = fill_ranges(case, first.has_length, limit, least)
     default = DEFAULT_SECONDS * _rate(first) if first.takes_waveform else min(DEFAULT_SEQ_LEN, limit or DEFAULT_SEQ_LEN)
     default = (first.own_frames or DEFAULT_SECONDS * FRAMES_A_SECOND) if first.takes_frames else default
@@ -84,13 +84,13 @@ def _require_served(case: Case, parts: list[Part]) -> None:
         raise RequestError(f"This model's {names[0]} is fixed in the graph, so no size can vary. Give fixed sizes.")
 
 
-def _require_samples(case: Case, least: int, has_inputs: bool) -> None:
+def _require_samples(case: Case, least: int, may_be_short: bool) -> None:
     if case.seq_range and case.seq_range[0] < least:
         raise RequestError(
             f"For this model --seq-len counts samples of sound, and one frame takes {least}. "
             f"Use --seq-len {least}:{max(case.seq_range[1], least)}."
         )
-    if not has_inputs and (case.seq_len or MIN_SAMPLES) < MIN_SAMPLES:
+    if not may_be_short and (case.seq_len or MIN_SAMPLES) < MIN_SAMPLES:
         raise RequestError(f"For this model --seq-len counts samples of sound. Use {MIN_SAMPLES} or more.")
 
 

@@ -73,6 +73,26 @@ def test_integers_keep_all_their_bits(tmp_path):
     assert_same(compiled(of(arithmetic), (x,), tmp_path), of(arithmetic), x, tolerance=0)
 
 
+@pytest.mark.slow
+def test_a_factor_that_leaves_a_size_as_it_is_or_doubles_it(tmp_path):
+    def resized(row, small, large, volume):
+        last = large.permute(0, 3, 1, 2)
+        pairs = [(each, "nearest") for each in (row, small, large, last, volume)]
+        pairs += [(row, "linear"), (small, "bilinear"), (small, "bicubic"), (volume, "trilinear")]
+        return [F.interpolate(x, scale_factor=factor, mode=mode) for x, mode in pairs for factor in (1.1, 2.1)]
+
+    inputs = [torch.randn(shape) for shape in ((1, 2, 7), (1, 2, 7, 20), (1, 130, 7, 130), (1, 2, 7, 3, 12))]
+    assert_same(compiled(of(resized), inputs, tmp_path), of(resized), *inputs)
+
+
+def test_complex_quotients_of_tiny_and_huge_numbers(tmp_path):
+    def quotients(z, w):
+        return z / w, (1 / w) * w.abs(), (z / (2 - 1j)) / w.abs()
+
+    z, w = torch.randn(2, 3, dtype=torch.complex64) * torch.tensor([1e-24, 1, 1e25])
+    assert_same(compiled(of(quotients), (z, w), tmp_path), of(quotients), z, w)
+
+
 def test_a_scatter_leaves_what_others_read(tmp_path):
     def scatters(at, values):
         twice, places = values * 2, at + 0

@@ -9,7 +9,7 @@ import transformers
 
 import sharkbench
 from sharkbench.errors import RequestError
-from tests.support import load_model, open_model, run_cli
+from tests.support import load_model, open_model, outputs_of, run_cli
 
 LAYERS = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
 SETTINGS = {
@@ -20,6 +20,8 @@ SETTINGS = {
     "VideoMAEForVideoClassification": LAYERS | {"image_size": 32, "num_frames": 4},
     "ParakeetEncoder": LAYERS | {"num_mel_bins": 16, "subsampling_conv_channels": 8},
     "PatchTSTModel": {"d_model": 32, "num_hidden_layers": 1, "context_length": 24, "num_input_channels": 5},
+    "PatchTSTForPrediction": {"d_model": 32, "num_hidden_layers": 1, "context_length": 24, "prediction_length": 6},
+    "EncodecModel": {"num_filters": 4, "hidden_size": 8, "upsampling_ratios": [4, 2], "codebook_size": 16},
     "LxmertModel": LAYERS | {"l_layers": 1, "x_layers": 1, "r_layers": 1, "vocab_size": 50, "visual_feat_dim": 12},
 }  # fmt: skip
 
@@ -42,6 +44,7 @@ def saved(name, folder):
             {"input_features": (2, 1000, 16), "attention_mask": (2, 1000)},
         ),
         ("PatchTSTModel", {}, {"past_values": (2, 24, 5)}),
+        ("EncodecModel", {"seq_len": 320}, {"input_values": (2, 1, 320)}),
         (
             "LxmertModel",
             {"seq_len": 7},
@@ -67,6 +70,11 @@ def test_what_cannot_be_served_is_refused(tmp_path, name, options, message):
         open_model(saved(name, tmp_path)[0], tmp_path, **options)
 
 
+def test_a_forecaster_keeps_its_head(tmp_path):
+    load = load_model(saved("PatchTSTForPrediction", tmp_path)[0], tmp_path)
+    assert outputs_of(load)["prediction_outputs"].shape == (1, 6, 1)
+
+
 def test_a_config_may_count_its_layers_by_tower(tmp_path):
     source, case = open_model(saved("LxmertModel", tmp_path)[0], tmp_path)
     assert source.inspect(case).footprint.needs() < 1e9
@@ -78,7 +86,11 @@ def test_a_given_grid_is_fixed_in_the_graph(tmp_path):
     grid, (given, other) = torch.tensor([[1, 2, 4], [1, 6, 2]]), torch.randn(2, 20, 96)
     np.savez(tmp_path / "in.npz", hidden_states=given, grid_thw=grid)
     run_cli("compile", folder, "--inputs", tmp_path / "in.npz", "-o", tmp_path / "out", check=True)
-    found = sharkbench.load(tmp_path / "out")(hidden_states=other.numpy())
+    module = sharkbench.load(tmp_path / "out")
+    found = module(hidden_states=other.numpy(), grid_thw=grid.numpy())
+    with pytest.raises(RequestError, match="built for another grid_thw"):
+        module(hidden_states=other.numpy(), grid_thw=grid.flip(0).numpy())
+    run_cli("run", tmp_path / "out", "--inputs", tmp_path / "in.npz", check=True)
     np.testing.assert_allclose(found["pooler_output"], model(other, grid).pooler_output.detach(), atol=1e-5)
     done = run_cli("run", tmp_path / "out", "--text", "a dog")
     assert (done.returncode, "takes arrays" in done.stderr) == (2, True)

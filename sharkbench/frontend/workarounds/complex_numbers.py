@@ -113,8 +113,12 @@ def _multiply(a: Any, b: Any, times: Callable[[Any, Any], Any] = operator.mul) -
 
 
 def _divide(a: Any, b: Any) -> Parts:
-    if isinstance(b, (Parts, complex)):
-        a, b = _multiply(a, Parts(b.real, -b.imag)), b.real * b.real + b.imag * b.imag
+    if isinstance(b, complex):
+        return _multiply(a, 1 / b)
+    if isinstance(b, Parts):
+        scale = torch.maximum(b.real.abs(), b.imag.abs())  # Squares would leave the type's range.
+        real, imag = b.real / scale, b.imag / scale
+        a, b = _multiply(a, Parts(real, -imag)), b.real * real + b.imag * imag
     return Parts(a.real / b, a.imag / b)
 
 

@@ -23,23 +23,46 @@ from sharkbench.frontend.workarounds.registry import (
 )
 
 INTERPOLATIONS = [op for each in (aten.upsample_bilinear2d, aten.upsample_bicubic2d) for op in (each.default, each.vec)]
+LINEAR = (aten.upsample_linear1d.vec, aten.upsample_bilinear2d.vec, aten.upsample_trilinear3d.vec)
+# Of the result's height and width together.
+SMALL_SIDES = 128
 BILINEAR, NEAREST = 0, 1
 ZEROS, BORDER, REFLECTION = 0, 1, 2
 
 
 @at_capture(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec)
 def upsample_nearest(x: Tensor, sizes: Sequence[Any] | None, factors: Sequence[float] | None) -> Any:
-    """For dynamic sizes IREE rounds the places otherwise, and picks a neighbour."""
-    if x.ndim == 4 and is_fixed(*x.shape[2:], *(sizes or ())):
+    """For dynamic sizes IREE rounds the places otherwise, and picks a neighbour. It also heeds every factor."""
+    if x.ndim == 4 and is_fixed(*x.shape[2:], *(sizes or ())) and not any(each % 1 for each in factors or ()):
         return NotImplemented
+    if factors and _has_shortcuts(x, factors):
+        factors = _made_whole(x, factors, (1, 2))
     for axis, size in enumerate(x.shape[2:], 2):
         factor = factors[axis - 2] if factors else 0.0
-        count = sizes[axis - 2] if sizes else size * int(factor) if factor % 1 == 0 else torch.sym_int(size * factor)
-        if is_fixed(size, count) and count in (size, 2 * size):  # PyTorch then heeds no factor.
-            factor = count / size
+        count = sizes[axis - 2] if sizes else _scaled(size, factor)
         step = 1 / factor if factor else torch.full((), size).float() / torch.full((), count).float()
         x = x.index_select(axis, (torch.arange(count).float() * step).long().clamp(max=size - 1))
     return x
+
+
+def _scaled(size: Any, factor: float) -> Any:
+    return size * int(factor) if factor % 1 == 0 else torch.sym_int(size * factor)
+
+
+def _has_shortcuts(x: Tensor, factors: Sequence[float]) -> bool:
+    """Only PyTorch's kernel for small images and for channels last does."""
+    if x.ndim == 3 or not is_fixed(*x.shape[1:]):
+        return False
+    is_small = x.ndim == 4 and sum(map(_scaled, x.shape[2:], factors)) <= SMALL_SIDES
+    return is_small or (x.shape[1] > 3 and x.movedim(1, -1)[0].is_contiguous())
+
+
+def _made_whole(x: Tensor, factors: Sequence[float], multiples: tuple[int, ...]) -> list[float]:
+    """Where an axis grows to one of these multiples of its size, PyTorch takes that for the factor."""
+    return [
+        next((float(each) for each in multiples if is_fixed(size) and _scaled(size, factor) == each * size), factor)
+        for size, factor in zip(x.shape[2:], factors, strict=True)
+    ]
 
 
 def _resized(node: Node, given: dict[str, Any]) -> Tensor:
@@ -75,7 +98,17 @@ def _unless_of_bytes(op: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     return NotImplemented if x.dtype == torch.uint8 else decomposition_table[op](x, *args, **kwargs)
 
 
+def _linear(op: Any, x: Tensor, sizes: Sequence[Any] | None, aligns: bool, factors: Sequence[float] | None) -> Any:
+    """PyTorch's kernels copy an axis that keeps its size, and its decompositions shift it by the factor."""
+    if x.dtype == torch.uint8:
+        return NotImplemented
+    factors = _made_whole(x, factors, (1,)) if factors else []
+    sizes = sizes or list(map(_scaled, x.shape[2:], factors))
+    return decomposition_table[op.overloadpacket.default](x, sizes, aligns, *factors)
+
+
 AT_CAPTURE.update({op: partial(_unless_of_bytes, op) for op in INTERPOLATIONS})
+AT_CAPTURE.update({op: partial(_linear, op) for op in LINEAR})
 
 
 @instead_of(aten.grid_sampler_3d.default)

@@ -4,7 +4,9 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sharkbench.core.signature import FORWARD, Arrays
+import numpy as np
+
+from sharkbench.core.signature import FIXED_INPUTS, FORWARD, Arrays
 from sharkbench.errors import RequestError
 from sharkbench.ops.indices import refusing_bad_indices
 from sharkbench.processing.items import Item
@@ -28,6 +30,9 @@ class ForwardModule(Module):
 
     @refusing_bad_indices()
     def __call__(self, /, *unnamed: Any, **inputs: Any) -> Arrays:
+        for name, values in self.signature.processing.get(FIXED_INPUTS, {}).items():
+            if not np.array_equal(inputs.pop(name, values), values):
+                raise RequestError(f"This Artifact is built for another {name}. Compile it with yours in --inputs.")
         names = {name: [spec.name for spec in entry.inputs] for name, entry in self.signature.entry_points.items()}
         known = [each for own in names.values() for each in own]
         if unnamed or (FORWARD not in names and (not inputs or inputs.keys() - known)):
