@@ -106,3 +106,9 @@ def test_every_source_knows_what_its_inputs_need(long_bert, tmp_path):
         inspection = open_source(case, None, True, tmp_path).inspect(case)
         with pytest.raises(RequestError, match=f"for its inputs.*a smaller {flag}"):
             inspection.footprint.require_fit(inspection.case, 2e9)
+
+
+@pytest.mark.slow
+def test_random_weights_suit_the_image_size_of_their_revision(tmp_path):
+    load = load_model("torchvision:vit_b_16", tmp_path, weights="random", revision="IMAGENET1K_SWAG_E2E_V1")
+    assert load.signature.entry_points["forward"].inputs[0].shape == (1, 3, 384, 384)

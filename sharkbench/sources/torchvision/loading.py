@@ -55,9 +55,13 @@ def load_model(name: str, case: Case, scratch: Path) -> Workload:
     weights, is_random = _weights(name, case), case.weights == "random"
     part, context = _described(weights, str(case.task), scratch)
     torch.manual_seed(SEED)
-    backbone = {"weights_backbone": None} if case.task == "image-segmentation" else {}  # It would be downloaded.
+    options: dict[str, Any] = {}
+    if case.task == "image-segmentation":
+        options["weights_backbone"] = None  # It would be downloaded.
+    elif name.startswith("vit_"):
+        options["image_size"] = weights.meta["min_size"][0]  # Its positions are for one size, even with random weights.
     try:
-        model = Renamed(torchvision.models.get_model(name, weights=None if is_random else weights, **backbone))
+        model = Renamed(torchvision.models.get_model(name, weights=None if is_random else weights, **options))
     except Exception as error:
         raise RequestError(
             f"The weights of {case.model} cannot be read. Delete {_file(weights)}, and try again.\n"
