@@ -1,10 +1,11 @@
-"""Writes docs/coverage.md, and its rows as docs/coverage.csv, from runs of the suite `architectures`.
+"""Writes docs/coverage.md, and its rows as docs/coverage.csv, from runs of `architectures` and `torchvision`.
 
-tools/run tank build --suite architectures --recipe stock --jobs 2 --json stock.json
-tools/run tank build --suite architectures --recipe tuned --jobs 2 --json tuned.json
-.venv/bin/python tools/benchmarks/coverage.py stock.json tuned.json
+tools/run tank build --suite architectures --jobs 2 --json tuned.json
+tools/run tank build --suite torchvision --jobs 2 --json torchvision.json
+.venv/bin/python tools/benchmarks/coverage.py tuned.json torchvision.json
 
-Each run takes over an hour on 2 cores, so it may be made in parts. With --add, the rows that the runs lack are kept.
+Runs with --recipe stock may be given too. A run takes hours on 2 cores, so it may be made in parts. With --add, the
+rows that the runs lack are kept.
 Of two Results for one Case, the later counts.
 """
 
@@ -21,6 +22,7 @@ from typing import Any
 from sharkbench.catalog import open_catalog
 from sharkbench.catalog.schema import ExpectedFailure
 from sharkbench.sources.architectures import PREFIX
+from sharkbench.sources.torchvision import PREFIX as TORCHVISION
 
 PAGE = Path(__file__).parents[2] / "docs/coverage.md"
 ROWS = PAGE.with_suffix(".csv")
@@ -80,18 +82,28 @@ def setting_of(environment: dict[str, Any]) -> str:
     )
 
 
+def torchvision_section(rows: list[Row]) -> str:
+    tasks = {"classifiers": "image-classification", "segmenters": "image-segmentation"}
+    groups = {name: [row for row in rows if row.task == task] for name, task in tasks.items()}
+    counts = (f"{sum(row.passes for row in own)} of its {len(own)} {name}" for name, own in groups.items())
+    failing = [row for row in rows if not row.passes]
+    return f"""## torchvision
+
+With `tuned` and no fallback, {" and ".join(counts)} pass a conclusive check.
+Each is whole, at its own image size and batch 1, with seeded weights.
+{chr(10) + grouped(failing, "stage", "fault", "cause") + chr(10) if failing else ""}"""
+
+
 def page(rows: list[Row], environment: dict[str, Any]) -> str:
-    stock = [row for row in rows if row.recipe == "stock"]
-    tuned = {row.type: row for row in rows if row.recipe == "tuned"}
-    skipped = [row for row in stock if row.status == "skipped"]
-    unbuilt = [row for row in stock if (row.status, row.stage) == ("failed", "load")]
-    running = [row for row in stock if row.stage != "load"]
+    of_torchvision = [row for row in rows if row.type.startswith(TORCHVISION) and row.recipe == "tuned"]
+    rows = [row for row in rows if not row.type.startswith(TORCHVISION)]
+    tuned, stock = ([row for row in rows if row.recipe == recipe] for recipe in ("tuned", "stock"))
+    skipped = [row for row in tuned if row.status == "skipped"]
+    unbuilt = [row for row in tuned if (row.status, row.stage) == ("failed", "load")]
+    running = [row for row in tuned if row.stage != "load"]
     passing, failing = ([row for row in running if row.passes == wanted] for wanted in (True, False))
-    untried = [row for row in passing if row.type not in tuned]
-    lost = [row for row in passing if row.type in tuned and not tuned[row.type].passes]
-    gained = [row for row in failing if row.type in tuned and tuned[row.type].passes]
-    remarks = {"With `tuned`, these fail or fall back": lost, "Only `tuned` passes": gained}
-    remarks["These have no Result with `tuned`"] = untried
+    compared = [row for row in stock if row.type in {each.type for each in passing}]
+    lost = [row for row in compared if not row.passes]
     errors = [float(row.relative_error) for row in rows if row.passes]
     example = "\n".join(",".join(astuple(row)) for row in rows if row.type == "llama")
     return f"""# Coverage
@@ -110,29 +122,33 @@ in fp32 on a CPU. `tools/benchmarks/coverage.py` writes them and this page, and 
 
 | model types | |
 |---|---:|
-| in the tables of our tasks' classes | {len(stock)} |
+| in the tables of our tasks' classes | {len(tuned)} |
 | take none of our tasks' inputs | {len(skipped)} |
 | could not be built | {len(unbuilt)} |
 | run in PyTorch | {len(running)} |
-| pass with `stock` | {len(passing)} ({len(passing) / len(running):.1%}) |
-| of those, were run with `tuned` | {len(passing) - len(untried)} |
-| of those, pass with `tuned` and no fallback | {len(passing) - len(untried) - len(lost)} |
-| pass only with `tuned` | {len(gained)} |
+| pass a conclusive check with `tuned`, and no fallback | {len(passing)} ({len(passing) / len(tuned):.1%} of all) |
+| wrong with `tuned` | {sum(row.status == "wrong" for row in tuned)} |
+| of those that pass, were also run with `stock` | {len(compared)} |
+| of those, fail with `stock` | {len(lost)} |
 
-The largest relative error of a pass is {max(errors):.0e}.\
-{"".join(f" {remark}: {listed(own)}." for remark, own in remarks.items() if own)}
+The largest relative error of a pass is {max(errors):.0e}. One above 1e-04 is judged [against float64](method.md#the-check).
 
 Each type is tried at one task and one shape, and mostly by one forward pass. A multimodal type may run only its
 language model. So a pass does not promise that every head, or generation, compiles.
 
-## Run in PyTorch, and fail with `stock`
+## Run in PyTorch, and fail
 
 {grouped(failing, "stage", "fault", "cause")}
+
+With `stock`, also:
+
+{grouped(lost, "stage", "fault", "cause")}
 
 ## Could not be built
 
 {grouped(unbuilt, "fault", "cause", show=len)}
-"""
+
+{torchvision_section(of_torchvision)}"""
 
 
 def main() -> None:
@@ -147,8 +163,8 @@ def main() -> None:
     rows = [Row(**each) for each in csv.DictReader(ROWS.read_text().splitlines())] if given.add else []
     rows += [row_of(result, expectations) for run in runs for result in run["results"]]
     rows = sorted({(row.type, row.recipe): row for row in rows}.values(), key=astuple)
-    if not any(row.recipe == "stock" and row.passes for row in rows):
-        sys.exit("Give a run with --recipe stock too, or --add.")
+    if not any(row.recipe == "tuned" and row.passes for row in rows):
+        sys.exit("Give a run with --recipe tuned too, or --add.")
     PAGE.write_text(page(rows, runs[-1]["environment"]) + "\n" + "".join(PAGE.read_text().partition(OPS_HEADING)[1:]))
     with ROWS.open("w") as file:
         csv.writer(file, lineterminator="\n").writerows([[each.name for each in fields(Row)], *map(astuple, rows)])

@@ -87,7 +87,9 @@ def section(rows: list[Row], environment: dict[str, Any]) -> str:
     for row in (row for row in rows if row[recipes[0]] == LEFT_OUT):
         left_out[reason_to_leave_out(row["entry"])].append(row)
     missing = " or ".join(f"`{recipe}`" for recipe in RECIPES if recipe not in recipes)
-    bare = Counter(row["bare"] for row in rows if row.get("bare", "").startswith(("fails", "wrong")))
+    bare = Counter(
+        row["bare"].replace("fails", "fail") for row in rows if row.get("bare", "").startswith(("fails", "wrong"))
+    )
     return f"""{OPS_HEADING}
 
 [These rows]({ROWS.name}) are for the suite [`torch-ops`](catalog.md#op-tests) on a CPU, and come from
