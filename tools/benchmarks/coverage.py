@@ -131,7 +131,8 @@ in fp32 on a CPU. `tools/benchmarks/coverage.py` writes them and this page, and 
 | of those that pass, were also run with `stock` | {len(compared)} |
 | of those, fail with `stock` | {len(lost)} |
 
-The largest relative error of a pass is {max(errors):.0e}. One above 1e-04 is judged [against float64](method.md#the-check).
+The largest relative error of a pass is {max(errors):.0e}.
+One above 1e-04 is judged [against float64](method.md#the-check).
 
 Each type is tried at one task and one shape, and mostly by one forward pass. A multimodal type may run only its
 language model. So a pass does not promise that every head, or generation, compiles.
