@@ -1,12 +1,13 @@
 """A float64 run of the model, which shows how much of a difference is PyTorch's own rounding."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
 from sharkbench.core.golden import Bound
@@ -23,7 +24,10 @@ MAX_REFERENCE_ERROR = 0.01
 MAX_HALF_ERROR = 8
 NARROW_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 # These compare their input's type with their weights' before any op is dispatched.
-STRICT_LAYERS = ("conv1d", "conv2d", "conv3d", "prelu", "lstm", "gru", "rnn_tanh", "rnn_relu")
+STRICT_LAYERS = {
+    torch.nn.functional: ("conv1d", "conv2d", "conv3d", "prelu"),
+    torch._VF: ("lstm", "gru", "rnn_tanh", "rnn_relu"),
+}
 log = logging.getLogger(__name__)
 
 
@@ -47,7 +51,7 @@ def error_limit(entry: Entry) -> float:
 def run_in_float64(entry: Entry, inputs: Arrays) -> Arrays:
     """Empty if the model cannot run so. Then there is no second opinion, and the plain bound alone decides."""
     try:
-        with Float64(), _WideLayers(), patch.object(torch.nn.RNNBase, "check_input"):
+        with Float64(), _wide_layers():
             outputs = entry.judged(
                 {name: each.astype(np.float64) if each.dtype == np.float32 else each for name, each in inputs.items()}
             )
@@ -65,11 +69,17 @@ class Float64(Watcher):
         return tree_map(_widen, func(*args, **kwargs))
 
 
-class _WideLayers(TorchFunctionMode):
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in STRICT_LAYERS:
-            args, kwargs = tree_map(_widen, (args, kwargs))
-        return func(*args, **(kwargs or {}))
+@contextmanager
+def _wide_layers() -> Iterator[None]:
+    """By patches, since under a function mode `nn.TransformerEncoder` takes another path, with other answers."""
+
+    def widely(function: Any) -> Any:
+        return lambda *args, **kwargs: function(*tree_map(_widen, args), **tree_map(_widen, kwargs))
+
+    with patch.object(torch.nn.RNNBase, "check_input"), ExitStack() as patches:
+        for owner, names in STRICT_LAYERS.items():
+            patches.enter_context(patch.multiple(owner, **{name: widely(getattr(owner, name)) for name in names}))
+        yield
 
 
 def _widen(value: Any) -> Any:

@@ -42,8 +42,8 @@ def test_narrow_input_types_compile_right(tmp_path):
 
 
 def test_an_unknown_input_is_named():
-    with pytest.raises(RequestError, match=r"make bbox .*--inputs FILE.npz.*sharkbench.generators"):
-        specs_for(["input_ids", "bbox"], Request(tiny.CONFIGS["Bert"](), 1, 4))
+    with pytest.raises(RequestError, match=r"make task_inputs .*--inputs FILE.npz.*sharkbench.generators"):
+        specs_for(["input_ids", "task_inputs"], Request(tiny.CONFIGS["Bert"](), 1, 4))
 
 
 def test_a_plugin_adds_an_input(tmp_path, monkeypatch, request):
