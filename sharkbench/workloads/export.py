@@ -14,12 +14,10 @@ from torch.utils._pytree import tree_leaves
 
 from sharkbench.core.signature import EntryPoint
 from sharkbench.errors import StageError
+from sharkbench.workloads import propagation
 from sharkbench.workloads.packed import PackedSequences
-from sharkbench.workloads.propagation import propagating_constants, reads_constants
 from sharkbench.workloads.recurrent import WholeLayers
 from sharkbench.workloads.suppression import exportable_batched_nms
-
-HERE = Path(__file__).parent
 
 
 def export(
@@ -30,18 +28,19 @@ def export(
             for mode in (WholeLayers, PackedSequences) if whole_layers else ():
                 modes.enter_context(mode())
             if propagates:
-                modes.enter_context(propagating_constants(module))
+                modes.enter_context(propagation.propagating_constants(module))
             return torch.export.export(module, example, dynamic_shapes=dynamic_shapes)
 
     # Propagation computes each constant for real, which few models need.
-    if not reads_constants(module):
+    if not propagation.reads_constants(module):
         with suppress(GuardOnDataDependentSymNode):
             return attempt(False)
     try:
         return attempt(True)
     except GuardOnDataDependentSymNode as error:
         stack = traceback.extract_tb(error.__traceback__)
-        frames = [each for each in stack if "/torch/" not in each.filename and Path(each.filename).parent != HERE]
+        frames = [each for each in stack if "/torch/" not in each.filename and each.name != "__torch_function__"]
+        frames = [each for each in frames if each.filename != propagation.__file__]
         line = frames[-1].line or ""
         place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno} ({line})"
         if re.search(r"\b(if|elif|while|assert|and|or|not|bool)\b", line) or not line:

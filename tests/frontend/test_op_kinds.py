@@ -87,7 +87,7 @@ def test_a_factor_that_leaves_a_size_as_it_is_or_doubles_it(tmp_path):
 
 def test_complex_quotients_of_tiny_and_huge_numbers(tmp_path):
     def quotients(z, w):
-        return z / w, (1 / w) * w.abs(), (z / (2 - 1j)) / w.abs()
+        return z / w, (1 / w) * w.abs(), (z / (2 - 1j)) / w.abs(), (z / 0j).real
 
     z, w = torch.randn(2, 3, dtype=torch.complex64) * torch.tensor([1e-24, 1, 1e25])
     assert_same(compiled(of(quotients), (z, w), tmp_path), of(quotients), z, w)

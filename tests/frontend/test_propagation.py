@@ -81,3 +81,8 @@ def test_a_random_number_is_no_constant():
     with pytest.raises(StageError, match="branches on a tensor's value"):
         export(boundary, (torch.randn(6, 4),))
     assert not torch.overrides._get_current_function_mode_stack()
+
+
+def test_a_branch_in_pytorchs_own_module_is_refused_too():
+    with pytest.raises(StageError, match="a tensor's value"):
+        lower(workload(torch.nn.GaussianNLLLoss(), (torch.randn(3), torch.randn(3), torch.rand(3))), "stock")

@@ -114,7 +114,7 @@ def _multiply(a: Any, b: Any, times: Callable[[Any, Any], Any] = operator.mul) -
 
 def _divide(a: Any, b: Any) -> Parts:
     if isinstance(b, complex):
-        return _multiply(a, 1 / b)
+        return _multiply(a, 1 / b) if b else _divide(a, 0.0)
     if isinstance(b, Parts):
         scale = torch.maximum(b.real.abs(), b.imag.abs())  # Squares would leave the type's range.
         real, imag = b.real / scale, b.imag / scale
