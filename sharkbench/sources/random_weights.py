@@ -7,7 +7,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from sharkbench.core.case import Case
 from sharkbench.core.tasks import IMAGE
-from sharkbench.tasks.parts import Part, probe_tensors
+from sharkbench.tasks.parts import Part, probe_inputs
 
 CALIBRATION_BATCH = 4
 # MXFP4 gives each block of values a power of two, and each value one of these magnitudes.
@@ -55,7 +55,7 @@ def calibrate_batch_norms(model: torch.nn.Module, parts: list[Part], case: Case)
         norm.reset_parameters()
         norm.momentum = 1.0
         norm.train()
-    batch, threads = probe_tensors(parts, case, CALIBRATION_BATCH), torch.get_num_threads()
+    batch, threads = probe_inputs(parts, case, CALIBRATION_BATCH), torch.get_num_threads()
     torch.set_num_threads(1)  # The sums must round alike in every process.
     try:
         with torch.no_grad():

@@ -197,13 +197,9 @@ def _sides(size: int | Sequence[int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (size[-2], size[-1])
 
 
-def probe_inputs(parts: list[Part], case: Case, batch_size: int) -> Arrays:
+def probe_inputs(parts: list[Part], case: Case, batch_size: int) -> dict[str, torch.Tensor]:
     """One seeded batch for the whole model, in its own types."""
     case = replace(case, batch_size=batch_size, int_type="int64", float_type="float32")
     drawn = [generate(part.specs(case), part.request(case), "longest", SEED) for part in parts]
     drawn += [{name: np.array(each.values) for name, each in part.structure(case, {}).items()} for part in parts]
-    return {name: array for inputs in drawn for name, array in inputs.items()}
-
-
-def probe_tensors(parts: list[Part], case: Case, batch_size: int) -> dict[str, torch.Tensor]:
-    return {name: torch.from_numpy(array) for name, array in probe_inputs(parts, case, batch_size).items()}
+    return {name: torch.from_numpy(array) for inputs in drawn for name, array in inputs.items()}

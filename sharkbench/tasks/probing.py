@@ -17,7 +17,7 @@ from sharkbench.inputs.generators import layouts
 from sharkbench.inputs.generators.base import Layout
 from sharkbench.inputs.generators.patches import BATCHED, STRUCTURE
 from sharkbench.tasks import FEATURE_EXTRACTION
-from sharkbench.tasks.parts import Part, probe_tensors
+from sharkbench.tasks.parts import Part, probe_inputs
 
 # Inputs that are optional in a signature, and that some models cannot do without.
 COMPANIONS = (("pixel_values",), ("input_ids",), ("bbox",), ("bbox", "pixel_values"), ("visual_feats", "visual_pos"))
@@ -93,7 +93,7 @@ def _weights_reached(model: nn.Module, part: Part) -> int:
 
     hooks = [each.register_forward_hook(count) for each in model.modules() if isinstance(each, LAYERS)]
     with suppress(Exception), torch.no_grad(), torch.random.fork_rng(devices=[]):
-        model(**probe_tensors([part], Case("probe", seq_len=part.small_length), 2))
+        model(**probe_inputs([part], Case("probe", seq_len=part.small_length), 2))
         reached = ENOUGH_WEIGHTS
     for hook in hooks:
         hook.remove()

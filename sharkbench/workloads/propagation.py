@@ -24,8 +24,8 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 def reads_constants(module: torch.nn.Module) -> bool:
     """Whether it plainly does. Export would otherwise take long to fail, or make fixed sizes dynamic."""
-    sizes = (each for each in _settings_in(module).values() if not each.ndim)
-    return any(each.has_constants for each in _boundaries(module).values()) or any(True for _ in sizes)
+    has_sizes = any(not each.ndim for each in _settings_in(module).values())
+    return has_sizes or any(each.has_constants for each in _boundaries(module).values())
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from sharkbench.core.signature import Arrays
 from sharkbench.errors import RequestError
 from sharkbench.sources.files.repository import ADAPTER_CONFIG
 from sharkbench.tasks import TASKS
@@ -52,7 +51,7 @@ class Adapter:
     def supplies(self, key: str) -> bool:
         return key in self._shapes
 
-    def merge_into(self, model: Any, probe: Arrays) -> Any:
+    def merge_into(self, model: Any, probe: dict[str, torch.Tensor]) -> Any:
         """The Golden is made from the merged model, so the merge is checked here, on `probe`."""
         import peft
 
@@ -83,9 +82,9 @@ class Adapter:
             model.resize_token_embeddings(rows, mean_resizing=False)
 
 
-def _first_output(model: Any, inputs: Arrays) -> torch.Tensor:
+def _first_output(model: Any, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
     with torch.no_grad():
-        return model(**{name: torch.from_numpy(array) for name, array in inputs.items()})[0]
+        return model(**inputs)[0]
 
 
 def _untie_adapted_weights(adapted: Any) -> None:
