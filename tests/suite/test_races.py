@@ -61,7 +61,10 @@ def test_two_toolchains_are_really_raced(nightly, tmp_path, history_folder, bind
     quick = ("--processes", 2, "--iterations", 2, "--min-change", 1000, "-o", tmp_path / "site")
     (result,) = nightly("one", *quick, command=("compare", "installed", build)).values()
     assert (result["status"], result["race"]["verdict"]) == ("ok", "equal")
-    assert [len(each["samples"]) for each in (result["latency_ms"], result["race"]["baseline_ms"])] == [2, 2]
-    assert ("iree-benchmark-module" in result["race"]["note"]) != bindings
+    race = result["race"]
+    # Noise in two calls can start a second race, however large the change that counts.
+    sets = 2 + len(race["second"])
+    assert [len(each["samples"]) for each in (result["latency_ms"], race["baseline_ms"])] == [sets, sets]
+    assert ("iree-benchmark-module" in race["note"]) != bindings
     assert (tmp_path / "site/speed.html").exists()
     assert not history_folder.exists()
