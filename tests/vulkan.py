@@ -19,6 +19,10 @@ def apart(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
+def outputs_for(artifact, arrays):
+    return [each.copy() for each in sharkbench.load(artifact)(**arrays).values()]
+
+
 def lose_the_first_device(artifact):
     """The verdict, how many devices that took, and whether a module that replaced its device is still freed."""
     real, made = iree.runtime.VmContext, []

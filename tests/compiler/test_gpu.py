@@ -15,8 +15,8 @@ from sharkbench.ops.op import SCHEMAS
 from sharkbench.toolchains.compiler import installed_toolchain
 from tests import layers, tiny
 from tests.layers import workload_of_all
-from tests.support import VULKAN, build_artifact, compile_in, golden_of, load_model, verdict_on, workload
-from tests.vulkan import apart, bytes_moved, lose_the_first_device
+from tests.support import VULKAN, Function, build_artifact, compile_in, golden_of, load_model, verdict_on, workload
+from tests.vulkan import apart, bytes_moved, lose_the_first_device, outputs_for
 
 
 @pytest.mark.parametrize("name", ["LlamaModel"])
@@ -61,6 +61,15 @@ def test_every_named_op_of_a_forward_pass(tmp_path, precision, kinds):
         sum(f'sharkbench.{op}"' in (artifact / "program.mlir").read_text() for op in SCHEMAS if op != "refuse_index")
         >= kinds
     )
+
+
+@pytest.mark.slow
+def test_a_remainder_keeps_its_digits_under_a_huge_quotient(tmp_path):
+    model = Function(lambda _, x, y: (x.fmod(y), x % y))
+    x, y = torch.tensor([1e7, -1e7, 3e38, 5.5, 1.0]), torch.tensor([0.3, 0.3, -7e-3, 2.0, 3.0])
+    artifact = build_artifact(workload(model, (x, y)), tmp_path, target=VULKAN)
+    found = apart(outputs_for, artifact, {"x_0": x.numpy(), "x_1": y.numpy()})
+    np.testing.assert_array_equal(found, torch.stack(model(x, y)))
 
 
 @pytest.mark.slow

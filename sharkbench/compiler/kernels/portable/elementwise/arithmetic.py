@@ -20,10 +20,8 @@ def trunc_divide(x: Scalar, y: Scalar) -> Scalar:
 def fmod(x: Scalar, y: Scalar) -> Scalar:
     if not x.is_float:
         return x % _harmless(y)
-    if x.type == "f32":
-        return x % y
-    # Long division, a bit at a time. Each difference is exact.
-    size, is_sound = abs(y), (abs(x) < math.inf) & (abs(y) > 0)
+    # Long division, in which each difference is exact. A GPU's own instruction rounds the quotient, and loses digits.
+    size, is_sound = abs(y), (abs(x) < math.inf) & (abs(y) >= y.limits.smallest_normal)
 
     def less(rest: Scalar) -> list[Scalar]:
         part = frexp_mantissa(size) * power_of_two(frexp_exponent(rest) - 1) * 2
