@@ -3,6 +3,7 @@
 import re
 import traceback
 from contextlib import ExitStack, suppress
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from torch.utils._pytree import tree_leaves
 
 from sharkbench.core.signature import EntryPoint
 from sharkbench.errors import StageError
-from sharkbench.workloads import propagation
 from sharkbench.workloads.packed import PackedSequences
+from sharkbench.workloads.propagation import propagating_constants, reads_constants
 from sharkbench.workloads.recurrent import WholeLayers
 from sharkbench.workloads.suppression import exportable_batched_nms
 
@@ -28,21 +29,19 @@ def export(
             for mode in (WholeLayers, PackedSequences) if whole_layers else ():
                 modes.enter_context(mode())
             if propagates:
-                modes.enter_context(propagation.propagating_constants(module))
+                modes.enter_context(propagating_constants(module))
             return torch.export.export(module, example, dynamic_shapes=dynamic_shapes)
 
     # Propagation computes each constant for real, which few models need.
-    if not propagation.reads_constants(module):
+    if not reads_constants(module):
         with suppress(GuardOnDataDependentSymNode):
             return attempt(False)
     try:
         return attempt(True)
     except GuardOnDataDependentSymNode as error:
-        stack = traceback.extract_tb(error.__traceback__)
-        frames = [each for each in stack if "/torch/" not in each.filename and each.name != "__torch_function__"]
-        frames = [each for each in frames if each.filename != propagation.__file__]
-        line = frames[-1].line or ""
-        place = f"{Path(frames[-1].filename).name}:{frames[-1].lineno} ({line})"
+        frame = _frame_in_model(error)
+        line = frame.line or ""
+        place = f"{Path(frame.filename).name}:{frame.lineno} ({line})"
         if re.search(r"\b(if|elif|while|assert|and|or|not|bool)\b", line) or not line:
             message = (
                 f"The model branches on a tensor's value, at {place}. One graph cannot hold both ways. "
@@ -54,6 +53,15 @@ def export(
                 "before that line, as in torch._check(size >= 2), or use while_loop for a loop."
             )
         raise StageError("capture", message, lasting=True) from error
+
+
+def _frame_in_model(error: Exception) -> traceback.FrameSummary:
+    """The innermost in the user's code, or in torch.nn if the model is one of PyTorch's own."""
+    stack = traceback.extract_tb(error.__traceback__)
+    in_module = dropwhile(lambda each: "/torch/nn/" not in each.filename, stack)
+    theirs = [each for each in in_module if Path(each.filename).parent != Path(__file__).parent]
+    users = [each for each in theirs if "/torch/" not in each.filename and each.name != "__torch_function__"]
+    return (users or [each for each in theirs if "/torch/nn/" in each.filename] or stack)[-1]
 
 
 class _NotEmpty(TorchFunctionMode):

@@ -83,6 +83,6 @@ def test_a_random_number_is_no_constant():
     assert not torch.overrides._get_current_function_mode_stack()
 
 
-def test_a_branch_in_pytorchs_own_module_is_refused_too():
-    with pytest.raises(StageError, match="a tensor's value"):
+def test_a_branch_in_pytorchs_own_module_is_refused_with_its_line():
+    with pytest.raises(StageError, match=r"branches on a tensor's value, at functional.py:\d+ \(.*var < 0"):
         lower(workload(torch.nn.GaussianNLLLoss(), (torch.randn(3), torch.randn(3), torch.rand(3))), "stock")
