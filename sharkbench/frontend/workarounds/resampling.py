@@ -95,20 +95,19 @@ def resize_bytes(node: Node, given: dict[str, Any]) -> Tensor:
 
 
 def _unless_of_bytes(op: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    return NotImplemented if x.dtype == torch.uint8 else decomposition_table[op](x, *args, **kwargs)
+    if x.dtype == torch.uint8:
+        return NotImplemented
+    return _linear(op, x, *args, **kwargs) if op in LINEAR else decomposition_table[op](x, *args, **kwargs)
 
 
 def _linear(op: Any, x: Tensor, sizes: Sequence[Any] | None, aligns: bool, factors: Sequence[float] | None) -> Any:
     """PyTorch's kernels copy an axis that keeps its size, and its decompositions shift it by the factor."""
-    if x.dtype == torch.uint8:
-        return NotImplemented
     factors = _made_whole(x, factors, (1,)) if factors else []
     sizes = sizes or list(map(_scaled, x.shape[2:], factors))
     return decomposition_table[op.overloadpacket.default](x, sizes, aligns, *factors)
 
 
-AT_CAPTURE.update({op: partial(_unless_of_bytes, op) for op in INTERPOLATIONS})
-AT_CAPTURE.update({op: partial(_linear, op) for op in LINEAR})
+AT_CAPTURE.update({op: partial(_unless_of_bytes, op) for op in (*INTERPOLATIONS, *LINEAR)})
 
 
 @instead_of(aten.grid_sampler_3d.default)
