@@ -102,7 +102,8 @@ def page(rows: list[Row], environment: dict[str, Any]) -> str:
     unbuilt = [row for row in tuned if (row.status, row.stage) == ("failed", "load")]
     running = [row for row in tuned if row.stage != "load"]
     passing, failing = ([row for row in running if row.passes == wanted] for wanted in (True, False))
-    compared = [row for row in stock if row.type in {each.type for each in passing}]
+    passing_types = {row.type for row in passing}
+    compared = [row for row in stock if row.type in passing_types]
     lost = [row for row in compared if not row.passes]
     errors = [float(row.relative_error) for row in rows if row.passes]
     example = "\n".join(",".join(astuple(row)) for row in rows if row.type == "llama")
