@@ -65,7 +65,7 @@ def _program(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
     if isinstance(origin, StoredArtifact):
         return [step({"artifact": Manifest.open(origin.folder).files}, _recover, origin.folder, first_stage="load")]
     key: dict[str, Any] = {"how": [case.capture, case.precision], "importer": versions(*PACKAGES)}
-    if case.capture == "onnx":
+    if case.capture == "onnx" and recipe != "tuned":
         graph, imports = exported_graph(build, "checked"), (*origin.imports, "onnxscript")
         key |= {"graph": graph.digest, "optimiser": versions("onnxscript"), "recipe": recipe}
         return [
@@ -81,7 +81,13 @@ def _lower(folder: Path, model: Model, recipe: str, disabled_rewrites: list[str]
     from sharkbench.frontend.lower import lower
 
     entry_points = scenario_of(model.case).entry_points(model.load())
-    lower(entry_points, recipe, disabled_rewrites, model.case.precision, model.case.capture).save(folder)
+    try:
+        lower(entry_points, recipe, disabled_rewrites, model.case.precision, model.case.capture).save(folder)
+    except StageError as error:
+        if error.stage != "capture" or model.source.kind != "onnx":
+            raise
+        # What was captured is our translation, so the model is not at fault, and IREE's importer may take it.
+        raise StageError("lower", error.message, error.lasting) from error
 
 
 def _lower_onnx(folder: Path, graph: Path, precision: str, recipe: str) -> None:

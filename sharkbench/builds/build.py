@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from sharkbench.core.case import Case
 from sharkbench.core.manifest import PROCESSOR_FOLDER
+from sharkbench.core.precision import FP32
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors.stages import stage
 from sharkbench.files import files_under
@@ -18,11 +19,15 @@ from sharkbench.toolchains.compiler import Toolchain
 
 @dataclass(frozen=True)
 class Weights:
-    """What a model's weights are like. `linear_bytes` are those of its nn.Linear layers."""
+    """What a model's weights are like. `linear_bytes` are those of its nn.Linear layers.
+
+    `precision` is the lower one that an ONNX file is saved in.
+    """
 
     bytes: int = 0
     linear_bytes: int = 0
     has_convolutions: bool = False
+    precision: str | None = None
 
 
 @dataclass(frozen=True)
@@ -110,7 +115,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Build:
-    """`tf32_golden` has wider bounds, for the engines that really use TF32."""
+    """`golden_in` gives the Golden with another precision's bounds, for an engine that really computes in that."""
 
     case: Case
     origin: Model | StoredProgram | StoredArtifact
@@ -118,11 +123,17 @@ class Build:
     golden: Path
     golden_digest: str
     notes: tuple[str, ...] = ()
-    tf32_golden: Path | None = None
+    golden_in: Callable[[str], Path] | None = None
 
     @property
     def has_model(self) -> bool:
         return isinstance(self.origin, Model)
+
+    @property
+    def runs_as_saved(self) -> bool:
+        """Whether the rivals get an ONNX file in its own types."""
+        is_file = self.has_model and self.model.source.kind == "onnx"
+        return is_file and self.case.precision in (FP32.name, self.model.weights.precision)
 
     @property
     def model(self) -> Model:

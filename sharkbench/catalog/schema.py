@@ -104,7 +104,7 @@ class Suite(Section):
     description: str = ""
     models: list[Text] = []
     tags: list[Word] = []
-    every: Literal["checkpoint", "architecture", "op", "torchvision"] | None = None
+    every: Literal["checkpoint", "architecture", "op", "onnx-op", "torchvision"] | None = None
     except_tags: list[Word] = []
     options: Settings = {}
     parallel: bool = False

@@ -9,14 +9,14 @@ from sharkbench.errors import RequestError
 
 # Those that have flags of their own.
 SYMBOLS = "batch", "length", "height", "width"
-FORM = "NAME=LOW:HIGH@INPUT.AXIS[,...]"
+FORM = "NAME=LOW:HIGH[@INPUT.AXIS,...]"
 MAX_SIZE = 2**24
 _PLACE = r"[^\s,]+\.-?\d{1,2}"
 
 
 @dataclass(frozen=True)
 class NamedAxis:
-    """`places` holds each input that has it, with the axis' number there."""
+    """`places` holds each input that has it, with the axis' number there. With none, an ONNX file names them."""
 
     name: str
     limits: tuple[int, int]
@@ -24,12 +24,12 @@ class NamedAxis:
 
     @classmethod
     def parse(cls, text: str) -> "NamedAxis":
-        if not (match := re.fullmatch(rf"([^\W\d]\w*)=(\d{{1,18}}):(\d{{1,18}})@({_PLACE}(?:,{_PLACE})*)", text)):
+        if not (match := re.fullmatch(rf"([^\W\d]\w*)=(\d{{1,18}}):(\d{{1,18}})(?:@({_PLACE}(?:,{_PLACE})*))?", text)):
             raise RequestError(f"--axis takes {FORM}, such as frames=8:4000@features.2,mask.1. It got {text!r}.")
         name, low, high = match[1], int(match[2]), int(match[3])
         if not 1 <= low < high <= MAX_SIZE:
             raise RequestError(f"--axis {name} must run upwards, within 1:{MAX_SIZE}. It got {low}:{high}.")
-        places = (each.rpartition(".") for each in match[4].split(","))
+        places = (each.rpartition(".") for each in match[4].split(",")) if match[4] else ()
         return cls(name, (low, high), tuple((owner, int(axis)) for owner, _, axis in places))
 
 

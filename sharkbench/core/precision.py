@@ -66,6 +66,7 @@ class Precision:
 FP32_WEIGHTS, FP16_WEIGHTS, BF16_WEIGHTS = WeightFormat("fp32", 32), WeightFormat("fp16", 16), WeightFormat("bf16", 16)
 # In blocks, since a few channels often have far larger weights than the rest.
 INT8_WEIGHTS = WeightFormat("int8", 8, blocks=(128, 112, 96, 80, 64, 48, 32))
+INTEGER_SLACK = 2.5
 
 PRECISIONS = {
     each.name: each
@@ -74,7 +75,7 @@ PRECISIONS = {
         Precision("fp16", FP16_WEIGHTS, "fp16"),
         Precision("bf16", BF16_WEIGHTS, "bf16"),
         Precision("amp", FP16_WEIGHTS, "fp16", autocast=True),
-        Precision("int8", INT8_WEIGHTS, "fp32", accumulator="int32", slack=2.5),
+        Precision("int8", INT8_WEIGHTS, "fp32", accumulator="int32", slack=INTEGER_SLACK),
     )
 }
 FP32 = PRECISIONS["fp32"]

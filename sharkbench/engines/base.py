@@ -23,6 +23,7 @@ class Prepared:
 
     `load` runs in the engine's own process, after the `imports`. It gets this and a thread count, and gives what the
     scenario calls. `device` is the GPU that it uses, and `device_bytes` counts its memory if the driver does not.
+    `saved_precision` is that of a file which it runs as it is, and whose bounds it is held to.
     """
 
     load: Callable[["Prepared", int], Any]
@@ -39,6 +40,7 @@ class Prepared:
     device: Device | None = None
     device_bytes: Callable[[], int | None] | None = None
     precision: str = "fp32"
+    saved_precision: str | None = None
     tf32: bool = False
     runtime: KeptRuntime | None = None
 

@@ -58,8 +58,8 @@ def variants(build: Build) -> Tiers:
         return of(f"tuned without {WINOGRAD}", "tuned", Tuning((WINOGRAD,))) if is_suspect else None
 
     recipe = build.case.recipe
-    if build.case.capture == "onnx":
-        notes = ["An ONNX graph goes through IREE's own importer, with no rewrites."] * (recipe == "tuned")
+    if build.case.capture == "onnx" and build.has_model and build.model.source.kind != "onnx":
+        notes = ["--capture onnx goes through IREE's own importer, with no rewrites."] * (recipe == "tuned")
         recipe = "stock" if recipe == "tuned" else recipe
         return [[of(recipe, recipe, Tuning(), *notes)]]
     if not build.has_model or recipe != "tuned":

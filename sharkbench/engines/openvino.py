@@ -60,6 +60,7 @@ def _variant(
             details={"graph": name},
             notes=() if build.case.backend == "cpu" else ("Runs on the CPU, whatever the target is.",),
             precision=build.case.precision,
+            saved_precision=build.model.weights.precision if build.runs_as_saved else None,
         )
 
     def with_denormals(result: Result) -> Variant | None:

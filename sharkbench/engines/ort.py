@@ -87,7 +87,7 @@ def generation_variants(build: Build) -> Tiers:
 
 
 def _finer(build: Build) -> list[str]:
-    return finer_schemes() if build.case.precision in QUANTISED else []
+    return finer_schemes() if build.case.precision in QUANTISED and not build.runs_as_saved else []
 
 
 def _variant(build: Build, graphs: _Graphs, form: str, scheme: str = "") -> Variant:
@@ -100,7 +100,10 @@ def _prepare(build: Build, graphs: _Graphs, form: str, scheme: str, name: str) -
     options = case.options_of("ort")
     fusions = {name: value for name, value in options.items() if name in FUSIONS}
     entries = [exported_graph(build, form, fusions, graphs.export)]
-    if not precision.is_full:
+    saved = build.model.weights.precision if build.runs_as_saved else None
+    if saved:
+        precision = PRECISIONS[saved]
+    elif not precision.is_full:
         entries.append(converted_graph(build, entries[0], scheme))
     if precision.weights.bits == 16 and not device:
         notes += ("Where it has no 16-bit kernel for the CPU, ONNX Runtime widens an op to fp32.",)
@@ -119,10 +122,11 @@ def _prepare(build: Build, graphs: _Graphs, form: str, scheme: str, name: str) -
         entries=tuple(entries),
         details={"graph": name, **facts, **settings},
         notes=notes,
-        weight_types=main_types(facts.get("weight_bytes", {"fp32": 1})),
+        weight_types=main_types(facts.get("weight_bytes", {saved or "fp32": 1})),
         device=device,
         precision=precision.nearest_common.name,
-        tf32=case.tf32 and device is not None,
+        saved_precision=saved,
+        tf32=case.tf32 and device is not None and not saved,
     )
 
 

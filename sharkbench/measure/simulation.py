@@ -20,18 +20,22 @@ CONVOLUTIONS = (aten.convolution, aten._convolution, aten.conv1d, aten.conv2d, a
 # Parts of the names of the other ops that multiply matrices.
 FUSED = ("linear", "attention", "transformer", "rnn", "lstm", "gru", "_mm", "mv", "einsum", "conv", "embedding_bag")
 WEIGHT, ACTIVATION = "weight", "activation"
+# How far apart two engines in fp32 may be, as a share of a tensor's largest value.
+NEAR_TIE = 1e-5
 
 
 @dataclass(frozen=True)
 class Scheme:
     """One honest way to compute in a precision. A `coarse` one rounds as much as common engines do.
 
-    `stretch` widens the grid of values a little, which draws other rounding errors of the same size.
+    `stretch` widens the grid of values a little, which draws other rounding errors of the same size. With
+    `flips_ties`, where the model itself rounds to integers, each near tie falls the other way.
     """
 
     precision: Precision
     coarse: bool
     stretch: float = 1.0
+    flips_ties: bool = False
 
     @property
     def half(self) -> torch.dtype | None:
@@ -40,6 +44,14 @@ class Scheme:
     @property
     def rounds_every_op(self) -> bool:
         return bool(self.half) and self.coarse and self.precision != TF32
+
+
+def _with_ties_flipped(x: Tensor, stretch: float) -> Tensor:
+    nearest = x.round()
+    if x.numel() < 2:  # A zero point, whose flip would only move the grid.
+        return nearest
+    reach = (x.abs().nan_to_num(0, 0, 0).max() * NEAR_TIE * stretch**2).clamp(max=0.25)
+    return torch.where((x - nearest).abs() > 0.5 - reach, nearest + (x - nearest).sign(), nearest)
 
 
 class Simulation(Watcher):
@@ -61,6 +73,10 @@ class Simulation(Watcher):
 
     def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         op = func.overloadpacket
+        if op is aten.round and self._scheme.flips_ties:
+            return self._marked(_with_ties_flipped(args[0], self._scheme.stretch), ACTIVATION)
+        if self._scheme.precision.is_full:
+            return func(*args, **kwargs)
         kinds = {self._kind(each) for each in tree_leaves((args, kwargs))} - {None}
         if not kinds or (func.is_view and not func.has_kernel_for_dispatch_key("CompositeImplicitAutograd")):
             return func(*args, **kwargs)

@@ -11,7 +11,7 @@ from sharkbench.builds.build import Build, Model, Placement, StoredArtifact, Wei
 from sharkbench.core.case import FILLED_FIELDS, LATE_FIELDS, REACH_FIELDS, Case, entering, local_path, refuse_options
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
-from sharkbench.core.precision import TF32, precision_named
+from sharkbench.core.precision import precision_named
 from sharkbench.core.recipe import Tuning
 from sharkbench.engines.iree import TUNE_NOTE
 from sharkbench.errors import RequestError, Unavailable
@@ -25,6 +25,7 @@ from sharkbench.pipeline.placement import context_of
 from sharkbench.pipeline.run import Run
 from sharkbench.processing.items import gather
 from sharkbench.request.settings import catalog_of
+from sharkbench.request.validity import with_own_capture
 from sharkbench.scenarios import scenario_of
 from sharkbench.sources import open_source
 from sharkbench.sources.base import Inspection, Source
@@ -53,7 +54,7 @@ def tank_may_stand_in(run: Run, model: str) -> bool:
 
 
 def open_models(
-    run: Run, cases: list[Case], live: object | None, approve: Callable[[Case], None] = lambda case: None
+    run: Run, cases: list[Case], live: object | None, approve: Callable[..., None] = lambda case, source: None
 ) -> list[Model]:
     """Where the model is not at hand, a tank may have its files."""
     try:
@@ -69,7 +70,7 @@ def open_models(
 
 
 def _open_models(
-    run: Run, cases: list[Case], live: object | None, approve: Callable[[Case], None], stored: Folder | None = None
+    run: Run, cases: list[Case], live: object | None, approve: Callable[..., None], stored: Folder | None = None
 ) -> list[Model]:
     """Every Case of a sweep is inspected before any weights are fetched, so bad input is refused early."""
     first = cases[0]
@@ -117,7 +118,7 @@ def _open_models(
         if case.full_size and "iree" not in run.settings.engines and not scenario_of(inspection.case).widens_rivals:
             inspection = inspect(replace(case, full_size=False))
         filled = replace(case, full_size=False, **{name: getattr(inspection.case, name) for name in FILLED_FIELDS})
-        approve(filled)
+        approve(filled := with_own_capture(filled, source.kind), source=source.kind)
         if inspection.footprint:
             inspection.footprint.require_fit(filled, run.memory_bytes)
         inspections[filled] = inspection
@@ -142,11 +143,13 @@ def build_from_model(run: Run, model: Model, placement: Placement) -> Build:
         return run.step("golden", key, _golden, model, precision, first_stage="load", imports=model.imports)
 
     case, golden = model.case, golden_for(model.case.precision)
-    weights = Weights(*(golden.facts[name] for name in ("weight_bytes", "linear_bytes", "has_convolutions")))
+    weights = Weights(
+        *(golden.facts[name] for name in ("weight_bytes", "linear_bytes", "has_convolutions", "precision"))
+    )
     tuning = _stored_tuning(run, model) if (case.recipe, case.target) == ("tuned", "cpu") else None
     origin, notes = replace(model, weights=weights, tuning=tuning), tuple(golden.facts["notes"])
-    tf32_golden = golden_for(TF32.name).folder if case.tf32 else None
-    return Build(case, origin, context_of(run, placement), golden.folder, golden.digest, notes, tf32_golden)
+    context = context_of(run, placement)
+    return Build(case, origin, context, golden.folder, golden.digest, notes, lambda name: golden_for(name).folder)
 
 
 def _stored_tuning(run: Run, model: Model) -> Tuning | None:
@@ -209,4 +212,5 @@ def _golden(folder: Path, model: Model, precision: str) -> dict[str, Any]:
         "weight_bytes": sum(tensor.nbytes for tensor in workload.tensors().values()),
         "linear_bytes": sum(each.weight.nbytes for each in workload.model.modules() if type(each) is torch.nn.Linear),
         "has_convolutions": has_convolutions(workload.model),
+        "precision": getattr(workload, "own_precision", None),
     }

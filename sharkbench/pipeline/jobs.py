@@ -24,8 +24,7 @@ from sharkbench.pipeline.qualify import Candidate, examine, failed, new_result, 
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import Settings
 from sharkbench.request.validity import limit_for, require_used, require_valid, with_own_capture
-from sharkbench.sources import is_artifact
-from sharkbench.sources.graphs.source import kind_of
+from sharkbench.sources import is_artifact, kind_by_name
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +76,7 @@ def qualify_all(
     """
     engines = {name: engine_named(name) for name in run.settings.engines}
     from_artifact = live is None and is_artifact(cases[0].model)
-    source = None if live is not None else kind_of(Path(cases[0].model).expanduser())
+    source = None if live is not None else kind_by_name(cases[0].model)
     cases = [with_own_capture(case, source) for case in cases]
     named = () if from_artifact or set(engines) == set(DEFAULT_ENGINES) else tuple(engines)
     approve = partial(require_valid, command=command, source=source, named_engines=named)
@@ -97,7 +96,7 @@ def qualify_all(
         return {name: leave_reproducer(run, failed(run, case, name, error)) for name in engines}
 
     def one(build: Build, name: str) -> Candidate:
-        if build.has_model and (limit := limit_for(build.case, command, source, name)):
+        if build.has_model and (limit := limit_for(build.case, command, build.model.source.kind, name)):
             return Candidate(new_result(run, build.case, name, "skipped", "load", limit.reason))
         candidate = qualify(run, build, name, engines[name])
         if name == "iree":

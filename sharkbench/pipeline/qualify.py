@@ -8,6 +8,7 @@ from typing import Any
 from sharkbench.builds.build import Build, StoredArtifact
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Miss
+from sharkbench.core.precision import TF32
 from sharkbench.core.program import float64_notes
 from sharkbench.core.result import Result, Status
 from sharkbench.engines.base import Engine, Prepared, Variant
@@ -110,7 +111,7 @@ def examine(run: Run, case: Case, name: str, prepared: Prepared, golden: Path) -
         device=str(prepared.device or cpu.cpu_name()),
         on_target=bool(prepared.device or prepared.obstacle) or case.backend == "cpu",
         software_device=bool(prepared.device and prepared.device.is_software),
-        precision=prepared.precision,
+        precision=prepared.saved_precision or prepared.precision,
         tf32=prepared.tf32,
         recipe=prepared.recipe,
         toolchain=prepared.toolchain,
@@ -167,11 +168,12 @@ def _try(run: Run, build: Build, name: str, variant: Variant) -> Candidate:
     log.info("%s (%s)", name, variant.name)
     try:
         prepared = variant.prepare()
+        own = TF32.name if prepared.tf32 else prepared.saved_precision
+        golden = build.golden_in(own) if own and build.golden_in else build.golden
     except StageError as error:
         candidate = failed(run, build.case, name, error)
         candidate.result.recipe = variant.name if variant.name == build.case.recipe else None
         return candidate
-    golden = build.tf32_golden if prepared.tf32 and build.tf32_golden else build.golden
     return examine(run, build.case, name, prepared, golden)
 
 

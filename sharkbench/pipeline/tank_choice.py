@@ -139,7 +139,8 @@ def _differences(row: Row, query: Query) -> list[str]:
     if row.case.prompt_len and query.case.seq_len:  # --seq-len is another name for a prompt's length.
         asked |= {"prompt_len": query.case.seq_len, "seq_len": None}
         given.add("prompt_len")
-    if query.case.capture == "fx" and row.case.model.lower().endswith((".onnx", ".pt", ".ts")):
+    is_translated = row.case.capture == "onnx" and row.recipe == "tuned"
+    if query.case.capture == "fx" and (row.case.model.lower().endswith((".onnx", ".pt", ".ts")) or is_translated):
         asked["capture"] = row.case.capture  # A saved graph has its own.
     if asked["num_beams"] == 1 and not stored["num_beams"]:
         asked["num_beams"] = None  # A greedy build need not say so.

@@ -117,9 +117,10 @@ def _table(results: list[Result]) -> Table:
 
 def _cells(result: Result, baseline: str | None) -> dict[str, str]:
     variant = result.recipe or result.details.get("graph")
+    is_by_design = result.case.capture == "onnx" and not any(note.startswith("Uses stock") for note in result.notes)
     labels = [
         variant,
-        result.recipe not in (None, result.case.recipe) and result.case.capture != "onnx" and "fallback",
+        result.recipe not in (None, result.case.recipe) and not is_by_design and "fallback",
         result.software_device and "software device",
         not result.on_target and "on the CPU",
         result.precision != result.case.precision and f"in {result.precision}",

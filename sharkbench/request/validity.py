@@ -12,6 +12,7 @@ from sharkbench.machine import cpu
 from sharkbench.scenarios import SCENARIOS, scenario_of
 from sharkbench.tasks import scenario_of_task
 
+PYTORCH, SAVED = "pytorch", ("pt2", "torchscript")
 # Whatever no row rules out is valid.
 LIMITS = (
     limit("TF32 is a mode of NVIDIA's GPUs. Use --target cuda, or drop --tf32.", option="--tf32", target=NOT_CUDA),
@@ -24,7 +25,9 @@ LIMITS = (
     limit("An ONNX graph has one entry point. Use --capture fx.", task="two towers", capture="onnx"),
     limit("An ONNX file cannot be traced. Drop --capture.", source="onnx", capture="torchscript"),
     limit("It works on our CPU kernels. Drop --target.", command=("profile", "tune"), target=GPUS),
-    limit("An ONNX graph gets none of our kernels. Give the PyTorch model.", command="tune", capture="onnx"),
+    limit(
+        "--capture onnx gets none of our kernels. Drop it.", command="tune", capture="onnx", source=(PYTORCH, *SAVED)
+    ),
 )
 
 
@@ -50,7 +53,7 @@ def limit_for(case: Case, command: str, source: str | None, engine: str | None =
     facts = {
         "command": [command],
         "engine": [engine or ""],
-        "source": [source or ""],
+        "source": [source or PYTORCH],
         "target": [case.backend],
         "precision": [case.precision],
         "capture": [case.capture],

@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +16,13 @@ from sharkbench.sources.base import Maker, Source
 from sharkbench.sources.checkpoint import Checkpoint
 from sharkbench.sources.diffusion import Pipeline
 from sharkbench.sources.diffusion.components import is_diffusion
-from sharkbench.sources.files.repository import Folder, Repository, open_repository
+from sharkbench.sources.files.repository import CONFIG, Folder, Repository, open_repository
 from sharkbench.sources.graphs.source import SUFFIXES, GraphFile, kind_of, not_a_graph
 from sharkbench.sources.modules.source import LiveModule, PythonFile
+from sharkbench.sources.onnx import node_tests
+from sharkbench.sources.onnx.node_tests.source import NodeTest
+from sharkbench.sources.onnx.repository import OnnxCheckpoint, fetched, folder_around, hub_file, only_file
+from sharkbench.sources.onnx.source import OnnxFile
 from sharkbench.sources.ops.source import OpTest
 from sharkbench.sources.torchvision import PREFIX as TORCHVISION_PREFIX
 from sharkbench.sources.torchvision.source import TorchvisionModel
@@ -28,12 +33,19 @@ if TYPE_CHECKING:
 
 MODEL_FORMS = (
     "MODEL is a Hub id, a catalog name, a model's folder, an Artifact's folder, FILE.py:FUNCTION, "
-    "torchvision:NAME, architecture:TYPE, op:NAME, or a .pt2, TorchScript or .onnx file."
+    "torchvision:NAME, architecture:TYPE, op:NAME, onnx-op:NAME, or a .pt2, TorchScript or .onnx file."
 )
 OWN_MODEL_OPTIONS = (
     "task", "num_labels", "revision", "weights", "layers", "ip_adapter",
     *GENERATION_FIELDS, *TYPE_FIELDS, *ITEM_FIELDS,
 )  # fmt: skip
+
+
+def kind_by_name(model: str) -> str | None:
+    """A saved graph's format, where MODEL alone tells it."""
+    return (
+        OnnxFile.kind if model.startswith(node_tests.PREFIX) or hub_file(model) else kind_of(Path(model).expanduser())
+    )
 
 
 def is_artifact(model: str) -> bool:
@@ -66,15 +78,26 @@ def open_source(
         return TorchvisionModel(case, offline, scratch)
     if case.model.startswith(architectures.PREFIX):
         return Architecture(case, catalog.architectures, make, scratch)
-    if case.model.startswith(ops.PREFIX):
+    if case.model.startswith((ops.PREFIX, node_tests.PREFIX)):
         refuse_options(case, OWN_MODEL_OPTIONS, "an op test")
-        return OpTest(case, make)
+        return OpTest(case, make) if case.model.startswith(ops.PREFIX) else NodeTest(case, make)
+
+    def onnx_in(repository: Repository, file: str) -> Source:
+        if CONFIG in repository.files and not case.inputs:
+            return OnnxCheckpoint(repository, file, case, offline, scratch, make)
+        refuse_options(replace(case, revision=None), OWN_MODEL_OPTIONS, "a saved graph")
+        return OnnxFile(fetched(repository, file, make)[0], scratch)
+
+    if on_hub := hub_file(case.model):
+        return onnx_in(stored or open_repository(on_hub[0], case.revision, offline, on_hub[1]), on_hub[1])
     path = Path(case.model).expanduser()
     if path.suffix == ".py" and not path.is_dir():
         raise RequestError(f"Name the function that returns (module, inputs): {case.model}:FUNCTION")
+    if kind_of(path) == OnnxFile.kind and not case.inputs and (around := folder_around(path)):
+        return onnx_in(*around)
     if kind := kind_of(path):
         refuse_options(case, OWN_MODEL_OPTIONS, "a saved graph")
-        return GraphFile(path, kind, scratch)
+        return OnnxFile(path, scratch) if kind == OnnxFile.kind else GraphFile(path, kind)
     could_be_hub_id = len(path.parts) == 2 and not path.parent.exists()
     if path.suffix.lower() in SUFFIXES and not path.is_dir() and not could_be_hub_id:
         raise not_a_graph(path)
@@ -90,6 +113,8 @@ def open_source(
         return Pipeline(repository, case, offline, scratch)
     if case.task in DIFFUSION_PARTS:
         raise RequestError(f"--task {case.task} needs a Diffusers pipeline or component, and {case.model} is neither.")
+    if case.weights == "pretrained" and (own := only_file(repository)):
+        return onnx_in(repository, own)
     return Checkpoint(repository, case, offline, scratch, make)
 
 

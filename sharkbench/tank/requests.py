@@ -12,6 +12,7 @@ from sharkbench.machine.packages import require
 from sharkbench.pipeline.run import open_run
 from sharkbench.request.settings import Settings, catalog_of, parse_request
 from sharkbench.sources import architectures, ops, torchvision
+from sharkbench.sources.onnx import node_tests
 
 # A catalog is data that people pass around, so it cannot say these.
 NOT_IN_SUITES = ("trust_remote_code", "catalog", "iree")
@@ -56,10 +57,15 @@ def gather_requests(
 
 def installed(kind: str, settings: Settings) -> list[str]:
     """The MODEL of every architecture, op or model of torchvision."""
-    require(({"op": "expecttest", "architecture": "transformers"}.get(kind, kind), "torch"), f"A suite of every {kind}")
+    require(
+        ({"op": "expecttest", "onnx-op": "onnx", "architecture": "transformers"}.get(kind, kind), "torch"),
+        f"A suite of every {kind}",
+    )
     with open_run(settings) as run:
         if kind == "op":
             return run.ask(("torch", "torch._dynamo", ops.DATABASE), ops.op_models)
+        if kind == "onnx-op":
+            return run.ask(("onnx",), node_tests.node_test_models)
         if kind == "torchvision":
             return [torchvision.PREFIX + name for name in run.ask(("torch", kind), torchvision.model_tasks)]
         return [architectures.PREFIX + name for name in run.ask(("torch",), architectures.model_types)]

@@ -84,7 +84,7 @@ def generated_entry(
         for name, layout in request.layouts.items()
         if len(layout) == example[name].ndim
     }
-    symbols, named = with_named_axes(symbols_for(example, own) | laid_out, example, case)
+    symbols, named = with_named_axes(symbols_for(example, own) | laid_out, example, case, {})
     ranges, symbols = only_varying(symbols, ranges_of(case))
     timed |= named
 

@@ -22,8 +22,7 @@ from sharkbench.pipeline.qualify import Candidate, examine, failed, race_candida
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import Settings
 from sharkbench.request.validity import require_valid, with_own_capture
-from sharkbench.sources import is_artifact
-from sharkbench.sources.graphs.source import kind_of
+from sharkbench.sources import is_artifact, kind_by_name
 from sharkbench.store.cache import Cache
 from sharkbench.store.tunings import write_tuning
 from sharkbench.tuning.space import changes
@@ -68,7 +67,7 @@ def tune(case: Case, settings: Settings, budget: float) -> Search:
         raise RequestError("tune searches within the tuned recipe. Drop --recipe.")
     if is_artifact(case.model):
         raise RequestError("tune varies the rewrites, and an Artifact's are fixed. Give the model itself.")
-    source = kind_of(Path(case.model).expanduser())
+    source = kind_by_name(case.model)
     case = with_own_capture(case, source)
     approve = partial(require_valid, command="tune", source=source)
     approve(case)

@@ -128,12 +128,29 @@ def symbols_for(example: Arrays, sizes: Sizes, every_axis: bool = False) -> Symb
     return {name: symbols for name, symbols in named.items() if any(symbols)}
 
 
-def with_named_axes(symbols: Symbols, example: Arrays, case: Case) -> tuple[Symbols, Sizes]:
+def as_declared(symbols: Symbols, axis_names: Symbols) -> Symbols:
+    """Where a file names its axes, those of one name vary together, and those that it fixes do not."""
+    pairs = [pair for name, own in axis_names.items() for pair in zip(own, symbols.get(name, ()), strict=False)]
+    by_name = {own: symbol for own, symbol in reversed(pairs) if own and symbol}
+    declared = symbols | {name: tuple(by_name.get(own or "") for own in names) for name, names in axis_names.items()}
+    return {name: axes for name, axes in declared.items() if any(axes)}
+
+
+def with_named_axes(symbols: Symbols, example: Arrays, case: Case, axis_names: Symbols) -> tuple[Symbols, Sizes]:
     """Adds those of `--axis`, and gives the example's size on each, brought into its range."""
     symbols, sizes = dict(symbols), Sizes()
     for named in named_axes(case.axes):
         found = set()
-        for name, axis in named.places:
+        places = [
+            (name, axis) for name, own in axis_names.items() for axis in range(len(own)) if own[axis] == named.name
+        ]
+        if not (places := list(named.places) or places):
+            own_names = sorted({each for own in axis_names.values() for each in own if each and each.isidentifier()})
+            raise RequestError(
+                f"--axis {named.name} needs its places, as in @{next(iter(example))}.1, since the model names "
+                + (f"only {', '.join(own_names)}." if own_names else "no axis.")
+            )
+        for name, axis in places:
             if name not in example or not -example[name].ndim <= axis < example[name].ndim:
                 shapes = ", ".join(f"{name}{list(array.shape)}" for name, array in example.items())
                 raise RequestError(f"--axis {named.name}: there is no {name}.{axis}. Axes count from 0, in {shapes}.")

@@ -74,7 +74,7 @@ class _Propagation(TorchFunctionMode):
         if name == "__get__" and not isinstance(result := func(*args), Tensor):
             return result
         real_args, real_kwargs = _mapped((args, kwargs), self.twins.get)
-        with _really(), _Effects() as effects:
+        with really(), _Effects() as effects:
             real = func(*real_args, **real_kwargs)
         if effects.is_random:
             self._forget(tensors * effects.writes)
@@ -107,7 +107,7 @@ class _Propagation(TorchFunctionMode):
         def number(tensor: Tensor) -> Any:
             if tensor.ndim or tensor.dtype not in (torch.int32, torch.int64) or tensor not in self.twins:
                 return tensor
-            with _really():
+            with really():
                 return self.twins[tensor].item()
 
         if not args or not isinstance(args[0], Tensor) or args[0].ndim:
@@ -117,7 +117,7 @@ class _Propagation(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def _constant(self, real: Tensor) -> Tensor:
-        with _really():
+        with really():
             values = real.tolist()
         traced = torch.tensor(values, dtype=real.dtype).reshape(real.shape)
         self.twins[traced] = real
@@ -144,7 +144,8 @@ class _Effects(TorchDispatchMode):
 
 
 @contextmanager
-def _really() -> Iterator[None]:
+def really() -> Iterator[None]:
+    """Ops run on real tensors, and are neither traced nor watched."""
     with torch._C.DisableTorchFunction(), _disable_current_modes(), torch.no_grad():
         yield
 

@@ -1,5 +1,6 @@
 """The Workload of a forward pass: torch modules, one for each entry point, with example inputs."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,7 @@ from sharkbench.errors import RequestError, SharkbenchError, StageError, summari
 from sharkbench.inputs import SEED
 from sharkbench.inputs.generators import CHECKED_PADDINGS, Padding
 from sharkbench.workloads.boundary import Boundary, agree, to_arrays
-from sharkbench.workloads.dynamic import DynamicShapes, Sizes, range_flag
+from sharkbench.workloads.dynamic import DynamicShapes, Sizes, Symbols, range_flag
 from sharkbench.workloads.export import export, export_dynamic
 from sharkbench.workloads.guards import require_whole_ranges
 from sharkbench.workloads.id_ranges import IdRanges
@@ -30,6 +31,17 @@ DRAWN_SEED = 1000
 CALLS_BETWEEN = 3
 
 
+class SavedGraph(ABC):
+    """An ONNX model, of which the engines' module is a translation. `precision` is the one that it is saved in."""
+
+    precision: str | None = None
+    rounds_to_integers: bool = False
+
+    @abstractmethod
+    def for_engine(self, entry_point: EntryPoint, as_saved: bool) -> Any:
+        """In its own types, or else in fp32."""
+
+
 @dataclass
 class Entry:
     """One entry point: a module, the `example` that capture sees, and the inputs of the check.
@@ -37,7 +49,7 @@ class Entry:
     `known` holds what the source knows about inputs beyond their shapes. `reference` is the user's own module, where
     the engines get a changed copy of it as the `boundary`. `generate` draws inputs from a seed, unless the example is
     the user's own. `real` holds batches of the user's texts, images or recordings. A source that has `own_sets`
-    is checked on just those, and their outputs may hold NaN.
+    is checked on just those, and their outputs may hold NaN. `axis_names` are those that a file gives its inputs' axes.
     """
 
     boundary: Boundary
@@ -49,6 +61,9 @@ class Entry:
     generate: Callable[[Padding, int], Arrays] | None = None
     real: Sequence[Arrays] = ()
     own_sets: Sequence[Arrays] = ()
+    saved_graph: SavedGraph | None = None
+    axis_names: Symbols = field(default_factory=dict)
+    runs_in: str = "PyTorch"
 
     def run(self, inputs: Arrays) -> dict[str, torch.Tensor]:
         """One call, from the start of any state."""
@@ -113,7 +128,7 @@ class Entry:
                 raise StageError("load", f"Out of memory. {summarise(error)}") from error
             shapes = ", ".join(f"{name}: {array.dtype}{list(array.shape)}" for name, array in self.example.items())
             raise RequestError(
-                f"The model fails in PyTorch itself, on {shapes}.\n{summarise(error)}\n{self.advice}"
+                f"The model fails in {self.runs_in} itself, on {shapes}.\n{summarise(error)}\n{self.advice}"
             ) from error
         specs = {
             name: replace(self.known.get(name, TensorSpec(name, str(array.dtype), ())), shape=array.shape)
@@ -260,6 +275,10 @@ class Workload:
             processing=self.processing,
             state_types={name: str(each.dtype) for name, each in starts.items() if each.dtype != "float32"},
         )
+
+    @property
+    def own_precision(self) -> str | None:
+        return next((each.saved_graph.precision for each in self.entries.values() if each.saved_graph), None)
 
     @property
     def starts(self) -> dict[str, torch.Tensor]:

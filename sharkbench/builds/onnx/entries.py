@@ -28,12 +28,12 @@ CALIBRATION_SETS = 16
 def exported_graph(
     build: Build, form: str, fusions: Mapping[str, str] | None = None, export: Callable[..., Any] | None = None
 ) -> Entry:
-    """In fp32. `export` writes the graphs, if they are not those of a forward pass."""
+    """In fp32, or a rival's as it was saved. `export` writes the graphs, if they are not those of a forward pass."""
     model, imports = build.model, (*build.model.imports, "onnxscript")
-    key = {"model": model.key, "variant": [form, fusions or {}], "exporter": versions(*PACKAGES, "onnx-ir")}
-    return build.context.step(
-        "onnx", key, export or export_graph, model, form, fusions, first_stage="load", imports=imports
-    )
+    as_saved = build.runs_as_saved and form != "checked"
+    key = {"model": model.key, "variant": [form, fusions or {}, as_saved], "exporter": versions(*PACKAGES, "onnx-ir")}
+    arguments = model, form, fusions, as_saved
+    return build.context.step("onnx", key, export or export_graph, *arguments, first_stage="load", imports=imports)
 
 
 def converted_graph(build: Build, graph: Entry, scheme: str) -> Entry:
@@ -53,14 +53,16 @@ def signature_in(folder: Path) -> Signature:
     return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, Signature.from_json)
 
 
-def export_graph(folder: Path, model: Model, variant: str, fusions: Mapping[str, str] | None = None) -> dict[str, Any]:
+def export_graph(
+    folder: Path, model: Model, variant: str, fusions: Mapping[str, str] | None = None, as_saved: bool = False
+) -> dict[str, Any]:
     workload = model.load()
     with stage("capture"):
         signature = workload.signature
     if signature.state and variant == "checked":
         raise RequestError("This model keeps state between calls, which --capture onnx loses. Use --capture fx.")
     facts = [
-        _export_entry(folder / graph_file(name), each, signature.passing_state(name), variant, fusions)
+        _export_entry(folder / graph_file(name), each, signature.passing_state(name), variant, fusions, as_saved)
         for name, each in workload.entries.items()
     ]
     describe_graphs(folder, workload)
@@ -81,7 +83,7 @@ def call_of_graphs(folder: Path, caller: Callable[[str, EntryPoint], Callable[[A
     return carrying(lambda entry_point, inputs: calls[entry_point](inputs), starts)
 
 
-def export_steps(folder: Path, model: Model, form: str, fusions: object) -> dict[str, Any]:
+def export_steps(folder: Path, model: Model, form: str, *_: object) -> dict[str, Any]:
     from sharkbench.builds.onnx.step_export import export_generation
 
     return export_generation(folder, model.load(), form)
@@ -96,16 +98,16 @@ def _summed(facts: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _export_entry(
-    path: Path, entry: Any, ports: EntryPoint, variant: str, fusions: Mapping[str, str] | None
+    path: Path, entry: Any, ports: EntryPoint, variant: str, fusions: Mapping[str, str] | None, as_saved: bool
 ) -> dict[str, Any]:
-    inputs, with_shapes = [spec.name for spec in ports.inputs], getattr(entry.boundary.model, "with_shapes", None)
+    inputs = [spec.name for spec in ports.inputs]
     outputs = [spec.name + ("_output" if spec.name in inputs else "") for spec in ports.outputs]
 
     def capture() -> Any:
         from sharkbench.frontend.indices.lookups import strict_in_onnx
 
-        if with_shapes:
-            return with_shapes(entry.entry_point)
+        if entry.saved_graph:
+            return entry.saved_graph.for_engine(entry.entry_point, as_saved)
         # IREE's graph, and no rival's, refuses each index that PyTorch refuses.
         return strict_in_onnx(entry.export()) if variant == "checked" else entry.export()
 

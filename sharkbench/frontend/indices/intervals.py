@@ -107,6 +107,8 @@ class Intervals:
         if getattr(node.target, "namespace", None) != "aten":
             return None
         op, given = node.target.overloadpacket.__name__, arguments(node)  # type: ignore[union-attr]
+        if op == "where" and self._is_never_negative(given["condition"]):
+            return self.of(given["other"])
         if op in SOURCES or (op == "index_put" and not given["accumulate"]):
             sources = [given[name] for name in SOURCES.get(op, ("self", "values")) if name in given]
             return self._hull(map(self.of, sources[0] if op == "cat" else sources))
@@ -119,6 +121,11 @@ class Intervals:
         if op == "arange" and is_fixed(step := given.get("step", 1)) and step > 0:
             return self.of(given.get("start", 0))[0], self.of(given["end"])[1] - 1
         return self._of_arithmetic(op, given) if "self" in given else None
+
+    def _is_never_negative(self, test: Node) -> bool:
+        """Of `x < 0`, with which an index from the end is turned into one from the front."""
+        is_test = test.target is torch.ops.aten.lt.Scalar and test.args[1] == 0
+        return is_test and self.is_at_most(0, self.of(test.args[0])[0])
 
     def _of_arithmetic(self, op: str, given: dict[str, Any]) -> Interval | None:
         if op not in ARITHMETIC:

@@ -4,13 +4,12 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, cast
 
 import numpy as np
 import torch
 
 from sharkbench.core.golden import Bound, Expected, Golden, GoldenSet
-from sharkbench.core.precision import Precision
+from sharkbench.core.precision import INTEGER_SLACK, Precision
 from sharkbench.core.signature import Arrays
 from sharkbench.measure import bounds
 from sharkbench.measure.conclusive import variations
@@ -30,7 +29,12 @@ class Bounding:
     """Remembers each set's runs, so that more sets cost only their own."""
 
     def __init__(self, entry: Entry, precision: Precision) -> None:
-        self._entry, self.precision = entry, precision
+        self._entry = entry
+        self._flips_ties = bool(entry.saved_graph and entry.saved_graph.rounds_to_integers and not entry.own_sets)
+        self.precision = (
+            replace(precision, slack=INTEGER_SLACK) if self._flips_ties and precision.is_full else precision
+        )
+        self.is_earned = self._flips_ties or not precision.is_full
         self._axes: dict[str, int | None] = {}
         # By whether the scheme is coarse, and the reference's file.
         self._noise: dict[tuple[bool, str], list[Noise | None]] = {}
@@ -43,13 +47,13 @@ class Bounding:
             varying = [axis for each in arrays for axis, size in enumerate(each.shape) if size != spec.shape[axis]]
             axis = self._axes.setdefault(spec.name, channel_axis(arrays[0], spec.with_derived(varying)))
             self._axes[spec.name] = None if axis in varying else axis
-        if self.precision.is_full:
+        if not self.is_earned:
             self._run_in_float64(golden)
         for (entry_point, name), variation in variations(golden, with_state=True).items():
-            if self.precision.is_full:
-                golden = _replaced(golden, name, self._in_fp32(golden, name, variation.spread))
-            else:
+            if self.is_earned:
                 golden = self._in_lower_precision(golden, entry_point, name, variation.spread)
+            else:
+                golden = _replaced(golden, name, self._in_fp32(golden, name, variation.spread))
         return golden
 
     def _in_fp32(self, golden: Golden, name: str, spread: float) -> list[Expected]:
@@ -102,7 +106,7 @@ class Bounding:
         new = [each for each in golden.sets if (coarse, each.outputs[name].file) not in self._noise]
         stretches = INTEGER_STRETCHES if self.precision.is_quantised else FLOAT_STRETCHES
         for stretch in stretches if new else ():
-            run = self._simulated(Scheme(self.precision, coarse, stretch))
+            run = self._simulated(Scheme(self.precision, coarse, stretch, self._flips_ties))
             for each in new:
                 self._simulate(golden, each, run, coarse)
         found = [list(filter(None, self._noise[coarse, each.outputs[name].file])) for each in golden.sets]
@@ -121,10 +125,6 @@ class Bounding:
 
     def _simulated(self, scheme: Scheme) -> Callable[[Arrays], Arrays]:
         boundary = self._entry.boundary
-        if hasattr(boundary.model, "open_session"):
-            from sharkbench.measure.onnx_simulation import simulated_graph
-
-            return simulated_graph(cast(Any, boundary.model), scheme)
         simulation = Simulation(scheme, boundary.parameters())
 
         def run(inputs: Arrays) -> Arrays:

@@ -1,4 +1,4 @@
-"""Builds a Golden by running the untouched PyTorch model."""
+"""Builds a Golden by running the untouched model."""
 
 import logging
 from collections.abc import Iterator
@@ -60,7 +60,7 @@ class _Builder:
         golden = self._bounded(sets)
         outputs = self._entry.entry_point.outputs
         is_small = any("float" in spec.dtype and 0 < np.prod(spec.shape) < SMALL_OUTPUT for spec in outputs)
-        needs_more = is_small and not self._bounding.precision.is_full
+        needs_more = is_small and self._bounding.is_earned
         for candidates in () if self._entry.own_sets else (ordinary_inputs, extreme_inputs):
             if not (doubt := _doubt(golden)) and not needs_more:
                 break
@@ -100,7 +100,7 @@ class _Builder:
             return None
         outputs, bounds = _run_soundly(self._entry, inputs)
         lost = [] if self._entry.own_sets else _lost(outputs)
-        notes += [f"In PyTorch itself, all of output {name} is NaN on some inputs." for name in lost]
+        notes += [f"In {self._entry.runs_in} itself, all of output {name} is NaN on some inputs." for name in lost]
         return self._written(inputs, outputs, bounds)
 
     def _written(self, inputs: Arrays, outputs: Arrays, bounds: dict[str, Bound]) -> GoldenSet:
@@ -156,14 +156,14 @@ def _run_soundly(entry: Entry, inputs: Arrays) -> tuple[Arrays, dict[str, Bound]
     for name, array in outputs.items():
         if not entry.own_sets and array.dtype.kind in "fc" and (spoilt := np.isnan(array)).any() and not spoilt.all():
             place = np.argwhere(spoilt)[0].tolist()
-            raise model_fault(f"In PyTorch itself, output {name} is NaN at {place}.")
+            raise model_fault(f"In {entry.runs_in} itself, output {name} is NaN at {place}.")
         if (
             name not in again
             or again[name].shape != array.shape
             or not distance(again[name], array).within(bounds[name])
         ):
             raise model_fault(
-                f"In PyTorch itself, output {name} differs between two runs on the same inputs.",
+                f"In {entry.runs_in} itself, output {name} differs between two runs on the same inputs.",
                 "Remove its randomness, or keep what it remembers in a buffer.",
             )
     return outputs, bounds

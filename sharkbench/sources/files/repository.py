@@ -63,7 +63,7 @@ class Subfolder(Repository):
 class Hub(Repository):
     """Pinned to the commit that the revision named when it was opened."""
 
-    def __init__(self, name: str, revision: str | None) -> None:
+    def __init__(self, name: str, revision: str | None, marks: tuple[str, ...] = MARKS) -> None:
         import huggingface_hub
 
         info = huggingface_hub.model_info(name, revision=revision, timeout=HUB_TIMEOUT_S)
@@ -71,7 +71,7 @@ class Hub(Repository):
         self._paths = sorted(sibling.rfilename.rpartition("/") for sibling in info.siblings or ())
         super().__init__(name, info.sha)
         # A download by the revision's own name lets --offline resolve that name later.
-        for file in set(MARKS).intersection(self.files):
+        for file in set(marks).intersection(sibling.rfilename for sibling in info.siblings or ()):
             huggingface_hub.hf_hub_download(name, file, revision=revision, etag_timeout=HUB_TIMEOUT_S)
 
     def get(self, file: str) -> Path:
@@ -87,8 +87,9 @@ class Hub(Repository):
         return [file for parent, _, file in self._paths if parent == folder]
 
 
-def open_repository(name: str, revision: str | None, offline: bool) -> Repository:
-    path = Path(name).expanduser()
+def open_repository(name: str, revision: str | None, offline: bool, *wanted: str) -> Repository:
+    """A repository that has none of the usual marks is known by a `wanted` file."""
+    path, marks = Path(name).expanduser(), (*MARKS, *wanted)
     if name and path.is_dir():
         if revision:
             raise RequestError(f"--revision is for Hub models, and {name} is a local folder. Leave it out.")
@@ -99,11 +100,11 @@ def open_repository(name: str, revision: str | None, offline: bool) -> Repositor
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
         if not offline:
-            return Hub(name, revision)
-        if downloaded := _downloaded(name, revision):
+            return Hub(name, revision, marks)
+        if downloaded := _downloaded(name, revision, marks):
             return downloaded
     except Exception as error:
-        if _status(error) in (None, 429, 500, 502, 503, 504) and (downloaded := _downloaded(name, revision)):
+        if _status(error) in (None, 429, 500, 502, 503, 504) and (downloaded := _downloaded(name, revision, marks)):
             log.warning("the Hub cannot be reached, so this is the copy of %s that was downloaded before", name)
             return downloaded
         raise _explain(error, name, revision) from error
@@ -125,16 +126,17 @@ def read_json(repository: Repository, file: str) -> Any:
     return content
 
 
-def _downloaded(name: str, revision: str | None) -> Folder | None:
+def _downloaded(name: str, revision: str | None, marks: tuple[str, ...]) -> Folder | None:
     import huggingface_hub
 
-    for file in MARKS:
+    for file in marks:
         try:
             found = huggingface_hub.try_to_load_from_cache(name, file, revision=revision)
         except ValueError:
             return None
         if isinstance(found, str):
-            return Folder(Path(found).parent, name, commit=Path(found).parent.name)
+            snapshot = Path(found).parents[file.count("/")]
+            return Folder(snapshot, name, commit=snapshot.name)
     return None
 
 

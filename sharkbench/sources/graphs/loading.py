@@ -24,26 +24,22 @@ WIDE_UNSIGNED = ("uint16", "uint32", "uint64")
 OUTPUT_CLASS = rb"\b(transformers(?:\.models\.\w+)?\.modeling_\w+|transformers\.generation\.utils)\.\w+Output\w*"
 
 
-def inspect_graph(path: Path, kind: str, case: Case, scratch: Path) -> Inspection:
-    entry = _build(path, kind, case, scratch).entries[FORWARD]
+def inspect_graph(path: Path, kind: str, case: Case) -> Inspection:
+    entry = _build(path, kind, case).entries[FORWARD]
     case = fill_shapes(entry, case)
     footprint = make_dynamic(entry, case, is_inspected=True)
     _ = entry.entry_point  # It refuses inputs that the graph cannot take.
-    return Inspection(case, fingerprint=getattr(entry.boundary.model, "fingerprint", None), footprint=footprint)
+    return Inspection(case, footprint=footprint)
 
 
-def load_graph(path: Path, kind: str, case: Case, scratch: Path) -> Workload:
-    workload = _build(path, kind, case, scratch)
+def load_graph(path: Path, kind: str, case: Case) -> Workload:
+    workload = _build(path, kind, case)
     make_dynamic(workload.entries[FORWARD], case)
     return workload
 
 
-def _build(path: Path, kind: str, case: Case, scratch: Path) -> Workload:
+def _build(path: Path, kind: str, case: Case) -> Workload:
     try:
-        if kind == "onnx":
-            from sharkbench.sources.graphs.onnx_file import onnx_workload
-
-            return onnx_workload(path, case, scratch)
         module, inputs = (_exported if kind == "pt2" else _scripted)(path, case.trust_remote_code)
         inputs = inputs or _given(module, case)
     except HiddenCode as found:

@@ -1,4 +1,4 @@
-"""A saved graph as a source: a .pt2, TorchScript or .onnx file."""
+"""Tells a saved graph's kind, and serves a .pt2 or a TorchScript file as a source."""
 
 import zipfile
 from pathlib import Path
@@ -42,22 +42,20 @@ def not_a_graph(path: Path) -> RequestError:
 class GraphFile(Source):
     kind: str
 
-    def __init__(self, path: Path, kind: str, scratch: Path) -> None:
-        self.path, self.kind, self.scratch = path.absolute(), kind, scratch
-        self.packages += ("onnx", "onnxruntime") if kind == "onnx" else ()
+    def __init__(self, path: Path, kind: str) -> None:
+        self.path, self.kind = path.absolute(), kind
         require(self.packages, f"Loading {path.name}")
-        # Only reading an ONNX file tells which others hold its weights.
-        self._identity = None if kind == "onnx" else {"file": hash_file(path)}
+        self._identity = {"file": hash_file(path)}
 
-    def identity(self) -> dict[str, Any] | None:
+    def identity(self) -> dict[str, Any]:
         return self._identity
 
     def inspect(self, case: Case) -> Inspection:
         from sharkbench.sources.graphs.loading import inspect_graph
 
-        return inspect_graph(self.path, self.kind, case, self.scratch)
+        return inspect_graph(self.path, self.kind, case)
 
     def load(self, case: Case) -> AnyWorkload:
         from sharkbench.sources.graphs.loading import load_graph
 
-        return load_graph(self.path, self.kind, case, self.scratch)
+        return load_graph(self.path, self.kind, case)

@@ -41,7 +41,11 @@ def fill_shapes(entry: Entry, case: Case) -> Case:
             "The model runs at no other size of its inputs' second axis. Leave out --seq-len, or name the axis that "
             "varies with --axis."
         )
-    if (found or image or case.axes) and not (case.batch_range or case.batch_size) and not _takes_batches(entry):
+    if (
+        (found or image or case.axes or entry.axis_names)
+        and not (case.batch_range or case.batch_size)
+        and not _takes_batches(entry)
+    ):
         case = replace(case, batch_range=(batch, batch))
     case = dynamic.fill_ranges(case, bool(found), found and found[1])
     sizes = {BATCH: batch, **image} | ({LENGTH: first[1]} if found else {})
@@ -62,7 +66,9 @@ def make_dynamic(entry: Entry, case: Case, is_inspected: bool = False) -> Footpr
     if case.seq_range and (found := _probe(entry, first[1])):
         for name, lengths in found[0].items():
             symbols[name] = tuple(own or other for own, other in zip(lengths, symbols.get(name, lengths), strict=True))
-    symbols, timed = dynamic.with_named_axes(symbols, given, case)
+    symbols, timed = dynamic.with_named_axes(
+        dynamic.as_declared(symbols, entry.axis_names), given, case, entry.axis_names
+    )
     timed |= {symbol: size for symbol, name in dynamic.FIELDS.items() if (size := getattr(case, RANGES[name]))}
     ranges, varying = dynamic.only_varying(symbols, dynamic.ranges_of(case))
     small = {
@@ -101,8 +107,8 @@ def _image_sizes(example: Arrays, case: Case) -> dynamic.Sizes:
 def _takes_batches(entry: Entry) -> bool:
     """A model whose state has a batch of its own does not."""
     rows = len(next(iter(entry.example.values())))
-    symbols = dynamic.symbols_for(entry.example, {BATCH: rows})
-    return entry.failure(dynamic.resized(entry.example, symbols, {BATCH: rows + 1})) is None
+    symbols = dynamic.as_declared(dynamic.symbols_for(entry.example, {BATCH: rows}), entry.axis_names)
+    return bool(symbols) and entry.failure(dynamic.resized(entry.example, symbols, {BATCH: rows + 1})) is None
 
 
 def _probe(entry: Entry, wanted: int | None) -> tuple[dynamic.Symbols, int] | None:
@@ -111,14 +117,17 @@ def _probe(entry: Entry, wanted: int | None) -> tuple[dynamic.Symbols, int] | No
     if first.ndim < 2:
         return None
     low, high = first.shape[1], max(wanted or MAX_PROBED_LENGTH, first.shape[1])
-    second_axis, every_axis = (dynamic.symbols_for(example, {LENGTH: low}, each) for each in (False, True))
+    second_axis, every_axis = (
+        dynamic.as_declared(dynamic.symbols_for(example, {LENGTH: low}, each), entry.axis_names)
+        for each in (False, True)
+    )
 
     def works(symbols: dynamic.Symbols, length: int) -> bool:
         return entry.failure(dynamic.resized(example, symbols, {LENGTH: length})) is None
 
     for symbols in [second_axis] + [every_axis] * (every_axis != second_axis):
         # At a length of 1, an axis of features would broadcast.
-        if not any(works(symbols, other) for other in (low - 1, low + 1) if other > 1):
+        if not symbols or not any(works(symbols, other) for other in (low - 1, low + 1) if other > 1):
             continue
         if works(symbols, high):
             return symbols, high
