@@ -6,6 +6,7 @@ from typing import Any
 # Functions in frontend/rewrites/, in order: each prepares the patterns of those after it.
 REWRITES = (
     "drop_copies",
+    "find_fake_quantise",
     "pack_linear",
     "fold_batch_norm",
     "conv_as_matmul",
@@ -20,6 +21,7 @@ REWRITES = (
     "fuse_residual",
     "fuse_activation",
     "drop_unread_rows",
+    "keep_integer_weights",
     "slide_depthwise",
     "conv_as_winograd",
     "narrow_weights",

@@ -15,6 +15,7 @@ from sharkbench.frontend.experts import route_experts
 from sharkbench.frontend.graph import Graph, aten
 from sharkbench.frontend.indices.checks import check_indices, mark_scalar_indices
 from sharkbench.frontend.indices.lookups import mark_indices
+from sharkbench.frontend.literals import literals_as_weights
 from sharkbench.frontend.recurrence import route_recurrences
 from sharkbench.frontend.state import keep_state
 from sharkbench.frontend.workarounds.complex_numbers import split_complex_numbers
@@ -74,6 +75,7 @@ def _with_our_own(exported: ExportedProgram, entry: EntryPoint | None) -> Graph:
     _refuse_attention_sums(exported)
     mark_indices(exported)
     graph = _decomposed(exported, get_decompositions(EXTRA_DECOMPOSITIONS) | AT_CAPTURE, True)
+    literals_as_weights(graph)
     gather_strided_views(graph)
     mark_scalar_indices(graph)
     route_recurrences(graph)

@@ -23,6 +23,8 @@ from sharkbench.frontend.symbols import Symbols, evaluated, has_symbols, is_fixe
 aten = torch.ops.aten
 # Their results may change from call to call, whatever their operands are.
 VARYING = (*MARKERS, READ_STATE)
+# In the meta of a weight that is made of bytes: what they were multiplied by.
+SCALES = "scales"
 
 
 class Graph:
@@ -143,7 +145,9 @@ class Graph:
 
     def derived_weight(self, source: Node, tensor: torch.Tensor, suffix: str = "") -> Node:
         """One that was computed from a constant, and is named after it."""
-        return self.weight(self.constant_name(source) + suffix, tensor)
+        node = self.weight(self.constant_name(source) + suffix, tensor)
+        node.meta[SCALES] = self._scales_behind(source)
+        return node
 
     def constant(self, node: Node, may_broadcast: bool = False) -> torch.Tensor | None:
         """The value of a node that depends on weights alone, such as a transposed or normalised one.
@@ -182,6 +186,21 @@ class Graph:
             if not node.users:
                 self._weights[(node.name,)] = self._weights.pop(identity)  # Its address may be reused.
                 setattr(self.module, str(node.target), None)
+
+    def _scales_behind(self, node: Node) -> torch.Tensor | None:
+        from_bytes: set[Node] = set()
+        for step in self._constant_steps(node) or ():
+            if step.meta.get(SCALES) is not None:
+                return step.meta[SCALES]
+            factors = [each for each in step.all_input_nodes if each not in from_bytes]
+            if step.target is aten.mul.Tensor and len(factors) == 1 < len(step.all_input_nodes):
+                return self.constant(factors[0])
+            is_bytes = (
+                step.op == "get_attr" and step.meta["val"].ndim > 1 and dtype_of(step) in (torch.int8, torch.uint8)
+            )
+            if is_bytes or len(factors) < len(step.all_input_nodes):
+                from_bytes.add(step)
+        return None
 
     def _constant_steps(self, node: Node) -> list[Node] | None:
         seen, pending = {node}, [node]

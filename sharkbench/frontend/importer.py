@@ -1,6 +1,7 @@
 """Imports graphs to MLIR in the torch dialect, with the weights left out as named parameters."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,14 @@ from sharkbench.frontend.graph import Graph, identity_of
 from sharkbench.frontend.named_ops import READ_STATE
 from sharkbench.frontend.region_importer import RegionImporter
 from sharkbench.frontend.weights import MAX_INLINE_ELEMENTS, builtin_type_of, declare_weight, load_weight, symbol_for
+
+# The importer's tables lack these types, which the compiler has. PyTorch's own numbers stand for them in a cast.
+for _bits, _number in ((16, 27), (64, 29)):
+    _dtype = getattr(torch, f"uint{_bits}")
+    fx_importer.TORCH_DTYPE_TO_MLIR_TYPE_ASM[_dtype] = f"ui{_bits}"
+    fx_importer.TORCH_DTYPE_TO_MLIR_TYPE[_dtype] = partial(ir.IntegerType.get_unsigned, _bits)
+    fx_importer.TORCH_DTYPE_TO_NPY_TYPE[_dtype] = getattr(np, f"uint{_bits}")
+    fx_importer.TORCH_DTYPE_TO_INT[_dtype] = _number
 
 
 def import_graphs(graphs: dict[str, Graph]) -> tuple[str, dict[str, np.ndarray]]:
@@ -52,6 +61,8 @@ def origin_of(node: Node) -> tuple[str, str]:
     path, class_name = stack[-1]
     layer = f"{path.removeprefix('model').lstrip('.') or 'the model'} ({class_name.rpartition('.')[2]})"
     frames = re.findall(r'File "([^"]+)", line (\d+)', node.meta.get("stack_trace") or "")
+    if any("/sharkbench/translation/" in file for file, _ in frames):  # An ONNX node has no line.
+        return layer, ""
     frames = [frame for frame in frames if "/torch/" not in frame[0] and "<eval_with_key>" not in frame[0]] or frames
     return layer, f"{Path(frames[-1][0]).name}:{frames[-1][1]}" if frames else ""
 

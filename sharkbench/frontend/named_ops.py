@@ -84,9 +84,20 @@ def _channels_first(image: Tensor, padding: declared.Ints = (), fill: float = 0.
     return F.pad(image, [*padding[2:], *padding[:2]], value=fill) if padding else image
 
 
+def _fake_quantise(op: Any) -> Tensor:
+    step, least = op.grid
+    return (op.x / step).round().clamp(least, least + 255) * step
+
+
+def _dynamic_grid(op: schemas.DynamicGrid) -> Tensor:
+    low, high = op.x.amin().clamp(max=0), op.x.amax().clamp(min=0)
+    step = torch.where(high == low, 1, (high - low) / 255)
+    return torch.stack([step, (low / step).round().clamp(-255, 0)])
+
+
 def _matmul(given: declared.Op) -> Tensor:
     op = schemas.AnyMatmul(**vars(given))
-    weight = op.weight.float()
+    op, weight = op if op.grid is None else replace(op, x=_fake_quantise(op)), op.weight.float()
     if op.scales is not None:
         by_channel = op.scales.T.repeat_interleave(weight.shape[-1] // len(op.scales), 1)
         weight = weight * by_channel.reshape(len(weight), *[1] * (weight.ndim - 2), -1)
@@ -163,9 +174,11 @@ def _scatter(op: schemas.Scatter) -> Tensor:
     return op.x.scatter_reduce(0, places, op.rows, op.reduce) if op.reduce else op.x.scatter(0, places, op.rows)
 
 
-LINEAR, CONV, QUANTISED_LINEAR, QUANTISED_CONV = (
+LINEAR, CONV, QUANTISED_LINEAR, QUANTISED_CONV, INTEGER_LINEAR, INTEGER_CONV = (
     define(each, _matmul, lambda op: len(op.weight)) for each in schemas.MATMULS
 )
+FAKE_QUANTISE = define(schemas.FakeQuantise, _fake_quantise, is_like_x=True)
+DYNAMIC_GRID = define(schemas.DynamicGrid, _dynamic_grid)
 DEPTHWISE = define(schemas.Depthwise, _depthwise, lambda op: op.x.shape[3])
 MAX_POOL = define(schemas.MaxPool, _max_pool, lambda op: op.x.shape[3])
 WINOGRAD_INPUT = define(schemas.WinogradInput, _winograd_input, lambda op: op.x.shape[3] * _points(op))
@@ -176,6 +189,7 @@ GROUP_NORM = define(schemas.GroupNorm, _group_norm, lambda op: op.x.shape[2])
 ATTENTION = define(schemas.Attention, _attention)
 BARRIER = define(schemas.Barrier, lambda op: op.x.clone())
 ELEMENTWISE = define(schemas.Elementwise, _elementwise, is_like_x=True)
+BIT_CAST = define(schemas.BitCast, lambda op: op.x.clone().view(getattr(torch, op.dtype)))
 SCATTER = define(schemas.Scatter, _scatter, is_like_x=True)
 STACK_ROW = define(schemas.StackRow, lambda op: op.stack.select_scatter(op.row, 0, op.number))
 RECURRENCE = define(schemas.Recurrence, _recurrence, lambda op: op.weight.shape[1])

@@ -165,6 +165,7 @@ class Symbols:
             return self._sources.get(each) or apply(torch.ops.aten.sym_size.int, *self._axes[each])
 
         for node in list(self._graph.nodes) if self._axes or self._sources else ():
+            node.target = AS_TORCH_OPS.get(node.target, node.target)
             with self._graph.inserting_before(node):
                 node.args, node.kwargs = evaluated((node.args, node.kwargs), symbol, apply)
 

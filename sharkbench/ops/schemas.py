@@ -64,16 +64,50 @@ class QuantisedConv(QuantisedLinear, name="quantised_conv"):
         return _slid(self, self.weight[1:], declared[-1])
 
 
-class AnyMatmul(QuantisedConv):
-    """The operands of the four ops above, for code that serves them all. A linear layer has a 1x1 window."""
+class FakeQuantise(Op, name="fake_quantise"):
+    """Rounds to the nearest of 256 whole multiples of a step."""
+
+    x: Tensor
+    grid: Tensor  # [2]: the step, and the least multiple.
+
+
+class DynamicGrid(Op, name="dynamic_grid"):
+    """The grid that just spans `x` and zero, as ONNX's DynamicQuantizeLinear chooses it."""
+
+    x: Tensor
+
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        return declared
+
+
+class IntegerLinear(QuantisedLinear, name="integer_linear"):
+    """Of a model that comes quantised. `x` is rounded as by `fake_quantise`, or with no `grid` not at all."""
+
+    grid: Tensor | None
+    weight_sums: Tensor | None  # [out]: of the scaled weights.
+
+
+class IntegerConv(IntegerLinear, name="integer_conv"):
+    stride: Ints
+    dilation: Ints
+    groups: int
+
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        return _slid(self, self.weight[1:], declared[-1])
+
+
+class AnyMatmul(IntegerConv):
+    """The operands of the six matmuls above, for code that serves them all. A linear layer has a 1x1 window."""
 
     scales: Tensor | None = None
+    grid: Tensor | None = None
+    weight_sums: Tensor | None = None
     stride: Ints = (1, 1)
     dilation: Ints = (1, 1)
     groups: int = 1
 
 
-MATMULS = (Linear, Conv, QuantisedLinear, QuantisedConv)
+MATMULS = (Linear, Conv, QuantisedLinear, QuantisedConv, IntegerLinear, IntegerConv)
 
 
 class RoutedLinear(Op, name="routed_linear"):
@@ -248,6 +282,16 @@ class Elementwise(Op, name="elementwise"):
     x: Tensor
     y: Tensor | None
     function: str
+
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        return self.x
+
+
+class BitCast(Op, name="bit_cast"):
+    """The same bits as PyTorch's `dtype`, which has as many."""
+
+    x: Tensor
+    dtype: str
 
     def dynamic_shape(self, declared: Ints) -> Ints:
         return self.x

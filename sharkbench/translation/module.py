@@ -71,8 +71,8 @@ def _simplify(model: Any) -> None:
     """A size that depends on values is a new one each time that it is computed, so repeated nodes are shared."""
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     common.DeduplicateInitializersPass(size_limit=16)(model)
-    common.CommonSubexpressionEliminationPass()(model)
     with_dequantised_operands(model)
+    common.CommonSubexpressionEliminationPass()(model)
     common.RemoveUnusedNodesPass()(model)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import is_fake
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils import _pytree as pytree
 
 from sharkbench.translation.values import Untranslatable, as_tensor
@@ -38,6 +39,17 @@ def _fresh(value: Any) -> Tensor:
     return as_tensor(value).clone(memory_format=torch.contiguous_format)
 
 
+def _like(value: Any, before: Tensor) -> Tensor:
+    """What a loop carries keeps its shape. Where only values can tell, a call in which it does not is refused."""
+    tensor = _fresh(value)
+    pairs = list(zip(tensor.shape, before.shape, strict=False))
+    if tensor.ndim != before.ndim or any(statically_known_true(own != other) for own, other in pairs):
+        raise Untranslatable("carries a tensor whose shape changes, and its number of rounds is not fixed and small")
+    for own, other in pairs:
+        torch._check(own == other)
+    return tensor if all(isinstance(own, int) for own, _ in pairs) else _fresh(tensor.expand(before.shape))
+
+
 def either(condition: Tensor, then: Callable[[], list[Any]], otherwise: Callable[[], list[Any]]) -> list[Any]:
     """Each side is a Region."""
     if not is_fake(condition):
@@ -60,7 +72,7 @@ def repeat_while(step: Callable[..., list[Any]], captured: Any, first: Sequence[
     operands, count = _Operands(captured), len(values)
 
     def body(*given: Any) -> tuple[Tensor, ...]:
-        return tuple(map(_fresh, step(operands.inside(given[count:]), *given[:count])))
+        return tuple(map(_like, step(operands.inside(given[count:]), *given[:count]), given))
 
     return list(higher_order.while_loop(lambda goes_on, *_: goes_on.clone(), body, values, operands.values))
 
@@ -78,6 +90,7 @@ def scan(step: Callable[..., list[Any]], captured: Any, first: Sequence[Any], xs
     torch._check(length > 0)
 
     def body(*given: Any) -> list[Tensor]:
-        return list(map(_fresh, step(operands.inside(given[taken:]), *given[:taken])))
+        results = step(operands.inside(given[taken:]), *given[:taken])
+        return [*map(_like, results, given[:count]), *map(_fresh, results[count:])]
 
     return list(higher_order.scan(body, list(map(_fresh, first)), list(map(_fresh, xs)), operands.values))

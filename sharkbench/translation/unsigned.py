@@ -18,7 +18,6 @@ ORDERING = (
     "ReduceMin", "TopK",
 )  # fmt: skip
 NEED_THE_SIGN = ("Div", "Mod", "ReduceMean", "Sign", "Abs", "Unique")
-TOP_BIT = -(2**63)
 
 
 def has_wide_unsigned(op: str, inputs: list[Any]) -> bool:
@@ -34,10 +33,14 @@ def as_int64(op: str, inputs: list[Any], run: Callable[[list[Any]], list[Any]]) 
     def widened(value: Any) -> Any:
         if getattr(value, "dtype", None) != dtype:
             return value
-        return as_tensor(value).long() ^ TOP_BIT if flips else as_tensor(value).long()
+        return _flipped(as_tensor(value).long()) if flips else as_tensor(value).long()
 
     first, *others = map(as_tensor, run(list(map(widened, inputs))))
     keeps_type = isinstance(first, Tensor) and first.dtype == torch.int64 and op not in GIVE_PLACES
     if keeps_type and (op != "Pow" or inputs[0].dtype == dtype):
-        first = (first ^ TOP_BIT if flips else first).to(dtype)
+        first = (_flipped(first) if flips else first).to(dtype)
     return [first, *([each.to(dtype) for each in others] if op == "Split" else others)]
+
+
+def _flipped(x: Tensor) -> Tensor:
+    return x ^ -(2**63)

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from sharkbench.frontend.literals import literal
+
 TYPES: dict[int, torch.dtype] = {
     ir.DataType.from_numpy(np.dtype(name)): getattr(torch, name)
     for name in (
@@ -55,7 +57,7 @@ class Constant:
             return self.weight
         items = self.items
         if len(set(map(repr, items))) > 1:
-            return torch.tensor(items, dtype=self.dtype).reshape(self.shape)
+            return literal(self.array)
         return torch.full(self.shape, items[0] if items else 0, dtype=self.dtype)
 
 

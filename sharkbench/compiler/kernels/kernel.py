@@ -48,9 +48,10 @@ class Kernel(Record, ABC):
         """The constant operands that are laid out beforehand."""
         return {}
 
-    def helper(self, kind: type[K], reads: TensorType, writes: TensorType, **settings: Any) -> K:
-        """An earlier dispatch of this kernel."""
-        return kind(schedule=self.schedule, tensors=(reads,), output=writes, size_count=self.size_count, **settings)
+    def helper(self, kind: type[K], reads: TensorType, writes: TensorType, *more: str, **settings: Any) -> K:
+        """An earlier dispatch of this kernel. It may read `more` of the operands."""
+        tensors = (reads, *(self.operands[name] for name in more))
+        return kind(schedule=self.schedule, tensors=tensors, output=writes, size_count=self.size_count, **settings)
 
     def after(self, *earlier: "Kernel") -> "list[Kernel]":
         """The dispatches, if this one reads what the last of the `earlier` writes."""

@@ -35,7 +35,7 @@ def fuse_attention(graph: Graph, softmax: Node) -> Node | None:
     if not is_plain_float(softmax) or len(shape := shape_of(softmax)) < 2 or dim % len(shape) != len(shape) - 1:
         return None
     guard = all_masked_guard(softmax, source)
-    scores, result = _scores(graph, source, readers=2 if guard else 1), _weighted_sum(guard or softmax)
+    scores, result = _scores(graph, source, readers=1 + _reads_scores(guard)), _weighted_sum(guard or softmax)
     if scores is None or result is None:
         return None
     if len(scores.masks) > 1 and any(_weak_fill(graph, *mask) for mask in scores.masks):
@@ -68,6 +68,10 @@ def fuse_attention(graph: Graph, softmax: Node) -> Node | None:
     follower = sole_user(result)
     end = follower if follower is not None and follower.target is aten.view.default else result
     return graph.replace(end, graph.view(end, graph.permute(result, fused, [0, 2, 1, 3]), shape_of(end)))
+
+
+def _reads_scores(guard: Node | None) -> bool:
+    return guard is not None and arguments(guard)["condition"].target is not aten.isnan.default
 
 
 def _weighted_sum(weights: Node) -> Node | None:

@@ -7,6 +7,7 @@ import torch
 from torch.fx import Node, map_arg
 
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, is_plain_float, shape_of
+from sharkbench.frontend.named_ops import DYNAMIC_GRID, FAKE_QUANTISE
 from sharkbench.frontend.rewrites.patterns import channels_first, for_each, is_elementwise, padding_by_dimension
 
 PERMUTE = aten.permute.default
@@ -114,7 +115,16 @@ def _past_view(graph: Graph, node: Node) -> Node | None:
     return graph.permute(node, reshaped, channels_first(len(shape)))
 
 
+def _past_quantiser(graph: Graph, node: Node) -> Node | None:
+    if (permute := node.all_input_nodes[0]).target is not PERMUTE:
+        return None
+    source, order = _parts(permute)
+    remade = graph.remake(node, node, x=source)
+    return remade if node.target is DYNAMIC_GRID else graph.permute(node, remade, order)
+
+
 _SINKS: dict[Any, Callable[[Graph, Node], Node | None]] = {
+    **dict.fromkeys((DYNAMIC_GRID, FAKE_QUANTISE), _past_quantiser),
     PERMUTE: _merge,
     aten.index.Tensor: _past_lookup,
     aten.constant_pad_nd.default: _past_pad,

@@ -8,12 +8,15 @@ from torch.fx import Node
 from sharkbench.frontend.graph import Graph, arguments, aten, first_result, is_plain_float, shape_of, sole_user
 from sharkbench.frontend.named_ops import GROUP_NORM, LAYER_NORM, LINEAR, RMS_NORM
 from sharkbench.frontend.rewrites.patterns import channels_first, channels_last, for_each
+from sharkbench.frontend.rewrites.spreads import followed_by, spread_of
 from sharkbench.frontend.symbols import is_fixed
 from sharkbench.ops.formula import IDENTITY
 
 
-@for_each(aten.native_layer_norm.default)
+@for_each(aten.native_layer_norm.default, aten.mean.dim)
 def fuse_layer_norm(graph: Graph, node: Node) -> Node | None:
+    if node.target is aten.mean.dim:
+        return _spelt_out_layer_norm(graph, node)
     given, result = arguments(node), first_result(node)
     if result is None or not all(map(is_plain_float, node.all_input_nodes)) or not is_fixed(*given["normalized_shape"]):
         return None
@@ -40,41 +43,29 @@ def fuse_group_norm(graph: Graph, node: Node) -> Node | None:
 
 @for_each(aten.mean.dim)
 def fuse_rms_norm(graph: Graph, mean: Node) -> Node | None:
-    """Finds x * rsqrt(mean(x * x) + eps), and its gain."""
-    given = arguments(mean)
-    square, shifted = given["self"], sole_user(mean)
-    if not is_plain_float(square) or square.target is not aten.pow.Tensor_Scalar or square.args[1] != 2:
+    """Finds x / sqrt(mean(x * x) + eps), and its gain."""
+    if not (spread := spread_of(graph, mean)) or not (end := spread.normalised()):
         return None
-    x, shape = square.all_input_nodes[0], shape_of(square)
-    is_of_rows = given["keepdim"] and list(given["dim"] or ()) in ([-1], [len(shape) - 1])
-    if not (is_plain_float(x) and is_fixed(shape[-1]) and is_of_rows):
+    end, gain = followed_by(graph, end, aten.mul.Tensor)
+    return _replace_by_rows(graph, end, RMS_NORM, spread.x, gain, spread.eps)
+
+
+def _spelt_out_layer_norm(graph: Graph, variance: Node) -> Node | None:
+    if not (spread := spread_of(graph, variance)) or not (x := spread.uncentred()):
         return None
-    if shifted is None or shifted.target not in (aten.add.Tensor, aten.add.Scalar) or shifted.args[0] is not mean:
-        return None
-    eps, root = graph.number(shifted.args[1]), sole_user(shifted)
-    if eps is None or arguments(shifted)["alpha"] != 1 or root is None:
-        return None
-    is_root = root.target is aten.rsqrt.default or (root.target is aten.pow.Tensor_Scalar and root.args[1] == -0.5)
-    end, factor = _product_of(root)
-    if not is_root or end is None or factor != x or shape_of(end) != shape:
-        return None
-    scaled, gain = _product_of(end)
-    if scaled is not None and gain is not None and shape_of(gain) == shape[-1:]:
-        end = scaled
-        if gain.op != "get_attr" and (value := graph.constant(gain)) is not None:
-            gain = graph.derived_weight(gain, value, ".gain")
+    if end := spread.normalised():
+        end, gain = followed_by(graph, end, aten.mul.Tensor)
+        end, bias = followed_by(graph, end, aten.add.Tensor)
+    elif found := spread.as_in_tensorflow(graph):
+        end, gain, bias = found
     else:
-        gain = None
-    rows = graph.view(end, x, [math.prod(shape[:-1]), shape[-1]])
-    return graph.replace(end, graph.view(end, graph.call(end, RMS_NORM, rows, gain, eps), shape))
+        return None
+    return _replace_by_rows(graph, end, LAYER_NORM, x, gain, bias, spread.eps)
 
 
-def _product_of(value: Node) -> tuple[Node | None, Node | None]:
-    """The product that alone reads `value`, and its other factor."""
-    user = sole_user(value)
-    if user is None or user.target is not aten.mul.Tensor or not all(map(is_plain_float, user.args)):
-        return None, None
-    return user, next((each for each in user.all_input_nodes if each is not value), None)
+def _replace_by_rows(graph: Graph, end: Node, norm: Any, x: Node, *operands: Any) -> Node:
+    rows = graph.view(end, x, [math.prod(shape_of(x)[:-1]), shape_of(x)[-1]])
+    return graph.replace(end, graph.view(end, graph.call(end, norm, rows, *operands), shape_of(x)))
 
 
 @for_each(aten._native_batch_norm_legit_no_training.default)

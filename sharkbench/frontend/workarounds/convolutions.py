@@ -1,6 +1,9 @@
 """Convolutions of the kinds and sizes that IREE does not take."""
 
+import math
+import operator
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -24,11 +27,13 @@ def _pad(x: Tensor, before: Sequence[Any], after: Sequence[Any]) -> Tensor:
 
 @at_capture(aten.convolution.default)
 def transposed_convolution(x: Tensor, weight: Tensor, bias: Any, *settings: Any) -> Any:
-    """IREE fails on groups, and on more padding than the kernel reaches. It is a plain one over a spread-out input."""
+    """IREE fails on groups, and on more padding than the kernel reaches. It is made of a plain one."""
     stride, padding, dilation, is_transposed, extra, groups = settings
     if not is_transposed:
         return NotImplemented
     stride, padding, dilation, extra = _per_axis(x, stride, padding, dilation, extra)
+    if groups == 1 and set(dilation) == {1} and max(stride) > 1:
+        return _by_phases(x, weight, bias, stride, padding, extra)
     spatial, zeros = list(range(2, x.ndim)), [0] * (x.ndim - 2)
     for axis, step in zip(spatial, stride, strict=True):
         if step > 1:
@@ -38,6 +43,28 @@ def transposed_convolution(x: Tensor, weight: Tensor, bias: Any, *settings: Any)
     x = _pad(x, before, [pad + more - step + 1 for pad, more, step in zip(before, extra, stride, strict=True)])
     weight = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(spatial)
     return aten.convolution.default(x, weight, bias, [1] * len(zeros), zeros, dilation, False, zeros, groups)
+
+
+def _by_phases(x: Tensor, weight: Tensor, bias: Any, stride: list[int], padding: list[int], extra: list[int]) -> Tensor:
+    """Each place within a stride has filters of its own, so the spread-out input's zeros are never multiplied."""
+    rank, outputs, kernel = len(stride), weight.shape[1], weight.shape[2:]
+    axes = list(zip(x.shape[2:], kernel, stride, padding, extra, strict=True))
+    taps = [-(-(size + max(more - pad, 0)) // step) for _, size, step, pad, more in axes]
+    weight = _pad(
+        weight, [0] * rank, [count * step - size for count, step, size in zip(taps, stride, kernel, strict=True)]
+    )
+    weight = weight.reshape(*weight.shape[:2], *chain(*zip(taps, stride, strict=True)))
+    weight = weight.permute(*range(3, weight.ndim, 2), 1, 0, *range(2, weight.ndim, 2)).flatten(0, rank)
+    bias, ones = None if bias is None else bias.repeat(math.prod(stride)), [1] * rank
+    filters, reach = weight.flip(list(range(2, 2 + rank))), [count - 1 for count in taps]
+    phases = aten.convolution.default(x, filters, bias, ones, reach, ones, False, [0] * rank, 1).movedim(1, -1)
+    sides = phases.shape[1:-1]
+    order = chain(*((axis, axis + rank) for axis in range(1, 1 + rank)))
+    image = phases.reshape(*phases.shape[:-1], *stride, outputs).permute(0, *order, -1)
+    image = image.reshape(x.shape[0], *map(operator.mul, sides, stride), outputs)
+    for axis, (side, size, step, pad, more) in enumerate(axes, 1):
+        image = image.narrow(axis, pad, (side - 1) * step + size - 2 * pad + more)
+    return image.movedim(-1, 1).contiguous()
 
 
 @around(aten.convolution.default, when=lambda node: rank_of(node) == 5 and not takes_floats(node))

@@ -9,7 +9,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves, tree_map
 
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of
-from sharkbench.frontend.named_ops import ELEMENTWISE
+from sharkbench.frontend.named_ops import BIT_CAST, ELEMENTWISE, HALVES
 from sharkbench.frontend.workarounds.registry import (
     Refusal,
     around,
@@ -35,7 +35,8 @@ RIGHT_FOR_BOOLS = (
     *MOVES, *LOGICAL, "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "copy", "full", "full_like",
     "scalar_tensor", "where",
 )  # fmt: skip
-BYTES, UNSIGNED = (torch.int8, torch.uint8), (torch.uint8, torch.uint16, torch.uint32)
+BYTES, UNSIGNED = (torch.int8, torch.uint8), (torch.uint8, torch.uint16, torch.uint32, torch.uint64)
+SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 # The arguments that choose among values, and keep their own type.
 CHOOSING = ("condition", "index", "indices", "mask", "offsets", "sorter")
 
@@ -104,11 +105,33 @@ def _is_unsafe_cast(node: Node) -> bool:
 
 @instead_of(aten._to_copy.default, when=_is_unsafe_cast)
 def cast_unsigned(x: Tensor, *, dtype: torch.dtype, **_: Any) -> Tensor:
-    """IREE extends an unsigned integer by its sign, and fails where it can fold a cast to uint8."""
+    """IREE extends an unsigned integer by its sign, and fails on a cast to a wide one, or to a uint8 that it can fold."""
+    if x.dtype == torch.uint64:
+        bits = BIT_CAST(x, "int64")
+        return bits.to(dtype) + (bits < 0).to(dtype) * 2.0**64 if dtype.is_floating_point else bits
     if x.dtype in UNSIGNED:
-        return x.to(torch.int64 if x.dtype == torch.uint32 else torch.int32) & torch.iinfo(x.dtype).max
+        bits = BIT_CAST(x, _name_of(SIGNED[x.dtype])) if x.dtype in SIGNED else x
+        return bits.to(torch.int64 if x.dtype == torch.uint32 else torch.int32) & torch.iinfo(x.dtype).max
     whole = x.long() if x.is_floating_point() else x.int() if x.element_size() < 4 else x
+    if dtype in SIGNED:
+        return BIT_CAST(whole.to(SIGNED[dtype]), _name_of(dtype))
     return ELEMENTWISE(whole, None, "lowest_byte") if dtype == torch.uint8 else whole
+
+
+@around(aten.bitwise_or.Scalar, aten.bitwise_xor.Scalar)
+def bits_of_a_number(node: Node, given: dict[str, Any]) -> Tensor:
+    x = given["self"].to(dtype_of(node))
+    return op_of(node).overloadpacket.Tensor(x, torch.full((), given["other"], dtype=x.dtype))
+
+
+@instead_of(aten.view.dtype)
+def bits_as_another_type(x: Tensor, dtype: torch.dtype) -> Any:
+    is_plain = x.element_size() == dtype.itemsize and not {x.dtype, dtype} & {torch.bool, *HALVES}
+    return BIT_CAST(x, _name_of(dtype)) if is_plain else NotImplemented
+
+
+def _name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 @editing(*(getattr(aten, name).Scalar for name in COMPARISONS))

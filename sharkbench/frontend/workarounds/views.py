@@ -1,7 +1,7 @@
 """Ops that rearrange a tensor, or make one from nothing."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import Any
 
 import torch
@@ -167,3 +167,21 @@ def keep_ids_in_their_tables(graph: Graph, node: Node) -> Node:
     given = arguments(node)
     node.update_arg(1, graph.call(node, aten.clamp.default, given["indices"], 0, shape_of(given["weight"])[0] - 1))
     return node
+
+
+def _share_a_dynamic_axis(node: Node) -> bool:
+    shapes = [shape_of(each)[::-1] for each in arguments(node)["indices"] if each is not None]
+    return any(sum(not is_fixed(size) for size in sizes) > 1 for sizes in zip_longest(*shapes, fillvalue=1))
+
+
+@instead_of(aten.index.Tensor, when=_share_a_dynamic_axis)
+def join_dynamic_indices(x: Tensor, indices: list[Tensor | None]) -> Tensor:
+    """IREE cannot broadcast two indices that are dynamic along the same axis."""
+    used = {axis: each for axis, each in enumerate(indices) if each is not None}
+    first, *later = used
+    places = used[first].long()
+    for axis in later:
+        places = places * x.shape[axis] + used[axis]
+    picked = aten.index.Tensor(x.movedim(list(used), list(range(len(used)))).flatten(0, len(later)), [places])
+    own = list(range(places.ndim))
+    return picked.movedim(own, [first + each for each in own]) if later[-1] - first == len(later) else picked

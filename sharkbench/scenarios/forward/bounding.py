@@ -39,6 +39,7 @@ class Bounding:
         # By whether the scheme is coarse, and the reference's file.
         self._noise: dict[tuple[bool, str], list[Noise | None]] = {}
         self._exact: dict[str, str | None] = {}
+        self._translated: Arrays = {}
 
     def with_bounds(self, golden: Golden) -> Golden:
         """`golden` has the bounds that suit each output's type."""
@@ -120,8 +121,19 @@ class Bounding:
             log.debug("the model does not run with rounding", exc_info=True)
             outputs = {}
         for name, own in golden_set.outputs.items():
-            noise = noise_of(outputs[name], golden.array(own.file), self._axes[name]) if name in outputs else None
+            reference = self._unrounded(golden, golden_set, name) if name in outputs else None
+            noise = None if reference is None else noise_of(outputs[name], reference, self._axes[name])
             self._noise.setdefault((coarse, own.file), []).append(noise)
+
+    def _unrounded(self, golden: Golden, golden_set: GoldenSet, name: str) -> np.ndarray:
+        """A translation is set against itself, so that no fault in it can pass for noise."""
+        file = golden_set.outputs[name].file
+        if not self._entry.saved_graph:
+            return golden.array(file)
+        if file not in self._translated:
+            outputs = to_arrays(self._entry.judged(golden.inputs(golden_set), self._entry.boundary))
+            self._translated |= {own.file: outputs[each] for each, own in golden_set.outputs.items()}
+        return self._translated[file]
 
     def _simulated(self, scheme: Scheme) -> Callable[[Arrays], Arrays]:
         boundary = self._entry.boundary

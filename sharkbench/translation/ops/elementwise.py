@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sharkbench.translation.table import op
-from sharkbench.translation.values import Constant, Value, as_tensor, count_of, torch_type
+from sharkbench.translation.values import Constant, Value, as_tensor, count_of, is_all, torch_type
 
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     **{
@@ -133,7 +133,7 @@ def bit_cast(x: Tensor, *, to: int) -> Tensor:
 
 @op("Dropout")
 def dropout(x: Value, ratio: Value = 0.5, training_mode: Value = None, *, seed: int = 0, outputs: list[bool]) -> Any:
-    if training_mode is not None and not (isinstance(training_mode, Constant) and not training_mode.items[0]):
+    if training_mode is not None and not is_all(training_mode, 0) and not is_all(ratio, 0):
         return NotImplemented
     return (x, torch.ones(x.shape, dtype=torch.bool)) if any(outputs[1:]) else x
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sharkbench.translation.ops.windows import Window, padded
 from sharkbench.translation.table import op
-from sharkbench.translation.values import Sizes
+from sharkbench.translation.values import Sizes, Untranslatable
 
 Ints = list[int] | None
 
@@ -77,6 +77,8 @@ def average_pool(
     if _is_pytorchs(window) and set(window.dilations) == {1}:
         pool = getattr(F, f"avg_pool{len(sides)}d")
         return pool(x, kernel_shape, window.strides, window.before, bool(ceil_mode), bool(count_include_pad))
+    if count_include_pad and set(window.dilations) != {1} and any(window.overhang(sides, ceil_mode)):
+        raise Untranslatable("reaches beyond its padding, which ONNX's tests count and ONNX Runtime does not. Pad it")
     counted = padded(x.new_ones(1, 1, *sides), window.before, window.after, count_include_pad)
     counted, counts = (
         padded(counted, [0] * len(sides), window.overhang(sides, ceil_mode)),

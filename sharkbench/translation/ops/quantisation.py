@@ -6,6 +6,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
+from sharkbench.frontend.named_ops import DYNAMIC_GRID
 from sharkbench.translation.ops.convolutions import conv
 from sharkbench.translation.table import op
 from sharkbench.translation.values import (
@@ -72,9 +73,8 @@ def dequantise(
 
 @op("DynamicQuantizeLinear")
 def quantise_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = x.amin().clamp(max=0), x.amax().clamp(min=0)
-    scale = torch.where(high == low, 1, (high - low) / 255)
-    zero_point = (-low / scale).round().clamp(0, 255).to(torch.uint8)
+    grid = DYNAMIC_GRID(x)
+    scale, zero_point = grid[0], (-grid[1]).to(torch.uint8)
     return quantise(x, scale, zero_point), scale, zero_point
 
 

@@ -105,6 +105,14 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
     return (x.argmax(axis, True) == places).to(x.dtype)
 
 
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    """The sum's leading 1 is left to log1p, so a sure answer's tiny loss keeps its digits."""
+    shifted = x - x.amax(axis, True)
+    is_top = shifted == 0
+    rest = torch.where(is_top, 0, shifted.exp()).sum(axis, True) + (is_top.to(x.dtype).sum(axis, True) - 1)
+    return shifted - rest.log1p()
+
+
 def _register_softmax(name: str, function: Callable[[Tensor, int], Tensor]) -> None:
     @op(name, since=13)
     def along_an_axis(x: Tensor, *, axis: int = -1) -> Tensor:
@@ -115,5 +123,5 @@ def _register_softmax(name: str, function: Callable[[Tensor, int], Tensor]) -> N
         return function(x.flatten(axis), -1).reshape(x.shape)
 
 
-for _name, _softmax in {"Softmax": torch.softmax, "LogSoftmax": torch.log_softmax, "Hardmax": _hardmax}.items():
+for _name, _softmax in {"Softmax": torch.softmax, "LogSoftmax": _log_softmax, "Hardmax": _hardmax}.items():
     _register_softmax(_name, _softmax)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sharkbench.compiler.kernels.cpu.base import CpuKernel
+from sharkbench.compiler.kernels.cpu.grids import FakeQuantise
 from sharkbench.compiler.kernels.cpu.matmul import Matmul, TileWriter, as_image
 from sharkbench.compiler.kernels.cpu.microkernel import multiply_add
 from sharkbench.compiler.kernels.emitter import STACK_BYTES, Emitter
@@ -22,6 +23,8 @@ class Gemm(Matmul):
     def dispatches(self) -> list[Kernel]:
         """bf16 is widened by one shift, which costs less than a pass over memory."""
         x = self.operands["x"]
+        if self.grid:
+            return self.after(self.helper(FakeQuantise, x, x, "grid", x=self.x, grid=self.grid))
         return self.after(self.helper(Widen, x, replace(x, element="f32"))) if x.element == "f16" else [self]
 
     def write(self, emit: Emitter) -> None:

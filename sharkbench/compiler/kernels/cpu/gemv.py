@@ -10,10 +10,10 @@ from sharkbench.compiler.kernels.values import Index, Size, Vector
 from sharkbench.ops import schemas
 
 
-@kernel_for(schemas.Linear, schemas.QuantisedLinear, backend="cpu", priority=1)
+@kernel_for(schemas.Linear, schemas.QuantisedLinear, schemas.IntegerLinear, backend="cpu", priority=1)
 class Gemv(Matmul):
     def applies(self) -> bool:
-        return self.has_few_rows()
+        return self.has_few_rows() and not self.grid
 
     def write(self, emit: Emitter) -> None:
         GemvWriter(self, emit).write()

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from sharkbench.compiler.kernels.buffer import Buffer
 from sharkbench.compiler.kernels.cpu.gemv import GemvWriter
+from sharkbench.compiler.kernels.cpu.grids import MAX_CHANNELS, QuantiseToGrid, middle_of
 from sharkbench.compiler.kernels.cpu.matmul import Matmul, TileWriter, as_image
 from sharkbench.compiler.kernels.cpu.microkernel import alternate_bytes, plus_dot
 from sharkbench.compiler.kernels.cpu.quantise import MAX_BLOCK, TRAILER_WORDS, Blocks, Quantise, quantise_row
@@ -56,6 +57,24 @@ class Int8Gemm(Int8Matmul):
 
     def write(self, emit: Emitter) -> None:
         _GemmWriter(self, emit).write()
+
+
+@kernel_for(schemas.IntegerLinear, schemas.IntegerConv, backend="cpu", priority=2)
+class IntegerGemm(Int8Gemm):
+    """On the model's own grid, so its sums are exactly the model's."""
+
+    @property
+    def blocks(self) -> Blocks:
+        return Blocks(self.x[-1], self.schedule.dot, 1)
+
+    def applies(self) -> bool:
+        return (
+            bool(self.grid and self.scales) and self.scales[0] == 1 and self.x[-1] <= MAX_CHANNELS and super().applies()
+        )
+
+    def dispatches(self) -> list[Kernel]:
+        words = TensorType("x", (*self.x[:-1], self.blocks.words), "i32")
+        return self.after(self.helper(QuantiseToGrid, self.operands["x"], words, "grid", blocks=self.blocks))
 
 
 @kernel_for(schemas.QuantisedLinear, backend="cpu", priority=3)
@@ -109,13 +128,20 @@ class _GemmWriter(TileWriter):
     def one_panel(self, panel: Index, following: Index, first_tile: Index, end_tile: Index) -> None:
         emit, tile, blocks = self.emit, self.tile, self.blocks
         for row_tile in emit.loop(first_tile, end_tile):
-            for at in range(0, tile.rows * tile.columns, tile.lanes):
-                self.sums.store(at, 0.0)
+            for slot, value in enumerate(self._first_sums(panel) * tile.rows):
+                self.sums.store(slot * tile.lanes, value)
             for rows in emit.even_pieces(row_tile, row_tile + 1, self.rows, tile.rows):
                 starts = [self.first_pixel(row) * (blocks.count * blocks.words) for row in rows]
                 for number in emit.loop(0, self.depth // self.steps):
                     self._one_block(starts, panel, number, following, row_tile - first_tile)
             self.finish(panel, row_tile, self.sums, 0)
+
+    def _first_sums(self, panel: Index) -> list[Vector]:
+        """What the middle of the model's grid gives, since the activations are stored without it."""
+        if not self.op.grid:
+            return [self.emit.vector(0.0)] * self.tile.vectors
+        middle = middle_of(self.emit) * self.emit["grid"].broadcast(0)
+        return [each * middle for each in self.op.weight_scales(self.emit, panel, 0, "weight_sums")]
 
     def _one_block(self, starts: list[Index], panel: Index, number: Index, following: Index, within: Index) -> None:
         tile, blocks, op, done = self.tile, self.blocks, self.op, number * self.steps

@@ -40,7 +40,7 @@ class Matmul(CpuKernel, schemas.AnyMatmul):
         is_few = len(self.x) == 2 and is_fixed(self.x[0]) and self.x[0] <= min(MAX_GEMV_ROWS, self.tile.rows)
         return is_few and (not self.scales or 2 * math.prod(self.x) < STACK_BYTES * 3 // 4)
 
-    def weight_scales(self, emit: Emitter, panel: Index, channel: Index) -> list[Vector]:
+    def weight_scales(self, emit: Emitter, panel: Index, channel: Size, name: str = "scales") -> list[Vector]:
         """Of a panel of int8 weights, for the block that holds one of the channels."""
         assert self.scales
         (blocks, columns), tile = self.scales, self.tile
@@ -49,7 +49,7 @@ class Matmul(CpuKernel, schemas.AnyMatmul):
         first = group * group_columns + within_group * tile.columns
         at = channel // (self.weight[-1] // blocks) * columns + first
         left = tile.columns if group_columns % tile.columns == 0 else columns - first
-        return [emit["scales"].load(at + lane, left - lane) for lane in tile.offsets]
+        return [emit[name].load(at + lane, left - lane) for lane in tile.offsets]
 
 
 class TileWriter(ABC):

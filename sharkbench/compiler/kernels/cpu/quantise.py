@@ -68,16 +68,28 @@ def _store_block(emit: Emitter, values: list[Vector], parts: int, result: Buffer
     peak = across_lanes(_greater, reduce(_greater, magnitudes)).at_least(SMALLEST_PEAK)
     largest = float(2 ** (32 // parts - 1) - 1)
     factor, total = largest / peak, emit.vector(0.0)
-    # A dot product takes a word's even bytes together, and then its odd ones.
-    order = [lane ^ 3 if parts == 2 and lane % 4 in (1, 2) else lane for lane in range(emit.lanes)]
-    narrow_type, words = emit.vector_type(f"i{32 // parts}"), f"vector<{emit.lanes // parts}xi32>"
     for value in values:
-        rounded = value.shuffle(value, order).fma(factor, ROUNDER)
-        narrow = rounded.bits().truncated(32 // parts)
-        result.store_as(words, at, emit.value(f"vector.bitcast {narrow} : {narrow_type} to {words}"))
+        rounded = in_dot_order(emit, value, parts).fma(factor, ROUNDER)
+        store_integers(emit, rounded, parts, result, at)
         total, at = total + (rounded - ROUNDER), at + emit.lanes // parts
+    store_trailer(emit, peak * (1 / largest), total, result, at)
+
+
+def in_dot_order(emit: Emitter, value: Vector, parts: int) -> Vector:
+    """A dot product takes a word's even bytes together, and then its odd ones."""
+    return value.shuffle(value, [lane ^ 3 if parts == 2 and lane % 4 in (1, 2) else lane for lane in range(emit.lanes)])
+
+
+def store_integers(emit: Emitter, rounded: Vector, parts: int, result: Buffer, at: Index) -> None:
+    """`rounded` has had the ROUNDER added."""
+    narrow_type, words = emit.vector_type(f"i{32 // parts}"), f"vector<{emit.lanes // parts}xi32>"
+    narrow = rounded.bits().truncated(32 // parts)
+    result.store_as(words, at, emit.value(f"vector.bitcast {narrow} : {narrow_type} to {words}"))
+
+
+def store_trailer(emit: Emitter, scale: Vector, total: Vector, result: Buffer, at: Index) -> None:
     whole_sum = (sum_of_lanes(total) + ROUNDER).bits().apply("subi", emit.vector(ROUNDER).bits())
-    result.store_scalar(at, (peak * (1 / largest)).bits().first())
+    result.store_scalar(at, scale.bits().first())
     result.store_scalar(at + 1, whole_sum.apply("muli", -128).first())
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sharkbench.compiler.kernels.kernel import Kernel, kernel_for
+from sharkbench.compiler.kernels.portable.grids import fake_quantised
 from sharkbench.compiler.kernels.portable.linalg import Function, LinalgKernel
 from sharkbench.compiler.kernels.values import Vector
 from sharkbench.ops import schemas
@@ -47,7 +48,7 @@ def _window(op: schemas.AnyMatmul | schemas.Depthwise | schemas.MaxPool) -> list
     return ["n", f"y * {op.stride[0]} + i * {op.dilation[0]}", f"z * {op.stride[1]} + j * {op.dilation[1]}"]
 
 
-def _covered(f: Function, op: "Matmul") -> str:
+def _covered(f: Function, op: "Matmul", x: str) -> str:
     """The image without the last rows and columns that a stride skips. With them, 16-bit CUDA code fails to compile."""
     images, *sides, channels = op.x
     reach = [
@@ -56,7 +57,7 @@ def _covered(f: Function, op: "Matmul") -> str:
             sides, op.result[1:3], op.weight[1:3], op.stride, op.dilation, strict=True
         )
     ]
-    return "x" if reach == sides else f.corner("x", (images, *reach, channels), [1] * 4)
+    return x if reach == sides else f.corner(x, (images, *reach, channels), [1] * 4)
 
 
 class Seal(LinalgKernel):
@@ -69,19 +70,19 @@ class Seal(LinalgKernel):
 @kernel_for(*schemas.MATMULS)
 class Matmul(LinalgKernel, schemas.AnyMatmul):
     def build(self, f: Function) -> str:
-        groups, weight = self.groups, "weight"
+        groups, weight, x = self.groups, "weight", fake_quantised(f, self.x) if self.grid else "x"
         if self.scales:
             (blocks, outputs), channels = self.scales, self.weight[-1]
             shape = (outputs, math.prod(self.weight[1:-1]), blocks, channels // blocks)
             inputs: dict[str, Any] = {f.reshape(weight, shape): "ctbk", "scales": "bc"}
             weight = f.reshape(f.compute("ctbk", shape, inputs, Vector.__mul__), self.weight)
         if len(self.x) == 2:
-            sums = f.contract("nc", "k", self.result, {"x": "nk", weight: "ck"})
+            sums = f.contract("nc", "k", self.result, {x: "nk", weight: "ck"})
         elif groups == 1:
-            inputs = {_covered(f, self): [*_window(self), "k"], weight: "cijk"}
+            inputs = {_covered(f, self, x): [*_window(self), "k"], weight: "cijk"}
             sums = f.contract("nyzc", "ijk", self.result, inputs)
         else:
-            x = _covered(f, self)
+            x = _covered(f, self, x)
             x = f.reshape(x, (*f.shapes[x][:3], groups, self.x[3] // groups))
             weight = f.reshape(weight, (groups, self.weight[0] // groups, *self.weight[1:]))
             extents = (*self.result[:3], groups, self.weight[0] // groups)

@@ -31,3 +31,14 @@ class Demoted(Elementwise):
         if self.output.element != "f64":
             return super().compute(*operands)
         return super().compute(*(each.cast("truncf", "f32") for each in operands)).cast("extf", "f64")
+
+
+@kernel_for(schemas.BitCast)
+class BitCast(LinalgKernel, schemas.BitCast):
+    def build(self, f: Function) -> str:
+        source, element, loops = self.operands["x"].element, self.output.element, ascii_letters[: len(self.result)]
+        if source == element:
+            return "x"
+        return f.generic(
+            loops, self.result, {"x": loops}, f"%out = arith.bitcast %x_ : {source} to {element}", element=element
+        )
