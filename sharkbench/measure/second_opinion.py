@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_map
 
 from sharkbench.core.golden import Bound
 from sharkbench.core.signature import Arrays
-from sharkbench.measure.distance import Distance
+from sharkbench.measure.distance import Distance, distance
 from sharkbench.workloads.watching import Watcher
 from sharkbench.workloads.workload import Entry
 
@@ -43,6 +43,13 @@ def second_bound(own: Distance, bound: Bound, limit: float = MAX_REFERENCE_ERROR
     return Bound(max(FLOAT64_SLACK * own.whole, bound.whole), max(FLOAT64_SLACK * own.element, bound.element))
 
 
+def is_only_rounding(reference: np.ndarray, translated: np.ndarray, exact: np.ndarray) -> bool:
+    """A translation's float64 run counts only if the reference is about as near to it as the translation in fp32."""
+    if translated.shape != exact.shape:
+        return False
+    return distance(reference, exact).whole <= FLOAT64_SLACK * distance(translated, exact).whole
+
+
 def error_limit(entry: Entry) -> float:
     weights = (each for each in (entry.reference or entry.boundary).parameters() if each.is_floating_point())
     return max([MAX_REFERENCE_ERROR, *(MAX_HALF_ERROR * torch.finfo(each.dtype).eps for each in weights)])
@@ -50,11 +57,10 @@ def error_limit(entry: Entry) -> float:
 
 def run_in_float64(entry: Entry, inputs: Arrays) -> Arrays:
     """Empty if the model cannot run so. Then there is no second opinion, and the plain bound alone decides."""
+    wide = {name: each.astype(np.float64) if each.dtype == np.float32 else each for name, each in inputs.items()}
     try:
         with Float64(), _wide_layers():
-            outputs = entry.judged(
-                {name: each.astype(np.float64) if each.dtype == np.float32 else each for name, each in inputs.items()}
-            )
+            outputs = entry.judged(wide, entry.boundary if entry.saved_graph else None)
     except Exception:
         log.debug("the model does not run in float64", exc_info=True)
         return {}

@@ -105,7 +105,7 @@ def _is_unsafe_cast(node: Node) -> bool:
 
 @instead_of(aten._to_copy.default, when=_is_unsafe_cast)
 def cast_unsigned(x: Tensor, *, dtype: torch.dtype, **_: Any) -> Tensor:
-    """IREE extends an unsigned integer by its sign, and fails on a cast to a wide one, or to a uint8 that it can fold."""
+    """IREE extends an unsigned integer by its sign, and fails on casts to wide ones, or to a uint8 it can fold."""
     if x.dtype == torch.uint64:
         bits = BIT_CAST(x, "int64")
         return bits.to(dtype) + (bits < 0).to(dtype) * 2.0**64 if dtype.is_floating_point else bits

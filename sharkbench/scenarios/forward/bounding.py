@@ -15,7 +15,7 @@ from sharkbench.measure import bounds
 from sharkbench.measure.conclusive import variations
 from sharkbench.measure.distance import distance
 from sharkbench.measure.noise import Noise, channel_axis, channel_errors, noise_of
-from sharkbench.measure.second_opinion import error_limit, run_in_float64, second_bound
+from sharkbench.measure.second_opinion import error_limit, is_only_rounding, run_in_float64, second_bound
 from sharkbench.measure.simulation import Scheme, Simulation
 from sharkbench.workloads.boundary import to_arrays
 from sharkbench.workloads.workload import Entry
@@ -100,6 +100,9 @@ class Bounding:
                 exact = run_in_float64(self._entry, golden.inputs(each))
                 for name, own in each.outputs.items():
                     is_usable = name in exact and exact[name].shape == golden.array(own.file).shape
+                    if is_usable and self._entry.saved_graph:
+                        runs = golden.array(own.file), self._unrounded(golden, each, name), exact[name]
+                        is_usable = not self._entry.own_sets and is_only_rounding(*runs)
                     self._exact[own.file] = _save(golden, own, "exact", exact[name]) if is_usable else None
 
     def _draws(self, golden: Golden, name: str, coarse: bool) -> list[list[Noise]] | None:
