@@ -190,7 +190,8 @@ class Case(Stored):
         named_axes(self.axes)
         if self.layers and self.weights != "random":
             raise RequestError("--layers changes the model, so its weights no longer fit. Add --weights random.")
-        if self.inputs and (clashing := [name for name in (*ITEM_FIELDS, *IMAGE_FIELDS) if getattr(self, name)]):
+        sides = [RANGES[name] for name in IMAGE_RANGES if not getattr(self, name)]
+        if self.inputs and (clashing := [name for name in (*ITEM_FIELDS, *sides) if getattr(self, name)]):
             raise RequestError(f"--inputs sets the inputs and their shapes. Drop it, or drop {flag_for(clashing[0])}.")
         for flag in self.iree_flags:
             if not flag.startswith("--"):

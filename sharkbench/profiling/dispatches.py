@@ -28,7 +28,7 @@ KINDS = {
     "^winograd": "winograd transform",
     "pool": "pooling",
     "conv": "convolution",
-    "^quantise_": "quantising",
+    "^(fake_?)?quantise|dynamic_grid|^extremes": "quantising",
     "linear|matmul|mmt4d|matvec|vecmat|contract": "matmul",
     "softmax": "softmax",
     "reduction": "reduction",
@@ -44,7 +44,7 @@ def list_dispatches(folder: Path, toolchain: Toolchain, entry_point: str) -> lis
     bound = bind_kernels(program, Schedule(**manifest.schedule), manifest.recipe)
     text = toolchain.run([*manifest.flags, "--compile-to=executable-sources", "--mlir-print-debuginfo"], bound.mlir)
     entry, work = manifest.signature.entry_points[entry_point], {}
-    if entry.ranges:
+    if entry.ranges or any(kernel.size_count for kernel in bound.kernels.values()):
         flow = toolchain.run([*manifest.flags, "--compile-to=flow"], bound.mlir)
         work = _work_at(flow, bound, entry_point, [spec.shape for spec in entry.inputs])
     with ir.Context():

@@ -6,9 +6,7 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
-from sharkbench.translation.values import TYPES
-
-CODES = {dtype: code for code, dtype in TYPES.items()}
+from sharkbench.translation.values import CODES
 
 
 def schema_of(node: Any, opset: int) -> Any:
@@ -28,8 +26,8 @@ def body_of(node: Any, attributes: dict[str, Any], opset: int, inputs: list[Any]
     schema = schema_of(node, opset)
     versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
     if schema.has_context_dependent_function:
-        names = ([each.name if each else "" for each in side] for side in (node.inputs, node.outputs))
-        proto = onnx.helper.make_node(node.op_type, *names, domain=node.domain)
+        operands, results = ([each.name if each else "" for each in side] for side in (node.inputs, node.outputs))
+        proto = onnx.helper.make_node(node.op_type, operands, results, domain=node.domain)
         proto.attribute.extend(map(ir.to_proto, attributes.values()))
         types = [_type_of(each).SerializeToString() for each in inputs]
         text = schema.get_context_dependent_function_with_opset_version(max(versions), proto.SerializeToString(), types)

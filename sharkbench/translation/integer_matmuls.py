@@ -13,7 +13,7 @@ def with_dequantised_operands(model: Any) -> None:
         cast = _sole_reader(node, "Cast")
         scaled = cast and cast.attributes.get_int("to") == ir.DataType.FLOAT and _sole_reader(cast, "Mul")
         x, weight, *zero_points = [*node.inputs, None, None][:4]
-        if not scaled or not weight.is_initializer() or not (scales := _scales(scaled, cast, node)):
+        if not scaled or not (weight and weight.is_initializer()) or not (scales := _scales(scaled, cast, node)):
             continue
         axis = 0 if node.op_type == "ConvInteger" else -1
         operands = [

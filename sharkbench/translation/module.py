@@ -43,7 +43,8 @@ class Translation(nn.Module):
             listed = some_of(list({node.op_type: described(node) for node in self.missing[::-1]}.values())[::-1], 5)
             raise StageError("lower", f"There is no translation of {listed}.", lasting=True)
         values = {
-            value: Constant(value.const_value, name and getattr(self, name)) for value, name in self._weights.items()
+            value: Constant(value.const_value, getattr(self, name) if name else None)
+            for value, name in self._weights.items()
         }
         given = {value: inputs[value.name].to(TYPES[value.dtype]) for value in self._graph.inputs}
         results = Interpreter(self._opsets, self._in_layer).run(self._graph, values | given)

@@ -81,7 +81,7 @@ def scan(step: Callable[..., list[Any]], captured: Any, first: Sequence[Any], xs
     """`step` gets `captured`, the values and a row of each of `xs`. What it gives after the next values is stacked."""
     count, length = len(first), xs[0].shape[0]
     if isinstance(length, int) and (length <= MAX_UNROLLED or not any(map(is_fake, xs))):
-        values, rows = list(first), []
+        values, rows = list(first), list[Any]()
         for number in range(length):
             results = step(captured, *values, *(each[number] for each in xs))
             values, rows = results[:count], [*rows, map(as_tensor, results[count:])]

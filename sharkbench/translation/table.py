@@ -50,7 +50,8 @@ def call(function: Callable[..., Any], inputs: Sequence[Any], attributes: dict[s
     if unknown := [name for name in attributes if name not in parameters and not passes_on]:
         raise Untranslatable(f"has the attribute {unknown[0]}, which is not translated")
     places = [each for each in parameters.values() if each.kind <= each.VAR_POSITIONAL]
-    given, rest = dict(attributes), []
+    absent = (each.name for each in places if each.default is each.empty and each.kind is not each.VAR_POSITIONAL)
+    given, rest = dict.fromkeys(absent) | attributes, []
     for place, value in enumerate(inputs):
         parameter = places[min(place, len(places) - 1)]
         if parameter.kind is parameter.VAR_POSITIONAL:
@@ -60,7 +61,7 @@ def call(function: Callable[..., Any], inputs: Sequence[Any], attributes: dict[s
         elif value is not None:
             given[parameter.name] = forms[parameter.name](value)
     given |= {"outputs": outputs} if "outputs" in parameters else {}
-    first = [given.pop(each.name, None if each.default is each.empty else each.default) for each in places[:-1] if rest]
+    first = [given.pop(each.name, each.default) for each in places[:-1] if rest]
     return function(*first, *rest, **given)
 
 

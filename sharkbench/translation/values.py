@@ -19,6 +19,7 @@ TYPES: dict[int, torch.dtype] = {
         "float64",
     )
 } | {ir.DataType.BFLOAT16: torch.bfloat16}  # fmt: skip
+CODES = {dtype: ir.DataType(code) for code, dtype in TYPES.items()}
 
 
 class Untranslatable(Exception):

@@ -79,7 +79,32 @@ def classifiers(batch, length, heads, depth, token, norm_first, is_causal):
     return Layer(forward, [(batch, length, heads * depth)], {"layer": layer, "queries": queries, "keys": keys})
 
 
+def fake_quantised(x, step, zero_point):
+    step, zero_point = torch.full((), step), torch.full((), float(zero_point))
+    return (((x / step).round() + zero_point).clamp(0, 255).to(torch.uint8).float() - zero_point) * step
+
+
+@drawn(SIZES, SIZES, st.sampled_from([0.01, 0.3]), st.integers(0, 255))
+def quantisers(rows, columns, step, zero_point):
+    return Layer(lambda _, x: fake_quantised(x, step, zero_point), [(rows, columns)])
+
+
+@drawn(SIZES, CHANNELS, CHANNELS, st.booleans(), st.booleans())
+def integer_linears(rows, depth, columns, is_rounded, has_one_scale):
+    parts = {
+        "weight": nn.Parameter(torch.randint(-128, 128, (depth, columns), dtype=torch.int8), requires_grad=False),
+        "scales": nn.Parameter(torch.rand(1 if has_one_scale else columns) / 100),
+    }
+
+    def forward(m, x):
+        return (fake_quantised(x, 1 / 64, 100) if is_rounded else x) @ (m.weight.float() * m.scales)
+
+    return Layer(forward, [(rows, depth)], parts)
+
+
 STRATEGIES = {
+    "find_fake_quantise": quantisers,
+    "keep_integer_weights": integer_linears,
     "drop_copies": copies,
     "pack_linear": layers.linears,
     "fold_batch_norm": batch_norms,

@@ -4,12 +4,15 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from sharkbench.files import files_under
 from tests import tiny
+from tests.onnx_files.graphs import Given, normal, one_node, saved
 from tests.support import run_cli
 
 QUICKLY = ("--batch-size", 1, "--recipe", "stock")
@@ -28,7 +31,7 @@ class Hub(BaseHTTPRequestHandler):
         elif commit is None:
             self.answer(404, b"", {"X-Error-Code": "RevisionNotFound"})
         elif info:
-            files = [{"rfilename": path.name} for path in self.server.folder.iterdir()]
+            files = [{"rfilename": name} for name in files_under(self.server.folder)]
             self.answer(200, json.dumps({"id": name, "sha": commit, "siblings": files}).encode(), {})
         else:
             content = (self.server.folder / match[3]).read_bytes()
@@ -101,3 +104,17 @@ def test_refusals(hub, arguments, message):
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_an_onnx_file_deep_in_a_repository_with_its_external_data(hub, tmp_path):
+    graph = one_node("MatMul", Given(normal(1, 40)), normal(40, 9))
+    path, options = saved(tmp_path, *graph, save_as_external_data=True, location="weights.bin")
+    hub.folder = tmp_path / "voices"
+    shutil.copytree(path.parent, hub.folder / "en" / "low")
+    inputs = ("--inputs", options["inputs"])
+    assert hub.run("team/tiny/en/low/model.onnx", *inputs).returncode == 0
+    assert "Beside it are model.onnx." in hub.run("team/tiny/en/low/other.onnx", *inputs).stderr
+
+    hub.requests.clear()
+    assert (hub.run("team/tiny/en/low/model.onnx", *inputs, "--offline").returncode, hub.requests) == (0, [])

@@ -95,7 +95,7 @@ def test_an_onnx_file_with_external_data(tmp_path, inputs):
     assert (iree["check"]["reference"].split()[0], iree["case"]["capture"], iree["recipe"]) == (
         "onnxruntime",
         "onnx",
-        "stock",
+        "tuned",
     )
     assert ("The reference is ONNX Runtime" in done.stdout, "fallback" in done.stdout) == (True, False)
 
@@ -119,7 +119,7 @@ def test_an_fp16_onnx_file_is_widened(tmp_path, inputs):
     path, net = save_onnx(tmp_path / "model", torch.float16)
     load = load_model(path, tmp_path, inputs=inputs)
     torch.testing.assert_close(outputs_of(load)["y"], net(IDS, 2))
-    assert "The graph was converted to fp32." in load.notes
+    assert "The graph was converted to fp32 for the reference and iree." in load.notes
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ class Intervals:
     def _is_never_negative(self, test: Node) -> bool:
         """Of `x < 0`, with which an index from the end is turned into one from the front."""
         is_test = test.target is torch.ops.aten.lt.Scalar and test.args[1] == 0
-        return is_test and self.is_at_most(0, self.of(test.args[0])[0])
+        return bool(is_test) and self.is_at_most(0, self.of(test.args[0])[0])
 
     def _of_arithmetic(self, op: str, given: dict[str, Any]) -> Interval | None:
         if op not in ARITHMETIC:

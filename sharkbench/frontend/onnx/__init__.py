@@ -1,1 +1,1 @@
-"""From an ONNX graph to a Program, through IREE's own importer. None of our rewrites applies."""
+"""From an ONNX graph to a Program through IREE's own importer, for `stock` and `bare`."""

@@ -35,11 +35,19 @@ def lower_onnx(path: Path, signature: Signature, precision: str, recipe: str = "
             common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
             if recipe != "bare":
                 optimizer.optimize(model)
+                _constants_as_tensors(model)
         apply_precision(model, PRECISIONS[precision])
         if recipe != "bare":
             check_indices(model, signature.entry_points[FORWARD])
         mlir, weights = _import(model)
     return Program(mlir, weights, signature, recipe, {})
+
+
+def _constants_as_tensors(model: Any) -> None:
+    """The optimiser may write one as a list, which IREE does not take if it is empty."""
+    for node in (node for node in model.graph.all_nodes() if "value_ints" in node.attributes):
+        array = np.array(node.attributes.pop("value_ints").value, np.int64)
+        node.attributes["value"] = onnx_ir.AttrTensor("value", onnx_ir.tensor(array))
 
 
 def _import(model: Any) -> tuple[str, dict[str, np.ndarray]]:

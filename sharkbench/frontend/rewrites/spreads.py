@@ -9,6 +9,8 @@ from torch.fx import Node
 from sharkbench.frontend.graph import Graph, arguments, aten, is_plain_float, shape_of, sole_user
 from sharkbench.frontend.symbols import is_fixed
 
+ROOTS: dict[Any, float] = {aten.sqrt.default: 0.5, aten.rsqrt.default: -0.5}
+
 
 @dataclass(frozen=True)
 class Spread:
@@ -24,7 +26,7 @@ class Spread:
         if self.is_inverse:
             other = _other_operand(end, aten.mul.Tensor, self.root)
         else:
-            other = end.args[0] if end and end.target is aten.div.Tensor else None
+            other = arguments(end)["self"] if end and end.target is aten.div.Tensor else None
         return end if isinstance(other, Node) and _is_same(other, self.x) else None
 
     def uncentred(self) -> Node | None:
@@ -32,7 +34,8 @@ class Spread:
         if self.x.target is not aten.sub.Tensor:
             return None
         whole, mean, alpha = arguments(self.x).values()
-        return whole if alpha == 1 and isinstance(mean, Node) and _is_of_rows(mean) and mean.args[0] is whole else None
+        is_mean = isinstance(mean, Node) and _is_of_rows(mean) and mean.all_input_nodes == [whole]
+        return whole if alpha == 1 and is_mean else None
 
     def as_in_tensorflow(self, graph: Graph) -> tuple[Node, Node | None, Node] | None:
         """The end, the gain and the bias of whole * factor + (bias - mean * factor)."""
@@ -62,7 +65,7 @@ def spread_of(graph: Graph, mean: Node) -> Spread | None:
     if eps is None or arguments(shifted)["alpha"] != 1 or root is None or shape_of(shifted) != shape_of(mean):
         return None
     power: Any = root.args[1] if root.target is aten.pow.Tensor_Scalar else None
-    power = {aten.sqrt.default: 0.5, aten.rsqrt.default: -0.5}.get(root.target, power)
+    power = ROOTS.get(root.target, power)
     if power == 0.5 and (user := sole_user(root)) and _is_reciprocal(graph, user):
         root, power = user, -0.5
     return Spread(x, eps, root, power < 0) if power in (0.5, -0.5) else None

@@ -50,7 +50,7 @@ def inspect_checkpoint(folder: Path, path: Path, case: Case) -> Inspection:
 def load_checkpoint(folder: Path, path: Path, case: Case, scratch: Path) -> Workload:
     graph, spec = _open(folder, path, case)
     with loading(path.name):
-        translation = graph.translation()
+        translation = graph.translation(case.precision)
     workload = workload_from(spec.parts, [translation], case, spec.context, [f"The graph is {path.name}."])
     with loading(path.name):
         return graph.with_reference(workload, scratch)

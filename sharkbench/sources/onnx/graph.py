@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from sharkbench.core.precision import FP32
 from sharkbench.core.signature import EntryPoint
 from sharkbench.errors import RequestError, SharkbenchError, summarise
 from sharkbench.sources.onnx import ports
-from sharkbench.sources.onnx.precision import in_fp32, other_float, own_precision, rounds_to_integers
+from sharkbench.sources.onnx.precision import DOUBLE, in_fp32, other_float, own_precision, rounds_to_integers
 from sharkbench.sources.onnx.random_ops import seed_random_ops
 from sharkbench.sources.onnx.reference import Reference
 from sharkbench.translation.module import Translation
@@ -27,8 +28,10 @@ class OnnxGraph(SavedGraph):
     def for_engine(self, entry_point: EntryPoint, as_saved: bool) -> Any:
         return ports.conform(self.model.clone() if as_saved else in_fp32(self.model), entry_point, not as_saved)
 
-    def translation(self) -> Translation:
-        return Translation(in_fp32(self.model))
+    def translation(self, precision: str = FP32.name) -> Translation:
+        """A graph may need its float64, so it keeps that unless a lower precision is asked for."""
+        keeps = other_float(self.model) == DOUBLE and precision == FP32.name
+        return Translation(self.model.clone() if keeps else in_fp32(self.model))
 
     def judged_by(self, reference: Any, entry: Entry) -> None:
         """`entry` has the translation."""
@@ -42,8 +45,10 @@ class OnnxGraph(SavedGraph):
         how = ", with its optimisations off." if "Runtime" in reference.name else ", since ONNX Runtime cannot run it."
         workload.reference = reference.release
         workload.notes += [f"The reference is {reference.name}{how}", *self.notes]
-        if other_float(self.model):
-            users = "the reference and iree" if reference.is_converted else "iree"
+        if other_float(self.model) == DOUBLE:
+            workload.notes.append("Its floats go in and out as fp32. Between, only tuned and the rivals keep float64.")
+        if reference.is_converted:
+            users = "the reference" + " and iree" * (other_float(self.model) != DOUBLE)
             workload.notes.append(f"The graph was converted to fp32 for {users}.")
         if self.rounds_to_integers:
             workload.notes.append(

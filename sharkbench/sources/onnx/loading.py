@@ -47,7 +47,7 @@ def _build(path: Path, case: Case, scratch: Path) -> tuple[Workload, list[Path]]
         model, files = read(path)
         graph = OnnxGraph(model, path.name)
         arguments = {value.name: Placeholder(value.name) for value in graph.inputs}
-        entry = Entry(Boundary(graph.translation(), ((), arguments)), {})
+        entry = Entry(Boundary(graph.translation(case.precision), ((), arguments)), {})
         workload = graph.with_reference(Workload({FORWARD: entry}), scratch)
     expected, given = "; ".join(map(ports.described, graph.inputs)), given_inputs(case)
     require_known(given, list(arguments))
@@ -55,7 +55,9 @@ def _build(path: Path, case: Case, scratch: Path) -> tuple[Workload, list[Path]]
         raise RequestError(f"{case.model} needs --inputs FILE.npz with {expected}. {HOW_TO_SAVE}")
     for value in graph.inputs:
         dtype = "float32" if value.dtype in OTHER_FLOATS else str(value.dtype.numpy())
-        entry.known[value.name] = spec = TensorSpec(value.name, dtype, given[value.name].shape, ports.id_range(value))
+        if (limits := ports.id_range(value)) and given[value.name].min() < 0:  # ONNX counts those from the end.
+            limits = (-limits[1] - 1, limits[1])
+        entry.known[value.name] = spec = TensorSpec(value.name, dtype, given[value.name].shape, limits)
         entry.example[value.name] = spec.conform(given[value.name])
     entry.advice = f"It takes {expected}."
     return workload, files

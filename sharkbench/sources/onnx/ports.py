@@ -8,6 +8,7 @@ from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 
 from sharkbench.core.signature import DERIVED, EntryPoint
 from sharkbench.errors import RequestError
+from sharkbench.sources.onnx.reading import MAP
 from sharkbench.translation.values import TYPES
 
 # These pass their first input's values on.
@@ -31,8 +32,8 @@ def keep_tensors(model: Any, name: str) -> list[str]:
             notes.append(f"Output {value.name} is the tensor that its ZipMap reads, with a column for each class.")
     left_out = [value for value in graph.outputs if value.type and not _is_served(value)]
     if len(left_out) == len(graph.outputs):
-        listed = " and ".join(map(_typed, left_out)) or "nothing"
-        raise RequestError(f"{name} gives {listed}. {ONLY_TENSORS} Save the model with such an output.")
+        listed = " ".join(map(_typed, left_out)) or "nothing,"
+        raise RequestError(f"{name} gives {listed} and no tensor of numbers. Save the model with such an output.")
     for value in left_out:
         graph.outputs.remove(value)
         notes.append(f"Output {_typed(value)} is left out. {ONLY_TENSORS}")
@@ -46,7 +47,7 @@ def _is_served(value: Any) -> bool:
 
 
 def _typed(value: Any) -> str:
-    return f"{value.name}, a {str(value.type).lower().replace('tensor(', '(')}" if value.type else value.name
+    return f"{value.name}, a {'map' if value.dtype == MAP else str(value.type).lower()}," if value.type else value.name
 
 
 def described(value: Any) -> str:

@@ -13,13 +13,13 @@ from onnx_ir.passes import common
 from sharkbench.errors import RequestError
 from sharkbench.files import inside
 
+# onnx_ir has no type for a map, so this stands for it.
+MAP = ir.DataType.UNDEFINED
+
 
 def read(path: Path) -> tuple[Any, list[Path]]:
     """The model and its files."""
-    proto = onnx.load(path, format="protobuf", load_external_data=False)
-    if not proto.graph.node:
-        raise RequestError(f"{path} holds no ONNX graph. Check that it is whole, and not a Git LFS pointer.")
-    model, mapped = ir.from_proto(proto), dict[Path, np.ndarray]()
+    model, mapped = _parsed(path), dict[Path, np.ndarray]()
 
     def loaded(tensor: Any) -> Any:
         if not isinstance(tensor, ir.ExternalTensor):
@@ -39,7 +39,7 @@ def read(path: Path) -> tuple[Any, list[Path]]:
             content.view(tensor.dtype.numpy()).reshape(tensor.shape.numpy()), tensor.dtype, name=tensor.name
         )
 
-    map_tensors(plain(model), loaded)
+    map_tensors(model, loaded)
     return model, [path, *mapped]
 
 
@@ -53,14 +53,14 @@ def plain(model: Any) -> Any:
 
 def external_files(path: Path) -> list[str]:
     """Their places beside the model."""
-    model, found = ir.from_proto(onnx.load(path, format="protobuf", load_external_data=False)), set()
+    found = set()
 
     def noted(tensor: Any) -> Any:
         if isinstance(tensor, ir.ExternalTensor):
             found.add(_data_file(path, tensor).relative_to(path.parent).as_posix())
         return tensor
 
-    map_tensors(plain(model), noted)
+    map_tensors(_parsed(path), noted)
     return sorted(found)
 
 
@@ -71,6 +71,16 @@ def map_tensors(model: Any, change: Callable[[Any], Any]) -> None:
         for node in graph:
             for each in [each for each in node.attributes.values() if each.type == ir.AttributeType.TENSOR]:
                 node.attributes[each.name] = ir.AttrTensor(each.name, change(each.value))
+
+
+def _parsed(path: Path) -> Any:
+    proto = onnx.load(path, format="protobuf", load_external_data=False)
+    if not proto.graph.node:
+        raise RequestError(f"{path} holds no ONNX graph. Check that it is whole, and not a Git LFS pointer.")
+    for value in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
+        if value.type.HasField("map_type") or value.type.sequence_type.elem_type.HasField("map_type"):
+            value.type.CopyFrom(onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(MAP, None)))
+    return plain(ir.from_proto(proto))
 
 
 def _data_file(path: Path, tensor: Any) -> Path:

@@ -1,6 +1,7 @@
 """The reference for an ONNX graph: ONNX Runtime with its optimisations off, or else ONNX's own evaluator."""
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from sharkbench.errors import RequestError
 from sharkbench.sources.onnx.precision import DOUBLE, in_fp32, other_float
 from sharkbench.translation.bodies import schema_of
 from sharkbench.translation.interpreter import described
+from sharkbench.translation.table import MICROSOFT
 
 # The positions of each op's weights and of their zero point.
 INTEGER_MATMULS = {
@@ -35,7 +37,7 @@ class Reference(torch.nn.Module):
         super().__init__()
         _require_known_ops(model)
         self.is_converted, self.name, self.release = False, "ONNX Runtime", f"onnxruntime {onnxruntime.__version__}"
-        self._session = _open(own := model.clone(), scratch) if other_float(model) == DOUBLE else None
+        self._session: Any = _open(own := model.clone(), scratch) if other_float(model) == DOUBLE else None
         if not self._session:
             self._session, self.is_converted = _open(own := in_fp32(model), scratch), bool(other_float(model))
         if not self._session:
@@ -63,7 +65,7 @@ def _require_known_ops(model: Any) -> None:
 
 
 def _open(model: Any, scratch: Path) -> Any:
-    """None if ONNX Runtime lacks a kernel or the opset."""
+    """None for a valid model that it cannot run, as when it lacks a kernel or the opset."""
     _without_rounding_of_its_own(model)
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
@@ -75,8 +77,10 @@ def _open(model: Any, scratch: Path) -> Any:
         try:
             return onnxruntime.InferenceSession(copy, options, ["CPUExecutionProvider"])
         except (native.NotImplemented, native.Fail, native.InvalidArgument, native.InvalidGraph):
-            onnx.checker.check_model(copy, full_check=True)
-            return None
+            with suppress(onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+                if not any(node.domain == MICROSOFT for node in model.graph.all_nodes()):
+                    return onnx.checker.check_model(copy, full_check=True)
+            raise
 
 
 def _without_rounding_of_its_own(model: Any) -> None:

@@ -48,7 +48,8 @@ def conv_transpose(
     output_shape: Ints = None,
 ) -> Tensor:
     sides, zeros = x.shape[2:], [0] * (x.ndim - 2)
-    window, extra = Window.over(sides, weight.shape[2:], strides, dilations, pads), output_padding or zeros
+    window = Window.over(sides, weight.shape[2:], strides, dilations, pads)
+    extra: list[Any] = output_padding or zeros
     before, after = window.before, window.after
     if output_shape or auto_pad.startswith("SAME"):
         wanted = (

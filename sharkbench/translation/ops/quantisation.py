@@ -10,6 +10,7 @@ from sharkbench.frontend.named_ops import DYNAMIC_GRID
 from sharkbench.translation.ops.convolutions import conv
 from sharkbench.translation.table import op
 from sharkbench.translation.values import (
+    CODES,
     TYPES,
     Constant,
     Untranslatable,
@@ -48,10 +49,7 @@ def quantise(
 ) -> Tensor:
     stored = ir.DataType(output_dtype or ir.DataType.UINT8)
     if zero_point is not None:
-        is_stored = isinstance(zero_point, Constant)
-        stored = (
-            zero_point.stored.dtype if is_stored else next(code for code in TYPES if TYPES[code] == zero_point.dtype)
-        )
+        stored = zero_point.stored.dtype if isinstance(zero_point, Constant) else CODES[zero_point.dtype]
     if not stored.is_integer():
         raise Untranslatable(f"rounds to {stored.name.lower()}, and only integers are translated")
     low = -(2 ** (stored.bitwidth - 1)) if stored.is_signed() else 0

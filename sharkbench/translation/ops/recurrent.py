@@ -87,7 +87,8 @@ class _Layer:
     def _one_direction(
         self, way: int, x: Tensor, weights: list[Any], lengths: Any, starts: list[Tensor]
     ) -> list[Tensor]:
-        first, second, bias, peepholes = (each if each is None else each[way] for each in weights)
+        own: list[Any] = [each if each is None else each[way] for each in weights]
+        first, second, bias, peepholes = own
         own_bias, recurrent_bias = (x.new_zeros(2 * first.shape[0]) if bias is None else bias).chunk(2)
         lengths = torch.full((x.shape[1],), x.shape[0]) if lengths is None else lengths.long()
         turned = partial(reverse_sequence, lengths=lengths) if way or self.direction == "reverse" else lambda each: each

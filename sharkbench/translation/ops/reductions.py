@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -37,8 +38,8 @@ REDUCTIONS: dict[str, Callable[[Tensor, list[int], bool], Tensor]] = {
     "Sum": torch.sum,
     "Mean": _mean,
     "Prod": _product,
-    "Max": lambda x, *how: _extreme(x, *how, is_max=True),
-    "Min": lambda x, *how: _extreme(x, *how, is_max=False),
+    "Max": partial(_extreme, is_max=True),
+    "Min": partial(_extreme, is_max=False),
     "L1": lambda x, *how: x.abs().sum(*how),
     "L2": lambda x, *how: (x * x).sum(*how).sqrt(),
     "SumSquare": lambda x, *how: (x * x).sum(*how),
@@ -123,5 +124,6 @@ def _register_softmax(name: str, function: Callable[[Tensor, int], Tensor]) -> N
         return function(x.flatten(axis), -1).reshape(x.shape)
 
 
-for _name, _softmax in {"Softmax": torch.softmax, "LogSoftmax": _log_softmax, "Hardmax": _hardmax}.items():
-    _register_softmax(_name, _softmax)
+_register_softmax("Softmax", torch.softmax)
+_register_softmax("LogSoftmax", _log_softmax)
+_register_softmax("Hardmax", _hardmax)

@@ -78,6 +78,7 @@ class _Resampler:
         else:
             samples, weights, is_outside = self.taps(x.shape[axis], count, scale, crop)
         spread = (-1, *[1] * (x.ndim - 1 - axis))
+        result: Any
         result, *others = (x.index_select(axis, each) for each in samples.unbind())
         if others:
             result = sum(
@@ -136,8 +137,8 @@ def resize(
         if crop != (0, 1) or factor not in (None, 1) or not statically_known_true(size == count)
     }
     if sorted(changed) == [2, 3]:
-        counts, own, _ = map(list, zip(changed[2], changed[3], strict=True))
-        if (result := how.as_pytorch(x, counts, own)) is not None:
+        (height, down, _), (width, across, _) = changed[2], changed[3]
+        if (result := how.as_pytorch(x, [height, width], [down, across])) is not None:
             return result
     result = x if mode == "nearest" or x.is_floating_point() else x.float()
     for axis, settings in changed.items():

@@ -25,7 +25,7 @@ def dft_of_rows(x: Tensor, length: Size | None = None, *, axis: int = 1, inverse
 
 @op("STFT")
 def stft(
-    signal: Tensor, step: Number, window: Tensor | None = None, length: Number | None = None, *, onesided: int = 1
+    signal: Tensor, step: Number, window: Tensor | None = None, length: Number = 0, *, onesided: int = 1
 ) -> Tensor:
     signal = signal if signal.ndim == 3 else signal.unsqueeze(-1)
     frames = signal.unfold(1, length if window is None else window.shape[0], step).transpose(2, 3)

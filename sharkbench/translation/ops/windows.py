@@ -66,9 +66,8 @@ class Window:
         """What each of its taps sees."""
         for tap in itertools.product(*map(range, self.kernel)):
             axes = zip(tap, self.dilations, self.strides, counts, strict=True)
-            yield padded[
-                (..., *(slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in axes))
-            ]
+            cuts: Any = (slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in axes)
+            yield padded[..., *cuts]
 
 
 def halves(totals: Sequence[Any], is_more_after: bool) -> tuple[list[Any], list[Any]]:

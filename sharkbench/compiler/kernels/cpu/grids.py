@@ -15,7 +15,7 @@ from sharkbench.compiler.kernels.cpu.quantise import (
 from sharkbench.compiler.kernels.emitter import Emitter, share
 from sharkbench.compiler.kernels.functions import across_lanes
 from sharkbench.compiler.kernels.kernel import Kernel, kernel_for
-from sharkbench.compiler.kernels.sizes import TensorType, is_fixed, most
+from sharkbench.compiler.kernels.sizes import Extent, TensorType, is_fixed, most
 from sharkbench.compiler.kernels.values import Index, Size, Vector
 from sharkbench.ops import schemas
 
@@ -71,11 +71,11 @@ class QuantiseToGrid(Quantise):
         store_trailer(emit, emit["grid"].broadcast(0), totals[0], emit["result"], at + blocks.size // blocks.parts)
 
 
-def _extremes(emit: Emitter, count: Size, part: Size, parts: int) -> tuple[Vector, Vector]:
+def _extremes(emit: Emitter, count: Extent, part: Index, parts: int) -> tuple[Vector, Vector]:
     """In each lane, of zero and of one part of `x`. Every part takes the few values at the end."""
     stride = CHAINS * emit.lanes
 
-    def add(round_: Size, found: list[Vector], left: Size | None = None) -> list[Vector]:
+    def add(round_: Size, found: list[Vector], left: Extent | None = None) -> list[Vector]:
         lanes = range(0, stride, emit.lanes)
         counts = (None if left is None else most(left - lane, 0) for lane in lanes)
         values = [emit["x"].load(round_ * stride + lane, own) for lane, own in zip(lanes, counts, strict=True)]

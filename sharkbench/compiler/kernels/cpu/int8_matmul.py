@@ -68,9 +68,8 @@ class IntegerGemm(Int8Gemm):
         return Blocks(self.x[-1], self.schedule.dot, 1)
 
     def applies(self) -> bool:
-        return (
-            bool(self.grid and self.scales) and self.scales[0] == 1 and self.x[-1] <= MAX_CHANNELS and super().applies()
-        )
+        assert self.scales
+        return bool(self.grid) and self.scales[0] == 1 and self.x[-1] <= MAX_CHANNELS and super().applies()
 
     def dispatches(self) -> list[Kernel]:
         words = TensorType("x", (*self.x[:-1], self.blocks.words), "i32")

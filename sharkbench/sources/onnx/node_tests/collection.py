@@ -21,7 +21,7 @@ def collected() -> dict[str, Any]:
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)  # type: ignore[arg-type]
+        cases = collect_testcases(None)
     return {each.name.removeprefix("test_"): each for each in cases if "_expanded" not in each.name}
 
 

@@ -13,8 +13,8 @@ import torch
 from onnx.reference import ReferenceEvaluator
 
 from sharkbench.core.signature import FORWARD, Arrays
+from sharkbench.errors import StageError
 from sharkbench.sources.onnx.graph import OnnxGraph
-from sharkbench.sources.onnx.precision import other_float
 from sharkbench.sources.onnx.reading import plain
 from sharkbench.translation.bodies import schema_of
 from sharkbench.workloads.boundary import Boundary, Placeholder, agree
@@ -26,6 +26,7 @@ FROZEN = (
     "image_shape", "num_mel_bins", "output_shape", "pads", "repeats", "roi", "scales", "shape", "size", "sizes",
     "split", "starts", "steps",
 )  # fmt: skip
+NEEDS_FLOAT64 = "Its answers need all of its inputs' float64, and floats go in as fp32."
 
 
 class _Expected(torch.nn.Module):
@@ -58,10 +59,7 @@ def load_test(archive: Path, name: str) -> Workload:
             frozen.append(f"Input {value.name} is frozen at {array.tolist()}.")
         else:
             inputs[value.name] = array
-    graph, reads_bits = OnnxGraph(model, name), any(node.op_type == "BitCast" for node in model.graph)
-    sets = [(inputs, outputs), *_second_set(model, inputs, outputs)]
-    if other_float(model) and not reads_bits:
-        sets = [({name: _in_fp32(each) for name, each in own.items()}, expected) for own, expected in sets]
+    graph, sets = OnnxGraph(model, name), _sets(model, inputs, outputs)
     boundary = Boundary(graph.translation(), ((), {name: Placeholder(name) for name in inputs}))
     entry = Entry(boundary, sets[0][0], own_sets=[own for own, _ in sets])
     graph.judged_by(_Expected(sets), entry)
@@ -74,20 +72,31 @@ def _name_in_schema(model: Any, node: Any, position: int) -> str:
     return "shape" if node.op_type == "ConstantOfShape" else inputs[min(position, len(inputs) - 1)].name
 
 
-def _in_fp32(array: np.ndarray) -> np.ndarray:
-    return array.astype(np.float32) if array.dtype.kind == "f" else array
+def _sets(model: Any, inputs: Arrays, outputs: Arrays) -> list[tuple[Arrays, Arrays]]:
+    """The test's own. One set cannot show that the outputs follow the inputs, so in a second the first input is rolled.
 
-
-def _second_set(model: Any, inputs: Arrays, outputs: Arrays) -> list[tuple[Arrays, Arrays]]:
-    """One set cannot show that the outputs follow the inputs. So the first input's values move on by one place.
-
-    ONNX's reference evaluator gives the outputs, if it passes the test itself.
+    ONNX's reference evaluator gives that one's outputs, if it passes the test itself.
     """
+    reads_bits = any(node.op_type == "BitCast" for node in model.graph)
+    narrow = {
+        name: each if reads_bits or each.dtype.kind != "f" else each.astype("f4") for name, each in inputs.items()
+    }
+    if not inputs or not _is_expected(_evaluated(model, inputs), outputs):
+        return [(narrow, outputs)]
+    if not _is_expected(_evaluated(model, narrow), outputs):
+        raise StageError("load", NEEDS_FLOAT64, lasting=True)
+    first = next(iter(narrow))
+    rolled = narrow | {first: np.roll(narrow[first], 1)}
+    return [(narrow, outputs), *([(rolled, second)] if (second := _evaluated(model, rolled)) else [])]
+
+
+def _evaluated(model: Any, inputs: Arrays) -> Arrays:
     with suppress(Exception), np.errstate(all="ignore"):
-        evaluator, first = ReferenceEvaluator(ir.to_proto(model)), next(iter(inputs))
-        moved = inputs | {first: np.roll(inputs[first], 1)}
-        own, other = ([np.array(each) for each in evaluator.run(None, dict(given))] for given in (inputs, moved))  # type: ignore[union-attr]
-        is_same = agree(*(map(torch.from_numpy, each) for each in (own, outputs.values())), tolerance=1e-5)
-        if is_same and [each.dtype for each in other] == [each.dtype for each in outputs.values()]:
-            return [(moved, dict(zip(outputs, other, strict=True)))]
-    return []
+        given = {value.name: inputs[value.name].astype(value.dtype.numpy()) for value in model.graph.inputs}
+        results = zip(model.graph.outputs, ReferenceEvaluator(ir.to_proto(model)).run(None, given), strict=True)
+        return {value.name: np.array(each, value.dtype.numpy()) for value, each in results}
+    return {}
+
+
+def _is_expected(found: Arrays, expected: Arrays) -> bool:
+    return bool(found) and agree(map(torch.from_numpy, found.values()), map(torch.from_numpy, expected.values()), 1e-5)

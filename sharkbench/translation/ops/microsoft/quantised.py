@@ -60,7 +60,8 @@ def concat(scale: Value, zero_point: Value, *parts: Value, axis: int) -> Tensor:
 
 @op("QLinearWhere", domain=MICROSOFT)
 def where(condition: Tensor, *inputs: Value) -> Tensor:
-    return quantise(torch.where(condition, *_dequantised(inputs[:6])), *inputs[6:])
+    one, other = _dequantised(inputs[:6])
+    return quantise(torch.where(condition, one, other), *inputs[6:])
 
 
 @op("QGemm", domain=MICROSOFT)
