@@ -14,6 +14,7 @@ from sharkbench.core.manifest import Manifest
 from sharkbench.errors import RequestError, StageError
 from sharkbench.frontend.lower import lower
 from sharkbench.sources.onnx.reading import read
+from tests import tiny
 from tests.onnx_files.graphs import Given, assert_translated, integers, loaded, normal, one_node, parsed, saved
 from tests.support import QUICK, Function, load_model, outputs_of, results_in, run_cli
 
@@ -108,13 +109,14 @@ def test_what_onnx_runtime_cannot_run_is_judged_by_onnx_itself(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def exported_folder(bert_folder, tmp_path_factory):
+def exported_folder(tmp_path_factory):
     """As Optimum leaves it."""
     folder = tmp_path_factory.mktemp("exported") / "model"
-    shutil.copytree(bert_folder, folder, ignore=shutil.ignore_patterns("*.safetensors"))
+    original = tiny.save_tokenizer(tiny.save("BertForSequenceClassification", folder.with_name("original")))
+    shutil.copytree(original, folder, ignore=shutil.ignore_patterns("*.safetensors"))
     (folder / "onnx").mkdir()
     model, names = (
-        transformers.AutoModelForSequenceClassification.from_pretrained(bert_folder),
+        transformers.AutoModelForSequenceClassification.from_pretrained(original),
         ["input_ids", "attention_mask"],
     )
     torch.onnx.export(
@@ -130,12 +132,12 @@ def exported_folder(bert_folder, tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_a_folder_with_a_tokenizer_predicts_as_its_checkpoint(tmp_path, exported_folder, bert_artifact):
+def test_a_folder_with_a_tokenizer_predicts_as_its_checkpoint(tmp_path, exported_folder):
     run_cli("compile", exported_folder, "-o", tmp_path / "out", check=True)
-    modules, texts = [sharkbench.load(each) for each in (tmp_path / "out", bert_artifact)], ["a b c", "d"]
-    manifest = Manifest.open(tmp_path / "out")
+    manifest, texts = Manifest.open(tmp_path / "out"), ["A B C", "D"]
     assert (manifest.recipe, manifest.case.capture) == ("tuned", "onnx")
-    ours, theirs = (each.predict(text=texts) for each in modules)
+    ours = sharkbench.load(tmp_path / "out").predict(text=texts)
+    theirs = transformers.pipeline("text-classification", str(exported_folder.with_name("original")))(texts)
     assert [each["label"] for each in ours] == [each["label"] for each in theirs]
     np.testing.assert_allclose(*([each["score"] for each in own] for own in (ours, theirs)), rtol=1e-4)
 

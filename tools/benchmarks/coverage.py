@@ -27,7 +27,7 @@ from sharkbench.sources.torchvision import PREFIX as TORCHVISION
 PAGE = Path(__file__).parents[2] / "docs/coverage.md"
 ROWS = PAGE.with_suffix(".csv")
 # From here on, the page is op_coverage.py's.
-OPS_HEADING = "## PyTorch's ops"
+OPS_HEADING, ONNX_HEADING = "## PyTorch's ops", "## ONNX's ops"
 
 
 @dataclass(frozen=True)

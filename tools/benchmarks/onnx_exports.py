@@ -9,13 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from speed_races import GRAPH_FILE, INPUTS_FILE
 
 from sharkbench.core.signature import FORWARD
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.run import open_run
 from sharkbench.request.settings import parse_one_shape
-
-GRAPH_FILE, INPUTS_FILE = "model.onnx", "inputs.npz"
 
 
 def save(model: str, options: dict[str, object], exporter: str, folder: Path) -> None:

@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-from coverage import OPS_HEADING, PAGE, setting_of
+from coverage import ONNX_HEADING, OPS_HEADING, PAGE, setting_of
 from tabulate import tabulate
 
 from sharkbench.catalog import open_catalog
@@ -120,9 +120,9 @@ def main() -> None:
         row = rows.setdefault((name, dtype), {"entry": name, "type": dtype})
         row[result["case"]["recipe"]] = outcome_of(name, result)
     ordered = [rows[key] for key in sorted(rows)]
-    PAGE.write_text(
-        PAGE.read_text().partition(OPS_HEADING)[0].rstrip() + "\n\n" + section(ordered, runs[-1]["environment"])
-    )
+    first, _, rest = PAGE.read_text().partition(OPS_HEADING)
+    last = "".join(rest.partition(f"\n{ONNX_HEADING}")[1:])
+    PAGE.write_text(first.rstrip() + "\n\n" + section(ordered, runs[-1]["environment"]) + last)
     with ROWS.open("w") as file:
         writer = csv.DictWriter(file, ["entry", "type", *RECIPES], lineterminator="\n")
         writer.writeheader()

@@ -65,10 +65,11 @@ def planned(tank: Path) -> dict[str, list[dict[str, Any]]]:
                 name: own | race.get("ranges", {}) if "dynamic" in own else own for name, own in rivals.items()
             },
             "sentences": race.get("sentences") and str(tank / race["sentences"]),
+            "arrays": race.get("arrays"),
         }
 
     return {
-        name: [filled(race, table.get("against", [])) for race in table["races"]]
+        name: [filled(race, table.get("against", [])) for race in plan["tables"][table.get("races_of", name)]["races"]]
         for name, table in plan["tables"].items()
     }
 
@@ -81,11 +82,12 @@ def figures(folder: Path, scratch: Path, table: str, race: dict[str, Any]) -> di
     print(f"{table}: {race['name']}", flush=True)
     # Each race gets an empty cache, which holds no tuning, and no build time or choice of graph from a busier hour.
     os.environ["SHARKBENCH_CACHE"] = str(scratch / "cache")
-    measured = speed_races.costs(race, scratch) if table == "costs" else speed_races.measure(race)
+    measured = speed_races.costs(race, scratch) if table == "costs" else speed_races.measure(race, scratch)
     claim(folder, origin())  # The checkout may have moved meanwhile.
     (scratch / path.name).write_text(json.dumps({"race": race, **measured}))
     (scratch / path.name).replace(path)
-    shutil.rmtree(scratch / "cache")
+    for made in filter(Path.exists, (scratch / "cache", scratch / "exported")):
+        shutil.rmtree(made)
     return json.loads(path.read_text())
 
 

@@ -1,5 +1,6 @@
 """Measures one row of speed.py's tables."""
 
+import json
 import math
 import subprocess
 import sys
@@ -28,6 +29,7 @@ from sharkbench.request.settings import parse_one_shape
 from sharkbench.scenarios import scenario_of
 
 THREADS = 2
+GRAPH_FILE, INPUTS_FILE = "model.onnx", "inputs.npz"
 USUAL_GRAPHS = ("plain", "fused")
 SHARKBENCH = [sys.executable, "-m", "sharkbench"]
 # Prints the peak in KiB after 2 calls and after 20 more. Given the room for an answer: after 2 tokens and 1,000 more.
@@ -43,13 +45,23 @@ for left in (2, 1000 if room else 20):
 """
 
 
-def measure(race: dict[str, Any]) -> dict[str, Any]:
+def request_of(race: dict[str, Any], own: dict[str, Any], scratch: Path) -> Any:
+    """`own` has the options of one who takes part."""
+    model, options = race["model"], {"threads": THREADS, "engines": "iree", **race["options"], **own}
+    if race["arrays"]:
+        np.savez(scratch / INPUTS_FILE, **race["arrays"])
+        options["inputs"] = str(scratch / INPUTS_FILE)
+    if exporter := options.pop("exporter", None):
+        if not (folder := scratch / "exported" / exporter).exists():
+            script = Path(__file__).with_name("onnx_exports.py")
+            subprocess.run([sys.executable, script, model, json.dumps(race["options"]), exporter, folder], check=True)
+        model, options = str(folder / GRAPH_FILE), options | {"inputs": str(folder / INPUTS_FILE), "task": None}
+    return parse_one_shape("speed.py", model, options)
+
+
+def measure(race: dict[str, Any], scratch: Path) -> dict[str, Any]:
     """Our default build and its rivals stand in one race, so that every ratio is paired."""
-    shared = {"threads": THREADS, "engines": "iree", **race["options"]}
-    requests = {
-        name: parse_one_shape("speed.py", race["model"], shared | own)
-        for name, own in {OURS: {}, **race["against"]}.items()
-    }
+    requests = {name: request_of(race, own, scratch) for name, own in {OURS: {}, **race["against"]}.items()}
     builds, candidates, more = {}, {}, {}
     with open_run(requests[OURS][1]) as run:
         for name, (case, settings) in requests.items():

@@ -10,6 +10,7 @@ from typing import Any
 OURS, ORT, STOCK = "sharkbench", "ONNX Runtime", "stock IREE"
 WIDE, INT8_RIVAL, DYNAMIC = "no narrow weights", "ONNX Runtime, int8", "dynamic"
 DYNAMIC_RIVAL = "ONNX Runtime, dynamic"
+EXPORTERS = ("dynamo", "torchscript")
 PHASES = {"first token": "prefill_speedup", "decode": "decode_speedup", "end to end": None}
 
 
@@ -56,10 +57,13 @@ def table(header: list[str], lines: list[list[str]]) -> str:
     return "\n".join([first, "|---|" + "---:|" * (len(header) - 1), *rest])
 
 
-def means(races: list[Race]) -> list[str]:
+def mean_of(ratios: list[Any]) -> str:
     """Only of the whole set: a mean that left out a failure would flatter."""
-    columns = ([race.over(rival) for race in races] for rival in races[0].race["against"])
-    return [f"{geometric_mean(each['ratio'] for each in found):.2f}" if all(found) else "-" for found in columns]
+    return f"{geometric_mean(each['ratio'] for each in ratios):.2f}" if all(ratios) else "-"
+
+
+def means(races: list[Race]) -> list[str]:
+    return [mean_of([race.over(rival) for race in races]) for rival in races[0].race["against"]]
 
 
 def headline(races: list[Race]) -> str:
@@ -80,6 +84,18 @@ def short_headline(races: list[Race]) -> str:
 def others(races: list[Race]) -> str:
     rivals = races[0].race["against"]
     return table(["model", "ms", *rivals], [[race.name, race.ms(), *map(race.cell, rivals)] for race in races])
+
+
+def downloaded(races: list[Race]) -> str:
+    return others(races)
+
+
+def exported(races: list[Race]) -> str:
+    pairs = [(rival, each) for each in EXPORTERS for rival in (f"{ORT}, {each}", OURS)]
+    header = [f"{each}, over {'ours from PyTorch' if rival == OURS else ORT}" for rival, each in pairs]
+    lines = [[race.name, *(race.cell(*pair) for pair in pairs)] for race in races]
+    columns = ([race.over(*pair) for race in races] for pair in pairs)
+    return table(["model", *header], [*lines, ["geometric mean", *map(mean_of, columns)]])
 
 
 def generation(races: list[Race]) -> str:
@@ -153,7 +169,9 @@ def costs(races: list[Race]) -> str:
 
 # Each page's tables, by the name that their markers and tank/speed.toml give them.
 PAGES = {
-    "docs/performance.md": {each.__name__: each for each in (headline, others, generation, precision, dynamic, costs)},
+    "docs/performance.md": {
+        each.__name__: each for each in (headline, others, exported, downloaded, generation, precision, dynamic, costs)
+    },
     "README.md": {"headline": short_headline, "generation": short_generation},
 }
 

@@ -19,6 +19,8 @@ ONLY_TENSORS = "Only tensors of numbers are served."
 def keep_tensors(model: Any, name: str) -> list[str]:
     """Leaves only the outputs that an engine can give, and says what became of the others."""
     graph, notes = model.graph, []
+    for value in (value for value in graph.inputs if isinstance(value.type, ir.OptionalType)):
+        value.type = value.type.elem_type  # It is always given.
     if refused := [value for value in graph.inputs if not _is_served(value)]:
         raise RequestError(
             f"Input {_typed(refused[0])} of {name} is no tensor of numbers. Save the model so that it is."
