@@ -122,7 +122,6 @@ EXAMPLES = {
     "embedding_bag": on(lambda x, at: F.embedding_bag(at, x, tensor([0, 1, 1]), mode="mean"), TALL, PLACES),
     "embedding_renorm": on(lambda x, at: F.embedding(at, x.clone(), max_norm=1.0), TALL, PLACES),
     "split_complex_numbers": on(lambda x: (torch.fft.fft(x), torch.fft.irfft(torch.fft.rfft(x, 2050), 2050)[:7]), ROW),
-    "bits_as_another_type": on(lambda x: x.view(torch.int32), ROW),
     "bits_of_a_number": on(lambda x: (x ^ 5) | 64, LARGE),
     "join_dynamic_indices": on(lambda x: x[:, *(x[0, ..., 0] > 0).nonzero().unbind(1)], IMAGE),
     "transposed_convolution": on(lambda x, w: F.conv_transpose2d(x, w, None, 2, 3, 1, 4), IMAGE, normal(4, 1, 3, 3)),
@@ -211,6 +210,7 @@ EXAMPLES = {
 # These change the MLIR. Under `bare` an earlier fault would hide theirs, so each is switched off alone under `stock`.
 IN_THE_BINDER = {
     "regions_to_blocks": on(_branches_in_a_loop, TALL, tensor(3), **DYNAMIC),
+    "seal_scores": on(lambda x, y: x @ x.mT + y[..., :109, 108:], normal(1, 2, 109, 96) / 9, normal(1, 2, 110, 217)),
     "limit_fusions": on(lambda i: sum(F.embedding(i, each) for each in TABLES), PLACES),
 }
 EXAMPLES |= IN_THE_BINDER

@@ -36,6 +36,7 @@ from sharkbench.ops.op import SCHEMAS, Op
 
 LOOKUPS = ("torch.aten.index.Tensor", "torch.aten.index_select", "torch.aten.gather")
 COLUMNS = ("torch.aten.select.int", "torch.aten.squeeze.dim")
+ARITHMETIC = tuple(f"torch.aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
 FILLS = ("torch.aten.full", "torch.aten.full_like", "torch.aten.scalar_tensor")
 Tensors = tuple[TensorType, ...]
 WEIGHT_TYPES = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "f64": "fp64", "i8": "int8"}
@@ -72,6 +73,7 @@ def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu
         for bind, found in (
             (binder.seal_padded, pads if recipe == "tuned" and backend in SPIRV_BACKENDS else []),
             (binder.seal_mask, list(filter(_is_mask_of_floats, ops)) if packs else []),
+            (binder.seal_scores, list(filter(_joins_matmul_and_slice, ops)) if packs else []),
             (binder.seal_table, [op for op in ops if op.name in LOOKUPS and recipe != "bare"]),
             (binder.bind_named_op, named),
             (binder.bind_lookup, lookups),
@@ -91,6 +93,18 @@ def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu
 def _is_mask_of_floats(op: Any) -> bool:
     sources = (getattr(mlir.producer(each), "name", "") for each in op.operands[1:])
     return op.name == "torch.aten.where.self" and all(each in FILLS for each in sources)
+
+
+def _made_by(value: Any) -> str:
+    source = mlir.producer(value)
+    return _made_by(source.operands[0]) if source and source.name == "torch.aten.view" else getattr(source, "name", "")
+
+
+def _joins_matmul_and_slice(op: Any) -> bool:
+    return op.name in ARITHMETIC and set(map(_made_by, op.operands[:2])) == {
+        "torch.aten.bmm",
+        "torch.aten.slice.Tensor",
+    }
 
 
 class _Binder:
@@ -157,6 +171,11 @@ class _Binder:
     def seal_mask(self, op: Any) -> None:
         """Fused with a matmul, the bools behind a mask are packed as bytes and padded as bits, which fails."""
         seal_result(op)
+
+    def seal_scores(self, op: Any) -> None:
+        """Fused with a slice, such as relative positions' scores, a tiled matmul's whole result becomes one vector."""
+        for place in (place for place in (0, 1) if _made_by(op.operands[place]) == "torch.aten.bmm"):
+            op.operands[place] = sealed(op.operands[place])
 
     def add_state_functions(self) -> None:
         if held := [self.state[symbol] for symbol in sorted(self.state)]:

@@ -20,6 +20,8 @@ from sharkbench.translation.interpreter import Interpreter, described
 from sharkbench.translation.table import function_for
 from sharkbench.translation.values import TYPES, Constant, as_tensor, count_of
 
+ONE_CPU = "ONNX Runtime saved it for one CPU. Give the original, or one that is saved at ORT_ENABLE_EXTENDED."
+
 
 class Translation(nn.Module):
     """Takes the graph's inputs by name, and gives its outputs so. Each node is a layer, which errors and profiles name.
@@ -41,7 +43,9 @@ class Translation(nn.Module):
     def forward(self, /, **inputs: Tensor) -> dict[str, Tensor]:
         if self.missing:
             listed = some_of(list({node.op_type: described(node) for node in self.missing[::-1]}.values())[::-1], 5)
-            raise StageError("lower", f"There is no translation of {listed}.", lasting=True)
+            is_for_one_cpu = any("nchwc" in node.domain or "Nhwc" in node.op_type for node in self.missing)
+            fix = ONE_CPU if is_for_one_cpu else "Export the model with other ops."
+            raise StageError("lower", f"There is no translation of {listed}. {fix}", lasting=True)
         values = {
             value: Constant(value.const_value, getattr(self, name) if name else None)
             for value, name in self._weights.items()

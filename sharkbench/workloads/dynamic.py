@@ -70,10 +70,21 @@ class DynamicShapes:
             low, high = self.ranges[symbol]
             for step in (step for step in STEPS if size % step == 0):
                 others = [other for other in (size - step, size + step) if low <= other <= high]
-                if others and works(timed | {symbol: others[0]}):
+                if others and all(works(timed | {symbol: each}) for each in {others[0], self._just_over(symbol, step)}):
                     steps |= {symbol: step} if step > 1 else {}
                     break
         return replace(self, steps=steps)
+
+    def telling_sizes(self) -> list[Sizes]:
+        """Small ones, of which a model that needs steps fails at some."""
+        between = self.checked_sizes()[1:2] if self.timed else []
+        return [*between, *(each | {symbol: self._just_over(symbol, 1) for symbol in self.timed} for each in between)]
+
+    def _just_over(self, symbol: str, step: int) -> int:
+        """A power of two and a step. Strides that round up forgive a size just under one, and never this."""
+        low, high = self.ranges[symbol]
+        size = 2 ** (max(low, 2 * step) - 1).bit_length() + step
+        return size if size <= high else self.timed[symbol]
 
     def _between(self) -> Sizes:
         """A third of the way from the least to the timed size, odd and even in turn."""
@@ -179,10 +190,15 @@ def only_varying(symbols: Symbols, ranges: dict[str, tuple[int, int]]) -> tuple[
 
 
 def resized(arrays: Arrays, symbols: Symbols, sizes: Sizes) -> Arrays:
-    """Cut short, or repeated from the start. Offsets into a row that is cut short shrink with it."""
+    """Cut short, or repeated from the start. Offsets into a row shrink with it, and rows' lengths follow theirs."""
     rows = [(len(arrays[name]), sizes[own[0]]) for name, own in symbols.items() if len(own) == 1 and own[0] in sizes]
 
+    lengths = {arrays[name].shape[own.index(LENGTH)] for name, own in symbols.items() if LENGTH in own}
+
     def one(array: np.ndarray, names: tuple[str | None, ...]) -> np.ndarray:
+        is_a_row_each = array.ndim == 1 and array.dtype.kind in "iu" and array.size and LENGTH not in names
+        if is_a_row_each and LENGTH in sizes and array.min() > 0 and array.max() in lengths:
+            array = np.maximum(array * sizes[LENGTH] // array.max(), 1).astype(array.dtype)
         for before, after in rows[:1] if not any(names) and is_offsets(array) else ():
             array = array * after // before if after < array[-1] <= before else array
         for axis, symbol in enumerate(names):

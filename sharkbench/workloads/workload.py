@@ -147,7 +147,7 @@ class Entry:
         )
         if not (dynamism := self.dynamism):
             return entry_point
-        if any(self.failure(dynamism.inputs_at(sizes, 0)) for sizes in dynamism.checked_sizes()[1:2] if dynamism.timed):
+        if any(self.failure(dynamism.inputs_at(sizes, 0)) for sizes in dynamism.telling_sizes()):
             self.dynamism = dynamism.with_steps(lambda sizes: not self.failure(dynamism.inputs_at(sizes, 0)))
         return self._with_symbols(entry_point, self.dynamism)
 

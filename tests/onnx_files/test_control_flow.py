@@ -119,3 +119,44 @@ def test_random_ops_draw_from_a_seed(tmp_path):
 )
 def test_a_draw_has_its_distribution(tmp_path, graph, mean):
     assert outputs_of(loaded(tmp_path, *graph))["y0"].float().mean() == pytest.approx(mean, abs=0.04)
+
+
+def test_an_image_with_its_channels_last(tmp_path):
+    model = parsed("g (float[1, rows, columns, 3] x) => (float[] y) { y = Neg(x) }")
+    sides = {"dynamic": True, "height_range": (4, 20), "width_range": (4, 30)}
+    (spec,) = loaded(tmp_path, model, {"x": normal(1, 8, 9, 3)}, **sides).signature.entry_points["forward"].inputs
+    assert (spec.shape, spec.axes) == ((1, 8, 9, 3), {1: "height", 2: "width"})
+
+
+@pytest.mark.parametrize("name", ["height", "batch"])
+def test_a_range_for_an_axis_that_the_file_fixes_is_refused(tmp_path, name):
+    graph = one_node("Neg", Given(normal(1, 3, 8, 8)))
+    with pytest.raises(RequestError, match=f"This file's {name} is fixed"):
+        loaded(tmp_path, *graph, dynamic=True, **{f"{name}_range": (1, 20)})
+
+
+def test_axes_that_depend_on_each_other_stay_fixed(tmp_path):
+    model = parsed("g (float[N, T] x, float[N, P] past, float[N, S] mask) => (float[] y) { y = Neg(x) }")
+    model.graph.input[2].type.tensor_type.shape.dim[1].dim_param = "P + T"
+    load = loaded(tmp_path, model, {"x": normal(2, 3), "past": normal(2, 4), "mask": normal(2, 7)}, dynamic=True)
+    assert list(load.signature.entry_points["forward"].ranges) == ["batch"]
+    assert "These axes depend on each other, so they stay fixed: P, P + T, T." in load.notes
+
+
+def test_the_lengths_of_rows_follow_a_dynamic_length(tmp_path):
+    model = parsed(
+        """g (float[N, T] x, int64[N] lengths) => (float[N, T] y) {
+        y = ReverseSequence<batch_axis = 0, time_axis = 1>(x, lengths) }"""
+    )
+    load = loaded(tmp_path, model, {"x": normal(2, 6), "lengths": np.array([6, 3])}, dynamic=True, seq_range=(1, 20))
+    assert passing(load, tmp_path).signature.entry_points["forward"].ranges["length"] == (1, 20)
+
+
+def test_strides_that_round_up_get_a_step(tmp_path):
+    def forward(m, x):
+        return (half := m.down(m.down(x))) + F.interpolate(m.down(half), scale_factor=2)
+
+    module = Function(forward, down=nn.Conv2d(1, 1, 3, 2, 1))
+    graph = exported(tmp_path, module, torch.randn(1, 1, 64, 64), dynamic_axes={"x0": {2: "rows", 3: "columns"}})
+    load = loaded(tmp_path, *graph, dynamic=True, height_range=(16, 128), width_range=(16, 128))
+    assert load.signature.entry_points["forward"].steps == {"height": 8, "width": 8}

@@ -136,7 +136,7 @@ def test_a_folder_with_a_tokenizer_predicts_as_its_checkpoint(tmp_path, exported
     run_cli("compile", exported_folder, "-o", tmp_path / "out", check=True)
     manifest, texts = Manifest.open(tmp_path / "out"), ["A B C", "D"]
     assert (manifest.recipe, manifest.case.capture) == ("tuned", "onnx")
-    ours = sharkbench.load(tmp_path / "out").predict(text=texts)
+    ours = [each["labels"][0] for each in sharkbench.load(tmp_path / "out").predict(text=texts)]
     theirs = transformers.pipeline("text-classification", str(exported_folder.with_name("original")))(texts)
     assert [each["label"] for each in ours] == [each["label"] for each in theirs]
     np.testing.assert_allclose(*([each["score"] for each in own] for own in (ours, theirs)), rtol=1e-4)

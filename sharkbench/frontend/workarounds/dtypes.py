@@ -9,7 +9,7 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves, tree_map
 
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of
-from sharkbench.frontend.named_ops import BIT_CAST, ELEMENTWISE, HALVES
+from sharkbench.frontend.named_ops import BIT_CAST, ELEMENTWISE
 from sharkbench.frontend.workarounds.registry import (
     Refusal,
     around,
@@ -122,12 +122,6 @@ def cast_unsigned(x: Tensor, *, dtype: torch.dtype, **_: Any) -> Tensor:
 def bits_of_a_number(node: Node, given: dict[str, Any]) -> Tensor:
     x = given["self"].to(dtype_of(node))
     return op_of(node).overloadpacket.Tensor(x, torch.full((), given["other"], dtype=x.dtype))
-
-
-@instead_of(aten.view.dtype)
-def bits_as_another_type(x: Tensor, dtype: torch.dtype) -> Any:
-    is_plain = x.element_size() == dtype.itemsize and not {x.dtype, dtype} & {torch.bool, *HALVES}
-    return BIT_CAST(x, _name_of(dtype)) if is_plain else NotImplemented
 
 
 def _name_of(dtype: torch.dtype) -> str:

@@ -19,7 +19,7 @@ MAX_PROBED_LENGTH = 2048
 
 def fill_shapes(entry: Entry, case: Case) -> Case:
     first = next(iter(entry.example.values())).shape
-    batch, image = max(first[0], 1) if first else 1, _image_sizes(entry.example, case)
+    batch, image = max(first[0], 1) if first else 1, _image_sizes(entry, case)
     own = {"batch_size": first[:1], "seq_len": first[1:2]} if not case.dynamic else {}
     own |= {name: (size,) for name, size in image.items() if not getattr(case, dynamic.FIELDS[name])}
     for name, size in own.items():
@@ -62,7 +62,11 @@ def make_dynamic(entry: Entry, case: Case, is_inspected: bool = False) -> Footpr
         return None
     given = dict(entry.example)
     first = next(iter(given.values())).shape
-    symbols = dynamic.symbols_for(given, dict(zip([BATCH], first, strict=False)) | _image_sizes(given, case))
+    symbols = dynamic.symbols_for(given, dict(zip([BATCH], first, strict=False)) | _image_sizes(entry, case))
+    if case.has_image_size and (image := _image_axes(entry))[1] != [-2, -1]:
+        name, (height, width) = image
+        own = dict(enumerate(symbols.get(name, ())[:1])) | {height: HEIGHT, width: WIDTH}
+        symbols = dynamic.symbols_for(given, {BATCH: first[0]}) | {name: tuple(map(own.get, range(given[name].ndim)))}
     if case.seq_range and (found := _probe(entry, first[1])):
         for name, lengths in found[0].items():
             symbols[name] = tuple(own or other for own, other in zip(lengths, symbols.get(name, lengths), strict=True))
@@ -71,6 +75,8 @@ def make_dynamic(entry: Entry, case: Case, is_inspected: bool = False) -> Footpr
     )
     timed |= {symbol: size for symbol, name in dynamic.FIELDS.items() if (size := getattr(case, RANGES[name]))}
     ranges, varying = dynamic.only_varying(symbols, dynamic.ranges_of(case))
+    if entry.axis_names and (fixed := [each for each in dynamic.ranges_of(case) if each not in ranges]):
+        raise RequestError(f"This file's {fixed[0]} is fixed. Export it with a dynamic one, or drop that range.")
     small = {
         symbol: max(ranges[symbol][0], min(timed[symbol], size))
         for symbol, size in dynamic.TRACED.items()
@@ -95,13 +101,19 @@ def make_dynamic(entry: Entry, case: Case, is_inspected: bool = False) -> Footpr
     return Footprint(input_bytes=bytes_of(specs, timed))
 
 
-def _image_sizes(example: Arrays, case: Case) -> dynamic.Sizes:
-    """Of the first input that may be an image, if the request is about one."""
+def _image_sizes(entry: Entry, case: Case) -> dynamic.Sizes:
     if not case.has_image_size:
         return {}
-    if not (images := [array for array in example.values() if array.ndim > 2]):
+    name, axes = _image_axes(entry)
+    return {symbol: entry.example[name].shape[axis] for symbol, axis in zip((HEIGHT, WIDTH), axes, strict=True)}
+
+
+def _image_axes(entry: Entry) -> tuple[str, list[int]]:
+    """Of the first input that may be an image: its last two, unless a file says that its channels are last."""
+    if not (name := next((name for name, array in entry.example.items() if array.ndim > 2), None)):
         raise RequestError("No input has the three axes or more of an image. Use --axis, not --height or --width.")
-    return dict(zip((HEIGHT, WIDTH), images[0].shape[-2:], strict=True))
+    names = entry.axis_names.get(name, ())
+    return name, [len(names) - 3, len(names) - 2] if len(names) > 3 and names[-3] and not names[-1] else [-2, -1]
 
 
 def _takes_batches(entry: Entry) -> bool:

@@ -22,6 +22,8 @@ class OnnxGraph(SavedGraph):
         self.model, self.notes = model, ports.keep_tensors(model, name)
         if seed_random_ops(model):
             self.notes.append("Its random ops draw from a seed, so each call of each engine draws the same numbers.")
+        if tied := ports.tied_axes(model.graph):
+            self.notes.append(f"These axes depend on each other, so they stay fixed: {', '.join(sorted(tied))}.")
         self.precision, self.rounds_to_integers = own_precision(model), rounds_to_integers(model)
         self.inputs = list(model.graph.inputs)
 
@@ -65,6 +67,6 @@ def loading(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise RequestError(
-            f"{name} cannot be loaded. Check that it is whole, and save it again if it is not valid ONNX.\n"
+            f"{name} cannot be loaded. Check that it is whole, valid ONNX, and not a Git LFS pointer.\n"
             f"{summarise(error, 3)}"
         ) from error

@@ -36,9 +36,7 @@ def load_file(path: Path, case: Case, scratch: Path) -> Workload:
     )
     fixed = sorted({own for axes in named for own, symbol in axes if own and own.isidentifier() and not symbol})
     if case.dynamic and fixed:
-        workload.notes.append(
-            f"Of the file's axes, {', '.join(fixed)} is fixed. Vary it with --axis {fixed[0]}=LOW:HIGH."
-        )
+        workload.notes.append(f"These axes stay fixed: {', '.join(fixed)}. Open one with --axis {fixed[0]}=LOW:HIGH.")
     return workload
 
 

@@ -1,5 +1,6 @@
 """A graph's inputs and outputs."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -58,14 +59,24 @@ def described(value: Any) -> str:
 
 def axis_names(graph: Any) -> dict[str, tuple[str | None, ...]]:
     """Each axis of each input is fixed, or has a name. One that the file leaves without a name gets its place."""
+    tied = tied_axes(graph)
+
+    def name_of(size: Any, place: str) -> str | None:
+        name = getattr(size, "value", None) or place
+        return None if (isinstance(size, int) and size > 0) or name in tied else name
+
     return {
-        value.name: tuple(
-            None if isinstance(size, int) and size > 0 else getattr(size, "value", None) or f"{value.name}.{axis}"
-            for axis, size in enumerate(value.shape)
-        )
+        value.name: tuple(name_of(size, f"{value.name}.{axis}") for axis, size in enumerate(value.shape))
         for value in graph.inputs
         if value.shape is not None
     }
+
+
+def tied_axes(graph: Any) -> set[str]:
+    """Those that are sums or products of others, and those others. A Signature cannot say that, so none may vary."""
+    names = {size.value for value in graph.inputs for size in value.shape or () if getattr(size, "value", None)}
+    terms = {name: names.intersection(re.findall(r"\w+", name)) - {name} for name in names if re.search("[-+*/]", name)}
+    return {each for name, own in terms.items() if own for each in (name, *own)}
 
 
 def id_range(value: Any) -> tuple[int, int] | None:

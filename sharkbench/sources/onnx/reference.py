@@ -72,6 +72,8 @@ def _open(model: Any, scratch: Path) -> Any:
     # The reference must not share the optimisations of the engine that it judges.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    # Each of this op's threads would quantise its own rows on a grid of their own.
+    options.intra_op_num_threads = int(any(node.op_type == "DynamicQuantizeLSTM" for node in model.graph.all_nodes()))
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         ir.save(model, copy := Path(folder, "model.onnx"), external_data="weights")
         try:

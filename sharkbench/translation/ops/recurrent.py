@@ -36,6 +36,7 @@ class _Layer:
     clip: float | None = None
     input_forget: int = 0
     linear_before_reset: int = 0
+    rounded: Callable[[Tensor], Tensor] | None = None  # What a quantised LSTM does to each matmul's input.
 
     def run(self, x: Tensor, weights: list[Any], lengths: Value, starts: list[Any]) -> tuple[Tensor, ...]:
         """`weights` are W, R, B and P."""
@@ -64,7 +65,9 @@ class _Layer:
         usual = [each.lower() for each in USUAL[self.cell]]
         is_usual = names in (usual, usual * 2) or (self.cell == "rnn" and set(names) == {"relu"})
         return (
-            is_usual and not (self.clip or self.input_forget) and (self.cell != "gru" or bool(self.linear_before_reset))
+            is_usual
+            and not (self.clip or self.input_forget or self.rounded)
+            and (self.cell != "gru" or bool(self.linear_before_reset))
         )
 
     def _as_pytorch(self, x: Tensor, weights: list[Any], starts: list[Tensor]) -> list[Tensor]:
@@ -100,7 +103,7 @@ class _Layer:
             kept = [torch.where(is_real, new, old) for new, old in zip(following, state, strict=True)]
             return [*kept, torch.where(is_real, following[0], 0)]
 
-        xs = [turned(x) @ first.T + own_bias, (torch.arange(x.shape[0])[:, None] < lengths)[..., None]]
+        xs = [self._operand(turned(x)) @ first.T + own_bias, (torch.arange(x.shape[0])[:, None] < lengths)[..., None]]
         *ends, states = scan(step, [second, recurrent_bias, peepholes], [each[way] for each in starts], xs)
         return [turned(states), *(torch.where(lengths[:, None] > 0, each, 0) for each in ends)]
 
@@ -114,6 +117,9 @@ class _Layer:
             }
             found.append(partial(function, **own))
         return found  # type: ignore[return-value]
+
+    def _operand(self, x: Tensor) -> Tensor:
+        return self.rounded(x) if self.rounded else x
 
     def _clipped(self, x: Tensor) -> Tensor:
         return x.clamp(-self.clip, self.clip) if self.clip else x
@@ -131,7 +137,7 @@ class _Layer:
     def _lstm(
         self, f: list[Any], given: Tensor, weight: Tensor, bias: Tensor, peepholes: Any, hidden: Tensor, cell: Tensor
     ) -> list[Tensor]:
-        admit, emit, keep, new = (given + hidden @ weight.T + bias).chunk(4, 1)
+        admit, emit, keep, new = (given + self._operand(hidden) @ weight.T + bias).chunk(4, 1)
         peep = (0, 0, 0) if peepholes is None else peepholes.chunk(3)
         admit = f[0](self._clipped(admit + peep[0] * cell))
         keep = 1 - admit if self.input_forget else f[0](self._clipped(keep + peep[2] * cell))

@@ -17,6 +17,10 @@ def plus(x: Tensor, *addends: Tensor | None) -> Tensor:
     return sum((each for each in addends if each is not None), x)
 
 
+def lengths_of(mask: Tensor | None, ids: Tensor) -> Tensor:
+    return (ids.new_zeros(ids.shape[0]) if mask is None else (mask == 1).int().sum(1)).int()
+
+
 def _activated(x: Tensor, name: str | None, settings: list[float]) -> Tensor:
     if not name or name == "Clip":
         return x.clamp(*settings) if name else x
@@ -123,8 +127,7 @@ def embed_layer_norm(
     places = torch.arange(ids.shape[1])[None] if position_ids is None else position_ids
     lookups = ((ids, words), (places, positions), (segment_ids, segments))
     total = plus(*(F.embedding(own, table) for own, table in lookups if own is not None and table is not None))
-    lengths = ids.new_zeros(ids.shape[0]) if mask is None else (mask == 1).int().sum(1)
-    return layer_norm(total, gain, shift, epsilon=epsilon)[0], lengths.int(), total
+    return layer_norm(total, gain, shift, epsilon=epsilon)[0], lengths_of(mask, ids), total
 
 
 @op("GroupNorm", domain=MICROSOFT)

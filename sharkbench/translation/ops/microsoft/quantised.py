@@ -5,14 +5,17 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from sharkbench.translation.ops.elementwise import leaky_relu
 from sharkbench.translation.ops.indexing import gather
 from sharkbench.translation.ops.matmuls import gemm
-from sharkbench.translation.ops.microsoft.fused import plus
+from sharkbench.translation.ops.microsoft.fused import lengths_of, plus
+from sharkbench.translation.ops.norms import layer_norm
 from sharkbench.translation.ops.pools import average_pool, global_average_pool
 from sharkbench.translation.ops.quantisation import dequantise, quantise, quantise_dynamically
+from sharkbench.translation.ops.recurrent import lstm
 from sharkbench.translation.table import MICROSOFT, op
 from sharkbench.translation.values import Untranslatable, Value, as_tensor
 
@@ -103,6 +106,36 @@ def matmul_to_float(
 def dynamic_matmul(a: Tensor, b: Tensor, b_scale: Value, b_zero: Value = None, bias: Tensor | None = None) -> Tensor:
     integers, scale, zero_point = quantise_dynamically(a)
     return matmul_to_float(integers, b, scale, b_scale, zero_point, b_zero, bias)
+
+
+@op("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantised_embed_layer_norm(ids: Tensor, segment_ids: Tensor | None, *rest: Value, epsilon: float = 1e-12) -> Any:
+    """After the ids come the three tables, the gain and the shift; the mask; and their scales and zero points."""
+    tables, mask, scales, zero_points = rest[:5], as_tensor(rest[5]), rest[6:11], rest[11:]
+    places = (ids, torch.arange(ids.shape[1])[None], segment_ids, None, None)
+    *rows, gain, shift = (
+        table and dequantise(as_tensor(table) if own is None else F.embedding(own, as_tensor(table)), scale, zero)
+        for table, own, scale, zero in zip(tables, places, scales, zero_points, strict=True)
+    )
+    return layer_norm(plus(*rows), gain, shift, epsilon=epsilon)[0], lengths_of(mask, ids)
+
+
+@op("DynamicQuantizeLSTM", domain=MICROSOFT)
+def quantised_lstm(x: Tensor, weight: Tensor, recurrent: Tensor, *rest: Value, **settings: Any) -> Any:
+    """After the LSTM's own inputs come the scale and the zero point of each matrix."""
+
+    def restored(matrices: Tensor, *grid: Value) -> Tensor:
+        scale, zero = (as_tensor(each).float().reshape(matrices.shape[0], 1, -1) for each in grid)
+        return ((matrices.float() - zero) * scale).mT
+
+    def rounded(values: Tensor) -> Tensor:
+        return dequantise(*quantise_dynamically(values))
+
+    bias, lengths, hidden, cell, peepholes = (
+        each if place == 1 else as_tensor(each) for place, each in enumerate(rest[:5])
+    )
+    matrices = restored(weight, *rest[5:7]), restored(recurrent, *rest[7:])
+    return lstm(x, *matrices, bias, lengths, hidden, cell, peepholes, rounded=rounded, **settings)
 
 
 def _unpacked(packed: Tensor, bits: int) -> Tensor:
