@@ -122,6 +122,7 @@ EXAMPLES = {
     "embedding_bag": on(lambda x, at: F.embedding_bag(at, x, tensor([0, 1, 1]), mode="mean"), TALL, PLACES),
     "embedding_renorm": on(lambda x, at: F.embedding(at, x.clone(), max_norm=1.0), TALL, PLACES),
     "split_complex_numbers": on(lambda x: (torch.fft.fft(x), torch.fft.irfft(torch.fft.rfft(x, 2050), 2050)[:7]), ROW),
+    "bits_of_a_scalar": on(lambda x: x.view(torch.int32), tensor(1.5)),
     "bits_of_a_number": on(lambda x: (x ^ 5) | 64, LARGE),
     "join_dynamic_indices": on(lambda x: x[:, *(x[0, ..., 0] > 0).nonzero().unbind(1)], IMAGE),
     "transposed_convolution": on(lambda x, w: F.conv_transpose2d(x, w, None, 2, 3, 1, 4), IMAGE, normal(4, 1, 3, 3)),

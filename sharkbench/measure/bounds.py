@@ -117,7 +117,9 @@ def fp32_channels(
         own = FLOAT64_CHANNEL_SLACK * (APPROXIMATION * size if noise is None else noise)
         allowed = _by_channel(own, bound.element * size, FP32_SHARE * swing, reference)
         is_small = allowed < TIGHTEST * bound.element * size
-        found.append(np.where(is_small, allowed, np.inf) if is_small.any() and bound.whole < 1e-3 else None)
+        # Of an output in 16 bits, only a float64 run can tell how much of a channel is the reference's own rounding.
+        is_fine = bound.whole <= FP32_BOUND.whole or (noise is not None and bound.whole < 1e-3)
+        found.append(np.where(is_small, allowed, np.inf) if is_small.any() and is_fine else None)
     return found
 
 

@@ -17,6 +17,7 @@ from sharkbench.frontend.workarounds.registry import (
     instead_of,
     name_of,
     op_of,
+    rank_of,
     tensors_of,
     workaround,
 )
@@ -122,6 +123,12 @@ def cast_unsigned(x: Tensor, *, dtype: torch.dtype, **_: Any) -> Tensor:
 def bits_of_a_number(node: Node, given: dict[str, Any]) -> Tensor:
     x = given["self"].to(dtype_of(node))
     return op_of(node).overloadpacket.Tensor(x, torch.full((), given["other"], dtype=x.dtype))
+
+
+@instead_of(aten.view.dtype, when=lambda node: not rank_of(node))
+def bits_of_a_scalar(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """IREE crashes on a tensor of no axes."""
+    return x.reshape(1).view(dtype)
 
 
 def _name_of(dtype: torch.dtype) -> str:

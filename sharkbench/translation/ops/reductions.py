@@ -22,6 +22,11 @@ def _extreme(x: Tensor, axes: list[int], keeps: bool, is_max: bool) -> Tensor:
     return x.amax(axes, keeps) if is_max else x.amin(axes, keeps)
 
 
+def _sum(x: Tensor, axes: list[int], keeps: bool) -> Tensor:
+    """Over many axes it has two stages, since one running sum in fp32 loses digits."""
+    return (x.sum(axes[len(axes) // 2 :], True) if len(axes) > 2 else x).sum(axes, keeps)
+
+
 def _product(x: Tensor, axes: list[int], keeps: bool) -> Tensor:
     for axis in reversed(axes):
         x = x.prod(axis, keeps)
@@ -35,7 +40,7 @@ def _mean(x: Tensor, axes: list[int], keeps: bool) -> Tensor:
 
 
 REDUCTIONS: dict[str, Callable[[Tensor, list[int], bool], Tensor]] = {
-    "Sum": torch.sum,
+    "Sum": _sum,
     "Mean": _mean,
     "Prod": _product,
     "Max": partial(_extreme, is_max=True),
