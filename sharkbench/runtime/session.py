@@ -13,6 +13,7 @@ from sharkbench.machine.gpu import Device
 from sharkbench.runtime.device import create_device
 from sharkbench.runtime.forking import delaying_forks, keep_for_ever, leave_to_parent
 from sharkbench.runtime.outputs import DeviceToHost, to_array
+from sharkbench.runtime.scheduling import never_preempting
 from sharkbench.runtime.weights import Weights
 
 # While it uploads weights, IREE's Vulkan driver now and then signals a semaphore out of order, and loses the device.
@@ -62,7 +63,8 @@ class Session:
         try:
             for array in inputs.values():
                 arguments.push_ref(self._to_device(array))
-            self._context.invoke(self._functions[function], arguments, results)
+            with never_preempting():
+                self._context.invoke(self._functions[function], arguments, results)
             return {
                 spec.name: self._to_host(results.get_as_object(index, self._iree.HalBufferView), spec.dtype)
                 for index, spec in enumerate(outputs)

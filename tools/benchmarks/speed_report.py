@@ -91,11 +91,27 @@ def downloaded(races: list[Race]) -> str:
 
 
 def exported(races: list[Race]) -> str:
-    pairs = [(rival, each) for each in EXPORTERS for rival in (f"{ORT}, {each}", OURS)]
-    header = [f"{each}, over {'ours from PyTorch' if rival == OURS else ORT}" for rival, each in pairs]
-    lines = [[race.name, *(race.cell(*pair) for pair in pairs)] for race in races]
-    columns = ([race.over(*pair) for race in races] for pair in pairs)
-    return table(["model", *header], [*lines, ["geometric mean", *map(mean_of, columns)]])
+    def as_saved(race: Race, exporter: str) -> dict[str, float] | None:
+        """The rival's own choice has raced the file against its fused form."""
+        rival = f"{ORT}, {exporter}"
+        details, found = race.results[rival]["details"], race.over(rival, exporter)
+        speeds = details.get("relative_speeds", {details.get("graph"): 1})
+        return (
+            {"ratio": found["ratio"] * speeds[details["graph"]] / speeds["plain"]}
+            if found and "plain" in speeds
+            else None
+        )
+
+    lines = []
+    for exporter in EXPORTERS:
+        rivals = (f"{ORT}, {exporter}", OURS)
+        for race in races:
+            cells = [mean_of([as_saved(race, exporter)]), *(race.cell(rival, exporter) for rival in rivals)]
+            lines.append([f"{race.name}, {exporter}", race.ms(exporter), *cells])
+        columns = [[as_saved(race, exporter) for race in races]]
+        columns += [[race.over(rival, exporter) for race in races] for rival in rivals]
+        lines.append([f"geometric mean, {exporter}", "", *map(mean_of, columns)])
+    return table(["file", "ms", f"{ORT} on the same file", f"{ORT} at its best", "ours from PyTorch"], lines)
 
 
 def generation(races: list[Race]) -> str:
