@@ -1,6 +1,6 @@
 """An ONNX model, and the Entry that is made of it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -37,8 +37,7 @@ class OnnxGraph(SavedGraph):
 
     def judged_by(self, reference: Any, entry: Entry) -> None:
         """`entry` has the translation."""
-        arguments = {name: Placeholder(name) for name in entry.boundary.input_names}
-        entry.reference, entry.saved_graph = Boundary(reference, ((), arguments)), self
+        entry.reference, entry.saved_graph = by_name(reference, entry.boundary.input_names), self
         entry.axis_names, entry.runs_in = ports.axis_names(self.model.graph), reference.name
 
     def with_reference(self, workload: Workload, scratch: Path) -> Workload:
@@ -57,6 +56,11 @@ class OnnxGraph(SavedGraph):
                 "It quantises its activations, so its bound allows for near ties that fall the other way."
             )
         return workload
+
+
+def by_name(module: Any, inputs: Iterable[str]) -> Boundary:
+    """A translation and its reference both take each input as a keyword."""
+    return Boundary(module, ((), {name: Placeholder(name) for name in inputs}))
 
 
 @contextmanager

@@ -10,10 +10,9 @@ from sharkbench.inputs.npz import HOW_TO_SAVE, given_inputs, require_known
 from sharkbench.sources.base import Inspection
 from sharkbench.sources.modules.shapes import fill_shapes, make_dynamic
 from sharkbench.sources.onnx import ports
-from sharkbench.sources.onnx.graph import OnnxGraph, loading
+from sharkbench.sources.onnx.graph import OnnxGraph, by_name, loading
 from sharkbench.sources.onnx.precision import OTHER_FLOATS
 from sharkbench.sources.onnx.reading import read
-from sharkbench.workloads.boundary import Boundary, Placeholder
 from sharkbench.workloads.workload import Entry, Workload
 
 
@@ -44,12 +43,12 @@ def _build(path: Path, case: Case, scratch: Path) -> tuple[Workload, list[Path]]
     with loading(path.name):
         model, files = read(path)
         graph = OnnxGraph(model, path.name)
-        arguments = {value.name: Placeholder(value.name) for value in graph.inputs}
-        entry = Entry(Boundary(graph.translation(case.precision), ((), arguments)), {})
+        names = [value.name for value in graph.inputs]
+        entry = Entry(by_name(graph.translation(case.precision), names), {})
         workload = graph.with_reference(Workload({FORWARD: entry}), scratch)
     expected, given = "; ".join(map(ports.described, graph.inputs)), given_inputs(case)
-    require_known(given, list(arguments))
-    if len(given) < len(arguments) or not given:
+    require_known(given, names)
+    if len(given) < len(names) or not given:
         raise RequestError(f"{case.model} needs --inputs FILE.npz with {expected}. {HOW_TO_SAVE}")
     for value in graph.inputs:
         dtype = "float32" if value.dtype in OTHER_FLOATS else str(value.dtype.numpy())

@@ -7,11 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sharkbench.translation.ops.windows import Window, halves, padded
+from sharkbench.translation.ops.windows import Ints, Window, halves, padded
 from sharkbench.translation.table import op
 from sharkbench.translation.values import Sizes
-
-Ints = list[int] | None
 
 
 @op("Conv")

@@ -9,11 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sharkbench.translation.ops.windows import Window, padded
+from sharkbench.translation.ops.windows import Ints, Window, padded
 from sharkbench.translation.table import op
 from sharkbench.translation.values import Sizes, Untranslatable
-
-Ints = list[int] | None
 
 
 def _filled(x: Tensor, window: Window, ceil_mode: int, fill: float) -> Tensor:

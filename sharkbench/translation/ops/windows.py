@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+Ints = list[int] | None
+
 
 @dataclass(frozen=True)
 class Window:
@@ -22,9 +24,9 @@ class Window:
     def over(
         sides: Sequence[Any],
         kernel_shape: Sequence[int],
-        strides: list[int] | None = None,
-        dilations: list[int] | None = None,
-        pads: list[int] | None = None,
+        strides: Ints = None,
+        dilations: Ints = None,
+        pads: Ints = None,
         auto_pad: str = "NOTSET",
     ) -> "Window":
         rank = len(sides)

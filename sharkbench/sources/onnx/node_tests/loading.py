@@ -14,10 +14,10 @@ from onnx.reference import ReferenceEvaluator
 
 from sharkbench.core.signature import FORWARD, Arrays
 from sharkbench.errors import StageError
-from sharkbench.sources.onnx.graph import OnnxGraph
+from sharkbench.sources.onnx.graph import OnnxGraph, by_name
 from sharkbench.sources.onnx.reading import plain
 from sharkbench.translation.bodies import schema_of
-from sharkbench.workloads.boundary import Boundary, Placeholder, agree
+from sharkbench.workloads.boundary import agree
 from sharkbench.workloads.workload import Entry, Workload
 
 # By the names that the schemas give them: the inputs that only give a shape or an axis.
@@ -61,8 +61,7 @@ def load_test(archive: Path, name: str) -> Workload:
         else:
             inputs[value.name] = array
     graph, sets = OnnxGraph(model, name), _sets(model, inputs, outputs)
-    boundary = Boundary(graph.translation(), ((), {name: Placeholder(name) for name in inputs}))
-    entry = Entry(boundary, sets[0][0], own_sets=[own for own, _ in sets])
+    entry = Entry(by_name(graph.translation(), inputs), sets[0][0], own_sets=[own for own, _ in sets])
     graph.judged_by(_Expected(sets), entry)
     return Workload({FORWARD: entry}, frozen, f"onnx {onnx.__version__}")
 

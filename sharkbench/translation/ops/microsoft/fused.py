@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sharkbench.translation.ops.convolutions import conv
+from sharkbench.translation.ops.elementwise import swish
 from sharkbench.translation.ops.matmuls import gemm
 from sharkbench.translation.ops.norms import layer_norm, rms_norm
 from sharkbench.translation.table import MICROSOFT, function_for, op
@@ -41,7 +42,7 @@ def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
 
 @op("QuickGelu", domain=MICROSOFT)
 def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
-    return x * torch.sigmoid(x if alpha == 1 else x * alpha)
+    return swish(x, alpha=alpha)
 
 
 @op("FusedConv", domain=MICROSOFT)
