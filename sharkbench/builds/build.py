@@ -12,6 +12,7 @@ from sharkbench.core.recipe import Tuning
 from sharkbench.errors.stages import stage
 from sharkbench.files import files_under
 from sharkbench.machine.gpu import Device
+from sharkbench.scenarios import scenario_of
 from sharkbench.sources.base import Source
 from sharkbench.store.cache import Entry
 from sharkbench.toolchains.compiler import Toolchain
@@ -48,7 +49,7 @@ class Model:
     def load(self) -> Any:
         """The Workload, of the kind that its scenario has."""
         with stage("load"):
-            return self.source.load(self.case)
+            return scenario_of(self.case).workload(self.source.load(self.case), self.case)
 
     def processor_files(self) -> dict[str, Path]:
         return self.source.processor_files()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sharkbench.catalog.reading import mistake, read_catalog_file
 from sharkbench.catalog.schema import CatalogEntry, CatalogFile, Shapes, Suite, short_name
-from sharkbench.core.case import Case
+from sharkbench.core.case import GENERATION_FIELDS, Case
 from sharkbench.errors import RequestError
 
 HERE = Path(__file__).parent
@@ -69,6 +69,8 @@ class Catalog:
             sizes = {name: size for name, size in sizes.items() if name == "batch_size"}
         if case.full_size and entry.file.parent == TANK:  # Our own lengths are for timing.
             sizes = {name: size for name, size in sizes.items() if name not in ("seq_len", "prompt_len", "new_tokens")}
+        if case.mode == "train":  # It runs a language model's forward pass.
+            sizes = {name: size for name, size in sizes.items() if name not in GENERATION_FIELDS}
         defaults = {"task": entry.task, "num_labels": entry.num_labels, **sizes}
         return replace(case, **{name: value for name, value in defaults.items() if name not in given})  # type: ignore[arg-type]
 

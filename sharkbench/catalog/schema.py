@@ -104,7 +104,7 @@ class Suite(Section):
     description: str = ""
     models: list[Text] = []
     tags: list[Word] = []
-    every: Literal["checkpoint", "architecture", "op", "onnx-op", "torchvision"] | None = None
+    every: Literal["checkpoint", "architecture", "trainable", "op", "onnx-op", "torchvision"] | None = None
     except_tags: list[Word] = []
     options: Settings = {}
     parallel: bool = False
@@ -121,6 +121,7 @@ class ExpectedFailure(Section):
     targets: list[str] = ["cpu"]
     recipes: list[Literal["bare", "stock", "tuned"]] = ["bare", "stock", "tuned"]
     precisions: list[str] = ["fp32"]
+    modes: list[Literal["eval", "train"]] = ["eval"]
 
     def covers(self, names: list[str], case: Case) -> bool:
         """`names` are the model's, in lower case. A target without an architecture stands for all of them."""
@@ -129,6 +130,7 @@ class ExpectedFailure(Section):
             and (case.target in self.targets or case.backend in self.targets)
             and case.recipe in self.recipes
             and case.precision in self.precisions
+            and case.mode in self.modes
         )
 
     def is_met_by(self, stage: str | None, error: str, is_wrong: bool) -> bool:

@@ -14,6 +14,7 @@ from sharkbench.compiler.building import (
     builtin_type,
     create,
     invoke,
+    invoke_for_all,
     replace_op,
     seal_result,
     sealed,
@@ -27,11 +28,12 @@ from sharkbench.compiler.kernels.schedule import Schedule
 from sharkbench.compiler.kernels.sizes import TensorType, tensor_type
 from sharkbench.compiler.loops import bind_stacks, keep_invariants, regions_to_blocks
 from sharkbench.compiler.packing import Packing
+from sharkbench.compiler.scratch import keep_scratch
 from sharkbench.compiler.state import StateGlobal, state_functions
 from sharkbench.compiler.target import SPIRV_BACKENDS
 from sharkbench.core.archive import SCOPE
 from sharkbench.core.state import port_of
-from sharkbench.ops import schemas
+from sharkbench.ops import schemas, training
 from sharkbench.ops.op import SCHEMAS, Op
 
 LOOKUPS = ("torch.aten.index.Tensor", "torch.aten.index_select", "torch.aten.gather")
@@ -63,17 +65,19 @@ def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu
             keep_invariants(binder.module)
             limit_fusions(binder.module)
         bind_stacks(binder.module)
+        binder.keeps_scratch = (recipe, backend) == ("tuned", "cpu") and keep_scratch(binder.module)
         ops = list(mlir.walk(binder.module.operation))
         named = [op for op in ops if mlir.op_name(op).startswith(mlir.NAMED_OP_PREFIX)]
-        binder.may_fail = any(mlir.op_name(op).endswith(schemas.RefuseIndex.op_name) for op in named)
+        binder.guarded = _guarded_states(named)
         lookups = [op for op in ops if op.name == "torch.aten.embedding"]
         views = [op for op in ops if op.name == "torch.aten.view" and None in mlir.tensor_parts(op.result)[0]]
         pads = [op for op in ops if op.name == "torch.aten.constant_pad_nd"]
-        packs = backend == "cpu" and recipe != "bare" and any(op.name == "torch.aten.bmm" for op in ops)
+        packs = backend == "cpu" and recipe != "bare"
+        with_bmm = [own for each in binder.module.body.operations if packs and _has_bmm(own := list(mlir.walk(each)))]
         for bind, found in (
             (binder.seal_padded, pads if recipe == "tuned" and backend in SPIRV_BACKENDS else []),
-            (binder.seal_mask, list(filter(_is_mask_of_floats, ops)) if packs else []),
-            (binder.seal_scores, list(filter(_joins_matmul_and_slice, ops)) if packs else []),
+            (binder.seal_mask, [op for own in with_bmm for op in own if _is_mask_of_floats(op)]),
+            (binder.seal_scores, [op for own in with_bmm for op in own if _joins_matmul_and_slice(op)]),
             (binder.seal_table, [op for op in ops if op.name in LOOKUPS and recipe != "bare"]),
             (binder.bind_named_op, named),
             (binder.bind_lookup, lookups),
@@ -88,6 +92,26 @@ def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu
         kernels = {name: kernel for kernel, name in binder.names.items()}
         bound = binder.module.operation.get_asm(enable_debug_info=True)
         return Bound(bound, plain, binder.packed, kernels, binder.weight_bytes())
+
+
+def _guarded_states(named: list[Any]) -> set[str]:
+    """Those that a call which fails could leave changed. An optimiser's update is told of the failure itself."""
+
+    def is_one(op: Any, *kinds: type[Op]) -> bool:
+        return op is not None and mlir.op_name(op).removeprefix(mlir.NAMED_OP_PREFIX) in (
+            each.op_name for each in kinds
+        )
+
+    if not any(is_one(op, schemas.RefuseIndex) for op in named):
+        return set()
+    writes = (op.operands for op in named if is_one(op, schemas.WriteState))
+    return {
+        mlir.constant(name) for value, name in writes if not is_one(mlir.producer(value), training.Sgd, training.AdamW)
+    }
+
+
+def _has_bmm(ops: list[Any]) -> bool:
+    return any(op.name == "torch.aten.bmm" for op in ops)
 
 
 def _is_mask_of_floats(op: Any) -> bool:
@@ -111,7 +135,8 @@ class _Binder:
     def __init__(self, module: Any, schedule: Schedule, recipe: str, backend: str) -> None:
         self.module, self.schedule, self.recipe, self.backend = module, schedule, recipe, backend
         self.state: dict[str, StateGlobal] = {}
-        self.may_fail = False
+        self.guarded: set[str] = set()
+        self.keeps_scratch = False
         self.packed: dict[str, tuple[str, Packing]] = {}
         self.names: dict[Kernel, str] = {}
 
@@ -124,13 +149,15 @@ class _Binder:
         if schema.is_stateful:
             self._bind_stateful(op, schema, described, tensors, values)
             return
-        call, (shape, element) = schema(**described), mlir.tensor_parts(op.result)
+        call, (shape, element) = schema(**described), mlir.tensor_parts(op.results[0])
         if None in shape:
             shape = tuple(own or worked for own, worked in zip(shape, call.dynamic_shape(shape), strict=True))
         output = TensorType("result", shape, element)
         computed = [name for name, value in values.items() if not mlir.weight_name(value)]
-        kernel = choose_kernel(call, self.recipe, self.backend, computed, **self._fields(tensors, output, sizes))
-        replace_op(op, self._run(kernel, schema.op_name, sizes, values))
+        more = tuple(TensorType(f"result{at}", *mlir.tensor_parts(each)) for at, each in enumerate(op.results) if at)
+        fields = self._fields(tensors, output, sizes) | {"more_outputs": more}
+        kernel = choose_kernel(call, self.recipe, self.backend, computed, **fields)
+        replace_op(op, *self._run(kernel, schema.op_name, sizes, values))
 
     def bind_lookup(self, op: Any) -> None:
         table, ids, *_ = op.operands
@@ -139,7 +166,7 @@ class _Binder:
             tensors = (TensorType("ids", sizes.describe(ids), mlir.tensor_parts(ids)[1]),)
             output = TensorType("result", (*tensors[0].shape, packing.shape[1]), packing.element)
             kernel = Lookup(table=packing, **self._fields(tensors, output, sizes))
-            replace_op(op, self._run(kernel, "lookup", sizes, {"ids": ids, "table": table}))
+            replace_op(op, *self._run(kernel, "lookup", sizes, {"ids": ids, "table": table}))
 
     def bind_dynamic_view(self, op: Any) -> None:
         """IREE guesses which dynamic axes a view joins or splits, and a wrong guess gives wrong numbers."""
@@ -157,7 +184,7 @@ class _Binder:
         shape, element = mlir.tensor_parts(tensor)
         if len(shape) > 1 and sizes.describe(op.operands[1])[0]:
             x = TensorType("x", sizes.describe(tensor), element)
-            apart = self._run(Seal(**self._fields((x,), x, sizes)), "seal", sizes, {"x": tensor})
+            (apart,) = self._run(Seal(**self._fields((x,), x, sizes)), "seal", sizes, {"x": tensor})
             op.operands[0] = create("torch_c.from_builtin_tensor", tensor.type, apart)
 
     def seal_table(self, op: Any) -> None:
@@ -226,23 +253,26 @@ class _Binder:
             )
             append(self.module, self.state[name].declaration())
         if schema is schemas.WriteState:
-            replace_op(op, invoke(f"{name}.store", [to_builtin(values["x"])], type_))
+            written = to_builtin(values["x"])
+            if self.keeps_scratch:  # IREE would follow a pending write into another entry point, and mix their scratch.
+                written = create("util.optimization_barrier", type_, written)
+            replace_op(op, invoke(f"{name}.store", [written], type_))
             return
         state = invoke(f"{name}.load", [], type_)
-        if schema is schemas.ReadState and self.may_fail:
+        if schema is schemas.ReadState and described["name"] in self.guarded:
             # With a last use at the end, IREE cannot change it in place before the call has passed its checks.
             with ir.InsertionPoint.at_block_terminator(op.parent.regions[0].blocks[0]):
                 create("util.optimization_barrier", type_, state)
         if schema not in (schemas.ReadCache, schemas.ReadState):
             call = schema(**described | {"name": ""})  # States of one shape share a kernel.
             kernel = choose_kernel(call, self.recipe, self.backend, **self._fields((*tensors, held), held, sizes))
-            state = invoke(f"{name}.store", [self._run(kernel, schema.op_name, sizes, values | {STATE: state})], type_)
+            state = invoke(f"{name}.store", self._run(kernel, schema.op_name, sizes, values | {STATE: state}), type_)
         replace_op(op, to_builtin(values["sources"]) if schema is schemas.CopyCacheRows else state)
 
     def _fields(self, tensors: Tensors, output: TensorType, sizes: SizeArguments) -> dict[str, Any]:
         return {"schedule": self.schedule, "tensors": tensors, "output": output, "size_count": len(sizes.values)}
 
-    def _run(self, kernel: Kernel, kind: str, sizes: SizeArguments, operands: dict[str, Any]) -> Any:
+    def _run(self, kernel: Kernel, kind: str, sizes: SizeArguments, operands: dict[str, Any]) -> list[Any]:
         """Calls each of a kernel's dispatches, and gives what the last one writes."""
         packings, dispatches = kernel.packings(), kernel.dispatches()
         values = {
@@ -252,9 +282,12 @@ class _Binder:
         for each in dispatches:
             function = self._function(each, kind if each is dispatches[-1] else type(each).__name__.lower())
             arguments = sizes.values + [values[tensor.name] for tensor in each.inputs]
-            type_ = ir.Type.parse(tensor_type(each.result, each.output.element))
-            values[each.output.name] = invoke(function, arguments, type_)
-        return values[kernel.output.name]
+            outputs = {
+                own.name: ir.Type.parse(tensor_type(own.shape, own.element))
+                for own in (each.output, *each.more_outputs)
+            }
+            values |= zip(outputs, invoke_for_all(function, arguments, list(outputs.values())), strict=True)
+        return [values[name] for name in outputs]
 
     def _function(self, kernel: Kernel, kind: str) -> str:
         if kernel not in self.names:

@@ -37,7 +37,15 @@ def create(op: str, result_type: Any, *operands: Any, **attributes: Any) -> Any:
 
 
 def invoke(function: str, arguments: list[Any], result_type: Any) -> Any:
-    return create("util.call", result_type, *arguments, callee=ir.FlatSymbolRefAttr.get(function))
+    return invoke_for_all(function, arguments, [result_type])[0]
+
+
+def invoke_for_all(function: str, arguments: list[Any], result_types: list[Any]) -> list[Any]:
+    return list(
+        ir.Operation.create(
+            "util.call", result_types, arguments, {"callee": ir.FlatSymbolRefAttr.get(function)}
+        ).results
+    )
 
 
 def sealed(tensor: Any) -> Any:
@@ -55,8 +63,9 @@ def seal_result(op: Any) -> None:
         use.owner.operands[use.operand_number] = value
 
 
-def replace_op(op: Any, builtin: Any) -> None:
-    op.result.replace_all_uses_with(create("torch_c.from_builtin_tensor", op.result.type, builtin))
+def replace_op(op: Any, *builtins: Any) -> None:
+    for result, builtin in zip(op.results, builtins, strict=True):
+        result.replace_all_uses_with(create("torch_c.from_builtin_tensor", result.type, builtin))
     op.erase()
 
 

@@ -4,13 +4,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sharkbench.compiler.kernels.schedule import Schedule, schedule_for
+from sharkbench.compiler.mlir import NAMED_OP_PREFIX
 from sharkbench.compiler.target import SPIRV_BACKENDS, Target, compile_flags
 from sharkbench.core.case import Case
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.program import KEEPS_FLOAT64, NO_DEMOTION
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors import StageError
+from sharkbench.ops import training
 from sharkbench.toolchains.compiler import Toolchain
+
+# Where it groups dispatches to run side by side, IREE may update a weight in place before the last one has read it.
+IN_ORDER = "--iree-stream-partitioning-favor=debug"
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,8 @@ class Compilation:
 
 def flags_needed_by(mlir: str, backend: str) -> tuple[str, ...]:
     """Metal has no float64, nor have many of Vulkan's devices."""
-    return (NO_DEMOTION,) * (KEEPS_FLOAT64 in mlir and backend not in SPIRV_BACKENDS)
+    updates = any(f'"{NAMED_OP_PREFIX}{each.op_name}"' in mlir for each in (training.Sgd, training.AdamW))
+    return (NO_DEMOTION,) * (KEEPS_FLOAT64 in mlir and backend not in SPIRV_BACKENDS) + (IN_ORDER,) * updates
 
 
 class CompileError(StageError):

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field, fields, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from sharkbench.core.options import option, options_in, plain_flag, require_coun
 from sharkbench.core.precision import PRECISIONS
 from sharkbench.core.recipe import REWRITES
 from sharkbench.core.tasks import ALIASES
+from sharkbench.core.training import ADAMW, GRADIENTS_ONLY, OPTIMIZERS
 from sharkbench.errors import RequestError
 from sharkbench.files import hash_value
 from sharkbench.files.documents import Stored
@@ -18,7 +20,7 @@ from sharkbench.files.documents import Stored
 TARGETS = ("cpu", "vulkan", "cuda", "rocm", "metal")
 GPUS, NOT_CUDA = TARGETS[1:], tuple(name for name in TARGETS if name != "cuda")
 CAPTURES = ("fx", "torchscript", "onnx")
-MAX_TOKENS, MAX_PIXELS = 1_048_576, 16_384
+MAX_TOKENS, MAX_PIXELS, MAX_LEARNING_RATE = 1_048_576, 16_384, 1000
 GENERATING, ITEM = ("shape", "generation"), ("item", "private")
 # Internal fields that are no part of an id.
 UNHASHED = ("full_size", "ids")
@@ -49,6 +51,12 @@ def _npz_path(name: str, value: Any) -> str:
     if not isinstance(value, (str, os.PathLike)):
         raise RequestError(f"{name} is the path of an .npz file. Pass tensors as model=(module, inputs).")
     return os.fspath(value)
+
+
+def _rate(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) <= MAX_LEARNING_RATE:
+        raise RequestError(f"{plain_flag(name)} must be a number from 0 to {MAX_LEARNING_RATE}, not {value!r}.")
+    return float(value)
 
 
 def _size(help: str, label: str, maximum: int, tags: tuple[str, ...]) -> Any:
@@ -88,6 +96,11 @@ class Case(Stored):
         "TASK",
         tags=("filled",),
         parse=lambda _, name: ALIASES.get(name, name) if isinstance(name, str) else name,
+    )
+    mode: str = option("eval", "Inference, or a whole training step.", choices=("eval", "train"))
+    optimizer: str = option(ADAMW.name, "For training; none gives the gradients alone.", choices=tuple(OPTIMIZERS))
+    learning_rate: float | None = option(
+        None, "For training. [default: 5e-5 for adamw, 1e-3 for sgd]", "RATE", given_as=float, parse=_rate
     )
     num_labels: int | None = option(None, "Allows a new, seeded head with this many labels.", "N", maximum=MAX_TOKENS)
     revision: str | None = option(None, "A branch, tag or commit on the Hub.", "REV", stage="source")
@@ -188,6 +201,10 @@ class Case(Stored):
             if limits := getattr(self, name):
                 _require_range(timed, limits, getattr(self, timed))
         named_axes(self.axes)
+        if self.mode != "train" and (self.optimizer != ADAMW.name or self.learning_rate is not None):
+            raise RequestError("--optimizer and --learning-rate are for training. Add --mode train, or drop them.")
+        if self.optimizer == GRADIENTS_ONLY.name and self.learning_rate is not None:
+            raise RequestError("--optimizer none updates no weights. Drop --learning-rate.")
         if self.layers and self.weights != "random":
             raise RequestError("--layers changes the model, so its weights no longer fit. Add --weights random.")
         sides = [RANGES[name] for name in IMAGE_RANGES if not getattr(self, name)]
@@ -260,6 +277,12 @@ class Case(Stored):
             if own.label and (getattr(self, name) or limits.get(name))
         ]
         return ", ".join([*sizes, *(f"{each.name} {_span(each.limits)}" for each in named_axes(self.axes))])
+
+    @property
+    def training_label(self) -> str:
+        """Empty for inference."""
+        how = "no optimiser" if self.optimizer == GRADIENTS_ONLY.name else self.optimizer
+        return f"training with {how}" * (self.mode == "train")
 
     def changed_fields(self) -> dict[str, Any]:
         changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)

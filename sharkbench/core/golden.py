@@ -122,6 +122,14 @@ class Golden(Stored):
         content = {key: value for key, value in asdict(self).items() if key != "folder"}
         write_document(self.folder / DOCUMENT_FILE, FORMAT_VERSION, content)
 
+    def save_alone(self) -> None:
+        """And deletes the files of the sets that were tried and left out."""
+        used = {file for each in self.sets for file in each.files}
+        for path in self.folder.glob("*set*_*.npy"):
+            if path.name not in used:
+                path.unlink()
+        self.save()
+
     def write_public(self, folder: Path) -> "Golden":
         """A copy that may travel. It has no sets if the model takes no inputs but the user's."""
         hashes = [

@@ -67,6 +67,12 @@ class GenerationSpeed:
     steps_ms: list[list[list[float]]]
 
 
+@dataclass(frozen=True)
+class TrainingSpeed:
+    steps_per_s: float
+    samples_per_s: float
+
+
 @dataclass
 class Result:
     """docs/results.md describes each field. Parts that do not apply are None."""
@@ -86,6 +92,7 @@ class Result:
     latency_ms: Latency | None = None
     speedup: dict[str, Speedup] | None = None
     generation: GenerationSpeed | None = None
+    training: TrainingSpeed | None = None
     items_per_s: float | None = None
     cpu_over_wall: float | None = None
     peak_memory_mb: float | None = None

@@ -9,6 +9,7 @@ import numpy as np
 from sharkbench.core.axes import SYMBOLS
 from sharkbench.core.generation import Generation
 from sharkbench.core.state import LOAD, SAVE, port_of
+from sharkbench.core.training import Training
 from sharkbench.errors import RequestError
 from sharkbench.files.documents import Stored
 
@@ -165,6 +166,7 @@ class Signature(Stored):
     generation: Generation | None = None
     processing: dict[str, Any] = field(default_factory=dict)
     state_types: dict[str, str] = field(default_factory=dict)
+    training: Training | None = None
 
     @property
     def state_specs(self) -> tuple[TensorSpec, ...]:

@@ -9,6 +9,14 @@ ALIASES = {
     "audio-text-embedding": AUDIO_AND_TEXT,
     "semantic-segmentation": "image-segmentation",
 }
+# With what each has a label for.
+TRAINED_TASKS = {
+    "text-classification": "rows",
+    "token-classification": "tokens",
+    "fill-mask": "masked tokens",
+    "causal-lm": "next tokens",
+    "image-classification": "rows",
+}
 # What users give, and the names of the towers' entry points.
 TEXT, IMAGE, AUDIO = KINDS = ("text", "image", "audio")
 MAIN_INPUTS = {"input_ids": TEXT, "pixel_values": IMAGE, "input_values": AUDIO, "input_features": AUDIO}

@@ -1,11 +1,13 @@
-"""PyTorch, eager: the model as its authors wrote it, in eval and inference mode."""
+"""PyTorch, eager: the model as it is written. It infers in inference mode, and trains with a fused optimiser."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sharkbench.builds.build import Build, Model
+from sharkbench.core.golden import Golden
 from sharkbench.core.limits import limit
 from sharkbench.core.precision import FP32, PRECISIONS, QUANTISED, precisions_where
 from sharkbench.core.signature import Arrays, Call
@@ -13,8 +15,9 @@ from sharkbench.core.state import RESET
 from sharkbench.engines import cuda
 from sharkbench.engines.base import Engine, Prepared, Tiers, Variant, main_types, release_of
 from sharkbench.machine import affinity
-from sharkbench.scenarios import FORWARD_PASS, GENERATION
+from sharkbench.scenarios import FORWARD_PASS, GENERATION, TRAINING
 from sharkbench.scenarios.generation.generator import Generator
+from sharkbench.scenarios.training.session import Trainer
 
 if TYPE_CHECKING:
     import torch
@@ -69,6 +72,14 @@ def generation_variants(build: Build) -> Tiers:
 
     last = [of("int8 weights alone", "dynamic", weights_only=True)] if build.case.precision in QUANTISED else []
     return [[of(f"{cache} cache", cache) for cache in CACHES], last]
+
+
+def training_variants(build: Build) -> Tiers:
+    def of(name: str, setup: Setup) -> Variant:
+        load = partial(trainer, setup, build.golden)
+        return Variant(name, partial(described, build, load, {} if name == "eager" else {"graph": name}))
+
+    return [[of(*each) for each in layouts(build, "eager")]]
 
 
 def layouts(build: Build, name: str, weights_only: bool = False) -> list[tuple[str, Setup]]:
@@ -200,5 +211,23 @@ def transformers_loop(
     return TransformersLoop(workload, cache, compiler, PRECISIONS[prepared.precision], device)
 
 
-VARIANTS = {FORWARD_PASS.name: forward_variants, GENERATION.name: generation_variants}
+def trainer(
+    setup: Setup, golden: Path, prepared: Prepared, threads: int, compiler: Callable[[Any], Any] = lambda module: module
+) -> Trainer:
+    from sharkbench.scenarios.training.eager import EagerTrainer
+
+    def starts() -> "dict[str, torch.Tensor]":
+        model = setup.model.load().model
+        return dict((*model.named_parameters(), *model.named_buffers()))
+
+    device, workload = start(prepared, threads), setup.model.load()
+    _convert(workload.model, setup, prepared, device)
+    return Trainer(EagerTrainer(workload, Golden.open(golden).signature, starts, True, compiler, device))
+
+
+VARIANTS = {
+    FORWARD_PASS.name: forward_variants,
+    GENERATION.name: generation_variants,
+    TRAINING.name: training_variants,
+}
 ENGINE = Engine(("torch",), VARIANTS, limits=(NO_ONNX, NO_LAYERS, OWN_TYPES))

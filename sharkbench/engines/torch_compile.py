@@ -15,13 +15,24 @@ from sharkbench.core.limits import SWITCH, EngineOption, limit
 from sharkbench.core.precision import QUANTISED
 from sharkbench.core.signature import Call
 from sharkbench.engines.base import Engine, Prepared, Tiers, Variant
-from sharkbench.engines.pytorch import CACHES, NO_ONNX, OWN_TYPES, Setup, caller, described, layouts, transformers_loop
+from sharkbench.engines.pytorch import (
+    CACHES,
+    NO_ONNX,
+    OWN_TYPES,
+    Setup,
+    caller,
+    described,
+    layouts,
+    trainer,
+    transformers_loop,
+)
 from sharkbench.errors import RequestError
 from sharkbench.errors.stages import stage
 from sharkbench.files import hash_value
 from sharkbench.machine import cpu
-from sharkbench.scenarios import FORWARD_PASS, GENERATION
+from sharkbench.scenarios import FORWARD_PASS, GENERATION, TRAINING
 from sharkbench.scenarios.generation.generator import Generator
+from sharkbench.scenarios.training.session import Trainer
 from sharkbench.store.cache import cache_root
 
 IMPORTS = ("torch._inductor.compile_fx",)
@@ -62,6 +73,12 @@ def generation_variants(build: Build) -> Tiers:
         return _variant(build, f"{cache} cache", partial(_load_generator, Setup(build.model), cache), inductor)
 
     return [list(map(of, CACHES))]
+
+
+def training_variants(build: Build) -> Tiers:
+    inductor = Inductor(freezing=False, dynamic=False)
+    own = layouts(build, "inductor")
+    return [[_variant(build, name, partial(_load_trainer, setup), inductor) for name, setup in own]]
 
 
 def _variant(build: Build, name: str, loader: Callable[..., Any], inductor: Inductor) -> Variant:
@@ -110,6 +127,14 @@ def _load_generator(
     return loop
 
 
+def _load_trainer(setup: Setup, inductor: Inductor, golden_folder: Path, prepared: Prepared, threads: int) -> Trainer:
+    loaded = trainer(setup, golden_folder, prepared, threads, _compiler(inductor, prepared))
+    golden = Golden.open(golden_folder)
+    with stage("compile"):
+        loaded.call(golden.sets[0].entry_point, golden.inputs(golden.sets[0]))
+    return loaded
+
+
 def cpp_compiler() -> str:
     """The one that Inductor will look for."""
     return os.environ.get("CXX", "g++")
@@ -135,5 +160,5 @@ def _compile(_: Path, prepared: Prepared, threads: int) -> dict[str, Any]:
     return {"graphs": counters["stats"]["unique_graphs"]}
 
 
-VARIANTS = {FORWARD_PASS.name: forward_variants, GENERATION.name: generation_variants}
+VARIANTS = {FORWARD_PASS.name: forward_variants, GENERATION.name: generation_variants, TRAINING.name: training_variants}
 ENGINE = Engine(("torch",), VARIANTS, OPTIONS, LIMITS)

@@ -19,6 +19,7 @@ from sharkbench.frontend.literals import literals_as_weights
 from sharkbench.frontend.recurrence import route_recurrences
 from sharkbench.frontend.state import keep_state
 from sharkbench.frontend.workarounds.complex_numbers import split_complex_numbers
+from sharkbench.frontend.workarounds.gradients import KEPT_FOR_TRAINING
 from sharkbench.frontend.workarounds.registry import AT_CAPTURE, Refusal, is_read
 from sharkbench.frontend.workarounds.views import gather_strided_views
 from sharkbench.workloads.recurrent import RECURRENT_LAYER, step_by_step
@@ -39,7 +40,11 @@ EXTRA_DECOMPOSITIONS: list[Any] = [
 
 
 def decompose(
-    exported: ExportedProgram, entry: EntryPoint | None = None, state: Mapping[str, Tensor] = {}, is_bare: bool = False
+    exported: ExportedProgram,
+    entry: EntryPoint | None = None,
+    state: Mapping[str, Tensor] = {},
+    is_bare: bool = False,
+    is_training: bool = False,
 ) -> Graph:
     """`entry` has the ranges of the inputs, which spare the checks of some indices.
 
@@ -48,15 +53,21 @@ def decompose(
     # Decomposing can change strides, and a view that was valid before would then be refused.
     for node in exported.graph.find_nodes(op="call_function", target=aten.view.default):
         node.target = aten.reshape.default
-    graph = _decomposed(exported, {RECURRENT_LAYER: step_by_step}, False) if is_bare else _with_our_own(exported, entry)
+    if is_bare:
+        graph = _decomposed(exported, {RECURRENT_LAYER: step_by_step}, False)
+    else:
+        graph = _with_our_own(exported, entry, KEPT_FOR_TRAINING * is_training)
+    graph.is_training = is_training
     keep_state(graph, state)
     graph.tidy()
     return graph
 
 
-def _decomposed(exported: ExportedProgram, own: dict[Any, Any], flattens: bool) -> Graph:
+def _decomposed(exported: ExportedProgram, own: dict[Any, Any], flattens: bool, kept: tuple[Any, ...] = ()) -> Graph:
     table = torch.export.default_decompositions()
     table.update(own)
+    for op in kept:
+        table.pop(op, None)
     try:
         return Graph(exported.run_decompositions(table), flattens)
     except GuardOnDataDependentSymNode as error:
@@ -71,10 +82,10 @@ def _refuse_attention_sums(exported: ExportedProgram) -> None:
             raise Refusal("cannot give its second result. Take logsumexp of the scores yourself.").of(node)
 
 
-def _with_our_own(exported: ExportedProgram, entry: EntryPoint | None) -> Graph:
+def _with_our_own(exported: ExportedProgram, entry: EntryPoint | None, kept: tuple[Any, ...]) -> Graph:
     _refuse_attention_sums(exported)
     mark_indices(exported)
-    graph = _decomposed(exported, get_decompositions(EXTRA_DECOMPOSITIONS) | AT_CAPTURE, True)
+    graph = _decomposed(exported, get_decompositions(EXTRA_DECOMPOSITIONS) | AT_CAPTURE, True, kept)
     literals_as_weights(graph)
     gather_strided_views(graph)
     mark_scalar_indices(graph)

@@ -31,7 +31,7 @@ class Graph:
     """Core ATen ops over user inputs (placeholders) and weights (attributes)."""
 
     def __init__(self, exported: ExportedProgram, flattens: bool = True) -> None:
-        self.keeps_float64 = False
+        self.keeps_float64 = self.is_training = False
         self.module: GraphModule = exported.graph_module
         self.fx = self.module.graph
         self.weight_names: dict[int, str] = {}

@@ -33,7 +33,8 @@ def import_graphs(graphs: dict[str, Graph]) -> tuple[str, dict[str, np.ndarray]]
     importer._cc = _LayerLocations(importer.module.context)
     for name, graph in graphs.items():
         weights.names = graph.weight_names
-        weights.starts = {id(getattr(graph.module, str(each.args[0].target))) for each in graph.nodes(READ_STATE)}  # type: ignore[union-attr]
+        starts = (each.all_input_nodes[0] for each in graph.nodes(READ_STATE))
+        weights.starts = {id(getattr(graph.module, str(each.target))) for each in starts if each.op == "get_attr"}
         importer.import_graph_module(graph.module, func_name=name)
     for function in importer.module.body.operations:
         if function.operation.name == "func.func":

@@ -19,6 +19,7 @@ from sharkbench.frontend.precision import FP32_REWRITES, apply_precision
 from sharkbench.frontend.rewrites import rewrite_passes
 from sharkbench.frontend.scratch import split_scratch
 from sharkbench.frontend.symbols import depends_on_values
+from sharkbench.frontend.updates import place_updates
 from sharkbench.frontend.workarounds import legalise
 
 
@@ -48,7 +49,9 @@ def lower(
     with stage("capture"):
         signature = entries.signature
         graphs = {
-            name: decompose(entries.export(name, capture), entry, entries.starts, recipe == "bare")
+            name: decompose(
+                entries.export(name, capture), entry, entries.starts, recipe == "bare", bool(signature.training)
+            )
             for name, entry in signature.entry_points.items()
         }
     signature = replace(
@@ -58,6 +61,7 @@ def lower(
     with stage("lower"):
         passes = rewrite_passes(disabled_rewrites) if recipe == "tuned" else {}
         passes["precision"] = partial(apply_precision, precision=PRECISIONS[precision])
+        passes |= {"place_updates": place_updates} if signature.training else {}
         passes |= {"split_scratch": split_scratch, "legalise": _spell_out_sizes if recipe == "bare" else legalise}
         rewrites = {}
         for name, apply in passes.items():

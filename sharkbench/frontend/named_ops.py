@@ -43,13 +43,16 @@ UNNAMED_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
 
 def define(
     schema: type[declared.Op],
-    meaning: Callable[[Any], Tensor],
+    meaning: Callable[[Any], Any],
     channels: Callable[[Any], int] | None = None,
     is_like_x: bool = False,
+    shapes: Callable[[Any], list[Any]] | None = None,
+    results: int = 1,
 ) -> torch._ops.OpOverload:
     """Makes a torch op. `meaning` gets an instance of the schema, with its 16-bit tensors widened.
 
     With `channels`, the size of its last axis, its shape is the schema's, in simpler formulas than the meaning's.
+    `shapes` gives that of each of its `results`.
     """
 
     def empty(op: Any) -> Tensor:
@@ -57,18 +60,25 @@ def define(
         shapes = {name: each.shape for name, each in vars(op).items() if isinstance(each, Tensor)}
         return op.x.new_empty(replace(op, **shapes).dynamic_shape((channels(op),)))
 
-    def call(meaning: Callable[[Any], Tensor], *operands: Any) -> Tensor:
+    def empties(op: Any) -> Any:
+        assert shapes
+        tensors = tuple(next(iter(vars(op).values())).new_empty(shape) for shape in shapes(op))
+        return tensors if results > 1 else tensors[0]
+
+    def call(meaning: Callable[[Any], Any], *operands: Any) -> Any:
         given = schema.by_name(operands)
         dtype = (operands[0] if given.get("residual") is None else given["residual"]).dtype
         widened = {name: each.float() for name, each in given.items() if getattr(each, "dtype", None) in HALVES}
-        result = meaning(schema(**given | widened)).contiguous()
-        return result.to(dtype) if dtype in HALVES else result
+        result = meaning(schema(**given | widened))
+        if results > 1:
+            return tuple(each.contiguous() for each in result)
+        return result.contiguous().to(dtype) if dtype in HALVES else result.contiguous()
 
     types: dict[str, Any] = {each.name: each.type for each in fields(schema)}
     operands = ", ".join(f"{TORCH_TYPES.get(type_) or type_.__name__} {name}" for name, type_ in types.items())
-    name = f"sharkbench::{schema.op_name}"
-    op = torch.library.custom_op(name, partial(call, meaning), mutates_args=(), schema=f"({operands}) -> Tensor")
-    shaped = partial(call, empty if channels else meaning)
+    name, returns = f"sharkbench::{schema.op_name}", f"({', '.join(['Tensor'] * results)})"
+    op = torch.library.custom_op(name, partial(call, meaning), mutates_args=(), schema=f"({operands}) -> {returns}")
+    shaped = partial(call, empty if channels else empties if shapes else meaning)
     op.register_fake((lambda x, *_: x.new_empty(x.shape)) if is_like_x else shaped)
     return getattr(torch.ops.sharkbench, schema.op_name).default
 
@@ -79,7 +89,7 @@ def _finish(sums: Tensor, op: Any) -> Tensor:
     return evaluate(op.activation, sums, FUNCTIONS)
 
 
-def _channels_first(image: Tensor, padding: declared.Ints = (), fill: float = 0.0) -> Tensor:
+def channels_first(image: Tensor, padding: declared.Ints = (), fill: float = 0.0) -> Tensor:
     image = image.permute(0, 3, 1, 2)
     return F.pad(image, [*padding[2:], *padding[:2]], value=fill) if padding else image
 
@@ -103,23 +113,23 @@ def _matmul(given: declared.Op) -> Tensor:
         weight = weight * by_channel.reshape(len(weight), *[1] * (weight.ndim - 2), -1)
     if weight.ndim == 2:
         return _finish(F.linear(op.x, weight), op)
-    sums = F.conv2d(_channels_first(op.x), _channels_first(weight), None, op.stride, 0, op.dilation, op.groups)
+    sums = F.conv2d(channels_first(op.x), channels_first(weight), None, op.stride, 0, op.dilation, op.groups)
     return _finish(sums.permute(0, 2, 3, 1), op)
 
 
 def _depthwise(op: schemas.Depthwise) -> Tensor:
-    weight = _channels_first(op.filters.float().permute(2, 0, 1)[..., None])
-    sums = F.conv2d(_channels_first(op.x, op.padding), weight, None, op.stride, 0, op.dilation, len(weight))
+    weight = channels_first(op.filters.float().permute(2, 0, 1)[..., None])
+    sums = F.conv2d(channels_first(op.x, op.padding), weight, None, op.stride, 0, op.dilation, len(weight))
     return _finish(sums.permute(0, 2, 3, 1), op)
 
 
 def _max_pool(op: schemas.MaxPool) -> Tensor:
-    padded = _channels_first(op.x, op.padding, -math.inf)
+    padded = channels_first(op.x, op.padding, -math.inf)
     return F.max_pool2d(padded, op.window, op.stride, 0, op.dilation).permute(0, 2, 3, 1)
 
 
 def _winograd_input(op: schemas.WinogradInput) -> Tensor:
-    padded, side, size = _channels_first(op.x, op.padding), op.outputs, op.outputs + TAPS - 1
+    padded, side, size = channels_first(op.x, op.padding), op.outputs, op.outputs + TAPS - 1
     height, width = (extent - TAPS + 1 for extent in padded.shape[2:])
     patches = F.pad(padded, [0, -width % side, 0, -height % side]).unfold(2, size, side).unfold(3, size, side)
     matrix = op.x.new_tensor(transforms(side).input.tolist())
@@ -141,18 +151,25 @@ def _group_norm(op: schemas.GroupNorm) -> Tensor:
     return _finish(F.group_norm(op.x.mT.contiguous(), op.groups, op.gain, None, op.eps).mT, op)
 
 
-def _attention(op: schemas.Attention) -> Tensor:
+def attention_rows(op: schemas.Attention) -> list[Tensor]:
+    """The queries, the keys and the values, each as [batch, heads, rows, features]."""
     batch, heads, queries, keys, depth, width = op.sizes
 
     def rows(tensor: Tensor, layout: declared.Ints, count: int, features: int) -> Tensor:
         return tensor.flatten().clone().as_strided((batch, heads, count, features), (*layout[1:], 1), layout[0])
 
-    scores = rows(op.query, op.query_layout, queries, depth) @ rows(op.key, op.key_layout, keys, depth).mT * op.scale
+    operands = (op.query, op.key, op.value), (op.query_layout, op.key_layout, op.value_layout)
+    return list(map(rows, *operands, (queries, keys, keys), (depth, depth, width)))
+
+
+def _attention(op: schemas.Attention) -> Tensor:
+    query, key, value = attention_rows(op)
+    scores = query @ key.mT * op.scale
     scores = scores if op.mask is None else scores + op.mask.mT
     weights = scores.softmax(-1)
     if op.zero_if_all_masked:
         weights = weights.masked_fill(scores.isneginf().all(-1, keepdim=True), 0)
-    return (weights @ rows(op.value, op.value_layout, keys, width)).transpose(1, 2)
+    return (weights @ value).transpose(1, 2)
 
 
 def _recurrence(op: schemas.Recurrence) -> Tensor:

@@ -8,13 +8,17 @@ from sharkbench.core.golden import Expected, Golden, Miss
 from sharkbench.core.signature import Arrays
 from sharkbench.core.state import SAVE, later, port_of
 from sharkbench.measure.check import Comparison, judge
+from sharkbench.measure.sketch import sketch
 
 Calls = list[tuple[str, Arrays]]
 
 
 @dataclass(frozen=True)
 class Replay:
-    """`output` is of the last call. Of logits, the Golden has only the `columns` of the `rows`, and their extremes."""
+    """`output` is of the last call. Of logits, the Golden has only the `columns` of the `rows`, and their extremes.
+
+    With `sketch_weights`, it has only the output's sketch.
+    """
 
     calls: Calls
     output: str
@@ -24,8 +28,11 @@ class Replay:
     rows: np.ndarray | None = None
     columns: np.ndarray | None = None
     channels: np.ndarray | None = None
+    sketch_weights: np.ndarray | None = None
 
     def judge(self, actual: np.ndarray) -> Comparison:
+        if self.sketch_weights is not None:
+            actual = sketch(actual, self.sketch_weights)
         if self.columns is not None:
             actual = sample_of(actual[self.rows], self.columns)
         return judge(actual, self.reference, self.expected, self.exact, self.channels)

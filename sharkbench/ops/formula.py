@@ -10,20 +10,26 @@ _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.m
 
 
 def evaluate(formula: str, x: Any, functions: Mapping[str, Callable[..., Any]]) -> Any:
-    """`x` is anything that does arithmetic with floats. The second operand of `max` and `min` is a number."""
+    """`x` is anything that does arithmetic with floats, or a dict of those by name. A function takes one first."""
+    variables, known = x if isinstance(x, dict) else {IDENTITY: x}, dict[str, Any]()
+
+    def once(node: ast.expr) -> Any:
+        if (text := formula[node.col_offset : node.end_col_offset]) not in known:
+            known[text] = value(node)
+        return known[text]
 
     def value(node: ast.expr) -> Any:
         match node:
-            case ast.Name("x"):
-                return x
+            case ast.Name(name) if name in variables:
+                return variables[name]
             case ast.Constant(float(number)):
                 return number
             case ast.UnaryOp(ast.USub(), operand):
-                return -value(operand)
+                return -once(operand)
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](value(left), value(right))
+                return _OPERATORS[type(op)](once(left), once(right))
             case ast.Call(ast.Name(name), operands, []) if name in functions:
-                return functions[name](*map(value, operands))
+                return functions[name](*map(once, operands))
         raise ValueError(f"{ast.unparse(node)!r} is not allowed in an activation's formula")
 
     return value(ast.parse(formula, mode="eval").body)

@@ -255,7 +255,7 @@ class RefuseIndex(Op, name="refuse_index"):
 
 
 class ReadState(Op, name="read_state"):
-    """A state as the last call left it. `start` is the weight that it begins as, and gives its type."""
+    """A state as the last call left it. `start` gives its type, and is the weight that it begins as, or zeros."""
 
     is_stateful = True
     start: Tensor

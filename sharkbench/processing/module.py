@@ -46,6 +46,9 @@ class Module(runtime.Module, ABC):
     def generate(self, *unnamed: Any, **inputs: Any) -> np.ndarray:
         raise RequestError("This Artifact has no cache to generate with. Compile with --task text-generation.")
 
+    def train_step(self, /, *unnamed: Any, **batch: Any) -> dict[str, Any]:
+        raise RequestError("This Artifact has no backward pass. Compile with --mode train.")
+
     def predict(
         self,
         *unnamed: Any,

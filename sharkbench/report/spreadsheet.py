@@ -29,6 +29,8 @@ LAST_COLUMNS = {
     **{name: f"case.{name}" for name in IMAGE_FIELDS},
     "reproducer": "reproducer",
     **{name: f"check.{name}" for name in ("bound", "conclusive")},
+    "mode": "case.mode",
+    **{name: f"training.{name}" for name in ("steps_per_s", "samples_per_s")},
 }
 
 

@@ -22,6 +22,8 @@ FIGURES = {
     "real-time factor": "generation.real_time_factor",
     "median ms": "latency_ms.median",
     "p90 ms": "latency_ms.p90",
+    "steps/s": "training.steps_per_s",
+    "samples/s": "training.samples_per_s",
     "items/s": "items_per_s",
     "speed-up vs {baseline}": "speedup",
     "peak MB": "peak_memory_mb",
@@ -32,7 +34,7 @@ FIGURES = {
     "size MB": "size_mb",
 }
 # A column gives way to a finer one of the same kind.
-FINER = {"p90 ms": "ms a token, p10-p90", "items/s": "decode tokens/s"}
+FINER = {"p90 ms": {"ms a token, p10-p90"}, "items/s": {"decode tokens/s", "samples/s"}}
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,7 @@ def title_of(result: Result, *others: Result) -> str:
         where = f"{case.target} ({device})" if placed else case.target
     facts = [
         case.task,
+        case.training_label,
         case.shape_label,
         case.precision + " with TF32" * case.tf32,
         case.capture != "fx" and f"from {case.capture}",
@@ -107,7 +110,7 @@ def _table(results: list[Result]) -> Table:
     baseline = baseline_of(results)
     cells = [_cells(result, baseline) for result in results]
     known = [name for name in cells[0] if any(row[name] != NOTHING for row in cells)]
-    header = [name for name in known if FINER.get(name) not in known]
+    header = [name for name in known if FINER.get(name, set()).isdisjoint(known)]
     rows = [[row[name] for name in header] for row in cells]
     remarks = merged_remarks(((each.engine, remark) for each in results for remark in _remarks(each)), len(results))
     return Table(

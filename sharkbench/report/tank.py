@@ -103,7 +103,9 @@ def _cells(row: Row) -> list[str]:
     target = f"{fit.backend}:{fit.cpu or fit.architecture}" if fit else "any"
     has_baselines = not row.keys.keys().isdisjoint(BASELINE_KINDS)
     holds = next((kind for kind in (ARTIFACT, PROGRAM) if kind in row.keys), NOTHING) + ",baselines" * has_baselines
-    shape = ", ".join(filter(None, (case.shape_label, "random weights" * (case.weights == "random"))))
+    shape = ", ".join(
+        filter(None, (case.training_label, case.shape_label, "random weights" * (case.weights == "random")))
+    )
     facts = [case.task or NOTHING, shape or NOTHING, target, case.precision, row.recipe, holds]
     return [row.names[0], *facts, row.time[:16].replace("T", " "), row.digest[:SHOWN_DIGITS]]
 

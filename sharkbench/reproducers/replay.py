@@ -26,6 +26,9 @@ def main(module: str, driver: str) -> int:
     if "columns" in stored:  # Some columns of each row of logits were kept, and then its least and its greatest.
         found = found[stored["rows"]]
         found = np.c_[np.take_along_axis(found, stored["columns"], 1), found.min(1), found.max(1)]
+    if "sketch_weights" in stored:  # The elements were laid out in rows, of which a weighted sum was kept.
+        weights, width = stored["sketch_weights"], len(stored["expected"])
+        found = weights @ np.pad(found.ravel(), (0, len(weights) * width - found.size)).reshape(-1, width)
     expected, worst = stored["expected"].astype(float), np.inf
     if found.shape == expected.shape:
         worst = np.where(found == expected, 0, np.abs(found - expected)).max(initial=0)

@@ -175,7 +175,9 @@ def _write_calls(folder: Path, signature: Signature, replay: Replay, miss: Miss 
     if miss:
         names = [spec.name for spec in signature.call_of(replay.calls[-1][0]).outputs]
         arrays |= {"output": np.array(names.index(replay.output)), "expected": replay.reference}
-        arrays |= {name: each for name in ("rows", "columns") if (each := getattr(replay, name)) is not None}
+        arrays |= {
+            name: each for name in ("rows", "columns", "sketch_weights") if (each := getattr(replay, name)) is not None
+        }
         arrays["tolerance"] = np.array(_tolerance(replay, miss))
     np.savez(folder / CALLS_FILE, functions=[name for name, _ in replay.calls], **arrays)  # type: ignore[arg-type]
     shutil.copyfile(Path(__file__).with_name(REPLAY_SCRIPT), folder / REPLAY_SCRIPT)

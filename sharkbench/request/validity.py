@@ -9,7 +9,7 @@ from sharkbench.core.tasks import TWO_TOWERS
 from sharkbench.engines import engine_named
 from sharkbench.errors import RequestError
 from sharkbench.machine import cpu
-from sharkbench.scenarios import SCENARIOS, scenario_of
+from sharkbench.scenarios import FORWARD_PASS, SCENARIOS, scenario_of
 from sharkbench.tasks import scenario_of_task
 
 PYTORCH, SAVED = "pytorch", ("pt2", "torchscript")
@@ -35,7 +35,7 @@ def limits_of(name: str) -> list[Limit]:
     """A limit on an engine's options refuses the request. Any other only leaves that engine out."""
     engine = engine_named(name)
     unserved = tuple(each.name for each in SCENARIOS if each.name not in engine.variants)
-    lacking = [limit("It cannot run this scenario. Use another engine, such as torch.", task=unserved)] * bool(unserved)
+    lacking = [limit(f"It cannot run {each}. Use another engine, such as torch.", task=each) for each in unserved]
     return [
         each if f"{name}." in str(each) else replace(each, when={"engine": (name,), **each.when})
         for each in (*engine.limits, *lacking)
@@ -57,7 +57,7 @@ def limit_for(case: Case, command: str, source: str | None, engine: str | None =
         "target": [case.backend],
         "precision": [case.precision],
         "capture": [case.capture],
-        "task": [scenario_of_task(case.task) or scenario_of(case).name, *["two towers"] * (case.task in TWO_TOWERS)],
+        "task": [_scenario_name(case), *["two towers"] * (case.task in TWO_TOWERS)],
         "option": [*map(flag_for, case.changed_fields()), *own],
         "cpu without": cpu.lacking(cpu.LINUX_NAMES),
         **own,
@@ -65,6 +65,12 @@ def limit_for(case: Case, command: str, source: str | None, engine: str | None =
     engines = dict.fromkeys(filter(None, (engine, *(name.partition(".")[0] for name in own))))
     limits = (*LIMITS, *(each for name in engines for each in limits_of(name)))
     return next((each for each in limits if each.applies(facts)), None)
+
+
+def _scenario_name(case: Case) -> str:
+    """Until a model is inspected, only its task may tell that it generates."""
+    own = scenario_of(case)
+    return (own is FORWARD_PASS and scenario_of_task(case.task)) or own.name
 
 
 def require_valid(case: Case, command: str, source: str | None, named_engines: tuple[str, ...] = ()) -> None:

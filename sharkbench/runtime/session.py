@@ -8,16 +8,18 @@ import numpy as np
 
 from sharkbench.core.archive import SCOPE
 from sharkbench.core.signature import Arrays, TensorSpec
+from sharkbench.core.training import USE_SCRATCH
 from sharkbench.errors import RequestError
 from sharkbench.machine.gpu import Device
 from sharkbench.runtime.device import create_device
 from sharkbench.runtime.forking import delaying_forks, keep_for_ever, leave_to_parent
 from sharkbench.runtime.outputs import DeviceToHost, to_array
 from sharkbench.runtime.scheduling import never_preempting
-from sharkbench.runtime.weights import Weights
+from sharkbench.runtime.weights import Weights, huge_pages
 
 # While it uploads weights, IREE's Vulkan driver now and then signals a semaphore out of order, and loses the device.
 LOAD_ATTEMPTS = 6
+SCRATCH_BYTES = "iree.abi.transients.size.constant"
 _processes_with_gpu: set[int] = set()
 
 
@@ -39,7 +41,7 @@ class Session:
         with weights.initialising() as memory:
             archive, index = iree.runtime.FileHandle.wrap_memory(memory), iree.runtime.ParameterIndex()
             index.load_from_file_handle(archive, "irpa")
-            self._python_memory = (archive, compiled, instance)
+            self._python_memory: tuple[Any, ...] = (archive, compiled, instance)
             modules = [
                 iree.runtime.create_io_parameters_module(instance, index.create_provider(scope=SCOPE)),
                 iree.runtime.create_hal_module(instance, self.device),
@@ -47,6 +49,8 @@ class Session:
             ]
             self._context = iree.runtime.VmContext(instance, modules)
         self._functions = {name: compiled.lookup_function(name) for name in compiled.function_names}
+        if USE_SCRATCH in self._functions:
+            self._lend_scratch()
         leave_to_parent(self)
 
     def __del__(self) -> None:
@@ -71,6 +75,14 @@ class Session:
             }
         finally:
             del arguments, results  # A traceback would keep them, and might end them after their device.
+
+    def _lend_scratch(self) -> None:
+        size = max(int(each.reflection.get(SCRATCH_BYTES, 0)) for each in self._functions.values())
+        memory, arguments = huge_pages(max(size, 1)), self._iree.VmVariantList(1)
+        self._python_memory += (memory,)
+        kind, usage = int(self._iree.MemoryType.DEVICE_LOCAL), int(self._iree.BufferUsage.DEFAULT)
+        arguments.push_ref(self.device.allocator.import_host_allocation(memory, kind, usage))
+        self._context.invoke(self._functions[USE_SCRATCH], arguments, self._iree.VmVariantList(0))
 
     def _to_host(self, view: Any, dtype: str) -> np.ndarray:
         return self._download(view, dtype) if self._gpu else to_array(view, dtype, self)

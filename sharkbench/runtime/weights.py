@@ -31,9 +31,7 @@ class Weights:
                     self._descriptor = os.dup(file.fileno())
                     weakref.finalize(self, os.close, self._descriptor).atexit = False
                 else:
-                    self._memory = mmap.mmap(-1, self.size, flags=mmap.MAP_PRIVATE)
-                    with suppress(AttributeError, OSError):  # Huge pages are faster, where the system has them.
-                        self._memory.madvise(mmap.MADV_HUGEPAGE)
+                    self._memory = huge_pages(self.size)
                     file.readinto(self._memory)
         except (FileNotFoundError, PermissionError) as error:
             raise unreadable(self._path, error) from error
@@ -57,6 +55,14 @@ class Weights:
                     "is in use, delete or rename its folder first."
                 )
             self._stamp = stamp
+
+
+def huge_pages(size: int) -> mmap.mmap:
+    """They are faster, where the system has them."""
+    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
 
 
 def _stamp(descriptor: int) -> tuple[int, int]:

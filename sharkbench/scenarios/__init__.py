@@ -11,9 +11,10 @@ from sharkbench.runtime.tools import CPU_DRIVER, call_arguments
 from sharkbench.scenarios.base import Scenario
 from sharkbench.scenarios.forward.scenario import FORWARD_PASS
 from sharkbench.scenarios.generation.scenario import GENERATION
+from sharkbench.scenarios.training.scenario import TRAINING
 
 # The first that fits counts.
-SCENARIOS = (GENERATION, FORWARD_PASS)
+SCENARIOS = (TRAINING, GENERATION, FORWARD_PASS)
 
 
 def scenario_of(subject: Case | Signature) -> Scenario:

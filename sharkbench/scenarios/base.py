@@ -45,7 +45,8 @@ class Scenario(ABC):
     min_calls: int
     choice_sets: int
     varies_inputs: bool
-    # Whether `compile` gives a rival's files the model's full size too, and not only an Artifact.
+    # Whether `compile` gives an Artifact the model's full size, and a rival's files too.
+    widens: bool = True
     widens_rivals: bool = True
     # What a Case means by leaving an option out, where `compile` would choose otherwise.
     implied: Mapping[str, Any] = {}
@@ -64,6 +65,14 @@ class Scenario(ABC):
     @abstractmethod
     def module_class(self) -> "type[Module]":
         """What `load` gives."""
+
+    def task_for(self, name: str) -> str:
+        """The task that it runs of a model which has this one."""
+        return name
+
+    def workload(self, loaded: Any, case: Case) -> Any:
+        """Its Workload, from the one that a source loads."""
+        return loaded
 
     @abstractmethod
     def entry_points(self, workload: Any) -> "Exportable":

@@ -51,6 +51,7 @@ def calibrate_batch_norms(model: torch.nn.Module, parts: list[Part], case: Case)
     if not norms or parts[-1].kind != IMAGE:
         return
     model.eval()
+    momenta = [norm.momentum for norm in norms]
     for norm in norms:
         norm.reset_parameters()
         norm.momentum = 1.0
@@ -62,4 +63,6 @@ def calibrate_batch_norms(model: torch.nn.Module, parts: list[Part], case: Case)
             model(**batch)
     finally:
         torch.set_num_threads(threads)
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
         model.eval()

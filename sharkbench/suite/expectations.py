@@ -13,6 +13,7 @@ import tomlkit
 from sharkbench.catalog import HERE, TANK, Catalog
 from sharkbench.catalog.reading import read_catalog_file, text_of
 from sharkbench.catalog.schema import FORMAT_VERSION, ExpectedFailure
+from sharkbench.core.case import Case
 from sharkbench.errors import RequestError
 from sharkbench.errors.symptom import WRONG_NUMBERS, telling_piece
 from sharkbench.suite.causes import cause_of
@@ -20,9 +21,9 @@ from sharkbench.suite.changes import phrase
 from sharkbench.suite.night import Expected, Finding, Outcome
 
 OURS, SECTION = TANK / "expectations.toml", "expected_failures"
-AXES = ("targets", "recipes", "precisions")
+AXES = ("targets", "recipes", "precisions", "modes")
 NEEDS_DEVICE = ("run", "check")
-# A target, a recipe and a precision.
+# A target, a recipe, a precision and a mode.
 Setting = tuple[str, ...]
 
 
@@ -100,7 +101,7 @@ def _meets(outcome: Outcome, expected: ExpectedFailure) -> bool:
 
 def _model_and_setting(outcome: Outcome) -> tuple[str, Setting]:
     case = outcome.planned.case
-    return outcome.planned.names[0], (case.target, case.recipe, case.precision)
+    return outcome.planned.names[0], (case.target, case.recipe, case.precision, case.mode)
 
 
 def update_expectations(path: Path, outcomes: list[Outcome]) -> Expectations:
@@ -144,7 +145,8 @@ def _without_refuted(entry: ExpectedFailure, outcomes: list[Outcome]) -> tuple[l
     confirmed: dict[str, dict[Setting, bool]] = defaultdict(dict)
     for outcome in filter(alone.of, outcomes):
         case = outcome.planned.case
-        setting = (case.target if case.target in entry.targets else case.backend, case.recipe, case.precision)
+        target = case.target if case.target in entry.targets else case.backend
+        setting = (target, case.recipe, case.precision, case.mode)
         for model in (model for model in entry.models if model.lower() in outcome.planned.names):
             confirmed[model][setting] = confirmed[model].get(setting) or _meets(outcome, entry)
     whole = [model for model in entry.models if all(confirmed[model].values())]
@@ -152,13 +154,14 @@ def _without_refuted(entry: ExpectedFailure, outcomes: list[Outcome]) -> tuple[l
     return whole, [
         {**shared, **_axes(setting), "models": [model]}
         for model in entry.models
-        for setting in itertools.product(entry.targets, entry.recipes, entry.precisions)
+        for setting in itertools.product(entry.targets, entry.recipes, entry.precisions, entry.modes)
         if model not in whole and confirmed[model].get(setting, True)
     ]
 
 
 def _axes(setting: Setting) -> dict[str, list[str]]:
-    return {axis: [value] for axis, value in zip(AXES, setting, strict=True)}
+    """Inference goes without saying."""
+    return {axis: [value] for axis, value in zip(AXES, setting, strict=True) if value != Case.mode}
 
 
 def _add(tables: list[Any], entry: dict[str, Any]) -> None:

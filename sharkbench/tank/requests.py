@@ -7,6 +7,7 @@ from typing import Any
 from sharkbench.catalog import Catalog
 from sharkbench.catalog.reading import mistake
 from sharkbench.core.case import only_given
+from sharkbench.core.tasks import TRAINED_TASKS
 from sharkbench.errors import RequestError
 from sharkbench.machine.packages import require
 from sharkbench.pipeline.run import open_run
@@ -57,10 +58,8 @@ def gather_requests(
 
 def installed(kind: str, settings: Settings) -> list[str]:
     """The MODEL of every architecture, op or model of torchvision."""
-    require(
-        ({"op": "expecttest", "onnx-op": "onnx", "architecture": "transformers"}.get(kind, kind), "torch"),
-        f"A suite of every {kind}",
-    )
+    package = {"op": "expecttest", "onnx-op": "onnx", "torchvision": kind}.get(kind, "transformers")
+    require((package, "torch"), f"A suite of every {kind}")
     with open_run(settings) as run:
         if kind == "op":
             return run.ask(("torch", "torch._dynamo", ops.DATABASE), ops.op_models)
@@ -68,4 +67,5 @@ def installed(kind: str, settings: Settings) -> list[str]:
             return run.ask(("onnx",), node_tests.node_test_models)
         if kind == "torchvision":
             return [torchvision.PREFIX + name for name in run.ask(("torch", kind), torchvision.model_tasks)]
-        return [architectures.PREFIX + name for name in run.ask(("torch",), architectures.model_types)]
+        tasks = tuple(TRAINED_TASKS) if kind == "trainable" else ()
+        return [architectures.PREFIX + name for name in run.ask(("torch",), architectures.model_types, tasks)]

@@ -57,6 +57,11 @@ class Boundary(torch.nn.Module):
         outputs, after = self.state.step(partial(self.named_outputs, *inputs), before)
         return *map(_widened, outputs.values()), *(after[name].reshape(each.shape) for name, each in before.items())
 
+    def with_input(self, name: str) -> "Boundary":
+        """One that passes the model one more tensor, by this keyword."""
+        args, kwargs = pytree.tree_unflatten(self._leaves, self._structure)
+        return Boundary(self.model, (args, kwargs | {name: Placeholder(name)}))
+
     def passing_state(self, _: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The same, by name."""
         inputs = (tensors[name].clone() for name in self.input_names)

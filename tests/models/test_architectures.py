@@ -32,7 +32,7 @@ def test_shrinking_keeps_each_kind_of_layer(tmp_path):
     ("model_type", "given", "error", "message"),
     [
         ("bret", {}, RequestError, "has no model type 'bret'"),
-        ("bark", {}, Unavailable, "takes the inputs of one of our tasks"),
+        ("bark", {}, Unavailable, "serves one of our tasks"),
         ("bert", {"hidden_act": "none"}, StageError, "No shrunk form of it works"),
     ],
 )

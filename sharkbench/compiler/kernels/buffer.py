@@ -34,9 +34,9 @@ class Buffer:
     def broadcast(self, at: Size) -> Vector:
         return self._widened(self._broadcast(at))
 
-    def store(self, at: Size, operand: Operand, count: int | None = None) -> None:
+    def store(self, at: Size, operand: Operand, count: Size | None = None) -> None:
         body, value = self.body, self._narrowed(self.body.vector(operand))
-        if count is None or count >= body.lanes:
+        if count is None or (isinstance(count, int) and count >= body.lanes):
             self.store_as(self._vector_type, at, value)
         else:
             types = f"{self.type}, {body.vector_type('i1')}, {self._vector_type}"

@@ -23,20 +23,29 @@ STACK_BYTES = 65_536
 RESERVATION = 8
 # This many floats hide the scheduling of a workgroup.
 WORKGROUP_FLOATS = 4096
+# And this many let the CPU's prefetchers get up to speed, on a tensor that is in no cache.
+STREAMED_FLOATS = 32_768
 
 
 class Emitter(Body):
-    """The body of one workgroup. `emit["x"]` is the buffer of an input, or of "result".
+    """The body of one workgroup. `emit["x"]` is the buffer of an input, or of "result", "result1" and so on.
 
-    With `in_place`, the result comes in as the last operand. `size_count` dynamic sizes come before the operands.
+    The results may be `in_place` of some inputs. `size_count` dynamic sizes come before the operands.
     """
 
     def __init__(
-        self, lanes: int, inputs: list[TensorType], result: TensorType, in_place: bool = False, size_count: int = 0
+        self,
+        lanes: int,
+        inputs: list[TensorType],
+        results: list[TensorType],
+        in_place: tuple[str, ...] = (),
+        size_count: int = 0,
     ) -> None:
         super().__init__(lanes)
         self._in_place, self._size_names = in_place, [f"%size{number}" for number in range(size_count)]
-        self._tensors = {each.name: each for each in inputs} | {"result": result}
+        self._inputs = [each.name for each in inputs]
+        self._results = list(in_place) or [f"result{number or ''}" for number in range(len(results))]
+        self._tensors = {each.name: each for each in inputs} | dict(zip(self._results, results, strict=True))
         self.buffers = {}
         for name, each in self._tensors.items():
             size = size if isinstance(size := math.prod(each.shape), int) else "?"
@@ -49,7 +58,7 @@ class Emitter(Body):
         self.preamble, self.lines = self.lines, []
 
     def __getitem__(self, name: str) -> Buffer:
-        return self.buffers[name]
+        return self.buffers[self._results[0] if name == "result" else name]
 
     def grid(self, *counts: Extent) -> list[Index]:
         """Dispatches a grid of workgroups, and gives this one's place along each axis."""
@@ -66,6 +75,13 @@ class Emitter(Body):
     def streamed(self, items: Extent, floats_each: int) -> Iterator[Index]:
         """The same, for a kernel that does little with each float."""
         return self.shared(items, least(items, pieces_of(items * floats_each, WORKGROUP_FLOATS)))
+
+    def flat_spans(self, total: int) -> Iterator[tuple[Index, int]]:
+        """Dispatches workgroups over so many floats, and gives the `spans` of this one's share."""
+        first = self.grid(pieces_of(total, STREAMED_FLOATS))[0] * STREAMED_FLOATS
+        for start in self.loop(first, (first + STREAMED_FLOATS).at_most(total), self.lanes):
+            for count in self.extent(start, total, self.lanes):
+                yield start, count
 
     def scratch(self, size: int, element: str = "f32") -> Buffer:
         """On the stack."""
@@ -159,9 +175,11 @@ class Emitter(Body):
         host, grid, sizes = Body(0), Body(0), self._size_names
         types = {name: tensor_type(each.shape, each.element) for name, each in self._tensors.items()}
         shaped = {name: type_ + _dynamic_sizes(host, self._tensors[name].shape) for name, type_ in types.items()}
-        result_type = types["result"] if self._in_place else types.pop("result")
-        produced = "%result" if self._in_place else shaped.pop("result")
-        has_work = least(math.prod(self._tensors["result"].shape), 1)
+        result_types = ", ".join(types[name] for name in self._results)
+        produced = ", ".join(f"%{name}" if self._in_place else shaped[name] for name in self._results)
+        done = ", ".join(f"%done{number}" for number in range(len(self._results)))
+        types, shaped = ({name: each[name] for name in self._inputs} for each in (types, shaped))
+        has_work = least(math.prod(self._tensors[self._results[0]].shape), 1)
         counts = ", ".join(map(grid.index, (self.workgroups * has_work * RESERVATION, 1, 1)))
         declared = [f"{size}: index" for size in sizes]
         bindings = [f"{buffer.name}_binding: !stream.binding" for buffer in self.buffers.values()]
@@ -187,11 +205,11 @@ stream.executable private @{name}_executable {{
     }}
   }}
 }}
-util.func private @{name}({parameters}) -> {result_type} {{
+util.func private @{name}({parameters}) -> ({result_types}) {{
   {host_lines}
-  %done = flow.dispatch @{name}_executable::@{name}{workload}({", ".join([*sizes, *(f"%{each}" for each in types)])})
-    : ({", ".join([*["index"] * len(sizes), *shaped.values()])}) -> {produced}
-  util.return %done : {result_type}
+  {done} = flow.dispatch @{name}_executable::@{name}{workload}({", ".join([*sizes, *(f"%{each}" for each in types)])})
+    : ({", ".join([*["index"] * len(sizes), *shaped.values()])}) -> ({produced})
+  util.return {done} : {result_types}
 }}
 """
 

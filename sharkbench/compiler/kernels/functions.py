@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from sharkbench.compiler.kernels.values import Vector
+from sharkbench.compiler.kernels.values import Condition, Vector
 
 # Minimax fits, lowest power first. 2^f on [-1/2, 1/2] is right to 9e-8 of its value.
 EXP2 = (1.0, 0.693147004, 0.240222424, 0.0555073358, 0.00967151299, 0.00132647296)
@@ -38,8 +39,12 @@ def exp_of_negative(x: Vector) -> Vector:
     return _exp2((x * LOG2_E).at_least(-EXPONENT_BIAS))
 
 
+def _exp(x: Vector, sign: int = 1) -> Vector:
+    return _exp2((x * (sign * LOG2_E)).at_least(-EXPONENT_BIAS).at_most(EXPONENT_BIAS + 1))
+
+
 def _sigmoid(x: Vector) -> Vector:
-    return 1.0 / (_exp2((x * -LOG2_E).at_least(-EXPONENT_BIAS).at_most(EXPONENT_BIAS + 1)) + 1.0)
+    return 1.0 / (_exp(x, -1) + 1.0)
 
 
 def _gelu(x: Vector) -> Vector:
@@ -58,6 +63,12 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "tanh": lambda x: x.apply("math.tanh"),
     "erf": lambda x: x.apply("math.erf"),
 }
+# And what a pointwise op's may call besides.
+COMPARING: dict[str, Callable[..., Any]] = {
+    "where": Condition.select,
+    **{name: lambda x, other, name=name: x.compare(name, other) for name in ("lt", "le", "gt", "ge", "eq")},
+}
+POINTWISE_FUNCTIONS = FUNCTIONS | COMPARING | {"exp": _exp}
 
 
 def softcapped(score: Vector, cap: float) -> Vector:

@@ -30,6 +30,7 @@ class Kernel(Record, ABC):
     tensors: tuple[TensorType, ...]  # The operands that are present.
     prepared: tuple[TensorType, ...] = ()  # What it reads from earlier dispatches, beside those or in their place.
     output: TensorType
+    more_outputs: tuple[TensorType, ...] = ()  # Of an op with several results.
     size_count: int  # How many dynamic sizes its shapes and settings are made of.
 
     @abstractmethod
@@ -62,6 +63,11 @@ class Kernel(Record, ABC):
         return self.output.shape
 
     @property
+    def overwritten(self) -> tuple[str, ...]:
+        """The operands that become its results, in place. IREE copies one first if it is still needed."""
+        return (STATE,) * (STATE in self.operands)
+
+    @property
     def operands(self) -> dict[str, TensorType]:
         return {each.name: each for each in self.tensors}
 
@@ -77,7 +83,10 @@ class Kernel(Record, ABC):
 
     def bytes(self) -> int:
         """The result and each operand, once."""
-        return sum(math.prod(each.shape) * ITEM_BYTES[each.element] for each in (*self.tensors, self.output))
+        return sum(
+            math.prod(each.shape) * ITEM_BYTES[each.element]
+            for each in (*self.tensors, self.output, *self.more_outputs)
+        )
 
 
 # By op, and then by whether it is for `tuned` alone, its backend, and its priority.

@@ -33,7 +33,7 @@ def _chains(schedule: Schedule) -> int:
 
 
 def _read(schedule: Schedule) -> str:
-    emit = Emitter(schedule.lanes, [TensorType("x", READ_SHAPE)], TensorType("sums", (WORKGROUPS, schedule.lanes)))
+    emit = Emitter(schedule.lanes, [TensorType("x", READ_SHAPE)], [TensorType("sums", (WORKGROUPS, schedule.lanes))])
     start, length = emit.grid(WORKGROUPS)[0] * READ_SHAPE[1], READ_SHAPE[1] // STREAMS
     first, *others = emit.fold(
         start,
@@ -47,7 +47,7 @@ def _read(schedule: Schedule) -> str:
 
 
 def _multiply(schedule: Schedule) -> str:
-    emit = Emitter(schedule.lanes, [sums := TensorType("x", (WORKGROUPS, schedule.lanes))], sums)
+    emit = Emitter(schedule.lanes, [sums := TensorType("x", (WORKGROUPS, schedule.lanes))], [sums])
     x = emit["x"].load(emit.grid(WORKGROUPS)[0] * emit.lanes)
     starts = [x + chain for chain in range(_chains(schedule))]
     first, *others = emit.fold(0, ROUNDS, starts, lambda _, values: [value.fma(0.5, x) for value in values])

@@ -192,10 +192,13 @@ class Vector:
         return self.apply("math.absf")
 
     def __lt__(self, other: Operand) -> Condition:
-        return Condition(self.body, self.apply("arith.cmpf olt,", other).name, per_lane=True)
+        return self.compare("lt", other)
 
     def __gt__(self, other: Operand) -> Condition:
-        return Condition(self.body, self.apply("arith.cmpf ogt,", other).name, per_lane=True)
+        return self.compare("gt", other)
+
+    def compare(self, predicate: str, other: Operand) -> Condition:
+        return Condition(self.body, self.apply(f"arith.cmpf o{predicate},", other).name, per_lane=True)
 
     def at_least(self, limit: Operand) -> "Vector":
         """A NaN in this vector stays, as in PyTorch. One in `limit` is passed over."""

@@ -8,6 +8,7 @@ from torch.fx import Node
 from sharkbench.frontend.graph import Graph, arguments, aten, is_plain_float, shape_of, sole_user
 from sharkbench.frontend.named_ops import CONV, GROUP_NORM, LINEAR
 from sharkbench.frontend.rewrites.patterns import RESHAPES, for_each, replace_matmul
+from sharkbench.frontend.training_ops import STRIDED_MATMUL
 from sharkbench.ops.formula import IDENTITY
 
 # A value that is used twice is written twice, so a formula can grow quickly.
@@ -31,7 +32,7 @@ TEMPLATES = {
 }
 
 
-@for_each(LINEAR, CONV, GROUP_NORM)
+@for_each(LINEAR, CONV, STRIDED_MATMUL, GROUP_NORM)
 def fuse_activation(graph: Graph, node: Node) -> Node | None:
     x = node
     while (user := sole_user(x)) is not None and user.target in RESHAPES:
@@ -57,7 +58,7 @@ def _longest_function_of(graph: Graph, x: Node) -> tuple[Node, str]:
 
 
 def _formula(graph: Graph, node: Node, formulas: dict[Node, str]) -> str | None:
-    template = _template(node)
+    template = template_of(node)
     if template is None:
         return None
     operands = {}
@@ -73,14 +74,14 @@ def _formula(graph: Graph, node: Node, formulas: dict[Node, str]) -> str | None:
     return template.format_map(operands)
 
 
-def _template(node: Node) -> str | None:
+def template_of(node: Node) -> str | None:
     op: Any = getattr(node.target, "overloadpacket", None)
     if op is None:
         return None
     given = arguments(node)
     if op is aten.gelu:
         return TANH_GELU if given["approximate"] == "tanh" else "gelu({self})"
-    if op is aten.pow and given["exponent"] in (2, 3):
+    if op is aten.pow and given["exponent"] in (1, 2, 3):
         return f"({' * '.join(['{self}'] * int(given['exponent']))})"
     if node.target is aten.clamp.default:
         floored = "{self}" if given["min"] is None else "max({self}, {min})"

@@ -1,6 +1,7 @@
 """Replaces convolutions, and the max pools between them, with channels-last named ops."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,19 +50,29 @@ def pool_channels_last(graph: Graph, node: Node) -> Node | None:
     given, result = arguments(node), first_result(node)
     if result is None or not is_plain_float(result) or not is_fixed(shape_of(image := given["self"])[-3]):
         return None
-    settings = given["kernel_size"], given["stride"] or given["kernel_size"], given["dilation"], given["padding"]
-    window, stride, dilation, before = (_height_and_width(each, 2, 0) for each in settings)
+    window, stride, dilation, padding = pool_settings(given, shape_of(image), shape_of(result))
     if len(shape_of(result)) != 4:
         image = graph.call(node, aten.unsqueeze.default, image, 0)
-    if given["ceil_mode"] and not is_fixed(*shape_of(image)[2:]) and max(np.subtract(stride, window) + before) > 0:
+    if (
+        given["ceil_mode"]
+        and not is_fixed(*shape_of(image)[2:])
+        and max(np.subtract(stride, window) + padding[::2]) > 0
+    ):
         return None  # Its last window may start in the padding, and is then left out.
+    pooled = graph.call(node, MAX_POOL, graph.permute(node, image, channels_last(4)), window, stride, dilation, padding)
+    return graph.replace(result, graph.view(node, graph.permute(node, pooled, channels_first(4)), shape_of(result)))
+
+
+def pool_settings(given: dict[str, Any], image: list[Any], result: list[Any]) -> list[list[int]]:
+    """The window, the stride, the dilation and the padding, from ATen's arguments and both shapes."""
+    settings = given["kernel_size"], given["stride"] or given["kernel_size"], given["dilation"], given["padding"]
+    window, stride, dilation, before = (_height_and_width(each, 2, 0) for each in settings)
     padding = []
-    for axis, (size, outputs) in enumerate(zip(shape_of(image)[2:], shape_of(result)[-2:], strict=True)):
+    for axis, (size, outputs) in enumerate(zip(image[-2:], result[-2:], strict=True)):
         reach = (outputs - 1) * stride[axis] + (window[axis] - 1) * dilation[axis] + 1
         spare = before[axis] + (stride[axis] - 1) * given["ceil_mode"]
         padding += [before[axis], max(reach - size - before[axis], 0) if is_fixed(size) else spare]
-    pooled = graph.call(node, MAX_POOL, graph.permute(node, image, channels_last(4)), window, stride, dilation, padding)
-    return graph.replace(result, graph.view(node, graph.permute(node, pooled, channels_first(4)), shape_of(result)))
+    return [window, stride, dilation, padding]
 
 
 @for_each(CONV)

@@ -7,7 +7,10 @@ from torch.fx import Node
 from sharkbench.frontend.graph import Graph, arguments, aten, is_plain_float, shape_of, sole_user
 from sharkbench.frontend.named_ops import CONV, LINEAR
 from sharkbench.frontend.rewrites.patterns import RESHAPES, for_each, replace_matmul
+from sharkbench.frontend.training_ops import STRIDED_MATMUL
 from sharkbench.ops.formula import IDENTITY
+
+MATMULS = (LINEAR, CONV, STRIDED_MATMUL)
 
 
 @for_each(aten.add.Tensor)
@@ -36,7 +39,7 @@ def _fold_scale(graph: Graph, node: Node) -> Node | None:
     if not (found := _matmul_and_vector(node)):
         return None
     given, scale, scaled = arguments(found[0]), graph.constant(found[1]), {}
-    if scale is None or given["residual"] is not None:
+    if scale is None or given["residual"] is not None or found[0].target is STRIDED_MATMUL:
         return None
     for name in ("bias", "weight") if given["bias"] is not None else ("weight",):
         if (tensor := graph.constant(given[name])) is None:
@@ -61,7 +64,7 @@ def _open_matmul(value: Node) -> Node | None:
     """The matmul behind `value`, if nothing else reads it and it has no activation yet."""
     while value.target in RESHAPES and sole_user(value):
         value = arguments(value)["self"]
-    is_open = value.target in (LINEAR, CONV) and sole_user(value) and arguments(value)["activation"] == IDENTITY
+    is_open = value.target in MATMULS and sole_user(value) and arguments(value)["activation"] == IDENTITY
     return value if is_open else None
 
 

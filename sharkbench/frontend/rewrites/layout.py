@@ -16,7 +16,7 @@ PERMUTE = aten.permute.default
 @for_each()
 def sink_permutes(graph: Graph, node: Node) -> Node | None:
     sink = _past_elementwise if is_elementwise(node) else _SINKS.get(node.target)
-    takes_any_type = node.target in (PERMUTE, aten.index.Tensor)
+    takes_any_type = node.target in (PERMUTE, aten.index.Tensor) or (graph.is_training and is_elementwise(node))
     if not sink or not (takes_any_type or all(map(is_plain_float, (node, *node.all_input_nodes)))):
         return None
     replacement = sink(graph, node)
@@ -48,9 +48,11 @@ def _inverse(order: list[int]) -> list[int]:
 def _past_elementwise(graph: Graph, node: Node) -> Node | None:
     shape = shape_of(node)
     full_size = [operand for operand in node.all_input_nodes if shape_of(operand) == shape]
-    if not full_size or any(operand.target is not PERMUTE for operand in full_size):
+    permutes = [operand for operand in full_size if operand.target is PERMUTE]
+    # A gradient starts in the model's layout, and must turn once to meet the activations in theirs.
+    if not permutes or (permutes != full_size and not graph.is_training):
         return None
-    _, order = _parts(full_size[0])
+    _, order = _parts(permutes[0])
 
     def unpermuted(operand: Node) -> Node:
         sizes = shape_of(operand)

@@ -7,6 +7,7 @@ import torch
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, aten, shape_of
+from sharkbench.frontend.workarounds.registry import replace_results, traced
 
 RESHAPES = (aten.view.default, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze.default)
 
@@ -14,6 +15,17 @@ RESHAPES = (aten.view.default, aten.squeeze.dim, aten.squeeze.dims, aten.unsquee
 def for_each(*targets: Any) -> Callable[[Callable[[Graph, Node], Node | None]], Callable[[Graph], int]]:
     """Makes a rewrite of a function that replaces one such op, and gives the replacement or None."""
     return lambda function: lambda graph: sum(function(graph, node) is not None for node in graph.nodes(*targets))
+
+
+def in_training(*targets: Any) -> Callable[[Callable[[Graph, Node], Node | None]], Callable[[Graph], int]]:
+    """The same, for a training step's graph alone."""
+    return lambda function: lambda graph: for_each(*targets)(function)(graph) if graph.is_training else 0
+
+
+def replace_by(graph: Graph, node: Node, function: Callable[..., Any], *arguments: Any) -> Node:
+    """Puts what `function` does with these arguments in the op's place."""
+    replace_results(graph, node, traced(graph, node, function, *arguments))
+    return node
 
 
 def channels_first(rank: int) -> list[int]:

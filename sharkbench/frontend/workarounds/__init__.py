@@ -1,9 +1,7 @@
 """Steps around IREE's faults, and spells out the ops that it lacks. `bare` has none of this, and it adds no speed."""
 
-import operator
 import pkgutil
 from importlib import import_module
-from typing import Any
 
 from torch import Tensor
 from torch.fx import Node
@@ -11,7 +9,7 @@ from torch.fx import Node
 from sharkbench.frontend.graph import Graph
 from sharkbench.frontend.workarounds import degenerate, dtypes, masked_rows, masks, scalars, value_sizes, views
 from sharkbench.frontend.workarounds.fused_products import round_products
-from sharkbench.frontend.workarounds.registry import RULES, Refusal, Rule
+from sharkbench.frontend.workarounds.registry import RULES, Refusal, Rule, replace_results
 
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     import_module(_module.name)
@@ -61,18 +59,5 @@ def _apply(graph: Graph, node: Node, rule: Rule) -> bool:
     while (previous := previous.next) is not node:
         previous.meta[SEEN] = {rule.name}
     if result is not NotImplemented and result is not node:
-        _replace(graph, node, result)
+        replace_results(graph, node, result)
     return result is not NotImplemented
-
-
-def _replace(graph: Graph, node: Node, result: Any) -> None:
-    if isinstance(result, Node):
-        graph.replace(node, result)
-        return
-    for user in list(node.users):
-        assert user.target is operator.getitem
-        if user.users:
-            graph.replace(user, result[user.args[1]])
-        else:
-            graph.fx.erase_node(user)
-    graph.fx.erase_node(node)

@@ -3,6 +3,7 @@
 tests/iree_faults.py has a model for each that must fail under `bare`, or the reason why there is none.
 """
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -102,8 +103,21 @@ def plainly(graph: Graph, before: Node, function: Callable[..., Any], /, *args: 
     return trace(graph, before, function, args, kwargs, _decompositions())
 
 
+def replace_results(graph: Graph, node: Node, result: Any) -> None:
+    if isinstance(result, Node):
+        graph.replace(node, result)
+        return
+    for user in list(node.users):
+        assert user.target is operator.getitem
+        if user.users:
+            graph.replace(user, result[user.args[1]])
+        else:
+            graph.fx.erase_node(user)
+    graph.fx.erase_node(node)
+
+
 def _like(result: Any, wanted: Any) -> Any:
-    if not isinstance(result, Tensor):
+    if not isinstance(result, Tensor) or wanted is None:
         return result
     if result.ndim != wanted.ndim or (is_fixed(*result.shape, *wanted.shape) and result.shape != wanted.shape):
         result = result.reshape(wanted.shape) if result.numel() == wanted.numel() else result.expand(wanted.shape)

@@ -24,7 +24,9 @@ def run_text(night: Night) -> str:
 def variant_of(case: Case) -> str:
     """What tells a model's Cases apart."""
     more = [f"from {case.capture}"] * (case.capture != "fx") + ["dynamic"] * case.has_dynamic_sizes
-    return ", ".join([case.target, case.recipe, case.precision, *more, *case.iree_flags])
+    return ", ".join(
+        [case.target, case.recipe, case.precision, *more, *filter(None, [case.training_label]), *case.iree_flags]
+    )
 
 
 def variants_of(outcomes: list[Outcome]) -> list[str]:

@@ -38,12 +38,7 @@ def build_golden(folder: Path, workload: Workload, precision: Precision) -> list
             folder, workload.reference, replace(signature, entry_points={name: entry.entry_point}), [], precision.name
         )
         sets += _Builder(blank, name, entry, f"entry{number}_" * bool(number)).build(notes)
-    golden = Golden(folder, workload.reference, signature, sets, precision.name)
-    used = {file for each in sets for file in each.files}
-    for path in folder.glob("*set*_*.npy"):
-        if path.name not in used:
-            path.unlink()
-    golden.save()
+    Golden(folder, workload.reference, signature, sets, precision.name).save_alone()
     return list(dict.fromkeys(notes))
 
 

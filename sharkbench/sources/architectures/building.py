@@ -23,6 +23,7 @@ from sharkbench.sources.random_weights import calibrate_batch_norms
 from sharkbench.tasks import TASKS, Task
 from sharkbench.tasks.selection import find_class
 from sharkbench.tasks.spec import ModelSpec
+from sharkbench.text import some_of
 
 MAX_PARAMETERS, DEPTHS = 40_000_000, (2, 3, 4, 6, 8)
 BATCH_SIZE = 2
@@ -35,8 +36,13 @@ PREFERRED = (
 )  # fmt: skip
 
 
-def write_shrunk(folder: Path, model_type: str, given: shrinking.Settings) -> dict[str, Any]:
-    """Writes the config, and gives the options that the model works with. `given` overrides the type's defaults."""
+def write_shrunk(
+    folder: Path, model_type: str, given: shrinking.Settings, allowed: tuple[str, ...] = ()
+) -> dict[str, Any]:
+    """Writes the config, and gives the options that the model works with. `given` overrides the type's defaults.
+
+    Its task is one of the `allowed`, if there are any.
+    """
     _stay_offline()
     if model_type not in model_types():
         raise RequestError(
@@ -46,11 +52,13 @@ def write_shrunk(folder: Path, model_type: str, given: shrinking.Settings) -> di
     faults = []
     try:
         default = transformers.CONFIG_MAPPING[model_type](**given)
-        tasks = _tasks_of(default)
+        tasks = _tasks_of(default, allowed)
     except Exception as error:
         raise StageError("load", f"Its default config cannot be used. {summarise(error, 1)}", lasting=True) from error
     if not tasks:
-        raise Unavailable(f"No class of {model_type} takes the inputs of one of our tasks. Use FILE.py:FUNCTION.")
+        raise Unavailable(
+            f"No class of {model_type} serves {some_of(list(allowed), 5) or 'one of our tasks'}. Use FILE.py:FUNCTION."
+        )
     settings = json.loads(default.to_json_string(use_diff=False))
     attempts = {json.dumps(shrinking.shrunk(settings, rules)): rules for rules in reversed(shrinking.ATTEMPTS)}
     for task in tasks:
@@ -80,7 +88,7 @@ def _stay_offline() -> None:
     huggingface_hub.constants.HF_HUB_OFFLINE = True
 
 
-def _tasks_of(config: Any) -> list[Task]:
+def _tasks_of(config: Any, allowed: tuple[str, ...]) -> list[Task]:
     scenarios = [each.name for each in reversed(SCENARIOS)]  # The plainest first.
 
     def rank(task: Task) -> tuple[int, bool, int]:
@@ -88,7 +96,8 @@ def _tasks_of(config: Any) -> list[Task]:
         uses_half = config.is_encoder_decoder and task.name in ("causal-lm", "fill-mask")
         return scenarios.index(task.scenario), uses_half, (*PREFERRED, task.name).index(task.name)
 
-    tasks = sorted((task for task in TASKS if find_class(config, task, False)), key=rank)
+    served = (task for task in TASKS if task.name in (allowed or (task.name,)) and find_class(config, task, False))
+    tasks = sorted(served, key=rank)
     by_class = {find_class(config, task, False): task for task in reversed(tasks)}
     return [task for task in tasks if task in by_class.values()][:3]
 

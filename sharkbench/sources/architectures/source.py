@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.core.case import Case, refuse_options
+from sharkbench.core.tasks import TRAINED_TASKS
 from sharkbench.sources.architectures import PREFIX
 from sharkbench.sources.base import Inspection, Maker
 from sharkbench.sources.checkpoint import Checkpoint
@@ -18,7 +19,8 @@ class Architecture(Checkpoint):
     def __init__(self, case: Case, settings: dict[str, Any], make: Maker, scratch: Path) -> None:
         refuse_options(case, ("revision", "layers", "trust_remote_code"), "a shrunk architecture")
         model_type = case.model.removeprefix(PREFIX)
-        folder, self._options = make(_write_config, model_type, settings.get(model_type, {}))
+        tasks = tuple(TRAINED_TASKS) if case.mode == "train" else ()
+        folder, self._options = make(_write_config, model_type, settings.get(model_type, {}), tasks)
         super().__init__(Folder(folder, case.model), case, True, scratch)
         self.repositories = []
 
@@ -43,7 +45,7 @@ class Architecture(Checkpoint):
         return True
 
 
-def _write_config(folder: Path, model_type: str, given: dict[str, Any]) -> dict[str, Any]:
+def _write_config(folder: Path, model_type: str, given: dict[str, Any], tasks: tuple[str, ...]) -> dict[str, Any]:
     from sharkbench.sources.architectures.building import write_shrunk
 
-    return write_shrunk(folder, model_type, given)
+    return write_shrunk(folder, model_type, given, tasks)

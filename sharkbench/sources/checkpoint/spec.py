@@ -10,7 +10,7 @@ from sharkbench.core.case import Case
 from sharkbench.errors import RequestError
 from sharkbench.machine.packages import require
 from sharkbench.processing.pooling import MODULES_FILE
-from sharkbench.scenarios import SCENARIOS
+from sharkbench.scenarios import SCENARIOS, scenario_of
 from sharkbench.sources.checkpoint.adapter import Adapter
 from sharkbench.sources.checkpoint.depth import set_layers
 from sharkbench.sources.files.repository import CONFIG
@@ -51,6 +51,8 @@ def read_spec(folder: Path, adapter_folder: Path | None, case: Case) -> tuple[Mo
     headless = is_sentence_encoder or bool(adapter and adapter.is_for_features())
     trusts = case.trust_remote_code
     task = chosen_task(config, name, trusts) if name else infer_task(config, trusts, headless)
+    if (served := scenario_of(case).task_for(task.name)) != task.name:
+        task = chosen_task(config, served, trusts)
     if case.num_labels and not task.has_labels:
         raise RequestError(
             f"--num-labels needs a task with labels, and this is {task.name}. Add --task, such as text-classification."

@@ -27,15 +27,20 @@ from sharkbench.workloads.workload import Workload
 
 
 class Renamed(torch.nn.Module):
-    """With the names that Transformers' models have. A segmenter's auxiliary head serves training alone."""
+    """With the names that Transformers' models have. An auxiliary head is left out, of a loss too."""
+
+    checkpoint_prefix = "model."
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, pixel_values: torch.Tensor) -> dict[str, torch.Tensor]:
+    def forward(self, pixel_values: torch.Tensor, labels: torch.Tensor | None = None) -> dict[str, torch.Tensor]:
         outputs = self.model(pixel_values)
-        return {"logits": outputs["out"] if isinstance(outputs, dict) else outputs}
+        logits = outputs["out"] if isinstance(outputs, dict) else getattr(outputs, "logits", outputs)
+        return ({} if labels is None else {"loss": torch.nn.functional.cross_entropy(logits, labels)}) | {
+            "logits": logits
+        }
 
 
 def inspect_model(name: str, case: Case, scratch: Path, offline: bool) -> Inspection:
@@ -94,7 +99,7 @@ def _described(weights: Any, task: str, scratch: Path) -> tuple[Part, Context]:
     config = SimpleNamespace(image_size=(crop or steps.resize_size)[0])
     image = {"crop_share": config.image_size / steps.resize_size[0], "crop_mode": "center" if crop else "squash"}
     image |= {"interpolation": steps.interpolation.value, "mean": steps.mean, "std": steps.std}
-    part = Part(FORWARD, "pixel_values", config, {"pixel_values": True}, tasks_named(task)[0], {})
+    part = Part(FORWARD, "pixel_values", config, {"pixel_values": True, "labels": False}, tasks_named(task)[0], {})
     return part, Context(scratch, task, {"image": image, "labels": list(weights.meta["categories"])})
 
 

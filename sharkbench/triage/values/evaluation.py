@@ -80,6 +80,29 @@ class Runnable:
                 outputs = call.run(self.graphs[name], [inputs[spec.name] for spec in entry.inputs])
         return dict(zip((spec.name for spec in entry.outputs), outputs, strict=True))
 
+    def judged_node(self, replay: Replay) -> Node | None:
+        """The value that is judged, where one call makes it: an output, or what is written to a state."""
+        names = [name for name, _ in replay.calls if name != SAVE]
+        if len(names) > 1:
+            return None
+        graph = self.graphs[names[0]]
+        if len(replay.calls) > 1:
+            writes = graph.find_nodes(op="call_function", target=WRITE_STATE)
+            return next((each.all_input_nodes[0] for each in writes if each.args[1] == replay.output), None)
+        values: Any = graph.output_node().args[0]
+        return values[[spec.name for spec in self.signature.call_of(names[0]).outputs].index(replay.output)]
+
+    def leads_to(self, replay: Replay) -> Callable[[Node], bool]:
+        """Whether a value could have spoilt the judged one. Another may be only rounding, and would mislead."""
+        if not (judged := self.judged_node(replay)) or any(
+            each.target in regions.MARKERS for each in judged.graph.nodes
+        ):
+            return lambda node: True
+        behind = {judged}
+        for node in reversed(judged.graph.nodes):
+            behind.update(node.all_input_nodes if node in behind else ())
+        return behind.__contains__
+
     def trace(self, calls: Calls) -> tuple[list[Trace], dict[str, Tensor]]:
         """Every value of each call, and the outputs."""
         traces: list[Trace] = [{} for _ in calls]

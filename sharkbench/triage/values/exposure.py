@@ -39,12 +39,13 @@ class Exposure:
         self.read = read_program(self.editor, self.program.weights, self.program.signature)
         functions = {name_of(function): function for function in self.editor.functions}
         called = dict.fromkeys(name for name, _ in self.replay.calls if name in functions)
+        matters = self.read.leads_to(self.replay) if miss else lambda node: True
         self.values = [
             (functions[name], value)
             for name in called
             for op in ops_of(functions[name])
             for value in op.results
-            if mlir.is_tensor(value) and self._leaves_its_line(value)
+            if mlir.is_tensor(value) and matters(self.read.nodes[value]) and self._leaves_its_line(value)
         ]
 
     def run_reference(self) -> tuple[str | None, list[Exposable]]:

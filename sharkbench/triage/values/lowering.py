@@ -93,7 +93,11 @@ class _PassChecker:
         return self._compare(right, paired)
 
     def _compare(self, runnable: Runnable, others: list[Trace]) -> list[Value]:
-        return list(compare(runnable, self.replay.calls, others, self.replay.expected.bound).values())
+        values, matters = (
+            compare(runnable, self.replay.calls, others, self.replay.expected.bound),
+            runnable.leads_to(self.replay),
+        )
+        return [value for node, value in values.items() if matters(node)]
 
     def _carried_over(self, graphs: dict[str, Graph], after: list[Trace]) -> list[Trace]:
         """The values from before a pass, by the nodes that should have them now."""
@@ -112,7 +116,10 @@ class _PassChecker:
     def _of_modules(self, trace: Trace) -> Trace:
         """What the untouched model's modules return, by the last node of each call that has that shape."""
         if not isinstance(self._workload, Workload):
-            raise RequestError("The captured steps already differ from the model. To see where, add --task causal-lm.")
+            raise RequestError(
+                "The captured steps already differ from the model. To see where, locate one forward pass: "
+                "without --mode train, or with --task causal-lm."
+            )
         (name, inputs), *later_calls = self.replay.calls
         if later_calls:
             raise RequestError("The captured graph carries other state than the model does, so no layer is to blame.")

@@ -14,7 +14,7 @@ from torch.fx import Graph, Node
 from sharkbench.compiler import mlir
 from sharkbench.core.signature import Signature
 from sharkbench.errors import RequestError
-from sharkbench.frontend import regions
+from sharkbench.frontend import regions, training_ops  # noqa: F401 (The second defines ops.)
 from sharkbench.triage.editing import Editor, body_of, name_of
 from sharkbench.triage.values.evaluation import Runnable
 

@@ -44,6 +44,9 @@ def edited_artifact(
             function.erase()
         if stateful := [op for op in editor.ops if read.nodes[op.results[0]].target in STATEFUL]:
             editor.drop(stateful, keeps_their_operands=True)
+            if judged := read.judged_node(replay):
+                results = ops_of(editor.functions[0])[-1].operands
+                editor.cut_outputs([each for each in editor.outputs if read.nodes[results[each[1]]] is not judged])
     if not editor.apply(edit) or not is_new(editor.text):
         return None
 

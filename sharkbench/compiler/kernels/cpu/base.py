@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from sharkbench.compiler.kernels.emitter import Emitter
 from sharkbench.compiler.kernels.functions import FUNCTIONS
-from sharkbench.compiler.kernels.kernel import STATE, Kernel
+from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.values import Size, Vector
 from sharkbench.ops.formula import evaluate
 
@@ -17,8 +17,8 @@ class CpuKernel(Kernel):
         """The body of one workgroup."""
 
     def emit(self, name: str) -> str:
-        inputs = [each for each in self.inputs if each.name != STATE]
-        self.write(emit := Emitter(self.schedule.lanes, inputs, self.output, STATE in self.operands, self.size_count))
+        results = [self.output, *self.more_outputs]
+        self.write(emit := Emitter(self.schedule.lanes, self.inputs, results, self.overwritten, self.size_count))
         return emit.finish(name)
 
 

@@ -7,6 +7,7 @@ work across lanes, and keys and values are read in place. Each block of keys res
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import reduce
 
 from sharkbench.compiler.kernels.buffer import Buffer
 from sharkbench.compiler.kernels.cpu.base import CpuKernel
@@ -14,7 +15,7 @@ from sharkbench.compiler.kernels.cpu.microkernel import multiply_add
 from sharkbench.compiler.kernels.emitter import Emitter, even_start
 from sharkbench.compiler.kernels.functions import LOWEST, exp_of_negative, transposed
 from sharkbench.compiler.kernels.kernel import kernel_for
-from sharkbench.compiler.kernels.schedule import Schedule
+from sharkbench.compiler.kernels.schedule import Schedule, Tile
 from sharkbench.compiler.kernels.sizes import Shape, is_fixed, pieces_of
 from sharkbench.compiler.kernels.values import Index, Operand, Size, Vector
 from sharkbench.ops import schemas
@@ -207,7 +208,10 @@ class _Writer(FlashWriter):
         return self.emit.even_pieces(first_tile, self._end_tile(first_tile), self.keys, self.tile.rows)
 
     def finished_scores(self, key: Index, scores: list[Vector]) -> list[Vector]:
-        return list(map(Vector.__add__, scores, self._mask_of(key, self.op.mask))) if self.op.mask else scores
+        if not self.op.mask:
+            return scores
+        mask = mask_of(self.emit, self.op, self.tile, self.sequence, self.head, key, self.first_query)
+        return list(map(Vector.__add__, scores, mask))
 
     def _end_tile(self, first_tile: Index) -> Index:
         return (first_tile + TILES_PER_KEY_BLOCK).at_most(self.key_tiles())
@@ -216,12 +220,15 @@ class _Writer(FlashWriter):
         offset, batch_stride, head_stride, row_stride = layout
         return self.sequence * batch_stride + self.head * head_stride + offset + row * row_stride
 
-    def _mask_of(self, key: Index, shape: Shape) -> list[Vector]:
-        mask = self.emit["mask"]
-        strides = [math.prod(shape[axis + 1 :]) if shape[axis] != 1 else 0 for axis in range(3)]
-        at = self._strided((0, *strides), key)
-        if shape[3] == 1:
-            return [mask.broadcast(at)] * self.tile.vectors
-        is_whole = is_fixed(self.queries) and not self.queries % self.tile.columns
-        left = self.tile.columns if is_whole else self.queries - self.first_query
-        return [mask.load(at + self.first_query + lane, left - lane) for lane in self.tile.offsets]
+
+def mask_of(emit: Emitter, op: schemas.Attention, tile: Tile, *place: Index) -> list[Vector]:
+    """For one key and a tile's queries. `place` is the sequence, the head, that key and the first of the queries."""
+    (*outer, first_query), shape, queries = place, list(op.mask or ()), op.sizes[2]
+    at = reduce(
+        Index.__add__,
+        (each * (math.prod(shape[axis + 1 :]) if shape[axis] != 1 else 0) for axis, each in enumerate(outer)),
+    )
+    if shape[3] == 1:
+        return [emit["mask"].broadcast(at)] * tile.vectors
+    left = tile.columns if is_fixed(queries) and not queries % tile.columns else queries - first_query
+    return [emit["mask"].load(at + first_query + lane, left - lane) for lane in tile.offsets]

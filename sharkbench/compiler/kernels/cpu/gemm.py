@@ -15,6 +15,7 @@ from sharkbench.ops import schemas
 
 # With this many tiles in a block, widening a slice once costs less than widening it for each.
 MIN_TILES_TO_WIDEN = 5
+MAX_WHOLE_SLICES = 8
 STACK_FLOATS = STACK_BYTES // 4 - 64
 
 
@@ -70,7 +71,9 @@ class _Writer(TileWriter):
         most = min(op.schedule.slice_floats, spare if widens else op.schedule.slice_floats) // self.tile.columns
         slice_runs = _largest_divisor(window_height * self.window_width, most // self.run)
         piece = _largest_divisor(self.run, most)
-        self.piece = piece if piece * 4 > most else self.run
+        # But where a matrix's rows are far too long for the caches, the last slice is just shorter.
+        self.is_ragged = piece * 4 <= most and self.run == self.depth > MAX_WHOLE_SLICES * most and not is_narrow
+        self.piece = most if self.is_ragged else piece if piece * 4 > most else self.run
         self.slice_depth = slice_runs * self.piece
         self.is_sliced = self.slice_depth < self.depth
 
@@ -138,7 +141,7 @@ class _Writer(TileWriter):
             return multiply_add(
                 emit,
                 sums,
-                self.piece,
+                (self.depth - place.depth).at_most(self.piece) if self.is_ragged else self.piece,
                 unroll,
                 lambda step: (x.broadcast(at + step) for at in inputs_at),
                 weights,

@@ -6,13 +6,14 @@ Channels lie across the lanes. Taps that fall in the padding are left out, so th
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from sharkbench.compiler.kernels.cpu.base import CpuKernel, store_finished
 from sharkbench.compiler.kernels.emitter import Emitter
 from sharkbench.compiler.kernels.kernel import kernel_for
 from sharkbench.compiler.kernels.sizes import pieces_of
 from sharkbench.compiler.kernels.values import Index, Vector
-from sharkbench.ops import schemas
+from sharkbench.ops import schemas, training
 from sharkbench.ops.formula import IDENTITY
 
 # Enough independent results to keep the arithmetic busy, with registers to spare on every CPU.
@@ -58,18 +59,13 @@ class _Slider:
                 for column in emit.loop(0, width):
                     self._one_pixel(line, column, first_channel, count)
 
-    def _taps_inside(self, axis: int, position: Index) -> tuple[Index, Index, Index]:
-        """Where the window starts in the input, and the range of its taps that are not in the padding."""
-        op, dilation = self.op, self.op.dilation[axis]
-        start = position * op.stride[axis] - op.padding[2 * axis]
-        first, stop = (((edge - start).at_least(0) + (dilation - 1)) // dilation for edge in (0, op.x[1 + axis]))
-        return start, first, stop.at_most(self.window[axis])
-
     def _one_pixel(self, line: Index, column: Index, first_channel: Index, count: int) -> None:
         emit, op = self.emit, self.op
         _, height, width, channels = op.x
         image, out_line = divmod(line, op.result[1])
-        (top, *taps_y), (left, *taps_x) = self._taps_inside(0, out_line), self._taps_inside(1, column)
+        (top, *taps_y), (left, *taps_x) = (
+            _taps_inside(op, self.window, *each) for each in enumerate((out_line, column))
+        )
         lanes = range(0, count, emit.lanes)
 
         def one_line(tap_y: Index, totals: list[Vector]) -> list[Vector]:
@@ -87,3 +83,60 @@ class _Slider:
         totals = emit.fold(taps_y[0], taps_y[1], [self.initial] * len(lanes), one_line)
         for lane, total in zip(lanes, totals, strict=True):
             store_finished(emit, total, self.activation, row_at, first_channel + lane, count - lane)
+
+
+@kernel_for(training.MaxPoolBackward, backend="cpu")
+class MaxPoolBackward(CpuKernel, training.MaxPoolBackward):
+    """A workgroup takes some channels of one image, since windows overlap."""
+
+    def write(self, emit: Emitter) -> None:
+        (images, height, width, channels), (_, out_height, out_width, _) = self.x, self.gradient
+        span = MAX_VECTORS // 2 * emit.lanes
+        image, block = emit.grid(images, pieces_of(channels, span))
+        for count in emit.extent(first := block * span, channels, span):
+            lanes = range(0, count, emit.lanes)
+            for pixel in emit.loop(image * (height * width), (image + 1) * (height * width)):
+                for lane in lanes:
+                    emit["result"].store(pixel * channels + first + lane, 0.0, count - lane)
+            for line in emit.loop(0, out_height):
+                for column in emit.loop(0, out_width):
+                    self._one_window(emit, image, line, column, first, lanes)
+
+    def _one_window(self, emit: Emitter, image: Index, line: Index, column: Index, first: Index, lanes: range) -> None:
+        _, height, width, channels = self.x
+        (top, *taps_y), (left, *taps_x) = (
+            _taps_inside(self, self.window, 0, line),
+            _taps_inside(self, self.window, 1, column),
+        )
+
+        def over_taps(start: list[Any], visit: Callable[[Index, int, Vector], Vector]) -> list[Vector]:
+            def one_line(tap_y: Index, carried: list[Vector]) -> list[Vector]:
+                def one_tap(tap_x: Index, carried: list[Vector]) -> list[Vector]:
+                    pixel = (image * height + top + tap_y * self.dilation[0]) * width + left + tap_x * self.dilation[1]
+                    return [
+                        visit(pixel * channels + first + lane, lane, own)
+                        for lane, own in zip(lanes, carried, strict=True)
+                    ]
+
+                return emit.fold(taps_x[0], taps_x[1], carried, one_tap)
+
+            return emit.fold(taps_y[0], taps_y[1], start, one_line)
+
+        def hand_over(at: Index, lane: int, gradient: Vector) -> Vector:
+            """Gives what is left of the gradient."""
+            is_lower = emit["x"].load(at, count := lanes.stop - lane) < peaks[lane // emit.lanes]
+            emit["result"].store(at, emit["result"].load(at, count) + is_lower.select(0.0, gradient), count)
+            return is_lower.select(gradient, 0.0)
+
+        peaks = over_taps(
+            [-math.inf] * len(lanes), lambda at, lane, peak: peak.at_least(emit["x"].load(at, lanes.stop - lane))
+        )
+        at = ((image * self.gradient[1] + line) * self.gradient[2] + column) * channels + first
+        over_taps([emit["gradient"].load(at + lane, lanes.stop - lane) for lane in lanes], hand_over)
+
+
+def _taps_inside(op: Any, window: tuple[int, ...], axis: int, position: Index) -> tuple[Index, Index, Index]:
+    """Where the window starts in the input, and the range of its taps that are not in the padding."""
+    start, dilation = position * op.stride[axis] - op.padding[2 * axis], op.dilation[axis]
+    first, stop = (((edge - start).at_least(0) + (dilation - 1)) // dilation for edge in (0, op.x[1 + axis]))
+    return start, first, stop.at_most(window[axis])

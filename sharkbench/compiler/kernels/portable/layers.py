@@ -26,7 +26,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
 }
 
 
-def _finished(f: Function, op: Kernel, sums: str, activation: str) -> str:
+def finished(f: Function, op: Kernel, sums: str, activation: str) -> str:
     loops = "nyzc"[-len(op.result) :]
     extras = {name: loops if name == "residual" else "c" for name in EPILOGUE if name in f.types}
 
@@ -43,19 +43,17 @@ def _on_both_axes(matrix: np.ndarray) -> np.ndarray:
     return matrix[:, None, :, None] * matrix[None, :, None, :]
 
 
-def _window(op: schemas.AnyMatmul | schemas.Depthwise | schemas.MaxPool) -> list[str]:
+def window_of(op: Any) -> list[str]:
     """Where tap (i, j) of the window of pixel (y, z) lies in image n."""
     return ["n", f"y * {op.stride[0]} + i * {op.dilation[0]}", f"z * {op.stride[1]} + j * {op.dilation[1]}"]
 
 
-def _covered(f: Function, op: "Matmul", x: str) -> str:
+def _covered(f: Function, op: Any, x: str, window: list[int]) -> str:
     """The image without the last rows and columns that a stride skips. With them, 16-bit CUDA code fails to compile."""
     images, *sides, channels = op.x
     reach = [
         (outputs - 1) * step + (taps - 1) * gap + 1 if step > 1 and taps > 1 else side
-        for side, outputs, taps, step, gap in zip(
-            sides, op.result[1:3], op.weight[1:3], op.stride, op.dilation, strict=True
-        )
+        for side, outputs, taps, step, gap in zip(sides, op.result[1:3], window, op.stride, op.dilation, strict=True)
     ]
     return x if reach == sides else f.corner(x, (images, *reach, channels), [1] * 4)
 
@@ -70,43 +68,46 @@ class Seal(LinalgKernel):
 @kernel_for(*schemas.MATMULS)
 class Matmul(LinalgKernel, schemas.AnyMatmul):
     def build(self, f: Function) -> str:
-        groups, weight, x = self.groups, "weight", fake_quantised(f, self.x) if self.grid else "x"
+        weight, x = "weight", fake_quantised(f, self.x) if self.grid else "x"
         if self.scales:
             (blocks, outputs), channels = self.scales, self.weight[-1]
             shape = (outputs, math.prod(self.weight[1:-1]), blocks, channels // blocks)
             inputs: dict[str, Any] = {f.reshape(weight, shape): "ctbk", "scales": "bc"}
             weight = f.reshape(f.compute("ctbk", shape, inputs, Vector.__mul__), self.weight)
-        if len(self.x) == 2:
-            sums = f.contract("nc", "k", self.result, {x: "nk", weight: "ck"})
-        elif groups == 1:
-            inputs = {_covered(f, self, x): [*_window(self), "k"], weight: "cijk"}
-            sums = f.contract("nyzc", "ijk", self.result, inputs)
-        else:
-            x = _covered(f, self, x)
-            x = f.reshape(x, (*f.shapes[x][:3], groups, self.x[3] // groups))
-            weight = f.reshape(weight, (groups, self.weight[0] // groups, *self.weight[1:]))
-            extents = (*self.result[:3], groups, self.weight[0] // groups)
-            sums = f.contract("nyzgc", "ijk", extents, {x: [*_window(self), "g", "k"], weight: "gcijk"})
-            sums = f.reshape(sums, self.result)
-        return _finished(f, self, sums, self.activation)
+        return finished(f, self, matmul_sums(f, self, x, weight), self.activation)
+
+
+def matmul_sums(f: Function, op: Any, x: str, weight: str) -> str:
+    groups, (outputs, *filters) = op.groups, f.shapes[weight]
+    if len(op.x) == 2:
+        return f.contract("nc", "k", op.result, {x: "nk", weight: "ck"})
+    x = _covered(f, op, x, filters[:2])
+    if groups == 1:
+        return f.contract("nyzc", "ijk", op.result, {x: [*window_of(op), "k"], weight: "cijk"})
+    x = f.reshape(x, (*f.shapes[x][:3], groups, op.x[3] // groups))
+    weight, extents = (
+        f.reshape(weight, (groups, outputs // groups, *filters)),
+        (*op.result[:3], groups, outputs // groups),
+    )
+    return f.reshape(f.contract("nyzgc", "ijk", extents, {x: [*window_of(op), "g", "k"], weight: "gcijk"}), op.result)
 
 
 @kernel_for(schemas.Depthwise)
 class Depthwise(LinalgKernel, schemas.Depthwise):
     def build(self, f: Function) -> str:
-        inputs = {f.padded("x", self.padding, 0): [*_window(self), "c"], "filters": "ijc"}
+        inputs = {f.padded("x", self.padding, 0): [*window_of(self), "c"], "filters": "ijc"}
         sums = f.contract("nyzc", "ij", self.result, inputs)
-        return _finished(f, self, sums, self.activation)
+        return finished(f, self, sums, self.activation)
 
 
 @kernel_for(schemas.MaxPool)
 class MaxPool(LinalgKernel, schemas.MaxPool):
     def build(self, f: Function) -> str:
         # The second input only gives the window's loops their sizes.
-        inputs = {f.padded("x", self.padding, -math.inf): [*_window(self), "c"], f.empty(self.window): "ij"}
+        inputs = {f.padded("x", self.padding, -math.inf): [*window_of(self), "c"], f.empty(self.window): "ij"}
         lowest = f.filled(self.result, -math.inf)
         peaks = f.compute("nyzc", self.result, inputs, lambda x, _, peak: peak.maximum(x), over="ij", start=lowest)
-        return _finished(f, self, peaks, "x")
+        return finished(f, self, peaks, "x")
 
 
 @kernel_for(schemas.RmsNorm)
@@ -161,7 +162,7 @@ class GroupNorm(LinalgKernel, schemas.GroupNorm):
         inputs[summed(inputs, add_square)] = "ng"
         inputs |= {f.reshape("gain", shape[2:]): "gk"} if self.gain else {}
         values = f.reshape(f.compute("npgk", extents, inputs, normalise), self.x)
-        return _finished(f, self, values, self.activation)
+        return finished(f, self, values, self.activation)
 
 
 @kernel_for(schemas.WinogradInput)
@@ -189,4 +190,4 @@ class WinogradOutput(LinalgKernel, schemas.WinogradOutput):
         tiles = f.contract("nypzqc", "ij", extents, {x: "nyzijc", f.constant(_on_both_axes(matrix)): "pqij"})
         whole = f.reshape(tiles, (images, down * side, across * side, channels))
         body = f"%out = tensor.extract %{whole}[%n, %y, %z, %c] : {f.types[whole]}"
-        return _finished(f, self, f.generic("nyzc", self.result, {}, body), self.activation)
+        return finished(f, self, f.generic("nyzc", self.result, {}, body), self.activation)

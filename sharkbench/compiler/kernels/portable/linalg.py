@@ -128,6 +128,19 @@ class Function:
         collapse = f"tensor.collapse_shape %{name} {groups} : {type_} into {flat_type}"
         return self.reshape(self.value(collapse, flat_type, flat), shape)
 
+    def strided(self, name: str, loops: str, extents: Extents, layout: Sequence[Any]) -> str:
+        """What lies in a flattened tensor at an offset, and with a stride for each loop."""
+        flat, strides = self.reshape(name, (math.prod(self.shapes[name]),)), [f"s{loop}" for loop in loops]
+        place = " + ".join(f"d{loop} * s{loop}" for loop in loops)
+        given = f"(d{', d'.join(loops)})[offset, {', '.join(strides)}]"
+        body = f"""%at = affine.apply affine_map<{given} -> (offset + {place})>
+            (%{", %".join(loops)})[{", ".join(map(self.index, layout))}]
+            %out = tensor.extract %{flat}[%at] : {self.types[flat]}"""
+        return self.generic(loops, extents, {}, body, element=self.element(name))
+
+    def counting(self, shape: Shape) -> str:
+        return self.constant(np.arange(math.prod(shape)).reshape(shape))
+
     def corner(self, name: str, shape: Sequence[Any], steps: Sequence[int]) -> str:
         type_ = tensor_type(shape, self.element(name))
         place = f"{[0] * len(shape)} [{self._sizes_of(shape)}] {list(steps)}"
@@ -234,8 +247,10 @@ class Function:
         found = self.value(f"arith.addi %{found}, {self.index(plus)} : index", "index")
         return "%" + self.value(f"arith.minsi %{found}, {self.index(limit)} : index", "index")
 
-    def finish(self, name: str, result: str | None) -> str:
-        given, type_ = (f"%{result} : {self.types[result]}", self.types[result]) if result else ("", "()")
+    def finish(self, name: str, result: str | list[str] | None) -> str:
+        results = [result] if isinstance(result, str) else result or []
+        type_ = f"({', '.join(self.types[each] for each in results)})"
+        given = f"%{', %'.join(results)} : {type_[1:-1]}" * bool(results)
         body = "\n".join([*self._sizes.opening(), *self._lines, f"util.return {given}"])
         return f"util.func private @{name}({', '.join(self._parameters)}) -> {type_} {{\n{body}\n}}\n"
 
@@ -255,8 +270,8 @@ class Function:
 
 class LinalgKernel(Kernel):
     @abstractmethod
-    def build(self, f: Function) -> str:
-        """Gives the name of the result."""
+    def build(self, f: Function) -> str | list[str]:
+        """Gives the name of the result, or of each."""
 
     def emit(self, name: str) -> str:
         f = Function(self.size_count, self.inputs)

@@ -1,0 +1,1 @@
+"""A training step: forward, loss, backward and the optimiser's update."""
