@@ -120,7 +120,10 @@ def _gpus(run: Run) -> list[Diagnosis]:
 def _optional_engines() -> list[Diagnosis]:
     """Their absence is no problem, since they run only when asked for."""
     return [
-        Diagnosis("openvino", installed_version("openvino") or "absent; for that engine, run: pip install openvino"),
+        *(
+            Diagnosis(name, installed_version(name) or f"absent; for that engine, run: pip install {name}")
+            for name in ("openvino", "tensorflow")
+        ),
         Diagnosis(
             "torch-tensorrt",
             installed_version("torch-tensorrt") or "absent; for the tensorrt engine, install the extra [tensorrt]",

@@ -18,6 +18,7 @@ OWN_ENGINES = {
     "torchscript": "torchscript",
     "tensorrt": "tensorrt",
     "openvino": "openvino",
+    "tensorflow": "tensorflow",
 }
 DEFAULT_ENGINES = ("iree", "torch", "ort")
 

@@ -13,7 +13,7 @@ from sharkbench.machine.resources import default_threads
 
 PACKAGES = (
     "sharkbench", "iree-base-compiler", "iree-base-runtime", "torch", "transformers", "onnxruntime", "onnx",
-    "onnxscript", "openvino", "torch-tensorrt", "numpy",
+    "onnxscript", "openvino", "tensorflow", "torch-tensorrt", "numpy",
 )  # fmt: skip
 
 

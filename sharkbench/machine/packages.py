@@ -5,9 +5,9 @@ from importlib import metadata
 
 from sharkbench.errors import missing_package
 
-# ONNX Runtime's builds are separate distributions of one module.
-ALTERNATIVES = {"onnxruntime": ("onnxruntime-gpu", "onnxruntime-openvino")}
-# They share their files, so removing one breaks the other, and whichever came last is the one that runs.
+# Builds that are separate distributions of one module.
+ALTERNATIVES = {"onnxruntime": ("onnxruntime-gpu", "onnxruntime-openvino"), "tensorflow": ("tensorflow-cpu",)}
+# ONNX Runtime's share their files, so removing one breaks the other, and whichever came last is the one that runs.
 ONNX_RUNTIME_GPU_FIX = "Run: pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
 
 
