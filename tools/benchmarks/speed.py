@@ -4,6 +4,7 @@
 
 DIR keeps each race's figures, so the same command goes on after a stop, and deleting a file repeats its race.
 The pages change only when every race has ended. All figures in DIR are of one machine and one commit.
+The headline table needs the extra [tensorflow].
 """
 
 import argparse
@@ -24,7 +25,10 @@ from typing import Any
 import speed_races
 import speed_report
 
+from sharkbench.engines import engine_named
+from sharkbench.errors import Unavailable
 from sharkbench.machine.environment import environment
+from sharkbench.machine.packages import require
 
 ROOT = Path(__file__).resolve().parents[2]
 MACHINE = ("cpu", "cpu_features", "usable_cores", "versions")
@@ -74,6 +78,15 @@ def planned(tank: Path) -> dict[str, list[dict[str, Any]]]:
     }
 
 
+def require_rivals(races: list[dict[str, Any]]) -> None:
+    """Some are extras, whose absence would otherwise be kept as a failure in every race."""
+    for name in {own["engines"] for race in races for own in race["against"].values() if "engines" in own}:
+        try:
+            require(engine_named(name).packages, f"The {name} engine")
+        except Unavailable as error:
+            sys.exit(str(error))
+
+
 def figures(folder: Path, scratch: Path, table: str, race: dict[str, Any]) -> dict[str, Any]:
     """Those that `folder` keeps for this race, or else new ones."""
     path = folder / (re.sub(r"\W+", "-", f"{table} {race['name']}") + ".json")
@@ -93,11 +106,13 @@ def figures(folder: Path, scratch: Path, table: str, race: dict[str, Any]) -> di
 
 def run(folder: Path, only: list[str] | None) -> list[str]:
     """Writes the pages, and returns what did not pass."""
+    plan = {table: races for table, races in planned(ROOT / "tank").items() if table in (only or [table])}
+    require_rivals([race for races in plan.values() for race in races])
     claim(folder, origin())
     tables = defaultdict(list)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        for table, races in planned(ROOT / "tank").items():
-            for race in races if table in (only or [table]) else ():
+        for table, races in plan.items():
+            for race in races:
                 tables[table].append(speed_report.Race(**figures(folder, Path(scratch), table, race)))
     speed_report.write(ROOT, tables, origin())
     return [fault for races in tables.values() for race in races for fault in race.faults()]
