@@ -108,6 +108,12 @@ class Emitter(Body):
     ) -> list[Vector]:
         return self.carry(start, stop, list(map(self.vector, initial)), body, step)
 
+    def update_if(
+        self, count: Index, values: list[Vector], change: Callable[[list[Vector]], list[Vector]]
+    ) -> list[Vector]:
+        """Unless `count` is 0. A loop of no turns or one makes a single branch, where selects make many."""
+        return self.fold(0, count.at_most(1), values, lambda _, own: change(own))
+
     def carry(
         self, start: Size, stop: Size, initial: list[V], body: Callable[[Index, list[V]], list[V]], step: int = 1
     ) -> list[V]:

@@ -93,7 +93,7 @@ def conv_as_winograd(graph: Graph, node: Node) -> Node | None:
     x, weight, *epilogue, stride, dilation, groups = arguments(node).values()
     if shape_of(weight)[1:3] != [TAPS, TAPS] or {*stride, *dilation, groups} != {1}:
         return None
-    outputs, filters = _best_tile(typical_shape(node), shape_of(x)[-1]), graph.constant(weight)
+    outputs, filters = best_tile(typical_shape(node), shape_of(x)[-1]), graph.constant(weight)
     if outputs is None or filters is None:
         return None
     matrix = torch.from_numpy(transforms(outputs).filter)
@@ -105,15 +105,15 @@ def conv_as_winograd(graph: Graph, node: Node) -> Node | None:
     return graph.replace(node, graph.call(node, WINOGRAD_OUTPUT, tiles, *epilogue, outputs, shape_of(node)[1:3]))
 
 
-def _best_tile(result_shape: list[int], inputs: int) -> int | None:
+def best_tile(result_shape: list[int], inputs: int, weight_cost: int = WEIGHT_COST) -> int | None:
     """Outputs along a tile's side; None where the image is too small or has too few channels to gain."""
     images, height, width, outputs = result_shape
 
     def cost(side: int) -> float:
         tiles, points = images * math.ceil(height / side) * math.ceil(width / side), (side + TAPS - 1) ** 2
-        return points * (max(tiles, WEIGHT_COST) * inputs * outputs + tiles * (inputs + outputs) * TRANSFORM_COST)
+        return points * (max(tiles, weight_cost) * inputs * outputs + tiles * (inputs + outputs) * TRANSFORM_COST)
 
-    direct = TAPS**2 * max(images * height * width, WEIGHT_COST) * inputs * outputs
+    direct = TAPS**2 * max(images * height * width, weight_cost) * inputs * outputs
     best = min(POINTS, key=cost)
     return best if cost(best) * MIN_GAIN < direct else None
 

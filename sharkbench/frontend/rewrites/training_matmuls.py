@@ -3,18 +3,23 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, aten, is_plain_float, shape_of
-from sharkbench.frontend.named_ops import DEPTHWISE
+from sharkbench.frontend.named_ops import DEPTHWISE, WINOGRAD_INPUT, WINOGRAD_OUTPUT
+from sharkbench.frontend.rewrites.convolutions import best_tile
 from sharkbench.frontend.rewrites.patterns import in_training, replace_by
 from sharkbench.frontend.training_ops import STRIDED_MATMUL, TRANSPOSE, WEIGHT_GRADIENT
 from sharkbench.frontend.workarounds.registry import per_axis
 from sharkbench.ops.formula import IDENTITY
+from sharkbench.ops.winograd import TAPS, transforms
 
 ONES = [1, 1]
+# In multiply-adds: transforming a weight at each step, packing it and reading it.
+CHANGING_WEIGHT_COST = 240
 
 
 @in_training(aten.mm.default, aten.addmm.default)
@@ -88,7 +93,7 @@ class _Convolution:
     def backward(self, gradient: Tensor, x: Tensor, weight: Tensor, wanted: list[bool]) -> list[Tensor | None]:
         gradient, image, found = _last(gradient), _last(x), list[Tensor | None]([None] * 3)
         if wanted[0]:
-            found[0] = _first(self._of_input(gradient, _outputs_last(weight), image.shape), x.ndim)
+            found[0] = _first(self._of_input(gradient, weight, image.shape), x.ndim)
         if wanted[1]:
             padded, window = (
                 _padded(image, [pad for pad in self.padding for _ in range(2)]),
@@ -103,8 +108,13 @@ class _Convolution:
     def _is_depthwise(self, turned: Tensor) -> bool:
         return (turned.shape[0], turned.shape[3]) == (1, self.groups)
 
-    def _of_input(self, gradient: Tensor, turned: Tensor, shape: torch.Size) -> Tensor:
-        images, *sides, channels = shape
+    def _of_input(self, gradient: Tensor, weight: Tensor, shape: torch.Size) -> Tensor:
+        (images, *sides, channels), is_plain = shape, {*self.stride, *self.dilation, self.groups} == {1}
+        if is_plain and weight.shape[2:] == (TAPS, TAPS) and max(self.padding) < TAPS:
+            tile = best_tile(list(shape), len(weight), CHANGING_WEIGHT_COST)
+            if tile:
+                return self._in_winograd_form(gradient, weight, tile, sides)
+        turned = _outputs_last(weight)
         counts = [-(-side // step) for side, step in zip(sides, self.stride, strict=True)]
         phases = [
             [self._phase(gradient, turned, (line, column), counts) for column in range(self.stride[1])]
@@ -114,6 +124,18 @@ class _Convolution:
             return phases[0][0]
         woven = torch.stack([torch.stack(each, 3) for each in phases], 2)
         return woven.view(images, counts[0] * self.stride[0], -1, channels)[:, : sides[0], : sides[1]]
+
+    def _in_winograd_form(self, gradient: Tensor, weight: Tensor, tile: int, sides: list[int]) -> Tensor:
+        """The forward pass keeps the plain form, whose smaller errors flip fewer ReLUs."""
+        (outputs, inputs), backwards = weight.shape[:2], transforms(tile).filter[:, ::-1]
+        matrix = torch.from_numpy(np.kron(backwards, backwards).astype(np.float32))
+        (points, taps), pairs, plain = matrix.shape, outputs * inputs, (None, None, IDENTITY, ONES, ONES)
+        filters = STRIDED_MATMUL(matrix, weight, *plain, 1, [pairs, 1, 1, taps], [0, 0, taps, 0, 0, 1])
+        tiles = WINOGRAD_INPUT(gradient, tile, [TAPS - 1 - pad for pad in self.padding for _ in range(2)])
+        tiles = STRIDED_MATMUL(
+            tiles, filters, *plain, points, [points * inputs, 1, 1, outputs], [0, pairs, 1, 0, 0, inputs]
+        )
+        return WINOGRAD_OUTPUT(tiles, None, None, IDENTITY, tile, sides)
 
     def _phase(self, gradient: Tensor, turned: Tensor, phase: tuple[int, int], counts: list[int]) -> Tensor:
         """For the pixels at this place within the stride. Only some taps reach them, and those run backwards."""

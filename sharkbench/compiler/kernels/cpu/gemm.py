@@ -109,16 +109,20 @@ class _Writer(TileWriter):
         group_at = place.panel // (self.panels // groups) * (channels // groups)
         for rows in emit.even_pieces(place.row_tile, place.row_tile + 1, self.rows, tile.rows):
             places = [sums_at + slot * tile.lanes for slot in range(len(rows) * tile.vectors)]
-            sums = self._earlier_sums(places, place.depth)
             starts = [group_at + self.first_pixel(row) * channels for row in rows]
-            for at, value in zip(places, self._add_slice(sums, starts, place), strict=True):
+            sums = self._add_slice([emit.vector(0.0)] * len(places), starts, place)
+            for at, value in zip(places, self._with_earlier(sums, places, place.depth), strict=True):
                 self.sums.store(at, value)
         with emit.when(place.depth > self.depth - self.slice_depth - 1):
             self.finish(place.panel, place.row_tile, self.sums, sums_at)
 
-    def _earlier_sums(self, places: Sequence[Size], depth: Index) -> list[Vector]:
-        """Zeros for the first slice. A loop of no turns or one makes a single branch, where selects make many."""
-        return self.emit.fold(0, depth.at_most(1), [0.0] * len(places), lambda *_: list(map(self.sums.load, places)))
+    def _with_earlier(self, sums: list[Vector], places: Sequence[Size], depth: Index) -> list[Vector]:
+        """Each slice is summed from zero, or a long row's small terms would be lost beside its large ones."""
+        if not self.is_sliced:
+            return sums
+        return self.emit.update_if(
+            depth, sums, lambda own: [each + self.sums.load(at) for each, at in zip(own, places, strict=True)]
+        )
 
     def _add_slice(self, sums: list[Vector], starts: list[Index], place: _Slice) -> list[Vector]:
         emit, tile, unroll = self.emit, self.tile, self.op.schedule.unroll

@@ -20,8 +20,6 @@ from sharkbench.compiler.packing import Packing
 from sharkbench.ops import training
 
 BLOCK_ROWS, SLICE_PIXELS, BLOCK_COLUMNS = 96, 128, 1024
-# So many pixels on, a window is fetched while this one is gathered.
-LOOKAHEAD = 8
 DEPTHWISE_VECTORS = 4
 
 
@@ -95,18 +93,25 @@ class _Writer:
                     self._slice(panel + 1, first), self._slice(first_panel, first + count)
                 )
                 for row in emit.loop(0, (self.run - self.first_row).at_most(self.rows), tile.rows):
+                    with emit.when(panel.equals(first_panel)):
+                        self._prefetch_share(first + count, row // tile.rows)
                     self._one_tile(panel, row, first, count, following)
 
     def _slice(self, panel: Index, pixel: Index) -> Index:
         return ((self.group * self.panels + panel) * self.op.pixels + pixel) * self.tile.columns
 
+    def _window_at(self, pixel: Index) -> Index:
+        return self.op.window_at(pixel, self.line, self.column) + self.group * self.inputs + self.first_row
+
+    def _prefetch_share(self, first: Index, tile: Index) -> None:
+        """The tiles share the prefetching of the next slice's windows."""
+        for pixel in self.emit.loop(*share(tile, SLICE_PIXELS, self.tiles)):
+            self.emit["x"].prefetch(self._window_at(first + pixel), self.rows)
+
     def _gather(self, first: Index, count: Index) -> None:
-        emit, op, channel = self.emit, self.op, self.group * self.inputs + self.first_row
+        emit = self.emit
         for pixel in emit.loop(0, count):
-            at, ahead = (
-                op.window_at(first + pixel + step, self.line, self.column) + channel for step in (0, LOOKAHEAD)
-            )
-            emit["x"].prefetch(ahead, self.rows)
+            at = self._window_at(first + pixel)
             for width in emit.extent(self.first_row, self.run, self.rows):
                 for lane in range(0, self.pitch, emit.lanes):
                     value = emit["x"].load(at + lane, width - lane) if lane < width else 0.0
@@ -121,18 +126,22 @@ class _Writer:
         pace = pieces_of(tile.columns, self.tiles)
         ahead = following + row // tile.rows * (SLICE_PIXELS * pace)
 
-        def so_far(*_: object) -> list[Vector]:
-            return [emit["result"].load(at + lane, left - lane) for at in starts for lane in tile.offsets]
+        def with_earlier(sums: list[Vector]) -> list[Vector]:
+            earlier = (emit["result"].load(at + lane, left - lane) for at in starts for lane in tile.offsets)
+            return list(map(Vector.__add__, sums, earlier))
 
+        for at in starts:
+            emit["result"].prefetch(at, tile.columns)
         sums = multiply_add(
             emit,
-            emit.fold(0, first.at_most(1), [0.0] * (tile.rows * tile.vectors), so_far),
+            [emit.vector(0.0)] * (tile.rows * tile.vectors),
             count,
             unroll,
             lambda step: (self.gathered.broadcast(row + step * self.pitch + each) for each in range(tile.rows)),
             lambda step: [y.load(start + step * tile.columns + lane) for lane in tile.offsets],
             lambda step: y.prefetch(ahead + step * pace, unroll * pace),
         )
+        sums = emit.update_if(first, sums, with_earlier)
         for number, (each, at) in enumerate(zip(rows, starts, strict=True)):
             with emit.when(each < self.run):
                 for lane, value in zip(tile.offsets, sums[number * tile.vectors :], strict=False):
