@@ -4,11 +4,10 @@ import pytest
 
 from sharkbench.compiler.kernels.schedule import DOT_FEATURES
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.recipe import REWRITES
 from tests.compiler.test_kernels import ALL_SCHEDULES, KERNELS, check_kernel
 from tests.compiler.test_precision import check_int8_matmuls
 from tests.compiler.test_precision import quantised as quantised
-from tests.frontend.test_each_rewrite import LAYERS_AT_ONCE, layers_for
+from tests.frontend.test_each_rewrite import LAYERS_AT_ONCE, STRATEGIES, layers_for
 from tests.support import build_artifact, verdict_on
 
 
@@ -22,7 +21,7 @@ def test_int8_matmuls(tmp_path, quantised, lanes, dot):
     check_int8_matmuls(tmp_path, quantised, lanes, dot)
 
 
-@pytest.mark.parametrize("name", REWRITES)
+@pytest.mark.parametrize("name", STRATEGIES)
 def test_rewrite(tmp_path, name):
     artifact = build_artifact(layers_for(name), tmp_path)
     assert Manifest.open(artifact).rewrites[name] >= LAYERS_AT_ONCE

@@ -32,7 +32,9 @@ def planted(text, layer, size, is_shy=False):
     with ir.Context():
         module = ir.Module.parse(text)
         for function in functions_in(module):
-            value = next((each for name, each in results_by_layer(function).items() if name.split()[0] == layer), None)
+            value = next(
+                (each for name, each in results_by_layer(function).items() if layer in (name, name.split()[0])), None
+            )
             uses = [(use.owner.operation, use.operand_number) for use in value.uses] if value else []
             if not uses or (is_shy and any(user.name == "func.return" for user, _ in uses)):
                 continue

@@ -215,8 +215,13 @@ IN_THE_BINDER = {
     "limit_fusions": on(lambda i: sum(F.embedding(i, each) for each in TABLES), PLACES),
 }
 EXAMPLES |= IN_THE_BINDER
+BACKWARD = (
+    "losses_and_norms", "attention_backward", "convolution_backward", "max_pool_backward", "average_pool_backward",
+    "resize_backward", "adaptive_pool_backward",
+)  # fmt: skip
 # No small model shows these on the pinned release.
 WITHOUT_EXAMPLE = {
+    **dict.fromkeys(BACKWARD, "Only a backward pass has it, and tests/training/ holds that."),
     "find_masked_rows_in_the_mask": "It is for IREE 3.9 at O2.",
     "keep_ids_in_their_tables": "It guards against a read outside the table, whose result is undefined.",
     "seal_mask": "`architecture:mask2former` shows it, on a CPU with AVX-512.",

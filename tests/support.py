@@ -10,6 +10,7 @@ import tempfile
 import textwrap
 import time
 from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from threading import current_thread, main_thread
 
@@ -88,6 +89,7 @@ def compile_in(scratch, program, golden, tuning, flags=(), target="cpu"):
     recipe, dynamic = program.recipe, any(entry.ranges for entry in program.signature.entry_points.values())
     folder, toolchain = new_folder(scratch), installed_toolchain()
     case = Case("test", recipe=recipe, iree_flags=flags, target=target, dynamic=dynamic, precision=golden.precision)
+    case = replace(case, mode="train") if program.signature.training else case
     target = resolve_target(toolchain, compile_flags(recipe, flags, target=target), target)
     compile_program(folder, program, golden, case, toolchain, target, {}, tuning)
     return folder

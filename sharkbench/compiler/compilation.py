@@ -31,7 +31,8 @@ class Compilation:
     def flags(self) -> list[str]:
         case = self.case
         own = self.needed_flags + self.tuning.flags
-        return compile_flags(self.recipe, case.iree_flags, own, self.target.name, case.has_dynamic_sizes)
+        tiles_early = case.has_dynamic_sizes or case.mode == "train"
+        return compile_flags(self.recipe, case.iree_flags, own, self.target.name, tiles_early)
 
     @property
     def schedule(self) -> Schedule:

@@ -35,7 +35,7 @@ EXAMPLES = {
 BACKENDS = {"local": "cpu", "hip": "rocm"}
 ARM_CPUS = r"aarch64|arm64|neoverse|cortex|apple|ampere|grace|a64fx|oryon"
 NVIDIA_NAMES = {"hopper": "sm_90", "h100": "sm_90", "h200": "sm_90", "blackwell": "sm_100"}
-# The usual data tiling does not compile with dynamic shapes.
+# The usual data tiling does not compile with dynamic shapes, nor where both passes of a training step pack one tensor.
 DATA_TILING = {False: "--iree-opt-data-tiling", True: "--iree-opt-experimental-early-data-tiling"}
 
 
@@ -59,13 +59,13 @@ def compile_flags(
     user_flags: tuple[str, ...],
     tune_flags: tuple[str, ...] = (),
     target: str = "cpu",
-    dynamic: bool = False,
+    tiles_early: bool = False,
 ) -> list[str]:
     """A flag from `tune` replaces the recipe's of the same name, and one of the user's replaces either."""
     backend, _, architecture = target.partition(":")
     flags = [flag.format(_known_to_iree(architecture)) for flag in TARGET_FLAGS[backend]]
     if backend == "cpu":
-        flags += [*_cpu_flags(architecture or "host"), *[DATA_TILING[dynamic]] * (recipe != "bare")]
+        flags += [*_cpu_flags(architecture or "host"), *[DATA_TILING[tiles_early]] * (recipe != "bare")]
         flags += [f"--iree-llvmcpu-stack-allocation-limit={STACK_BYTES}"] * (recipe == "tuned")
     flags += [NO_INLINED_TABLES] * (backend in SPIRV_BACKENDS and recipe != "bare")
     for later in (tune_flags, user_flags):

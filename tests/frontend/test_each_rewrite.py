@@ -14,6 +14,7 @@ from tests import layers
 from tests.compiler.test_kernels import KERNELS
 from tests.layers import BATCHES, CHANNELS, SIZES, Layer, drawn, pairs, some, trained, workload_of_all
 from tests.support import apply_rewrites, build_artifact, interpreted, verdict_on
+from tests.training import support as training
 
 LAYERS_AT_ONCE = 4
 LENGTHS = st.sampled_from([2, 5, 17, 67])
@@ -127,7 +128,7 @@ STRATEGIES = {
 
 
 def test_every_rewrite_has_a_name_and_a_test():
-    assert set(REWRITES) == set(BY_NAME) == set(STRATEGIES)
+    assert set(REWRITES) == set(BY_NAME) == {*STRATEGIES, *training.STRATEGIES}
 
 
 def rewritten_in_pytorch(load, disabled):
@@ -142,7 +143,7 @@ def layers_for(name):
     return workload_of_all(some(STRATEGIES[name], LAYERS_AT_ONCE))
 
 
-@pytest.mark.parametrize("name", REWRITES)
+@pytest.mark.parametrize("name", STRATEGIES)
 def test_rewrite(name):
     load = layers_for(name)
     assert rewritten_in_pytorch(load, ())[name] >= LAYERS_AT_ONCE

@@ -1,0 +1,143 @@
+"""What the check of a training step lets through, and what it catches. The engine here is PyTorch, with a fault."""
+
+import copy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from sharkbench.core.golden import Golden
+from sharkbench.errors import RequestError, StageError
+from sharkbench.scenarios import TRAINING
+from sharkbench.scenarios.training.check import check
+from sharkbench.scenarios.training.eager import EagerTrainer
+from tests.support import Function, new_folder
+from tests.training.support import golden_and_program, training_of, verdict_in_pytorch
+
+
+class Net(nn.Module):
+    """The keys' bias and the bias before the batch norm have gradients that are zero but for rounding."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.norm, self.dropout = nn.Linear(9, 90), nn.BatchNorm1d(90), nn.Dropout(0.25)
+        self.query, self.key, self.head = nn.Linear(90, 90), nn.Linear(90, 90), nn.Linear(90, 5)
+        self.frozen, self.unused = nn.Linear(5, 5).requires_grad_(False), nn.Linear(2, 2)
+
+    def forward(self, x, labels):
+        h = self.dropout(self.norm(self.first(x)).tanh())
+        h = (self.query(h) @ self.key(h).T / 9).softmax(-1) @ h
+        return F.cross_entropy(self.frozen(self.head(h)), labels)
+
+
+def batch():
+    return torch.randn(12, 9), torch.arange(12) % 5
+
+
+def golden_of(workload, scratch):
+    TRAINING.write_golden(folder := new_folder(scratch), workload, None)
+    return Golden.open(folder)
+
+
+def verdict_with(fault, scratch, optimizer="adamw", net=None, inputs=None):
+    net, inputs = net or Net(), inputs or batch()
+    golden = golden_of(training_of(copy.deepcopy(net), inputs, optimizer=optimizer), scratch)
+    workload, starts = training_of(net, inputs, optimizer=optimizer), copy.deepcopy(net.state_dict())
+    fault(net)
+    return check(EagerTrainer(workload, golden.signature, lambda: starts, fused=True), golden, with_dropout=True)
+
+
+def spoiling(name, change):
+    return lambda net: net.get_parameter(name).register_hook(change)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "none"])
+def test_noise_in_place_of_a_zero_gradient_passes(tmp_path, optimizer):
+    verdict = verdict_with(spoiling("key.bias", lambda each: torch.randn_like(each) * 1e-8), tmp_path, optimizer)
+    assert verdict.fault is None and verdict.check.conclusive and verdict.check.relative_error < 1e-5
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "none"])
+@pytest.mark.parametrize(
+    ("name", "change", "words"),
+    [
+        ("query.weight", lambda each: each * 1.002, "1.002 times"),
+        ("first.weight", torch.zeros_like, "times the reference"),
+        ("norm.bias", lambda each: each * torch.nan, "NaN"),
+        ("key.weight", lambda each: each.put(torch.tensor(8099), each.std()), "is off by"),
+        ("key.bias", lambda each: each + 1e-4, ""),
+    ],
+)
+def test_a_wrong_gradient_is_named(tmp_path, optimizer, name, change, words):
+    fault = verdict_with(spoiling(name, change), tmp_path, optimizer).fault
+    assert fault.startswith(f"The gradient of {name} ") and words in fault
+
+
+@pytest.mark.parametrize(
+    ("fault", "subject"),
+    [
+        (lambda net: setattr(net.norm, "momentum", 0.11), "After several steps, norm.running_mean"),
+        (lambda net: setattr(net.dropout, "p", 0.3), "The loss"),
+    ],
+)
+def test_wrong_statistics_and_wrong_dropout(tmp_path, fault, subject):
+    assert verdict_with(fault, tmp_path).fault.startswith(subject)
+
+
+@pytest.mark.parametrize(("setting", "value"), [("WEIGHT_DECAY", 0.5), ("EPSILON", 1e-5)])
+def test_a_wrong_update(tmp_path, monkeypatch, setting, value):
+    def fault(_):
+        monkeypatch.setattr(f"sharkbench.scenarios.training.eager.{setting}", value)
+
+    assert verdict_with(fault, tmp_path).fault.startswith("After several steps, ")
+
+
+def test_a_relu_that_rounding_flips_is_no_failure(tmp_path):
+    """One unit's input is 0.3 - 0.1 - 0.2, to either side of zero."""
+    net = Function(
+        lambda m, x: (m.layer(x.abs().sign()) + m.shift).relu().mul(x).sum(), layer=nn.Linear(3, 3, False), shift=0
+    )
+    net.layer.weight.data = torch.tensor([[0.3, -0.1, -0.2], [1, 2, 3], [3, 2, 1]])
+    for shift in (1e-7, -1e-7):
+        verdict = verdict_with(
+            lambda own, by=shift: setattr(own, "shift", by), tmp_path, "none", copy.deepcopy(net), (torch.rand(1, 3),)
+        )
+        assert verdict.fault is None
+
+
+def test_gradients_that_are_all_zero_prove_nothing(tmp_path):
+    net = Function(lambda m, x: m.layer(x).sum() * 0 + x.sum(), layer=nn.Linear(3, 3))
+    verdict = verdict_with(lambda _: None, tmp_path, net=net, inputs=(torch.rand(2, 3),))
+    assert (verdict.fault, verdict.check.conclusive) == (None, False)
+
+
+def test_the_program_keeps_a_models_own_backward_and_its_noise(tmp_path):
+    class Reversed(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x.clone())
+        backward = staticmethod(lambda _, gradient: -2 * gradient)
+
+    def forward(m, x):
+        h = Reversed.apply(m.first(x)) + torch.randn(4, 8) + m.first(x).detach()
+        return m.second(F.dropout(h, 0.5, m.training)).square().mean()
+
+    workload = training_of(Function(forward, first=nn.Linear(3, 8), second=nn.Linear(8, 2)), (torch.randn(4, 3),))
+    golden, program = golden_and_program(workload, tmp_path)
+    assert list(program.signature.entry_points) == ["train_step", "train_step_with_dropout"]
+    verdict = verdict_in_pytorch(program, golden)
+    assert verdict.fault is None and verdict.check.conclusive
+
+
+@pytest.mark.parametrize(
+    ("forward", "error", "words"),
+    [
+        (lambda m, x: m.layer(x), RequestError, "needs a loss"),
+        (lambda m, x: m.layer(x).detach().sum(), RequestError, "nothing to train"),
+        (lambda m, x: m.layer(x).sum() + torch.poisson(x.abs()).sum(), RequestError, "poisson"),
+        (lambda m, x: (m.layer(x) * 0).sqrt().sum(), StageError, "NaN or infinite"),
+        (lambda m, x: m.layer(x).sum() if x.sum() < 1e3 else x.sum(), StageError, "branches on a tensor's value"),
+    ],
+)
+def test_a_module_that_cannot_train(tmp_path, forward, error, words):
+    with pytest.raises(error, match=words):
+        golden_and_program(training_of(Function(forward, layer=nn.Linear(3, 3)), (torch.randn(2, 3),)), tmp_path)
