@@ -84,7 +84,7 @@ def embeddings(count, width, shape, is_tied):
     st.integers(1, 3),
     SIZES,
     SIZES,
-    layers.FEATURES,
+    st.sampled_from([1, 5, 16, 26, 64, 80]),
     st.sampled_from([None, "causal", "mask"]),
 )
 def attentions(batch, heads, sharing, queries, keys, depth, masking):

@@ -1,7 +1,6 @@
 """Fine-tuning a tiny checkpoint through an Artifact, and racing it."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -84,6 +83,9 @@ def test_it_follows_pytorch_and_saves_what_transformers_loads(module, tmp_path):
     torch.testing.assert_close(
         saved(**tensors(batch(99))).logits, model(**tensors(batch(99))).logits, atol=1e-4, rtol=0
     )
+    # No batch reaches the last position, so only weight decay has moved it.
+    last = [each.bert.embeddings.position_embeddings.weight[-1] for each in (saved, model)]
+    torch.testing.assert_close(*last, rtol=2e-6, atol=0)
     assert len(transformers.AutoTokenizer.from_pretrained(tmp_path)) >= tiny.VOCABULARY
 
 
@@ -126,7 +128,7 @@ def test_misuse(module, bert_artifact, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(RequestError, match="Choose a new folder"):
         module.save_pretrained(tmp_path)
-    assert os.listdir(tmp_path) == ["notes.txt"]
+    assert [each.name for each in tmp_path.iterdir()] == ["notes.txt"]
     with pytest.raises(RequestError, match="This Artifact trains"):
         module.predict(text="a")
     with pytest.raises(RequestError, match="--mode train"):

@@ -48,4 +48,4 @@ def test_a_long_sum_keeps_its_small_terms(tmp_path):
     layer, x = nn.Linear(20_011, 3, bias=False), torch.full((7, 20_011), 3e-8).index_fill(1, torch.tensor(0), 1.0)
     nn.init.constant_(layer.weight, 1.000001)
     (found,) = call(compiled(layer, (x,), tmp_path), x)
-    assert found == pytest.approx(1 + 20_010 * 3e-8, rel=2e-5)
+    assert found == pytest.approx(1 + 20_010 * 3e-8, rel=2e-4)

@@ -1,5 +1,6 @@
 """From how far slightly other weights move each gradient, to the error that an engine is allowed."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -16,7 +17,8 @@ ZERO_SHARE, ROUNDING_SHARE = 1e-4, 1e-6
 NOISE = 0.1
 # An error that follows the gradient is no noise, so it gets only this share of the bound, given enough values.
 GAIN_SHARE, MANY_VALUES = 0.25, 64
-EPSILON = float(np.finfo(np.float32).eps)
+STEPS = 3
+EPSILON, TINY = float(np.finfo(np.float32).eps), 1e-12
 
 
 def rms(array: np.ndarray) -> float:
@@ -41,6 +43,15 @@ def gradient_bound(reference: np.ndarray, nudged: Sequence[np.ndarray], usual: f
     """`usual` is the usual gradient's size, in the units of this one's sketch."""
     floor = ZERO_SHARE * usual if is_noise(reference, nudged) else ROUNDING_SHARE * usual
     return earned_bound(reference, nudged, max(floor, FP32_BOUND.whole * rms(reference)))
+
+
+def state_bound(
+    reference: np.ndarray, nudged: Sequence[np.ndarray], start: np.ndarray, floor: float, outlier: float
+) -> Bound:
+    """It is held to how far it has moved, and not to its size. Any one element may be off by `outlier`."""
+    floor += FP32_BOUND.element * rms(reference - start) + STEPS * EPSILON * rms(reference) + TINY
+    bound = earned_bound(reference, nudged, floor + outlier / math.sqrt(max(reference.size, 1)))
+    return Bound(bound.whole, bound.element + outlier / scale_of(reference)[1])
 
 
 def is_noise(reference: np.ndarray, nudged: Sequence[np.ndarray]) -> bool:

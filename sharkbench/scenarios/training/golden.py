@@ -16,12 +16,12 @@ from sharkbench.errors import SharkbenchError, model_fault, summarise
 from sharkbench.measure.golden_sets import write_set
 from sharkbench.measure.sketch import WIDTH, sketch
 from sharkbench.scenarios.training import bounding
-from sharkbench.scenarios.training.bounding import earned_bound, rms
+from sharkbench.scenarios.training.bounding import STEPS, earned_bound, rms
 from sharkbench.scenarios.training.eager import EagerTrainer
 from sharkbench.scenarios.training.workload import TrainingWorkload, step_inputs
 from sharkbench.workloads.variations import Private
 
-STEPS, MORE_BATCHES, LOOSE = 3, 4, 1e-3
+MORE_BATCHES, LOOSE = 4, 1e-3
 log = logging.getLogger(__name__)
 
 
@@ -128,17 +128,14 @@ class _Builder:
         return bounds, noisy
 
     def _state_bounds(self, reference: Arrays, nudged: list[Arrays], noisy: set[str]) -> dict[str, Bound]:
-        """Each is held to how far it has moved, and not to its size."""
         bounds = {LOSS: _loss_bound(reference, nudged)}
         for name, start in self._starts.items():
             own = reference[port_of(name)]
-            floor = FP32_BOUND.element * rms(own - sketch(start.numpy())) + STEPS * bounding.EPSILON * rms(own)
-            if name in noisy and self._workload.optimizer is ADAMW:  # It makes a whole step of any noise.
-                floor += 2 * STEPS * self._workload.learning_rate * self._growth(name)
-            floor = max(floor, bounding.EPSILON * bounding.ROUNDING_SHARE)
-            bounds[port_of(name)] = replace(
-                earned_bound(own, [each[port_of(name)] for each in nudged], floor), gain=None
-            )
+            # AdamW makes a whole step of any noise: in every element of a noisy gradient, and now and then in another.
+            step = self._workload.learning_rate * (self._workload.optimizer is ADAMW and name in self._trainer.trained)
+            floor = 2 * STEPS * step * self._growth(name) if name in noisy else 0.0
+            others = [each[port_of(name)] for each in nudged]
+            bounds[port_of(name)] = bounding.state_bound(own, others, sketch(start.numpy()), floor, outlier=step / 2)
         return bounds
 
     def _growth(self, name: str) -> float:
