@@ -86,6 +86,23 @@ def others(races: list[Race]) -> str:
     return table(["model", "ms", *rivals], [[race.name, race.ms(), *map(race.cell, rivals)] for race in races])
 
 
+def training(races: list[Race]) -> str:
+    rivals = races[0].race["against"]
+
+    def least(race: Race) -> dict[str, float] | None:
+        ratios = [race.over(rival) for rival in rivals]
+        return min(ratios, key=lambda each: each["ratio"]) if all(ratios) else None
+
+    def peaks(race: Race) -> str:
+        return " / ".join(f"{race.results[name]['peak_memory_mb'] or 0:,.0f}" for name in (OURS, *rivals))
+
+    lines = [[race.name, race.ms(), *map(race.cell, rivals), mean_of([least(race)]), peaks(race)] for race in races]
+    last = ["geometric mean", "", *means(races), mean_of(list(map(least, races))), ""]
+    return table(
+        ["model", "ms", *rivals, "the faster of them", f"peak MB: ours / {' / '.join(rivals)}"], [*lines, last]
+    )
+
+
 def downloaded(races: list[Race]) -> str:
     return others(races)
 
@@ -186,7 +203,8 @@ def costs(races: list[Race]) -> str:
 # Each page's tables, by the name that their markers and tank/speed.toml give them.
 PAGES = {
     "docs/performance.md": {
-        each.__name__: each for each in (headline, others, exported, downloaded, generation, precision, dynamic, costs)
+        each.__name__: each
+        for each in (headline, others, training, exported, downloaded, generation, precision, dynamic, costs)
     },
     "README.md": {"headline": short_headline, "generation": short_generation},
 }
