@@ -57,7 +57,7 @@ def row_of(result: dict[str, Any], expectations: list[ExpectedFailure]) -> Row:
     if status in ("ok", "skipped"):
         return Row(*cells)
     for each in expectations:
-        is_listed = result["model"] in each.models and case["recipe"] in each.recipes
+        is_listed = result["model"] in each.models and case["recipe"] in each.recipes and case["mode"] in each.modes
         if is_listed and each.is_met_by(result["stage"], result["error"], status == "wrong"):
             return Row(*cells, each.fault, each.cause)
     sys.exit(f"tank/expectations.toml does not explain {result['model']} at {result['stage']}: {result['error']}")

@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -93,6 +94,8 @@ class _Builder:
         trainer = self._trainer
         trainer(RESET, {})
         offsets = self._nudge(nudge) if nudge else {}
+        noise = partial(_with_noise, torch.Generator().manual_seed(int(nudge > 0)))
+        hooks = [each.register_hook(noise) for each in trainer.trained.values() if nudge and len(steps) > 1]
         try:
             losses = [trainer(entry_point, steps[0])[LOSS]]
             # From the last layer back, so that the first which is wrong is the nearest to the fault.
@@ -102,6 +105,8 @@ class _Builder:
             raise
         except Exception as error:
             raise model_fault(f"In PyTorch itself, a training step fails. {summarise(error)}") from error
+        for hook in hooks:
+            hook.remove()
         state = trainer(SAVE, {}) if len(steps) > 1 else {}
         last = {port_of(name): sketch(state[name]) - offsets.get(name, 0) for name in self._starts if name in state}
         return _Run({LOSS: sketch(losses[0])} | first, last | {LOSS: sketch(losses[-1])})
@@ -111,8 +116,7 @@ class _Builder:
         generator, offsets = torch.Generator().manual_seed(0), {}
         for name, parameter in self._workload.model.named_parameters():
             if parameter.is_floating_point():
-                signs = torch.empty(parameter.shape).uniform_(-1, 1, generator=generator).sign_()
-                parameter.data.mul_(signs.mul_(size).add_(1))
+                parameter.data.mul_(_signs_like(parameter, generator).mul_(size).add_(1))
                 offsets[name] = sketch((parameter.data - self._starts[name]).numpy())
         return offsets
 
@@ -150,6 +154,16 @@ class _Builder:
         first, *later = write(steps[0], outputs), *(write(each, {}) for each in steps[1:])
         script = {f"{call}/{name}": file for call, each in enumerate(later) for name, file in each.inputs.items()}
         return replace(first, script=script, private=any(isinstance(each, Private) for each in steps))
+
+
+def _signs_like(tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    return torch.empty(tensor.shape).uniform_(-1, 1, generator=generator).sign_()
+
+
+def _with_noise(generator: torch.Generator, gradient: torch.Tensor) -> torch.Tensor:
+    """A zero, as in a row that was not looked up, is exact in any engine."""
+    size = bounding.GRADIENT_NUDGE * gradient.norm() / math.sqrt(max(gradient.numel(), 1))
+    return _signs_like(gradient, generator).mul_(gradient != 0).mul_(size).add_(gradient)
 
 
 def _loss_bound(reference: Arrays, nudged: list[Arrays]) -> Bound:
