@@ -57,6 +57,13 @@ def _filled(x):
     return x
 
 
+def _shifted(x):
+    y, z = x * 2, x * 3
+    y[1:] = y[:-1].clone()
+    z[2::2] = z[:-2:2].clone()
+    return y, z
+
+
 def _split(x, counts):
     return [each.sum(0) for each in x.split(counts.tolist())]
 
@@ -193,6 +200,7 @@ EXAMPLES = {
     "average_pool": on(lambda x: (F.avg_pool2d(x, 5), F.avg_pool2d(x, 3, 2, 1, True, False)), IMAGE),
     "adaptive_average_pool": on(lambda x: F.adaptive_avg_pool2d(x[..., :6, :8], (3, 2)).permute(0, 2, 3, 1), IMAGE),
     "any_as_a_count": on(lambda x: (aten.any.dims(x, []), (x > 2).any((0, 2))), IMAGE),
+    "shift_in_place": on(_shifted, TALL),
     "variance": on(lambda x: (x.var(0, correction=6), torch.var_mean(x, 1)), TALL),
     "dist": on(lambda x: x.dist(x.flip(0), 3), TALL),
     "cdist": on(lambda x: torch.cdist(x, x * 2, 1.5), TALL),

@@ -14,6 +14,7 @@ from sharkbench.core.golden import Golden
 from sharkbench.core.limits import SWITCH, EngineOption, limit
 from sharkbench.core.precision import QUANTISED
 from sharkbench.core.signature import Call
+from sharkbench.core.training import SEED
 from sharkbench.engines.base import Engine, Prepared, Tiers, Variant
 from sharkbench.engines.pytorch import (
     CACHES,
@@ -38,6 +39,7 @@ from sharkbench.store.cache import cache_root
 IMPORTS = ("torch._inductor.compile_fx",)
 # A growing cache is compiled again at its second size, for all sizes.
 TRACED_STEPS = 4
+EAGER_NOTE = "It runs eagerly, since Dynamo cannot trace the seeded hash that stands in for the model's random numbers."
 GRAPHING_MODES = ("reduce-overhead", "max-autotune")
 OPTIONS = {
     "mode": EngineOption(("default", *GRAPHING_MODES, "max-autotune-no-cudagraphs"), "the mode of torch.compile"),
@@ -78,7 +80,16 @@ def generation_variants(build: Build) -> Tiers:
 def training_variants(build: Build) -> Tiers:
     inductor = Inductor(freezing=False, dynamic=False)
     own = layouts(build, "inductor")
-    return [[_variant(build, name, partial(_load_trainer, setup), inductor) for name, setup in own]]
+    variants = [_variant(build, name, partial(_load_trainer, setup), inductor) for name, setup in own]
+    golden = Golden.open(build.golden)
+    if SEED in golden.sets[0].inputs:
+        variants = [replace(each, prepare=partial(_noted, each.prepare, EAGER_NOTE)) for each in variants]
+    return [variants]
+
+
+def _noted(prepare: Callable[[], Prepared], note: str) -> Prepared:
+    prepared = prepare()
+    return replace(prepared, notes=(*prepared.notes, note))
 
 
 def _variant(build: Build, name: str, loader: Callable[..., Any], inductor: Inductor) -> Variant:

@@ -119,8 +119,12 @@ def _open_models(
             inspection = inspect(replace(case, full_size=False))
         filled = replace(case, full_size=False, **{name: getattr(inspection.case, name) for name in FILLED_FIELDS})
         approve(filled := with_own_capture(filled, source.kind), source=source.kind)
+        if filled.task:
+            scenario_of(filled).task_for(filled.task)  # It refuses one that it cannot run.
         if inspection.footprint:
-            inspection.footprint.require_fit(filled, run.memory_bytes)
+            replace(inspection.footprint, more_copies=scenario_of(filled).more_copies).require_fit(
+                filled, run.memory_bytes
+            )
         inspections[filled] = inspection
     if (first.seq_len or first.seq_range) and not any(case.seq_len or case.prompt_len for case in inspections):
         log.warning("--seq-len is ignored, since this model takes no text")

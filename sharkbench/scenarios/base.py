@@ -50,6 +50,8 @@ class Scenario(ABC):
     widens_rivals: bool = True
     # What a Case means by leaving an option out, where `compile` would choose otherwise.
     implied: Mapping[str, Any] = {}
+    # Of the weights, in memory, beyond those that a forward pass needs.
+    more_copies: float = 0
     limits: tuple[Limit, ...] = ()
 
     @abstractmethod

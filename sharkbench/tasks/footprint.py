@@ -45,6 +45,7 @@ class Footprint:
     input_bytes: int = 0
     state_bytes: int = 0
     cache_lengths: Sequence[str] = ()
+    more_copies: float = 0
 
     @property
     def for_inputs(self) -> int:
@@ -54,7 +55,7 @@ class Footprint:
         layers = layers or self.layers
         weights = self.weight_bytes + (layers - self.layers) * self.layer_bytes
         cache = self.cache_bytes * cache_share * layers / self.layers
-        return WEIGHT_COPIES * weights + CACHE_COPIES * cache + self.for_inputs + FRAMEWORK_BYTES
+        return (WEIGHT_COPIES + self.more_copies) * weights + CACHE_COPIES * cache + self.for_inputs + FRAMEWORK_BYTES
 
     def require_fit(self, case: Case, memory: float) -> None:
         if self.needs() <= memory:

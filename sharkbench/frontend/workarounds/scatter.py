@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from sharkbench.frontend.graph import aten
+from sharkbench.frontend.graph import arguments, aten
 from sharkbench.frontend.named_ops import SCATTER
 from sharkbench.frontend.symbols import depends_on_values, size_of
 from sharkbench.frontend.workarounds.registry import around, at_capture, instead_of
@@ -18,6 +18,7 @@ SCATTERS = (
     aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce, aten.scatter_add.default,
     aten.scatter_reduce.two,
 )  # fmt: skip
+ONLY_MOVING = (aten.alias, aten.clone, aten.copy, aten.expand, aten.permute, aten.select, aten.slice, aten.view)
 OLDER_NAMES = {"add": "sum", "multiply": "prod"}
 
 
@@ -90,6 +91,27 @@ def put(x: Tensor, index: Tensor, values: Tensor, accumulate: bool = False) -> T
 @instead_of(aten.diagonal_scatter.default)
 def diagonal_scatter(x: Tensor, values: Tensor, offset: int = 0, first: int = 0, second: int = 1) -> Tensor:
     return x.put(torch.arange(x.numel()).view(x.shape).diagonal(offset, first, second), values.to(x.dtype))
+
+
+def _origin_of(value: Node) -> Node:
+    is_moved = getattr(value.target, "overloadpacket", None) in ONLY_MOVING
+    return _origin_of(arguments(value).get("src") or value.all_input_nodes[0]) if is_moved else value
+
+
+def _moves_its_own_values(node: Node) -> bool:
+    return _origin_of(arguments(node)["self"]) is _origin_of(arguments(node)["src"])
+
+
+@around(aten.slice_scatter.default, when=_moves_its_own_values)
+def shift_in_place(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE copies within the one buffer, and so reads what it has just written, as in x[1:] = x[:-1].clone()."""
+    x, values, dim, step = given["self"], given["src"], given["dim"], given["step"]
+    places = torch.arange(x.shape[dim])
+    apart = places - aten.slice.Tensor(places, 0, given["start"], given["end"], step)[0]
+    numbers, last = apart // step, values.shape[dim] - 1
+    is_written = (apart >= 0) & (apart % step == 0) & (numbers <= last)
+    moved = values.index_select(dim, numbers.clamp(0, last)).to(x.dtype)
+    return torch.where(is_written.view(-1, *[1] * (x.ndim - 1 - dim % x.ndim)), moved, x)
 
 
 @at_capture(aten.select_scatter.default)

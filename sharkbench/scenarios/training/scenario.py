@@ -27,6 +27,7 @@ class TrainingStep(Scenario):
     """An engine loads a `Trainer`."""
 
     name, min_calls, choice_sets, varies_inputs, widens = NAME, 2, 2, True, False
+    more_copies = 3.5  # The gradients, two moments, and the start that the reference goes back to.
     limits = (
         *(
             limit(f"A step cannot train in {each}. Use --precision fp32.", task=NAME, precision=each)
@@ -74,8 +75,6 @@ class TrainingStep(Scenario):
     def workload(self, loaded: Any, case: Case) -> Any:
         from sharkbench.scenarios.training.workload import TrainingWorkload
 
-        if case.task:
-            self.task_for(case.task)
         return TrainingWorkload(loaded, case)
 
     def entry_points(self, workload: Any) -> Any:

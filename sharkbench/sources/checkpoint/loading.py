@@ -58,7 +58,10 @@ def load_checkpoint(folder: Path, adapter_folder: Path | None, case: Case) -> An
             model = _with_saved_weights(spec, adapter, case, notes)
         if adapter:
             short = case if spec.parts[0].takes_waveform else replace(case, seq_len=min(case.seq_len or 8, 8))
+            frozen = {name for name, each in model.named_parameters() if not each.requires_grad}
             model = adapter.merge_into(model, probe_inputs(spec.parts, short, 1))
+            for name, each in model.named_parameters():  # PEFT freezes them all.
+                each.requires_grad_(name not in frozen)
             spec = replace(spec, config=model.config)
             notes.append("The adapter is merged into its base model.")
     return spec.workload(model, case, notes)

@@ -83,7 +83,8 @@ def workload_of(built: Any, case: Case) -> Workload:
             f"The module fails once it is converted to fp32, as every engine takes it.\n{summarise(error)}\n"
             "Remove its own casts to another precision."
         ) from error
-    notes = ["Engines get the module converted to fp32. The reference is the module in its own types."] * is_converted
+    reference = " The reference is the module in its own types." * (case.mode == "eval")
+    notes = [f"Engines get the module converted to fp32.{reference}"] * is_converted
     return Workload({FORWARD: entry}, notes)
 
 
