@@ -10,7 +10,7 @@ from sharkbench.measure.distance import distance, scale_of
 
 # Some ten times what rounding does to a matmul. So where rounding could flip a ReLU, one of two opposite nudges does.
 NUDGE = 3e-6
-# Those runs' gradients are also off by this share of their RMS, which shows what AdamW makes of their smallest elements.
+# Those runs' gradients are also off by this share of their RMS, to show what AdamW makes of their smallest elements.
 GRADIENT_NUDGE = 2e-5
 SLACK, TAIL_SLACK = 3, 10
 # Of the usual gradient's size: what a gradient that is zero but for rounding may be off by, and any other.
