@@ -28,7 +28,15 @@ def commands_under(command, path=()):
 COMMANDS = commands_under(typer.main.get_command(app))
 FLAGS = {name: {flag for option in options for flag in option.opts} for name, options in COMMANDS.items()}
 # Of gunicorn, iree-compile and tools/.
-FOREIGN_FLAGS = {"--help", "--preload", "--iree-opt-data-tiling", "--software", "--all", "--table"}
+FOREIGN_FLAGS = {
+    "--help",
+    "--preload",
+    "--iree-opt-data-tiling",
+    "--iree-stream-partitioning-favor",
+    "--software",
+    "--all",
+    "--table",
+}
 
 
 @pytest.mark.parametrize("page", QUICK_PAGES)

@@ -52,9 +52,8 @@ def instructions(manifest: Manifest, golden: Golden) -> str:
 
 def _usage(manifest: Manifest, golden: Golden) -> str:
     timed, (call, expected) = golden.sets[0], scenario_of(golden.signature).usage(manifest.case, golden)
-    count = min(len(timed.outputs), len(golden.signature.entry_points[timed.entry_point].outputs))
-    outputs = [f"--output=@output_{index}.npy" for index in range(count)]
-    arguments, *_ = tool_calls(golden, manifest.signature, DRIVERS.get(manifest.backend, CPU_DRIVER)).values()
+    (name, arguments), *_ = tool_calls(golden, manifest.signature, DRIVERS.get(manifest.backend, CPU_DRIVER)).items()
+    outputs = [f"--output=@output_{index}.npy" for index in range(len(manifest.signature.entry_points[name].outputs))]
     command = " \\\n        ".join(map(shlex.quote, ["iree-run-module", *arguments, *outputs]))
     inputs = "".join(
         f"\n        {name!r}: numpy.load('{GOLDEN_FOLDER}/{file}')," for name, file in timed.inputs.items()

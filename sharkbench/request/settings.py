@@ -19,7 +19,6 @@ from sharkbench.engines import DEFAULT_ENGINES, OWN_ENGINES
 from sharkbench.errors import RequestError
 from sharkbench.machine.resources import MAX_THREADS
 from sharkbench.request.engine_options import parse_engine_options
-from sharkbench.scenarios import scenario_of
 
 if TYPE_CHECKING:
     from sharkbench.catalog import Catalog
@@ -99,6 +98,8 @@ def catalog_of(settings: Settings) -> "Catalog":
 
 def parse_options(model: str, options: dict[str, Any], full_size: bool = False) -> tuple[list[Case], Settings]:
     """With what the catalog says of the model. What will be deployed is built at `full_size`."""
+    from sharkbench.scenarios import scenario_of  # It needs numpy, and --help does not.
+
     cases, settings = parse_request(model, options)
     cases = [replace(case, full_size=full_size and scenario_of(case).widens) for case in cases]
     if settings.catalog or not Path(model).expanduser().is_dir():

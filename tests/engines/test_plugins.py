@@ -54,6 +54,6 @@ def test_it_runs_with_its_option_and_is_held_to_its_limits(tmp_path, monkeypatch
         assert (result.status, result.details["by"]) == (status, by)
     with pytest.raises(sharkbench.RequestError, match="Not in 16 bits"):
         sharkbench.compile_and_bench(model, precision="fp16", **options)
-    with pytest.raises(sharkbench.RequestError, match="cannot run this scenario"):
+    with pytest.raises(sharkbench.RequestError, match="cannot run generation"):
         sharkbench.compile_and_bench("a/b", task="summarization", **options)
     assert "| scaled.by | 1, 2 | 1 | the factor |" in run_cli("doctor", "--support").stdout

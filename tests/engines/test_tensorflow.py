@@ -23,7 +23,7 @@ def test_its_absence_says_how_to_install_it(tmp_path, monkeypatch):
         ({"precision": "int8"}, None, "fp32 alone"),
         ({"dynamic": True}, None, "one shape"),
         ({"axes": ["frames=3:40@x.1"]}, None, "one shape"),
-        ({"task": "text-generation"}, None, "cannot run this scenario"),
+        ({"task": "text-generation"}, None, "cannot run generation"),
         ({}, "onnx", "cannot run an ONNX file"),
     ],
 )

@@ -28,7 +28,10 @@ def test_every_limit_can_be_met(monkeypatch, limit):
             name: facts[name] for name in ("target", "precision", "capture") if name in facts
         }
         options["engine_options"] = {name: value for name, value in facts.items() if "." in name}
-        if (option := facts.get("option", "")).startswith("--"):
+        options |= {"mode": "train"} if facts.get("task") == "training" else {}
+        if (option := facts.get("option", "")) == "--axis":
+            options["axes"] = "steps=1:9@x.1"
+        elif option.startswith("--"):
             options[option[2:]] = True
         elif option:
             engine, key = option.split(".")

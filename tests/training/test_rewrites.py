@@ -24,8 +24,8 @@ def given(*layers):
 @pytest.mark.slow
 def test_each_through_the_compiler(tmp_path):
     recipes = [some(strategy, 2)[1] for name, strategy in STRATEGIES.items() if name != "convolve_each_step"]
-    convolutions = nn.Conv2d(3, 70, 3, 2, 1), nn.Conv2d(70, 67, 3, 1, 1), nn.Conv2d(67, 67, 3, 2, groups=67)
-    recipes += given(ended(nn.Sequential(*convolutions), (3, 3, 37, 40), PLAIN))
+    convolutions = nn.Conv2d(3, 130, 3, 2, 1), nn.Conv2d(130, 67, 3, 1, 1), nn.Conv2d(67, 67, 3, 2, groups=67)
+    recipes += given(ended(nn.Sequential(*convolutions), (4, 3, 47, 62), PLAIN))
     golden, program = golden_and_program(training_of_all(recipes, optimizer="sgd"), tmp_path)
     assert STRATEGIES.keys() <= program.rewrites.keys() and "winograd_output" in program.mlir
     verdict = verdict_on(compile_in(tmp_path, program, golden, Tuning(schedule=asdict(SCHEDULES["avx"]))))
