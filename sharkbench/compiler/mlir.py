@@ -1,9 +1,15 @@
 """Reading a Program's MLIR."""
 
+import sys
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 NAMED_OP_PREFIX = "torch.sharkbench."
+
+# For each op and type of a dialect that has no Python module, MLIR tries the import anew. That slows a walk 30 times.
+for _name in ("iree.compiler.dialects.torch", "iree.compiler.dialects.torch_c"):
+    sys.modules.setdefault(_name, ModuleType(_name))
 
 
 def walk(parent: Any) -> Iterator[Any]:
