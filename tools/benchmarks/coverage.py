@@ -94,17 +94,40 @@ Each is whole, at its own image size and batch 1, with seeded weights.
 {chr(10) + grouped(failing, "stage", "fault", "cause") + chr(10) if failing else ""}"""
 
 
+class Tally:
+    """The model types of a suite, by how far they get."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self.tuned, stock = ([row for row in rows if row.recipe == recipe] for recipe in ("tuned", "stock"))
+        self.unbuilt = [row for row in self.tuned if (row.status, row.stage) == ("failed", "load")]
+        running = [row for row in self.tuned if row.stage != "load"]
+        self.passing, self.failing = ([row for row in running if row.passes == wanted] for wanted in (True, False))
+        passing_types = {row.type for row in self.passing}
+        self.compared = [row for row in stock if row.type in passing_types]
+        self.lost = [row for row in self.compared if not row.passes]
+
+    def table(self) -> str:
+        tuned, passing = self.tuned, self.passing
+        return f"""| model types | |
+|---|---:|
+| in the tables of our tasks' classes | {len(tuned)} |
+| take none of our tasks' inputs | {sum(row.status == "skipped" for row in tuned)} |
+| could not be built | {len(self.unbuilt)} |
+| run in PyTorch | {len(passing) + len(self.failing)} |
+| pass a conclusive check with `tuned`, and no fallback | {len(passing)} ({len(passing) / len(tuned):.1%} of all) |
+| wrong with `tuned` | {sum(row.status == "wrong" for row in tuned)} |
+| of those that pass, were also run with `stock` | {len(self.compared)} |
+| of those, fail with `stock` | {len(self.lost)} |"""
+
+    def failures(self) -> str:
+        of_tuned, of_stock = (grouped(rows, "stage", "fault", "cause") for rows in (self.failing, self.lost))
+        return f"{of_tuned}\n\nWith `stock`, also:\n\n{of_stock}" if self.lost else of_tuned
+
+
 def page(rows: list[Row], environment: dict[str, Any]) -> str:
     of_torchvision = [row for row in rows if row.type.startswith(TORCHVISION) and row.recipe == "tuned"]
     rows = [row for row in rows if not row.type.startswith(TORCHVISION)]
-    tuned, stock = ([row for row in rows if row.recipe == recipe] for recipe in ("tuned", "stock"))
-    skipped = [row for row in tuned if row.status == "skipped"]
-    unbuilt = [row for row in tuned if (row.status, row.stage) == ("failed", "load")]
-    running = [row for row in tuned if row.stage != "load"]
-    passing, failing = ([row for row in running if row.passes == wanted] for wanted in (True, False))
-    passing_types = {row.type for row in passing}
-    compared = [row for row in stock if row.type in passing_types]
-    lost = [row for row in compared if not row.passes]
+    tally = Tally(rows)
     errors = [float(row.relative_error) for row in rows if row.passes]
     example = "\n".join(",".join(astuple(row)) for row in rows if row.type == "llama")
     return f"""# Coverage
@@ -121,16 +144,7 @@ in fp32 on a CPU. `tools/benchmarks/coverage.py` writes them and this page, and 
 
 {setting_of(environment)}, on {environment["cpu"]}.
 
-| model types | |
-|---|---:|
-| in the tables of our tasks' classes | {len(tuned)} |
-| take none of our tasks' inputs | {len(skipped)} |
-| could not be built | {len(unbuilt)} |
-| run in PyTorch | {len(running)} |
-| pass a conclusive check with `tuned`, and no fallback | {len(passing)} ({len(passing) / len(tuned):.1%} of all) |
-| wrong with `tuned` | {sum(row.status == "wrong" for row in tuned)} |
-| of those that pass, were also run with `stock` | {len(compared)} |
-| of those, fail with `stock` | {len(lost)} |
+{tally.table()}
 
 The largest relative error of a pass is {max(errors):.0e}.
 One above 1e-04 is judged [against float64](method.md#the-check).
@@ -140,36 +154,42 @@ language model. So a pass does not promise that every head, or generation, compi
 
 ## Run in PyTorch, and fail
 
-{grouped(failing, "stage", "fault", "cause")}
-
-With `stock`, also:
-
-{grouped(lost, "stage", "fault", "cause")}
+{tally.failures()}
 
 ## Could not be built
 
-{grouped(unbuilt, "fault", "cause", show=len)}
+{grouped(tally.unbuilt, "fault", "cause", show=len)}
 
 {torchvision_section(of_torchvision)}"""
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def gather(usage: str | None, page: Path, kept: Path, mode: str) -> tuple[list[Row], dict[str, Any]]:
+    """Gives the rows and the environment of the runs on the command line, and writes the rows to `kept`."""
+    parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("runs", nargs="+", type=Path)
     parser.add_argument("--add", action="store_true")
     given = parser.parse_args()
     runs, expectations = [json.loads(path.read_text()) for path in given.runs], open_catalog().expected_failures
     setting, *others = {setting_of(run["environment"]) for run in runs}
-    if others or (given.add and f"{setting}," not in PAGE.read_text()):
+    if others or (given.add and f"{setting}," not in page.read_text()):
         sys.exit("These runs and rows come from different versions. Run the whole suite again.")
-    rows = [Row(**each) for each in csv.DictReader(ROWS.read_text().splitlines())] if given.add else []
-    rows += [row_of(result, expectations) for run in runs for result in run["results"]]
+    results = [result for run in runs for result in run["results"]]
+    if any(result["case"]["mode"] != mode for result in results):
+        sys.exit(f"Give only runs with --mode {mode}.")
+    rows = [Row(**each) for each in csv.DictReader(kept.read_text().splitlines())] if given.add else []
+    latest = {(result["model"], result["case"]["recipe"]): result for result in results}
+    rows += [row_of(result, expectations) for result in latest.values()]
     rows = sorted({(row.type, row.recipe): row for row in rows}.values(), key=astuple)
     if not any(row.recipe == "tuned" and row.passes for row in rows):
         sys.exit("Give a run with --recipe tuned too, or --add.")
-    PAGE.write_text(page(rows, runs[-1]["environment"]) + "\n" + "".join(PAGE.read_text().partition(OPS_HEADING)[1:]))
-    with ROWS.open("w") as file:
+    with kept.open("w") as file:
         csv.writer(file, lineterminator="\n").writerows([[each.name for each in fields(Row)], *map(astuple, rows)])
+    return rows, runs[-1]["environment"]
+
+
+def main() -> None:
+    rows, environment = gather(__doc__, PAGE, ROWS, "eval")
+    PAGE.write_text(page(rows, environment) + "\n" + "".join(PAGE.read_text().partition(OPS_HEADING)[1:]))
 
 
 if __name__ == "__main__":
