@@ -82,6 +82,9 @@ def convolutions():
         gated = functional.silu(residual) * residual.mean((2, 3), keepdim=True).sigmoid()
         joined = torch.cat([module.norm(gated), functional.pad(gated[..., 1:], (1, 0), value=0.5)], 1)
         pooled = functional.max_pool2d(joined - 2, 3, 2, 1), functional.relu6(module.depthwise(module.same(gated)) * 9)
+        for settings in ((2,), (3, 2, 1), (2, 2, 0, True), ((3, 2), 2, 1, True, False), (3, 1, 1, False, True, 5)):
+            pooled += (functional.avg_pool2d(joined, *settings),)
+        pooled += (functional.max_pool2d(joined, 2, ceil_mode=True),)
         return *pooled, module.grouped(joined), module.line(gated.flatten(2)), gated.permute(0, 2, 3, 1)
 
     norm = nn.BatchNorm2d(8)

@@ -221,6 +221,7 @@ def trainer(
         return dict((*model.named_parameters(), *model.named_buffers()))
 
     device, workload = start(prepared, threads), setup.model.load()
+    _ = workload.rates  # They are found on the CPU.
     _convert(workload.model, setup, prepared, device)
     return Trainer(EagerTrainer(workload, Golden.open(golden).signature, starts, True, compiler, device))
 

@@ -8,12 +8,11 @@ import torch.nn.functional as F
 from torch import nn
 
 from sharkbench.core.golden import Golden
-from sharkbench.errors import RequestError, StageError
 from sharkbench.scenarios import TRAINING
 from sharkbench.scenarios.training.check import check
 from sharkbench.scenarios.training.eager import EagerTrainer
 from tests.support import Function, new_folder
-from tests.training.support import golden_and_program, training_of, verdict_in_pytorch
+from tests.training.support import training_of
 
 
 class Net(nn.Module):
@@ -110,34 +109,3 @@ def test_gradients_that_are_all_zero_prove_nothing(tmp_path):
     net = Function(lambda m, x: m.layer(x).sum() * 0 + x.sum(), layer=nn.Linear(3, 3))
     verdict = verdict_with(lambda _: None, tmp_path, net=net, inputs=(torch.rand(2, 3),))
     assert (verdict.fault, verdict.check.conclusive) == (None, False)
-
-
-def test_the_program_keeps_a_models_own_backward_and_its_noise(tmp_path):
-    class Reversed(torch.autograd.Function):
-        forward = staticmethod(lambda _, x: x.clone())
-        backward = staticmethod(lambda _, gradient: -2 * gradient)
-
-    def forward(m, x):
-        h = Reversed.apply(m.first(x)) + torch.randn(4, 8) + m.first(x).detach()
-        return m.second(F.dropout(h, 0.5, m.training)).square().mean()
-
-    workload = training_of(Function(forward, first=nn.Linear(3, 8), second=nn.Linear(8, 2)), (torch.randn(4, 3),))
-    golden, program = golden_and_program(workload, tmp_path)
-    assert list(program.signature.entry_points) == ["train_step", "train_step_with_dropout"]
-    verdict = verdict_in_pytorch(program, golden)
-    assert verdict.fault is None and verdict.check.conclusive
-
-
-@pytest.mark.parametrize(
-    ("forward", "error", "words"),
-    [
-        (lambda m, x: m.layer(x), RequestError, "needs a loss"),
-        (lambda m, x: m.layer(x).detach().sum(), RequestError, "nothing to train"),
-        (lambda m, x: m.layer(x).sum() + torch.poisson(x.abs()).sum(), RequestError, "poisson"),
-        (lambda m, x: (m.layer(x) * 0).sqrt().sum(), StageError, "NaN or infinite"),
-        (lambda m, x: m.layer(x).sum() if x.sum() < 1e3 else x.sum(), StageError, "branches on a tensor's value"),
-    ],
-)
-def test_a_module_that_cannot_train(tmp_path, forward, error, words):
-    with pytest.raises(error, match=words):
-        golden_and_program(training_of(Function(forward, layer=nn.Linear(3, 3)), (torch.randn(2, 3),)), tmp_path)

@@ -110,10 +110,10 @@ def test_training_resumes_from_a_state(module, artifact):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"labels": [0, 1, 4]}, "labels holds 4"),
-        ({"labels": [0, -1, 2]}, "from 0 to 3"),
+        ({"labels": [0, 1, 4]}, "labels holds 4. Expected values from 0 to 3, or -100"),
+        ({"labels": [0, -1, 2]}, "from 0 to 3, or -100"),
         ({"labels": [0, 1]}, "labels has shape"),
-        ({"label": [0, 1, 2]}, "no input named label"),
+        ({"label": [0, 1, 2]}, r"no input named label\. .*labels: int64\[3\]\.$"),
     ],
 )
 def test_a_bad_batch_changes_nothing(module, change, words):
@@ -133,9 +133,10 @@ def test_misuse(module, bert_artifact, tmp_path):
         module.predict(text="a")
     with pytest.raises(RequestError, match="--mode train"):
         sharkbench.load(bert_artifact).train_step(**batch())
-    module.learning_rate = "1e-3"
-    with pytest.raises(RequestError, match="learning_rate must be a number"):
-        module.train_step(**batch())
+    for name, value in (("dropout", 0.2), ("seed", -1), ("learning_rate", 1e40), ("learning_rate", "1e-3")):
+        setattr(module, name, value)
+        with pytest.raises(RequestError, match=f"{name} must be"):
+            module.train_step(**batch())
 
 
 def test_it_needs_no_pytorch(artifact, tmp_path):

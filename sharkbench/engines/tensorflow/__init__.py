@@ -1,6 +1,7 @@
 """TensorFlow, on a graph that is translated from the exported one. Graph mode and XLA race each other."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 
 from sharkbench.builds.build import Build, Model
@@ -10,6 +11,7 @@ from sharkbench.core.signature import Call
 from sharkbench.engines.base import Engine, Prepared, Tiers, Variant, release_of
 from sharkbench.machine.packages import versions
 from sharkbench.scenarios import FORWARD_PASS
+from sharkbench.store.cache import Entry
 
 LIMITS = (
     limit("Its graph is translated in fp32 alone.", precision=precisions_where(lambda each: not each.is_full)),
@@ -19,16 +21,21 @@ LIMITS = (
 
 
 def variants(build: Build) -> Tiers:
-    return [[Variant(name, partial(_prepare, build, name, name == "xla")) for name in ("graph mode", "xla")]]
+    translated = cache(partial(_translate, build))
+    return [[Variant(name, partial(_prepare, build, translated, name)) for name in ("graph mode", "xla")]]
 
 
-def _prepare(build: Build, name: str, uses_xla: bool) -> Prepared:
+def _translate(build: Build) -> Entry:
     key = {"model": build.model.key, "converter": versions("tensorflow")}
     # The first import picks the fork server, so no other engine's worker inherits TensorFlow.
     imports = (f"{__name__}.conversion", *build.model.imports)
-    graph = build.context.step("tensorflow", key, _convert, build.model, first_stage="load", imports=imports)
+    return build.context.step("tensorflow", key, _convert, build.model, first_stage="load", imports=imports)
+
+
+def _prepare(build: Build, translated: Callable[[], Entry], name: str) -> Prepared:
+    graph = translated()
     return Prepared(
-        partial(_load, uses_xla),
+        partial(_load, name == "xla"),
         release_of("tensorflow"),
         imports=(f"{__name__}.running",),
         folder=graph.folder,

@@ -162,14 +162,35 @@ def max_pool(
     padding: Sequence[int] = (0,),
     dilation: Sequence[int] = (1,),
     ceil_mode: bool = False,
+    *,
+    result: torch.Tensor,
 ) -> Value:
-    if ceil_mode or max(dilation) > 1 or len(x.shape) != 4:
-        raise Unsupported("with ceil_mode, a dilation or no batch")
-    images = tensor(x, NHWC)
-    if any(padding):  # XLA's pools take no explicit padding.
-        images = tf.pad(images, _padding(padding), constant_values=-math.inf)
-    pooled = tf.nn.max_pool2d(images, _pair(kernel_size), _pair(stride or kernel_size), "VALID")
-    return Value.in_order(pooled, NHWC)
+    if max(dilation) > 1:
+        raise Unsupported("with a dilation")
+    return Value.in_order(_pooled(tf.nn.max_pool2d, -math.inf, x, kernel_size, stride, padding, result), NHWC)
+
+
+@op("avg_pool2d")
+def average_pool(
+    x: Value, kernel_size: Sequence[int], stride: Any = (), padding: Any = (0,), *more: Any, result: torch.Tensor
+) -> Value:
+    pooled = _pooled(tf.nn.avg_pool2d, 0, x, kernel_size, stride, padding, result)
+    # At an edge, PyTorch may divide by fewer than a whole window's pixels.
+    ones, pool = torch.ones(1, 1, *x.shape[2:]), torch.nn.functional.avg_pool2d
+    whole = pool(ones, kernel_size, stride, padding, *(more[:1] or [False]), True, math.prod(_pair(kernel_size)))
+    factors = pool(ones, kernel_size, stride, padding, *more) / whole
+    return Value.in_order(pooled if (factors == 1).all() else pooled * tensor(factors, NHWC), NHWC)
+
+
+def _pooled(pool: Any, fill: float, x: Value, window: Any, stride: Any, padding: Any, result: torch.Tensor) -> Any:
+    if len(x.shape) != 4:
+        raise Unsupported("with no batch")
+    images, window, stride = tensor(x, NHWC), _pair(window), _pair(stride or window)
+    axes = zip(x.shape[2:], result.shape[2:], window, stride, _pair(padding), strict=True)
+    widths = [[pad, max((count - 1) * step + taps - side - pad, 0)] for side, count, taps, step, pad in axes]
+    if any(map(any, widths)):  # XLA's pools take no explicit padding.
+        images = tf.pad(images, [[0, 0], *widths, [0, 0]], constant_values=fill)
+    return pool(images, window, stride, "VALID")
 
 
 def _pair(sizes: Sequence[int]) -> list[int]:

@@ -13,13 +13,18 @@ from sharkbench.frontend.workarounds.scatter import scatter_rows
 MODES = ("sum", "mean", "amax")
 
 
+def bags_of(ids: Tensor, offsets: Tensor, count: int, padding: int) -> Tensor:
+    """An id that is in no bag goes to a spare one."""
+    bags = (offsets <= torch.arange(ids.shape[0])[:, None]).sum(1) - 1
+    return torch.where((ids == padding) | (bags < 0), count, bags)
+
+
 @around(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
 def embedding_bag(node: Node, given: dict[str, Any]) -> Any:
-    """IREE has only the plain sum. An id that is in no bag goes to a spare one."""
+    """IREE has only the plain sum."""
     ids, offsets, weights = given["indices"].long(), given["offsets"].long(), given["per_sample_weights"]
     count, rows = offsets.shape[0] - given["include_last_offset"], given["weight"].index_select(0, ids)
-    bags = (offsets <= torch.arange(ids.shape[0])[:, None]).sum(1) - 1
-    bags = torch.where((ids == given["padding_idx"]) | (bags < 0), count, bags)
+    bags = bags_of(ids, offsets, count, given["padding_idx"])
     rows = rows if weights is None else rows * weights[:, None]
     pooled = scatter_rows(rows.new_zeros(count + 1, rows.shape[1]), bags, rows, MODES[given["mode"]], False)
     return pooled[:count], None, None, None

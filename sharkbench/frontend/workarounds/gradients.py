@@ -8,8 +8,10 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.fx import Node
 
+from sharkbench.errors import RequestError
 from sharkbench.frontend.graph import aten
 from sharkbench.frontend.training_ops import attention_gradients
+from sharkbench.frontend.workarounds.bags import MODES, bags_of
 from sharkbench.frontend.workarounds.registry import around, instead_of, op_of, per_axis
 
 ATTENTION_BACKWARD_OP = aten._scaled_dot_product_flash_attention_for_cpu_backward.default
@@ -121,3 +123,38 @@ def adaptive_pool_backward(gradient: Tensor, x: Tensor) -> Tensor:
         is_held = (places >= numbers * side // count) & (places < -(-(numbers + 1) * side // count))
         matrices.append(is_held / is_held.sum(1, keepdim=True))
     return matrices[0].T @ gradient @ matrices[1]
+
+
+def _bag_backward(gradient: Tensor, ids: Tensor, offsets: Tensor, *settings: Any) -> Tensor:
+    _, _, _, table_rows, by_frequency, mode, _, weights, *padding = settings
+    if by_frequency or MODES[mode] == "amax":
+        raise RequestError('An EmbeddingBag trains with mode "sum" or "mean", and without scale_grad_by_freq.')
+    rows, bags = _bags_gradients(gradient, ids, offsets, *padding)
+    if MODES[mode] == "mean":
+        sizes = gradient.new_zeros(len(gradient) + 1).index_add(0, bags, gradient.new_ones(len(ids)))
+        rows = rows / sizes[bags, None]
+    rows = rows if weights is None else rows * weights[:, None]
+    return aten.embedding_dense_backward(rows, ids.long(), table_rows, -1, False)
+
+
+def _bag_weights_backward(gradient: Tensor, table: Tensor, ids: Tensor, offsets: Tensor, *settings: Any) -> Tensor:
+    return (_bags_gradients(gradient, ids, offsets, *settings[2:])[0] * table[ids]).sum(1)
+
+
+def _bags_gradients(gradient: Tensor, ids: Tensor, offsets: Tensor, padding: int = -1) -> tuple[Tensor, Tensor]:
+    """For each id, its bag's gradient and that bag."""
+    bags = bags_of(ids, offsets, len(gradient), padding)
+    return torch.cat([gradient, torch.zeros_like(gradient[:1])])[bags], bags
+
+
+def _weight_norm_backward(gradient: Tensor, direction: Tensor, length: Tensor, norms: Tensor, _: int) -> Any:
+    of_length = (gradient * direction).sum_to_size(length.shape) / norms
+    return length / norms * (gradient - direction * of_length / norms), of_length
+
+
+# Backward ops that PyTorch has no decomposition of.
+TRACED_AS = {
+    aten._embedding_bag_backward.default: _bag_backward,
+    aten._embedding_bag_per_sample_weights_backward.default: _bag_weights_backward,
+    aten._weight_norm_interface_backward.default: _weight_norm_backward,
+}

@@ -55,8 +55,7 @@ class EagerTrainer:
             return to_arrays(self._state())
         for parameter in self.trained.values():
             parameter.grad = None
-        loss = self._loss(entry_point == DROPOUT_STEP, inputs)
-        loss.backward()
+        loss = self._both_passes(entry_point == DROPOUT_STEP, inputs)
         self._steps += 1
         if not self._optimizer:
             return to_arrays({LOSS: loss} | {gradient_of(name): each for name, each in self.gradients().items()})
@@ -71,13 +70,14 @@ class EagerTrainer:
             for name, each in self.trained.items()
         }
 
-    def _loss(self, drops: bool, inputs: Arrays) -> Tensor:
+    def _both_passes(self, drops: bool, inputs: Arrays) -> Tensor:
         batch = (each.to(self._device) for each in self._workload.boundary.tensors(inputs))
         if drops:
             self._set_dropout(True)
         try:
             with self._drawing(drops, inputs), torch.enable_grad():
-                return self._objective(*batch)
+                (loss := self._objective(*batch)).backward()
+                return loss
         finally:
             if drops:
                 self._set_dropout(False)
@@ -91,7 +91,7 @@ class EagerTrainer:
         if is_on:
             self._dropout_off.close()
         else:
-            self._dropout_off.enter_context(without_dropout(self._workload.model))
+            self._dropout_off.enter_context(without_dropout(self._workload.rates))
 
     def _new_optimizer(self) -> torch.optim.Optimizer | None:
         parameters, fused = list(self.trained.values()), self._fused or None

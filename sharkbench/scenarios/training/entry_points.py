@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
+from torch.nn.utils.stateless import _reparametrize_module
 
 from sharkbench.core.signature import Signature
 from sharkbench.core.training import (
@@ -22,9 +23,11 @@ from sharkbench.core.training import (
     WEIGHT_DECAY,
     moment_of,
 )
+from sharkbench.errors import RequestError
 from sharkbench.frontend import training_ops
 from sharkbench.scenarios.training.joint_graph import Provenance, export_joint
 from sharkbench.scenarios.training.workload import Tensors, TrainingWorkload, step_inputs
+from sharkbench.workloads.attributes import storage_of
 
 # Of the model's tensors, as the objective holds them.
 PREFIX = "boundary.model."
@@ -47,7 +50,20 @@ class EntryPoints:
         # Only the layouts count, so the moments need no memory.
         state = (torch.empty(each.shape, dtype=each.dtype) for each in self.starts.values())
         step = partial(self._step, entry_point == DROPOUT_STEP, list(inputs), list(self.starts))
-        return export_joint(step, self._workload.model, (*map(torch.from_numpy, inputs.values()), *state))
+        exported = export_joint(step, self._workload.model, (*map(torch.from_numpy, inputs.values()), *state))
+        self._refuse_frozen_copies(exported)
+        return exported
+
+    def _refuse_frozen_copies(self, exported: ExportedProgram) -> None:
+        """One that only lags behind its weight could pass the check's few steps."""
+        behaviour, state = self._workload.behaviour, self._workload.model_state()
+        constants = set(map(storage_of, (exported.state_dict | exported.constants).values()))
+        for name in (*behaviour.trained, *behaviour.written_buffers):
+            if storage_of(state[name]) in constants:
+                raise RequestError(
+                    f"The model also reads {name} through a list, a view or a closure, where a compiled step would "
+                    "see only its first value. Read it from its layer inside forward."
+                )
 
     def _step(self, drops: bool, inputs: list[str], states: list[str], provenance: Provenance, *tensors: Tensor) -> Any:
         workload, behaviour = self._workload, self._workload.behaviour
@@ -58,11 +74,18 @@ class EntryPoints:
         held |= {PREFIX + name: state[name].clone() for name in behaviour.written_buffers}
         trained = {PREFIX + name: state[name].detach().requires_grad_() for name in behaviour.trained}
         held |= trained
+        for name, leaf in trained.items():
+            for hook in (workload.objective.get_parameter(name)._backward_hooks or {}).values():
+                leaf.register_hook(hook)
         batch = tuple(given[name].clone() for name in workload.boundary.input_names)
-        with torch.enable_grad(), workload.drawing(given.get(SEED, count), state[STEP_COUNT], drops):
-            loss = torch.func.functional_call(workload.objective, held, batch)
-        provenance.follow(loss)
-        found = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
+        # The backward pass may read the model's tensors too, as `checkpoint` does.
+        with (
+            torch.enable_grad(),
+            workload.drawing(given.get(SEED, count), state[STEP_COUNT], drops),
+            _reparametrize_module(workload.objective, held, tie_weights=True),
+        ):
+            provenance.follow(loss := workload.objective(*batch))
+            found = torch.autograd.grad(loss, list(trained.values()), materialize_grads=True)
         gradients = dict(zip(behaviour.trained, found, strict=True))
         after = state | {name: held[PREFIX + name].detach() for name in behaviour.written_buffers} | {STEP_COUNT: count}
         for name, gradient in gradients.items() if update else ():

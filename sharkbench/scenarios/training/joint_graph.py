@@ -17,8 +17,9 @@ from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, make_fx
 
 from sharkbench.errors import StageError
-from sharkbench.frontend.workarounds.gradients import ATTENTION_BACKWARD_OP, KEPT_FOR_TRAINING
+from sharkbench.frontend.workarounds.gradients import ATTENTION_BACKWARD_OP, KEPT_FOR_TRAINING, TRACED_AS
 from sharkbench.frontend.workarounds.registry import RULES
+from sharkbench.scenarios.training.autograd import nodes_behind
 from sharkbench.workloads.attributes import restoring_attributes
 from sharkbench.workloads.export import export
 
@@ -36,6 +37,11 @@ class Provenance:
         # Autograd numbers its nodes as the forward pass makes them.
         self._sequence: list[tuple[int, Layer]] = []
 
+    @property
+    def place(self) -> str:
+        path, kind = self._stack[-1]
+        return f"{path} ({kind})" if path else kind
+
     def watch(self, hooks: ExitStack) -> None:
         for path, module in self._model.named_modules():
             hooks.enter_context(module.register_forward_pre_hook(partial(self._enter, path)))
@@ -43,15 +49,10 @@ class Provenance:
 
     def follow(self, loss: Tensor) -> None:
         """Through the backward pass that is about to run."""
-        nodes, starts = [loss.grad_fn] * bool(loss.grad_fn), self._sequence[::-1]
-        seen = set(nodes)
-        for node in nodes:
-            assert node
+        starts = self._sequence[::-1]
+        for node in nodes_behind(loss):
             path, kind = next((layer for number, layer in starts if number <= node._sequence_nr()), self._stack[0])
             node.register_prehook(partial(self._pass_to, (path, f"{kind}, backward")))
-            fresh = {earlier for earlier, _ in node.next_functions if earlier is not None} - seen
-            seen |= fresh
-            nodes += fresh
 
     def enter_update(self, parameter: str) -> None:
         self._pass_to((parameter, "optimizer"))
@@ -95,8 +96,8 @@ def export_joint(step: Callable[..., Any], model: nn.Module, example: tuple[Tens
                 raise
             raise StageError(
                 "capture",
-                "The model branches on a tensor's value or takes a size from one, which a training step cannot. "
-                f"Use torch.where, or multiply by a mask. PyTorch says: {str(error).splitlines()[0]}",
+                f"In {provenance.place}, the model branches on a tensor's value or takes a number from one, which a "
+                "training step cannot. Use torch.where, or multiply by a mask. Give a batch norm a momentum.",
                 lasting=True,
             ) from error
     provenance.mark(traced)
@@ -117,7 +118,7 @@ def _decompositions() -> dict[Any, Any]:
     """Before export, so that the indices which a backward op writes to are checked like any others."""
     ops = (op for op in decomposition_table if isinstance(op, OpOverload) and "_backward" in op.name())
     table = {op: decomposition_table[op] for op in ops if op not in (*KEPT_FOR_TRAINING, *RULES)}
-    return table | {aten.native_batch_norm.default: _batch_norm}
+    return table | TRACED_AS | {aten.native_batch_norm.default: _batch_norm}
 
 
 def _batch_norm(x: Tensor, gain: Any, bias: Any, mean: Any, variance: Any, *settings: Any) -> Any:

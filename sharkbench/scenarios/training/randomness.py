@@ -2,12 +2,15 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.dropout import _DropoutNd
 
 from sharkbench.errors import RequestError
 from sharkbench.workloads.watching import Watcher
@@ -15,31 +18,48 @@ from sharkbench.workloads.watching import Watcher
 aten = torch.ops.aten
 # Odd, as signed 32-bit integers. The first is 2^32 over the golden ratio, and the others are MurmurHash3's.
 STRIDE, MIXERS = -0x61C88647, (-0x7A143595, -0x3D4D51CB)
-UNIFORM_BITS = 24
-RATE_NAME = re.compile("drop", re.IGNORECASE)
+UNIFORM_BITS, SEEDS_TRIED = 24, 4
+# A layer, and the name of its attribute.
+Rate = tuple[nn.Module, str]
 
 
-def dropout_rates(model: nn.Module) -> list[tuple[nn.Module, str]]:
-    """The attributes that hold a probability of dropping something: an element, a path or a layer."""
-    return [
-        (layer, name)
-        for layer in model.modules()
-        for name, value in vars(layer).items()
-        if isinstance(value, float)
-        and 0 < value <= 1
-        and (RATE_NAME.search(name) or (name == "p" and re.search("Drop|StochasticDepth", type(layer).__name__)))
-    ]
+def dropout_rates(model: nn.Module, run: Callable[[], Tensor]) -> list[Rate]:
+    """The attributes that hold a probability of dropping something: an element, a path or a layer.
+
+    A name only makes a suspect, since a loss may have a `drop_penalty`. A rate also adds randomness to `run`.
+    """
+    certain, suspects = list[Rate](), defaultdict(list)
+    for layer in model.modules():
+        for name in (name for name, value in vars(layer).items() if isinstance(value, float) and 0 < value <= 1):
+            if "layerdrop" in name or (name == "p" and isinstance(layer, _DropoutNd)):
+                certain.append((layer, name))
+            elif "drop" in name.lower() or (name == "p" and re.search("Drop|StochasticDepth", type(layer).__name__)):
+                suspects[type(layer), name].append((layer, name))
+
+    def randomness(kept: list[Rate]) -> tuple[int, bool]:
+        """With all other suspects at zero: how many draws there are, and whether they matter."""
+        losses = []
+        for seed in map(torch.tensor, range(SEEDS_TRIED)):
+            zeroed = [each for each in chain(certain, *suspects.values()) if each not in kept]
+            with without_dropout(zeroed), SeededDraws(model, seed, seed, drops=True) as draws:
+                losses.append(run())
+            if not draws.count or not torch.equal(losses[0], losses[-1]):
+                break
+        return draws.count, not torch.equal(losses[0], losses[-1])
+
+    least = randomness([]) if suspects else None
+    return certain + [each for own in suspects.values() if randomness(own) != least for each in own]
 
 
 @contextmanager
-def without_dropout(model: nn.Module) -> Iterator[None]:
-    rates = [(layer, name, getattr(layer, name)) for layer, name in dropout_rates(model)]
-    for layer, name, _ in rates:
+def without_dropout(rates: list[Rate]) -> Iterator[None]:
+    before = [getattr(layer, name) for layer, name in rates]
+    for layer, name in rates:
         setattr(layer, name, 0.0)
     try:
         yield
     finally:
-        for layer, name, rate in rates:
+        for (layer, name), rate in zip(rates, before, strict=True):
             setattr(layer, name, rate)
 
 
@@ -55,6 +75,8 @@ class SeededDraws(Watcher):
         self._has_layerdrop = any("layerdrop" in name for layer in model.modules() for name in vars(layer))
         # How many ops it has replaced.
         self.count = 0
+        # The generator's seed numbers the ops, since `checkpoint` winds it back to repeat a layer's draws.
+        torch.default_generator.manual_seed(0)
 
     def on_op(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if not is_random(func):
@@ -63,6 +85,7 @@ class SeededDraws(Watcher):
         if name == "rand" and not args[0] and self._has_layerdrop:
             return torch.tensor(1.0)  # Python branches on it, and one graph must hold every layer.
         self.count += 1
+        torch.default_generator.manual_seed(torch.initial_seed() + 1)
         given = {each.name: each.default_value for each in func._schema.arguments}
         given |= dict(zip(given, args, strict=False)) | kwargs
         like = given.get("self")
@@ -92,7 +115,7 @@ class SeededDraws(Watcher):
         )
 
     def _uniform(self, shape: Any, stream: int = 0) -> Tensor:
-        key = _mixed(_mixed(_mixed(self._seed.int()) + self._step.int()) + (2 * self.count + stream))
+        key = _mixed(_mixed(_mixed(self._seed.int()) + self._step.int()) + (2 * torch.initial_seed() + stream))
         places = torch.arange(math.prod(shape), dtype=torch.int32).view(shape)
         return _top_bits(_mixed(places * STRIDE + key), UNIFORM_BITS).float() * 2.0**-UNIFORM_BITS
 

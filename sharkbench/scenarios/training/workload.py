@@ -28,8 +28,9 @@ from sharkbench.core.training import (
     moment_of,
 )
 from sharkbench.errors import RequestError, SharkbenchError, model_fault, summarise
+from sharkbench.scenarios.training.autograd import trained_by
 from sharkbench.scenarios.training.labels import draw_labels, labels_spec
-from sharkbench.scenarios.training.randomness import SeededDraws, dropout_rates, without_dropout
+from sharkbench.scenarios.training.randomness import Rate, SeededDraws, dropout_rates, without_dropout
 from sharkbench.workloads.attributes import restoring_attributes
 from sharkbench.workloads.boundary import Boundary
 from sharkbench.workloads.state import KEEP_IN_BUFFER
@@ -115,32 +116,44 @@ class TrainingWorkload:
         """One more batch, which shows nothing of the user's."""
         return self._labelled(self._entry.drawn(number), DRAWN_SEED + number)
 
+    @cached_property
+    def rates(self) -> list[Rate]:
+        inputs = self.boundary.tensors(self.example)
+
+        def run() -> Tensor:
+            with self._trial(), torch.no_grad():
+                return self.objective(*map(torch.clone, inputs))
+
+        return dropout_rates(self.model, run)
+
     @contextmanager
     def drawing(self, seed: Tensor, step: Tensor, drops: bool) -> Iterator[SeededDraws]:
-        """For one forward pass."""
-        draws = SeededDraws(self.model, seed, step, drops)
-        if drops:
-            with draws:
-                yield draws
-        else:
-            with without_dropout(self.model), draws:
-                yield draws
+        """For one step. Its backward pass may run layers again."""
+        with without_dropout([] if drops else self.rates), SeededDraws(self.model, seed, step, drops) as draws:
+            yield draws
 
     @cached_property
     def behaviour(self) -> Behaviour:
         inputs, zero = self.boundary.tensors(self.example), torch.zeros((), dtype=torch.int64)
-        before = {name: each.clone() for name, each in self.model.named_buffers()}
-        parameters = {name: each for name, each in self.model.named_parameters() if each.requires_grad}
-        try:
-            with restoring_attributes(self.model), torch.enable_grad():
-                with self.drawing(zero, zero, drops=False) as off:
-                    loss = self.objective(*inputs)
+        has_rates = bool(self.rates)
+        with self._trial() as before, torch.enable_grad():
+            with self.drawing(zero, zero, drops=False) as off:
+                loss = self.objective(*inputs)
                 after = dict(self.model.named_buffers())
                 written = [name for name, each in before.items() if not torch.equal(each, after[name])]
-                reached = _leaves_of(loss)
-                if has_rates := bool(dropout_rates(self.model)) or off.count > 0:
-                    with torch.no_grad(), self.drawing(zero, zero, drops=True) as on:
-                        self.objective(*inputs)
+                trained = trained_by(loss, self.model)
+            if has_rates := has_rates or off.count > 0:
+                with torch.no_grad(), self.drawing(zero, zero, drops=True) as on:
+                    self.objective(*inputs)
+        return Behaviour(trained, tuple(written), off.count > 0, has_rates and on.count > 0)
+
+    @contextmanager
+    def _trial(self) -> Iterator[Tensors]:
+        """Gives the buffers as they were, and puts them back afterwards."""
+        before = {name: each.clone() for name, each in self.model.named_buffers()}
+        try:
+            with restoring_attributes(self.model):
+                yield before
         except (SharkbenchError, MemoryError):
             raise
         except Exception as error:
@@ -148,12 +161,6 @@ class TrainingWorkload:
         finally:
             for name, each in self.model.named_buffers():
                 each.copy_(before[name])
-        if not (trained := tuple(name for name, each in parameters.items() if id(each) in reached)):
-            raise RequestError(
-                "The loss depends on no parameter that requires a gradient, so there is nothing to train. "
-                "Unfreeze some, or remove a detach or a no_grad on the way to the loss."
-            )
-        return Behaviour(trained, tuple(written), off.count > 0, has_rates and on.count > 0)
 
     def model_state(self) -> Tensors:
         """All that a checkpoint holds or a step writes, as the model has it now. A tied tensor stands once."""
@@ -217,17 +224,6 @@ class TrainingWorkload:
         return {
             key: each for key, each in saved.items() if key not in ("_name_or_path", "use_cache", "quantization_config")
         }
-
-
-def _leaves_of(loss: Tensor) -> set[int]:
-    """The ids of the tensors that a backward pass would reach."""
-    nodes: list[Any] = [loss.grad_fn] * (loss.grad_fn is not None)
-    seen = set(nodes)
-    for node in nodes:
-        fresh = {earlier for earlier, _ in node.next_functions if earlier is not None} - seen
-        seen |= fresh
-        nodes += fresh
-    return {id(node.variable) for node in nodes if hasattr(node, "variable")}
 
 
 def step_inputs(entry: EntryPoint, batch: Arrays, learning_rate: float, seed: int) -> Arrays:

@@ -2,6 +2,7 @@
 
 import marshal
 import operator
+import pickle
 import sys
 import threading
 from collections.abc import Callable
@@ -38,6 +39,8 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, torch.storage.TypedStorage):  # Or a view and its base would part.
             first = self._storages.setdefault((value._untyped_storage._cdata, value.dtype), value)
             return NotImplemented if first is value else (operator.getitem, ((first,), 0))
+        if isinstance(value, torch.nn.Parameter) and any(hooks := _hooks_of(value)):  # PyTorch drops them.
+            return *value.__reduce_ex__(pickle.HIGHEST_PROTOCOL), hooks, None, None, _register_hooks
         name = (
             value.__name__ if isinstance(value, ModuleType) else callable(value) and getattr(value, "__module__", None)
         )
@@ -47,6 +50,18 @@ class _Pickler(cloudpickle.Pickler):
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 self.registered.append(sys.modules[name])
         return super().reducer_override(value)
+
+
+def _hooks_of(parameter: torch.Tensor) -> list[list[Any]]:
+    return [list((each or {}).values()) for each in (parameter._backward_hooks, parameter._post_accumulate_grad_hooks)]
+
+
+def _register_hooks(parameter: torch.Tensor, hooks: list[list[Any]]) -> None:
+    for register, own in zip(
+        (parameter.register_hook, parameter.register_post_accumulate_grad_hook), hooks, strict=True
+    ):
+        for hook in own:
+            register(hook)
 
 
 def send_to_file(model: object, path: Path) -> None:
