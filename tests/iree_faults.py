@@ -74,6 +74,12 @@ def _written_at(x, place):
     return x
 
 
+def _every_third_replaced(x):
+    mixed = x[0].clone()
+    mixed[..., 1::3] = x[1, ..., 1::3]
+    return mixed
+
+
 def _branches_in_a_loop(x, rounds):
     def body(n, y):
         return n + 1, torch.cond(y.sum() > 0, lambda y: y.sin() - 1, lambda y: y + x, (y,))
@@ -220,6 +226,7 @@ EXAMPLES = {
 IN_THE_BINDER = {
     "regions_to_blocks": on(_branches_in_a_loop, TALL, tensor(3), **DYNAMIC),
     "seal_scores": on(lambda x, y: x @ x.mT + y[..., :109, 108:], normal(1, 2, 109, 96) / 9, normal(1, 2, 110, 217)),
+    "seal_table": on(_every_third_replaced, normal(3, 2, 16, 32)),
     "limit_fusions": on(lambda i: sum(F.embedding(i, each) for each in TABLES), PLACES),
 }
 EXAMPLES |= IN_THE_BINDER
@@ -233,7 +240,6 @@ WITHOUT_EXAMPLE = {
     "find_masked_rows_in_the_mask": "It is for IREE 3.9 at O2.",
     "keep_ids_in_their_tables": "It guards against a read outside the table, whose result is undefined.",
     "seal_mask": "`architecture:mask2former` shows it, on a CPU with AVX-512.",
-    "seal_table": "It depends on what else IREE fuses with the lookup.",
     "keep_invariants": "It guards against a write in place that IREE is free to make.",
     "overlap_and_add": "It saves minutes of compiling, and no test asserts a speed.",
 }

@@ -119,6 +119,13 @@ def _is_mask_of_floats(op: Any) -> bool:
     return op.name == "torch.aten.where.self" and all(each in FILLS for each in sources)
 
 
+def _is_strided(value: Any) -> bool:
+    source = mlir.producer(value)
+    if source and source.name == "torch.aten.copy":
+        return _is_strided(source.operands[1])
+    return bool(source) and source.name == "torch.aten.slice.Tensor" and mlir.constant(source.operands[4]) != 1
+
+
 def _made_by(value: Any) -> str:
     source = mlir.producer(value)
     return _made_by(source.operands[0]) if source and source.name == "torch.aten.view" else getattr(source, "name", "")
@@ -188,11 +195,11 @@ class _Binder:
             op.operands[0] = create("torch_c.from_builtin_tensor", tensor.type, apart)
 
     def seal_table(self, op: Any) -> None:
-        """Fused with a lookup, a dynamic tensor's column fails to compile, and a transposed result is read wrongly."""
+        """In a lookup, a strided slice or a dynamic tensor's column does not compile, and a transposed one is wrong."""
         source = mlir.producer(table := op.operands[0])
         is_column = source and source.name in COLUMNS and None in mlir.tensor_parts(table)[0]
         origin = source and source.name == "torch.aten.permute" and mlir.producer(source.operands[0])
-        if is_column or (origin and origin.name.startswith("torch.aten.")):
+        if is_column or _is_strided(table) or (origin and origin.name.startswith("torch.aten.")):
             op.operands[0] = sealed(table)
 
     def seal_mask(self, op: Any) -> None:
