@@ -105,6 +105,21 @@ def test_a_relu_that_rounding_flips_is_no_failure(tmp_path):
         assert verdict.fault is None
 
 
+def test_gradients_that_rounding_decides_are_unproven_and_not_wrong(tmp_path):
+    def verdict(name, change):
+        net = Function(
+            lambda m, x: (1e7 * m.chaotic(x)).sin().mean() / 1e7 + m.sound(x).square().mean(),
+            chaotic=nn.Linear(9, 9),
+            sound=nn.Linear(9, 9),
+        )
+        return verdict_with(spoiling(name, change), tmp_path, "sgd", net, (torch.randn(4, 9),))
+
+    far_off = verdict("chaotic.weight", lambda each: each * 50)
+    assert (far_off.fault, far_off.check.conclusive) == (None, False)
+    assert "NaN" in verdict("chaotic.weight", lambda each: each * torch.nan).fault
+    assert "sound.weight" in verdict("sound.weight", lambda each: each * 1.01).fault
+
+
 def test_gradients_that_are_all_zero_prove_nothing(tmp_path):
     net = Function(lambda m, x: m.layer(x).sum() * 0 + x.sum(), layer=nn.Linear(3, 3))
     verdict = verdict_with(lambda _: None, tmp_path, net=net, inputs=(torch.rand(2, 3),))

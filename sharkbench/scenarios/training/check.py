@@ -12,7 +12,7 @@ from sharkbench.core.training import DROPOUT_STEP, gradient_of
 from sharkbench.measure.check import Comparison, Verdict, judge
 from sharkbench.measure.replay import Replay
 from sharkbench.measure.sketch import WIDTH, signs_for, sketch
-from sharkbench.scenarios.training.bounding import ZERO_SHARE, rms, usual_size
+from sharkbench.scenarios.training.bounding import NOISE, ZERO_SHARE, rms, usual_size
 from sharkbench.scenarios.training.judged import Place, places_of, steps_of
 
 # With a wider bound than this, a gradient of half the size would pass.
@@ -25,6 +25,8 @@ def check(call: Call, golden: Golden, with_dropout: bool) -> Verdict:
     sets = [each for each in enumerate(golden.sets) if with_dropout or each[1].entry_point != DROPOUT_STEP]
     reported: list[Comparison] = []
     faults: list[tuple[str, Miss]] = []
+    held = _tightest_bounds(golden)
+    loose = sorted(name for name, bound in held.items() if bound >= WIDEST)
     for number, golden_set in sets:
         call(RESET, {})
         outputs = [call(*step) for step in steps_of(golden, golden_set)][-1]
@@ -34,11 +36,14 @@ def check(call: Call, golden: Golden, with_dropout: bool) -> Verdict:
             found = judge(
                 None if actual is None else sketch(actual) * place.factor, golden.array(expected.file), expected
             )
-            reported += [found] * bool(found.fault or not (golden_set.script or name in negligible))
-            if miss := found.placed(golden, number, name).miss:
+            is_plain = not (golden_set.script or name in negligible)
+            # Where rounding decides a gradient, two nudges bound neither it nor what follows from it.
+            is_chance = loose and (not is_plain or expected.bound.whole >= NOISE) and _is_finite(found)
+            reported += [found] * bool(is_plain or (found.fault and not is_chance))
+            if not is_chance and (miss := found.placed(golden, number, name).miss):
                 faults.append((f"{_described(place, found)} (input set {number + 1} of {len(golden.sets)}).", miss))
         del outputs, state
-    doubt = _doubt(golden)
+    doubt = _doubt(held, loose)
     summary = Check(
         _worst([each.distance.whole if each.distance else math.inf for each in reported]),
         _worst([each.distance.element if each.distance else math.inf for each in reported]),
@@ -63,8 +68,12 @@ def replay_steps(golden: Golden, miss: Miss | None) -> Replay:
     return Replay(calls, place.name, expected, golden.array(expected.file), sketch_weights=weights)
 
 
+def _is_finite(found: Comparison) -> bool:
+    return found.distance is not None and math.isfinite(found.distance.whole)
+
+
 def _described(place: Place, found: Comparison) -> str:
-    if not (apart := found.distance) or not math.isfinite(apart.whole):
+    if not (apart := found.distance) or not _is_finite(found):
         return f"{place.subject} {'is NaN or infinite' if apart else found.fault}"
     if abs(apart.gain) > apart.whole / 2:
         return f"{place.subject} is {1 + apart.gain:.4g} times the reference"
@@ -95,16 +104,20 @@ def _negligible(golden: Golden, golden_set: GoldenSet) -> set[str]:
     }
 
 
-def _doubt(golden: Golden) -> str | None:
-    """Each gradient that is more than rounding must be held to a telling bound by some set."""
+def _tightest_bounds(golden: Golden) -> dict[str, float]:
+    """Of each gradient that is more than rounding, in any set."""
     held: dict[str, float] = {}
     for golden_set in (each for each in golden.sets if each.entry_point != DROPOUT_STEP):
         for name in _gradient_sizes(golden, golden_set).keys() - _negligible(golden, golden_set):
             bound = golden_set.outputs[name].bound
             held[name] = min(held.get(name, math.inf), bound.whole, bound.gain or math.inf)
+    return held
+
+
+def _doubt(held: dict[str, float], loose: list[str]) -> str | None:
     if not held:
         return "Nothing is proven: every gradient is zero on all inputs tried. Give others with --inputs."
-    if loose := sorted(name for name, bound in held.items() if bound >= WIDEST):
+    if loose:
         return (
             f"Nothing is proven: in PyTorch itself, {loose[0]} changes wholly with the last digits of the weights, so "
             "a wrong one would pass too. Use a larger batch, and remove any randomness that is not PyTorch's."

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,12 @@ from sharkbench.inputs import SEED
 from sharkbench.inputs.generators.layouts import setting
 from sharkbench.scenarios import SCENARIOS
 from sharkbench.sources.architectures import PREFIX, model_types, shrinking
-from sharkbench.sources.architectures.sensitivity import Degenerate, reinitialise, require_sensitive
+from sharkbench.sources.architectures.sensitivity import (
+    Degenerate,
+    fewest_normed_values,
+    reinitialise,
+    require_sensitive,
+)
 from sharkbench.sources.checkpoint.spec import spec_of
 from sharkbench.sources.files.repository import CONFIG
 from sharkbench.sources.random_weights import calibrate_batch_norms
@@ -27,6 +33,8 @@ from sharkbench.text import some_of
 
 MAX_PARAMETERS, DEPTHS = 40_000_000, (2, 3, 4, 6, 8)
 BATCH_SIZE = 2
+# A batch norm over fewer values blows rounding up, until no check of a training step can tell anything.
+NORMED_VALUES = 16
 # Rows and columns of patches: more than one window of most models, and no square.
 GRID = (10, 6)
 # The tasks that use the most of a model come first.
@@ -41,7 +49,7 @@ def write_shrunk(
 ) -> dict[str, Any]:
     """Writes the config, and gives the options that the model works with. `given` overrides the type's defaults.
 
-    Its task is one of the `allowed`, if there are any.
+    With `allowed` tasks, it is to be trained for one of them.
     """
     _stay_offline()
     if model_type not in model_types():
@@ -64,7 +72,7 @@ def write_shrunk(
     for task in tasks:
         for rules in (rules for rules in shrinking.ATTEMPTS if rules in attempts.values()):
             try:
-                return _try(folder, settings, task, find_class(default, task, False), rules)
+                return _try(folder, settings, task, find_class(default, task, False), rules, bool(allowed))
             except Exception as error:
                 cause = error.__cause__ if isinstance(error, RequestError) and error.__cause__ else error
                 faults.append(str(error) if isinstance(cause, (Degenerate, RequestError)) else summarise(cause, 2))
@@ -103,7 +111,7 @@ def _tasks_of(config: Any, allowed: tuple[str, ...]) -> list[Task]:
 
 
 def _try(
-    folder: Path, settings: shrinking.Settings, task: Task, cls: Any, rules: list[shrinking.Rule]
+    folder: Path, settings: shrinking.Settings, task: Task, cls: Any, rules: list[shrinking.Rule], trains: bool
 ) -> dict[str, Any]:
     settings = settings | {"architectures": [cls.__name__]}
 
@@ -127,7 +135,9 @@ def _try(
     options = _options_for(spec, shrinking.crop_images in rules)
     case = Case(PREFIX + spec.config.model_type, **options)
     model = seeded_model(spec, case)
-    require_sensitive(model, spec.forward_pass(model, case, []))
+    require_sensitive(model, workload := spec.forward_pass(model, case, []))
+    if trains:
+        case = replace(case, batch_size=BATCH_SIZE * -(-NORMED_VALUES // fewest_normed_values(model, workload)))
     return {name: value for name, value in spec.small_case(case).changed_fields().items() if name != "model"}
 
 

@@ -1,9 +1,12 @@
 """Initialises a model so that its outputs are sensitive to every layer, and proves that they are."""
 
+import sys
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from sharkbench.core.golden import FP32_BOUND
 from sharkbench.core.signature import Arrays
@@ -59,6 +62,19 @@ def require_sensitive(model: torch.nn.Module, workload: Workload) -> None:
             raise Degenerate(f"Its outputs do not depend on the layer {name}.")
         for parameter, values in saved.items():
             parameter.data = values
+
+
+def fewest_normed_values(model: torch.nn.Module, workload: Workload) -> int:
+    """That any batch norm has of one channel."""
+    counts = [sys.maxsize]
+    with ExitStack() as hooks:
+        for norm in (each for each in model.modules() if isinstance(each, _BatchNorm)):
+            hooks.enter_context(
+                norm.register_forward_hook(lambda own, _, y: counts.append(y.numel() // own.num_features))
+            )
+        for entry in workload.entries.values():
+            _outputs(entry, entry.example)
+    return min(counts)
 
 
 def _layers_of(module: torch.nn.Module, path: str = "") -> dict[str, Any]:
