@@ -5,14 +5,17 @@ import pickle
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy.stats import ks_2samp
 from torch import nn
 from torch.nn.utils.parametrizations import weight_norm
 from torch.utils.checkpoint import checkpoint
 from torchvision.ops import StochasticDepth
 
+from sharkbench.core.recipe import Tuning
 from sharkbench.errors import RequestError, StageError
+from sharkbench.scenarios.training.randomness import SeededDraws
 from sharkbench.sources.modules.pickling import send_to_file
-from tests.support import Function
+from tests.support import Function, compile_in, verdict_on
 from tests.training.support import golden_and_program, training_of, verdict_in_pytorch
 
 IDS, OFFSETS = torch.tensor([1, 2, 2, 0, 4, 3, 1]), torch.tensor([0, 3, 3, 5])
@@ -103,3 +106,29 @@ def test_a_view_of_a_weight_from_before_the_step_is_refused(tmp_path):
     view = (layer := nn.Linear(3, 3)).weight.detach()[0]
     with pytest.raises(RequestError, match=r"also reads layer\.weight"):
         passing_program(Function(lambda m, x: (m.layer(x) - view).square().mean(), layer=layer), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x: x.exponential_(2),
+        lambda x: x.normal_(1, 3),
+        lambda x: x.uniform_(-1, 5),
+        lambda x: F.dropout(x, 0.3),
+        torch.rand_like,
+    ],
+)
+def test_a_hashed_draw_has_pytorchs_distribution(draw):
+    with SeededDraws(nn.Identity(), torch.tensor(0), torch.tensor(0), drops=True):
+        ours = draw(torch.ones(20_000))
+    assert ks_2samp(ours, draw(torch.ones(20_000))).statistic < 0.02
+
+
+@pytest.mark.slow
+def test_rows_that_a_mask_picks(tmp_path):
+    def forward(m, x, labels):
+        return F.cross_entropy(m.head(m.norm(m.first(x)[labels > 0]).tanh()), labels[labels > 0])
+
+    module = Function(forward, first=nn.Linear(3, 8), norm=nn.LayerNorm(8), head=nn.Linear(8, 4))
+    golden, program = golden_and_program(training_of(module, (torch.randn(12, 3), torch.arange(12) % 4)), tmp_path)
+    assert verdict_on(compile_in(tmp_path, program, golden, Tuning())).fault is None

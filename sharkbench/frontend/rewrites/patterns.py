@@ -1,12 +1,13 @@
 """What rewrites share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch.fx import Node
 
-from sharkbench.frontend.graph import Graph, arguments, aten, shape_of
+from sharkbench.frontend.graph import Graph, arguments, aten, is_fixed, shape_of, size_of
 from sharkbench.frontend.workarounds.registry import replace_results, traced
 
 RESHAPES = (aten.view.default, aten.squeeze.dim, aten.squeeze.dims, aten.unsqueeze.default)
@@ -18,8 +19,18 @@ def for_each(*targets: Any) -> Callable[[Callable[[Graph, Node], Node | None]], 
 
 
 def in_training(*targets: Any) -> Callable[[Callable[[Graph, Node], Node | None]], Callable[[Graph], int]]:
-    """The same, for a training step's graph alone."""
-    return lambda function: lambda graph: for_each(*targets)(function)(graph) if graph.is_training else 0
+    """The same, for a training step's graph alone. An op with a size that depends on values is left to IREE."""
+
+    def rewrite(function: Callable[[Graph, Node], Node | None], graph: Graph) -> int:
+        nodes = graph.nodes(*targets) if graph.is_training else []
+        return sum(function(graph, node) is not None for node in nodes if _has_fixed_operands(node))
+
+    return lambda function: partial(rewrite, function)
+
+
+def _has_fixed_operands(node: Node) -> bool:
+    values = (each.meta.get("val") for each in node.all_input_nodes)
+    return all(is_fixed(*map(size_of, each.shape)) for each in values if isinstance(each, torch.Tensor))
 
 
 def replace_by(graph: Graph, node: Node, function: Callable[..., Any], *arguments: Any) -> Node:

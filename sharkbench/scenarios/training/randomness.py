@@ -104,6 +104,8 @@ class SeededDraws(Watcher):
             return self._uniform(shape)
         if name == "uniform":
             return self._uniform(shape) * (given["to"] - given["from"]) + given["from"]
+        if name == "exponential":  # Never zero, since Gumbel noise takes its logarithm.
+            return -(self._uniform(shape).clamp(min=2.0**-UNIFORM_BITS)).log() / given["lambd"]
         if name in ("randn", "randn_like", "normal"):
             mean, spread = given.get("mean", 0.0), given.get("std", 1.0)
             shape = torch.broadcast_shapes(shape, *(getattr(each, "shape", ()) for each in (mean, spread)))
