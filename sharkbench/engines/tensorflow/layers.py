@@ -176,7 +176,7 @@ def average_pool(
 ) -> Value:
     pooled = _pooled(tf.nn.avg_pool2d, 0, x, kernel_size, stride, padding, result)
     # At an edge, PyTorch may divide by fewer than a whole window's pixels.
-    ones, pool = torch.ones(1, 1, *x.shape[2:]), torch.nn.functional.avg_pool2d
+    ones, pool = torch.ones(1, 1, *x.shape[2:]), torch.ops.aten.avg_pool2d
     whole = pool(ones, kernel_size, stride, padding, *(more[:1] or [False]), True, math.prod(_pair(kernel_size)))
     factors = pool(ones, kernel_size, stride, padding, *more) / whole
     return Value.in_order(pooled if (factors == 1).all() else pooled * tensor(factors, NHWC), NHWC)

@@ -96,8 +96,12 @@ class TrainingWorkload:
             self.objective.train()
         if not self._task:
             return forward.inputs
-        classes = next(each for each in forward.outputs if each.name == "logits").shape[-1]
-        labels = labels_spec(self._task, getattr(self.model, "config", None), self._entry.example, classes)
+        if not (logits := next((each for each in forward.outputs if each.name == "logits"), None)):
+            raise RequestError(
+                f"{type(self.model).__name__} gives no logits and no loss. Return one from a module around it, "
+                "in FILE.py:FUNCTION."
+            )
+        labels = labels_spec(self._task, getattr(self.model, "config", None), self._entry.example, logits.shape[-1])
         if self._adds_labels:
             return *forward.inputs, labels
         return tuple(
