@@ -54,6 +54,8 @@ def row_of(result: dict[str, Any], expectations: list[ExpectedFailure]) -> Row:
     cells = [cell or "" for cell in (*cells, error, result["stage"])]
     if status == "unproven":
         return Row(*cells[:-1], "check", "model", "Its outputs vary too little for the check to prove anything.")
+    if status == "ok" and result["recipe"] != case["recipe"]:
+        return Row(*cells[:-1], "check", "unknown", f"It passes only after falling back to `{result['recipe']}`.")
     if status in ("ok", "skipped"):
         return Row(*cells)
     for each in expectations:
