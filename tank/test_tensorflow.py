@@ -156,6 +156,11 @@ def test_ops_pass_in_both_variants(run, function):
     assert outcomes(run, build_here(run, function)) == [("ok", None)] * 2
 
 
+def test_neither_variant_of_a_new_graph_is_called_cached(run, tmp_path):
+    variants = variants_of(build_of(run, write_model(tmp_path, "return self.layer(x) * 7")), "tensorflow")
+    assert [entry.cached for name in VARIANTS for entry in variants[name].prepare().entries] == [False, False]
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_a_planted_fault_is_wrong(run, tmp_path, variant):
     build = build_here(run, matmuls)

@@ -62,6 +62,14 @@ def test_a_training_checkpoint_with_bin_weights_and_no_tokenizer(tmp_path, folde
     assert not (tmp_path / "ran").exists()
 
 
+def test_the_language_model_of_a_multimodal_checkpoint(tmp_path):
+    text = tiny.DECODER | tiny.HEADS | {"num_hidden_layers": 1, "intermediate_size_mlp": 16, "num_local_experts": 2}
+    config = transformers.Llama4Config(text_config=text, vision_config=tiny.SIZES | {"image_size": 28})
+    config.vision_config.update({"projector_input_dim": 8, "projector_output_dim": 8, "vision_output_dim": 8})
+    (model := transformers.Llama4ForConditionalGeneration(config).eval()).save_pretrained(tmp_path / "model")
+    assert_loads_as(model.language_model, tmp_path / "model", tmp_path, task="causal-lm", seq_len=8)
+
+
 def test_half_precision_weights_run_in_fp32(tmp_path):
     model = tiny.model(CLASSIFIER).bfloat16()
     model.save_pretrained(tmp_path / "model")

@@ -74,6 +74,17 @@ def test_a_gradients_hook_reaches_the_worker_and_the_program(tmp_path):
         passing_program(copied, tmp_path)
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+def test_writes_into_views(tmp_path, order):
+    def forward(m, x):
+        h = m.layer(x).view(4, 3, 5).permute(order).tanh().clone()
+        h[:, 1] = h[:, 0] * h[:, 2].clone().sin().detach()
+        h[1:, :, ::2] *= 3
+        return (h.sin() * torch.arange(h.shape[-1])).mean()
+
+    passing_program(Function(forward, layer=nn.Linear(3, 15)), tmp_path)
+
+
 def test_bags_of_embeddings_and_weight_norm(tmp_path):
     def forward(m, x):
         weighted = m.sums(IDS, OFFSETS, m.line(x.T[None]).flatten()[:7])

@@ -50,7 +50,8 @@ class Row:
 def row_of(result: dict[str, Any], expectations: list[ExpectedFailure]) -> Row:
     case, error = result["case"], f"{result['check']['relative_error']:.1e}" if result["status"] == "ok" else ""
     status = "unproven" if result["status"] == "ok" and not result["check"]["conclusive"] else result["status"]
-    cells = [result["model"].removeprefix(PREFIX), case["recipe"], case["task"], status, result["recipe"]]
+    task = case["task"] or result["details"].get("task")  # A nightly run keeps the Case as it was planned.
+    cells = [result["model"].removeprefix(PREFIX), case["recipe"], task, status, result["recipe"]]
     cells = [cell or "" for cell in (*cells, error, result["stage"])]
     if status == "unproven":
         return Row(*cells[:-1], "check", "model", "Its outputs vary too little for the check to prove anything.")

@@ -21,7 +21,19 @@ from sharkbench.tasks.spec import ModelSpec
 
 def spec_of(config: Any, task: Task, cls: Any, folder: Path, may_add_tokens: bool = False) -> ModelSpec:
     scenarios = {each.name: each for each in SCENARIOS}
-    return scenarios[task.scenario].spec_class()(config, task, cls, folder, may_add_tokens)
+    return scenarios[task.scenario].spec_class()(_part_for(config, cls), task, cls, folder, may_add_tokens)
+
+
+def _part_for(config: Any, cls: Any) -> Any:
+    """A multimodal checkpoint's language model takes only its own part of the config."""
+    parts = (getattr(config, name, None) for name in config.sub_configs)
+    part = next((each for each in parts if type(each) is cls.config_class), None)
+    if part is None or isinstance(config, cls.config_class):
+        return config
+    for name in ("dtype", "quantization_config"):  # These stand once, for the whole checkpoint.
+        if (value := getattr(config, name, None)) is not None:
+            setattr(part, name, value)
+    return part
 
 
 def read_spec(folder: Path, adapter_folder: Path | None, case: Case) -> tuple[ModelSpec, Adapter | None]:
@@ -59,11 +71,12 @@ def read_spec(folder: Path, adapter_folder: Path | None, case: Case) -> tuple[Mo
         )
     if case.num_labels not in (None, 2) and task.name == "question-answering":
         raise RequestError("A question-answering head has two outputs, start and end. Use --num-labels 2.")
+    spec = spec_of(config, task, find_class(config, task, trusts), folder, bool(adapter))
     if labels := case.num_labels or (adapter and task.has_labels and adapter.head_size()):
-        config.num_labels = labels
-    text = config.get_text_config()
+        spec.config.num_labels = labels
+    text = spec.config.get_text_config()
     if task.name == "text-classification" and getattr(text, "pad_token_id", 0) is None:
         # A decoder's head must know where padding starts. Its tokenizer pads with the end token.
         end = getattr(text, "eos_token_id", None) or 0
         text.pad_token_id = end[0] if isinstance(end, list) else end
-    return spec_of(config, task, find_class(config, task, trusts), folder, bool(adapter)), adapter
+    return spec, adapter
