@@ -115,6 +115,7 @@ EXAMPLES = {
     "sizes_from_values": on(lambda x: (x.unique(return_counts=True), x.bincount(), x.view(2, 2).unique(dim=0)), PLACES),
     "copying_views": on(lambda x: torch.unbind_copy(torch.permute_copy(x, [1, 0]).narrow_copy(0, 1, 2)), TALL),
     "empty_permuted": on(lambda x: torch.empty_permuted([5, 3], [1, 0]).copy_(x), TALL),
+    "new_empty_strided": on(lambda x: x.new_empty_strided([5, 3], [1, 5]).copy_(x), TALL),
     "roll": on(lambda x: x.roll(2, 0), TALL, **DYNAMIC),
     "split_by_values": on(_split, TALL, tensor([2, 3])),
     "squeeze_one_axis_at_a_time": on(lambda x: x[None, :, None].squeeze((0, 2)), TALL),

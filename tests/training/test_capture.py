@@ -77,12 +77,17 @@ def test_a_gradients_hook_reaches_the_worker_and_the_program(tmp_path):
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
 def test_writes_into_views(tmp_path, order):
     def forward(m, x):
-        h = m.layer(x).view(4, 3, 5).permute(order).tanh().clone()
-        h[:, 1] = h[:, 0] * h[:, 2].clone().sin().detach()
-        h[1:, :, ::2] *= 3
-        return (h.sin() * torch.arange(h.shape[-1])).mean()
+        h = m.layer(x).view(4, 3, 5).permute(order)
+        scanned, state = torch.zeros_like(h), 0
+        for step in range(h.shape[1]):
+            scanned[:, step] = state = (state + h[:, step]).tanh()
+        scanned[1:, :, ::2] *= 3
+        return (scanned.sin() * torch.arange(h.shape[-1])).mean()
 
-    passing_program(Function(forward, layer=nn.Linear(3, 15)), tmp_path)
+    golden, program = golden_and_program(
+        training_of(Function(forward, layer=nn.Linear(3, 15)), (torch.randn(4, 3),)), tmp_path
+    )
+    assert verdict_on(compile_in(tmp_path, program, golden, Tuning())).fault is None
 
 
 def test_bags_of_embeddings_and_weight_norm(tmp_path):

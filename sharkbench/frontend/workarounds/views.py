@@ -43,6 +43,17 @@ def empty_permuted(size: Sequence[int], order: Sequence[int], *, dtype: torch.dt
     return torch.zeros(size, dtype=dtype)
 
 
+@at_capture(aten.new_empty_strided.default)
+def new_empty_strided(x: Tensor, size: Any, stride: Any, *, dtype: torch.dtype | None = None, **_: Any) -> Any:
+    """Autograd makes one for each write into a view. The order of its axes is kept, which `as_strided` relies on."""
+    if not is_fixed(*size, *stride):
+        return NotImplemented
+    order = sorted(range(len(size)), key=lambda axis: -stride[axis])
+    zeros = x.new_zeros([size[axis] for axis in order], dtype=dtype).movedim(list(range(len(size))), order)
+    is_dense = all(own == step or count == 1 for own, step, count in zip(zeros.stride(), stride, size, strict=True))
+    return zeros if is_dense else NotImplemented
+
+
 @at_capture(aten.roll.default)
 def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     """PyTorch's own form takes an integer `fmod`, which IREE lacks."""
