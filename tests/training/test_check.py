@@ -92,6 +92,21 @@ def test_a_wrong_update(tmp_path, monkeypatch, setting, value):
     assert verdict_with(fault, tmp_path).fault.startswith("After several steps, ")
 
 
+@pytest.mark.parametrize(("smallest", "passes"), [(5e-5, True), (1.0, False)])
+def test_adamw_may_step_the_other_way_only_where_a_gradient_is_within_its_bound_of_zero(tmp_path, smallest, passes):
+    slopes = torch.ones(64).put(torch.tensor(0), torch.tensor(smallest))
+    net = Function(lambda m, x: (m.layer.weight * slopes).sum() + x.square().sum(), layer=nn.Linear(64, 1, False))
+
+    def turn_a_step(own):
+        def drift(*_):
+            own.layer.weight.data[0, 0] += 5e-5 / 2
+
+        own.register_forward_hook(drift)
+
+    fault = verdict_with(turn_a_step, tmp_path, net=net, inputs=(torch.randn(2, 3) + 9,)).fault
+    assert fault is None if passes else fault.startswith("After several steps, layer.weight")
+
+
 def test_a_relu_that_rounding_flips_is_no_failure(tmp_path):
     """One unit's input is 0.3 - 0.1 - 0.2, to either side of zero."""
     net = Function(

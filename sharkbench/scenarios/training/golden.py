@@ -28,10 +28,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Run:
-    """Sketches: of the loss and the gradients at the first step, and of the loss and the state after the last."""
+    """Sketches: of the loss and the gradients at the first step, and of the loss and the state after the last.
+
+    `smallest` is each parameter's least gradient element at any step, zeros aside, as a share of that gradient's RMS.
+    """
 
     first: Arrays
     last: Arrays
+    smallest: dict[str, float]
 
 
 def build_training_golden(folder: Path, workload: TrainingWorkload) -> None:
@@ -86,7 +90,8 @@ class _Builder:
         bounds, noisy = self._gradient_bounds(reference.first, [each.first for each in nudged])
         sets = [self._written(entry_point, steps[:1], reference.first, bounds)]
         if len(steps) > 1:
-            bounds = self._state_bounds(reference.last, [each.last for each in nudged], noisy)
+            turning = {name for name, share in reference.smallest.items() if share < bounds[gradient_of(name)].whole}
+            bounds = self._state_bounds(reference.last, [each.last for each in nudged], noisy, turning)
             sets.append(self._written(entry_point, steps, reference.last, bounds))
         return sets
 
@@ -95,7 +100,12 @@ class _Builder:
         trainer(RESET, {})
         offsets = self._nudge(nudge) if nudge else {}
         noise = partial(_with_noise, torch.Generator().manual_seed(int(nudge > 0)))
-        hooks = [each.register_hook(noise) for each in trainer.trained.values() if nudge and len(steps) > 1]
+        smallest: dict[str, float] = {}
+        hooks = [
+            each.register_hook(noise if nudge else partial(_note_smallest, smallest, name))
+            for name, each in trainer.trained.items()
+            if len(steps) > 1
+        ]
         try:
             losses = [trainer(entry_point, steps[0])[LOSS]]
             # From the last layer back, so that the first which is wrong is the nearest to the fault.
@@ -109,7 +119,7 @@ class _Builder:
             hook.remove()
         state = trainer(SAVE, {}) if len(steps) > 1 else {}
         last = {port_of(name): sketch(state[name]) - offsets.get(name, 0) for name in self._starts if name in state}
-        return _Run({LOSS: sketch(losses[0])} | first, last | {LOSS: sketch(losses[-1])})
+        return _Run({LOSS: sketch(losses[0])} | first, last | {LOSS: sketch(losses[-1])}, smallest)
 
     def _nudge(self, size: float) -> Arrays:
         """Scales each parameter's elements by 1 plus or minus `size`. Gives the sketch of each change."""
@@ -131,15 +141,18 @@ class _Builder:
             noisy |= {name} if bounding.is_noise(reference[key], others) else set()
         return bounds, noisy
 
-    def _state_bounds(self, reference: Arrays, nudged: list[Arrays], noisy: set[str]) -> dict[str, Bound]:
+    def _state_bounds(
+        self, reference: Arrays, nudged: list[Arrays], noisy: set[str], turning: set[str]
+    ) -> dict[str, Bound]:
+        """In those that are `turning`, a gradient that passes may have an element of the other sign."""
         bounds = {LOSS: _loss_bound(reference, nudged)}
         for name, start in self._starts.items():
             own = reference[port_of(name)]
             # AdamW makes a whole step of any noise: in every element of a noisy gradient, and now and then in another.
             step = self._workload.learning_rate * (self._workload.optimizer is ADAMW and name in self._trainer.trained)
             floor = 2 * STEPS * step * self._growth(name) if name in noisy else 0.0
-            others = [each[port_of(name)] for each in nudged]
-            bounds[port_of(name)] = bounding.state_bound(own, others, sketch(start.numpy()), floor, outlier=step / 2)
+            others, outlier = [each[port_of(name)] for each in nudged], 2 * step if name in turning else step / 2
+            bounds[port_of(name)] = bounding.state_bound(own, others, sketch(start.numpy()), floor, outlier)
         return bounds
 
     def _growth(self, name: str) -> float:
@@ -164,6 +177,13 @@ def _with_noise(generator: torch.Generator, gradient: torch.Tensor) -> torch.Ten
     """A zero, as in a row that was not looked up, is exact in any engine."""
     size = bounding.GRADIENT_NUDGE * gradient.norm() / math.sqrt(max(gradient.numel(), 1))
     return _signs_like(gradient, generator).mul_(gradient != 0).mul_(size).add_(gradient)
+
+
+def _note_smallest(smallest: dict[str, float], name: str, gradient: torch.Tensor) -> None:
+    sizes = gradient.to_dense().abs()
+    if size := float(sizes.norm()) / math.sqrt(max(sizes.numel(), 1)):
+        least = float(sizes.masked_fill_(sizes == 0, math.inf).min())
+        smallest[name] = min(smallest.get(name, math.inf), least / size)
 
 
 def _loss_bound(reference: Arrays, nudged: list[Arrays]) -> Bound:
