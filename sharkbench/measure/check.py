@@ -78,7 +78,16 @@ def verdict_of(comparisons: list[Comparison], golden: Golden, varied: Variations
         conclusive=bool(golden.sets) and not silent,
     )
     first = next((comparison for comparison in comparisons if comparison.fault), Comparison(None))
-    return Verdict(summary, first.fault, first.miss, None if summary.conclusive else _doubt(silent, golden))
+    fault = with_reported_error(first.fault, summary, is_of_spread=not precision_named(golden.precision).is_full)
+    return Verdict(summary, fault, first.miss, None if summary.conclusive else _doubt(silent, golden))
+
+
+def with_reported_error(fault: str | None, check: Check, is_of_spread: bool = False) -> str | None:
+    """A fault tells of the first wrong output, and tables show the largest error. This explains the second figure."""
+    if not fault or not check.relative_error or (figure := f"{check.relative_error:.1e}") in fault:
+        return fault
+    unit = ", as a share of the output's spread" * is_of_spread
+    return f"{fault} Reports show {figure}, the largest error of any output and input set{unit}."
 
 
 def _doubt(silent: list[str], golden: Golden) -> str:

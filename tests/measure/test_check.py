@@ -36,6 +36,15 @@ def test_the_model_itself_passes_on_three_sets(tmp_path):
     assert (verdict.fault, verdict.check.relative_error, verdict.check.input_sets) == (None, 0, 3)
 
 
+@pytest.mark.parametrize(("factors", "is_explained"), [((1.23, 1.76, 1), True), ((1.76, 1.23, 1), False)])
+def test_a_fault_has_the_error_that_tables_show(tmp_path, factors, is_explained):
+    spoilers = iter(factors)
+    verdict = judge(tmp_path, torch.sin, torch.randn(4, 5), lambda output: output * next(spoilers))
+    assert f"{verdict.check.relative_error:.1e}" == "7.6e-01"
+    assert "7.6e-01" in verdict.fault
+    assert ("2.3e-01" in verdict.fault, "Reports show 7.6e-01, the largest" in verdict.fault) == (is_explained,) * 2
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_a_non_finite_value_is_wrong_and_is_located(tmp_path, value):
     verdict = judge(tmp_path, torch.sin, torch.randn(4, 5), put((2, 3), value))

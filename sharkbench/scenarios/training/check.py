@@ -9,7 +9,7 @@ from sharkbench.core.result import Check
 from sharkbench.core.signature import Call
 from sharkbench.core.state import RESET, SAVE
 from sharkbench.core.training import DROPOUT_STEP, gradient_of
-from sharkbench.measure.check import Comparison, Verdict, judge
+from sharkbench.measure.check import Comparison, Verdict, judge, with_reported_error
 from sharkbench.measure.replay import Replay
 from sharkbench.measure.sketch import WIDTH, signs_for, sketch
 from sharkbench.scenarios.training.bounding import NOISE, ZERO_SHARE, rms, usual_size
@@ -54,7 +54,7 @@ def check(call: Call, golden: Golden, with_dropout: bool) -> Verdict:
         conclusive=not doubt,
     )
     fault, miss = next(iter(faults), (None, None))
-    return Verdict(summary, fault, miss, doubt)
+    return Verdict(summary, with_reported_error(fault, summary), miss, doubt)
 
 
 def replay_steps(golden: Golden, miss: Miss | None) -> Replay:
