@@ -6,9 +6,10 @@ from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 
+from sharkbench.catalog.paths import WHERE_PATHS_START, local_model, model_beside
 from sharkbench.catalog.reading import mistake, read_catalog_file
 from sharkbench.catalog.schema import CatalogEntry, CatalogFile, Shapes, Suite, short_name
-from sharkbench.core.case import GENERATION_FIELDS, Case
+from sharkbench.core.case import GENERATION_FIELDS, Case, local_path
 from sharkbench.errors import RequestError
 
 HERE = Path(__file__).parent
@@ -47,7 +48,7 @@ class Catalog:
             own = short_name(str(Path(model).expanduser().resolve())) if is_path else model
             names = [own, short_name(own), model]
         elif self.find(entry.id) is entry and not (
-            entry.id.startswith((".", "/", "~")) or _beside(entry.file, entry.id)
+            entry.id.startswith((".", "/", "~")) or model_beside(entry.file, entry.id)
         ):
             names = [entry.id, entry.name, short_name(entry.id)]
         else:
@@ -91,7 +92,7 @@ class Catalog:
             if (suite.every == "checkpoint" or set(entry.tags) & set(suite.tags))
             and not set(entry.tags) & set(suite.except_tags)
         ]
-        listed = [model if self.find(model) else _beside(suite.file, model) or model for model in suite.models]
+        listed = [model if self.find(model) else _member(suite, name, model) for model in suite.models]
         derived = every(suite.every) if suite.every and suite.every != "checkpoint" else []
         if members := [*listed, *tagged, *derived]:
             return list(dict.fromkeys(members))
@@ -146,16 +147,11 @@ def _suites_of(files: list[CatalogFile]) -> dict[str, Suite]:
 
 def _local_form(entry: CatalogEntry) -> str | None:
     """MODEL for an entry that is not on the Hub."""
-    if found := _beside(entry.file, entry.id):
-        return found
-    if entry.id.startswith(("/", ".", "~")) or ".py:" in entry.id:
-        raise mistake(
-            entry.file, f"models.id ({entry.id})", "there is no such file. A path starts at this file's folder"
-        )
-    return entry.id if ":" in entry.id else None
+    return local_model(entry.file, f"models.id ({entry.id})", entry.id) or (entry.id if ":" in entry.id else None)
 
 
-def _beside(file: Path, model: str) -> str | None:
-    path, colon, function = model.rpartition(":") if ".py:" in model else (model, "", "")
-    place = file.parent / Path(path).expanduser()
-    return f"{place.resolve()}{colon}{function}" if place.exists() else None
+def _member(suite: Suite, name: str, model: str) -> str:
+    key = f"suites.{name}.models ({model})"
+    if not (found := local_model(suite.file, key, model)) and local_path(model):
+        raise mistake(suite.file, key, f"it lies only in the working folder. {WHERE_PATHS_START}")
+    return found or model

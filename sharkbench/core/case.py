@@ -305,6 +305,7 @@ SHAPE_FIELDS, GENERATION_FIELDS, IMAGE_FIELDS, TYPE_FIELDS = map(tagged, ("shape
 IMAGE_RANGES = tuple(name for name, timed in RANGES.items() if timed in IMAGE_FIELDS)
 # Real inputs in place of generated ones, and all the user's data, of which only hashes may leave the machine.
 ITEM_FIELDS, PRIVATE_FIELDS = tagged("item"), tagged("private")
+PATH_FIELDS = tuple(name for name, own in OPTIONS.items() if (own.metavar or "").startswith("FILE"))
 # What a build takes beyond its timed sizes, and all that inspecting a model may fill in.
 REACH_FIELDS, FILLED_FIELDS = tagged("reach"), tagged("filled", "shape", "image", "reach")
 # A Program serves any value of these.

@@ -18,12 +18,11 @@ from sharkbench.request.settings import Settings, parse_options, parse_request
 from sharkbench.sources import is_artifact
 from sharkbench.suite.night import Planned, Request
 from sharkbench.tank.building import MAX_JOBS
-from sharkbench.tank.requests import gather_requests
+from sharkbench.tank.requests import gather_requests, require_files, require_models, with_whole_paths
 from sharkbench.text import encodable
 from sharkbench.toolchains.lookup import pinned
 
 DEFAULT_RECIPE, NO_SUITE = "stock", "ad-hoc"
-PATH_OPTIONS = {"catalog", "inputs", "text_file", "image", "audio", "ip_adapter"}
 MAX_SHARDS, MAX_CHANGE = 1000, 1000
 
 
@@ -43,6 +42,8 @@ class SuitePlan:
 def make_plan(request: Request) -> SuitePlan:
     request = _checked(request)
     requests = gather_requests(request.models, request.suite, request.options)
+    require_models([model for model in request.models if not requests.catalog.find(model)])
+    require_files(requests)
     if "jobs" not in request.model_fields_set and request.suite and requests.catalog.suite(request.suite).parallel:
         request = request.updated(jobs=min(default_threads(), MAX_JOBS))
     options = {"recipe": DEFAULT_RECIPE, **requests.options}
@@ -97,9 +98,9 @@ def _checked(request: Request) -> Request:
         raise RequestError("A nightly run tests IREE alone. Drop --engines, or compare engines with compile-and-bench.")
     if iree := pinned(options.pop("iree", None), bool(options.get("offline"))):
         options["iree"] = iree
-    for name in options.keys() & PATH_OPTIONS:
-        given = options[name]
-        options[name] = _absolute(given) if isinstance(given, str) else list(map(_absolute, given))
+    options = with_whole_paths(options, Path.cwd())
+    if catalog := options.get("catalog"):
+        options["catalog"] = _absolute(catalog) if isinstance(catalog, str) else list(map(_absolute, catalog))
     targets = [target for each in request.targets for target in each.lower().replace(",", " ").split()]
     return request.updated(
         models=list(map(_absolute_model, request.models)),

@@ -40,7 +40,7 @@ from sharkbench.store.records import (
     StoredEntry,
     StoredRecord,
 )
-from sharkbench.tank.requests import Requests
+from sharkbench.tank.requests import Requests, require_files
 
 MAX_JOBS = 256
 log = logging.getLogger(__name__)
@@ -59,6 +59,7 @@ def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, n
     if name is not None and (len(requests.models) > 1 or name.split() != [name] or "@" in name):
         raise RequestError("--name gives one model a name of one word, such as support-bot-v2.")
     require_count("jobs", jobs, MAX_JOBS)
+    require_files(requests)
     work = [
         _Job(
             parse_options(model, requests.options, full_size=not requests.suite)[0],
