@@ -57,6 +57,19 @@ def accept(run: Annotated[str, typer.Argument(metavar="[RUN]", help=RUN_HELP)] =
 
 @app.command()
 @options.takes()
+def drop(runs: Annotated[list[str], typer.Argument(metavar="RUN...", help=RUN_HELP)]) -> None:
+    """Delete runs, with their Results and the files that only they keep."""
+    with _history() as history:
+        from sharkbench.suite.history.dropping import drop_nights
+
+        for night, baselines in drop_nights(history, runs):
+            print(f"Dropped run {night.id}.")
+            if baselines:
+                print(f"It was the baseline of {counted(baselines, 'Case')}. Choose another: sharkbench history accept")
+
+
+@app.command()
+@options.takes()
 def export(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The zip file to write.")],
     runs: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help=f"{RUN_HELP} [default: all]")] = None,

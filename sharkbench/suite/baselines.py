@@ -24,6 +24,11 @@ class Baselines:
         runs = self._built.get(case_id, {}).values()
         return self._history.outcome(max(runs), case_id) if runs else None
 
+    def run_of(self, outcome: Outcome) -> str | None:
+        """The id of the run that it is held against: for its signals, or else for its status."""
+        runs = self._built.get(outcome.case_id, {})
+        return runs.get(outcome.basis) or max(runs.values(), default=None)
+
     def for_signals(self, outcome: Outcome) -> Outcome | None:
         night_id = self._built.get(outcome.case_id, {}).get(outcome.basis)
         return self._history.outcome(night_id, outcome.case_id) if night_id else None

@@ -1,6 +1,5 @@
 """A nightly run, and the outcome of each of its Cases. Histories store these, so their fields keep their names."""
 
-import shlex
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
@@ -150,7 +149,8 @@ class Outcome(_Updatable):
     """What became of a Case in one run. Artifacts compare only on one `basis`: Signature, recipe and hardware.
 
     `cpu` stands for the kind of CPU that built it. `program` and `module` are hashes. `triage` is what --triage
-    found, and `reduced` is the reproducer that it made.
+    found, and `reduced` is the reproducer that it made. `filled` is its Case with the task and shapes that the model
+    gave it, and `baseline` is the run that it was held against. Release 0.1.0 stored neither.
     """
 
     planned: Planned
@@ -169,6 +169,8 @@ class Outcome(_Updatable):
     reduced: Files | None = None
     triage: list[Finding] = Field(default_factory=list)
     check_version: int = 1
+    filled: Case | None = None
+    baseline: str | None = None
 
     @property
     def case_id(self) -> str:
@@ -191,13 +193,3 @@ class Outcome(_Updatable):
 def without_result(planned: Planned, reason: str) -> Outcome:
     result = Result(planned.case, "iree", "skipped", 0, "none", stage="load", error=reason)
     return Outcome(planned=planned, result=result, findings=[Finding(kind="no result", text=reason, is_worse=True)])
-
-
-def triage_commands(night: Night, outcome: Outcome) -> dict[str, str]:
-    """The commands that can tell more of a failure or a slowdown, by name."""
-    options = {"locate": [], "bisect": ["--good", "VERSION", "--bad", night.iree], "reduce": ["-o", "reduced"]}
-    if not (failure := outcome.failure):
-        names = ["bisect"]
-    else:
-        names = [] if failure.stage in ("load", "capture") else [*["locate"] * failure.is_wrong, "bisect", "reduce"]
-    return {name: shlex.join(["sharkbench", name, outcome.case_id, *options[name]]) for name in names}

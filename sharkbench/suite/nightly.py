@@ -26,7 +26,7 @@ from sharkbench.suite.execution.races import run_races
 from sharkbench.suite.execution.tasks import BuildTask, RaceTask, WorkerInfo
 from sharkbench.suite.expectations import Expectations, judge_statuses, open_expectations, update_expectations
 from sharkbench.suite.history.database import History
-from sharkbench.suite.history.naming import find_night, new_id, now
+from sharkbench.suite.history.naming import find_night, new_id, now, requested_id
 from sharkbench.suite.night import Finding, Night, Outcome, Planned, Request, without_result
 from sharkbench.suite.plan import SuitePlan, make_plan
 from sharkbench.suite.privacy import redacted_night, redacted_outcome, remember_originals, with_originals
@@ -48,6 +48,8 @@ def run_nightly(history: History, request: Request, resume: bool = False) -> Rev
         if anew.keys() & {"targets", "shard", "cases"} or options.keys() & {"iree", *Case.__dataclass_fields__}:
             raise RequestError("--resume alone keeps the killed run's Cases. Drop the options that change them.")
         request = interrupted.request.updated(**anew, options=interrupted.request.options | options)
+    if request.cases:
+        request = request.updated(cases=[requested_id(history, name) for name in request.cases])
     with Cache(cache_root()) as cache:
         plan = make_plan(request.updated(options=with_originals(cache, request.options)))
         remember_originals(cache, plan.chosen)
@@ -151,7 +153,11 @@ class _Phases:
             expectations = update_expectations(expectations.path, outcomes)
             log.info("%s is up to date", expectations.path)
         outcomes = [
-            outcome.updated(expected=expected, findings=outcome.findings or self._findings(outcome, status))
+            outcome.updated(
+                expected=expected,
+                findings=outcome.findings or self._findings(outcome, status),
+                baseline=self.baselines.run_of(outcome),
+            )
             for outcome, (expected, status) in zip(outcomes, judge_statuses(outcomes, expectations), strict=True)
         ]
         if all(outcome.state == "skipped" and not outcome.findings for outcome in outcomes):

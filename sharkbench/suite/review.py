@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from sharkbench.core.case import OPTIONS
 from sharkbench.suite.changes import changes_between, phrase, race_finding
 from sharkbench.suite.history.database import History
 from sharkbench.suite.history.naming import find_night
@@ -60,18 +61,31 @@ def removed(outcomes: list[Outcome]) -> Listed:
 
 
 def latest_nights(history: History, run: str | None, machine: str | None, suite: str | None) -> list[Night]:
-    """The named run. Or else the latest, after the other series that its machine ran that night."""
+    """The named run. Or else the latest, after the others that its machine ran that night and that none replaces."""
     last = find_night(history, run or "latest", machine=machine, suite=suite and suite.lower())
     if run:
         return [last]
     since = (datetime.fromisoformat(last.started) - ONE_NIGHT).isoformat()
-    latest: dict[str, dict[str | None, Night]] = {}
+    latest: list[Night] = []
     for night in history.nights(machine=last.machine, suite=suite and suite.lower(), finished=True):
         if night.started >= since:
-            shards = latest.get(night.series, {}) if night.request.shard else {}
-            alike = {shard: each for shard, each in shards.items() if shard and each.toolchain == night.toolchain}
-            latest[night.series] = alike | {night.request.shard: night}
-    return sorted((night for shards in latest.values() for night in shards.values()), key=lambda night: night.started)
+            latest = [*(each for each in latest if not _replaces(night, each)), night]
+    return latest
+
+
+def _replaces(later: Night, earlier: Night) -> bool:
+    """An edit to a suite's `options` begins another series, and yet its command is the same."""
+    if later.series != earlier.series and _asked(later) != _asked(earlier):
+        return False
+    shards = {later.request.shard, earlier.request.shard}
+    return len(shards) == 1 or None in shards or later.toolchain != earlier.toolchain
+
+
+def _asked(night: Night) -> tuple[object, ...]:
+    """What its command said of the Cases."""
+    request = night.request
+    options = {name: value for name, value in request.options.items() if name in (*OPTIONS, "catalog")}
+    return night.suite, sorted(request.models), sorted(request.targets), options
 
 
 def _speed_change(old: Outcome | None, new: Outcome) -> list[Finding]:

@@ -29,7 +29,7 @@ from sharkbench.request.settings import Settings, parse_one_shape, parse_request
 from sharkbench.sources import is_artifact
 from sharkbench.sources.graphs.source import kind_of
 from sharkbench.suite.history.database import History, open_history
-from sharkbench.suite.history.naming import find_case
+from sharkbench.suite.history.naming import CASE_ID, find_case
 from sharkbench.suite.night import Night, Outcome
 from sharkbench.suite.privacy import original_case
 from sharkbench.suite.transfer import FileTransfer
@@ -38,7 +38,6 @@ from sharkbench.toolchains.lookup import VERSION
 from sharkbench.triage.mlir_files import SUFFIXES, read_mlir
 from sharkbench.triage.probe import in_worker, scratch_folder, try_compile
 
-CASE_ID = re.compile("[0-9a-f]{12}")
 # What a reproducer or a night has settled. The rest of a Case's options would ask for another Case.
 OPEN_FIELDS = ("model", "trust_remote_code")
 # A compiler flag that could start a program, load a library or write a file; or what is no flag at all.

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 import time
 from dataclasses import replace
 from functools import partial
@@ -15,8 +14,9 @@ from sharkbench.pipeline.run import Run
 from sharkbench.reproducers.document import make_scripts_runnable
 from sharkbench.store.cache import REPRODUCER
 from sharkbench.suite.causes import by_cause, cause_of
+from sharkbench.suite.commands import good_run, triage_commands, triage_steps
 from sharkbench.suite.history.database import History
-from sharkbench.suite.night import Finding, Night, Outcome, triage_commands
+from sharkbench.suite.night import Finding, Night, Outcome
 from sharkbench.suite.review import Review
 from sharkbench.suite.transfer import FileTransfer
 from sharkbench.toolchains.lookup import VERSION
@@ -25,14 +25,12 @@ from sharkbench.triage.inputs import TriageInput, may_run_toolchain, open_night_
 from sharkbench.triage.locate import locate
 from sharkbench.triage.reduce import reduce
 
-# So many earlier runs are searched for one in which the Case passed.
-MAX_EARLIER = 60
 log = logging.getLogger(__name__)
 
 
 def triage_night(history: History, review: Review, budget: float) -> Review:
     """Runs each triage command that applies, with an even share of the time that is left."""
-    jobs = [(each.case_id, job) for each in _chosen(history, review) for job in triage_commands(review.night, each)]
+    jobs = [(each.case_id, job) for each in _chosen(history, review) for job in triage_steps(each)]
     outcomes, until = {outcome.case_id: outcome for outcome in review.outcomes}, time.monotonic() + budget
     for number, (case_id, job) in enumerate(jobs):
         outcome, seconds = outcomes[case_id], (until - time.monotonic()) / (len(jobs) - number)
@@ -83,7 +81,8 @@ class _Triage:
             with opened as (run, given), run.pool.limited(until=until):
                 text = str({"locate": locate, "bisect": self._bisect, "reduce": self._reduce}[job](run, given))
         except OutOfTime:
-            text = f"The budget ran out. Run: {triage_commands(self.night, self.outcome)[job]}"
+            command = self._commands().get(job)
+            text = "The budget ran out." + f" Run: {command}" * bool(command)
         except Exception as error:  # The night's verdict stands, and its reports must still be written.
             log.debug("triage failed", exc_info=True)
             text = headline(str(error) if isinstance(error, SharkbenchError) else summarise(error))
@@ -102,7 +101,7 @@ class _Triage:
 
     def _bisect(self, run: Run, given: TriageInput) -> object:
         if not (good := self._last_good()):
-            return "No earlier run of this series passed, so there is no good toolchain to start from."
+            return "No earlier run on this machine passed, so there is no good toolchain to start from."
         if good.toolchain == self.night.toolchain:
             return f"It passed on the same compiler in run {good.id}, so something else has changed."
         first, bad = good.iree, self.night.iree
@@ -111,17 +110,14 @@ class _Triage:
                 f"It passed on {good.version}, whose build is gone. Use git bisect run with the reproducer's bisect.sh."
             )
         if not may_run_toolchain(good):
-            command = shlex.join(["sharkbench", "bisect", self.outcome.case_id, "--good", first, "--bad", bad])
+            command = self._commands().get("bisect")
             return f"It passed in run {good.id}, whose build folder may be someone else's. To use it, run: {command}"
         names = toolchains_between(first, bad, [], run.settings.offline)
         return bisect(run, given, names, self.night.request.min_change / 100)
 
     def _last_good(self) -> Night | None:
-        if race := None if self.outcome.failure else self.outcome.race:
-            return next(iter(self.history.nights(id=race.baseline)), None)
-        earlier = [each for each in self.history.nights(series=self.night.series) if each.started < self.night.started]
-        passed = [(self.outcome.case_id, state) for state in ("ok", "unproven", "compiled")]
-        for night in reversed(earlier[-MAX_EARLIER:]):
-            if any(row[:2] in passed for row in self.history.figures(night)):
-                return night
-        return None
+        nights = self.history.nights(machine=self.night.machine)
+        return good_run(self.history, self.night, self.outcome, {each.id: each for each in nights})
+
+    def _commands(self) -> dict[str, str]:
+        return triage_commands(self.night, self.outcome, self._last_good(), self.night.is_recorded)

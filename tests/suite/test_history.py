@@ -95,6 +95,26 @@ def test_a_missing_shard_is_reported_and_other_machines_are_not_mixed_in(history
     assert not review_of(history, whole).is_worse
 
 
+def test_a_run_of_an_edited_suite_replaces_the_earlier_and_a_variant_does_not(history):
+    record(history, 0, [made_up("a", "failed", "load", case={"inputs": "/dta.npz"})], series="mistyped")
+    variant = record(history, 0.1, [made_up("a")], series="flagged", options={"iree_flags": ["--fast"]})
+    mended = record(history, 0.2, [made_up("a", case={"inputs": "/data.npz"})], series="mended", options={"iree": "1"})
+    assert latest_nights(history, None, None, None) == [variant, mended]
+
+
+def test_a_dropped_run_takes_only_its_own_files(history):
+    nights = [record(history, day, [with_artifact(history, made_up("a"), b"%d" % day)]) for day in range(3)]
+    killed = record(history, 3, [made_up("a")], finished=None)
+    assert "0 runs are called" in invoke("history", "drop", "latest", "nothing", status=2).stderr
+    with history.lock_of(killed):
+        assert "still running" in invoke("history", "drop", "latest", killed.id, status=2).stderr
+    assert history.nights() == [*nights, killed]
+    assert "baseline" not in invoke("history", "drop", "latest", killed.id, nights[2].id[-6:]).stdout
+    assert "was the baseline of 1 Case" in invoke("history", "drop", nights[0].id).stdout
+    assert (history.nights(), baselines(history)[0]) == ([nights[1]], nights[1].id)
+    assert [path.read_bytes() for path in history.blobs.files()] == [b"1"]
+
+
 @pytest.mark.parametrize(
     ("statement", "message"),
     [("PRAGMA user_version = 99", "Upgrade"), ("PRAGMA application_id = 1", "another program")],

@@ -6,6 +6,7 @@ longer compiles. m13 is an expected failure in both. history-format-1/ is older,
 """
 
 import json
+import re
 import shutil
 import sqlite3
 import tarfile
@@ -18,6 +19,7 @@ import pytest
 
 from sharkbench.suite.history.database import open_history
 from sharkbench.suite.history.exchange import export_nights, import_nights
+from sharkbench.suite.history.naming import find_case
 from sharkbench.suite.review import review_of
 from tests.nights import invoke, invoke_for_json
 
@@ -82,6 +84,14 @@ def test_the_report_says_what_it_said(opened, released, tmp_path):
     now = invoke_for_json(tmp_path, "report", "-o", tmp_path / "site", "--with-private")
     assert losses(then, now) == []
     assert len(list((tmp_path / "site/reproducers").glob("*.zip"))) == 4
+
+
+def test_a_case_is_found_by_the_id_in_its_kept_reproducer(opened):
+    with open_history() as history:
+        night = history.nights()[-1]
+        for outcome in history.troubled(night):
+            report = (history.blobs.folder / outcome.reproducer["REPORT.md"][0]).read_text()
+            assert find_case(history, re.search(r"Case:\*\* (\w+)", report)[1], None) == (night, outcome)
 
 
 def test_a_history_and_an_export_from_before_triage_open(tmp_path, history_folder):

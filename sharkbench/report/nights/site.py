@@ -16,9 +16,10 @@ from sharkbench.report.nights import wording
 from sharkbench.report.nights.reproducers import REPRODUCERS_FOLDER, publish
 from sharkbench.suite.causes import by_cause
 from sharkbench.suite.changes import SIGNALS, state_text
+from sharkbench.suite.commands import triage_commands
 from sharkbench.suite.history.database import History
 from sharkbench.suite.history.trends import ABSENT, Trends, trends_up_to
-from sharkbench.suite.night import STATES, Outcome, triage_commands
+from sharkbench.suite.night import STATES, Outcome
 from sharkbench.suite.review import Review, worst_first
 
 PAGES = {"index": "Changes", "grid": "Grid", "failures": "Failures", "speed": "Speed", "trends": "Trends"}

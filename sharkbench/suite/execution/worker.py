@@ -134,6 +134,7 @@ class NightlyWorker:
             result=replace(result, case=planned.case, details=details, toolchain=result.toolchain or toolchain),
             failure=_failure(failed) if failed else None,
             signals=Signals(**counted, error=result.check.relative_error if result.check else None),
+            filled=result.case.redacted(),
             cpu=_cpu_kind(),
             check_version=CHECK_VERSION,
             reproducer=self._transfer.pack(Path(result.reproducer)) if result.reproducer and not stays_here else None,

@@ -57,6 +57,7 @@ RECENT = f"""
         FROM nights)
     WHERE later < {WHOLE_RUNS}
 """
+TROUBLED = "(state != 'ok' OR speedup < 1)"
 _PLAN = TypeAdapter(list[Planned])
 
 
@@ -142,6 +143,18 @@ class History:
         query = "SELECT documents.document FROM nights JOIN documents ON night = number WHERE id = ? AND case_id = ?"
         return _outcome(self._one(query, night_id, case_id))
 
+    def troubled(self, night: Night) -> Iterator[Outcome]:
+        """Its outcomes that may have left a reproducer."""
+        query = f"SELECT case_id FROM nights JOIN outcomes ON night = number WHERE id = ? AND {TROUBLED}"
+        for (case_id,) in self._connection.execute(query, (night.id,)).fetchall():
+            yield self.outcome(night.id, case_id)
+
+    def states(self, case_id: str) -> dict[str, str]:
+        """A Case's state by the id of each finished run that has it, the oldest first."""
+        # CROSS JOIN keeps this order of the tables, in which the primary key serves.
+        query = "SELECT id, state FROM nights CROSS JOIN outcomes ON night = number WHERE finished AND case_id = ?"
+        return dict(self._connection.execute(f"{query} ORDER BY started, id", (case_id,)))
+
     def baselines(self, machine: str, suite: str, ran: bool = False) -> dict[str, dict[str, str]]:
         """The id of a run, by Case and basis. With `ran`, only of those in which it ran."""
         found: dict[str, dict[str, str]] = {}
@@ -199,7 +212,7 @@ class History:
     def prune(self) -> None:
         """Deletes the Artifacts and raw samples that no race will need, and old reproducers. The rest stays."""
         whole = "SELECT number, id, case_id, machine, suite FROM nights JOIN outcomes ON night = number WHERE whole"
-        troubled = "SELECT id, case_id FROM nights JOIN outcomes ON night = number WHERE (state != 'ok' OR speedup < 1)"
+        troubled = f"SELECT id, case_id FROM nights JOIN outcomes ON night = number WHERE {TROUBLED}"
         with self.writing():
             recent = {night_id for (night_id,) in self._connection.execute(RECENT)}
             rows = self._connection.execute(whole).fetchall()
