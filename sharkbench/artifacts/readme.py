@@ -13,6 +13,7 @@ README_FILE = "README.md"
 TITLE = "# A model compiled by sharkbench"
 LAST_LINE = "`sharkbench bench .` checks the module on this machine and times it."
 NO_SETS = "It takes no inputs but its maker's own, which were left out, so `golden/` has nothing to check it on."
+NO_ANSWERS = "It came with no expected outputs, so it has only been compiled."
 
 
 def is_own_readme(path: Path) -> bool:
@@ -46,7 +47,7 @@ def instructions(manifest: Manifest, golden: Golden) -> str:
 
 {entry_points}
 
-{_usage(manifest, golden) if golden.sets else NO_SETS}
+{_usage(manifest, golden) if golden.sets else NO_ANSWERS if golden.is_empty else NO_SETS}
 """
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sharkbench.artifacts.readme import README_FILE, instructions
 from sharkbench.artifacts.shipping import public_notes, write_public_golden
-from sharkbench.compiler.binding import bind_kernels
+from sharkbench.compiler.binding import bind_program
 from sharkbench.compiler.compilation import Compilation, flags_needed_by
 from sharkbench.compiler.packing import Packing
 from sharkbench.compiler.target import Target
@@ -40,14 +40,14 @@ def compile_program(
     is_public: bool = False,
 ) -> dict[str, float]:
     """Gives the compiler's own figures. An Artifact that `is_public` gets only the generated sets of the Golden."""
-    needed = flags_needed_by(program.mlir, target.backend)
+    needed = flags_needed_by(program, target.backend)
     compilation = Compilation(case, program.recipe, toolchain, target, tuning, needed)
     flags, schedule = compilation.flags, compilation.schedule
-    bound = bind_kernels(program.mlir, schedule, program.recipe, target.backend)
+    bound = bind_program(program, schedule, target.backend)
     try:
         figures = _compile(toolchain, flags, bound.mlir, folder)
     except StageError as error:
-        if not is_crash(error.ending) and not converts(bound.mlir, toolchain, flags):
+        if not (program.is_verbatim or is_crash(error.ending) or converts(bound.mlir, toolchain, flags)):
             refuse_unsupported_ops(program, toolchain, flags, error.log)
         raise
 
@@ -80,6 +80,8 @@ def compile_program(
         backend=target.backend,
         files=describe_files(folder),
         notes=public_notes(notes),
+        is_verbatim=program.is_verbatim,
+        program_flags=program.flags,
     )
     (folder / README_FILE).write_text(instructions(manifest, golden), encoding="utf-8")
     replace(manifest, readme=describe_file(folder / README_FILE)).save(folder)
@@ -101,13 +103,14 @@ def _compile(toolchain: Toolchain, flags: list[str], mlir: str, folder: Path) ->
     return figures
 
 
-def program_of(folder: Path) -> Program:
+def program_of(folder: Path, with_weights: bool = True) -> Program:
     """Packing loses nothing, so an Artifact can be built again for another target or IREE release."""
     manifest = Manifest.open(folder)
-    weights = read_archive(folder / WEIGHTS_FILE)
-    for name, record in manifest.packed.items():
+    weights = read_archive(folder / WEIGHTS_FILE) if with_weights else {}
+    for name, record in manifest.packed.items() if with_weights else ():
         layout = {key: value for key, value in record.items() if key not in ("plain", "shape")}
         packing = Packing(tuple(record["shape"]), **layout)
         weights[record["plain"]] = packing.unpack(weights.pop(name))
     mlir = (folder / MLIR_FILE).read_text(encoding="utf-8")
-    return Program(mlir, weights, manifest.signature, manifest.recipe, manifest.rewrites)
+    program = Program(mlir, weights, manifest.signature, manifest.recipe, manifest.rewrites)
+    return replace(program, is_verbatim=manifest.is_verbatim, flags=manifest.program_flags)

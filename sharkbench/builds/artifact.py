@@ -14,7 +14,7 @@ from sharkbench.compiler.target import Target, ask_target
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.program import MLIR_FILE, Program
+from sharkbench.core.program import Program
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
@@ -52,7 +52,7 @@ def build_artifact(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
     try:
         artifact = context.step("artifact", key, _compile, *arguments, first_stage="compile", imports=COMPILING)
     except StageError as error:
-        needed = flags_needed_by((program.folder / MLIR_FILE).read_text(encoding="utf-8"), target.backend)
+        needed = flags_needed_by(Program.open(program.folder, with_weights=False), target.backend)
         compilation = Compilation(build.case, recipe, toolchain, target, tuning, needed)
         raise CompileError(error, program.folder, compilation) from error
     return [*earlier, program, artifact]

@@ -13,7 +13,7 @@ from sharkbench.errors.stages import stage
 from sharkbench.files import files_under
 from sharkbench.machine.gpu import Device
 from sharkbench.scenarios import scenario_of
-from sharkbench.sources.base import Source
+from sharkbench.sources.base import ProgramSource, Source
 from sharkbench.store.cache import Entry
 from sharkbench.toolchains.compiler import Toolchain
 
@@ -57,13 +57,14 @@ class Model:
 
 @dataclass(frozen=True)
 class StoredProgram:
-    """From a tank."""
+    """From a tank, or else from a `source` that gives no Workload."""
 
     entry: Entry
-    processor: Path
+    processor: Path | None
+    source: ProgramSource | None = None
 
     def processor_files(self) -> dict[str, Path]:
-        return files_under(self.processor)
+        return files_under(self.processor) if self.processor else {}
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,15 @@ class Build:
     @property
     def has_model(self) -> bool:
         return isinstance(self.origin, Model)
+
+    @property
+    def program_source(self) -> ProgramSource | None:
+        return self.origin.source if isinstance(self.origin, StoredProgram) else None
+
+    @property
+    def has_fixed_options(self) -> bool:
+        """Whether it was built before, so that only the options of compiling and running are open."""
+        return self.program_source.has_own_options if self.program_source else not self.has_model
 
     @property
     def runs_as_saved(self) -> bool:

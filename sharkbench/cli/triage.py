@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Failing = Annotated[
     str,
-    typer.Argument(metavar="CASE", help="A MODEL, a Case id of a nightly run, a reproducer's folder, or a .mlir file."),
+    typer.Argument(metavar="CASE", help="A MODEL, a Case id of a nightly run, or a reproducer's folder."),
 ]
 SHARED = {
     "run": Annotated[str | None, option("The run that a Case id is taken from. [default: its latest]", "RUN", "--run")],
@@ -84,7 +84,7 @@ def locate(case: Failing, **given: Any) -> None:
     from sharkbench.triage.inputs import open_input
 
     reports = ReportFiles(given)
-    with open_input(case, given, needs_reference=True) as (run, triaged):
+    with open_input(case, given) as (run, triaged):
         found = job.locate(run, triaged)
     _conclude(triaged, reports, location_table(triaged.case.model, found), location_json(found))
     if triaged.reproducer:

@@ -32,6 +32,7 @@ from sharkbench.compiler.scratch import keep_scratch
 from sharkbench.compiler.state import StateGlobal, state_functions
 from sharkbench.compiler.target import SPIRV_BACKENDS
 from sharkbench.core.archive import SCOPE
+from sharkbench.core.program import Program
 from sharkbench.core.state import port_of
 from sharkbench.ops import schemas, training
 from sharkbench.ops.op import SCHEMAS, Op
@@ -56,6 +57,12 @@ class Bound:
     packed: dict[str, tuple[str, Packing]]
     kernels: dict[str, Kernel]
     weight_bytes: dict[str, int]
+
+
+def bind_program(program: Program, schedule: Schedule, backend: str) -> Bound:
+    if program.is_verbatim:
+        return Bound(program.mlir, sorted(program.weights), {}, {}, {})
+    return bind_kernels(program.mlir, schedule, program.recipe, backend)
 
 
 def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu") -> Bound:

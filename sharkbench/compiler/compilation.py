@@ -8,7 +8,7 @@ from sharkbench.compiler.mlir import NAMED_OP_PREFIX
 from sharkbench.compiler.target import SPIRV_BACKENDS, Target, compile_flags
 from sharkbench.core.case import Case
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.program import KEEPS_FLOAT64, NO_DEMOTION
+from sharkbench.core.program import KEEPS_FLOAT64, NO_DEMOTION, Program
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors import StageError
 from sharkbench.ops import training
@@ -47,8 +47,11 @@ class Compilation:
         return cls(manifest.case, manifest.recipe, toolchain, target, tuning)
 
 
-def flags_needed_by(mlir: str, backend: str) -> tuple[str, ...]:
+def flags_needed_by(program: Program, backend: str) -> tuple[str, ...]:
     """Metal has no float64, nor have many of Vulkan's devices."""
+    if program.is_verbatim:
+        return program.flags
+    mlir = program.mlir
     updates = any(f'"{NAMED_OP_PREFIX}{each.op_name}"' in mlir for each in (training.Sgd, training.AdamW))
     return (NO_DEMOTION,) * (KEEPS_FLOAT64 in mlir and backend not in SPIRV_BACKENDS) + (IN_ORDER,) * updates
 

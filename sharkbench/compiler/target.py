@@ -23,6 +23,8 @@ TARGET_FLAGS = {
     # Only Apple's own tools make a metallib, so the module holds source that the device compiles.
     "metal": ("--iree-hal-target-device=metal", "--iree-metal-compile-to-metallib=false"),
 }
+CPU_OPTION, FEATURES_OPTION = "--iree-llvmcpu-target-cpu", "--iree-llvmcpu-target-cpu-features"
+NAMES_THE_TARGET = re.compile(r"--iree-(hal-(local-)?target-|llvmcpu-target-(cpu|triple)|(vulkan|cuda|rocm)-target)")
 SPIRV_BACKENDS = ("vulkan", "metal")
 EXAMPLES = {
     "cpu": "cpu:x86-64-v3, cpu:znver4, cpu:aarch64 or cpu:neoverse-v2",
@@ -74,6 +76,17 @@ def compile_flags(
     return flags
 
 
+def split_target(name: str, flags: list[str]) -> tuple[str, list[str], list[str]]:
+    """Of whole flags for the target `name`: that with its architecture, what else they say of it, and all others."""
+    backend, values = name.partition(":")[0], dict(flag.partition("=")[::2] for flag in flags)
+    option = CPU_OPTION if backend == "cpu" else TARGET_FLAGS[backend][-1].removesuffix("={}")
+    if (architecture := values.get(option, "host")) not in ("host", "generic"):
+        name = f"{backend}:{architecture}"
+    implied = compile_flags("bare", (), target=name)
+    own = [flag for flag in flags if NAMES_THE_TARGET.match(flag)]
+    return name, [flag for flag in own if flag not in implied], [flag for flag in flags if flag not in own]
+
+
 def ask_target(ask: Callable[..., Any], toolchain: Toolchain, case: Case, recipe: str, name: str) -> Target:
     """`ask` calls in a worker, since a compiler may crash or hang on anything."""
     flags = tuple(compile_flags(recipe, case.iree_flags, target=name))
@@ -118,10 +131,10 @@ def resolve_target(toolchain: Toolchain, flags: list[str], name: str = "cpu", ha
 
 def _cpu_flags(name: str) -> list[str]:
     if name == "host":
-        return ["--iree-llvmcpu-target-cpu=host"]
+        return [f"{CPU_OPTION}=host"]
     triple = "aarch64" if re.match(ARM_CPUS, name) else "x86_64"
     name = {"aarch64": "generic", "x86_64": "x86-64"}.get(cpu.architecture(name), name)
-    return [f"--iree-llvmcpu-target-triple={triple}-unknown-linux-gnu", f"--iree-llvmcpu-target-cpu={name}"]
+    return [f"--iree-llvmcpu-target-triple={triple}-unknown-linux-gnu", f"{CPU_OPTION}={name}"]
 
 
 def _known_to_iree(architecture: str) -> str:

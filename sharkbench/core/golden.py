@@ -28,7 +28,7 @@ class Bound(Stored):
     margin: float | None = None
 
 
-FP32_BOUND = Bound(whole=1e-4, element=1e-3)
+FP32_BOUND, EXACT = Bound(whole=1e-4, element=1e-3), Bound(whole=0, element=0)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,8 @@ class GoldenSet(Stored):
 class Golden(Stored):
     """Each entry point's first set is timed. The outputs are fp32's, and the bounds are for `precision`.
 
-    `withheld` has the hashes of the inputs of each private set that was left out of this copy.
+    `withheld` has the hashes of the inputs of each private set that was left out of this copy. One that `is_given`
+    came with its Program, which was thus made without sight of any inputs.
     """
 
     folder: Path
@@ -93,6 +94,12 @@ class Golden(Stored):
     sets: list[GoldenSet]
     precision: str = "fp32"
     withheld: list[dict[str, str]] = field(default_factory=list)
+    is_given: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether its Program never had expected outputs, and so can only be compiled."""
+        return self.is_given and not (self.sets or self.withheld)
 
     @property
     def timed_sets(self) -> list[GoldenSet]:
@@ -100,7 +107,12 @@ class Golden(Stored):
         return [self.sets[names.index(name)] for name in dict.fromkeys(names)]
 
     def array(self, file: str) -> np.ndarray:
-        return np.load(inside(self.folder, file), mmap_mode="r", allow_pickle=False)
+        array = np.load(inside(self.folder, file), mmap_mode="r", allow_pickle=False)
+        if array.dtype.kind != "V":
+            return array
+        import ml_dtypes
+
+        return array.view(ml_dtypes.bfloat16)  # An .npy file knows only its width.
 
     def extras(self, expected: Expected) -> tuple[np.ndarray | None, np.ndarray | None]:
         """An output's float64 run and its channels' bounds, where it has them."""

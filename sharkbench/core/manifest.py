@@ -41,6 +41,8 @@ class Manifest(Stored):
     notes: list[str] = field(default_factory=list)
     # Apart from `files`, since the module runs without it.
     readme: dict[str, Any] = field(default_factory=dict)
+    is_verbatim: bool = False
+    program_flags: tuple[str, ...] = ()
 
     def save(self, folder: Path) -> None:
         content = self.to_json()

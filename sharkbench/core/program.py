@@ -27,7 +27,8 @@ def float64_notes(folder: Path, flags: Collection[str]) -> list[str]:
 class Program:
     """The same for every target. `rewrites` counts how often each rewrite applied.
 
-    `parameters` names the operands of its ops, so that an error can name a setting.
+    `parameters` names the operands of its ops, so that an error can name a setting. One that `is_verbatim` goes to
+    the compiler as it is, with no kernel bound. It needs its `flags` on any target.
     """
 
     mlir: str
@@ -36,24 +37,33 @@ class Program:
     recipe: str
     rewrites: dict[str, int]
     parameters: dict[str, list[str]] = field(default_factory=dict)
+    is_verbatim: bool = False
+    flags: tuple[str, ...] = ()
 
     def save(self, folder: Path) -> None:
         (folder / MLIR_FILE).write_text(self.mlir, encoding="utf-8")
         write_archive(folder / WEIGHTS_FILE, self.weights)
-        content = {"signature": self.signature.to_json(), "recipe": self.recipe, "rewrites": self.rewrites}
-        write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, content | {"parameters": self.parameters})
+        content: dict[str, Any] = {
+            "signature": self.signature.to_json(),
+            "recipe": self.recipe,
+            "rewrites": self.rewrites,
+        }
+        content |= {"parameters": self.parameters, "is_verbatim": self.is_verbatim, "flags": self.flags}
+        write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, content)
 
     @classmethod
-    def open(cls, folder: Path) -> "Program":
+    def open(cls, folder: Path, with_weights: bool = True) -> "Program":
         return read_document(
             folder / DOCUMENT_FILE,
             FORMAT_VERSION,
             lambda data: cls(
                 (folder / MLIR_FILE).read_text(encoding="utf-8"),
-                read_archive(folder / WEIGHTS_FILE),
+                read_archive(folder / WEIGHTS_FILE) if with_weights else {},
                 Signature.from_json(data["signature"]),
                 data["recipe"],
                 data["rewrites"],
                 data.get("parameters", {}),
+                data.get("is_verbatim", False),
+                tuple(data.get("flags", ())),
             ),
         )

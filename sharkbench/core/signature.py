@@ -23,6 +23,8 @@ FIXED_INPUTS = "fixed_inputs"
 BATCH, LENGTH, HEIGHT, WIDTH = SYMBOLS
 # An output's size that follows from those in some other way, or from the inputs' values.
 DERIVED = "?"
+# numpy knows it only once ml_dtypes is imported.
+BFLOAT16 = "bfloat16"
 
 
 def size_in_words(symbol: str, size: int) -> str:
@@ -100,7 +102,7 @@ class TensorSpec(Stored):
                     f"Input {self.name} holds {array[overflows][0]}, which is too large for {self.dtype}. "
                     f"Expected {self}."
                 )
-            if converted.dtype.kind == "f" or np.array_equal(converted, array):
+            if converted.dtype.kind not in "biu" or np.array_equal(converted, array):
                 return converted
         raise RequestError(f"Input {self.name} holds {array.dtype} values that do not fit. Expected {self}.")
 
@@ -159,6 +161,7 @@ class Signature(Stored):
     """`state` holds the shapes of the tensors that a module keeps between calls, and `state_types` any type but fp32.
 
     `processing` holds the `labels` and the `image` recipe where the processor's files lack them, or a head is new.
+    MLIR that we did not write may pass `scalars` by value, and may have hidden state, in globals that we cannot reach.
     """
 
     entry_points: dict[str, EntryPoint]
@@ -167,6 +170,8 @@ class Signature(Stored):
     processing: dict[str, Any] = field(default_factory=dict)
     state_types: dict[str, str] = field(default_factory=dict)
     training: Training | None = None
+    scalars: tuple[str, ...] = ()
+    has_hidden_state: bool = False
 
     @property
     def state_specs(self) -> tuple[TensorSpec, ...]:

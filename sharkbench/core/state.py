@@ -5,6 +5,8 @@ from typing import Any
 
 # The first puts each tensor back to its start. The second gives them all, by name, and the third takes them.
 RESET, SAVE, LOAD = "reset", "save_state", "load_state"
+# The only way back to the start of hidden state. No function of a module has this name.
+RELOAD = ""
 AnyCall = Callable[[str, Any], dict[str, Any]]
 
 

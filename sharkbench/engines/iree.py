@@ -79,7 +79,7 @@ def _described(build: Build, *entries: Entry) -> Prepared:
     gpu, toolchain = build.context.placement.gpu, build.context.toolchain
     runtime = toolchain.runtime if toolchain else None
     prepared = describe_artifact(entries[-1].folder, gpu.index if gpu else None, build.context.devices_of, runtime)
-    details = {**prepared.details, "from_artifact": not build.has_model, "compiler": entries[-1].facts}
+    details = {**prepared.details, "from_artifact": build.has_fixed_options, "compiler": entries[-1].facts}
     return replace(prepared, entries=entries, details=details)
 
 

@@ -1,5 +1,6 @@
 """Calls an Artifact through `iree-run-module`, for a toolchain that has no Python bindings."""
 
+import re
 import signal
 import subprocess
 import tempfile
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from sharkbench.core.manifest import Manifest
-from sharkbench.core.signature import Arrays
+from sharkbench.core.signature import BFLOAT16, Arrays, TensorSpec
+from sharkbench.core.state import RELOAD
 from sharkbench.errors import StageError
 from sharkbench.machine.gpu import Device
 from sharkbench.runtime.device import DRIVERS, runtime_flags
-from sharkbench.runtime.tools import CPU_DRIVER, call_arguments
+from sharkbench.runtime.scalars import from_number, to_number
+from sharkbench.runtime.tools import CPU_DRIVER, call_arguments, tool_type
 from sharkbench.toolchains.runtime import RUN_TOOL, KeptRuntime, runtime_tool
 
 NO_STATE = (
@@ -44,19 +47,52 @@ class ToolModule:
         self._tool, self._device = [str(runtime_tool(RUN_TOOL, runtime)), *runtime_flags(threads)], device_uri(device)
 
     def call(self, entry_point: str, inputs: Mapping[str, Any]) -> Arrays:
+        if entry_point == RELOAD:
+            return {}
         entry = self._signature.entry_points[entry_point]
         with tempfile.TemporaryDirectory() as scratch:
-            given = {Path(scratch, f"in{index}.npy"): array for index, array in enumerate(entry.bind(inputs).values())}
-            wanted = {spec.name: Path(scratch, f"out{index}.npy") for index, spec in enumerate(entry.outputs)}
-            for path, array in given.items():
-                np.save(path, array)
-            arguments = call_arguments(entry_point, [f"@{path}" for path in given], self._device)
-            run_tool([*self._tool, *arguments, *(f"--output=@{path}" for path in wanted.values())], self._folder, "run")
+            arrays = enumerate(entry.bind(inputs).items())
+            given = [self._given(Path(scratch, f"in{index}"), name, array) for index, (name, array) in arrays]
+            wanted = {
+                spec: Path(scratch, f"out{index}{self._suffix(spec)}") for index, spec in enumerate(entry.outputs)
+            }
+            command = [*self._tool, *call_arguments(entry_point, given, self._device)]
+            run_tool([*command, *(f"--output=@{path}" for path in wanted.values())], self._folder, "run")
             if not all(path.exists() for path in wanted.values()):
                 raise StageError("run", f"{RUN_TOOL} reported success and wrote no output.")
-            # MLIR's integers have no sign, so only the Signature knows it.
-            return {spec.name: _as(np.load(wanted[spec.name]), spec.dtype) for spec in entry.outputs}
+            return {
+                spec.name: self._read(path, spec, command, index) for index, (spec, path) in enumerate(wanted.items())
+            }
 
+    def _given(self, path: Path, name: str, array: np.ndarray) -> str:
+        if name in self._signature.scalars:
+            return str(to_number(array))
+        if array.dtype.name == BFLOAT16:
+            array.tofile(path.with_suffix(".bin"))
+            return f"{tool_type(array)}=@{path}.bin"
+        np.save(path, array)
+        return f"@{path}.npy"
 
-def _as(array: np.ndarray, dtype: str) -> np.ndarray:
-    return array.view(dtype) if array.dtype.kind in "iu" and array.itemsize == np.dtype(dtype).itemsize else array
+    def _suffix(self, spec: TensorSpec) -> str:
+        """The tool cannot write a bfloat16 tensor as an .npy file."""
+        return ".bin" if spec.dtype == BFLOAT16 and spec.name not in self._signature.scalars else ".npy"
+
+    def _read(self, path: Path, spec: TensorSpec, command: list[str], index: int) -> np.ndarray:
+        if path.suffix == ".bin":
+            import ml_dtypes
+
+            return np.fromfile(path, ml_dtypes.bfloat16).reshape(self._shape_of(spec, command, index))
+        array = np.load(path)
+        if spec.name in self._signature.scalars:
+            return from_number(array.item(), spec.dtype)
+        # MLIR's integers have no sign, so only the Signature knows it.
+        is_alike = array.dtype.kind in "iu" and array.itemsize == np.dtype(spec.dtype).itemsize
+        return array.view(spec.dtype) if is_alike else array
+
+    def _shape_of(self, spec: TensorSpec, command: list[str], index: int) -> tuple[int, ...]:
+        """Raw bytes have none, so a dynamic one is read from what the tool prints."""
+        if not spec.symbols:
+            return spec.shape
+        printed = run_tool([*command, "--output_max_element_count=0"], self._folder, "run")
+        sizes = printed.partition(f"result[{index}]: hal.buffer_view")[2].partition("bf16")[0]
+        return tuple(map(int, re.findall(r"\d+", sizes)))

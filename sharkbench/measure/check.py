@@ -95,6 +95,11 @@ def _doubt(silent: list[str], golden: Golden) -> str:
         return (
             "Nothing is proven: the model took only its owner's inputs, which were not shipped. Check the model itself."
         )
+    if golden.is_given:
+        return (
+            f"Nothing is proven: {silent[0]} is expected to be empty, zero or NaN throughout, so a module that "
+            "computed nothing might pass too. Add a set of inputs on which it is not."
+        )
     advice = "Give inputs on which it varies with --inputs" + ", or use more bits" * (
         not precision_named(golden.precision).is_full
     )

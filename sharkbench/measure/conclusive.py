@@ -1,7 +1,7 @@
 """Whether a Golden can tell: its outputs must vary between inputs by more than their bounds allow."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -33,7 +33,7 @@ def variations(golden: Golden, with_state: bool = False) -> Variations:
     """A state is judged too, but it is no answer, and so need not vary."""
     ports = set(map(port_of, golden.signature.state))
     return {
-        (each.entry_point, name): _of_output(golden, each.entry_point, name)
+        (each.entry_point, name): (_of_given if golden.is_given else _of_output)(golden, each.entry_point, name)
         for each in golden.timed_sets
         for name in each.outputs
         if name not in ports or with_state
@@ -51,6 +51,14 @@ def allowed_error(expected: Expected, reference: np.ndarray) -> float:
     if reference.dtype.kind in "biu":
         return expected.mismatches(reference.size) / max(reference.size, 1)
     return (expected.exact_bound or expected.bound).whole * scale_of(reference)[1]
+
+
+def _of_given(golden: Golden, entry_point: str, name: str) -> Variation:
+    """No input can have been baked in, so one set tells, unless it holds only what unwritten or spoilt memory does."""
+    arrays = (golden.array(each.outputs[name].file) for each in golden.sets if each.entry_point == entry_point)
+    tells = any(((chunk != 0) & ~np.isnan(chunk)).any() for array in arrays for chunk in chunks(array))
+    found = _of_output(golden, entry_point, name)
+    return replace(found, tells=found.tells or tells)
 
 
 def _of_output(golden: Golden, entry_point: str, name: str) -> Variation:

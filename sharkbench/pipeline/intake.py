@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sharkbench.builds.build import Build, Model, Placement, StoredArtifact, Weights
+from sharkbench.builds.artifact import COMPILING
+from sharkbench.builds.build import Build, Model, Placement, StoredArtifact, StoredProgram, Weights
 from sharkbench.core.case import FILLED_FIELDS, LATE_FIELDS, REACH_FIELDS, Case, entering, local_path, refuse_options
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
@@ -28,7 +29,7 @@ from sharkbench.request.settings import catalog_of
 from sharkbench.request.validity import with_own_capture
 from sharkbench.scenarios import scenario_of
 from sharkbench.sources import open_source
-from sharkbench.sources.base import Inspection, Source
+from sharkbench.sources.base import Inspection, ProgramSource, Source
 from sharkbench.sources.files.repository import Folder
 from sharkbench.store.cache import Entry
 from sharkbench.store.tunings import TUNINGS_FOLDER, read_tuning
@@ -43,6 +44,7 @@ INSPECTING = ("torch.export._trace", "sharkbench.sources.modules.loading")
 IN_MODEL_KEY = entering("load")
 # An Artifact takes these, if they are what it was built with.
 MAY_BE_REPEATED = ("recipe", "precision", "capture", "dynamic")
+FOR_THIS_MACHINE = "It keeps the target that it failed on. To run it on this CPU, add --target cpu:host."
 log = logging.getLogger(__name__)
 
 
@@ -175,6 +177,18 @@ def tuning_file(run: Run, model: Model) -> Path:
     return run.cache.root / TUNINGS_FOLDER / f"{hash_value(key)}.json"
 
 
+def build_from_source(run: Run, source: ProgramSource, placement: Placement) -> Build:
+    log.info("load: %s", source.case.model)
+    key = {"source": source.identity(), "recipe": source.case.recipe, "versions": versions(COMPILER_PACKAGE)}
+    step = partial(run.step, first_stage="load", imports=COMPILING)
+    golden = step("golden", key, source.write_golden)
+    program = step("program", key, source.write_program, golden.folder, golden.facts)
+    is_elsewhere = bool(placement.absence) and source.has_own_options and source.case.backend == "cpu"
+    notes = tuple(golden.facts["notes"]) + (FOR_THIS_MACHINE,) * is_elsewhere
+    origin = StoredProgram(program, source.processor, source)
+    return Build(source.case, origin, context_of(run, placement), golden.folder, golden.digest, notes)
+
+
 def build_from_artifact(run: Run, asked: Case, placement: Placement) -> Build:
     """An Artifact keeps its Program and its Golden, so only the options of later stages are open to choice."""
     run.cache.hold_folder(folder := Path(asked.model).expanduser())
@@ -191,7 +205,7 @@ def build_from_artifact(run: Run, asked: Case, placement: Placement) -> Build:
 
 def open_checkable(folder: Path) -> Manifest:
     manifest = Manifest.open_intact(folder)
-    if not Golden.open(folder / GOLDEN_FOLDER).sets:
+    if not ((golden := Golden.open(folder / GOLDEN_FOLDER)).sets or golden.is_empty):
         raise RequestError(
             f"{folder} has no inputs to be checked or timed on: the model takes only its maker's own, which do not "
             "travel. Give the model itself, with those inputs."

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from sharkbench.builds.build import Build, Model
+from sharkbench.builds.build import Build, Model, Placement
 from sharkbench.core.case import Case
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.result import Result
@@ -20,11 +20,12 @@ from sharkbench.pipeline.bench import bench
 from sharkbench.pipeline.failures import leave_reproducer
 from sharkbench.pipeline.output import require_writable, write_output
 from sharkbench.pipeline.placement import place
-from sharkbench.pipeline.qualify import Candidate, examine, failed, new_result, qualify
+from sharkbench.pipeline.qualify import Candidate, examine, failed, new_result, qualify, refused
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import Settings
 from sharkbench.request.validity import limit_for, require_used, require_valid, with_own_capture
-from sharkbench.sources import is_artifact, kind_by_name
+from sharkbench.sources import is_artifact, kind_by_name, open_program_source
+from sharkbench.sources.mlir.finding import gives_program
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +75,9 @@ def qualify_all(
 
     Unless it `builds_only`, a tank's build may stand in for a model that is not at hand.
     """
+    if live is None and gives_program(cases[0].model):
+        yield from _qualify_programs(run, cases, command)
+        return
     engines = {name: engine_named(name) for name in run.settings.engines}
     from_artifact = live is None and is_artifact(cases[0].model)
     source = None if live is not None else kind_by_name(cases[0].model)
@@ -87,13 +91,8 @@ def qualify_all(
             require(engine.packages, f"The {name} engine")
     placement = place(run, cases[0], compiles="iree" in engines)
     if placement.absence and command != "compile":
-        raise RequestError(
-            f"{placement.absence} To build for another machine, use: sharkbench compile MODEL --target "
-            f"{cases[0].target} -o DIR. Then run sharkbench bench DIR there."
-        )
-
-    def all_failed(case: Case, error: StageError) -> dict[str, Candidate]:
-        return {name: leave_reproducer(run, failed(run, case, name, error)) for name in engines}
+        raise _cannot_run(cases[0], placement)
+    all_failed = partial(_all_failed, run)
 
     def one(build: Build, name: str) -> Candidate:
         if build.has_model and (limit := limit_for(build.case, command, build.model.source.kind, name)):
@@ -158,6 +157,41 @@ def qualify_all(
                 raise
             # The sweep keeps what it has measured.
             yield all_failed(model.case, StageError("load", str(error), kind=error.kind))
+
+
+def _qualify_programs(run: Run, cases: list[Case], command: str) -> Iterator[dict[str, Candidate]]:
+    """MLIR files and reproducers. Of several, one that cannot be served is a Result, and the others go on."""
+    require_valid(cases[0], command, None)
+    require_used(cases[0], run.settings.engines)
+    require(engine_named("iree").packages, "The iree engine")
+    for case in cases:
+        try:
+            source = open_program_source(case)
+            placement = place(run, source.case, compiles=True)
+            if placement.absence and command != "compile" and source.case.target == case.target:
+                raise _cannot_run(case, placement)
+            build = intake.build_from_source(run, source, placement)
+            yield {
+                name: leave_reproducer(run, qualify(run, build, name, engine_named(name)))
+                for name in run.settings.engines
+            }
+        except StageError as error:
+            yield _all_failed(run, case, error)
+        except RequestError as error:
+            if cases[0].model == cases[-1].model or isinstance(error, MachineError):
+                raise
+            yield {name: Candidate(replace(refused(run, case, error), engine=name)) for name in run.settings.engines}
+
+
+def _all_failed(run: Run, case: Case, error: StageError) -> dict[str, Candidate]:
+    return {name: leave_reproducer(run, failed(run, case, name, error)) for name in run.settings.engines}
+
+
+def _cannot_run(case: Case, placement: Placement) -> RequestError:
+    return RequestError(
+        f"{placement.absence} To build for another machine, use: sharkbench compile MODEL --target "
+        f"{case.target} -o DIR. Then run sharkbench bench DIR there."
+    )
 
 
 def _reach_of(widened: Case) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from sharkbench.builds.build import Build, StoredArtifact
 from sharkbench.core.case import Case
-from sharkbench.core.golden import Miss
+from sharkbench.core.golden import Golden, Miss
 from sharkbench.core.precision import TF32
 from sharkbench.core.program import float64_notes
 from sharkbench.core.result import Result, Status
@@ -25,6 +25,7 @@ CHOICE_SET_SECONDS = 1.5
 # The share of free memory that runners may fill together.
 MEMORY_SHARE = 0.9
 NO_BASELINES = "The tank does not hold the PyTorch model. Store it with: sharkbench tank build MODEL --with-baselines"
+NO_ANSWERS = "It has no expected outputs, so it was not run."
 log = logging.getLogger(__name__)
 
 
@@ -74,6 +75,8 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:
     if engine.needs_model and not build.has_model:
         reason = "An Artifact does not hold the PyTorch model. Give the model itself to compare engines."
         reason = reason if isinstance(build.origin, StoredArtifact) and not build.origin.entry else NO_BASELINES
+        if source := build.program_source:
+            reason = f"Only IREE runs {source.name}. Give a PyTorch model or an ONNX file to compare engines."
         return Candidate(new_result(run, build.case, name, "skipped", "load", reason))
     tried: dict[str, Candidate] = {}
     tiers = engine.variants[scenario_of(build.case).name](build)
@@ -122,6 +125,8 @@ def examine(run: Run, case: Case, name: str, prepared: Prepared, golden: Path) -
         compile_s=sum(entry.seconds for entry in prepared.entries) if prepared.entries else None,
         cached=all(entry.cached for entry in prepared.entries) if prepared.entries else None,
     )
+    if Golden.open(golden).is_empty:
+        return Candidate(replace(result, status="compiled", stage="check", error=NO_ANSWERS), prepared.folder)
     if prepared.obstacle:
         absent = f"absent, for {prepared.details.get('architecture')}"
         return Candidate(

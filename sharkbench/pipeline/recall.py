@@ -69,7 +69,7 @@ def stored_builds(run: Run, cases: list[Case], cause: Unavailable, placement: Pl
 
 
 def checkable(build: Build) -> Build:
-    if not Golden.open(build.golden).sets:
+    if not ((golden := Golden.open(build.golden)).sets or golden.is_empty):
         raise RequestError(
             f"The tank's {build.case.model} has no inputs to be checked on: it takes only its maker's own, which do "
             "not travel. Pull an Artifact that fits this machine, or compile the model itself."

@@ -20,7 +20,7 @@ from sharkbench.measure.distance import scale_of
 from sharkbench.measure.replay import Replay
 from sharkbench.reproducers.document import BASELINE_FOLDER, DOCUMENT_FILE, RUN_SCRIPT, Reproducer
 from sharkbench.runtime.device import DRIVERS, runtime_flags
-from sharkbench.runtime.tools import CPU_DRIVER
+from sharkbench.runtime.tools import CPU_DRIVER, inputs_of
 from sharkbench.scenarios import replay_in, replay_of, tool_calls_in
 from sharkbench.toolchains.runtime import BENCHMARK_TOOL, RUN_TOOL
 
@@ -131,7 +131,7 @@ def _running(folder: Path, reproducer: Reproducer) -> str:
 
     def call_of(golden_set: GoldenSet) -> str:
         words = [f"--device={driver}", f"--parameters={SCOPE}={WEIGHTS_FILE}", f"--function={golden_set.entry_point}"]
-        words += [f"--input=@{GOLDEN_FOLDER}/{file}" for file in golden_set.inputs.values()]
+        words += [f"--input={each}" for each in inputs_of(golden, golden_set)]
         words += _expecting(golden, golden_set, miss) if miss else []
         return f"{step} {RUN_TOOL} --module={MODULE} {_lines(*words, *threads, '--output_max_element_count=8')}"
 

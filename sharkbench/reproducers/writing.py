@@ -8,7 +8,7 @@ from pathlib import Path
 from sharkbench.compiler.compilation import Compilation
 from sharkbench.compiler.kernels.schedule import Schedule, schedule_for
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
-from sharkbench.core.program import MLIR_FILE
+from sharkbench.core.program import Program
 from sharkbench.errors import is_crash
 from sharkbench.files import describe_files, inside
 from sharkbench.reproducers.document import (
@@ -27,7 +27,7 @@ from sharkbench.toolchains.compiler import Toolchain
 
 
 def of_program(folder: Path, reproducer: Reproducer, log: str, program: Path, compilation: Compilation) -> None:
-    text = _bound(program, compilation.schedule, compilation.recipe, compilation.target.backend)
+    text = _bound(Program.open(program, with_weights=False), compilation.schedule, compilation.target.backend)
     of_text(folder, reproducer, log, text, compilation.toolchain)
 
 
@@ -56,9 +56,11 @@ def of_artifact(
         shutil.copytree(golden, folder / GOLDEN_FOLDER, copy_function=shutil.copyfile)
     replace(manifest, files=describe_files(folder), checked=False, conclusive=None).save(folder)
     if find_spec("iree.compiler"):
+        from sharkbench.artifacts.writing import program_of
+
         reproducer = replace(reproducer, mlir=reproducer.mlir or INPUT_FILE)
         schedule = replace(schedule_for(()), **manifest.schedule)
-        text = _bound(artifact, schedule, manifest.recipe, manifest.backend)
+        text = _bound(program_of(artifact, with_weights=False), schedule, manifest.backend)
         (folder / str(reproducer.mlir)).write_text(text, encoding="utf-8")
     write(folder, reproducer, log, remarks)
 
@@ -77,7 +79,7 @@ def write(folder: Path, reproducer: Reproducer, log: str, remarks: str = "") -> 
     replace(reproducer, files=[*hashes, DOCUMENT_FILE], hashes=hashes).save(folder)
 
 
-def _bound(program: Path, schedule: Schedule, recipe: str, backend: str) -> str:
-    from sharkbench.compiler.binding import bind_kernels
+def _bound(program: Program, schedule: Schedule, backend: str) -> str:
+    from sharkbench.compiler.binding import bind_program
 
-    return bind_kernels((program / MLIR_FILE).read_text(encoding="utf-8"), schedule, recipe, backend).mlir
+    return bind_program(program, schedule, backend).mlir

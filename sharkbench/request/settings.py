@@ -97,13 +97,21 @@ def catalog_of(settings: Settings) -> "Catalog":
 
 
 def parse_options(model: str, options: dict[str, Any], full_size: bool = False) -> tuple[list[Case], Settings]:
-    """With what the catalog says of the model. What will be deployed is built at `full_size`."""
+    """With what the catalog says of the model. What will be deployed is built at `full_size`.
+
+    A folder of MLIR files or reproducers gives a Case for each.
+    """
     from sharkbench.scenarios import scenario_of  # It needs numpy, and --help does not.
+    from sharkbench.sources.mlir.finding import members_of
 
     cases, settings = parse_request(model, options)
     cases = [replace(case, full_size=full_size and scenario_of(case).widens) for case in cases]
     if settings.catalog or not Path(model).expanduser().is_dir():
         cases = list(map(catalog_of(settings).applied, cases))
+    if members := members_of(cases[0].model):
+        if cases[0].inputs and members[1:]:
+            raise RequestError(f"--inputs is for one file, and {model} holds several. Put the data beside each.")
+        cases = [replace(case, model=member) for member in members for case in cases]
     return cases, settings
 
 
@@ -132,6 +140,11 @@ def parse_request(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
 
 def parse_one_shape(command: str, model: str, options: dict[str, Any]) -> tuple[Case, Settings]:
     (case, *others), settings = parse_options(model, options, full_size=command == "compile")
+    if others and others[-1].model != case.model:
+        raise RequestError(
+            f"{command} takes one file, and {model} holds {len(others) + 1}, such as {case.model}. "
+            "Name one, or give the folder to nightly or compile-and-bench."
+        )
     if others:
         raise RequestError(f"{command} takes one shape. Give one --batch-size, one --seq-len and one image size.")
     return case, settings

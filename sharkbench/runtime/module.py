@@ -13,7 +13,7 @@ from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.case import require_count
 from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.signature import Arrays
-from sharkbench.core.state import LOAD, RESET, SAVE
+from sharkbench.core.state import LOAD, RELOAD, RESET, SAVE
 from sharkbench.errors import RequestError
 from sharkbench.machine.resources import MAX_THREADS, default_threads
 from sharkbench.runtime.compatibility import find_device
@@ -57,7 +57,9 @@ class Module:
         if state is not None and (not isinstance(state, Mapping) or state.keys() != self.signature.state.keys()):
             expected = "; ".join(map(str, self.signature.state_specs)) or "nothing, since this Artifact keeps none"
             raise RequestError(f"reset takes a dict as module.state() gives it. Expected {expected}.")
-        if self._reaches_state:
+        if self.signature.has_hidden_state:
+            self._call(RELOAD, {})
+        elif self._reaches_state:
             self._call(RESET if state is None else LOAD, state or {})
 
     def state(self) -> Arrays:
@@ -67,18 +69,21 @@ class Module:
     @property
     def _reaches_state(self) -> bool:
         """Release 0.1.0 wrote only KV caches, which each generation fills anew, and no way to them."""
-        return self._session.has(RESET)
+        return bool(self.signature.state) and self._session.has(RESET)
 
     def _call(self, entry_point: str, inputs: Mapping[str, Any]) -> Arrays:
         entry = self.signature.call_of(entry_point)
         arrays = entry.bind(inputs)
         with self._lock:
             self._weights.require_unchanged()
+            if entry_point == RELOAD:
+                self._session = self._open()
+                return {}
             if self._session.process != os.getpid():
                 self._session = self._open()
                 if self._inherited:
                     self._session.call(LOAD, self._inherited, ())
-            return self._session.call(entry_point, arrays, entry.outputs)
+            return self._session.call(entry_point, arrays, entry.outputs, self.signature.scalars)
 
     def _keep_for_child(self) -> None:
         """A forked process cannot use this one's session, and goes on from a copy of the state."""

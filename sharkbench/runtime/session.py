@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from sharkbench.core.archive import SCOPE
-from sharkbench.core.signature import Arrays, TensorSpec
+from sharkbench.core.signature import BFLOAT16, Arrays, TensorSpec
 from sharkbench.core.training import USE_SCRATCH
 from sharkbench.errors import RequestError
 from sharkbench.machine.gpu import Device
 from sharkbench.runtime.device import create_device
 from sharkbench.runtime.forking import delaying_forks, keep_for_ever, leave_to_parent
 from sharkbench.runtime.outputs import DeviceToHost, to_array
+from sharkbench.runtime.scalars import from_number, to_number
 from sharkbench.runtime.scheduling import never_preempting
 from sharkbench.runtime.weights import Weights, huge_pages
 
@@ -62,15 +63,24 @@ class Session:
     def has(self, function: str) -> bool:
         return function in self._functions
 
-    def call(self, function: str, inputs: Arrays, outputs: tuple[TensorSpec, ...]) -> Arrays:
+    def call(
+        self, function: str, inputs: Arrays, outputs: tuple[TensorSpec, ...], scalars: tuple[str, ...] = ()
+    ) -> Arrays:
         arguments, results = self._iree.VmVariantList(len(inputs)), self._iree.VmVariantList(len(outputs))
         try:
-            for array in inputs.values():
-                arguments.push_ref(self._to_device(array))
+            for name, array in inputs.items():
+                if name not in scalars:
+                    arguments.push_ref(self._to_device(array))
+                elif isinstance(number := to_number(array), float):
+                    arguments.push_float(number)
+                else:
+                    arguments.push_int(number)
             with never_preempting():
                 self._context.invoke(self._functions[function], arguments, results)
             return {
-                spec.name: self._to_host(results.get_as_object(index, self._iree.HalBufferView), spec.dtype)
+                spec.name: from_number(results.get_variant(index), spec.dtype)
+                if spec.name in scalars
+                else self._to_host(results.get_as_object(index, self._iree.HalBufferView), spec.dtype)
                 for index, spec in enumerate(outputs)
             }
         finally:
@@ -85,16 +95,20 @@ class Session:
         self._context.invoke(self._functions[USE_SCRATCH], arguments, self._iree.VmVariantList(0))
 
     def _to_host(self, view: Any, dtype: str) -> np.ndarray:
+        if dtype == BFLOAT16:
+            import ml_dtypes
+
+            return self._to_host(view, "uint16").view(ml_dtypes.bfloat16)
         return self._download(view, dtype) if self._gpu else to_array(view, dtype, self)
 
     def _to_device(self, array: np.ndarray) -> Any:
-        usage = self._iree.BufferUsage
+        usage, is_bfloat16 = self._iree.BufferUsage, array.dtype.kind == "V"
         return self.device.allocator.allocate_buffer_copy(
             memory_type=self._iree.MemoryType.DEVICE_LOCAL,
             allowed_usage=usage.DEFAULT if self._gpu else usage.DEFAULT | usage.MAPPING,
             device=self.device,
-            buffer=array,
-            element_type=self._element_type(array.dtype),
+            buffer=array.view(np.uint16) if is_bfloat16 else array,  # Python's buffers lack the type.
+            element_type=self._iree.HalElementType.BFLOAT_16 if is_bfloat16 else self._element_type(array.dtype),
         )
 
 

@@ -6,13 +6,15 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sharkbench.core.case import Case
+from sharkbench.core.case import LATE_FIELDS, Case
 from sharkbench.sources.files.repository import Repository
 from sharkbench.tasks.footprint import Footprint
 
 # Has a worker fill a folder with `function(folder, *arguments)`, once, and gives the folder and the function's facts.
 # The keyword `imports` replaces Transformers as what that worker starts with.
 Maker = Callable[..., tuple[Path, dict[str, Any]]]
+# What may be chosen for any Program that is given.
+OPEN_OPTIONS = (*LATE_FIELDS, "recipe", "trust_remote_code")
 
 
 @dataclass(frozen=True)
@@ -65,3 +67,27 @@ class Source(ABC):
     def _has_public_weights(self, case: Case) -> bool:
         """Only seeded weights, torchvision's, and those of a Hub repository that is neither private nor gated count."""
         return False
+
+
+class ProgramSource(ABC):
+    """Gives a Program in place of a Workload, and the Golden that came with it.
+
+    `case` is as it will be built. With `has_own_options`, that is not as it was asked for. `name` is for messages.
+    """
+
+    name: str
+    case: Case
+    has_own_options = False
+    processor: Path | None = None
+
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """The hashes of its files."""
+
+    @abstractmethod
+    def write_golden(self, folder: Path) -> dict[str, Any]:
+        """In a worker. Gives facts, among them `notes` for the user."""
+
+    @abstractmethod
+    def write_program(self, folder: Path, golden: Path, facts: dict[str, Any]) -> None:
+        """In a worker, with the Golden's folder and facts."""

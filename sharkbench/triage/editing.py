@@ -7,9 +7,10 @@ from typing import Any
 from iree.compiler import ir, passmanager
 
 from sharkbench.compiler import mlir
+from sharkbench.sources.mlir.functions import FUNCTIONS
+from sharkbench.sources.mlir.text import parse
 from sharkbench.triage.edits import Counts, Edit
 
-FUNCTIONS = ("func.func", "util.func")
 TENSORS = ("tensor<", "!torch.vtensor", "!torch.tensor")
 # These describe arguments and results by their places.
 BY_PLACE = ("arg_attrs", "res_attrs", "tied_operands", "iree.reflection")
@@ -18,10 +19,9 @@ BY_PLACE = ("arg_attrs", "res_attrs", "tied_operands", "iree.reflection")
 class Editor:
     """Edits the public functions that have one block. `value_of` gives the input for a new argument."""
 
-    def __init__(self, text: str | bytes) -> None:
-        self.context = ir.Context()
-        self.context.allow_unregistered_dialects = True
-        self.module = ir.Module.parse(text, self.context)
+    def __init__(self, text: str) -> None:
+        self.module = parse(text)
+        self.context = self.module.context
         self.inputs: list[Any] = []
         self.value_of: Callable[[Any], Any] | None = None
         self._has_locations = True

@@ -3,45 +3,35 @@
 import logging
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sharkbench.compiler.compilation import Compilation
-from sharkbench.compiler.target import ask_target
 from sharkbench.core.case import Case, only_given, refuse_options
-from sharkbench.core.manifest import MANIFEST_FILE, Manifest
-from sharkbench.core.recipe import Tuning
+from sharkbench.core.golden import Golden
+from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.core.result import Result
-from sharkbench.errors import TIME, RequestError, StageError
+from sharkbench.errors import TIME, RequestError
 from sharkbench.errors.symptom import headline
-from sharkbench.files import hash_value
-from sharkbench.pipeline.failures import compile_failure, keep
 from sharkbench.pipeline.jobs import qualify_all
-from sharkbench.pipeline.placement import place
-from sharkbench.pipeline.qualify import failed
 from sharkbench.pipeline.run import Run, open_run
-from sharkbench.reproducers import writing
 from sharkbench.reproducers.document import Reproducer, is_reproducer
+from sharkbench.reproducers.trust import refuse_file_flags, refuse_file_flags_in
 from sharkbench.request.settings import Settings, parse_one_shape, parse_request
 from sharkbench.sources import is_artifact
 from sharkbench.sources.graphs.source import kind_of
+from sharkbench.sources.mlir.finding import gives_program
 from sharkbench.suite.history.database import History, open_history
 from sharkbench.suite.history.naming import CASE_ID, find_case
 from sharkbench.suite.night import Night, Outcome
 from sharkbench.suite.privacy import original_case
 from sharkbench.suite.transfer import FileTransfer
-from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.toolchains.lookup import VERSION
-from sharkbench.triage.mlir_files import SUFFIXES, read_mlir
-from sharkbench.triage.probe import in_worker, scratch_folder, try_compile
 
 # What a reproducer or a night has settled. The rest of a Case's options would ask for another Case.
 OPEN_FIELDS = ("model", "trust_remote_code")
-# A compiler flag that could start a program, load a library or write a file; or what is no flag at all.
-NAMES_A_FILE = re.compile(r"linker|plugin|librar|path|dir\b|(?<!pro)file|dump|reproducer|/|^(?!--\w\w)")
 log = logging.getLogger(__name__)
 
 
@@ -60,7 +50,7 @@ class TriageInput:
 
 
 @contextmanager
-def open_input(name: str, options: dict[str, Any], needs_reference: bool = False) -> Iterator[tuple[Run, TriageInput]]:
+def open_input(name: str, options: dict[str, Any]) -> Iterator[tuple[Run, TriageInput]]:
     options = only_given(options)
     run_name, path = options.pop("run", None), Path(name).expanduser()
     if CASE_ID.fullmatch(name.lower()) and not path.exists():
@@ -76,14 +66,6 @@ def open_input(name: str, options: dict[str, Any], needs_reference: bool = False
         asked, reproducer = _refuse_other_case(options, "a reproducer"), Reproducer.open(path)
         with _open({"iree": _release_of(reproducer, options), **_limits_of(reproducer), **options}) as run:
             yield run, _stored(run, path, asked.trust_remote_code)
-    elif path.suffix.lower() in SUFFIXES and not path.is_dir():
-        if needs_reference:
-            raise RequestError(f"{name} has no reference to be held against. Give the MODEL, or a reproducer's folder.")
-        case, text = parse_request(name, options)[0][0], read_mlir(path)
-        allowed = {"model", "target", "iree_flags", "dynamic", "recipe"}
-        refuse_options(case, tuple(case.changed_fields().keys() - allowed), "an MLIR file")
-        with _open(options) as run:
-            yield run, _of_text(run, replace(case, recipe="stock"), text)
     else:
         case, _ = parse_one_shape("This command", name, options)
         with _open(options) as run:
@@ -107,7 +89,7 @@ def open_night_input(
             folder = FileTransfer(run.cache).unpack(outcome.reproducer)
             is_trusted = bool(options.get("trust_remote_code")) or (is_allowed and not is_artifact(case.model))
             if not is_allowed:
-                _refuse_file_flags_in(folder)
+                refuse_file_flags_in(folder)
             yield run, TriageInput(folder, Reproducer.open(folder), case, is_trusted, [])
         else:
             yield run, _built(run, loadable(case, is_allowed))
@@ -125,25 +107,8 @@ def loadable(case: Case, is_trusted: bool) -> Case:
         return replace(case, trust_remote_code=True) if kind in ("pt2", "torchscript") else case
     if case.trust_remote_code or ".py:" in case.model or kind == "torchscript":
         raise RequestError(f"That needs the model {case.model}, which runs code. To allow it, add --trust-remote-code.")
-    _refuse_file_flags(case.iree_flags)
+    refuse_file_flags(case.iree_flags)
     return case
-
-
-def _refuse_file_flags_in(folder: Path) -> None:
-    reproducer = Reproducer.open(folder)
-    flags = [*reproducer.flags, *reproducer.case.iree_flags]
-    if (folder / MANIFEST_FILE).is_file():
-        manifest = Manifest.open(folder)
-        flags += [*manifest.flags, *manifest.case.iree_flags]
-    _refuse_file_flags(flags)
-
-
-def _refuse_file_flags(flags: Iterable[str]) -> None:
-    if flag := next(filter(NAMES_A_FILE.search, flags), None):
-        raise RequestError(
-            f"That needs the compiler flag {flag}, which can run a program or write a file. "
-            "To allow it, add --trust-remote-code."
-        )
 
 
 def require_failure(given: TriageInput, kinds: tuple[str, ...], command: str) -> tuple[Path, Reproducer]:
@@ -193,7 +158,7 @@ def _stored(run: Run, folder: Path, is_trusted: bool) -> TriageInput:
     if missing := [name for name in reproducer.files if not (folder / name).is_file()]:
         raise RequestError(f"The reproducer {folder} lacks {missing[0]}. Copy the whole folder again.")
     if not is_trusted:
-        _refuse_file_flags_in(folder)
+        refuse_file_flags_in(folder)
     return TriageInput(folder, reproducer, reproducer.case, is_trusted, [])
 
 
@@ -206,33 +171,11 @@ def _built(run: Run, case: Case) -> TriageInput:
         raise RequestError(f"{result.error} {' '.join(candidates['iree'].result.notes)}")
     folder = Path(result.reproducer) if result.reproducer else candidate.folder
     reproducer = Reproducer.open(Path(result.reproducer)) if result.reproducer else None
-    if is_artifact(case.model):  # It may come from a tank, so the model that it names is not the user's own choice.
+    if folder and not reproducer and Golden.open(folder / GOLDEN_FOLDER).is_empty:
+        folder = None  # There is nothing to race or to look at.
+    if is_artifact(case.model) and not gives_program(
+        case.model
+    ):  # It may come from a tank, so the model that it names is not the user's own choice.
         named = Manifest.open(Path(case.model).expanduser()).case
         return TriageInput(folder, reproducer, named, case.trust_remote_code, [result])
     return TriageInput(folder, reproducer, case, True, [result])
-
-
-def _of_text(run: Run, case: Case, text: str | bytes) -> TriageInput:
-    toolchain, placement = run.toolchain or installed_toolchain(), place(run, case, compiles=True)
-    target = ask_target(run.ask, toolchain, case, case.recipe, placement.target)
-    compilation = Compilation(case, case.recipe, toolchain, target, Tuning())
-    try:
-        mlir: str = text if isinstance(text, str) else in_worker(run, (), "compile", _as_text, text)
-    except StageError as error:
-        raise RequestError(f"{case.model} is bytecode that the installed IREE cannot read. Save it as text.") from error
-    with scratch_folder(run) as scratch:
-        tried = try_compile(run, toolchain, compilation.flags, mlir, scratch)
-    if not tried.stage:
-        return TriageInput(None, None, case, False, [])
-    candidate = failed(run, case, "iree", StageError(tried.stage, tried.error, log=tried.log, ending=tried.ending))
-    reproducer = compile_failure(run, candidate, compilation)
-    folder = keep(run, reproducer, [hash_value(mlir)], writing.of_text, tried.log, mlir, toolchain)
-    return TriageInput(
-        folder, Reproducer.open(folder), case, False, [replace(candidate.result, reproducer=str(folder))]
-    )
-
-
-def _as_text(content: bytes) -> str:
-    from sharkbench.triage.editing import Editor
-
-    return Editor(content).text

@@ -10,7 +10,7 @@ import numpy as np
 
 from sharkbench.builds.build import Model
 from sharkbench.core.golden import Miss
-from sharkbench.core.manifest import Manifest
+from sharkbench.core.manifest import MANIFEST_FILE, Manifest
 from sharkbench.core.program import float64_notes
 from sharkbench.core.recipe import REWRITES, Tuning
 from sharkbench.engines.base import Prepared
@@ -45,7 +45,12 @@ def locate(run: Run, given: TriageInput) -> Location:
 
 def _locate(run: Run, given: TriageInput) -> Location:
     """Runs the Program in PyTorch first. If that is wrong too, IREE has no part in it."""
-    if given.reproducer or not given.folder:
+    if (not given.folder and not given.reproducer) or (given.folder and _is_verbatim(given.folder)):
+        raise RequestError(
+            f"{given.case.model} is MLIR, and has no reference for the values inside it. Use sharkbench reduce. "
+            "For a model's reproducer, give its own folder."
+        )
+    if given.reproducer:
         require_failure(given, ("wrong",), "locate")
     assert given.folder
     locator = _Locator(run, given.folder, given.reproducer.miss if given.reproducer else None)
@@ -66,6 +71,10 @@ def _locate(run: Run, given: TriageInput) -> Location:
     return _blame_rewrite(
         run, given, replace(location, notes=[*float64_notes(given.folder, given.reproducer.flags), *location.notes])
     )
+
+
+def _is_verbatim(folder: Path) -> bool:
+    return (folder / MANIFEST_FILE).is_file() and Manifest.open(folder).is_verbatim
 
 
 class _Locator:

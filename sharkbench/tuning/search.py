@@ -23,6 +23,7 @@ from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import Settings
 from sharkbench.request.validity import require_valid, with_own_capture
 from sharkbench.sources import is_artifact, kind_by_name
+from sharkbench.sources.mlir.finding import gives_program
 from sharkbench.store.cache import Cache
 from sharkbench.store.tunings import write_tuning
 from sharkbench.tuning.space import changes
@@ -65,8 +66,8 @@ def tune(case: Case, settings: Settings, budget: float) -> Search:
         raise RequestError(f"--budget is in seconds, above 0 and up to a million, not {budget:g}.")
     if case.recipe != "tuned":
         raise RequestError("tune searches within the tuned recipe. Drop --recipe.")
-    if is_artifact(case.model):
-        raise RequestError("tune varies the rewrites, and an Artifact's are fixed. Give the model itself.")
+    if is_artifact(case.model) or gives_program(case.model):
+        raise RequestError("tune varies the rewrites, and an Artifact's or an MLIR file's are fixed. Give the model.")
     source = kind_by_name(case.model)
     case = with_own_capture(case, source)
     approve = partial(require_valid, command="tune", source=source)

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from sharkbench.compiler import mlir
 from sharkbench.reproducers.document import Reproducer
+from sharkbench.sources.mlir.text import read_mlir
 from sharkbench.triage.editing import Editor
 from sharkbench.triage.edits import Edit
-from sharkbench.triage.mlir_files import read_mlir
 from sharkbench.triage.reduce import ORDER
 from tests.nights import build_folder
 from tests.support import SHARKBENCH, build_artifact, load_model

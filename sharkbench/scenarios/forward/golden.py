@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sharkbench.core.golden import FP32_BOUND, Bound, Golden, GoldenSet
+from sharkbench.core.golden import EXACT, FP32_BOUND, Bound, Golden, GoldenSet
 from sharkbench.core.precision import Precision, precision_named
 from sharkbench.core.signature import Arrays
 from sharkbench.errors import model_fault
@@ -22,7 +22,6 @@ from sharkbench.scenarios.forward.input_search import PICKED, extreme_inputs, mo
 from sharkbench.workloads.boundary import to_arrays
 from sharkbench.workloads.workload import Entry, Workload
 
-EXACT = Bound(whole=0, element=0)
 # In a lower precision, three sets of an output of fewer values show too little of its noise and its range.
 SMALL_OUTPUT = 4096
 log = logging.getLogger(__name__)

@@ -35,10 +35,11 @@ class ForwardModule(Module):
                 raise RequestError(f"This Artifact is built for another {name}. Compile it with yours in --inputs.")
         names = {name: [spec.name for spec in entry.inputs] for name, entry in self.signature.entry_points.items()}
         known = [each for own in names.values() for each in own]
-        if unnamed or (FORWARD not in names and (not inputs or inputs.keys() - known)):
+        only = FORWARD if FORWARD in names else next(iter(names)) if len(names) == 1 else None
+        if unnamed or (not only and (not inputs or inputs.keys() - known)):
             raise RequestError(f"Pass the inputs by name: module({', '.join(f'{each}=...' for each in known)})")
-        if FORWARD in names:
-            return self._call(FORWARD, inputs)
+        if only:
+            return self._call(only, inputs)
         # Of several towers, those that are given inputs run.
         given = {name: {each: inputs[each] for each in own if each in inputs} for name, own in names.items()}
         return {key: array for name, own in given.items() if own for key, array in self._call(name, own).items()}

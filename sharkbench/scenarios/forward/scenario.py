@@ -9,6 +9,7 @@ from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.precision import Precision
 from sharkbench.core.signature import Call, Signature
 from sharkbench.measure.replay import Replay, replay_of_set
+from sharkbench.runtime.tools import inputs_of
 from sharkbench.scenarios.base import Scenario, Session
 from sharkbench.scenarios.forward.session import ForwardSession
 
@@ -52,10 +53,7 @@ class ForwardPass(Scenario):
         return replay_of_set(golden, miss)
 
     def tool_inputs(self, golden: Golden, signature: Signature, midway: bool) -> dict[str, list[str]]:
-        return {
-            each.entry_point: [f"@{GOLDEN_FOLDER}/{file}" for file in each.inputs.values()]
-            for each in golden.timed_sets
-        }
+        return {each.entry_point: inputs_of(golden, each) for each in golden.timed_sets}
 
     def usage(self, case: Case, golden: Golden) -> tuple[str, str]:
         files = ", ".join(f"{GOLDEN_FOLDER}/{output.file}" for output in golden.sets[0].outputs.values())

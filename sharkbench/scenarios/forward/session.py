@@ -6,7 +6,7 @@ import numpy as np
 
 from sharkbench.core.golden import Golden
 from sharkbench.core.signature import Call
-from sharkbench.core.state import RESET, in_a_row
+from sharkbench.core.state import RELOAD, RESET, in_a_row
 from sharkbench.measure import clock
 from sharkbench.measure.check import Verdict, judge, verdict_of
 from sharkbench.measure.conclusive import variations
@@ -54,6 +54,8 @@ def check(call: Call, golden: Golden) -> Verdict:
     comparisons = []
     for number, golden_set in enumerate(golden.sets):
         given = golden_set.entry_point, golden.inputs(golden_set)
+        if golden.signature.has_hidden_state:
+            call(RELOAD, {})
         outputs = (
             in_a_row(call, *given, golden.between(golden_set), np.array) if golden.signature.state else call(*given)
         )
@@ -69,8 +71,8 @@ def check(call: Call, golden: Golden) -> Verdict:
 
 def agreements(actual: np.ndarray, reference: np.ndarray) -> tuple[bool, ...]:
     """Integers are answers themselves, and a row of one float has none."""
-    if reference.dtype.kind != "f":
+    if reference.dtype.kind in "biu":
         return tuple((actual == reference).ravel().tolist())
-    if reference.ndim == 0 or reference.shape[-1] == 1:
+    if reference.dtype.kind != "f" or reference.ndim == 0 or reference.shape[-1] == 1:
         return ()
     return tuple(np.ravel(actual.argmax(-1) == reference.argmax(-1)).tolist())

@@ -1,0 +1,1 @@
+"""MLIR files and reproducers, which give their Program themselves. Nothing here needs PyTorch."""
