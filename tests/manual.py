@@ -20,7 +20,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in (*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md"))}
 # These take seconds, and download nothing. tank/test_docs.py runs all the others.
 QUICK_PAGES = (
-    "catalog.md", "coverage.md", "method.md", "models.md", "precision.md", "results.md", "support.md", "tank.md",
+    "catalog.md", "coverage.md", "method.md", "mlir.md", "models.md", "precision.md", "results.md", "support.md",
+    "tank.md",
 )  # fmt: skip
 RELEASED = tomllib.loads((ROOT / "tests/data/released-names.toml").read_text())
 NUMBER = r"\b[0-9a-f]{12,}\b|\d[\d.,]*(?:e[-+]\d+)?"
@@ -38,7 +39,7 @@ class Step:
 def steps_of(page):
     steps = []
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", PAGES[page].read_text(), re.DOTALL | re.MULTILINE):
-        if named := re.match(r"# (\S+\.\w+)\n", block):
+        if named := re.match(r"(?:#|//) (\S+\.\w+)\n", block):
             steps.append(Step(named[1], block))
         elif language == "python":
             steps.append(Step("python", block))

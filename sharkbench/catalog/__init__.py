@@ -55,6 +55,13 @@ class Catalog:
             names = [entry.name]
         return list(dict.fromkeys(name.lower() for name in names))
 
+    def names_in(self, model: str, member: str) -> list[str]:
+        """Of what MODEL came to. A member of a folder goes by its path from there, and by its last name."""
+        folder = Path(self.applied(Case(model)).model).expanduser()
+        if folder not in Path(member).parents:
+            return self.names_of(model)
+        return list(dict.fromkeys([Path(member).relative_to(folder).as_posix().lower(), short_name(member)]))
+
     def applied(self, case: Case) -> Case:
         """The entry fills in what the request leaves open. Its shapes go together, and with its task."""
         if not (entry := self.entry_for(case.model)):

@@ -43,13 +43,8 @@ class Program:
     def save(self, folder: Path) -> None:
         (folder / MLIR_FILE).write_text(self.mlir, encoding="utf-8")
         write_archive(folder / WEIGHTS_FILE, self.weights)
-        content: dict[str, Any] = {
-            "signature": self.signature.to_json(),
-            "recipe": self.recipe,
-            "rewrites": self.rewrites,
-        }
-        content |= {"parameters": self.parameters, "is_verbatim": self.is_verbatim, "flags": self.flags}
-        write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, content)
+        content = {name: getattr(self, name) for name in ("recipe", "rewrites", "parameters", "is_verbatim", "flags")}
+        write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, {"signature": self.signature.to_json(), **content})
 
     @classmethod
     def open(cls, folder: Path, with_weights: bool = True) -> "Program":

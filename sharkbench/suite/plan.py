@@ -52,10 +52,10 @@ def make_plan(request: Request) -> SuitePlan:
     for model in requests.models:
         for target in targets:
             cases = parse_options(model, {"recipe": _default_recipe(model), **requests.options, "target": target})[0]
-            names = list(map(encodable, requests.catalog.names_of(model)))
             for case in cases:
+                names = list(map(encodable, requests.catalog.names_in(model, case.model)))
                 label = names[0] if "/" in case.model and not _is_hub_id(case.model) else model
-                label += f" ({case.shape_label})" * (len(cases) > 1)
+                label += f" ({case.shape_label})" * (len(cases) > 1 and cases[0].model == cases[-1].model)
                 command = _command(request, model, case.id, case.target)
                 everything.setdefault(case.id, Planned(case=case, names=names, label=label, command=command))
     blank = [case.id for target in targets for case in parse_request("", {**options, "target": target})[0]]

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.engines.base import Prepared
 from sharkbench.engines.iree import describe_artifact
@@ -45,6 +46,8 @@ def race_artifacts(run: Run, new: Side, old: Side, baseline: str, rule: Rule) ->
     }
     if obstacle := prepared[NEW].obstacle or prepared[OLD].obstacle:
         return not_raced.updated(note=obstacle, is_baseline_lost=not prepared[NEW].obstacle)
+    if not Golden.open(new[0] / GOLDEN_FOLDER).sets:
+        return not_raced.updated(note="It has no inputs but your own, which its Artifact does not hold.")
     # Both sides need the same clock.
     by_tools = not all(runtime.bindings for _, runtime in sides.values())
     if by_tools and not all(runtime_tool(BENCHMARK_TOOL, runtime).exists() for _, runtime in sides.values()):

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
+from itertools import groupby
 from multiprocessing.pool import ThreadPool
+from operator import attrgetter
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
@@ -56,17 +58,17 @@ def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, n
     """Builds and records each model. One of several that cannot be served is a Result, and the others go on."""
     if not requests.models:
         raise RequestError("Name a MODEL, or give --suite NAME. sharkbench tank list shows both.")
-    if name is not None and (len(requests.models) > 1 or name.split() != [name] or "@" in name):
-        raise RequestError("--name gives one model a name of one word, such as support-bot-v2.")
     require_count("jobs", jobs, MAX_JOBS)
     require_files(requests)
     work = [
-        _Job(
-            parse_options(model, requests.options, full_size=not requests.suite)[0],
-            [name.lower()] if name else requests.catalog.names_of(model),
-        )
+        _Job(list(cases), [name.lower()] if name else requests.catalog.names_in(model, member))
         for model in requests.models
+        for member, cases in groupby(
+            parse_options(model, requests.options, full_size=not requests.suite)[0], attrgetter("model")
+        )
     ]
+    if name is not None and (len(work) > 1 or name.split() != [name] or "@" in name):
+        raise RequestError("--name gives one model a name of one word, such as support-bot-v2.")
     settings = replace(requests.settings, engines=DEFAULT_ENGINES if with_baselines else ("iree",))
     jobs, results = min(jobs, len(work)), []
     with ExitStack() as stack:

@@ -1,7 +1,6 @@
 """Resolves the CASE of bisect, reduce and locate to a folder: a reproducer, or an Artifact that passes."""
 
 import logging
-import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
