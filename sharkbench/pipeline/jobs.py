@@ -24,8 +24,9 @@ from sharkbench.pipeline.qualify import Candidate, examine, failed, new_result, 
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import Settings
 from sharkbench.request.validity import limit_for, require_used, require_valid, with_own_capture
-from sharkbench.sources import is_artifact, kind_by_name, open_program_source
+from sharkbench.sources import is_artifact, kind_by_name
 from sharkbench.sources.mlir.finding import gives_program
+from sharkbench.sources.mlir.opening import open_program_source
 
 log = logging.getLogger(__name__)
 

@@ -12,15 +12,12 @@ from sharkbench.core.tasks import DIFFUSION_PARTS
 from sharkbench.errors import RequestError, Unavailable
 from sharkbench.sources import architectures, ops
 from sharkbench.sources.architectures.source import Architecture
-from sharkbench.sources.base import Maker, ProgramSource, Source
+from sharkbench.sources.base import Maker, Source
 from sharkbench.sources.checkpoint import Checkpoint
 from sharkbench.sources.diffusion import Pipeline
 from sharkbench.sources.diffusion.components import is_diffusion
 from sharkbench.sources.files.repository import CONFIG, Folder, Repository, open_repository
 from sharkbench.sources.graphs.source import SUFFIXES, GraphFile, kind_of, not_a_graph
-from sharkbench.sources.mlir.file import MlirFile
-from sharkbench.sources.mlir.finding import is_mlir_file
-from sharkbench.sources.mlir.reproducer import ReproducerFolder
 from sharkbench.sources.modules.source import LiveModule, PythonFile
 from sharkbench.sources.onnx import node_tests
 from sharkbench.sources.onnx.node_tests.source import NodeTest
@@ -36,8 +33,7 @@ if TYPE_CHECKING:
 
 MODEL_FORMS = (
     "MODEL is a Hub id, a catalog name, a model's folder, an Artifact's folder, FILE.py:FUNCTION, "
-    "torchvision:NAME, architecture:TYPE, op:NAME, onnx-op:NAME, a .pt2, TorchScript, .onnx or .mlir file, "
-    "a reproducer, or a folder of .mlir files and reproducers."
+    "torchvision:NAME, architecture:TYPE, op:NAME, onnx-op:NAME, or a .pt2, TorchScript or .onnx file."
 )
 OWN_MODEL_OPTIONS = (
     "task", "num_labels", "revision", "weights", "layers", "ip_adapter",
@@ -55,11 +51,6 @@ def kind_by_name(model: str) -> str | None:
 def is_artifact(model: str) -> bool:
     folder = Path(model).expanduser()
     return (folder / MANIFEST_FILE).is_file() and not any(folder.glob("*config.json"))
-
-
-def open_program_source(case: Case) -> ProgramSource:
-    """For a MODEL that `gives_program`."""
-    return MlirFile(case) if is_mlir_file(Path(case.model).expanduser()) else ReproducerFolder(case)
 
 
 def open_source(
