@@ -14,6 +14,15 @@ def some_of(names: list[str], most: int, separator: str = ", ") -> str:
     return separator.join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
+def change_text(old: float, new: float) -> str:
+    """In percent, or from twice as much as a factor. Nothing can be said of a change from 0."""
+    if old == new:
+        return "same"
+    if not old:
+        return ""
+    return f"{new / old:,.{int(new < 10 * old)}f}x" if new >= 2 * old else f"{new / old - 1:+.1%}"
+
+
 def printable(text: str) -> str:
     """Spells out the characters that would steer a terminal, or that cannot be encoded."""
     return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)

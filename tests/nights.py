@@ -1,13 +1,19 @@
 """Build folders that misbehave on request, nights that are made up, and commands whose exit status is checked."""
 
+import hashlib
 import json
 import os
 import shutil
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from sharkbench.catalog.schema import ExpectedFailure
 from sharkbench.core.case import Case
-from sharkbench.core.result import Result, Speedup
+from sharkbench.core.result import Latency, Result, Speedup
+from sharkbench.suite.baselines import Baselines
+from sharkbench.suite.expectations import Expectations
 from sharkbench.suite.history.naming import new_id
+from sharkbench.suite.judging import judged
 from sharkbench.suite.night import Failure, Night, Outcome, Planned, Race, Request, RuntimeFiles, Signals
 from sharkbench.toolchains.compiler import installed_toolchain
 from sharkbench.toolchains.runtime import BENCHMARK_TOOL, RUN_TOOL, runtime_tool
@@ -90,3 +96,33 @@ def record(history, day, outcomes, plan=None, shard=None, options=None, **fields
     )
     history.add(night, [each.planned for each in plan or outcomes], outcomes)
     return night
+
+
+def record_judged(history, day, outcomes, expected=(), accept=False, **fields):
+    """Judges made-up outcomes as a night would, and races them against their baselines. `expected` fail to compile."""
+    version = fields.pop("version", f"3.15.0rc{int(day)}")
+    baselines = Baselines(history, "box", fields.get("suite", "ours"))
+    known = ExpectedFailure(cause="It is known.", stage="compile", fault="iree", error="broke", models=list(expected))
+
+    def filled(outcome):
+        race = outcome.race and outcome.race.updated(
+            baseline=baselines.run_of(outcome),
+            latency_ms=Latency(10 / outcome.race.speedup.ratio, 20, [], []),
+            baseline_ms=Latency(10, 20, [], []),
+        )
+        return outcome.updated(race=race, result=replace(outcome.result, toolchain={"version": version}))
+
+    outcomes = judged(list(map(filled, outcomes)), Expectations(None, [known]), baselines)
+    night = record(history, day, outcomes, toolchain={"version": version}, **fields)
+    return history.accept(night) if accept else night
+
+
+def with_reproducer(history, outcome, report="# A report"):
+    """Of a public model, and kept by the history."""
+    files = {}
+    for name, text in {"REPORT.md": report, "run.sh": "exit 1"}.items():
+        (path := history.path.with_name(name)).unlink(missing_ok=True)
+        path.write_text(text)
+        history.blobs.add(path, digest := hashlib.sha256(path.read_bytes()).hexdigest())
+        files[name] = (digest, path.stat().st_size)
+    return outcome.updated(reproducer=files, result=replace(outcome.result, reproducer="/cache/reproducer"))

@@ -34,9 +34,13 @@ def list_runs(**given: Any) -> None:
     with _history() as history:
         from sharkbench.report.nights.tables import history_table
         from sharkbench.report.terminal import print_tables
+        from sharkbench.suite.commands import flags_of, shared_options
 
         found = history.nights(machine=given["machine"], suite=given["suite"] and given["suite"].lower())
-        print_tables([history_table([(night, history.counts(night)) for night in found])])
+        latest = {night.series: night for night in found}
+        shared = {name: shared_options([each.case for each in history.plan(last)]) for name, last in latest.items()}
+        rows = [(night, history.counts(night), flags_of(night, shared[night.series])) for night in found]
+        print_tables([history_table(rows)])
 
 
 @app.command()

@@ -111,7 +111,7 @@ def report(
 ) -> None:
     """Write the latest night as a static site, or as Markdown, JUnit XML, CSV or JSON."""
     from sharkbench.report.nights.files import NightFiles
-    from sharkbench.report.nights.wording import tally, verdict_of
+    from sharkbench.report.nights.wording import tally, title_of, verdict_of
     from sharkbench.suite.history.database import open_history
     from sharkbench.suite.review import latest_nights, review_of
 
@@ -120,7 +120,7 @@ def report(
     with open_history(must_exist=True) as history:
         nights = latest_nights(history, run, given["machine"], given["suite"])
         files.write(history, reviews := [review_of(history, night) for night in nights])
-    outcomes = [outcome for review in reviews for outcome in review.outcomes]
-    print(tally(outcomes), verdict_of(outcomes))
+    for review in reversed(reviews):
+        print(printable(f"{title_of(review)}, run {review.night.id}. {tally(review.outcomes)} {verdict_of(review)}"))
     if files.site:
         print(printable(f"Open {files.site / 'index.html'}"))

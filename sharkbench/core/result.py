@@ -7,6 +7,8 @@ from sharkbench.core.case import Case
 from sharkbench.errors import Kind, StageError
 
 Status = Literal["ok", "wrong", "failed", "compiled", "skipped"]
+# An interval that holds 1 is a tie only if it stays within this factor.
+MAX_TIE = 1.1
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,11 @@ class Speedup:
     @property
     def is_shown(self) -> bool:
         return self.low is not None and self.high is not None and not self.low <= 1 <= self.high
+
+    @property
+    def is_too_wide(self) -> bool:
+        """Whether its interval holds both no difference and one that matters, so that it tells nothing."""
+        return bool(self.low and self.high and not self.is_shown and max(self.high, 1 / self.low) > MAX_TIE)
 
 
 @dataclass(frozen=True)

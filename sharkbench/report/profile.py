@@ -48,9 +48,8 @@ def difference_tables(first: Profile, second: Profile) -> list[Table]:
     gain = speedup(*([[[ms]] for ms in profile.rounds] for profile in (second, first)))
     verdict = f"B takes {second.call_ms:.2f} ms and A {first.call_ms:.2f} ms: B is {speedup_text(gain)} as fast. "
     kind, (before, after) = max(kinds.items(), key=lambda item: abs(item[1][1] - item[1][0]))
-    verdict += (
-        f"The largest change is in {kind}: {after - before:+.2f} ms." if gain.is_shown else "No difference was shown."
-    )
+    doubt = "The interval is too wide to tell." if gain.is_too_wide else "No difference was shown."
+    verdict += f"The largest change is in {kind}: {after - before:+.2f} ms." if gain.is_shown else doubt
     header = ["A ms", "B ms", "change ms"]
     return [
         Table(f"A is {_name(first)}, and B is {_name(second)}", ["layers", *header], _rows(layers)[:MAX_ROWS]),

@@ -34,12 +34,12 @@ LAST_COLUMNS = {
 }
 
 
-def to_csv(results: list[Result], more: list[dict[str, Any]] | None = None) -> str:
-    """`more` holds further columns for each Result."""
+def to_csv(results: list[Result], more: list[dict[str, Any]] | None = None, last: tuple[str, ...] = ()) -> str:
+    """`more` holds further columns for each Result. Those named in `last` follow all others."""
     rows = [_row(result, own) for result, own in zip(results, more or [{}] * len(results), strict=True)]
     text = io.StringIO()
     names = dict.fromkeys(name for row in rows for name in row)
-    writer = csv.DictWriter(text, sorted(names, key=LAST_COLUMNS.__contains__))
+    writer = csv.DictWriter(text, sorted(names, key=lambda name: (name in last, name in LAST_COLUMNS)))
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()

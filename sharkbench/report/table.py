@@ -71,8 +71,18 @@ def figure(result: Result, path: str) -> Any:
 
 def speedup_text(speedup: Speedup, digits: int = 2) -> str:
     """As in 1.20x (1.15-1.26), or the ratio alone if it has no interval."""
-    interval = f" ({speedup.low:.{digits}f}-{speedup.high:.{digits}f})" if speedup.low else ""
-    return f"{speedup.ratio:.{digits}f}x{interval}"
+
+    def text(ratio: float) -> str:
+        return f"{ratio:.{digits}f}" if ratio >= 0.095 else f"{ratio:.2g}"
+
+    interval = f" ({text(speedup.low)}-{text(speedup.high)})" if speedup.low and speedup.high else ""
+    return f"{text(speedup.ratio)}x{interval}"
+
+
+def caveat_of(speedup: Speedup) -> str:
+    if speedup.low is None:
+        return "(no interval)"
+    return "" if speedup.is_shown else "too few sets to tell" if speedup.is_too_wide else "no difference shown"
 
 
 def reproducer_remark(folder: object) -> list[str]:
@@ -157,8 +167,7 @@ def _text(result: Result, path: str, baseline: str | None) -> str:
         return f"{_number(value['p10'])}-{_number(value['p90'])}"
     if not (speedup := value.get(baseline)):
         return "baseline" if value and result.engine == baseline else NOTHING
-    caveat = " (no interval)" if speedup.low is None else "" if speedup.is_shown else " no difference shown"
-    return speedup_text(speedup) + caveat
+    return f"{speedup_text(speedup)} {caveat_of(speedup)}".strip()
 
 
 def _number(value: float | None) -> str:

@@ -21,7 +21,7 @@ STATUS_STYLES = {
     "begins": "bold red",
 }
 UNLIMITED_WIDTH = 1000
-TEXT_COLUMNS = ("layers", "outcome", "task", "shape", "status", "machine", "suite", "line")
+TEXT_COLUMNS = ("layers", "outcome", "task", "shape", "status", "machine", "suite", "line", "flags")
 
 
 def print_results(results: list[Result], console: Console | None = None) -> None:

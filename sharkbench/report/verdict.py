@@ -5,6 +5,7 @@ from statistics import geometric_mean
 from sharkbench.core.result import Result
 from sharkbench.engines import engine_named
 from sharkbench.request.commands import LIVE_MODULE_PREFIX, compile_command, options_of
+from sharkbench.request.settings import Settings
 
 
 def ranking(results: list[Result]) -> list[Result]:
@@ -26,16 +27,24 @@ def verdict(results: list[Result]) -> str | None:
     if not rest:
         return f"Only {first.engine} was timed, so there is no comparison." if len(results) > 1 else None
     speedups = {other.engine: (first.speedup or {})[other.engine] for other in rest}
+    sets = len(first.latency_ms.samples) if first.latency_ms else 0
+    more = f"Give more, as with --processes {max(Settings.processes, 2 * sets)}."
     if any(speedup.low is None for speedup in speedups.values()):
-        return f"{first.engine} was quickest, but one process gives no interval, so no difference was shown."
+        return f"{first.engine} was quickest, but one process gives no interval: too few sets to tell. {more}"
     beaten = " and ".join(
         f"{each.ratio:.2f} times as fast as {name}" for name, each in speedups.items() if each.is_shown
     )
-    if tied := " or ".join(name for name, speedup in speedups.items() if not speedup.is_shown):
-        return f"No difference was shown between {first.engine} and {tied}" + (
-            f"; {first.engine} is {beaten}." if beaten else "."
-        )
-    return f"{first.engine} wins: it is {beaten}."
+    unclear = " or ".join(name for name, each in speedups.items() if each.is_too_wide)
+    tied = " or ".join(name for name, each in speedups.items() if not (each.is_shown or each.is_too_wide))
+    if not (tied or unclear):
+        return f"{first.engine} wins: it is {beaten}."
+    clauses = [
+        unclear and f"there are too few sets to tell {first.engine} from {unclear}",
+        tied and f"no difference was shown between {first.engine} and {tied}",
+        beaten and f"{first.engine} is {beaten}",
+    ]
+    sentence = "; ".join(filter(None, clauses))
+    return f"{sentence[0].upper()}{sentence[1:]}." + f" {more}" * bool(unclear)
 
 
 def winners_command(results: list[Result]) -> tuple[str, str] | None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from sharkbench.errors.symptom import are_alike
 from sharkbench.files import size_text
 from sharkbench.suite.causes import cause_of
 from sharkbench.suite.night import BUILT, Finding, Outcome
+from sharkbench.text import change_text
 
 # Each state in the past and in the present tense.
 PHRASES = {
@@ -30,8 +32,9 @@ class Signal:
     factor: float | None = None
     floor: float = 0
 
-    def counts(self, low: float, high: float) -> bool:
-        return self.factor is not None and high >= low * self.factor and high - low > self.floor
+    def counts(self, low: Any, high: Any) -> Any:
+        """Of two numbers, or of two arrays."""
+        return self.factor is not None and (high >= low * self.factor) & (high - low > self.floor)
 
 
 SIGNALS = {
@@ -61,7 +64,7 @@ def changes_between(before: Outcome | None, after: Outcome) -> list[Finding]:
     """Lists every difference that is not noise. The numerical error counts once it has doubled or halved."""
     if before is None:
         return [Finding(kind="new case", text=f"Not run before; now {phrase(after)}.")]
-    if status := _status_change(before, after):
+    if status := status_change(before, after):
         return [status]
     findings = signal_findings(before, after)
     small = [
@@ -125,7 +128,7 @@ def race_finding(before: Outcome | None, after: Outcome) -> Finding | None:
     return Finding(kind=race.verdict, text=text + _caveat(before, after), is_worse=race.verdict == "slower")
 
 
-def _status_change(before: Outcome, after: Outcome) -> Finding | None:
+def status_change(before: Outcome, after: Outcome) -> Finding | None:
     old, new = state_text(before), state_text(after)
     why = f": {after.failure.headline}" if after.failure else "."
     if old == new:
@@ -163,7 +166,7 @@ def _compared(before: Outcome, after: Outcome) -> list[tuple[Signal, float, floa
 def _from_to(signal: Signal, old: float, new: float) -> str:
     if signal.text(old) == signal.text(new):
         return f"{old:,.0f} to {new:,.0f} B"
-    return f"{signal.text(old)} to {signal.text(new)}"
+    return f"{signal.text(old)} to {signal.text(new)}" + f" ({change_text(old, new)})" * bool(old)
 
 
 def _caveat(before: Outcome | None, after: Outcome) -> str:

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from sharkbench.core.case import only_given
@@ -11,11 +12,12 @@ from sharkbench.measure.change import Rule
 from sharkbench.request.settings import parse_request
 from sharkbench.store.cache import Cache, cache_root
 from sharkbench.suite.changes import changes_between, race_finding
+from sharkbench.suite.commands import PASSING
 from sharkbench.suite.execution.races import run_races
 from sharkbench.suite.execution.tasks import RaceTask
 from sharkbench.suite.history.database import History, open_history
 from sharkbench.suite.history.naming import KEYWORDS, find_night
-from sharkbench.suite.night import Night, Request
+from sharkbench.suite.night import Night, Outcome, Request
 from sharkbench.suite.nightly import open_executor, run_nightly
 from sharkbench.suite.review import Review, removed, review_of
 from sharkbench.toolchains.lookup import pinned
@@ -38,7 +40,7 @@ def compared(first: str, second: str, request: Request) -> Iterator[tuple[Histor
     with (
         Cache(cache_root()) as cache,
         tempfile.TemporaryDirectory(dir=cache.scratch) as folder,
-        open_history(Path(folder)) as history,
+        open_history(Path(folder), is_temporary=True) as history,
     ):
         requests = [request.updated(options=given | {"iree": iree}, status_only=True) for iree in toolchains]
         old, new = (run_nightly(history, each).night for each in requests)
@@ -53,12 +55,10 @@ def _run_named(history: History, name: str) -> Night:
 
 
 def _compare(history: History, old: Night, new: Night, request: Request) -> Review:
-    before = history.outcomes(old)
-    after = {each.case_id: each.updated(race=None) for each in review_of(history, new).outcomes}
-    if not before.keys() & after.keys():
-        raise RequestError(
-            f"The runs {old.id} and {new.id} share no Case. Give two of one suite, with the same options."
-        )
+    review, stored = review_of(history, new), history.outcomes(old)
+    after = {each.case_id: _unraced(each).updated(baseline=old.id) for each in review.outcomes}
+    if not (before := _paired(stored, after)):
+        raise RequestError(f"The runs {old.id} and {new.id} share no model on one target. Give two of one suite.")
     settings = parse_request("", only_given({name: request.options.get(name) for name in FOR_RUNS}))[1]
     rule = Rule(request.min_change / 100, len(after), settings.processes)
     tasks = [
@@ -74,8 +74,35 @@ def _compare(history: History, old: Night, new: Night, request: Request) -> Revi
                 history.blobs.take_from(transfer.cache, [] if each.failure else each.shareable_reproducers)
     outcomes = []
     for case_id, each in after.items():
-        earlier = before.pop(case_id, None)
+        earlier = before.get(case_id)
         findings = [*changes_between(earlier, each), race_finding(earlier, each)]
         outcomes.append(each.updated(findings=list(filter(None, findings))))
-    shown = new.updated(request=new.request.updated(min_change=request.min_change))
-    return Review(shown, outcomes, old, removed(list(before.values())), is_comparison=True)
+    paired = {each.case_id for each in before.values()}
+    return replace(
+        review,
+        night=new.updated(request=new.request.updated(min_change=request.min_change)),
+        outcomes=outcomes,
+        previous=old,
+        changes=removed([each for case_id, each in stored.items() if case_id not in paired]),
+        is_comparison=True,
+        before=before,
+        good={case_id: old for case_id, each in before.items() if each.case_id == case_id and each.state in PASSING},
+        runs=review.runs | {old.id: old},
+    )
+
+
+def _unraced(outcome: Outcome) -> Outcome:
+    """Its night's race, and what a slowdown left, were against another run."""
+    if outcome.failure:
+        return outcome.updated(race=None)
+    result = replace(outcome.result, reproducer=None)
+    return outcome.updated(race=None, reproducer=None, triage=[], result=result)
+
+
+def _paired(old: dict[str, Outcome], new: dict[str, Outcome]) -> dict[str, Outcome]:
+    """The old outcomes by the new ids. Runs with other options share no Case, so theirs go by model and target."""
+    if shared := old.keys() & new.keys():
+        return {case_id: old[case_id] for case_id in shared}
+    by_model = {(each.planned.label, each.planned.case.target): each for each in old.values()}
+    found = {case_id: by_model.get((each.planned.label, each.planned.case.target)) for case_id, each in new.items()}
+    return {case_id: each for case_id, each in found.items() if each}

@@ -18,7 +18,7 @@ from sharkbench.errors import RequestError
 from sharkbench.errors.symptom import WRONG_NUMBERS, telling_piece
 from sharkbench.suite.causes import cause_of
 from sharkbench.suite.changes import phrase
-from sharkbench.suite.night import Expected, Finding, Outcome
+from sharkbench.suite.night import Expected, Finding, Outcome, Request
 
 OURS, SECTION = TANK / "expectations.toml", "expected_failures"
 AXES = ("targets", "recipes", "precisions", "modes")
@@ -60,6 +60,11 @@ def open_expectations(file: str | None, catalog: Catalog, will_update: bool = Fa
     if will_update and not os.access(next(each for each in path.parents if each.exists()), os.W_OK):
         raise RequestError(f"{path} cannot be written. Give --expectations a file in a writable folder.")
     return Expectations(path, failures)
+
+
+def needs_own_file(request: Request) -> bool:
+    """Whether --update-expectations may be refused without --expectations."""
+    return not request.expectations and (OURS.is_relative_to(HERE) or "catalog" in request.options)
 
 
 def judge_statuses(outcomes: list[Outcome], expectations: Expectations) -> list[tuple[Expected | None, Finding | None]]:

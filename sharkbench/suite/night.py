@@ -181,6 +181,11 @@ class Outcome(_Updatable):
         return "fallback" if self.failure and not self.result.is_failure else self.result.outcome
 
     @property
+    def baseline_run(self) -> str | None:
+        """Release 0.1.0 stored only a race's."""
+        return self.baseline or (self.race.baseline if self.race else None)
+
+    @property
     def shareable_reproducers(self) -> list[Files]:
         """The reproducers that a history may keep. One that holds the user's own inputs stays in the cache."""
         return [] if self.planned.case.private_values else [each for each in (self.reproducer, self.reduced) if each]

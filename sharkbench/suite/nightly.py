@@ -19,15 +19,15 @@ from sharkbench.store import TANK_VARIABLE
 from sharkbench.store.cache import Cache, cache_root
 from sharkbench.store.remotes import is_folder
 from sharkbench.suite.baselines import Baselines
-from sharkbench.suite.changes import lost_baseline, lost_coverage, race_finding, signal_findings
 from sharkbench.suite.execution.cluster import ClusterExecutor
 from sharkbench.suite.execution.executor import MAX_LOSSES, Executor, LocalExecutor, run_tasks
 from sharkbench.suite.execution.races import run_races
 from sharkbench.suite.execution.tasks import BuildTask, RaceTask, WorkerInfo
-from sharkbench.suite.expectations import Expectations, judge_statuses, open_expectations, update_expectations
+from sharkbench.suite.expectations import Expectations, open_expectations, update_expectations
 from sharkbench.suite.history.database import History
 from sharkbench.suite.history.naming import find_night, new_id, now, requested_id
-from sharkbench.suite.night import Finding, Night, Outcome, Planned, Request, without_result
+from sharkbench.suite.judging import judged
+from sharkbench.suite.night import Night, Outcome, Planned, Request, without_result
 from sharkbench.suite.plan import SuitePlan, make_plan
 from sharkbench.suite.privacy import redacted_night, redacted_outcome, remember_originals, with_originals
 from sharkbench.suite.review import Review, review_of
@@ -152,14 +152,7 @@ class _Phases:
         if self.plan.request.update_expectations:
             expectations = update_expectations(expectations.path, outcomes)
             log.info("%s is up to date", expectations.path)
-        outcomes = [
-            outcome.updated(
-                expected=expected,
-                findings=outcome.findings or self._findings(outcome, status),
-                baseline=self.baselines.run_of(outcome),
-            )
-            for outcome, (expected, status) in zip(outcomes, judge_statuses(outcomes, expectations), strict=True)
-        ]
+        outcomes = judged(outcomes, expectations, self.baselines)
         if all(outcome.state == "skipped" and not outcome.findings for outcome in outcomes):
             self.history.remove(self.night)
             raise RequestError(f"Every Case was skipped, so nothing was tested. {outcomes[0].result.error}")
@@ -170,12 +163,6 @@ class _Phases:
                 night = self.history.accept(night) if self.plan.request.accept else night
             self.history.prune()
         return review_of(self.history, night, outcomes)
-
-    def _findings(self, outcome: Outcome, status: Finding | None) -> list[Finding]:
-        before, other = self.baselines.for_signals(outcome), self.baselines.any_of(outcome.case_id)
-        coverage = lost_coverage(other, outcome) if other else None
-        speed = lost_baseline(outcome) or race_finding(before, outcome)
-        return [*filter(None, [status, coverage, speed]), *(signal_findings(before, outcome) if before else ())]
 
     def _record_build(self, task: BuildTask, outcome: Outcome | None) -> None:
         outcome = outcome or without_result(task.planned, f"{MAX_LOSSES} workers were lost while they ran it.")

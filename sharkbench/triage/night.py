@@ -117,7 +117,8 @@ class _Triage:
 
     def _last_good(self) -> Night | None:
         nights = self.history.nights(machine=self.night.machine)
-        return good_run(self.history, self.night, self.outcome, {each.id: each for each in nights})
+        states = self.history.states(self.outcome.case_id)
+        return good_run(self.night, self.outcome, states, {each.id: each for each in nights})
 
     def _commands(self) -> dict[str, str]:
         return triage_commands(self.night, self.outcome, self._last_good(), self.night.is_recorded)

@@ -76,6 +76,16 @@ def test_the_table_says_when_no_difference_was_shown():
     assert "no difference shown" not in on_terminal(timed({"iree": 12, "ort": 10}))
 
 
+def test_a_wide_interval_is_no_tie():
+    results = timed({"iree": 10, "torch": 11, "ort": 40}, spread=1.5)
+    assert verdict(results) == (
+        "There are too few sets to tell iree from torch; iree is 4.00 times as fast as ort. "
+        "Give more, as with --processes 5."
+    )
+    text = on_terminal(timed({"iree": 230, "ort": 10}, spread=100))
+    assert "too few sets to tell" in text and "no difference" not in text.lower()
+
+
 def test_the_columns_follow_the_figures():
     plain = [replace(each, items_per_s=100) for each in timed({"iree": 10, "ort": 20})]
     assert tables(plain)[0].header[2:] == ["median ms", "p90 ms", "items/s", "speed-up vs ort", "compile s"]

@@ -48,7 +48,9 @@ def test_bisect_starts_at_the_last_pass_or_else_at_the_fix():
     with open_history() as history:
         nights = [record(history, day, [made_up("m", state)]) for day, state in enumerate(states)]
         known = {night.id: night for night in nights}
-        found = [good_run(history, nights[day], made_up("m", "wrong"), known) for day in (0, 4)]
+        found = [
+            good_run(nights[day], made_up("m", "wrong"), history.states(made_up("m").case_id), known) for day in (0, 4)
+        ]
     assert found == [nights[1], nights[2]]
     wrong = made_up("m", "wrong")
     assert triage_commands(nights[4], wrong, nights[2])["bisect"] == (

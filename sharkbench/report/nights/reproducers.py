@@ -1,11 +1,11 @@
 """Puts the reproducers that a history keeps into its site, each as a zip file."""
 
-import re
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from sharkbench.core.manifest import MANIFEST_FILE
+from sharkbench.files import hash_value
 from sharkbench.reproducers.document import INPUT_FILE, REDUCED_FILE, REPORT_FILE
 from sharkbench.store.records import Files
 from sharkbench.suite.history.blobs import BlobStore
@@ -26,28 +26,42 @@ class Published:
     report: str
 
 
-def publish(
-    site: Path, outcomes: list[Outcome], blobs: BlobStore, with_private: bool = False
-) -> dict[str, list[Published]]:
-    """Writes the zip files, and lists them by Case id. What is reduced or got worse has the first claim to room."""
-    for stale in (site / REPRODUCERS_FOLDER).glob("*.zip"):
-        if re.fullmatch("[0-9a-f]{12}(-reduced)?", stale.stem):
-            stale.unlink()
-    published: dict[str, list[Published]] = {}
-    room = MAX_TOTAL_BYTES
-    for outcome in sorted(outcomes, key=lambda each: (not each.reduced, not each.is_worse)):
-        for title, suffix, files in (("reduced", "-reduced", outcome.reduced), ("reproducer", "", outcome.reproducer)):
-            if files and REPORT_FILE in files and all((blobs.folder / digest).exists() for digest, _ in files.values()):
-                size, link = sum(size for _, size in files.values()), None
-                if not (with_private or _is_public(outcome, files)):
-                    published.setdefault(outcome.case_id, []).append(Published(title, None, size, ""))
-                    continue
-                if size <= min(MAX_BYTES, room):
-                    room, link = room - size, f"{REPRODUCERS_FOLDER}/{outcome.case_id}{suffix}.zip"
-                    _write(site / link, files, blobs)
-                report = (blobs.folder / files[REPORT_FILE][0]).read_text(encoding="utf-8", errors="replace")
-                published.setdefault(outcome.case_id, []).append(Published(title, link, size, report))
-    return published
+class Reproducers:
+    """Writes each zip file when it is first asked for, for as long as there is room."""
+
+    def __init__(self, site: Path, blobs: BlobStore, with_private: bool) -> None:
+        self._site, self._blobs, self._with_private, self._room = site, blobs, with_private, MAX_TOTAL_BYTES
+        self._published: dict[tuple[str, str], Published] = {}
+        self._links: set[str] = set()
+
+    def publish_first(self, outcomes: list[Outcome]) -> None:
+        """Gives these the first claim to room, and among them what is reduced or got worse."""
+        for outcome in sorted(outcomes, key=lambda each: (not each.reduced, not each.is_worse)):
+            self.publish(outcome)
+
+    def publish(self, outcome: Outcome) -> list[Published]:
+        """Those of its reproducers that the history still keeps."""
+        return [
+            self._publish(outcome, title, files)
+            for title, files in (("reduced", outcome.reduced), ("reproducer", outcome.reproducer))
+            if files and REPORT_FILE in files
+            if all((self._blobs.folder / digest).exists() for digest, _ in files.values())
+        ]
+
+    def _publish(self, outcome: Outcome, title: str, files: Files) -> Published:
+        size, key, link = sum(size for _, size in files.values()), (outcome.case_id, hash_value(files)[:12]), None
+        if not (self._with_private or _is_public(outcome, files)):
+            return Published(title, None, size, "")
+        if key not in self._published:
+            if size <= min(MAX_BYTES, self._room):
+                suffix = "-reduced" * (title == "reduced")
+                links = (f"{REPRODUCERS_FOLDER}/{name}{suffix}.zip" for name in (outcome.case_id, "-".join(key)))
+                self._links.add(link := next(each for each in links if each not in self._links))
+                self._room -= size
+                _write(self._site / link, files, self._blobs)
+            report = (self._blobs.folder / files[REPORT_FILE][0]).read_text(encoding="utf-8", errors="replace")
+            self._published[key] = Published(title, link, size, report)
+        return self._published[key]
 
 
 def _is_public(outcome: Outcome, files: Files) -> bool:

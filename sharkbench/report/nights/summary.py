@@ -1,11 +1,17 @@
 """A night as Markdown, short enough for a CI job's summary."""
 
+from dataclasses import replace
+
 from sharkbench.report.nights import wording
+from sharkbench.report.nights.advice import next_steps
+from sharkbench.report.nights.items import Item, items_of
 from sharkbench.suite.causes import by_cause
-from sharkbench.suite.review import Listed, Review
+from sharkbench.suite.night import Outcome
+from sharkbench.suite.review import Review
 from sharkbench.text import markdown_table, markdown_text, printable, some_of
 
 MAX_ROWS, MAX_NAMED, MAX_TEXT = 50, 20, 400
+HEADER = ["what", "model", "how", "Case", "run it again"]
 
 
 def to_summary(reviews: list[Review]) -> str:
@@ -13,18 +19,23 @@ def to_summary(reviews: list[Review]) -> str:
 
 
 def _blocks(review: Review) -> list[str]:
-    outcomes, night = review.outcomes, review.night
-    facts = f"{wording.tally(outcomes)} {wording.speed_note(review)} Run {night.id}, on {night.machine}."
+    outcomes, night, items = review.outcomes, review.night, items_of(review)
+    run = (
+        f"Run {night.id}, on {night.machine}, began at {wording.time_of(night)}{', and is accepted' * night.accepted}."
+    )
+    facts = [wording.tally(outcomes), wording.speed_note(review), run, wording.comparison_note(review)]
     blocks = [
         f"## {markdown_text(wording.title_of(review))}",
-        f"**{wording.verdict_of(outcomes)}** {markdown_text(facts)}",
+        f"**{wording.verdict_of(review)}** {markdown_text(' '.join(facts))}",
     ]
-    if review.findings:
-        blocks += ["### Findings", *_listed(review.findings)]
-    if review.changes and review.previous:
-        blocks += [f"### Since {markdown_text(wording.run_text(review.previous))}", *_listed(review.changes)]
-    if triaged := [(outcome, finding) for outcome in outcomes for finding in outcome.triage]:
-        blocks += ["### Triage", *_listed(triaged)]
+    if steps := next_steps(review, items):
+        blocks.append("\n".join(f"- {markdown_text(purpose)}: {_code(command)}" for purpose, command in steps))
+    since = f"Since {wording.run_text(review.previous)}" if review.previous else ""
+    for state, title in {"open": "Findings", "accepted": "Accepted", "change": since}.items():
+        if own := [item for item in items if item.state == state]:
+            blocks += [f"### {markdown_text(title)}", *_table(HEADER, list(map(_item_row, own)))]
+    if triaged := [_row(outcome, each.kind, each.text[:MAX_TEXT]) for outcome in outcomes for each in outcome.triage]:
+        blocks += ["### Triage", *_table(HEADER, triaged)]
     rows = [
         [
             cause.stage,
@@ -40,18 +51,19 @@ def _blocks(review: Review) -> list[str]:
     return blocks
 
 
-def _listed(listed: Listed) -> list[str]:
-    rows = [
-        [
-            f"**{markdown_text(finding.kind)}**" if finding.is_worse else markdown_text(finding.kind),
-            markdown_text(f"{outcome.planned.label} on {outcome.result.target}"),
-            markdown_text(finding.text[:MAX_TEXT]),
-            f"`{outcome.case_id}`",
-            _code(outcome.planned.command),
-        ]
-        for outcome, finding in listed
+def _item_row(item: Item) -> list[str]:
+    short = replace(item, text=item.text[:MAX_TEXT])
+    return _row(item.outcome, item.kind, short.text if item.state == "change" else short.sentence, item.is_regression)
+
+
+def _row(outcome: Outcome, kind: str, text: str, is_bold: bool = False) -> list[str]:
+    return [
+        f"**{markdown_text(kind)}**" if is_bold else markdown_text(kind),
+        markdown_text(f"{outcome.planned.label} on {outcome.result.target}"),
+        markdown_text(text),
+        f"`{outcome.case_id}`",
+        _code(outcome.planned.command),
     ]
-    return _table(["what", "model", "how", "Case", "run it again"], rows)
 
 
 def _table(header: list[str], rows: list[list[str]]) -> list[str]:

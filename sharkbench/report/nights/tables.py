@@ -1,11 +1,12 @@
 """A run on the terminal. What needs a reader comes last, where the eye is."""
 
 from sharkbench.report.nights import wording
+from sharkbench.report.nights.items import Item, items_of
 from sharkbench.report.table import Table, reproducer_remark
 from sharkbench.suite.causes import by_cause
 from sharkbench.suite.changes import state_text
 from sharkbench.suite.night import Night, Outcome
-from sharkbench.suite.review import Listed, Review
+from sharkbench.suite.review import Review
 from sharkbench.text import counted, some_of
 
 MAX_NAMED = 12
@@ -25,19 +26,20 @@ def review_tables(review: Review) -> list[Table]:
             for cause in causes
         ]
         tables.append(Table("Failures by cause", [], [], lines))
-    if review.changes and review.previous:
-        tables.append(Table(f"Since {wording.run_text(review.previous)}", [], [], _lines(review.changes)))
-    if review.findings:
-        tables.append(Table("Findings", [], [], _lines(review.findings, with_commands=True)))
-    if triaged := [(outcome, finding) for outcome in outcomes for finding in outcome.triage]:
-        tables.append(Table("Triage", [], [], _lines(triaged)))
+    since, items = f"Since {wording.run_text(review.previous)}" if review.previous else "", items_of(review)
+    for state, title in {"change": since, "accepted": "Accepted", "open": "Findings"}.items():
+        if lines := [_item_line(item) for item in items if item.state == state]:
+            tables.append(Table(title, [], [], lines))
+    if lines := [_line(outcome, each.kind, each.text) for outcome in outcomes for each in outcome.triage]:
+        tables.append(Table("Triage", [], [], lines))
     remarks = [wording.tally(outcomes), wording.speed_note(review)]
-    is_recorded = not (review.is_comparison or night.request.cases)
+    is_recorded = review.is_recorded and not review.is_comparison
     title = f"Run {night.id}{', accepted' * night.accepted}" if is_recorded else "Summary"
-    return [*tables, Table(title, [], [], remarks, wording.verdict_of(outcomes))]
+    return [*tables, Table(title, [], [], remarks, wording.verdict_of(review))]
 
 
-def history_table(nights: list[tuple[Night, tuple[int, int, int]]]) -> Table:
+def history_table(nights: list[tuple[Night, tuple[int, int, int], str]]) -> Table:
+    """Each run comes with its counts and its flags."""
     rows = [
         [
             night.id,
@@ -46,10 +48,11 @@ def history_table(nights: list[tuple[Night, tuple[int, int, int]]]) -> Table:
             night.version,
             *map(str, counts),
             "unfinished" if not night.finished else "accepted" if night.accepted else "",
+            flags,
         ]
-        for night, counts in nights
+        for night, counts, flags in nights
     ]
-    header = ["run", "machine", "suite", "IREE", "Cases", "ok", "worse", "state"]
+    header = ["run", "machine", "suite", "IREE", "Cases", "ok", "worse", "state", "flags"]
     return Table(counted(len(rows), "run"), header, rows)
 
 
@@ -60,13 +63,13 @@ def _row(outcome: Outcome) -> list[str]:
     return [outcome.planned.label, outcome.case_id, outcome.result.target, status, *signals, speed]
 
 
-def _lines(listed: Listed, with_commands: bool = False) -> list[str]:
-    return [
-        f"{finding.kind}: {outcome.planned.label} on {outcome.result.target} ({outcome.case_id}). {finding.text}"
-        + f"\n  {outcome.planned.command}" * (with_commands and finding.is_worse)
-        + _reproducer(outcome) * (with_commands and finding.is_worse)
-        for outcome, finding in listed
-    ]
+def _item_line(item: Item) -> str:
+    line = _line(item.outcome, item.kind, item.text if item.state == "change" else item.sentence)
+    return line + f"\n  {item.outcome.planned.command}{_reproducer(item.outcome)}" * item.is_regression
+
+
+def _line(outcome: Outcome, kind: str, text: str) -> str:
+    return f"{kind}: {outcome.planned.label} on {outcome.result.target} ({outcome.case_id}). {text}"
 
 
 def _reproducer(outcome: Outcome) -> str:

@@ -70,7 +70,9 @@ def history_file(place: Path | None = None) -> Path:
 
 
 @contextmanager
-def open_history(place: Path | None = None, must_exist: bool = False) -> Iterator["History"]:
+def open_history(
+    place: Path | None = None, must_exist: bool = False, is_temporary: bool = False
+) -> Iterator["History"]:
     path = history_file(place)
     if (is_new := not path.exists()) and _blobs_beside(path).files():
         raise _lost(path, "is gone")
@@ -79,7 +81,7 @@ def open_history(place: Path | None = None, must_exist: bool = False) -> Iterato
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(path, timeout=600, isolation_level=None)) as connection:
-            yield History(connection, path, is_new)
+            yield History(connection, path, is_new, is_temporary)
     except (sqlite3.DatabaseError, zlib.error) as error:
         raise RequestError(
             f"The history {path} cannot be used: {error}. Make room, restore it, or set SHARKBENCH_HISTORY elsewhere."
@@ -87,8 +89,9 @@ def open_history(place: Path | None = None, must_exist: bool = False) -> Iterato
 
 
 class History:
-    def __init__(self, connection: sqlite3.Connection, path: Path, is_new: bool) -> None:
+    def __init__(self, connection: sqlite3.Connection, path: Path, is_new: bool, is_temporary: bool) -> None:
         self._connection, self.path, self.blobs = connection, path, _blobs_beside(path)
+        self.is_temporary = is_temporary
         # It is made with the tables, so it also tells a database that was emptied from a fresh file of `mktemp`.
         self._locks = path.with_name(f"{path.name}.running")
         connection.execute("PRAGMA foreign_keys = ON")
@@ -133,10 +136,14 @@ class History:
         """All Cases of its suite, also those of other shards."""
         return _PLAN.validate_python(_unpacked(self._one("SELECT plan FROM nights WHERE id = ?", night.id)))
 
-    def outcomes(self, night: Night) -> dict[str, Outcome]:
+    def outcomes(self, night: Night, only: set[str] | None = None) -> dict[str, Outcome]:
         """By Case id, and redacted: an earlier sharkbench stored the user's texts and paths."""
         query = "SELECT case_id, documents.document FROM nights JOIN documents ON night = number WHERE id = ?"
-        rows = self._connection.execute(query, (night.id,))
+        if only is None:
+            rows = self._connection.execute(query, (night.id,))
+        else:
+            query += " AND case_id IN (SELECT value FROM json_each(?))"
+            rows = self._connection.execute(query, (night.id, json.dumps(list(only))))
         return {case_id: redacted_outcome(_outcome(document)) for case_id, document in rows}
 
     def outcome(self, night_id: str, case_id: str) -> Outcome:
@@ -163,8 +170,9 @@ class History:
         return found
 
     def figures(self, night: Night) -> list[tuple[Any, ...]]:
-        """Each Case's id, state and FIGURES, without reading its document."""
-        query = f"SELECT case_id, state, {', '.join(FIGURES)} FROM nights JOIN outcomes ON night = number WHERE id = ?"
+        """The `figures_of` each outcome, without reading its document."""
+        columns = ", ".join(("case_id", "state", "worse", *FIGURES))
+        query = f"SELECT {columns} FROM nights JOIN outcomes ON night = number WHERE id = ?"
         return self._connection.execute(query, (night.id,)).fetchall()
 
     def counts(self, night: Night) -> tuple[int, int, int]:
@@ -232,11 +240,9 @@ class History:
             self.blobs.remove_all_but(set(blobs_in(needed)))
 
     def _put(self, number: int, outcome: Outcome) -> None:
-        key, race = (number, outcome.case_id), outcome.race
-        speedup: Iterable[float | None] = vars(race.speedup).values() if race and race.speedup else [None] * 3
-        speedup = [1.0] * 3 if race and race.verdict == "same" else speedup
-        row = [*key, outcome.state, outcome.basis, outcome.is_worse, bool(outcome.artifact)]
-        row += [*vars(outcome.signals).values(), *speedup]
+        case_id, state, is_worse, *figures = figures_of(outcome)
+        key = (number, case_id)
+        row = [*key, state, outcome.basis, is_worse, bool(outcome.artifact), *figures]
         self._connection.execute(f"REPLACE INTO outcomes VALUES ({', '.join('?' * len(row))})", row)
         self._connection.execute("REPLACE INTO documents VALUES (?, ?, ?)", (*key, _packed(redacted_outcome(outcome))))
 
@@ -245,6 +251,14 @@ class History:
 
     def _one(self, query: str, *values: object) -> Any:
         return self._connection.execute(query, values).fetchone()[0]
+
+
+def figures_of(outcome: Outcome) -> tuple[Any, ...]:
+    """Its Case's id, its state, whether it is worse, and its FIGURES."""
+    race = outcome.race
+    speedup: Iterable[float | None] = vars(race.speedup).values() if race and race.speedup else [None] * 3
+    speedup = [1.0] * 3 if race and race.verdict == "same" else speedup
+    return outcome.case_id, outcome.state, outcome.is_worse, *vars(outcome.signals).values(), *speedup
 
 
 def slimmed(outcome: Outcome) -> Outcome:
