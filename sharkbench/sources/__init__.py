@@ -10,13 +10,14 @@ from sharkbench.core.case import GENERATION_FIELDS, ITEM_FIELDS, TYPE_FIELDS, Ca
 from sharkbench.core.manifest import MANIFEST_FILE
 from sharkbench.core.tasks import DIFFUSION_PARTS
 from sharkbench.errors import RequestError, Unavailable
-from sharkbench.sources import architectures, ops
+from sharkbench.sources import architectures, fuzz, ops
 from sharkbench.sources.architectures.source import Architecture
 from sharkbench.sources.base import Maker, Source
 from sharkbench.sources.checkpoint import Checkpoint
 from sharkbench.sources.diffusion import Pipeline
 from sharkbench.sources.diffusion.components import is_diffusion
 from sharkbench.sources.files.repository import CONFIG, Folder, Repository, open_repository
+from sharkbench.sources.fuzz.source import FuzzSource
 from sharkbench.sources.graphs.source import SUFFIXES, GraphFile, kind_of, not_a_graph
 from sharkbench.sources.modules.source import LiveModule, PythonFile
 from sharkbench.sources.onnx import node_tests
@@ -78,6 +79,9 @@ def open_source(
         return TorchvisionModel(case, offline, scratch)
     if case.model.startswith(architectures.PREFIX):
         return Architecture(case, catalog.architectures, make, scratch)
+    if case.model.startswith(fuzz.PREFIX):
+        refuse_options(case, OWN_MODEL_OPTIONS, "a fuzzer's program")
+        return FuzzSource(case)
     if case.model.startswith((ops.PREFIX, node_tests.PREFIX)):
         refuse_options(case, OWN_MODEL_OPTIONS, "an op test")
         return OpTest(case, make) if case.model.startswith(ops.PREFIX) else NodeTest(case, make)
