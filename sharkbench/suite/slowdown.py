@@ -28,7 +28,9 @@ ROUNDS, ROUND_MS, MIN_CALLS, MAX_ROWS = 3, 300, 3, 15
 def slowdown_reproducer(run: Run, new: Side, old: Side, race: Race) -> Path:
     assert race.speedup and race.latency_ms
     manifest, before, slowdown = Manifest.open(new[0]), Manifest.open(old[0]), 1 / race.speedup.ratio
-    error = f"It takes {slowdown:.2f} times as long as with IREE {before.toolchain.get('version')}."
+    flags = before.case.iree_flags
+    other = f" and {' '.join(flags) or 'no added flags'}" * (flags != manifest.case.iree_flags)
+    error = f"It takes {slowdown:.2f} times as long as with IREE {before.toolchain.get('version')}{other}."
     reproducer = Reproducer("slowdown", manifest.case, "bench", error, manifest.toolchain, flags=manifest.flags)
     reproducer = replace(
         reproducer, cpu=manifest.cpu, threads=run.threads, baseline=before.toolchain, slowdown=slowdown

@@ -109,6 +109,9 @@ def test_a_cases_page_has_both_ids_both_errors_and_whole_commands(troubled, brow
         f"sharkbench reduce {pinned} -o reduced-{VIT}",
     ]
     assert texts(browser, ".download") == ["reproducer.zip"]
+    with phone(browser):  # Where it wraps, a click must still select one line to paste.
+        click(browser, ".steps pre")
+        assert browser.execute_script("return getSelection().toString()").strip() == f"sharkbench locate {pinned}"
 
 
 def test_a_red_night_leads_to_its_message_commands_and_reproducer(troubled, browser, visit):
@@ -202,6 +205,20 @@ def test_a_long_history_shows_where_things_changed_and_every_run_can_be_read(lon
     assert texts(browser, ".item .tag") == ["removed"]
     pages = ["trends.html", "runs.html", f"cases/{LLAMA}.html", f"runs/{nights[25].id}.html"]
     require_sound(browser, long.site, [long.site / page for page in pages])
+
+
+def test_a_case_that_drops_out_moves_no_trend(reported, browser, visit):
+    def fill(history):
+        for day, other in enumerate((passing("vit"), passing("vit"), made_up("vit", "failed"))):
+            record_judged(history, day, [passing("bert", 25 if day else 50), other])
+
+    visit(report := reported(fill), "trends.html")
+    assert texts(browser, "figcaption")[:3] == [
+        "Cases that pass 1 -1 since 3.15.0rc0",
+        "Cases that fail 1 +1 since 3.15.0rc0",
+        "dispatches 0.71x -29.3% since 3.15.0rc0",
+    ]
+    assert "history accept" not in (report.site / "summary.md").read_text()
 
 
 def test_a_comparison_names_both_sides_and_bisects_between_them(troubled, browser, tmp_path):

@@ -66,6 +66,7 @@ def line(
     band: tuple[np.ndarray, np.ndarray] | None = None,
     most_dots: int = MAX_DOTS,
     origin: float | None = None,
+    change: Callable[[float, float], str] = change_text,
 ) -> Line | None:
     """A line chart over runs. A run without a value leaves a gap. The ends and the largest steps get the dots."""
     known = np.isfinite(values)
@@ -75,6 +76,8 @@ def line(
     spread = np.concatenate([values, *(band or ())])
     low, high = float(np.nanmin(spread)), float(np.nanmax(spread))
     slack = max(high * 0.2 - (high - low), 0) / 2 if high else 1
+    if text(low - slack) == text(high + slack):  # A small count.
+        slack = 1
     low, high = max(low - slack, 0), high + slack
     xs = np.linspace(0, WIDTH, len(values)) if len(values) > 1 else np.array([WIDTH / 2])
 
@@ -97,7 +100,7 @@ def line(
             round(y[run], 1),
             run,
             text(own[place]),
-            change_text(own[place - 1], own[place]) if place else "",
+            change(own[place - 1], own[place]) if place else "",
         )
         for place, run in enumerate(runs.tolist())
         if place in chosen and (sizes[place] or len(own) <= most_dots or place in (0, len(own) - 1))
@@ -106,7 +109,7 @@ def line(
     return Line(
         title,
         text(values[-1]) if known[-1] else "-",
-        change_text(origin or own[0], own[-1]) if has_change else "",
+        change(origin or own[0], own[-1]) if has_change else "",
         None if origin else int(runs[0]),
         text(high),
         text(low),

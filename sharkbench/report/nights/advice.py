@@ -33,7 +33,9 @@ def next_steps(review: Review, items: list[Item]) -> list[tuple[str, str]]:
         file = {"expectations": "expectations.toml"} if needs_own_file(night.request) else {}
         purpose = "Expect these statuses from now on" + ", in a file to give each night" * bool(file)
         steps.append((purpose, night_command(night, **file, update_expectations=True)))
-    if review.is_recorded and not night.accepted and (kinds.difference(LASTING_KINDS) or not worst):
+    # Not for a gain beside a failure: the failing Case would lose its baseline.
+    is_figure_worse = any(item.is_regression and item.kind not in LASTING_KINDS for item in items)
+    if review.is_recorded and not night.accepted and (is_figure_worse or not worst):
         purpose = "Accept these figures as the baseline" if worst else "Make this run the baseline"
         steps.append((purpose, f"sharkbench history accept {night.id}"))
     return steps or [("Try the newest pre-release", night_command(night, iree="latest-pre"))]

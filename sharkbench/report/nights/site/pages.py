@@ -88,7 +88,7 @@ def _runs(site: Site) -> Content | None:
 
 
 def _overview(trends: Trends) -> list[Line]:
-    """Charts over all Cases. Each is relative to its own first value, so one that comes or goes moves no mean."""
+    """Charts over all Cases. A signal's is a chained index, so a Case that comes or goes does not move it."""
 
     def count(*states: str) -> np.ndarray:
         return np.isin(trends.states, [STATES.index(state) for state in states]).sum(axis=1).astype(float)
@@ -98,13 +98,18 @@ def _overview(trends: Trends) -> list[Line]:
         return np.exp(np.nanmean(np.where(np.isfinite(logs), logs, np.nan), axis=1))
 
     def growth(values: np.ndarray) -> np.ndarray:
-        return mean(values / values[np.argmax(values > 0, axis=0), np.arange(values.shape[1])])
+        last_known = np.maximum.accumulate(np.where(values > 0, np.arange(len(values))[:, None], 0))
+        steps = mean(values[1:] / np.take_along_axis(values, last_known, axis=0)[:-1])
+        return np.where((values > 0).any(axis=1), np.nancumprod([1, *steps]), np.nan)
+
+    def difference(old: float, new: float) -> str:
+        return f"{new - old:+,.0f}" if new != old else "same"
 
     times, whole, runs = "{:.2f}x".format, "{:,.0f}".format, len(trends.nights)
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):  # A run may have no figure at all.
         charts = [
-            line("Cases that pass", count("ok"), whole, most_dots=runs),
-            line("Cases that fail", count("wrong", "failed", "fallback"), whole, most_dots=runs),
+            line("Cases that pass", count("ok"), whole, most_dots=runs, change=difference),
+            line("Cases that fail", count("wrong", "failed", "fallback"), whole, most_dots=runs, change=difference),
             line("speed-up over the baselines", mean(trends.figures["speedup"]), times, most_dots=runs, origin=1),
             *(line(each.title, growth(trends.figures[name]), times, most_dots=runs) for name, each in SIGNALS.items()),
         ]
