@@ -45,9 +45,9 @@ def markdown_table(header: list[str], rows: list[list[str]], align: Literal["lef
     return tabulate(rows, header, "pipe", disable_numparse=True, colglobalalign=align, colalign=["left"])
 
 
-def markdown_block(text: str) -> str:
+def markdown_block(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{printable(text)}\n{fence}"
+    return f"{fence}{language}\n{printable(text)}\n{fence}"
 
 
 def spreadsheet_text(text: str) -> str:

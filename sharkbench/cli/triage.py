@@ -39,7 +39,7 @@ def bisect(
     min_change: Annotated[float, typer.Option(metavar="PERCENT", help="The smallest slowdown that counts.")] = 5,
     **given: Any,
 ) -> None:
-    """Find the first release or build with a failure, wrong numbers or a slowdown."""
+    """Find the first release or build with a failure, wrong numbers or a slowdown, or the one that fixed it."""
     from sharkbench.report.files import ReportFiles
     from sharkbench.report.triage import bisection_table
     from sharkbench.suite.plan import require_change
@@ -49,8 +49,9 @@ def bisect(
     reports = ReportFiles(given)
     require_change(min_change)
     names = job.toolchains_between(good, bad, between or [], given["offline"])
+    seeks_fix = job.is_listed_after(good, bad, between or [], given["offline"])
     with open_input(case, {**given, "iree": names[-1]}) as (run, triaged):
-        found = job.bisect(run, triaged, names, min_change / 100)
+        found = job.bisect(run, triaged, names, min_change / 100, seeks_fix)
     _conclude(triaged, reports, bisection_table(triaged.case.model, found), asdict(found))
 
 
@@ -59,11 +60,15 @@ def reduce(
     case: Failing,
     output: Annotated[Path, option("A new folder, or an earlier reduction.", "DIR", "--output", "-o")],
     budget: Annotated[float, typer.Option(metavar="SECONDS", help="How long it may search.")] = 300,
+    good: Annotated[
+        str | None, option("A toolchain that passes, as the reference where PyTorch cannot be.", "VERSION|DIR")
+    ] = None,
     **given: Any,
 ) -> None:
     """Shrink a failing program while the same failure stays."""
     from sharkbench.report.files import ReportFiles
     from sharkbench.report.triage import reduction_table
+    from sharkbench.toolchains.lookup import pinned
     from sharkbench.triage import reduce as job
     from sharkbench.triage.inputs import open_input
 
@@ -71,7 +76,7 @@ def reduce(
     job.require_budget("--budget", budget)
     job.require_room(output := output.expanduser())
     with open_input(case, given) as (run, triaged):
-        found = job.reduce(run, triaged, output, budget)
+        found = job.reduce(run, triaged, output, budget, pinned(good, given["offline"]))
     _conclude(triaged, reports, reduction_table(triaged.case.model, found), asdict(found))
 
 

@@ -87,6 +87,19 @@ def split_target(name: str, flags: list[str]) -> tuple[str, list[str], list[str]
     return name, [flag for flag in own if flag not in implied], [flag for flag in flags if flag not in own]
 
 
+def without_host(ask: Callable[..., Any], toolchain: Toolchain, flags: list[str], host: Target) -> list[str]:
+    """Flags that make the same code on any machine. A virtual machine may lack some of its CPU's usual features."""
+    if not {f"{CPU_OPTION}=host", f"{FEATURES_OPTION}=host"} & set(flags):
+        return flags
+    given = {flag.partition("=")[0] for flag in flags if not flag.endswith("=host")}
+    naming = [f"--iree-llvmcpu-target-triple={host.architecture}-unknown-linux-gnu", f"{CPU_OPTION}={host.cpu}"]
+    pinned = [flag for flag in flags if flag not in (f"{CPU_OPTION}=host", f"{FEATURES_OPTION}=host")]
+    pinned += [flag for flag in naming if flag.partition("=")[0] not in given]
+    usual = set(ask((), _resolve_in_worker, toolchain, tuple(pinned), "cpu", True).required_features)
+    changes = [f"{'-' if name in usual else '+'}{name}" for name in sorted(usual ^ set(host.required_features))]
+    return pinned + [f"{FEATURES_OPTION}={','.join(changes)}"] * bool(changes and FEATURES_OPTION not in given)
+
+
 def ask_target(ask: Callable[..., Any], toolchain: Toolchain, case: Case, recipe: str, name: str) -> Target:
     """`ask` calls in a worker, since a compiler may crash or hang on anything."""
     flags = tuple(compile_flags(recipe, case.iree_flags, target=name))

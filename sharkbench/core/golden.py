@@ -15,6 +15,15 @@ FORMAT_VERSION = 3
 DOCUMENT_FILE = "golden.json"
 
 
+def load_array(path: Path) -> np.ndarray:
+    array = np.load(path, mmap_mode="r", allow_pickle=False)
+    if array.dtype.kind != "V":
+        return array
+    import ml_dtypes
+
+    return array.view(ml_dtypes.bfloat16)  # An .npy file knows only its width.
+
+
 @dataclass(frozen=True)
 class Bound(Stored):
     """The largest errors that pass, relative to the output's size: of the whole, of its worst element, of its gain.
@@ -51,6 +60,16 @@ class Expected(Stored):
 
 
 @dataclass(frozen=True)
+class Excerpt(Stored):
+    """Neighbouring elements of a wrong output, from the index `start` on. They are text, since JSON has no NaN."""
+
+    start: tuple[int, ...]
+    expected: tuple[str, ...]
+    got: tuple[str, ...]
+    is_whole: bool
+
+
+@dataclass(frozen=True)
 class Miss(Stored):
     """Which output is wrong, and by how much. Sets and steps count from 0."""
 
@@ -59,6 +78,7 @@ class Miss(Stored):
     step: int = 0
     whole: float | None = None
     element: float | None = None
+    excerpt: Excerpt | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -107,12 +127,7 @@ class Golden(Stored):
         return [self.sets[names.index(name)] for name in dict.fromkeys(names)]
 
     def array(self, file: str) -> np.ndarray:
-        array = np.load(inside(self.folder, file), mmap_mode="r", allow_pickle=False)
-        if array.dtype.kind != "V":
-            return array
-        import ml_dtypes
-
-        return array.view(ml_dtypes.bfloat16)  # An .npy file knows only its width.
+        return load_array(inside(self.folder, file))
 
     def extras(self, expected: Expected) -> tuple[np.ndarray | None, np.ndarray | None]:
         """An output's float64 run and its channels' bounds, where it has them."""

@@ -12,6 +12,12 @@ _PARTICULAR = re.compile(
 _PLACE = re.compile(r"^(\S+\.py:\d+):\d+: error: ", re.MULTILINE)
 # In a stack trace of LLVM's, after the frames that print it.
 _FRAME = re.compile(r"^ *#?\d+ +(?:\S+\.so\S* +)?0x[0-9a-f]+ +(mlir::[\w:]+)", re.MULTILINE)
+_TRACE_LINE = re.compile(r" *#?\d+ +(?:\S+\.so\S* +)?0x[0-9a-f]+ *(.*)")
+# These report the crash, and say nothing of its cause.
+_HANDLER = re.compile(
+    r"llvm::sys::|SignalHandler|llvm::(report_\w+_error|llvm_unreachable)|CrashRecovery|_*(restore_rt|pthread_kill|"
+    r"g?raise|gsignal|abort|assert_fail|cxa_|gnu_cxx|cxxabi)|std::terminate|\(|\+|$"
+)
 # In the words of the system, IREE, numpy and PyTorch.
 _FULL_DISK = re.compile(
     r"No space left on device|Disk quota exceeded|File too large|out of disk space|\d+ requested and \d+ written"
@@ -29,6 +35,16 @@ def symptom_of(error: str, log: str = "") -> str:
     text = re.sub(f"^{GAP}(?=error)", "", _general(error)).replace(f"{GAP} of this model's ops:{GAP}", "")
     frame = _FRAME.search(log)
     return f"{text}, in {frame[1]}" if frame else text
+
+
+def crash_summary(log: str) -> list[str]:
+    """What a crash said, as an assertion does, and its first frame that is not the signal handler's."""
+    lines = [line for line in log.splitlines() if line.strip()]
+    frames = [match[1] for match in map(_TRACE_LINE.fullmatch, lines) if match]
+    useful = [frame for frame in frames if not _HANDLER.match(frame)]
+    boilerplate = re.compile(r"Please report issues|Stack dump|\d+\.\s")
+    said = [line for line in lines if not (_TRACE_LINE.fullmatch(line) or boilerplate.match(line))]
+    return [*[f"in {frame}" for frame in useful[:1]], *([line for line in said if "error:" in line] or said[::-1])]
 
 
 def are_alike(first: str, second: str) -> bool:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sharkbench.core.golden import Bound, Expected, Golden, Miss
+from sharkbench.core.golden import Bound, Excerpt, Expected, Golden, Miss
 from sharkbench.core.precision import precision_named
 from sharkbench.core.result import Check
 from sharkbench.measure.conclusive import Variations, doubts
 from sharkbench.measure.distance import Distance, distance, ordinary, scale_of
 from sharkbench.measure.noise import channel_errors
+
+EXCERPT_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Comparison:
     size: float = 1
     # Its entry point and name.
     output: tuple[str, str] | None = None
+    excerpt: Excerpt | None = None
 
     def placed(self, golden: Golden, number: int, output: str, step: int | None = None) -> "Comparison":
         """As that of one output of one set."""
@@ -46,7 +49,8 @@ class Comparison:
             return found
         where = f"step {step}, " * (step is not None) + f"input set {number + 1} of {len(golden.sets)}"
         errors = [getattr(self.distance, name, math.inf) for name in ("whole", "element")]
-        miss = Miss(number, output, step or 0, *(error if math.isfinite(error) else None for error in errors))
+        whole, element = (error if math.isfinite(error) else None for error in errors)
+        miss = Miss(number, output, step or 0, whole, element, self.excerpt)
         return replace(found, fault=f"Output {output} {self.fault} ({where}).", miss=miss)
 
 
@@ -133,23 +137,36 @@ def judge(
         wrong, allowed = np.argwhere(actual != reference), expected.mismatches(reference.size)
         if len(wrong) <= allowed:
             return found
-        return replace(
-            found, fault=f"{differs(tuple(wrong[0].tolist()))}; {len(wrong)} differ, and the bound is {allowed}"
-        )
+        first = tuple(wrong[0].tolist())
+        fault = f"{differs(first)}; {len(wrong)} differ, and the bound is {allowed}"
+        return replace(found, fault=fault, excerpt=_excerpt(actual, reference, first))
     if not apart.within(bound):
         second = distance(actual, exact) if exact is not None else None
         if not (second and expected.exact_bound and second.within(expected.exact_bound)):
-            return replace(found, fault=f"{differs(apart.place)}; {_beyond(apart, bound)}")
+            fault = f"{differs(apart.place)}; {_beyond(apart, bound)}"
+            return replace(found, fault=fault, excerpt=_excerpt(actual, reference, apart.place))
         found = replace(found, distance=second, bound=expected.exact_bound.whole, needed_float64=True)
     if bound.margin is not None and (place := _overtaken(actual, reference, bound.margin)):
         fault = f"has its top answer at {name_of(place)}, which is no near tie: the reference has {reference[place]!s}"
-        return replace(found, fault=f"{fault} there, and {reference[place[:-1]].max()!s} at its own")
+        fault += f" there, and {reference[place[:-1]].max()!s} at its own"
+        return replace(found, fault=fault, excerpt=_excerpt(actual, reference, place))
     if channels is not None and expected.channel_axis is not None:
         errors = channel_errors(actual, reference, expected.channel_axis)
         if errors[worst := int((errors / channels).argmax())] > channels[worst]:
             fault = f"is off by {errors[worst]:.1e} in channel {worst} of axis {expected.channel_axis}"
-            return replace(found, fault=f"{fault}, where the bound is {channels[worst]:.1e}")
+            fault += f", where the bound is {channels[worst]:.1e}"
+            place = tuple(worst * (axis == expected.channel_axis % actual.ndim) for axis in range(actual.ndim))
+            return replace(found, fault=fault, excerpt=_excerpt(actual, reference, place))
     return found
+
+
+def _excerpt(actual: np.ndarray, reference: np.ndarray, place: tuple[int, ...]) -> Excerpt:
+    """All of a small output, or else the elements around a place."""
+    length = actual.size if actual.size <= 2 * EXCERPT_LENGTH else EXCERPT_LENGTH
+    middle = int(np.ravel_multi_index(place, actual.shape)) if place else 0
+    first = max(min(middle - length // 2, actual.size - length), 0)
+    expected, got = (tuple(map(str, each.flat[first : first + length])) for each in (reference, actual))
+    return Excerpt(tuple(map(int, np.unravel_index(first, actual.shape))), expected, got, length == actual.size)
 
 
 def _beyond(apart: Distance, bound: Bound) -> str:

@@ -1,14 +1,16 @@
 """Leaves a folder for each failure of the `iree` engine, which shows that failure without sharkbench."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.build import Build
 from sharkbench.compiler.compilation import Compilation, CompileError
+from sharkbench.compiler.target import Target, without_host
 from sharkbench.core.manifest import Manifest
-from sharkbench.errors import MEMORY, TIME, StageError
+from sharkbench.errors import MEMORY, TIME, RequestError, StageError
 from sharkbench.errors.symptom import WRONG_NUMBERS, headline, symptom_of
 from sharkbench.machine.environment import environment
 from sharkbench.machine.packages import installed_version
@@ -18,7 +20,7 @@ from sharkbench.reproducers import writing
 from sharkbench.reproducers.document import Reproducer, make_scripts_runnable
 from sharkbench.request.commands import LIVE_MODULE_PREFIX, compile_command, options_of
 from sharkbench.store.cache import REPRODUCER
-from sharkbench.toolchains.compiler import COMPILER_PACKAGE, error_in
+from sharkbench.toolchains.compiler import COMPILER_PACKAGE, error_in, installed_toolchain
 
 
 def leave_reproducer(run: Run, candidate: Candidate) -> Candidate:
@@ -35,14 +37,24 @@ def leave_reproducer(run: Run, candidate: Candidate) -> Candidate:
     return candidate
 
 
-def compile_failure(run: Run, failed: Candidate, compilation: Compilation) -> Reproducer:
+def _compile_failure(run: Run, failed: Candidate, compilation: Compilation) -> Reproducer:
     # Our list of the unsupported ops is not what IREE prints.
     error = error_in(failed.log) if failed.result.stage == "lower" else None
     plain = _plain(run, failed, compilation.toolchain.describe(), error)
     # The folder is for a public bug report, and the compiler never saw the user's inputs.
-    return replace(
-        plain, kind="compile", case=plain.case.redacted(), flags=compilation.flags, cpu=compilation.target.cpu
-    )
+    flags = _pinned(run, compilation.flags, compilation.target)
+    return replace(plain, kind="compile", case=plain.case.redacted(), flags=flags, cpu=compilation.target.cpu)
+
+
+def flags_of(run: Run, manifest: Manifest) -> list[str]:
+    """Those of an Artifact, with the CPU that "host" meant."""
+    return _pinned(run, manifest.flags, Target(manifest.architecture, manifest.cpu, tuple(manifest.cpu_features)))
+
+
+def _pinned(run: Run, flags: list[str], target: Target) -> list[str]:
+    with suppress(RequestError, StageError):  # There may be no compiler, or a broken one.
+        return without_host(run.ask, run.toolchain or installed_toolchain(), flags, target)
+    return flags
 
 
 def of_passing(run: Run, artifact: Path) -> Path:
@@ -65,21 +77,30 @@ def _written(run: Run, failed: Candidate, build: Build | None) -> Path:
     result, log = failed.result, failed.log
     if isinstance(error := failed.error, CompileError):
         key = [error.program.parent.name, asdict(error.compilation.schedule)]
-        reproducer = compile_failure(run, failed, error.compilation)
-        return keep(run, reproducer, key, writing.of_program, log, error.program, error.compilation)
+        reproducer = _compile_failure(run, failed, error.compilation)
+        try:
+            return keep(run, reproducer, key, writing.of_program, log, error.program, error.compilation)
+        except StageError as again:
+            if again.stage != writing.BINDING:
+                raise
+        return keep(run, _before_iree(run, failed), key, writing.of_unbound, log, error.program)
     if failed.artifact:
         manifest = Manifest.open(failed.artifact)
-        reproducer = replace(
-            _plain(run, failed, manifest.toolchain), kind="run", flags=manifest.flags, cpu=manifest.cpu
-        )
+        plain = _plain(run, failed, manifest.toolchain)
+        reproducer = replace(plain, kind="run", flags=flags_of(run, manifest), cpu=manifest.cpu)
         if result.status == "wrong":
             reproducer = replace(reproducer, kind="wrong", symptom=WRONG_NUMBERS, miss=failed.miss)
         golden, digest = (build.golden, build.golden_digest) if build else (None, "")
         return keep(run, reproducer, [manifest.files, digest], writing.of_artifact, log, failed.artifact, "", golden)
+    return keep(run, _before_iree(run, failed), [], writing.write, log)
+
+
+def _before_iree(run: Run, failed: Candidate) -> Reproducer:
+    result = failed.result
     toolchain = run.toolchain.describe() if run.toolchain else {"version": installed_version(COMPILER_PACKAGE) or ""}
     options = options_of(result) | ({"iree": run.settings.iree} if run.toolchain else {})
     command = None if result.model.startswith(LIVE_MODULE_PREFIX) else compile_command(result.model, options)
-    return keep(run, replace(_plain(run, failed, toolchain), command=command), [], writing.write, log)
+    return replace(_plain(run, failed, toolchain), command=command)
 
 
 def _plain(run: Run, failed: Candidate, toolchain: dict[str, str], error: str | None = None) -> Reproducer:

@@ -177,6 +177,7 @@ def _try(run: Run, build: Build, name: str, variant: Variant) -> Candidate:
         golden = build.golden_in(own) if own and build.golden_in else build.golden
     except StageError as error:
         candidate = failed(run, build.case, name, error)
+        candidate.result.details["from_artifact"] = build.has_fixed_options
         candidate.result.recipe = variant.name if variant.name == build.case.recipe else None
         return candidate
     return examine(run, build.case, name, prepared, golden)

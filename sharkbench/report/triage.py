@@ -19,6 +19,7 @@ def bisection_table(model: str, found: Bisection) -> Table:
 
 def reduction_table(model: str, found: Reduction) -> Table:
     remarks = [found.symptom, f"{found.tries} programs were tried, in {found.seconds:.0f} s."]
+    remarks += [f"The reference is {found.reference}."] * bool(found.reference)
     return Table(model, [], [], remarks, str(found), ("See it with IREE's tools alone:", found.command))
 
 

@@ -24,10 +24,10 @@ Kind = Literal["frontend", "compile", "run", "wrong", "slowdown"]
 
 @dataclass(frozen=True)
 class Reproducer(Stored):
-    """`mlir` names the file that the compiler is given, and `cpu` is what "host" meant among its flags.
+    """`mlir` names the file that the compiler is given, and `cpu` is the one that it was compiled for.
 
     `ending` is its StageError's, and `limit` is the seconds or the bytes that a worker ran out of.
-    A `slowdown` is the time over the `baseline`'s.
+    A `slowdown` is the time over the `baseline`'s. `bisected` is what `bisect` said, of a regression or of a fix.
     """
 
     kind: Kind
@@ -47,6 +47,9 @@ class Reproducer(Stored):
     command: str | None = None
     baseline: dict[str, str] | None = None
     slowdown: float | None = None
+    bisected: str | None = None
+    last_good: str | None = None
+    first_bad: str | None = None
     environment: dict[str, Any] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)
     hashes: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -11,20 +11,21 @@ from pathlib import Path
 import numpy as np
 
 from sharkbench.core.archive import SCOPE, WEIGHTS_FILE
-from sharkbench.core.golden import Golden, GoldenSet, Miss
-from sharkbench.core.manifest import GOLDEN_FOLDER, MODULE_FILE, Manifest
+from sharkbench.core.golden import Miss
+from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.signature import Signature
 from sharkbench.errors import MEMORY, NO_OUTPUT, TIME, is_crash
 from sharkbench.errors.symptom import telling_piece
-from sharkbench.measure.distance import scale_of
 from sharkbench.measure.replay import Replay
+from sharkbench.reproducers.calling import ToolCall, driver_of, tolerance
 from sharkbench.reproducers.document import BASELINE_FOLDER, DOCUMENT_FILE, RUN_SCRIPT, Reproducer
-from sharkbench.runtime.device import DRIVERS, runtime_flags
-from sharkbench.runtime.tools import CPU_DRIVER, inputs_of
-from sharkbench.scenarios import replay_in, replay_of, tool_calls_in
+from sharkbench.runtime.device import runtime_flags
+from sharkbench.runtime.scalars import to_number
+from sharkbench.scenarios import replay_in, tool_calls_in
 from sharkbench.toolchains.runtime import BENCHMARK_TOOL, RUN_TOOL
 
-REPLAY_SCRIPT, CALLS_FILE = "replay.py", "calls.npz"
+REPLAY_SCRIPT, CALLS_FILE, EXPECTED_FILE = "replay.py", "calls.npz", "expected.bin"
+COMPARING_BYTES = f'cmp {EXPECTED_FILE} "$work/got.bin" >&2\ncase $? in 0) exit 0 ;; 1) exit 1 ;; *) exit 125 ;; esac\n'
 MODULE = f'"$work/{MODULE_FILE}"'
 NO_MEMORY = "bad_alloc|out of memory|allocation failed|cannot allocate|MemoryError|RESOURCE_EXHAUSTED"
 PYTHON = '"${PYTHON:-python3}"'
@@ -112,9 +113,7 @@ def run_script(folder: Path, reproducer: Reproducer, log: str) -> str:
 
 
 def _running(folder: Path, reproducer: Reproducer) -> str:
-    golden, manifest = Golden.open(folder / GOLDEN_FOLDER), Manifest.open(folder)
-    driver = DRIVERS.get(manifest.backend, CPU_DRIVER)
-    threads = runtime_flags(reproducer.threads)
+    signature, driver, threads = Manifest.open(folder).signature, driver_of(folder), runtime_flags(reproducer.threads)
     if reproducer.kind == "slowdown":
         return _racing(folder, driver, threads, math.sqrt(reproducer.slowdown or 1))
     step, miss = _step(reproducer), reproducer.miss
@@ -122,21 +121,23 @@ def _running(folder: Path, reproducer: Reproducer) -> str:
         return 'echo "No single output is off, so only sharkbench bench shows this failure." >&2\nexit 125\n'
     # Only a comparison prints FAILED.
     shows = 'grep -qF "[FAILED]" "$work/log"' if miss else _same_failure(reproducer, _status_code(reproducer.error))
-    verdict = f"{shows} && exit 1\nexit 125\n"
-    if manifest.signature.state:  # IREE's tools forget it between calls.
-        last = Miss(0, list(golden.sets[0].outputs)[-1], step=-1)
-        _write_calls(folder, manifest.signature, replay_in(folder, miss or last), miss)
-        ready = f'step {PYTHON} -c "import iree.runtime" || exit 125'
-        return f"{ready}\n{step} {PYTHON} {REPLAY_SCRIPT} {MODULE} {driver} && exit 0\n{verdict}"
+    verdict, calls = f"{shows} && exit 1\nexit 125\n", ToolCall.all_in(folder, miss)
 
-    def call_of(golden_set: GoldenSet) -> str:
-        words = [f"--device={driver}", f"--parameters={SCOPE}={WEIGHTS_FILE}", f"--function={golden_set.entry_point}"]
-        words += [f"--input={each}" for each in inputs_of(golden, golden_set)]
-        words += _expecting(golden, golden_set, miss) if miss else []
-        return f"{step} {RUN_TOOL} --module={MODULE} {_lines(*words, *threads, '--output_max_element_count=8')}"
+    def command(call: ToolCall) -> str:
+        words = _lines(*call.arguments(), *threads, "--output_max_element_count=8")
+        return f"{step} {RUN_TOOL} --module={MODULE} {words}"
 
-    calls = map(call_of, [golden.sets[miss.set]] if miss else golden.sets)
-    return " &&\n".join(calls) + f" && exit 0\n{verdict}"
+    if not signature.state:  # IREE's tools forget it between calls.
+        if not miss or (call := calls[0]).can_compare:
+            return " &&\n".join(map(command, calls)) + f" && exit 0\n{verdict}"
+        if call.expected.dtype.kind in "biu" and miss.output not in signature.scalars:
+            call.expected.tofile(folder / EXPECTED_FILE)
+            outputs = " ".join("--output=" + '@"$work/got.bin"' * (name == miss.output) for name in call.outputs)
+            return f"{command(call)} \\\n    {outputs} || exit 125\n{COMPARING_BYTES}"
+    last = Miss(0, list(calls[0].golden.sets[0].outputs)[-1], step=-1)
+    _write_calls(folder, signature, replay_in(folder, miss or last), miss)
+    ready = f'step {PYTHON} -c "import iree.runtime" || exit 125'
+    return f"{ready}\n{step} {PYTHON} {REPLAY_SCRIPT} {MODULE} {driver} && exit 0\n{verdict}"
 
 
 def _racing(folder: Path, driver: str, threads: list[str], limit: float) -> str:
@@ -149,36 +150,26 @@ def _racing(folder: Path, driver: str, threads: list[str], limit: float) -> str:
     return script
 
 
-def _expecting(golden: Golden, golden_set: GoldenSet, miss: Miss) -> list[str]:
-    outputs = golden.signature.entry_points[golden_set.entry_point].outputs
-    file = f"@{GOLDEN_FOLDER}/{golden_set.outputs[miss.output].file}"
-    expected = [f"--expected_output={file if spec.name == miss.output else '(ignored)'}" for spec in outputs]
-    return [*expected, f"--expected_f32_threshold={_tolerance(replay_of(golden, golden.signature, miss), miss):.3g}"]
-
-
-def _tolerance(replay: Replay, miss: Miss) -> float:
-    """IREE's tools know only an absolute one. It is half of the least difference that this miss implies.
-
-    For a gross miss it is less: the most that the check would let any element be off.
-    """
-    peak, rms, _ = scale_of(replay.reference)
-    seen = max(miss.whole or math.inf, miss.element or math.inf) * rms
-    return min(seen / 2, replay.expected.bound.element * (peak + rms))
-
-
 def _write_calls(folder: Path, signature: Signature, replay: Replay, miss: Miss | None) -> None:
     arrays = {
-        f"call{number}_{position}": array
+        f"call{number}_{position}": np.array(to_number(array)) if name in signature.scalars else array
         for number, (_, inputs) in enumerate(replay.calls)
-        for position, array in enumerate(inputs.values())
+        for position, (name, array) in enumerate(inputs.items())
     }
+    by_value = (
+        f"call{number}_{position}"
+        for number, (_, inputs) in enumerate(replay.calls)
+        for position, name in enumerate(inputs)
+        if name in signature.scalars
+    )
+    arrays["scalars"] = np.array(list(by_value), str)
     if miss:
         names = [spec.name for spec in signature.call_of(replay.calls[-1][0]).outputs]
         arrays |= {"output": np.array(names.index(replay.output)), "expected": replay.reference}
         arrays |= {
             name: each for name in ("rows", "columns", "sketch_weights") if (each := getattr(replay, name)) is not None
         }
-        arrays["tolerance"] = np.array(_tolerance(replay, miss))
+        arrays["tolerance"] = np.array(tolerance(replay, miss))
     np.savez(folder / CALLS_FILE, functions=[name for name, _ in replay.calls], **arrays)  # type: ignore[arg-type]
     shutil.copyfile(Path(__file__).with_name(REPLAY_SCRIPT), folder / REPLAY_SCRIPT)
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from sharkbench.compiler.compilation import Compilation
 from sharkbench.compiler.kernels.schedule import Schedule, schedule_for
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
-from sharkbench.core.program import Program
+from sharkbench.core.program import MLIR_FILE, Program
 from sharkbench.errors import is_crash
+from sharkbench.errors.stages import stage
 from sharkbench.files import describe_files, inside
 from sharkbench.reproducers.document import (
     BISECT_SCRIPT,
@@ -25,10 +26,21 @@ from sharkbench.reproducers.report import report_of
 from sharkbench.reproducers.scripts import BISECTING, run_script
 from sharkbench.toolchains.compiler import Toolchain
 
+# The stage of an error in our own part of compiling.
+BINDING = "bind"
+
 
 def of_program(folder: Path, reproducer: Reproducer, log: str, program: Path, compilation: Compilation) -> None:
-    text = _bound(Program.open(program, with_weights=False), compilation.schedule, compilation.target.backend)
-    of_text(folder, reproducer, log, text, compilation.toolchain)
+    with stage(BINDING):
+        text = _bound(Program.open(program, with_weights=False), compilation.schedule, compilation.target.backend)
+    with stage("compile"):
+        of_text(folder, reproducer, log, text, compilation.toolchain)
+
+
+def of_unbound(folder: Path, reproducer: Reproducer, log: str, program: Path) -> None:
+    """For a Program that our own kernels could not be bound in."""
+    shutil.copyfile(program / MLIR_FILE, folder / MLIR_FILE)
+    write(folder, reproducer, log, f"It is a fault of sharkbench, met while it bound its kernels in `{MLIR_FILE}`.")
 
 
 def of_text(folder: Path, reproducer: Reproducer, log: str, text: str, toolchain: Toolchain | None) -> None:
@@ -54,7 +66,7 @@ def of_artifact(
         shutil.copyfile(inside(artifact, name), folder / name)
     if golden:
         shutil.copytree(golden, folder / GOLDEN_FOLDER, copy_function=shutil.copyfile)
-    replace(manifest, files=describe_files(folder), checked=False, conclusive=None).save(folder)
+    replace(manifest, flags=reproducer.flags, files=describe_files(folder), checked=False, conclusive=None).save(folder)
     if find_spec("iree.compiler"):
         from sharkbench.artifacts.writing import program_of
 

@@ -12,7 +12,7 @@ from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.errors import StageError
 from sharkbench.measure.dispatch_times import time_dispatches
-from sharkbench.pipeline.failures import keep
+from sharkbench.pipeline.failures import flags_of, keep
 from sharkbench.pipeline.run import Run
 from sharkbench.reproducers import writing
 from sharkbench.reproducers.document import BASELINE_FOLDER, Reproducer
@@ -31,7 +31,9 @@ def slowdown_reproducer(run: Run, new: Side, old: Side, race: Race) -> Path:
     flags = before.case.iree_flags
     other = f" and {' '.join(flags) or 'no added flags'}" * (flags != manifest.case.iree_flags)
     error = f"It takes {slowdown:.2f} times as long as with IREE {before.toolchain.get('version')}{other}."
-    reproducer = Reproducer("slowdown", manifest.case, "bench", error, manifest.toolchain, flags=manifest.flags)
+    reproducer = Reproducer(
+        "slowdown", manifest.case, "bench", error, manifest.toolchain, flags=flags_of(run, manifest)
+    )
     reproducer = replace(
         reproducer, cpu=manifest.cpu, threads=run.threads, baseline=before.toolchain, slowdown=slowdown
     )

@@ -12,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from sharkbench.errors import NO_OUTPUT, MachineError, StageError, missing_package
+from sharkbench.errors.symptom import crash_summary
 from sharkbench.files import hash_file
 from sharkbench.machine.packages import installed_version
 from sharkbench.toolchains.runtime import KeptRuntime
@@ -133,6 +134,7 @@ def _failure(status: int, log: str) -> StageError:
     message = error_in(log)
     if status < 0:
         name = signal.Signals(-status).name
-        return StageError("compile", f"iree-compile was ended by {name}\n{message}", log=log, ending=name)
+        lines = [f"iree-compile was ended by {name}", *(line[:400] for line in crash_summary(log)[:MAX_MESSAGE_LINES])]
+        return StageError("compile", "\n".join(lines), log=log, ending=name)
     lasting = "error:" in log and not re.search("[Mm]emory", log)
     return StageError("compile", message or f"iree-compile exited with status {status}.", lasting, log)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -9,20 +10,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from packaging.version import Version
+
 from sharkbench.errors import MEMORY, TIME, MachineError, RequestError
 from sharkbench.errors.symptom import is_elsewhere
+from sharkbench.files import hash_file, inside
 from sharkbench.machine.packages import installed_version
 from sharkbench.measure.change import Rule
 from sharkbench.pipeline.failures import of_passing
 from sharkbench.pipeline.run import Run
-from sharkbench.reproducers.document import Reproducer
+from sharkbench.reproducers.amending import add_bisected
+from sharkbench.reproducers.document import DOCUMENT_FILE, Reproducer, make_scripts_runnable
+from sharkbench.store.cache import REPRODUCER
 from sharkbench.suite.night import Race
 from sharkbench.suite.racing import Side, race_artifacts
 from sharkbench.suite.slowdown import slowdown_reproducer
 from sharkbench.toolchains import wheels
 from sharkbench.toolchains.compiler import COMPILER_PACKAGE, Toolchain, installed_toolchain
 from sharkbench.toolchains.folders import keep_installed_runtime
-from sharkbench.toolchains.lookup import open_toolchain, pinned
+from sharkbench.toolchains.lookup import VERSION, open_toolchain, pinned
 from sharkbench.triage.inputs import TriageInput, require_failure
 from sharkbench.triage.probe import ProbeResult, probe
 
@@ -39,7 +45,10 @@ class BisectStep:
 
 @dataclass(frozen=True)
 class Bisection:
-    """`undecided` lie between the last good and the first bad one. Any of them may be the true first."""
+    """`undecided` lie between the last good and the first bad one. Any of them may be the true first.
+
+    Where the good one is the later, the failure was `fixed_in` it, and `first_bad` is the last to show it.
+    """
 
     kind: str
     last_good: str
@@ -47,8 +56,12 @@ class Bisection:
     undecided: list[str]
     tried: list[BisectStep]
     reproducer: str | None
+    fixed_in: str | None = None
 
     def __str__(self) -> str:
+        if self.fixed_in:
+            sooner = f", or already in one that could not be judged: {', '.join(self.undecided)}" * bool(self.undecided)
+            return f"It is fixed in {self.fixed_in}{sooner}. The last bad one is {self.first_bad}."
         if not self.undecided:
             return f"The first bad one is {self.first_bad}, and the last good one is {self.last_good}."
         return (
@@ -83,8 +96,17 @@ def search(names: list[str], judge: Callable[[str], BisectStep]) -> tuple[int, i
     return good, bad
 
 
-def bisect(run: Run, given: TriageInput, names: list[str], min_change: float) -> Bisection:
-    """`given` is as the last toolchain built it. If it passes there, the search is for a slowdown."""
+def is_listed_after(good: str, bad: str, between: list[str], offline: bool) -> bool:
+    """Builds of one release have no order but that of the user's list."""
+    first, *listed, last = (pinned(name, offline) for name in (good, *between, bad))
+    return first in listed and last in listed and listed.index(first) > listed.index(last)
+
+
+def bisect(run: Run, given: TriageInput, names: list[str], min_change: float, seeks_fix: bool = False) -> Bisection:
+    """`given` is as the last toolchain built it. If it passes there, the search is for a slowdown.
+
+    It seeks a fix if the first toolchain has the later version, too. The answer's `reproducer` says what was found.
+    """
     if given.folder and not given.reproducer:
         folder = of_passing(run, given.folder)
         given = replace(given, folder=folder, reproducer=Reproducer.open(folder))
@@ -93,8 +115,38 @@ def bisect(run: Run, given: TriageInput, names: list[str], min_change: float) ->
     test.check_ends(names[0], names[-1], has_failed=bool(given.results))
     good, bad = search(names, test.judge)
     tried = sorted(test.tried, key=lambda each: names.index(each.toolchain))
-    made = test.reproducer_for(names[bad]) if isinstance(test, _SlowdownTest) else None
-    return Bisection(reproducer.kind, names[good], names[bad], names[good + 1 : bad], tried, made)
+    seeks_fix = seeks_fix or release_of(run, names[0]) > release_of(run, names[-1])
+    fixed_in = names[good] if seeks_fix else None
+    found = Bisection(reproducer.kind, names[good], names[bad], names[good + 1 : bad], tried, None, fixed_in)
+    if isinstance(test, _SlowdownTest):
+        folder = test.reproducer_for(names[bad])
+    return replace(found, reproducer=str(with_bisection(run, folder, found)))
+
+
+def with_bisection(run: Run, folder: Path, found: Bisection) -> Path:
+    """The reproducer with the answer in its report. The cache's own never change, so one of those gets a copy."""
+    answer = (str(found), found.last_good, None if found.fixed_in else found.first_bad)
+    if not folder.resolve().is_relative_to(run.cache.root.resolve()) and os.access(folder, os.W_OK):
+        add_bisected(folder, *answer)
+        return folder
+
+    def copy(target: Path) -> None:
+        for name in Reproducer.open(folder).files:
+            inside(target, name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(inside(folder, name), target / name)
+        add_bisected(target, *answer)
+
+    amended = run.cache.get(REPRODUCER, {"of": hash_file(folder / DOCUMENT_FILE), "bisected": answer}, copy).folder
+    make_scripts_runnable(amended)
+    return amended
+
+
+def release_of(run: Run, name: str) -> Version:
+    """Without the hash that tells one build folder from another."""
+    if not VERSION.fullmatch(name):
+        name = (open_toolchain(run.cache, name, run.settings.offline) or installed_toolchain()).version
+    match = VERSION.match(name)
+    return Version(match[0] if match else "0")
 
 
 class _FailureTest:
@@ -184,5 +236,5 @@ class _SlowdownTest(_FailureTest):
         folder, toolchain = self.built[name]
         return folder, toolchain.runtime or keep_installed_runtime(self.run.cache)
 
-    def reproducer_for(self, name: str) -> str:
-        return str(slowdown_reproducer(self.run, self.side(name), self.side(self.good), self.races[name]))
+    def reproducer_for(self, name: str) -> Path:
+        return slowdown_reproducer(self.run, self.side(name), self.side(self.good), self.races[name])

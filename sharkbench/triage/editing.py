@@ -64,6 +64,11 @@ class Editor:
         """The indices of the ops that come from this line of the model's source."""
         return [number for number, op in enumerate(self.ops) if mlir.origin(op)[1] == place]
 
+    def ops_in(self, layer: str, line: str) -> list[int]:
+        """The indices of one layer's ops from this line, without its weights."""
+        ops = enumerate(self.ops)
+        return [number for number, op in ops if mlir.origin(op) == (layer, line) and not op.name.startswith("torch_c.")]
+
     def apply(self, edit: Edit) -> bool:
         """Makes the edit, and says whether something is left that could fail."""
         chosen = slice(edit.start, edit.stop)
@@ -73,6 +78,8 @@ class Editor:
                     op.attributes["sym_visibility"] = ir.StringAttr.get("private")
             elif edit.action == "outputs":
                 self.cut_outputs(self.outputs[chosen])
+            elif edit.action == "other outputs":
+                self.cut_outputs(self.outputs[: edit.start] + self.outputs[edit.stop :])
             elif edit.action in ("ops", "loose ops"):
                 self.drop(self.ops[chosen], keeps_their_operands=edit.action == "ops")
             elif edit.action == "others":
@@ -164,6 +171,8 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _is_auxiliary(op: Any) -> bool:
+    if op.name == "tensor.empty":  # It has no values, so it can be neither an input nor an output.
+        return True
     if op.name == "util.global.load":
         return all(use.owner.operation.name.startswith("torch_c.") for use in op.result.uses)
     return bool(op.results) and not op.regions and not any(map(_is_tensor, op.results))

@@ -22,7 +22,8 @@ class Exposable:
 class Value:
     """One value's relative `error`, with all that came before, and the `own_error` that it adds to its operands'.
 
-    The shares are of the check's bounds, by whichever of its two measures is worse.
+    The shares are of the check's bounds, by whichever of its two measures is worse. `ops` are those of its source line
+    that make it, of which any may add the error, and `op` words them.
     """
 
     entry_point: str
@@ -33,6 +34,7 @@ class Value:
     own_error: float
     share: float
     own_share: float
+    ops: tuple[str, ...] = ()
 
     @property
     def layer(self) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from bisect import bisect_left
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,15 @@ def locate(run: Run, given: TriageInput) -> Location:
         raise RequestError(
             f"Its layers cannot be looked at: {headline(error.message)}\nTry sharkbench reduce."
         ) from error
+
+
+def first_wrong_value(run: Run, folder: Path, miss: Miss | None) -> Value | None:
+    """From one compile with every value exposed, so None where that mends the fault."""
+    locator = _Locator(run, folder, miss)
+    with suppress(StageError):
+        is_wrong, values = locator.expose(range(len(locator.ask("run_reference")[1])))
+        return first_wrong(list(values.values()))[1] if is_wrong else None
+    return None
 
 
 def _locate(run: Run, given: TriageInput) -> Location:

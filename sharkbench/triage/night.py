@@ -13,6 +13,7 @@ from sharkbench.files import hash_value
 from sharkbench.pipeline.run import Run
 from sharkbench.reproducers.document import make_scripts_runnable
 from sharkbench.store.cache import REPRODUCER
+from sharkbench.store.records import Files
 from sharkbench.suite.causes import by_cause, cause_of
 from sharkbench.suite.commands import good_run, triage_commands, triage_steps
 from sharkbench.suite.history.database import History
@@ -22,6 +23,7 @@ from sharkbench.suite.transfer import FileTransfer
 from sharkbench.toolchains.lookup import VERSION
 from sharkbench.triage.bisect import bisect, toolchains_between
 from sharkbench.triage.inputs import TriageInput, may_run_toolchain, open_night_input
+from sharkbench.triage.layers import Value
 from sharkbench.triage.locate import locate
 from sharkbench.triage.reduce import reduce
 
@@ -32,10 +34,13 @@ def triage_night(history: History, review: Review, budget: float) -> Review:
     """Runs each triage command that applies, with an even share of the time that is left."""
     jobs = [(each.case_id, job) for each in _chosen(history, review) for job in triage_steps(each)]
     outcomes, until = {outcome.case_id: outcome for outcome in review.outcomes}, time.monotonic() + budget
+    located: dict[str, Value | None] = {}
     for number, (case_id, job) in enumerate(jobs):
         outcome, seconds = outcomes[case_id], (until - time.monotonic()) / (len(jobs) - number)
         log.info("triage: %s %s, for at most %.0f s", job, outcome.planned.label, max(seconds, 0))
-        outcome = outcomes[case_id] = _Triage(history, review.night, outcome, seconds).after(job)
+        triage = _Triage(history, review.night, outcome, seconds, located.get(case_id))
+        outcome = outcomes[case_id] = triage.after(job)
+        located[case_id] = triage.first
         if review.night.is_recorded:
             history.save(review.night, [outcome])
     changes = [(outcomes.get(outcome.case_id, outcome), finding) for outcome, finding in review.changes]
@@ -69,8 +74,12 @@ def _speedup(outcome: Outcome) -> float:
 
 
 class _Triage:
-    def __init__(self, history: History, night: Night, outcome: Outcome, seconds: float) -> None:
-        self.history, self.night, self.outcome, self.seconds = history, night, outcome, seconds
+    """`first` is where its wrong numbers begin, once that is known."""
+
+    def __init__(
+        self, history: History, night: Night, outcome: Outcome, seconds: float, first: Value | None = None
+    ) -> None:
+        self.history, self.night, self.outcome, self.seconds, self.first = history, night, outcome, seconds, first
 
     def after(self, job: str) -> Outcome:
         until = time.monotonic() + self.seconds
@@ -79,7 +88,7 @@ class _Triage:
                 raise OutOfTime
             opened = open_night_input(self.history, self.night, self.outcome, {}, is_allowed=True)
             with opened as (run, given), run.pool.limited(until=until):
-                text = str({"locate": locate, "bisect": self._bisect, "reduce": self._reduce}[job](run, given))
+                text = str({"locate": self._locate, "bisect": self._bisect, "reduce": self._reduce}[job](run, given))
         except OutOfTime:
             command = self._commands().get(job)
             text = "The budget ran out." + f" Run: {command}" * bool(command)
@@ -88,15 +97,20 @@ class _Triage:
             text = headline(str(error) if isinstance(error, SharkbenchError) else summarise(error))
         return self.outcome.updated(triage=[*self.outcome.triage, Finding(kind=job, text=text)])
 
+    def _locate(self, run: Run, given: TriageInput) -> object:
+        self.first = (location := locate(run, given)).first
+        return location
+
     def _reduce(self, run: Run, given: TriageInput) -> object:
-        reduction = reduce(run, given, scratch := run.cache.scratch / "reduced", self.seconds)
+        good = self._last_good()
+        is_at_hand = good and may_run_toolchain(good) and (VERSION.fullmatch(good.iree) or Path(good.iree).is_dir())
+        passing = good.iree if good and is_at_hand else None
+        reduction = reduce(run, given, scratch := run.cache.scratch / "reduced", self.seconds, passing, self.first)
         key = {"reduced": hash_value([self.night.id, self.outcome.case_id])}
         folder = run.cache.get(REPRODUCER, key, partial(os.replace, scratch)).folder
         make_scripts_runnable(folder)
         self.outcome = self.outcome.updated(reduced=(files := FileTransfer(run.cache).pack(folder)))
-        self.history.record(
-            self.night, self.outcome, run.cache, [files] * (files in self.outcome.shareable_reproducers)
-        )
+        self._record(run, files)
         return replace(reduction, folder=str(folder))
 
     def _bisect(self, run: Run, given: TriageInput) -> object:
@@ -113,7 +127,15 @@ class _Triage:
             command = self._commands().get("bisect")
             return f"It passed in run {good.id}, whose build folder may be someone else's. To use it, run: {command}"
         names = toolchains_between(first, bad, [], run.settings.offline)
-        return bisect(run, given, names, self.night.request.min_change / 100)
+        found = bisect(run, given, names, self.night.request.min_change / 100)
+        files, result = FileTransfer(run.cache).pack(Path(str(found.reproducer))), self.outcome.result
+        self.outcome = self.outcome.updated(reproducer=files, result=replace(result, reproducer=found.reproducer))
+        self._record(run, files)
+        return found
+
+    def _record(self, run: Run, files: Files) -> None:
+        bundles = [files] * (files in self.outcome.shareable_reproducers)
+        self.history.record(self.night, self.outcome, run.cache, bundles)
 
     def _last_good(self) -> Night | None:
         nights = self.history.nights(machine=self.night.machine)

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -7,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from sharkbench.reproducers.document import Reproducer
 from tests.faults import faulty_compiler
 from tests.nights import invoke_for_json
-from tests.support import build_artifact, load_model
+from tests.support import build_artifact, load_model, new_folder
 
 MODEL = """import torch
 {setup}
@@ -40,6 +42,16 @@ def run_script(script, *arguments, tools=None):
     """With IREE's tools, and no sharkbench, on the path."""
     own = {"PATH": "/usr/bin:/bin", "IREE_TOOLS": str(tools or Path(sys.executable).parent), "PYTHON": sys.executable}
     return subprocess.run([script, *arguments], env=own, capture_output=True, text=True, cwd=os.sep)
+
+
+def run_report(folder, parent, tools=None):
+    """The report's own commands on the program that it quotes, in a folder that has nothing else."""
+    report, empty = (folder / "REPORT.md").read_text(), new_folder(parent)
+    program, commands = (re.search(rf"```{kind}\n(.*?)```", report, re.DOTALL)[1] for kind in ("mlir", "sh"))
+    (empty / Reproducer.open(folder).mlir).write_text(program)
+    own = {"PATH": f"{tools or Path(sys.executable).parent}:/usr/bin:/bin"}
+    commands = re.sub("^pip install.*", "", commands)
+    return subprocess.run(["sh", "-ec", commands], env=own, capture_output=True, text=True, cwd=empty)
 
 
 def reproducer_of(folder, *arguments):

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sharkbench.triage.bisect import BisectStep, search, toolchains_between
+from sharkbench.triage.bisect import BisectStep, release_of, search, toolchains_between
 from tests.nights import build_folder, script
-from tests.triage.conftest import run_script
+from tests.triage.conftest import reproducer_of, run_script
+from tests.triage.programs import write_mlir
 
 BROKEN = {19: "echo 'error: no lowering' >&2; exit 1"}
 
@@ -55,6 +56,19 @@ def test_it_steps_over_what_it_cannot_judge(command, net, tmp_path):
     assert (found["last_good"], found["first_bad"], found["undecided"]) == (str(early), str(first), [])
     assert "is not good" in command("bisect", reproducer, "--good", first, "--bad", bad, status=2)
     assert "does not show" in command("bisect", reproducer, "--good", good, "--bad", other, status=2)
+
+
+def test_a_later_good_one_is_a_fix(command, tmp_path):
+    refusing = {"*mulf*": "echo 'error: no lowering' >&2; exit 1"}
+    builds = [build_folder(tmp_path / name, refusing if name < "c" else None) for name in "abcd"]
+    folder = reproducer_of(tmp_path, write_mlir(tmp_path / "a.mlir", arrays=None), "--iree", builds[0])
+    found = command("bisect", folder, "--good", builds[3], "--bad", builds[0], *builds)
+    assert found["fixed_in"] == str(builds[2]) and f"fixed in {builds[2]}." in found["said"]
+    assert "first bad" not in found["said"] and "It is fixed in" in (folder / "REPORT.md").read_text()
+
+
+def test_releases_are_in_the_order_of_their_numbers():
+    assert release_of(None, "3.11.0") > release_of(None, "3.11.0rc20260101") > release_of(None, "3.9.0")
 
 
 @pytest.mark.slow

@@ -93,6 +93,7 @@ def test_a_fault_of_the_compiler(command, net, miscompiler, wrong):
     assert (found["layer"], found["first"]["line"], found["step"]) == ("second", "net.py:12", "compile")
     assert (found["pattern"], found["rewrite"]) == ("jump", None)
     assert "second (Linear) at net.py:12" in found["said"]
+    assert found["first"]["ops"][-1] == "aten.addmm" and "one of aten.permute, aten.addmm adds" in found["said"]
     errors = {value["layer"]: value for value in found["values"]}
     assert errors["first"]["error"] < 1e-6 < 1e-4 < errors["head"]["error"] and errors["head"]["own_error"] < 1e-6
     assert "passes" in command("locate", wrong, "--iree", "installed", status=2)

@@ -12,12 +12,13 @@ import pytest
 
 import sharkbench
 from sharkbench.core.archive import write_archive
+from sharkbench.core.manifest import Manifest
 from sharkbench.reproducers.document import Reproducer
 from sharkbench.sources.mlir.text import parse
 from sharkbench.toolchains.runtime import RUN_TOOL, runtime_tool
 from tests.nights import build_folder, invoke
 from tests.support import QUICK
-from tests.triage.conftest import reproducer_of, run_script
+from tests.triage.conftest import reproducer_of, run_report, run_script
 from tests.triage.programs import (
     DIALECTS,
     NARROWING,
@@ -153,3 +154,31 @@ def test_a_reproducer_keeps_its_flags_and_its_cpu(command, tmp_path):
     replace(own, flags=[*own.flags, f"--iree-hal-dump-executable-sources-to={tmp_path / 'dumped'}"]).save(folder)
     assert "--trust-remote-code" in compiled(status=2) and not (tmp_path / "dumped").exists()
     assert compiled("--trust-remote-code", status=1) and (tmp_path / "dumped").exists()
+
+
+@pytest.mark.slow
+def test_green_in_one_night_is_red_under_a_flag_and_triage_takes_it(command, tmp_path):
+    path, flag = write_mlir(tmp_path / "a.mlir", WIDE_PRODUCT, WIDE_DATA), f"--iree-flag={NARROWING}"
+    assert statuses(command("nightly", path, "--accept")) == {"a.mlir": "ok"}
+    (red,) = command("nightly", path, flag, status=1)["results"]
+    assert red["status"] == "wrong" and red["worse"]
+
+    good, bad = build_folder(tmp_path / "good", flags=f"{NARROWING}=false"), build_folder(tmp_path / "bad")
+    bisected = command("bisect", red["case_id"], "--good", good, "--bad", bad)
+    assert (bisected["first_bad"], bisected["fixed_in"]) == (str(bad), None)
+    assert "bisected" not in Path(red["reproducer"], "REPORT.md").read_text()
+
+    small = tmp_path / "small"
+    found = command("reduce", bisected["reproducer"], "--iree", "installed", "-o", small)
+    assert (found["ops"], found["is_finished"]) == (3, True) and "no flags but the CPU's" in found["reference"]
+    (entry,) = Manifest.open(small).signature.entry_points.values()
+    assert len(entry.outputs) == 1 and "arith.muli" in (small / "reduced.mlir").read_text()
+    assert "The first bad one is" in (small / "REPORT.md").read_text()
+    assert [run_report(small, tmp_path, each / "tools").returncode for each in (bad, good)] == [1, 0]
+    assert statuses(command("compile", small, f"{flag}=false", "-o", tmp_path / "mended")) == {"small": "ok"}
+
+
+def test_expected_outputs_that_no_build_gives_are_no_reference(command, tmp_path):
+    path = write_mlir(tmp_path / "a.mlir", SQUARE.replace("mulf", "addf"))
+    said = command("reduce", path, "-o", tmp_path / "small", status=2)
+    assert "There is no reference" in said and "VMVX backend gives other outputs too" in said and "--good" in said

@@ -41,6 +41,8 @@ def test_reduced_wrong_numbers_keep_inputs_and_a_reference(triaged_night, miscom
     (said,) = (each["text"] for each in triaged_night[1]["triage"] if each["kind"] == "reduce")
     file, ops, ops_before = re.match(r"(.*/reduced.mlir) has (\d+) of the (\d+)", said).groups()
     assert int(ops) <= 3 < int(ops_before) and "second" in Path(file).read_text()
+    assert "The first bad one is" in Path(file).with_name("REPORT.md").read_text()
+    assert "The first bad one is" in Path(triaged_night[1]["reproducer"], "REPORT.md").read_text()
     script = Path(file).with_name("run.sh")
     assert [run_script(script, tools=tools).returncode for tools in (miscompiler / "tools", None)] == [1, 0]
 

@@ -1,8 +1,10 @@
 import itertools
+import re
 import signal
 import subprocess
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,8 +14,8 @@ from sharkbench.sources.mlir.text import read_mlir
 from sharkbench.triage.editing import Editor
 from sharkbench.triage.edits import Edit
 from sharkbench.triage.reduce import ORDER
-from tests.nights import build_folder
-from tests.support import SHARKBENCH, build_artifact, load_model
+from tests.nights import build_folder, invoke
+from tests.support import SHARKBENCH, Function, build_artifact, load_model, workload
 from tests.triage.conftest import reproducer_of, run_script
 
 OURS = "echo 'error: ours' >&2; exit 1"
@@ -110,6 +112,19 @@ def test_wrong_numbers_that_only_a_later_call_shows(command, miscompiler, tmp_pa
     assert found["ops"] <= 2 and found["is_finished"]
     for script in (folder / "run.sh", tmp_path / "small/run.sh"):
         assert [run_script(script, tools=tools).returncode for tools in (miscompiler / "tools", None)] == [1, 0]
+
+
+@pytest.mark.slow
+def test_it_starts_at_the_wrong_layer_and_keeps_only_the_wrong_output(miscompiler, tmp_path):
+    def forward(m, x):
+        other = m.before(x)
+        return other.cos(), m.after(m.second(other))
+
+    before, after = (torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(4))) for _ in range(2))
+    load = workload(Function(forward, before=before, second=torch.nn.LayerNorm(8), after=after), (torch.randn(2, 8),))
+    done = invoke("reduce", build_artifact(load, tmp_path, "stock"), "--iree", miscompiler, "-o", tmp_path / "small")
+    counts = re.findall(r"(\d+) tensor ops, after", done.stderr.partition("starting at second (LayerNorm)")[2])
+    assert int(counts[0]) <= 3 and "(ignored)" not in (tmp_path / "small/run.sh").read_text()
 
 
 def test_a_real_failure_in_a_plain_file(command, tmp_path):

@@ -1,9 +1,16 @@
+import re
+import shlex
+import shutil
+from dataclasses import replace
+
 import pytest
 
+from sharkbench.core.manifest import Manifest
 from sharkbench.errors.symptom import are_alike, is_elsewhere, symptom_of
+from sharkbench.files import describe_file
 from sharkbench.reproducers.document import Reproducer
 from tests.faults import faulty_compiler
-from tests.nights import build_folder
+from tests.nights import build_folder, invoke
 from tests.support import build_artifact, load_model, write_model
 from tests.triage.conftest import reproducer_of, run_script
 
@@ -55,6 +62,23 @@ def test_a_failure_before_iree_says_how_to_see_it(command, tmp_path):
     folder = reproducer_of(tmp_path, model)
     assert f"sharkbench compile {model}" in (folder / "REPORT.md").read_text()
     assert "before IREE" in command("reduce", folder, "-o", tmp_path / "reduced", status=2)
+
+
+def test_a_fault_in_our_own_binding_leaves_a_reproducer(net, tmp_path):
+    artifact = shutil.copytree(net, tmp_path / "net")
+    (program := artifact / "program.mlir").write_text(
+        re.sub(
+            r"torch.aten.tanh (%\w+) : (\S+)", r'torch.operator "torch.sharkbench.gone"(\1) : (\2)', program.read_text()
+        )
+    )
+    manifest = Manifest.open(artifact)
+    replace(manifest, files=manifest.files | {program.name: describe_file(program)}).save(artifact)
+    folder = reproducer_of(tmp_path, artifact)
+    assert "sharkbench.gone" in (folder / "program.mlir").read_text()
+    report = (folder / "REPORT.md").read_text()
+    assert "KeyError" in report and "a fault of sharkbench" in report and "binding.py" in report
+    again = shlex.split(Reproducer.open(folder).command)[1:]
+    assert "KeyError" in invoke(*again, "-o", tmp_path / "again", status=1).stdout
 
 
 def test_one_error_in_two_models_is_one_symptom():

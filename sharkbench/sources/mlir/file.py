@@ -60,7 +60,7 @@ class MlirFile(ProgramSource):
         if calls:
             self._require_weights(text)
         signature = golden.signature_of(functions, calls, has_globals)
-        golden.write_golden(folder, signature, calls, text, tolerance, is_private=bool(self._inputs))
+        golden.golden_of(folder, signature, calls, text, tolerance, is_private=bool(self._inputs)).save()
         called, stem = {call.function.name for call in calls}, self.path.stem
         if calls and (idle := [f"@{each.name}" for each in functions if each.name not in called]):
             notes.append(f"For want of expected outputs, {some_of(idle, 8)} was only compiled.")

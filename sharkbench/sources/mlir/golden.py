@@ -74,9 +74,10 @@ def signature_of(functions: list[Function], calls: list[Call], has_globals: bool
     return Signature(entry_points, scalars=tuple(scalars), has_hidden_state=has_globals)
 
 
-def write_golden(
+def golden_of(
     folder: Path, signature: Signature, calls: list[Call], text: str, tolerance: Bound | None, is_private: bool
-) -> None:
+) -> Golden:
+    """It saves the arrays, and not yet the document."""
     sets = []
     for number, call in enumerate(calls):
         entry = signature.entry_points[call.function.name]
@@ -88,7 +89,7 @@ def write_golden(
         }
         written = write_set(folder, f"set{number}", call.function.name, inputs, outputs, bounds)
         sets.append(replace(written, private=is_private))
-    Golden(folder, "the expected outputs that were given", signature, sets, is_given=True).save()
+    return Golden(folder, "the expected outputs that were given", signature, sets, is_given=True)
 
 
 def _widest(dtype: str, saved: str, text: str, tolerance: Bound | None) -> Bound:

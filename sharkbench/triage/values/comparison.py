@@ -40,15 +40,17 @@ def compare(runnable: Runnable, calls: Calls, others: list[Trace], bound: Bound)
     for is_own in (False, True):
         runnable.run(calls, partial(measure, is_own))
     names = {graph: name for name, graph in runnable.graphs.items()}
+    given = {node for trace in others for node in trace}
     return {
         node: Value(
             names[node.graph],
             *origin(node),
-            _op_name(node),
+            _in_words(ops := _ops_behind(node, given)),
             min(found[node, False].whole, FARTHEST),
             min(own.whole, FARTHEST),
             _share(found[node, False], bound),
             _share(own, bound),
+            ops,
         )
         for (node, is_own), own in found.items()
         if is_own and (node, False) in found
@@ -66,6 +68,21 @@ def last_form_of(node: Node, matched: Collection[Node]) -> Node:
         last = last if waiting else user  # All that is left of the node passes through this one.
         waiting.update(user.users)
     return last
+
+
+def _ops_behind(node: Node, given: set[Node]) -> tuple[str, ...]:
+    """The ops of its source line that lie between it and the values that both sides were given."""
+    found, waiting = {node}, [node]
+    while waiting:
+        earlier = {each for each in waiting.pop().all_input_nodes if origin(each) == origin(node)} - given - found
+        found |= earlier
+        waiting += earlier
+    names = [_op_name(each) for each in sorted(found) if isinstance(each.target, torch._ops.OpOverload)]
+    return tuple(dict.fromkeys(names or [_op_name(node)]))
+
+
+def _in_words(ops: tuple[str, ...]) -> str:
+    return ops[0] if len(ops) == 1 else f"one of {', '.join(ops)}"
 
 
 def _op_name(node: Node) -> str:

@@ -64,6 +64,8 @@ def edited_artifact(
     earned, is_full = replay.expected.bound, precision_named(golden.precision).is_full
     bound = FP32_BOUND if is_full else Bound(earned.whole, max(earned.element, earned.whole))
     smaller = _golden(folder.with_name(GOLDEN_FOLDER), signature, inputs, outputs, golden.precision, bound)
+    is_private = golden.sets[reproducer.miss.set if reproducer.miss else 0].private
+    (smaller := replace(smaller, sets=[replace(smaller.sets[0], private=is_private)])).save()
     compile_changed(folder, replace(program, mlir=editor.text, signature=signature), smaller, source, toolchain)
     return editor.text, editor.counts()
 
@@ -80,6 +82,4 @@ def _golden(
         np.save(folder / f"{name}.npy", np.asarray(array, order="C"))
     expected = {name: Expected(f"{name}.npy", bound) for name in outputs}
     only = GoldenSet(next(iter(signature.entry_points)), {name: f"{name}.npy" for name in inputs}, expected)
-    golden = Golden(folder, REFERENCE, signature, [only], precision)
-    golden.save()
-    return golden
+    return Golden(folder, REFERENCE, signature, [only], precision)
