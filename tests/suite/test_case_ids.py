@@ -27,7 +27,7 @@ def test_the_id_in_a_reproducers_report_finds_its_case_also_after_a_later_night(
         later = record(history, 36_500, [made_up("m").updated(planned=outcome.planned)])
         assert find_case(history, reported, None)[0] == later
         pinned = shlex.split(triage_commands(first, outcome, None)["reduce"])[1:-1]
-        assert invoke_for_json(tmp_path, *pinned, tmp_path / "small", "--budget", 0.5)["symptom"]
+        assert invoke_for_json(tmp_path, *pinned, tmp_path / "small")["symptom"]
         history.blobs.remove_all_but(set())
         assert find_case(history, reported, first.id) == (first, outcome)
 
