@@ -22,7 +22,18 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 # Files here take longest. They go first, so that both processes end together.
-LONGEST = ("test_docs", "test_installation", "engines", "triage", "suite", "pipeline", "cli", "compiler", "runtime")
+LONGEST = (
+    "test_docs",
+    "test_installation",
+    "engines",
+    "triage",
+    "fuzzing",
+    "suite",
+    "pipeline",
+    "cli",
+    "compiler",
+    "runtime",
+)
 
 
 def pytest_collection_modifyitems(items):

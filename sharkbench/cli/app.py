@@ -6,6 +6,7 @@ import typer
 
 from sharkbench.cli import history, jobs, nights, tank, triage
 from sharkbench.cli.doctor import doctor
+from sharkbench.cli.fuzz import fuzz
 from sharkbench.cli.run import KeepsOrder, run
 
 app = typer.Typer(
@@ -29,6 +30,7 @@ app.add_typer(history.app, name="history")
 app.command("bisect")(triage.bisect)
 app.command("reduce")(triage.reduce)
 app.command("locate")(triage.locate)
+app.command("fuzz")(fuzz)
 app.command("doctor")(doctor)
 
 

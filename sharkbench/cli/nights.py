@@ -110,6 +110,7 @@ def report(
     **given: Any,
 ) -> None:
     """Write the latest night as a static site, or as Markdown, JUnit XML, CSV or JSON."""
+    from sharkbench.fuzzing.runs import latest_runs
     from sharkbench.report.nights.files import NightFiles
     from sharkbench.report.nights.wording import tally, title_of, verdict_of
     from sharkbench.suite.history.database import open_history
@@ -118,7 +119,9 @@ def report(
     if not (files := NightFiles(given)):
         raise RequestError("Give -o DIR for the site, or --markdown, --junit, --csv or --json with a file.")
     with open_history(must_exist=True) as history:
-        nights = latest_nights(history, run, given["machine"], given["suite"])
+        chosen = run, given["machine"], given["suite"]
+        is_only_fuzzed = files.is_site_alone and not any(chosen) and not history.nights(finished=True)
+        nights = [] if is_only_fuzzed and latest_runs(history) else latest_nights(history, *chosen)
         files.write(history, reviews := [review_of(history, night) for night in nights])
     for review in reversed(reviews):
         print(printable(f"{title_of(review)}, run {review.night.id}. {tally(review.outcomes)} {verdict_of(review)}"))

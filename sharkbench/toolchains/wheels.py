@@ -46,6 +46,13 @@ def releases_between(first: str, last: str, offline: bool) -> list[str]:
     return sorted(between, key=Version, reverse=ends[0] > ends[1])
 
 
+def releases_before(version: str) -> list[str]:
+    """Oldest first. A developer's build may know no version, and then it is taken to follow them all."""
+    own = Version(version.partition("+")[0])
+    listed = sorted(_releases("The list of releases", False), key=Version)
+    return [name for name in listed if Version(name) < own or own == Version("0")]
+
+
 def install_release(cache: Cache, version: str, offline: bool) -> Path:
     options = ("--pre", "--find-links", PRE_RELEASE_PAGE) if re.search("[a-z]", version) else ()
     wanted = [f"{package}=={version}" for package in PACKAGES]

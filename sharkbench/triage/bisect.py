@@ -111,7 +111,7 @@ def bisect(run: Run, given: TriageInput, names: list[str], min_change: float, se
         folder = of_passing(run, given.folder)
         given = replace(given, folder=folder, reproducer=Reproducer.open(folder))
     folder, reproducer = require_failure(given, ("compile", "run", "wrong", "slowdown"), "bisect")
-    test = (_SlowdownTest if reproducer.kind == "slowdown" else _FailureTest)(run, folder, reproducer, min_change)
+    test = (_SlowdownTest if reproducer.kind == "slowdown" else FailureTest)(run, folder, reproducer, min_change)
     test.check_ends(names[0], names[-1], has_failed=bool(given.results))
     good, bad = search(names, test.judge)
     tried = sorted(test.tried, key=lambda each: names.index(each.toolchain))
@@ -149,7 +149,7 @@ def release_of(run: Run, name: str) -> Version:
     return Version(match[0] if match else "0")
 
 
-class _FailureTest:
+class FailureTest:
     """A toolchain is bad if it shows the reproducer's failure, or its wrong numbers."""
 
     def __init__(self, run: Run, folder: Path, reproducer: Reproducer, min_change: float) -> None:
@@ -202,7 +202,7 @@ class _FailureTest:
         return self.tried[-1]
 
 
-class _SlowdownTest(_FailureTest):
+class _SlowdownTest(FailureTest):
     """A toolchain is bad if, raced against the good one, it has half of the whole loss. So a small step is not."""
 
     def check_ends(self, good: str, bad: str, has_failed: bool) -> None:

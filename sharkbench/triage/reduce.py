@@ -45,6 +45,10 @@ PROVEN = "which gives the expected outputs of the whole program"
 log = logging.getLogger(__name__)
 
 
+class FaultBeforeIree(RequestError):
+    """IREE runs the program as PyTorch does, so it was wrong already when IREE got it."""
+
+
 @dataclass(frozen=True)
 class Reduction:
     """The counts are of tensor ops. It `is_finished` if no edit that we know keeps the failure.
@@ -121,7 +125,7 @@ class _Reducer:
         self.reference: Reference | None = None
         self._trace = self._new_folder()
         self._seen: set[int] = set()
-        self._why_not = "has no op that could be kept."
+        self._why_not, self._has_passed = "has no op that could be kept.", False
 
     def begin(self, good: str | None) -> None:
         earlier = Reproducer.open(self.output) if is_reproducer(self.output) else None
@@ -134,7 +138,7 @@ class _Reducer:
         if not (self._attempt(Edit("none")) or self._begin_without_pytorch(manifest, good)):
             may_lie_before = self.original.kind == "wrong" and not self.reference
             advice = "Use sharkbench locate: the fault may lie before IREE." * may_lie_before
-            raise RequestError(
+            raise (FaultBeforeIree if may_lie_before and self._has_passed else RequestError)(
                 f"On IREE {self.toolchain.version}, the program by itself {self._why_not}\n"
                 f"{advice or 'Give the toolchain that fails with --iree.'}"
             )
@@ -246,7 +250,7 @@ class _Reducer:
             if not self._is_same(result):
                 other = self.reference.name if self.reference else "PyTorch's run of it"
                 passes = f"agrees with {other}." if has_artifact else "compiles."
-                self._why_not = str(result) if result.stage else passes
+                self._why_not, self._has_passed = str(result) if result.stage else passes, not result.stage
                 return False
             if self.reference and not self._trace_again(self.reference, artifact, text, result):
                 return False

@@ -1,9 +1,6 @@
 import os
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import psutil
@@ -12,32 +9,12 @@ import pytest
 from sharkbench.machine.resources import default_threads
 from sharkbench.suite.execution.executor import MAX_LOSSES, Slot, WorkerLost, run_tasks
 from sharkbench.suite.execution.tasks import BuildTask, WorkerInfo
+from tests.cluster import cluster
 from tests.nights import build_folder, invoke, invoke_for_json, made_up
-from tests.servers import free_ports
 from tests.suite.conftest import CRASH
 from tests.support import wait_until
 
 WORKER = WorkerInfo("host", "box", "cpu", "", {}, None, ["cpu"], {}, {})
-
-
-@contextmanager
-def cluster(folder):
-    """Two workers, each with a cache of its own."""
-    port, other = free_ports(2)
-    dask, address = [sys.executable, "-m", "dask"], f"tcp://127.0.0.1:{port}"
-    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address"]
-    commands = {"scheduler": [*dask, "scheduler", "--port", str(port), *local, f"127.0.0.1:{other}"]}
-    worker = [*dask, "worker", address, "--no-nanny", "--nthreads", "1", *local, "127.0.0.1:0"]
-    commands |= {"first": worker, "second": worker}
-    with ExitStack() as stack:
-        for name, command in commands.items():
-            log = stack.enter_context((folder / f"{name}.log").open("w"))
-            own = os.environ | {"SHARKBENCH_CACHE": str(folder / name)}
-            process = stack.enter_context(subprocess.Popen(command, env=own, stderr=log, cwd=folder))
-            stack.callback(process.kill)
-            commands[name] = process
-        wait_until(lambda: (folder / "scheduler.log").read_text().count("Register worker") == 2)
-        yield address, [commands["first"], commands["second"]]
 
 
 def statuses(results):

@@ -32,11 +32,16 @@ class NightFiles:
         if self.site:
             require_room(self.site, DOWNLOADS)
 
+    @property
+    def is_site_alone(self) -> bool:
+        return bool(self.site and not self._paths)
+
     def __bool__(self) -> bool:
         return bool(self._paths or self.site)
 
     def write(self, history: History, reviews: list[Review]) -> None:
-        texts = {name: write(reviews) for name, (_, write) in FORMATS.items() if self.site or name in self._paths}
+        wanted = FORMATS if self.site and reviews else self._paths
+        texts = {name: FORMATS[name][1](reviews) for name in wanted}
         for name, path in self._paths.items():
             write_report(name, path, texts[name])
         if self.site:

@@ -217,6 +217,9 @@ class Builder:
             limits = torch.iinfo(dtype)
             low, high, stored = max(domain.low, -reach, limits.min + 1), min(domain.high, reach, limits.max), dtype
 
+        if step and math.ceil(low / step) > high / step:
+            raise Rejected("The type has no value in this domain.")
+
         def one(sizes: list[int]) -> np.ndarray:
             if step:
                 drawn = (

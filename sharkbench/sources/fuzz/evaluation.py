@@ -20,7 +20,8 @@ from sharkbench.sources.fuzz.program import SETS, FuzzProgram, Leaf, Size, State
 NOISE = 1e-5
 # A polynomial's error is absolute, and a tenth of the noise where its result is near zero.
 ABSOLUTE_SHARE = 0.1
-STEADY = Bound(3 * FP32_BOUND.whole, 3 * FP32_BOUND.element)
+# The noise may move a result by so many times the check's bound.
+STEADY = 3
 MAX_ELEMENTS, MAX_RANK, MAX_FLOAT, MIN_FLOAT, MAX_INTEGER = 250_000, 6, 1e5, 1e-4, 2**50
 HALVES = (torch.float16, torch.bfloat16)
 SCOPE = {"torch": torch, "F": torch.nn.functional}
@@ -65,8 +66,13 @@ def value_of(leaf: Leaf) -> Value:
     return Value(leaf.name, [torch.from_numpy(each) for each in leaf.arrays])
 
 
-def evaluate(statement: Statement, operands: Sequence[Value], shadows: int) -> tuple[Statement, Value]:
-    """Gives the statement with its traits, and its result. `shadows` is even, since they come in opposite pairs."""
+def evaluate(
+    statement: Statement, operands: Sequence[Value], shadows: int, coarseness: float = 1
+) -> tuple[Statement, Value]:
+    """Gives the statement with its traits, and its result. `shadows` is even, since they come in opposite pairs.
+
+    A lower precision has more noise, and is allowed more error, both by its `coarseness`.
+    """
     code = compile(statement.line([f"a{n}" for n in range(len(operands))], "y"), "statement", "exec")
 
     def run(tensors: Sequence[Tensor]) -> Tensor:
@@ -85,20 +91,21 @@ def evaluate(statement: Statement, operands: Sequence[Value], shadows: int) -> t
     if statement.accuracy != "exact" or any(each.shadows for each in operands):
 
         def shadow(index: int, number: int) -> Tensor:
-            noise = _Noise(statement, index, number)
+            noise = _Noise(statement, index, number, NOISE * coarseness)
             tensors = [(each.shadows[index] if each.shadows else each.tensors)[number] for each in operands]
-            return _steady(noise.on_result(run(list(map(noise.on_operand, tensors)))), result.tensors[number])
+            moved = noise.on_result(run(list(map(noise.on_operand, tensors))))
+            return _steady(moved, result.tensors[number], coarseness)
 
         found = [[shadow(index, number) for number in range(SETS)] for index in range(shadows)]
         result = replace(result, shadows=found if result.dtype.is_floating_point else ())
     return replace(statement, traits=_traits([*operands, result])), result
 
 
-def evaluated(program: FuzzProgram, shadows: int) -> tuple[FuzzProgram, dict[str, Value]]:
+def evaluated(program: FuzzProgram, shadows: int, coarseness: float = 1) -> tuple[FuzzProgram, dict[str, Value]]:
     """With each statement's traits brought up to date, and every value by its name."""
     values, statements = {each.name: value_of(each) for each in program.leaves}, []
     for each in program.statements:
-        statement, values[each.name] = evaluate(each, [values[name] for name in each.operands], shadows)
+        statement, values[each.name] = evaluate(each, [values[name] for name in each.operands], shadows, coarseness)
         statements.append(statement)
     return replace(program, statements=tuple(statements)), values
 
@@ -106,8 +113,8 @@ def evaluated(program: FuzzProgram, shadows: int) -> tuple[FuzzProgram, dict[str
 class _Noise:
     """The operands' share of it stands for the order of a sum, and for the steps inside an op."""
 
-    def __init__(self, statement: Statement, index: int, number: int) -> None:
-        self._accuracy, self._size = statement.accuracy, NOISE * (-1) ** index
+    def __init__(self, statement: Statement, index: int, number: int, size: float) -> None:
+        self._accuracy, self._size = statement.accuracy, size * (-1) ** index
         self._generator = torch.Generator().manual_seed(zlib.crc32(f"{statement.name} {index // 2} {number}".encode()))
 
     def on_operand(self, tensor: Tensor) -> Tensor:
@@ -126,12 +133,13 @@ class _Noise:
         return torch.randn(tensor.shape, generator=self._generator).to(tensor.dtype) * self._size
 
 
-def _steady(shadow: Tensor, plain: Tensor) -> Tensor:
+def _steady(shadow: Tensor, plain: Tensor, coarseness: float) -> Tensor:
     if shadow.shape != plain.shape:
         raise Rejected("Its shape depends on rounding.")
     if not shadow.equal(plain):
+        steady = Bound(STEADY * coarseness * FP32_BOUND.whole, STEADY * coarseness * FP32_BOUND.element)
         is_scaled = plain.is_floating_point() and bool(plain.any())
-        if not is_scaled or not distance(shadow.double().numpy(), plain.double().numpy()).within(STEADY):
+        if not is_scaled or not distance(shadow.double().numpy(), plain.double().numpy()).within(steady):
             raise Rejected("It is ill-conditioned.")
     return shadow
 

@@ -17,7 +17,6 @@ from sharkbench.store.keys import code_hash
 from sharkbench.suite.execution.executor import POLL_SECONDS, Slot, WorkerLost
 from sharkbench.suite.execution.tasks import Task, WorkerInfo
 from sharkbench.suite.execution.worker import NightlyWorker, open_worker
-from sharkbench.suite.night import Outcome
 
 CONNECT_SECONDS, FIRST_WORKER_SECONDS = 20, 60
 NANNY_HASH_SEED = 6640
@@ -60,7 +59,7 @@ class ClusterExecutor:
         slots = [(address, n) for address, threads in self._usable_threads().items() for n in range(min(most, threads))]
         on_host = Counter(self._workers[address].host for address, _ in slots)
 
-        def execute(address: str, task: Task) -> Outcome:
+        def execute(address: str, task: Task) -> Any:
             among = 1 if exclusive else on_host[self._workers[address].host]
             return self._result(address, self._submit(address, among, NightlyWorker.execute, task))
 

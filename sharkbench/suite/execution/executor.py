@@ -8,19 +8,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from sharkbench.core.case import Case
 from sharkbench.errors import RequestError
 from sharkbench.request.settings import Settings
-from sharkbench.suite.execution.tasks import BuildTask, RaceTask, Task, WorkerInfo
+from sharkbench.suite.execution.tasks import RaceTask, Task, WorkerInfo
 from sharkbench.suite.execution.worker import NightlyWorker, open_worker
-from sharkbench.suite.night import Outcome
 
 # A task that has seen so many workers die is taken to be what kills them.
 MAX_LOSSES = 3
 POLL_SECONDS, MAX_IDLE_SECONDS = 2, 120
-T = TypeVar("T", BuildTask, RaceTask)
+T = TypeVar("T", bound=Task)
 log = logging.getLogger(__name__)
 
 
@@ -34,7 +33,7 @@ class Slot:
 
     name: str
     worker: WorkerInfo = field(compare=False)
-    execute: Callable[[Task], Outcome] = field(compare=False)
+    execute: Callable[[Task], Any] = field(compare=False)
 
 
 class Executor(Protocol):
@@ -67,10 +66,10 @@ class LocalExecutor:
         return [Slot(f"slot {number}", self._info, each.execute) for number, each in enumerate(self._shares, 1)]
 
 
-def run_tasks(executor: Executor, tasks: Sequence[T], exclusive: bool) -> Iterator[tuple[T, Outcome | None]]:
+def run_tasks(executor: Executor, tasks: Sequence[T], exclusive: bool) -> Iterator[tuple[T, Any]]:
     """Yields each task with its outcome as it ends, or with None once it has lost MAX_LOSSES workers."""
     waiting, busy, losses = list(tasks), set[Slot](), Counter[int]()
-    ended: SimpleQueue[tuple[Slot, T, Outcome | Exception]] = SimpleQueue()
+    ended: SimpleQueue[tuple[Slot, T, Any]] = SimpleQueue()
 
     def execute(slot: Slot, task: T) -> None:
         try:
@@ -116,5 +115,5 @@ def _fits(task: Task, worker: WorkerInfo, live: list[WorkerInfo], known: list[Wo
     if target not in worker.devices:
         # Only where no worker ever had the device is a Case merely compiled.
         return target not in worker.refusals and not any(target in each.devices for each in known)
-    may_go_anywhere = isinstance(task, BuildTask) and not any(each.cpu == task.cpu for each in live)
+    may_go_anywhere = not isinstance(task, RaceTask) and not any(each.cpu == task.cpu for each in live)
     return worker.has_hardware_for(task) or may_go_anywhere

@@ -1,9 +1,11 @@
-"""The two tasks of a nightly run, and what the scheduler knows of the workers that take them."""
+"""The tasks of a nightly run or another command, and what the scheduler knows of the workers that take them."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from sharkbench.measure.change import Rule
+from sharkbench.pipeline.run import Run
 from sharkbench.suite.night import Night, Outcome, Planned, Race, RuntimeFiles
 
 
@@ -39,7 +41,18 @@ class RaceTask:
         return self.outcome.updated(race=Race(verdict=verdict, baseline=self.baseline.id, **fields))
 
 
-Task = BuildTask | RaceTask
+@dataclass(frozen=True)
+class OwnTask(ABC):
+    """Another command's, which executes itself. Any kind of CPU will do."""
+
+    planned: Planned
+    cpu: ClassVar[str] = ""
+
+    @abstractmethod
+    def execute(self, run: Run) -> Any: ...
+
+
+Task = BuildTask | RaceTask | OwnTask
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pydantic_core import PydanticSerializationError
 
@@ -29,7 +30,7 @@ from sharkbench.store.local_records import LocalRecords
 from sharkbench.store.records import PROGRAM
 from sharkbench.store.remotes import open_remote
 from sharkbench.store.tank import Tank
-from sharkbench.suite.execution.tasks import BuildTask, RaceTask, Task, WorkerInfo
+from sharkbench.suite.execution.tasks import BuildTask, OwnTask, RaceTask, Task, WorkerInfo
 from sharkbench.suite.night import CHECK_VERSION, Failure, Night, Outcome, Planned, RuntimeFiles, Signals
 from sharkbench.suite.racing import Side, race_artifacts
 from sharkbench.suite.slowdown import slowdown_reproducer
@@ -71,7 +72,9 @@ class NightlyWorker:
         facts = (_host(), f"{socket.gethostname()}-{_cpu_kind()}", _cpu_kind(), code_hash(), toolchain.describe())
         return WorkerInfo(*facts, files, devices, refusals, environment())
 
-    def execute(self, task: Task) -> Outcome:
+    def execute(self, task: Task) -> Any:
+        if isinstance(task, OwnTask):
+            return task.execute(self.run)
         return self._build(task) if isinstance(task, BuildTask) else self._race(task)
 
     def _build(self, task: BuildTask) -> Outcome:

@@ -41,7 +41,8 @@ def write_site(
 ) -> None:
     """Writes the site. It is for publishing, so private models' and inputs' reproducers need `with_private`."""
     site = open_site(folder, history, reviews, with_private)
-    contents = {page: content for page in PAGES if (content := page.content(site)) is not None}
+    pages = (page for page in PAGES if reviews or not page.needs_runs)
+    contents = {page: content for page in pages if (content := page.content(site)) is not None}
     clear_folder(folder, [*(page.file for page in contents), *ASSETS, *downloads], [page.file for page in PAGES])
     site.reproducers.publish_first([outcome for review in site.reviews for outcome in review.outcomes])
     shared, below = HELPERS | {"contents": contents, "downloads": downloads}, replace(site, root="../")

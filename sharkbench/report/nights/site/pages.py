@@ -11,6 +11,7 @@ from sharkbench.report.html.charts import Line, RatioAxis, line
 from sharkbench.report.nights.advice import next_steps
 from sharkbench.report.nights.site.columns import columns_of, pairs_of
 from sharkbench.report.nights.site.context import Site
+from sharkbench.report.nights.site.fuzzing import fuzzing_page
 from sharkbench.report.nights.site.runs import listing, summaries_of
 from sharkbench.suite.causes import by_cause
 from sharkbench.suite.changes import SIGNALS
@@ -25,13 +26,15 @@ Content = dict[str, Any]
 class Page:
     """`content` gives the values of the template NAME.html, or None where the site has no such page.
 
-    `section` is a template that the first page includes, with those values as `content`.
+    `section` is a template that the first page includes, with those values as `content`. A site that has
+    only the fuzzer's findings lacks each page that `needs_runs`.
     """
 
     name: str
     title: str
     content: Callable[[Site], Content | None]
     section: str | None = None
+    needs_runs: bool = True
 
     @property
     def file(self) -> str:
@@ -117,10 +120,11 @@ def _overview(trends: Trends) -> list[Line]:
 
 
 PAGES = (
-    Page("index", "Changes", _first),
+    Page("index", "Changes", _first, needs_runs=False),
     Page("grid", "Grid", _grid),
     Page("variants", "Side by side", _variants, section="variants-section.html"),
     Page("failures", "Failures", _failures),
+    Page("fuzzing", "Fuzzing", fuzzing_page, section="fuzzing-section.html", needs_runs=False),
     Page("speed", "Speed", _speed),
     Page("trends", "Trends", _trends),
     Page("runs", "Runs", _runs),

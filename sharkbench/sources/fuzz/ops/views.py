@@ -2,7 +2,7 @@
 
 import math
 
-from sharkbench.sources.fuzz.builder import Builder, fixed, is_fixed, least
+from sharkbench.sources.fuzz.builder import Builder, accuracy_of, fixed, is_fixed, least
 from sharkbench.sources.fuzz.evaluation import Value
 from sharkbench.sources.fuzz.ops import Family
 
@@ -102,7 +102,7 @@ def write_slice(b: Builder) -> Value:
         return b.emit("write_slice", f"{{y}} = {{0}}.clone(); {part} = {b.scalar(x)}", x)
     source = b.broadcast(b.preview(part.replace("{y}", "{0}"), x).shape, x.dtype)
     sign = b.one_of("=", "=", "+=")
-    accuracy = "rounded" if sign == "+=" and x.dtype.is_floating_point else "exact"
+    accuracy = accuracy_of(x) if sign == "+=" else "exact"
     return b.emit("write_slice", f"{{y}} = {{0}}.clone(); {part} {sign} {{1}}", x, source, accuracy=accuracy)
 
 

@@ -1,0 +1,67 @@
+"""Takes one of the fuzzer's programs through the stages of any other Case, with no fall-back."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sharkbench.builds.build import Build, Model
+from sharkbench.core.case import Case
+from sharkbench.engines import iree
+from sharkbench.engines.base import Tiers
+from sharkbench.errors import MachineError, RequestError, StageError
+from sharkbench.errors.symptom import WRONG_NUMBERS, symptom_of
+from sharkbench.pipeline.intake import build_from_model
+from sharkbench.pipeline.placement import place
+from sharkbench.pipeline.qualify import Candidate, failed, qualify
+from sharkbench.pipeline.run import Run
+from sharkbench.sources.fuzz.program import FuzzProgram
+from sharkbench.sources.fuzz.source import IMPORTS, FuzzSource
+from sharkbench.store.cache import Cache
+from sharkbench.triage.probe import in_worker
+
+
+def _own_recipe_alone(build: Build) -> Tiers:
+    return [[replace(iree.variants(build)[0][0], retry=lambda _: None)]]
+
+
+ENGINE = replace(iree.ENGINE, variants=dict.fromkeys(iree.ENGINE.variants, _own_recipe_alone))
+
+
+@contextmanager
+def with_own_cache(run: Run) -> Iterator[Run]:
+    """An hour's programs would crowd the user's models out of the cache, and none is asked for twice."""
+    with (
+        tempfile.TemporaryDirectory(dir=run.cache.scratch, ignore_cleanup_errors=True) as root,
+        Cache(Path(root)) as cache,
+    ):
+        own = replace(run, cache=cache, touched=[])
+        vars(own).update(toolchain=run.toolchain, tank=None)
+        yield own
+
+
+def with_pytorch(run: Run, function: Callable[..., Any], *arguments: Any) -> Any:
+    return in_worker(run, (*IMPORTS, function.__module__), "load", function, *arguments)
+
+
+def build_and_check(run: Run, case: Case, program: FuzzProgram) -> Candidate:
+    source, case = FuzzSource(case, program), replace(case, axes=program.axes)
+    model = Model(source, case, {"source": source.identity(), "request": {}}, IMPORTS, case.model)
+    try:
+        build = build_from_model(run, model, place(run, case, compiles=True))
+        return qualify(run, build, "iree", ENGINE)
+    except StageError as error:
+        return failed(run, case, "iree", error)
+    except MachineError:
+        raise
+    except RequestError as error:
+        return failed(run, case, "iree", StageError("load", str(error)))
+
+
+def symptom_in(candidate: Candidate) -> str | None:
+    """None if it passed."""
+    if not (result := candidate.result).is_failure:
+        return None
+    return WRONG_NUMBERS if result.status == "wrong" else symptom_of(str(result.error), candidate.log)

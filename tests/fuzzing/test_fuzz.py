@@ -1,0 +1,211 @@
+"""`fuzz` against compilers with planted faults."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from sharkbench.fuzzing.findings import open_findings
+from sharkbench.pipeline.run import open_run
+from sharkbench.reproducers.document import Reproducer
+from sharkbench.request.settings import Settings
+from sharkbench.sources.fuzz.drawing import draw_program
+from sharkbench.triage.releases import first_bad_release
+from tests.browser import chromium, click, faults_of, off_screen, phone, texts
+from tests.cluster import cluster
+from tests.nights import build_folder, invoke, invoke_for_json
+from tests.support import SHARKBENCH, wait_until
+from tests.triage.conftest import run_script
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+MISCOMPILES = {"*torch.aten.amax*": 'text=$(printf %s "$text" | sed s/torch.aten.amax/torch.aten.amin/)'}
+CRASHES = {"*torch.aten.flip*": "kill -SEGV $$"}
+# The first program of each is a few ops that IREE gets right, and this is one of them.
+SEEDS = {"flip": 894, "amax": 522}
+
+
+@pytest.mark.parametrize("op", SEEDS)
+def test_the_seeds_here_suit_the_faults(op):
+    ops = [each.op for each in draw_program(SEEDS[op], 0).statements]
+    assert op in ops and len(ops) > 2, "The ops have changed. Look for other SEEDS."
+
+
+def fuzz(folder, seed, *options, status=1):
+    arguments = ("--seed", seed, "--count", 1, "--jobs", 1, "--offline", "-o", folder / "found", *options)
+    return invoke_for_json(folder, "fuzz", *arguments, status=status, SHARKBENCH_HISTORY=folder / "history")
+
+
+@pytest.fixture(scope="module")
+def faulty(tmp_path_factory):
+    return build_folder(tmp_path_factory.mktemp("faulty"), MISCOMPILES | CRASHES, bindings=True)
+
+
+@pytest.fixture(scope="module")
+def fuzzed(faulty, tmp_path_factory):
+    """A folder with a history and two findings, and the JSON of the run that made each."""
+    folder = tmp_path_factory.mktemp("fuzzed")
+    return folder, *(fuzz(folder, SEEDS[op], "--iree", faulty) for op in ("flip", "amax"))
+
+
+@pytest.fixture
+def copied(fuzzed, tmp_path):
+    shutil.copytree(fuzzed[0] / "found", tmp_path / "found")
+    return tmp_path
+
+
+@pytest.mark.slow
+def test_wrong_numbers_are_reduced_to_their_op_and_reported(fuzzed, faulty, tmp_path):
+    _, _, run = fuzzed
+    (finding,) = run["findings"]
+    assert (run["schema"], run["programs"]) == (1, 1)
+    assert (finding["status"], finding["stage"], finding["cause"]) == ("wrong", "check", "Wrong numbers from amax")
+    assert (finding["ops"], finding["is_reduced"], finding["is_confirmed"], finding["fault"]) == (1, True, True, "iree")
+    folder = Path(finding["reproducer"])
+    assert folder.name in run["said"] and "1 new finding" in run["said"]
+    report = (folder / "REPORT.md").read_text()
+    assert all(each in report for each in ("torch.aten.amax", ".amax(", "iree-run-module", "expected:", "got:"))
+    assert run_script(folder / "run.sh", tools=faulty / "tools").returncode == 1
+    assert run_script(folder / "run.sh").returncode == 0
+    model = f"{folder / 'model.py'}:build"
+    invoke("compile", model, "--recipe", "stock", "--iree", faulty, "-o", tmp_path / "artifact", status=1)
+
+
+@pytest.mark.slow
+def test_a_crash_is_reduced_to_its_op(fuzzed):
+    (finding,) = fuzzed[1]["findings"]
+    assert (finding["status"], finding["stage"], finding["ops"], finding["is_confirmed"]) == (
+        "failed",
+        "compile",
+        1,
+        True,
+    )
+    assert finding["cause"] == "iree-compile was ended by SIGSEGV, from flip"
+
+
+@pytest.mark.slow
+def test_the_next_run_shows_only_what_is_new(fuzzed, faulty, copied, monkeypatch):
+    skipping = fuzz(copied, SEEDS["amax"], "--iree", faulty, status=0)
+    assert (skipping["programs"], skipping["states"], skipping["findings"]) == (0, {"skipped": 1}, [])
+    monkeypatch.setattr("sharkbench.fuzzing.steering.MAX_SKIPPED", 0)
+    meeting = fuzz(copied, SEEDS["amax"], "--iree", faulty, status=0)
+    assert (meeting["findings"], [each["hits"] for each in meeting["known"]]) == ([], [2])
+    assert meeting["known"][0]["id"] == fuzzed[2]["findings"][0]["id"] and "Nothing new" in meeting["said"]
+    assert fuzz(copied, SEEDS["amax"], status=0)["states"] == {"ok": 1}
+
+
+@pytest.mark.slow
+def test_findings_are_a_suite_and_a_program_is_a_model(faulty, copied):
+    def statuses(*options, status):
+        arguments = ("nightly", copied / "found", "--status-only", *options)
+        found = invoke_for_json(copied, *arguments, status=status, SHARKBENCH_HISTORY=copied / "history")
+        return sorted(each["status"] for each in found["results"])
+
+    assert statuses(status=0) == ["compiled", "ok"]
+    assert statuses("--iree", faulty, status=1) == ["failed", "wrong"]
+    arguments = (
+        "compile",
+        f"fuzz:{SEEDS['amax']}.0",
+        "--recipe",
+        "stock",
+        "--iree",
+        faulty,
+        "-o",
+        copied / "artifact",
+    )
+    assert invoke_for_json(copied, *arguments, status=1)["results"][0]["status"] == "wrong"
+
+
+@pytest.mark.slow
+def test_the_first_bad_release_is_searched_from_the_oldest(fuzzed, tmp_path):
+    folder = Path(fuzzed[1]["findings"][0]["reproducer"])
+    other = {"*torch.aten.flip*": "echo 'error: no lowering' >&2; exit 1"}
+    lacking, good, bad, worse = (
+        str(build_folder(tmp_path / str(number), faults)) for number, faults in enumerate((other, {}, CRASHES, CRASHES))
+    )
+    with open_run(Settings(offline=True)) as run:
+
+        def search(*older):
+            return first_bad_release(run, folder, Reproducer.open(folder), list(older))
+
+        assert search(lacking, good, bad, worse)[1:] == (good, bad)
+        assert search(bad, worse) == (f"It already fails on {bad}, the oldest release that was tried.", None, bad)
+        assert search(lacking)[1:] == (None, None)
+
+
+@pytest.mark.slow
+def test_the_site_shows_them_with_or_without_a_night(fuzzed, tmp_path):
+    folder, _, run = fuzzed
+    (Path(run["findings"][0]["reproducer"]) / "my-notes.txt").write_text("private")
+    history = {"SHARKBENCH_HISTORY": shutil.copytree(folder / "history", tmp_path / "history")}
+    invoke("report", "-o", tmp_path / "alone", **history)
+    invoke("nightly", run["findings"][0]["reproducer"], "--status-only", "-o", tmp_path / "night", **history)
+    with chromium() as browser, phone(browser):
+        for site in (tmp_path / "alone", tmp_path / "night"):
+            browser.get((site / "index.html").as_uri())
+            assert (faults_of(browser, site), off_screen(browser)) == ([], [])
+            assert texts(browser, "#fuzzing .item") == ["wrong Wrong numbers from amax"]
+            click(browser, "#fuzzing .item a")
+            assert (faults_of(browser, site), off_screen(browser)) == ([], [])
+            assert texts(browser, ".cause > summary") == [
+                "wrong Wrong numbers from amax new · 1 program",
+                "compile iree-compile was ended by SIGSEGV, from flip known · 1 program",
+            ]
+            assert "with --recipe stock" in texts(browser, ".card")[0] and ".amax(" in texts(browser, ".log")[0]
+    with zipfile.ZipFile(tmp_path / "alone" / "reproducers" / f"{run['findings'][0]['id']}.zip") as archive:
+        names = {Path(name).name for name in archive.namelist()}
+    assert {"run.sh", "REPORT.md", "model.py"} <= names and "my-notes.txt" not in names
+
+
+@pytest.mark.slow
+def test_an_interrupted_run_on_a_cluster_keeps_the_findings_of_a_local_one(fuzzed, faulty, tmp_path):
+    found, environment = tmp_path / "found", os.environ | {"SHARKBENCH_HISTORY": str(tmp_path / "history")}
+    with cluster(tmp_path) as (address, _):
+        arguments = [
+            "--seed",
+            SEEDS["flip"],
+            "--iree",
+            faulty,
+            "--cluster",
+            address,
+            "--json",
+            tmp_path / "run.json",
+        ]
+        command = [SHARKBENCH, "fuzz", "--offline", "-o", *map(str, [found, *arguments])]
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                wait_until(lambda: any(found.glob("compile-flip-*/finding.json")) or process.poll() is not None)
+            finally:
+                process.send_signal(signal.SIGINT)
+            assert "new finding" in process.communicate(timeout=60)[0] and process.returncode == 130
+    (local,), reported = fuzzed[1]["findings"], json.loads((tmp_path / "run.json").read_text())["findings"]
+    (same,) = (each for each in reported if each["id"] == local["id"])
+    assert same["program"] == local["program"]
+    assert run_script(Path(same["reproducer"], "run.sh"), tools=faulty / "tools").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        (("--budget", 0), "--budget is in seconds"),
+        (("--seed", -1), "--seed must be a whole number"),
+        (("--count", 0), "--count"),
+        (("--recipe", "fast"), "tuned"),
+        (("--iree-flag=--no-such-flag",), "Correct --iree-flag"),
+        (("--target", "cpu:pentium9"), "does not know --target"),
+    ],
+)
+def test_a_bad_request_is_refused(tmp_path, options, advice):
+    assert advice in fuzz(tmp_path, 1, *options, status=2)
+
+
+def test_a_folder_that_cannot_be_used_is_refused(tmp_path):
+    with open_findings(tmp_path / "found"):
+        assert "Another fuzz run" in fuzz(tmp_path, 1, status=2)
+    (tmp_path / "file").write_text("mine")
+    assert "not a writable folder" in fuzz(tmp_path, 1, "-o", tmp_path / "file", status=2)
+    assert "as in fuzz:1.20" in invoke("compile", "fuzz:one", "-o", tmp_path / "artifact", status=2).stderr
