@@ -118,6 +118,7 @@ EXAMPLES = {
     "new_empty_strided": on(lambda x: x.new_empty_strided([5, 3], [1, 5]).copy_(x), TALL),
     "roll": on(lambda x: x.roll(2, 0), TALL, **DYNAMIC),
     "split_by_values": on(_split, TALL, tensor([2, 3])),
+    "windows_with_gaps": on(lambda x: ((y := x * 2), y.unfold(0, 1, 2), y.unfold(-1, 2, 2)), TALL),
     "squeeze_one_axis_at_a_time": on(lambda x: x[None, :, None].squeeze((0, 2)), TALL),
     "negative_pads": on(lambda x: F.pad(x, [-1, 2, 1, -2]), TALL),
     "resize": on(lambda x: x.clone().resize_(1, 1, 1), tensor(2.0)),
@@ -199,7 +200,14 @@ EXAMPLES = {
     "square_root": on(linalg.matrix_sqrth, POSITIVE),
     "matrix_exponential": on(linalg.matrix_exp, SQUARE),
     "batch_norm": on(lambda x, mean: F.batch_norm(x, mean, mean.abs()), IMAGE, ROW[:4]),
-    "max_pool": on(lambda x: F.max_pool2d(x[0], 2, 3, 1, 2, ceil_mode=True, return_indices=True), IMAGE),
+    "max_pool": on(
+        lambda x, volume: (
+            F.max_pool2d(x[0], 2, 3, 1, 2, ceil_mode=True, return_indices=True),
+            F.max_pool3d(volume[..., :2, :2, :2], 2, [3, 3, 2], [0, 1, 0]),
+        ),
+        IMAGE,
+        VOLUME,
+    ),
     "adaptive_max_pool": on(lambda x: F.adaptive_max_pool2d(x[0], [1, 2], return_indices=True), IMAGE),
     "fractional_max_pool": on(
         lambda x, r: F.fractional_max_pool2d(x, 2, 3, _random_samples=r), IMAGE, IMAGE[..., 0, :2] % 1

@@ -30,7 +30,7 @@ from sharkbench.toolchains.runtime import KeptRuntime
 WINOGRAD = "conv_as_winograd"
 # Data tiling serves only the matmuls that our kernels leave to IREE, and crashes on some sums of products.
 TILING_FAULTS, NO_DATA_TILING = (
-    r"SIGSEGV|linalg\.pack|encoding|large vector sizes",
+    r"SIGSEGV|\b(un)?pack\b|encoding|large vector sizes",
     tuple(f"{flag}=false" for flag in DATA_TILING.values()),
 )
 TUNE_NOTE = "Uses what tune found on this CPU:"

@@ -1,4 +1,4 @@
-"""Takes one of the fuzzer's programs through the stages of any other Case, with no fall-back."""
+"""Takes one of the fuzzer's programs through the stages of any other Case, with no fall-back that hides a fault."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from typing import Any
 from sharkbench.builds.build import Build, Model
 from sharkbench.core.case import Case
 from sharkbench.engines import iree
-from sharkbench.engines.base import Tiers
+from sharkbench.engines.base import Variant
 from sharkbench.errors import MachineError, RequestError, StageError
 from sharkbench.errors.symptom import WRONG_NUMBERS, symptom_of
 from sharkbench.pipeline.intake import build_from_model
@@ -21,13 +21,6 @@ from sharkbench.sources.fuzz.program import FuzzProgram
 from sharkbench.sources.fuzz.source import IMPORTS, FuzzSource
 from sharkbench.store.cache import Cache
 from sharkbench.triage.probe import in_worker
-
-
-def _own_recipe_alone(build: Build) -> Tiers:
-    return [[replace(iree.variants(build)[0][0], retry=lambda _: None)]]
-
-
-ENGINE = replace(iree.ENGINE, variants=dict.fromkeys(iree.ENGINE.variants, _own_recipe_alone))
 
 
 @contextmanager
@@ -51,13 +44,21 @@ def build_and_check(run: Run, case: Case, program: FuzzProgram) -> Candidate:
     model = Model(source, case, {"source": source.identity(), "request": {}}, IMPORTS, case.model)
     try:
         build = build_from_model(run, model, place(run, case, compiles=True))
-        return qualify(run, build, "iree", ENGINE)
+        candidate = _try(run, build, own := iree.variants(build)[0][0])
+        # With other flags it is still the same recipe, and its numbers are then what a user gets.
+        retry = own.retry(candidate.result) if candidate.result.stage == "compile" else None
+        return _try(run, build, retry) if retry else candidate
     except StageError as error:
         return failed(run, case, "iree", error)
     except MachineError:
         raise
     except RequestError as error:
         return failed(run, case, "iree", StageError("load", str(error)))
+
+
+def _try(run: Run, build: Build, variant: Variant) -> Candidate:
+    alone = dict.fromkeys(iree.ENGINE.variants, lambda _: [[Variant(variant.name, variant.prepare)]])
+    return qualify(run, build, "iree", replace(iree.ENGINE, variants=alone))
 
 
 def symptom_in(candidate: Candidate) -> str | None:

@@ -14,6 +14,7 @@ from torch.utils._sympy.printers import PythonPrinter
 from sharkbench.core.signature import EntryPoint, size_in_words
 from sharkbench.errors import StageError
 from sharkbench.workloads.dynamic import DynamicShapes, Sizes, range_flag
+from sharkbench.workloads.traced_shapes import has_traced_shapes
 
 # So many sizes in a row show each remainder that a model's strides and windows may depend on.
 NEIGHBOURS = 130
@@ -21,11 +22,15 @@ MAX_TRIALS = 8
 
 
 def require_whole_ranges(
-    exported: ExportedProgram, entry_point: EntryPoint, dynamism: DynamicShapes, agrees: Callable[[Sizes], bool]
+    exported: ExportedProgram,
+    entry_point: EntryPoint,
+    dynamism: DynamicShapes,
+    agrees: Callable[[Sizes], bool],
+    tensors_at: Callable[[Sizes], tuple[torch.Tensor, ...]],
 ) -> None:
     """Most guards are about strides, and change no value. So where one fails, the graph is run beside the model.
 
-    Export says nothing of an input's size of 1; the check does.
+    Export assumes with no guard that no size is 1. There the shapes are compared here, and the values by the check.
     """
     inputs = [node for node in exported.graph.nodes if node.name in exported.graph_signature.user_inputs]
     sizes: dict[str, Any] = {
@@ -41,10 +46,13 @@ def require_whole_ranges(
             least, most = max(least, low), min(most, high)
             fix = f"Use {range_flag(symbol, f'{low if least == 2 else least}:{most}')}, or drop --dynamic."
             raise _partial(symbol, f"its graph holds only from {least} to {most}", fix)
-    for trial in itertools.islice(_where_guards_fail(sizes, dynamism), MAX_TRIALS):
-        if not agrees(trial):
-            traced = dynamism.traced_sizes
-            changed = [symbol for symbol in dynamism.timed if trial[symbol] != traced[symbol]] or list(trial)[-1:]
+    traced = dynamism.traced_sizes
+    failing = list(itertools.islice(_where_guards_fail(sizes, dynamism), MAX_TRIALS))
+    ones = [traced | {symbol: 1} for symbol, (low, _) in dynamism.ranges.items() if low == 1]
+    for trial in (*failing, *ones):
+        if (trial in failing and not agrees(trial)) or not has_traced_shapes(exported, tensors_at(trial)):
+            moved = [symbol for symbol in trial if trial[symbol] != traced[symbol]]
+            changed = [symbol for symbol in moved if symbol in dynamism.timed] or moved[-1:] or list(trial)[-1:]
             here, there = (" and ".join(size_in_words(own, each[own]) for own in changed) for each in (traced, trial))
             fix = f"Narrow the range with {' or '.join(map(range_flag, changed))}, or use torch.cond for that branch."
             fix += " Python's int() fixes a size too, and // does not."

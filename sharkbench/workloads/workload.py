@@ -220,8 +220,12 @@ class Entry:
         if not self.dynamism:
             return export(module, example)
         exported = export_dynamic(module, example, entry_point)
-        require_whole_ranges(exported, entry_point, self.dynamism, partial(self._agrees, exported))
+        require_whole_ranges(exported, entry_point, self.dynamism, partial(self._agrees, exported), self._tensors_at)
         return exported
+
+    def _tensors_at(self, sizes: Sizes) -> tuple[torch.Tensor, ...]:
+        assert self.dynamism
+        return self.boundary.with_start(self.boundary.tensors(self.dynamism.inputs_at(sizes, 0)))
 
     def _agrees(self, exported: torch.export.ExportedProgram, sizes: Sizes) -> bool:
         inputs, outputs = self.run_at(sizes)

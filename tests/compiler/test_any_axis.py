@@ -110,6 +110,32 @@ def test_a_path_that_only_some_sizes_take_is_refused(takes_other_path):
         lower(load, "tuned")
 
 
+def _first_column_if_alone(x):
+    y = x.clone()
+    y[:, -1:1] = 0
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "place", "sound"),
+    [
+        (lambda x: x[:, :7:2].sin(), "2", "7:40"),
+        (_first_column_if_alone, "1", "2:40"),
+    ],
+)
+def test_a_slice_whose_size_only_some_lengths_give_is_refused(function, place, sound):
+    """The graph would still run in PyTorch, but a compiler goes by the sizes that were traced."""
+
+    def lowered(limits):
+        return lower(
+            workload(Function(lambda _, x: function(x)), (torch.randn(3, 10),), axes=(f"n={limits}@x_0.1",)), "stock"
+        )
+
+    with pytest.raises(StageError, match=rf"does not hold for .*\b{place}\b.*--axis n=LOW:HIGH"):
+        lowered("1:40")
+    assert lowered(sound).mlir
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "ranges"),

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from sharkbench.frontend.graph import arguments, aten, shape_of
-from sharkbench.frontend.symbols import is_fixed
+from sharkbench.frontend.symbols import is_fixed, size_of
 from sharkbench.frontend.workarounds.registry import around, is_read, per_axis, rank_of, takes_floats
 
 # For one axis: the places of each window, which may lie outside, and which of them count.
@@ -90,8 +90,12 @@ def _products(factors: list[Tensor]) -> Tensor:
 
 
 def _is_plain(node: Node) -> bool:
+    """IREE fails on one setting for all axes. And it takes a window and a little more for one window."""
+    given, (x, *_), axes = arguments(node), node.all_input_nodes, _axes_of(node)
     has_one_for_all = any(isinstance(each, list) and len(each) == 1 for each in node.args)
-    return takes_floats(node) and rank_of(node) == _axes_of(node) + 2 and not has_one_for_all
+    has_one_window = any(size_of(count) == 1 for _, count in _sizes(node, x.meta["val"]))
+    is_whole = _per_axis(node, given, "kernel_size") == shape_of(x)[-axes:] and not any(given["padding"])
+    return takes_floats(node) and rank_of(node) == axes + 2 and not has_one_for_all and (is_whole or not has_one_window)
 
 
 @around(
@@ -128,16 +132,9 @@ def fractional_max_pool(node: Node, given: dict[str, Any]) -> Any:
     return _greatest(x, windows, is_read(node, 1))
 
 
-def _is_hard_average(node: Node) -> bool:
-    given = arguments(node)
-    has_one_window = 1 in shape_of(node)[-_axes_of(node) :]
-    is_whole = _per_axis(node, given, "kernel_size") == shape_of(given["self"])[-_axes_of(node) :]
-    return not _is_plain(node) or (has_one_window and not is_whole)
-
-
-@around(aten.avg_pool2d.default, aten.avg_pool3d.default, when=_is_hard_average)
+@around(aten.avg_pool2d.default, aten.avg_pool3d.default, when=lambda node: not _is_plain(node))
 def average_pool(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE fails on one setting for all axes. And it takes a window and a little more for one window."""
+    """IREE fails on those that are not plain."""
     x, windows = given["self"], _sliding(node, given)
     ends = [size + pad for (size, _), pad in zip(_sizes(node, x), _per_axis(node, given, "padding"), strict=True)]
     counted = [

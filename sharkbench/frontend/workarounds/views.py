@@ -91,6 +91,16 @@ def overlap_and_add(windows: Tensor, shape: Sequence[int], dim: int, size: int, 
     )
 
 
+@instead_of(aten.unfold.default)
+def windows_with_gaps(x: Tensor, dim: int, size: int, step: int) -> Any:
+    """IREE fuses it with the op before it, and then computes of that op's result only what the windows cover."""
+    if is_fixed(length := x.shape[dim]) and (length - size) % step == 0 and (step <= size or length == size):
+        return NotImplemented
+    dim %= x.ndim
+    places = torch.arange((length - size) // step + 1)[:, None] * step + torch.arange(size)
+    return x.index_select(dim, places.reshape(-1)).unflatten(dim, places.shape).movedim(dim + 1, -1)
+
+
 @instead_of(aten.squeeze.dims)
 def squeeze_one_axis_at_a_time(x: Tensor, dims: Sequence[int]) -> Tensor:
     for dim in sorted({dim % x.ndim for dim in dims}, reverse=True):

@@ -1,0 +1,40 @@
+"""Whether an exported graph's shapes hold at other sizes. PyTorch ignores them, and a compiler relies on them."""
+
+from contextlib import suppress
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Interpreter, Node
+
+from sharkbench.workloads.watching import eagerly
+
+
+def has_traced_shapes(exported: ExportedProgram, tensors: tuple[torch.Tensor, ...]) -> bool:
+    """A slice that reaches past the end at some sizes, as `x[:512]` does, has one traced size for both cases."""
+    module: Any = exported.module(check_guards=False)
+    module.graph.eliminate_dead_code()
+    measuring = _Measuring(module)
+    with suppress(Exception), eagerly():  # Whether it runs at all is for the comparison of values to say.
+        measuring.run(*tensors, enable_io_processing=False)
+    return not measuring.differs
+
+
+class _Measuring(Interpreter):
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__(module)
+        self.differs = False
+        self._sizes: dict[Any, Any] = {}
+
+    def run_node(self, node: Node) -> Any:
+        result, traced = super().run_node(node), node.meta.get("val")
+        if isinstance(result, torch.Tensor) and isinstance(traced, torch.Tensor):
+            # After an axis of 1 is squeezed away, nothing can be compared, and this raises.
+            for size, real in list(zip(traced.shape, result.shape, strict=True)):
+                formula = size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+                if formula.is_Symbol:
+                    self._sizes.setdefault(formula, sympy.Integer(real))
+                known = formula.xreplace(self._sizes)
+                self.differs |= known.is_Integer and known != real
+        return result
