@@ -102,6 +102,8 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:
         others = [item for item in tried.items() if item[1].result.error != chosen.result.error]
         chosen.result.notes += [f"Also, {_why_not(*item)}" for item in others]
     chosen.result.notes[:0] = build.notes
+    if build.program_source and build.case.private_values:  # A reproducer's may be, though none were asked for.
+        chosen.result.details["has_private_inputs"] = True
     if name == "iree" and run.toolchain:
         chosen.result.details["iree"] = run.settings.iree
     return replace(chosen, build=build)

@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 
 MODEL_FORMS = (
     "MODEL is a Hub id, a catalog name, a model's folder, an Artifact's folder, FILE.py:FUNCTION, "
-    "torchvision:NAME, architecture:TYPE, op:NAME, onnx-op:NAME, or a .pt2, TorchScript or .onnx file."
+    "torchvision:NAME, architecture:TYPE, op:NAME, onnx-op:NAME, a .pt2, TorchScript, .onnx or .mlir file, "
+    "a reproducer, or a folder of .mlir files and reproducers."
 )
 OWN_MODEL_OPTIONS = (
     "task", "num_labels", "revision", "weights", "layers", "ip_adapter",

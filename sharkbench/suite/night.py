@@ -188,7 +188,8 @@ class Outcome(_Updatable):
     @property
     def shareable_reproducers(self) -> list[Files]:
         """The reproducers that a history may keep. One that holds the user's own inputs stays in the cache."""
-        return [] if self.planned.case.private_values else [each for each in (self.reproducer, self.reduced) if each]
+        is_private = self.planned.case.private_values or self.result.details.get("has_private_inputs")
+        return [] if is_private else [each for each in (self.reproducer, self.reduced) if each]
 
     @property
     def is_worse(self) -> bool:

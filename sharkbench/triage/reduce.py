@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.artifact import COMPILING
-from sharkbench.core.manifest import Manifest
+from sharkbench.core.golden import Golden, Miss
+from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.errors import TIME, OutOfTime, RequestError, StageError
 from sharkbench.errors.symptom import headline, place_of
 from sharkbench.pipeline.output import require_writable, write_output
@@ -133,9 +134,7 @@ class _Reducer:
             with suppress(StageError):
                 self.published_ops = self._query(self.output, attrgetter("tensor_ops"))
         manifest = Manifest.open(self.best) if self.original.has_artifact else None
-        if manifest and manifest.is_verbatim:
-            self._find_reference(manifest, good)
-        if not (self._attempt(Edit("none")) or self._begin_without_pytorch(manifest, good)):
+        if not any(self._begin_at(miss, manifest, good) for miss in self._suspects(manifest)):
             may_lie_before = self.original.kind == "wrong" and not self.reference
             advice = "Use sharkbench locate: the fault may lie before IREE." * may_lie_before
             raise (FaultBeforeIree if may_lie_before and self._has_passed else RequestError)(
@@ -164,12 +163,25 @@ class _Reducer:
         make_scripts_runnable(self.output)
         self.published_ops = self.counts["tensor ops"]
 
+    def _suspects(self, manifest: Manifest | None) -> list[Miss | None]:
+        """A module that fails when it runs does not say on which set of inputs."""
+        if not manifest or self.original.kind != "run" or manifest.signature.state:
+            return [self.original.miss]
+        sets = Golden.open(self.best / GOLDEN_FOLDER).sets
+        return [Miss(number, next(iter(each.outputs))) for number, each in enumerate(sets)]
+
+    def _begin_at(self, miss: Miss | None, manifest: Manifest | None, good: str | None) -> bool:
+        self.reproducer, self.reference, self._seen = replace(self.original, miss=miss), None, set()
+        if manifest and manifest.is_verbatim:
+            self._find_reference(manifest, good)
+        return self._attempt(Edit("none")) or self._begin_without_pytorch(manifest, good)
+
     def _find_reference(self, manifest: Manifest, good: str | None) -> None:
         if manifest.signature.state:
             raise NoReference(
                 "It keeps state, so only PyTorch can be its reference. Reduce the model's own reproducer."
             )
-        self.reference = find_reference(self.run, self.best, self.original, good, self._trace)
+        self.reference = find_reference(self.run, self.best, self.reproducer, good, self._trace)
 
     def _begin_without_pytorch(self, manifest: Manifest | None, good: str | None) -> bool:
         """PyTorch cannot run what IREE's importer makes of ONNX, and today's kernels may hide an old fault."""

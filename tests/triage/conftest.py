@@ -10,7 +10,7 @@ import pytest
 
 from sharkbench.reproducers.document import Reproducer
 from tests.faults import faulty_compiler
-from tests.nights import invoke_for_json
+from tests.nights import build_folder, invoke_for_json, script
 from tests.support import build_artifact, load_model, new_folder
 
 MODEL = """import torch
@@ -38,10 +38,10 @@ def write_net(folder, setup=""):
     return f"{folder / 'net.py'}:make"
 
 
-def run_script(script, *arguments, tools=None):
+def run_script(path, *arguments, tools=None):
     """With IREE's tools, and no sharkbench, on the path."""
     own = {"PATH": "/usr/bin:/bin", "IREE_TOOLS": str(tools or Path(sys.executable).parent), "PYTHON": sys.executable}
-    return subprocess.run([script, *arguments], env=own, capture_output=True, text=True, cwd=os.sep)
+    return subprocess.run([path, *arguments], env=own, capture_output=True, text=True, cwd=os.sep)
 
 
 def run_report(folder, parent, tools=None):
@@ -52,6 +52,13 @@ def run_report(folder, parent, tools=None):
     own = {"PATH": f"{tools or Path(sys.executable).parent}:/usr/bin:/bin"}
     commands = re.sub("^pip install.*", "", commands)
     return subprocess.run(["sh", "-ec", commands], env=own, capture_output=True, text=True, cwd=empty)
+
+
+def miscompiler_of(folder, right, wrong):
+    """A build folder whose compiler reads one word as another."""
+    compiler = build_folder(folder) / "tools/iree-compile"
+    script(compiler, compiler.read_text().replace('"$text" |', f'"$text" | sed s/{right}/{wrong}/g |'))
+    return folder
 
 
 def reproducer_of(folder, *arguments):

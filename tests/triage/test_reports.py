@@ -14,8 +14,8 @@ from sharkbench.files import describe_files
 from sharkbench.reproducers.amending import add_bisected
 from sharkbench.reproducers.document import Reproducer
 from sharkbench.toolchains.compiler import installed_toolchain
-from tests.nights import build_folder, script
-from tests.triage.conftest import reproducer_of, run_report, run_script
+from tests.nights import invoke, script
+from tests.triage.conftest import miscompiler_of, reproducer_of, run_report, run_script
 from tests.triage.programs import BF16, NAN, SQUARE, X, call, write_mlir
 
 TRACE = """iree-compile: Pack.cpp:12: Assertion `rank > 0' failed.
@@ -33,15 +33,6 @@ ADDING = """func.func @f(%x: T, %flag: i1, %mask: tensor<2xi1>) -> (tensor<2xi1>
   %y = OP %x, %x : T
   return %mask, %y : tensor<2xi1>, T
 }"""
-
-
-def miscompiler_of(folder, right, wrong):
-    """Its compiler takes one op for another."""
-    compiler = build_folder(folder) / "tools/iree-compile"
-    script(
-        compiler, compiler.read_text().replace('printf %s "$text" |', f'printf %s "$text" | sed s/{right}/{wrong}/ |')
-    )
-    return folder
 
 
 @pytest.mark.parametrize(
@@ -66,11 +57,14 @@ def test_wrong_numbers_of_any_type_show_by_script_and_by_report(tmp_path, type_,
     assert re.search(r"=9\b", shown.stdout) and not re.search(r"=9\b", mended.stdout) and mended.returncode == 0
 
 
-def test_private_inputs_are_not_quoted(tmp_path):
+def test_private_inputs_are_not_quoted_and_stay_out_of_a_history(tmp_path):
     np.savez(tmp_path / "mine.npz", input0=X + 0.4321, output0=X)
     folder = reproducer_of(tmp_path, write_mlir(tmp_path / "a.mlir", arrays=None), "--inputs", tmp_path / "mine.npz")
     report = (folder / "REPORT.md").read_text()
     assert "--input=@golden/" in report and ".4321" not in report and SQUARE in report
+    invoke("nightly", folder, status=1)
+    kept = [path.read_bytes() for path in (tmp_path / "history").rglob("*") if path.is_file()]
+    assert kept and not any((X + 0.4321).tobytes() in content for content in kept)
 
 
 def test_a_reproducer_names_its_cpu_and_its_reference(wrong):

@@ -131,7 +131,7 @@ class NightlyWorker:
         details = {**result.details, "task": result.case.task, "shape": result.case.shape_label}
         counted = {name: value for name, value in details.pop("compiler", {}).items() if name in Signals.model_fields}
         # On a cluster it would travel through the tank, with the user's inputs in it.
-        stays_here = self.run.settings.tank and planned.case.private_values
+        stays_here = self.run.settings.tank and (planned.case.private_values or details.get("has_private_inputs"))
         outcome = Outcome(
             planned=planned,
             result=replace(result, case=planned.case, details=details, toolchain=result.toolchain or toolchain),
