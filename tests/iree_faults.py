@@ -235,7 +235,13 @@ EXAMPLES = {
 IN_THE_BINDER = {
     "regions_to_blocks": on(_branches_in_a_loop, TALL, tensor(3), **DYNAMIC),
     "seal_scores": on(lambda x, y: x @ x.mT + y[..., :109, 108:], normal(1, 2, 109, 96) / 9, normal(1, 2, 110, 217)),
-    "seal_table": on(_every_third_replaced, normal(3, 2, 16, 32)),
+    "seal_row": on(lambda x, y: x @ y, ROW[:2], normal(2, 17), axes=("n=2:40@x_1.1",)),
+    "seal_table": on(
+        lambda x, y, at: (_every_third_replaced(x), y[..., -1].gather(-1, at[None, :2, None])),
+        normal(3, 2, 16, 32),
+        normal(1, 2, 4, 2),
+        PLACES,
+    ),
     "limit_fusions": on(lambda i: sum(F.embedding(i, each) for each in TABLES), PLACES),
 }
 EXAMPLES |= IN_THE_BINDER

@@ -85,6 +85,7 @@ def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu
             (binder.seal_padded, pads if recipe == "tuned" and backend in SPIRV_BACKENDS else []),
             (binder.seal_mask, [op for own in with_bmm for op in own if _is_mask_of_floats(op)]),
             (binder.seal_scores, [op for own in with_bmm for op in own if _joins_matmul_and_slice(op)]),
+            (binder.seal_row, [op for op in ops if packs and _is_reshaped_row(op)]),
             (binder.seal_table, [op for op in ops if op.name in LOOKUPS and recipe != "bare"]),
             (binder.bind_named_op, named),
             (binder.bind_lookup, lookups),
@@ -126,10 +127,21 @@ def _is_mask_of_floats(op: Any) -> bool:
     return op.name == "torch.aten.where.self" and all(each in FILLS for each in sources)
 
 
+def _is_reshaped_row(op: Any) -> bool:
+    """A matmul that gives one row of a dynamic length."""
+    if op.name not in ("torch.aten.mm", "torch.aten.bmm"):
+        return False
+    *rows, length = mlir.tensor_parts(op.result)[0]
+    readers = {use.owner.operation.name for use in op.result.uses}
+    return set(rows) == {1} and length is None and bool(readers & {"torch.aten.view", *COLUMNS})
+
+
 def _is_strided(value: Any) -> bool:
     source = mlir.producer(value)
     if source and source.name == "torch.aten.copy":
         return _is_strided(source.operands[1])
+    if source and source.name == "torch.aten.select.int":
+        return mlir.constant(source.operands[1]) in (-1, len(mlir.tensor_parts(value)[0]))
     return bool(source) and source.name == "torch.aten.slice.Tensor" and mlir.constant(source.operands[4]) != 1
 
 
@@ -211,6 +223,10 @@ class _Binder:
 
     def seal_mask(self, op: Any) -> None:
         """Fused with a matmul, the bools behind a mask are packed as bytes and padded as bits, which fails."""
+        seal_result(op)
+
+    def seal_row(self, op: Any) -> None:
+        """Tiled and then flattened, it keeps its padding."""
         seal_result(op)
 
     def seal_scores(self, op: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from sharkbench.builds.build import Build, Model
 from sharkbench.core.case import Case
+from sharkbench.core.result import Result
 from sharkbench.engines import iree
 from sharkbench.engines.base import Variant
 from sharkbench.errors import MachineError, RequestError, StageError
@@ -17,7 +18,7 @@ from sharkbench.pipeline.intake import build_from_model
 from sharkbench.pipeline.placement import place
 from sharkbench.pipeline.qualify import Candidate, failed, qualify
 from sharkbench.pipeline.run import Run
-from sharkbench.sources.fuzz.program import FuzzProgram
+from sharkbench.sources.fuzz.program import NOISE, FuzzProgram
 from sharkbench.sources.fuzz.source import IMPORTS, FuzzSource
 from sharkbench.store.cache import Cache
 from sharkbench.triage.probe import in_worker
@@ -61,8 +62,15 @@ def _try(run: Run, build: Build, variant: Variant) -> Candidate:
     return qualify(run, build, "iree", replace(iree.ENGINE, variants=alone))
 
 
+def is_within_noise(result: Result) -> bool:
+    """The check holds a channel that hardly varies to a far finer bound than a program is conditioned for."""
+    check = result.check if result.status == "wrong" else None
+    errors = (check.relative_error, check.worst_element_error) if check else (None,)
+    return all(each is not None and 0 < each < NOISE for each in errors)
+
+
 def symptom_in(candidate: Candidate) -> str | None:
-    """None if it passed."""
-    if not (result := candidate.result).is_failure:
+    """None if it passed, or is off by no more than noise."""
+    if not (result := candidate.result).is_failure or is_within_noise(result):
         return None
     return WRONG_NUMBERS if result.status == "wrong" else symptom_of(str(result.error), candidate.log)

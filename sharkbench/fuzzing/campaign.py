@@ -68,6 +68,7 @@ class Campaign:
     states: Counter[str] = field(default_factory=Counter)
     rewrites: Counter[str] = field(default_factory=Counter)
     not_captured: Counter[str] = field(default_factory=Counter)
+    ill_conditioned: list[str] = field(default_factory=list)
     new: list[str] = field(default_factory=list)
     met_again: Counter[str] = field(default_factory=Counter)
 
@@ -141,6 +142,7 @@ def _record(campaign: Campaign, folder: FindingsFolder, task: FuzzTask, outcome:
     finding = outcome.finding
     is_new = finding is not None and finding.id not in folder.findings
     campaign.states["known" if finding and not is_new else outcome.state] += 1
+    campaign.ill_conditioned += [task.planned.label] * (outcome.state == "ill-conditioned")
     campaign.rewrites.update(outcome.rewrites)
     campaign.not_captured.update(filter(None, [outcome.reason]))
     if finding and is_new:

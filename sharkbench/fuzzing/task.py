@@ -11,7 +11,7 @@ from sharkbench.errors import MODEL_STAGES, OutOfTime, StageError
 from sharkbench.errors.symptom import headline, symptom_of
 from sharkbench.files import files_under
 from sharkbench.fuzzing import filing
-from sharkbench.fuzzing.building import build_and_check, symptom_in, with_own_cache, with_pytorch
+from sharkbench.fuzzing.building import build_and_check, is_within_noise, symptom_in, with_own_cache, with_pytorch
 from sharkbench.fuzzing.findings import FuzzFinding, Trigger
 from sharkbench.fuzzing.reduction import Reducer, edited
 from sharkbench.fuzzing.steering import Known, cause_of, says_little
@@ -72,6 +72,8 @@ class FuzzTask(OwnTask):
             if result.stage in MODEL_STAGES or result.error_kind == "model":
                 return FuzzOutcome("not captured", reason=str(symptom_in(candidate)))
             rewrites = tuple(result.details.get("rewrites", ()))
+            if is_within_noise(result):
+                return FuzzOutcome("ill-conditioned", rewrites=rewrites)
             if result.is_failure:
                 with run.using_cpu():
                     return replace(self._look_into(run, own, program, candidate), rewrites=rewrites)

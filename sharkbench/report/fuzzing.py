@@ -69,6 +69,7 @@ def campaign_json(campaign: Campaign, folder: FindingsFolder) -> str:
         "states": {name: count for name, count in sorted(campaign.states.items()) if name != "late"},
         "rewrites": dict(sorted(campaign.rewrites.items())),
         "not_captured": dict(campaign.not_captured.most_common()),
+        "ill_conditioned": campaign.ill_conditioned,
         "environment": environment(),
     }
     return json.dumps(document, indent=1) + "\n"

@@ -40,9 +40,9 @@ LACKING = (
     *(f"special_{name}" for name in SPECIAL), "copysign", "digamma", "erfc", "erfinv", "exp2", "gcd", "hypot", "i0",
     "igamma", "igammac", "lcm", "lgamma", "nextafter",
 )  # fmt: skip
-INEXACT = ("acosh", "asinh", "atan2", "atanh", "log10", "sinc", "sinh", "tan")
+INEXACT = ("acosh", "asinh", "atan", "atan2", "atanh", "log10", "sinc", "sinh", "tan")
 ELEMENTARY = (
-    "acos", "asin", "atan", "cos", "cosh", "erf", "exp", "expm1", "log", "log1p", "log2",
+    "acos", "asin", "cos", "cosh", "erf", "exp", "expm1", "log", "log1p", "log2",
     "sigmoid", "sin", "tanh",
 )  # fmt: skip
 POWERS = (aten.pow.Scalar, aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor)
@@ -73,7 +73,7 @@ def special_functions(node: Node, given: dict[str, Any]) -> Tensor:
 
 @around(*_overloads(*INEXACT))
 def inexact_functions(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE's formulas lose their digits near zero or far from it. Its atan2(0, 0) is NaN, and log10 does not link."""
+    """IREE's formulas lose digits, mostly near zero or far from it. Its atan2(0, 0) is NaN, and log10 does not link."""
     return _by_its_name(node, given)
 
 

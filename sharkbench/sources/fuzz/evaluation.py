@@ -15,9 +15,8 @@ from torch import Tensor
 
 from sharkbench.core.golden import FP32_BOUND, Bound
 from sharkbench.measure.distance import distance
-from sharkbench.sources.fuzz.program import SETS, FuzzProgram, Leaf, Size, Statement, size_of
+from sharkbench.sources.fuzz.program import NOISE, SETS, FuzzProgram, Leaf, Size, Statement, size_of
 
-NOISE = 1e-5
 # A polynomial's error is absolute, and a tenth of the noise where its result is near zero.
 ABSOLUTE_SHARE = 0.1
 # The noise may move a result by so many times the check's bound.

@@ -10,6 +10,8 @@ from sharkbench.files import hash_value
 
 # A program is run on so many sets of inputs. Its dynamic axes have one size in the first two, and others after them.
 SETS = 4
+# A program is well-conditioned for errors of this share in each op, which is ten times what a right compiler makes.
+NOISE = 1e-5
 FILE, ARRAYS_FILE = "model.py", "model.npz"
 # A dynamic axis has its size in each set.
 Size = int | tuple[int, ...]
