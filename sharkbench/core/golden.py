@@ -61,12 +61,11 @@ class Expected(Stored):
 
 @dataclass(frozen=True)
 class Excerpt(Stored):
-    """Neighbouring elements of a wrong output, from the index `start` on. They are text, since JSON has no NaN."""
+    """A wrong output's elements `around` the worst, or else all. They are text, since JSON has no NaN."""
 
-    start: tuple[int, ...]
+    around: str | None
     expected: tuple[str, ...]
     got: tuple[str, ...]
-    is_whole: bool
 
 
 @dataclass(frozen=True)

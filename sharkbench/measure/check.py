@@ -139,34 +139,36 @@ def judge(
             return found
         first = tuple(wrong[0].tolist())
         fault = f"{differs(first)}; {len(wrong)} differ, and the bound is {allowed}"
-        return replace(found, fault=fault, excerpt=_excerpt(actual, reference, first))
+        return replace(found, fault=fault, excerpt=_excerpt(actual, reference, first, name_of))
     if not apart.within(bound):
         second = distance(actual, exact) if exact is not None else None
         if not (second and expected.exact_bound and second.within(expected.exact_bound)):
             fault = f"{differs(apart.place)}; {_beyond(apart, bound)}"
-            return replace(found, fault=fault, excerpt=_excerpt(actual, reference, apart.place))
+            return replace(found, fault=fault, excerpt=_excerpt(actual, reference, apart.place, name_of))
         found = replace(found, distance=second, bound=expected.exact_bound.whole, needed_float64=True)
     if bound.margin is not None and (place := _overtaken(actual, reference, bound.margin)):
         fault = f"has its top answer at {name_of(place)}, which is no near tie: the reference has {reference[place]!s}"
         fault += f" there, and {reference[place[:-1]].max()!s} at its own"
-        return replace(found, fault=fault, excerpt=_excerpt(actual, reference, place))
+        return replace(found, fault=fault, excerpt=_excerpt(actual, reference, place, name_of))
     if channels is not None and expected.channel_axis is not None:
         errors = channel_errors(actual, reference, expected.channel_axis)
         if errors[worst := int((errors / channels).argmax())] > channels[worst]:
             fault = f"is off by {errors[worst]:.1e} in channel {worst} of axis {expected.channel_axis}"
             fault += f", where the bound is {channels[worst]:.1e}"
             place = tuple(worst * (axis == expected.channel_axis % actual.ndim) for axis in range(actual.ndim))
-            return replace(found, fault=fault, excerpt=_excerpt(actual, reference, place))
+            return replace(found, fault=fault, excerpt=_excerpt(actual, reference, place, name_of))
     return found
 
 
-def _excerpt(actual: np.ndarray, reference: np.ndarray, place: tuple[int, ...]) -> Excerpt:
+def _excerpt(
+    actual: np.ndarray, reference: np.ndarray, place: tuple[int, ...], name_of: Callable[..., object]
+) -> Excerpt:
     """All of a small output, or else the elements around a place."""
     length = actual.size if actual.size <= 2 * EXCERPT_LENGTH else EXCERPT_LENGTH
     middle = int(np.ravel_multi_index(place, actual.shape)) if place else 0
     first = max(min(middle - length // 2, actual.size - length), 0)
     expected, got = (tuple(map(str, each.flat[first : first + length])) for each in (reference, actual))
-    return Excerpt(tuple(map(int, np.unravel_index(first, actual.shape))), expected, got, length == actual.size)
+    return Excerpt(str(name_of(place)) if length < actual.size else None, expected, got)
 
 
 def _beyond(apart: Distance, bound: Bound) -> str:

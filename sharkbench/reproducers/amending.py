@@ -18,10 +18,11 @@ def add_bisected(folder: Path, sentence: str, last_good: str | None = None, firs
     report, names = folder / REPORT_FILE, [DOCUMENT_FILE]
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as name:
         staging = Path(name)
-        if report.is_file() and reproducer.hashes.get(REPORT_FILE) == describe_file(report):
+        # Release 0.1.0 stored no hashes, and one more line takes nothing away.
+        if report.is_file() and reproducer.hashes.get(REPORT_FILE) in (None, describe_file(report)):
             text = with_bisected(report.read_text(encoding="utf-8"), reproducer)
             (staging / REPORT_FILE).write_text(text, encoding="utf-8")
-            hashes = reproducer.hashes | {REPORT_FILE: describe_file(staging / REPORT_FILE)}
+            hashes = reproducer.hashes and reproducer.hashes | {REPORT_FILE: describe_file(staging / REPORT_FILE)}
             reproducer, names = replace(reproducer, hashes=hashes), [REPORT_FILE, *names]
         reproducer.save(staging)
         for each in names:

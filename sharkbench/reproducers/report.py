@@ -135,7 +135,7 @@ def _values(miss: Miss) -> list[str]:
         f"{title:9} {' '.join(each.rjust(width) for each, width in zip(values, widths, strict=True))}"
         for title, values in (("expected:", excerpt.expected), ("got:", excerpt.got))
     ]
-    which = f", {len(widths)} elements from {list(excerpt.start)} on" * (not excerpt.is_whole)
+    which = f", the {len(widths)} checked elements around {excerpt.around}" * bool(excerpt.around)
     return [
         "## Expected and got",
         f"{markdown_text(miss.output)}{markdown_text(which)}:",

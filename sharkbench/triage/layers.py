@@ -3,10 +3,16 @@
 from dataclasses import dataclass, field
 from statistics import median
 
+from sharkbench.errors import RequestError
+
 # Where a Program can go wrong, besides the passes of lowering.
 CAPTURE, IMPORT, STORED, COMPILE = "capture", "import", "stored", "compile"
 # A jump has a tenth of the bound, a third of the largest error of any one value, and ten times the usual one.
 MIN_SHARE, OF_THE_LARGEST, OF_THE_USUAL = 0.1, 1 / 3, 10
+
+
+class UnknownToPyTorch(RequestError):
+    """A Program has an op that PyTorch cannot run."""
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from sharkbench.toolchains.compiler import Toolchain, installed_toolchain
 from sharkbench.triage import tracing
 from sharkbench.triage.edits import Action, Counts, Edit
 from sharkbench.triage.inputs import TriageInput, require_failure
-from sharkbench.triage.layers import Value
+from sharkbench.triage.layers import UnknownToPyTorch, Value
 from sharkbench.triage.locate import first_wrong_value
 from sharkbench.triage.probe import ProbeResult, check_artifact, in_worker, scratch_folder, try_compile
 from sharkbench.triage.reference import NoReference, Reference, find_reference
@@ -174,7 +174,14 @@ class _Reducer:
         self.reproducer, self.reference, self._seen = replace(self.original, miss=miss), None, set()
         if manifest and manifest.is_verbatim:
             self._find_reference(manifest, good)
-        return self._attempt(Edit("none")) or self._begin_without_pytorch(manifest, good)
+        try:
+            if self._attempt(Edit("none")):
+                return True
+        except UnknownToPyTorch:
+            assert manifest
+            self._find_reference(manifest, good)
+            return self._attempt(Edit("none"))
+        return self._begin_on_own_mlir(manifest, good)
 
     def _find_reference(self, manifest: Manifest, good: str | None) -> None:
         if manifest.signature.state:
@@ -183,8 +190,8 @@ class _Reducer:
             )
         self.reference = find_reference(self.run, self.best, self.reproducer, good, self._trace)
 
-    def _begin_without_pytorch(self, manifest: Manifest | None, good: str | None) -> bool:
-        """PyTorch cannot run what IREE's importer makes of ONNX, and today's kernels may hide an old fault."""
+    def _begin_on_own_mlir(self, manifest: Manifest | None, good: str | None) -> bool:
+        """With PyTorch as the reference, the Program is bound anew, and today's workarounds may hide an old fault."""
         if not manifest or self.reference or not self.original.mlir:
             return False
         try:

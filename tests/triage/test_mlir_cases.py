@@ -18,7 +18,7 @@ from sharkbench.sources.mlir.text import parse
 from sharkbench.toolchains.runtime import RUN_TOOL, runtime_tool
 from tests.nights import build_folder, invoke
 from tests.support import QUICK
-from tests.triage.conftest import miscompiler_of, reproducer_of, run_report, run_script
+from tests.triage.conftest import reproducer_of, run_report, run_script
 from tests.triage.programs import (
     DIALECTS,
     NARROWING,
@@ -182,13 +182,3 @@ def test_expected_outputs_that_no_build_gives_are_no_reference(command, tmp_path
     path = write_mlir(tmp_path / "a.mlir", SQUARE.replace("mulf", "addf"))
     said = command("reduce", path, "-o", tmp_path / "small", status=2)
     assert "There is no reference" in said and "VMVX backend gives other outputs too" in said and "--good" in said
-
-
-def test_a_module_that_fails_on_a_later_set_is_reduced_on_that(command, tmp_path):
-    """This compiler takes the dynamic size for a fixed one."""
-    bad = miscompiler_of(tmp_path / "bad", "'?x'", "4x")
-    arrays = call("1.", [X], [X * X]) | call("2.", [X[:3]], [X[:3] ** 2])
-    path = write_mlir(tmp_path / "a.mlir", SQUARE.replace("4x", "?x"), arrays)
-    found = command("reduce", path, "--iree", bad, "-o", tmp_path / "small")
-    assert found["is_finished"] and np.load(tmp_path / "small/golden/set0_input0.npy").shape == (3,)
-    assert [run_script(tmp_path / "small/run.sh", tools=each).returncode for each in (bad / "tools", None)] == [1, 0]

@@ -13,9 +13,9 @@ from torch.fx import Graph, Node
 
 from sharkbench.compiler import mlir
 from sharkbench.core.signature import Signature
-from sharkbench.errors import RequestError
 from sharkbench.frontend import regions, training_ops  # noqa: F401 (The second defines ops.)
 from sharkbench.triage.editing import Editor, body_of, name_of
+from sharkbench.triage.layers import UnknownToPyTorch
 from sharkbench.triage.values.evaluation import Runnable
 
 DTYPES = {
@@ -106,8 +106,8 @@ def _read_op(graph: Graph, op: Any, operands: list[Any]) -> Any:
     try:
         target = getattr(getattr(getattr(torch.ops, namespace), packet), overload)
     except AttributeError:
-        raise RequestError(
-            f"PyTorch cannot run the op {name}, so its values have no reference. Use --capture fx."
+        raise UnknownToPyTorch(
+            f"PyTorch cannot run the op {name}, so its values have no reference. Use --capture fx, or reduce."
         ) from None
     named = list(zip(target._schema.arguments, operands, strict=False))
     keywords = {each.name: value for each, value in named if each.kwarg_only}
