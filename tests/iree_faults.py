@@ -229,6 +229,7 @@ EXAMPLES = {
     "grid_sample_in_a_volume": on(lambda x: F.grid_sample(x, x, "bilinear", "reflection", False), VOLUME),
     "running_extremes": on(lambda x: (x.cummax(0), x.cummin(0)), EDGES),
     "logcumsumexp": on(lambda x: x.logcumsumexp(0), ROW * 100),
+    "cumsum_by_rows": on(lambda x: x.cumsum(3), normal(5, 2, 5, 2, 5), axes=("n=2:40@x_0.0,x_0.2,x_0.4",)),
     "cumprod": on(lambda x: x.cumprod(0, dtype=torch.int32), PLACES + 1),
 }
 # These change the MLIR. Under `bare` an earlier fault would hide theirs, so each is switched off alone under `stock`.

@@ -19,6 +19,7 @@ from sharkbench.toolchains.runtime import KeptRuntime
 
 COMPILER_PACKAGE = "iree-base-compiler"
 MAX_MESSAGE_LINES = 4
+SILENCE = "It printed nothing."
 WATCH_SECONDS = 0.05
 # The module is the same. Threads that have no core of their own only cost time.
 ONE_THREAD = "--mlir-disable-threading"
@@ -131,10 +132,11 @@ def no_module() -> StageError:
 
 
 def _failure(status: int, log: str) -> StageError:
+    """It always has a log, or a worker would put its own traceback there."""
     message = error_in(log)
     if status < 0:
         name = signal.Signals(-status).name
         lines = [f"iree-compile was ended by {name}", *(line[:400] for line in crash_summary(log)[:MAX_MESSAGE_LINES])]
-        return StageError("compile", "\n".join(lines), log=log, ending=name)
+        return StageError("compile", "\n".join(lines), log=log or SILENCE, ending=name)
     lasting = "error:" in log and not re.search("[Mm]emory", log)
-    return StageError("compile", message or f"iree-compile exited with status {status}.", lasting, log)
+    return StageError("compile", message or f"iree-compile exited with status {status}.", lasting, log or SILENCE)

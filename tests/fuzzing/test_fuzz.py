@@ -85,6 +85,7 @@ def test_a_crash_is_reduced_to_its_op(fuzzed):
         True,
     )
     assert finding["cause"] == "iree-compile was ended by SIGSEGV, from flip"
+    assert Path(finding["reproducer"], "log.txt").read_text() == "It printed nothing.\n"
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from sharkbench.frontend.graph import aten
+from sharkbench.frontend.graph import aten, shape_of
 from sharkbench.frontend.symbols import is_fixed
 from sharkbench.frontend.tracing import repeat_while
 from sharkbench.frontend.workarounds.registry import around, instead_of
@@ -49,6 +49,13 @@ def running_extremes(node: Node, given: dict[str, Any]) -> Any:
 def logcumsumexp(x: Tensor, dim: int) -> Tensor:
     """IREE takes the exponentials first, which overflow."""
     return _scan(lambda earlier, later: [torch.logaddexp(earlier, later)], dim, x)[0]
+
+
+@instead_of(aten.cumsum.default, when=lambda node: sum(not is_fixed(size) for size in shape_of(node)) > 2)
+def cumsum_by_rows(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
+    """With three dynamic axes, IREE's tile of sums does not fit on the stack."""
+    rows = x.movedim(dim, -1)
+    return rows.flatten(0, -2).cumsum(1, dtype=dtype).reshape(rows.shape).movedim(-1, dim)
 
 
 @instead_of(aten.cumprod.default)
