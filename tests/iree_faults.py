@@ -255,6 +255,7 @@ WITHOUT_EXAMPLE = {
     **dict.fromkeys(BACKWARD, "Only a backward pass has it, and tests/training/ holds that."),
     "find_masked_rows_in_the_mask": "It is for IREE 3.9 at O2.",
     "keep_ids_in_their_tables": "It guards against a read outside the table, whose result is undefined.",
+    "align_dynamic_corners": "It shows only at an untraced size, which tests/compiler/test_any_axis.py tries.",
     "seal_mask": "`architecture:mask2former` shows it, on a CPU with AVX-512.",
     "keep_invariants": "It guards against a write in place that IREE is free to make.",
     "overlap_and_add": "It saves minutes of compiling, and no test asserts a speed.",

@@ -12,6 +12,7 @@ from iree.compiler.extras import fx_importer
 from torch.fx import Node
 
 from sharkbench.core.program import KEEPS_FLOAT64
+from sharkbench.errors import StageError
 from sharkbench.frontend.graph import Graph, identity_of
 from sharkbench.frontend.named_ops import READ_STATE
 from sharkbench.frontend.region_importer import RegionImporter
@@ -35,7 +36,13 @@ def import_graphs(graphs: dict[str, Graph]) -> tuple[str, dict[str, np.ndarray]]
         weights.names = graph.weight_names
         starts = (each.all_input_nodes[0] for each in graph.nodes(READ_STATE))
         weights.starts = {id(getattr(graph.module, str(each.target))) for each in starts if each.op == "get_attr"}
-        importer.import_graph_module(graph.module, func_name=name)
+        try:
+            importer.import_graph_module(graph.module, func_name=name)
+        except NotImplementedError as error:
+            if not (lacking := re.search(r"call_function: target=<?(?:function |built-in \w+ )?([\w.]+)", str(error))):
+                raise
+            advice = "Work that number out with tensors, or compile for one size."
+            raise StageError("lower", f"IREE's importer lacks {lacking[1]} on sizes. {advice}", True) from error
     for function in importer.module.body.operations:
         if function.operation.name == "func.func":
             function.attributes["torch.assume_strict_symbolic_shapes"] = ir.UnitAttr.get(importer.module.context)

@@ -28,6 +28,7 @@ from sharkbench.suite.history.naming import now
 from sharkbench.suite.night import Planned
 from sharkbench.suite.plan import DEFAULT_RECIPE
 from sharkbench.tank.building import MAX_JOBS
+from sharkbench.text import counted
 from sharkbench.toolchains import wheels
 from sharkbench.toolchains.lookup import pinned
 from sharkbench.triage.reduce import require_budget
@@ -65,6 +66,7 @@ class Campaign:
     settings: Settings
     toolchain: dict[str, str] = field(default_factory=dict)
     seconds: float = 0
+    is_finished: bool = False
     states: Counter[str] = field(default_factory=Counter)
     rewrites: Counter[str] = field(default_factory=Counter)
     not_captured: Counter[str] = field(default_factory=Counter)
@@ -112,8 +114,9 @@ def run_campaign(campaign: Campaign, folder: FindingsFolder, history: History) -
             "seed": campaign.seed,
             "new": campaign.new,
         }
+        facts |= {"programs": campaign.programs, "is_finished": campaign.is_finished}
         place = str(folder.root.resolve())
-        record_run(history, FuzzRun(folder=place, options=campaign.options, programs=campaign.programs, **facts))
+        record_run(history, FuzzRun(folder=place, options=campaign.options, **facts))
 
     with ExitStack() as stack, _quiet_stages():
         executor = _open_executor(stack, campaign)
@@ -132,9 +135,10 @@ def run_campaign(campaign: Campaign, folder: FindingsFolder, history: History) -
                 _record(campaign, folder, task, outcome or lost)
                 save()
                 if time.time() > reported + PROGRESS_SECONDS:
-                    log.info("%d programs, %d new findings", campaign.programs, len(campaign.new))
+                    log.info("%s, %s", counted(campaign.programs, "program"), counted(len(campaign.new), "new finding"))
                     reported = time.time()
             drawn += size
+        campaign.is_finished = True
 
 
 def _record(campaign: Campaign, folder: FindingsFolder, task: FuzzTask, outcome: FuzzOutcome) -> None:

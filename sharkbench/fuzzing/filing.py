@@ -56,6 +56,9 @@ def write_reproducer(
     (folder / FILE).write_text(program.source, encoding="utf-8")
     arrays = program.weights | program.input_set(failure.miss.set if failure.miss else 0)
     np.savez(folder / ARRAYS_FILE, **arrays)  # type: ignore[arg-type]
+    if reproducer.command:  # It names the whole program, which another release may not draw.
+        command = reproducer.command.replace(failure.result.model, f"{FILE}:build", 1)
+        _write_again(run, folder, replace(reproducer, command=command), "")
     return finding.model_copy(update={"ops": ops, "fault": "iree" if is_iree else "before iree"})
 
 
@@ -70,14 +73,21 @@ def complete(run: Run, finding: FuzzFinding, folder: Path, releases: list[str]) 
     remarks = [
         *[BEFORE_IREE] * (finding.fault != "iree" and reproducer.has_artifact),
         *[f"`{RUN_SCRIPT}` did not show it again, so it may depend on chance."] * (not is_confirmed),
-        f"The fuzzer reduced {finding.model} to this, in PyTorch. The folder has it as `{FILE}`.",
+        f"The fuzzer reduced {finding.model} to this, in PyTorch. The folder has it as `{FILE}`."
+        + " The MLIR is as much of its decomposition as the failure needs." * bool(finding.ops),
         markdown_block("\n".join(finding.program), "python"),
     ]
-    (folder / DOCUMENT_FILE).unlink()
-    printed = (folder / LOG_FILE).read_text(encoding="utf-8").removesuffix(f"{reproducer.error}\n")
-    in_worker(run, EDITING, "compile", writing.write, folder, reproducer, printed, "\n\n".join(remarks))
+    _write_again(run, folder, reproducer, "\n\n".join(remarks))
     answers = {"is_confirmed": is_confirmed, "first_bad": reproducer.first_bad, "bisected": reproducer.bisected}
     return finding.model_copy(update=answers)
+
+
+def _write_again(run: Run, folder: Path, reproducer: Reproducer, remarks: str) -> None:
+    """Its scripts, its report, and the document that lists its files."""
+    (folder / DOCUMENT_FILE).unlink()
+    printed = (folder / LOG_FILE).read_text(encoding="utf-8")
+    printed = "" if printed == f"{reproducer.error}\n" else printed
+    in_worker(run, EDITING, "compile", writing.write, folder, reproducer, printed, remarks)
 
 
 def _script_shows_it(run: Run, folder: Path, reproducer: Reproducer) -> bool:

@@ -1,5 +1,6 @@
 """What the fuzzer found. Each finding is a reproducer's folder, with one more document that later runs read."""
 
+import logging
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,7 @@ from sharkbench.store.records import Document
 FORMAT_VERSION = 1
 DOCUMENT_FILE, LOCK_FILE, STAGING = "finding.json", ".sharkbench-lock", ".sharkbench-partial"
 MAX_NAME_LENGTH = 40
+log = logging.getLogger(__name__)
 
 
 class Trigger(Document):
@@ -33,7 +35,8 @@ class Trigger(Document):
 class FuzzFinding(Document):
     """One cause, under the `options` of its Cases. `program` is the reduced one in PyTorch, with `ops` ops in MLIR.
 
-    It `is_confirmed` if its own script showed it. The `fault` lies before IREE if IREE was never given the program,
+    It has a `first_bad` release only if an older one passes it, and `is_confirmed` if its own script showed it.
+    The `fault` lies before IREE if IREE was never given the program,
     or ran what it was given as PyTorch does.
     """
 
@@ -81,7 +84,12 @@ class FindingsFolder:
         self.findings: dict[str, FuzzFinding] = {}
         self.folders: dict[str, Path] = {}
         for path in sorted(root.glob(f"[!.]*/{DOCUMENT_FILE}")):
-            finding = read_document(path, FORMAT_VERSION, FuzzFinding.model_validate)
+            try:
+                finding = read_document(path, FORMAT_VERSION, FuzzFinding.model_validate)
+            except RequestError as error:
+                reason = "It is damaged. Delete that folder to forget it." if error.__cause__ else error
+                log.warning("the finding in %s is passed over. %s", path.parent, reason)
+                continue
             self.findings[finding.id], self.folders[finding.id] = finding, path.parent
 
     def add(self, finding: FuzzFinding, files: Mapping[str, bytes]) -> None:
@@ -108,11 +116,13 @@ class FindingsFolder:
 def open_findings(root: Path) -> Iterator[FindingsFolder]:
     if not is_writable(root, as_folder=True):
         raise RequestError(f"Cannot write to {root}: it is not a writable folder, or in one. Choose another with -o.")
-    root.mkdir(parents=True, exist_ok=True)
     try:
+        root.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(root / LOCK_FILE, blocking=False).acquire()
     except filelock.Timeout:
         raise RequestError(f"Another fuzz run is writing to {root}. Wait for it, or choose another -o.") from None
+    except OSError as error:
+        raise RequestError(f"Cannot write to {root}: {error.strerror}. Choose another folder with -o.") from error
     with lock:
         yield FindingsFolder(root)
 

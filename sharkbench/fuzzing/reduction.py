@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from sharkbench.core.case import Case
+from sharkbench.errors import StageError
 from sharkbench.errors.symptom import are_alike
 from sharkbench.fuzzing.building import build_and_check, symptom_in, with_pytorch
 from sharkbench.pipeline.qualify import Candidate
@@ -18,20 +19,26 @@ SMALL_SIZES, MAX_SIZES = (2, 9), 4
 
 def edited(run: Run, edit: str, program: FuzzProgram, *arguments: Any) -> FuzzProgram | None:
     """By the name of an edit in `sources/fuzz/edits.py`, which needs PyTorch. None if the result is not valid."""
-    return with_pytorch(run, _edited, edit, program, *arguments)
+    try:
+        return with_pytorch(run, _edited, edit, program, *arguments)
+    except StageError as error:
+        if not error.ending:
+            raise
+        return None  # PyTorch crashes on some shapes that it should refuse.
 
 
 class Reducer:
     """`program` is the smallest so far that fails in the same way, and `failure` is how it did."""
 
     def __init__(self, run: Run, case: Case, program: FuzzProgram, failure: Candidate) -> None:
-        self._run, self._case, self._original = run, case, program
+        self._run, self._case = run, case
         self.program, self.failure, self.symptom = program, failure, str(symptom_in(failure))
-        self._kept, self._outputs = [each.name for each in program.statements], set(program.outputs)
         self._tried = {program.digest}
 
     def drop_statements(self) -> None:
         """First the statement that is blamed, alone, and then by delta debugging."""
+        self._original = self.program
+        self._kept, self._outputs = [each.name for each in self.program.statements], set(self.program.outputs)
         if blamed := self._blamed():
             self._keep([blamed])
         length = len(self._kept)
@@ -52,10 +59,12 @@ class Reducer:
             self._try("with_sets", self.program, [0, 1, 0, 1] if number < 2 else [number] * 4)
         for dtype in sorted({str(each.arrays[0].dtype) for each in self.program.leaves} - {"float32"}):
             self._try("in_float32", self.program, dtype)
+        self._try("without_weights", self.program)
+        if len(self.program.statements) > 1:
+            self.drop_statements()
 
     def shrink(self) -> None:
         """Leaves tensors that a report can quote."""
-        self._try("without_weights", self.program)
         if not self._try("resized", self.program, dict.fromkeys(self._sizes(), SMALL_SIZES[0])):
             for size in self._sizes()[:MAX_SIZES]:
                 any(self._try("resized", self.program, {size: small}) for small in SMALL_SIZES if small < size)

@@ -21,6 +21,7 @@ class FuzzRun(Document):
     seed: int
     programs: int
     new: list[str]
+    is_finished: bool
 
 
 def record_run(history: History, run: FuzzRun) -> None:

@@ -20,14 +20,15 @@ def says_little(symptom: str, ending: str | None) -> bool:
     return symptom == WRONG_NUMBERS or ending in (TIME, MEMORY) or (is_crash(ending) and ", in " not in symptom)
 
 
-def cause_of(symptom: str, ending: str | None, reduced: FuzzProgram) -> str:
+def cause_of(stage: str, symptom: str, ending: str | None, reduced: FuzzProgram) -> str:
     """The symptom, and where that says little, the ops that are left and what is unusual about their tensors."""
-    if not says_little(symptom, ending):
-        return symptom
     ops = ", ".join(sorted({each.op for each in reduced.statements}))
     traits = ", ".join(sorted({trait for each in reduced.statements for trait in each.traits}))
+    unusual = f" ({traits})" * bool(traits)
+    if not says_little(symptom, ending):
+        return symptom + unusual * (stage == "lower")  # IREE may lack an op for one type alone.
     what = "Wrong numbers" if symptom == WRONG_NUMBERS else f"{re.split('[.:]', symptom)[0]},"
-    return f"{what} from {ops}" + f" ({traits})" * bool(traits)
+    return f"{what} from {ops}{unusual}"
 
 
 @dataclass(frozen=True)

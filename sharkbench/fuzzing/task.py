@@ -1,5 +1,6 @@
 """What an executor's worker does with one program: draws it, runs it, and looks into a failure that is new."""
 
+import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,6 +31,8 @@ TIMEOUT_SHARE = 0.25
 COARSENESS = 1000
 # From the first three, the compiler never saw the program.
 State = Literal["late", "skipped", "not captured", "ok", "unproven", "compiled", "ill-conditioned", "known", "new"]
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -94,11 +97,13 @@ class FuzzTask(OwnTask):
             return False
 
         match = None if says_little(symptom, ending) else self.known.explaining(symptom, program)
+        if not match:
+            log.info("%s is being reduced: %s", self.planned.label, symptom)
         is_reduced = not match and is_finished(reducer.drop_statements)
         if match := match or (is_reduced and self.known.explaining(symptom, reducer.program)) or None:
             return FuzzOutcome("known", [(match[0].id, match[1].features)])
         is_reduced = is_reduced and is_finished(reducer.simplify)
-        cause, features = cause_of(symptom, ending, reducer.program), sorted(reducer.program.features)
+        cause, features = cause_of(stage, symptom, ending, reducer.program), sorted(reducer.program.features)
         if known := self.known.with_cause(stage, cause):
             return FuzzOutcome("known", [(known.id, features)])
         is_finished(reducer.shrink)

@@ -32,15 +32,19 @@ def flags_of(options: dict[str, Any]) -> str:
     return command_line([], options).partition(" ")[2]
 
 
+def _since(finding: FuzzFinding) -> str:
+    return finding.first_bad or ("none good" if finding.bisected else NOTHING)
+
+
 def campaign_table(campaign: Campaign, folder: FindingsFolder) -> Table:
     states = campaign.states
     found = [(folder.findings[each], folder.folders[each]) for each in campaign.new]
-    rows = [[path.name, status_of(each), str(each.ops or NOTHING), each.first_bad or NOTHING] for each, path in found]
+    rows = [[path.name, status_of(each), str(each.ops or NOTHING), _since(each)] for each, path in found]
     ran = ", ".join(f"{states[name]} {words}" for name, words in STATES.items() if states[name])
     remarks = [f"{path.name}: {each.cause}" for each, path in found]
     remarks.append(f"{counted(campaign.programs, 'program')} in {campaign.seconds:.0f} s{f': {ran}' * bool(ran)}.")
-    remarks += [f"{states['skipped']} more were skipped, as likely to show a known cause."] * bool(states["skipped"])
-    remarks += [f"{states['not captured']} more could not be captured."] * bool(states["not captured"])
+    remarks += [f"{states['skipped']} more skipped, as likely to show a known cause."] * bool(states["skipped"])
+    remarks += [f"{states['not captured']} more not captured."] * bool(states["not captured"])
     if found:
         verdict = f"{counted(len(found), 'new finding')}. Each has a REPORT.md in its folder, under {folder.root}"
     else:

@@ -95,7 +95,7 @@ def _steps(folder: Path, reproducer: Reproducer) -> list[str]:
         command = f"sh {RUN_SCRIPT}" if reproducer.case.private_values else f"{reproducer.command} -o artifact"
         again = [markdown_block(command)] if reproducer.command else []
         named = ["The folder names the inputs that it was given."] * bool(reproducer.case.private_values)
-        return ["It fails before IREE sees it, so there is nothing to file there.", *again, *named]
+        return ["It fails before `iree-compile` sees it, so there is no MLIR to file.", *again, *named]
     version = reproducer.toolchain.get("version", "")
     wheels = [f"iree-base-compiler=={version}", *[f"iree-base-runtime=={version}"] * reproducer.has_artifact]
     commands = [] if BUILD_MARK in version else [shlex.join(["pip", "install", *wheels])]

@@ -2,10 +2,12 @@
 
 import re
 import shlex
+from pathlib import Path
 from typing import Any
 
 from sharkbench.core.case import OPTIONS, Case, entering
 from sharkbench.request.commands import command_line
+from sharkbench.sources.mlir.finding import is_mlir_file
 from sharkbench.suite.night import Night, Outcome
 from sharkbench.suite.plan import DEFAULT_RECIPE
 from sharkbench.suite.privacy import redacted_night
@@ -43,7 +45,8 @@ def triage_steps(outcome: Outcome) -> list[str]:
     """The names of the commands that can tell more of its failure or slowdown."""
     if not (failure := outcome.failure):
         return ["bisect"] if outcome.race and outcome.race.verdict == "slower" else []
-    return [] if failure.stage in ("load", "capture") else [*["locate"] * failure.is_wrong, "bisect", "reduce"]
+    can_locate = failure.is_wrong and not is_mlir_file(Path(outcome.planned.case.model))
+    return [] if failure.stage in ("load", "capture") else [*["locate"] * can_locate, "bisect", "reduce"]
 
 
 def triage_commands(night: Night, outcome: Outcome, good: Night | None, is_recorded: bool = True) -> dict[str, str]:

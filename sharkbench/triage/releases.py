@@ -15,11 +15,11 @@ def first_bad_release(
     for start, name in enumerate(older):
         judgement = test.judge(name).judgement
         if judgement == "bad":
-            others = "the oldest release that was tried" if not start else "and those tried before it fail otherwise"
-            return f"It already fails on {name}, {others}.", None, name
+            others = f", and from {older[0]} until then it fails with other words" * bool(start)
+            return f"No good release is known. It already fails so on {name}{others}.", None, None
         if judgement == "good":
             names = [*older[start:], own]
             good, bad = search(names, test.judge)
             found = Bisection(reproducer.kind, names[good], names[bad], names[good + 1 : bad], [], None)
             return str(found), found.last_good, found.first_bad
-    return f"No older release from {older[0]} on could be judged: {older[-1]} {test.tried[-1].reason}", None, None
+    return f"No good release is known, back to {older[0]}. {older[-1]} {test.tried[-1].reason}", None, None

@@ -32,12 +32,7 @@ def require_whole_ranges(
 
     Export assumes with no guard that no size is 1. There the shapes are compared here, and the values by the check.
     """
-    inputs = [node for node in exported.graph.nodes if node.name in exported.graph_signature.user_inputs]
-    sizes: dict[str, Any] = {
-        symbol: node.meta["val"].shape[axis]
-        for node, spec in zip(inputs, entry_point.inputs, strict=False)
-        for axis, symbol in spec.axes.items()
-    }
+    sizes = _input_sizes(exported, entry_point)
     for symbol, size in sizes.items():
         (low, high), (least, most) = entry_point.ranges[symbol], _bounds(size)
         starts_late = least > max(low, 2) and symbol not in dynamism.timed
@@ -59,6 +54,42 @@ def require_whole_ranges(
             raise _partial(" and the ".join(changed), f"its graph for {here} does not hold for {there}", fix)
 
 
+def better_traced_sizes(exported: ExportedProgram, entry_point: EntryPoint, dynamism: DynamicShapes) -> Sizes | None:
+    """Where a size that was worked out came to 1, as after a last stride, every later op takes it for fixed."""
+    ones, scope_at = _guards_of(_input_sizes(exported, entry_point), lambda each: each.is_Equality and 1 in each.args)
+
+    def still_one(trial: Sizes) -> int:
+        return sum(_holds(each, scope_at(trial)) for each in ones)
+
+    # Export takes equal sizes for the same.
+    trials = [each for each in _trials(dynamism) if len({1, *each.values()}) > len(each)] if ones else []
+    best = min(trials, key=lambda each: (still_one(each), math.prod(each.values())), default=None)
+    return best if best and still_one(best) < len(ones) else None
+
+
+def _input_sizes(exported: ExportedProgram, entry_point: EntryPoint) -> dict[str, Any]:
+    inputs = [node for node in exported.graph.nodes if node.name in exported.graph_signature.user_inputs]
+    return {
+        symbol: node.meta["val"].shape[axis]
+        for node, spec in zip(inputs, entry_point.inputs, strict=False)
+        for axis, symbol in spec.axes.items()
+    }
+
+
+def _guards_of(
+    sizes: dict[str, Any], where: Callable[[Any], bool] = lambda _: True
+) -> tuple[list[Any], Callable[[Sizes], dict[str, Any]]]:
+    """Those on the inputs' sizes alone, as code; and the scope in which that runs for some sizes."""
+    names = {symbol: size.node.expr for symbol, size in sizes.items() if isinstance(size, torch.SymInt)}
+    names = {symbol: name for symbol, name in names.items() if isinstance(name, sympy.Symbol)}
+    environment = sizes[next(iter(names))].node.shape_env if names else None
+    guards = (each.expr.xreplace(environment.replacements) for each in environment.guards) if environment else ()
+    known = {each for each in guards if each.free_symbols and each.free_symbols <= set(names.values()) and where(each)}
+    # The printer spells our own symbols and torch's integer functions, and nothing of the user's.
+    code = [compile(PythonPrinter().doprint(each), "guard", "eval") for each in known]
+    return code, lambda trial: SYMPY_INTERP | {str(name): trial[symbol] for symbol, name in names.items()}
+
+
 def _partial(symbol: str, fault: str, fix: str) -> StageError:
     return StageError("capture", f"The model's code depends on the {symbol}: {fault}. {fix}", lasting=True)
 
@@ -72,14 +103,9 @@ def _bounds(size: Any) -> tuple[Any, Any]:
 
 def _where_guards_fail(sizes: dict[str, Any], dynamism: DynamicShapes) -> Iterator[Sizes]:
     """Sizes at which a guard fails that none before them has, the cheapest first."""
-    environment = next(iter(sizes.values())).node.shape_env
-    names = {symbol: size.node.expr for symbol, size in sizes.items() if isinstance(size.node.expr, sympy.Symbol)}
-    guards = (each.expr.xreplace(environment.replacements) for each in environment.guards)
-    known = {each for each in guards if each.free_symbols and each.free_symbols <= set(names.values())}
-    # The printer spells our own symbols and torch's integer functions, and nothing of the user's.
-    left = [compile(PythonPrinter().doprint(each), "guard", "eval") for each in known]
+    left, scope_at = _guards_of(sizes)
     for trial in sorted(_trials(dynamism), key=lambda each: math.prod(each.values())) if left else ():
-        scope = SYMPY_INTERP | {str(name): trial[symbol] for symbol, name in names.items()}
+        scope = scope_at(trial)
         if len(holding := [each for each in left if _holds(each, scope)]) < len(left):
             left = holding
             yield trial

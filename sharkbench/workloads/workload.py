@@ -18,7 +18,7 @@ from sharkbench.inputs.generators import CHECKED_PADDINGS, Padding
 from sharkbench.workloads.boundary import Boundary, agree, to_arrays
 from sharkbench.workloads.dynamic import DynamicShapes, Sizes, Symbols, range_flag
 from sharkbench.workloads.export import export, export_dynamic
-from sharkbench.workloads.guards import require_whole_ranges
+from sharkbench.workloads.guards import better_traced_sizes, require_whole_ranges
 from sharkbench.workloads.id_ranges import IdRanges
 from sharkbench.workloads.recurrent import WholeLayers
 from sharkbench.workloads.variations import Private, alternatives_to, redrawn, vary
@@ -220,6 +220,8 @@ class Entry:
         if not self.dynamism:
             return export(module, example)
         exported = export_dynamic(module, example, entry_point)
+        if module is self.boundary and (sizes := better_traced_sizes(exported, entry_point, self.dynamism)):
+            exported = export_dynamic(module, self._tensors_at(sizes), entry_point)
         require_whole_ranges(exported, entry_point, self.dynamism, partial(self._agrees, exported), self._tensors_at)
         return exported
 

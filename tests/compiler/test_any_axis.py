@@ -110,6 +110,20 @@ def test_a_path_that_only_some_sizes_take_is_refused(takes_other_path):
         lower(load, "tuned")
 
 
+@pytest.mark.parametrize(
+    ("function", "traced"),
+    [
+        (lambda x: [F.interpolate(x, None, 0.5, mode, True) for mode in ("bilinear", "bicubic")], 7),
+        (lambda x: F.max_pool2d(x, [1, 2], [3, 2], 0, 2, True), 3),
+    ],
+)
+def test_a_size_that_is_worked_out_may_be_1_when_traced_or_later(tmp_path, function, traced):
+    model = Function(lambda _, x: function(x))
+    module = compiled(model, (torch.randn(2, 2, 2, traced),), tmp_path, "stock", axes=("n=2:12@x_0.3",))
+    for size in (3, 4, 11):
+        assert_same(module, model, torch.randn(2, 2, 2, size))
+
+
 def _first_column_if_alone(x):
     y = x.clone()
     y[:, -1:1] = 0

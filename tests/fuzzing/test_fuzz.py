@@ -6,18 +6,28 @@ import shutil
 import signal
 import subprocess
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from sharkbench.core.case import Case
+from sharkbench.fuzzing.building import build_and_check
+from sharkbench.fuzzing.filing import complete, write_reproducer
 from sharkbench.fuzzing.findings import open_findings
+from sharkbench.fuzzing.reduction import edited
+from sharkbench.fuzzing.runs import latest_runs
 from sharkbench.pipeline.run import open_run
 from sharkbench.reproducers.document import Reproducer
 from sharkbench.request.settings import Settings
 from sharkbench.sources.fuzz.drawing import draw_program
+from sharkbench.sources.fuzz.program import FuzzProgram, Leaf, Statement
+from sharkbench.suite.history.database import open_history
 from sharkbench.triage.releases import first_bad_release
 from tests.browser import chromium, click, faults_of, off_screen, phone, texts
 from tests.cluster import cluster
+from tests.fuzzing.test_steering import finding_of
 from tests.nights import build_folder, invoke, invoke_for_json
 from tests.support import SHARKBENCH, wait_until
 from tests.triage.conftest import run_script
@@ -134,7 +144,7 @@ def test_the_first_bad_release_is_searched_from_the_oldest(fuzzed, tmp_path):
             return first_bad_release(run, folder, Reproducer.open(folder), list(older))
 
         assert search(lacking, good, bad, worse)[1:] == (good, bad)
-        assert search(bad, worse) == (f"It already fails on {bad}, the oldest release that was tried.", None, bad)
+        assert search(bad, worse) == (f"No good release is known. It already fails so on {bad}.", None, None)
         assert search(lacking)[1:] == (None, None)
 
 
@@ -156,6 +166,7 @@ def test_the_site_shows_them_with_or_without_a_night(fuzzed, tmp_path):
                 "wrong Wrong numbers from amax new · 1 program",
                 "compile iree-compile was ended by SIGSEGV, from flip known · 1 program",
             ]
+            assert "stopped" not in texts(browser, ".card")[0]
             assert "with --recipe stock" in texts(browser, ".card")[0] and ".amax(" in texts(browser, ".log")[0]
     with zipfile.ZipFile(tmp_path / "alone" / "reproducers" / f"{run['findings'][0]['id']}.zip") as archive:
         names = {Path(name).name for name in archive.namelist()}
@@ -183,10 +194,38 @@ def test_an_interrupted_run_on_a_cluster_keeps_the_findings_of_a_local_one(fuzze
             finally:
                 process.send_signal(signal.SIGINT)
             assert "new finding" in process.communicate(timeout=60)[0] and process.returncode == 130
+    with open_history(tmp_path / "history") as history:
+        assert [(bool(each.new), each.is_finished) for each in latest_runs(history)] == [(True, False)]
     (local,), reported = fuzzed[1]["findings"], json.loads((tmp_path / "run.json").read_text())["findings"]
     (same,) = (each for each in reported if each["id"] == local["id"])
     assert same["program"] == local["program"]
     assert run_script(Path(same["reproducer"], "run.sh"), tools=faulty / "tools").returncode == 1
+
+
+@pytest.mark.slow
+def test_a_crash_of_pytorch_only_spoils_one_edit():
+    program = draw_program(SEEDS["flip"], 0)
+    crashing = replace(program.statements[0], code="__import__('os').abort()")
+    with open_run(Settings()) as run:
+        assert edited(run, "without_weights", program)
+        assert edited(run, "without_weights", replace(program, statements=(crashing,))) is None
+
+
+@pytest.mark.slow
+def test_a_failure_before_iree_is_shown_by_the_reduced_program_with_its_axes(tmp_path):
+    sizes = (6, 6, 4, 9)
+    leaf = Leaf("x", tuple(np.linspace(number, 9, size, dtype=np.float32) for number, size in enumerate(sizes)))
+    program = FuzzProgram(
+        (leaf,), (Statement("y", "mul", "{0} * torch.sym_float({0}.shape[0])", ("x",), "rounded"),), ("y",)
+    )
+    case = Case("fuzz:1.1", recipe="bare")
+    with open_run(Settings(offline=True)) as run:
+        failure = build_and_check(run, case, program)
+        finding = write_reproducer(run, finding_of(program), program, failure, tmp_path / "finding")
+        finding = complete(run, finding, tmp_path / "finding", [])
+    assert "importer lacks sym_float" in failure.result.error
+    assert (finding.fault, finding.is_confirmed) == ("before iree", True)
+    assert "compile model.py:build --axis n0=4:9@x.0" in (tmp_path / "finding/REPORT.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def finding_of(program):
     return FuzzFinding(
         status="wrong",
         stage="check",
-        cause=cause_of(WRONG_NUMBERS, None, program),
+        cause=cause_of("check", WRONG_NUMBERS, None, program),
         symptom=WRONG_NUMBERS,
         error="",
         options={},
@@ -38,11 +38,14 @@ def skipped_share(finding, program):
 
 
 def test_a_symptom_that_says_little_is_told_apart_by_its_ops():
-    assert cause_of(WRONG_NUMBERS, None, REDUCED) == "Wrong numbers from pad, sum (uint8)"
-    assert cause_of("It timed out: no answer in … s. Raise it.", TIME, chain("cat")) == "It timed out, from cat"
-    assert cause_of("iree-compile was ended by SIGSEGV", "SIGSEGV", chain("cat")).endswith("SIGSEGV, from cat")
+    assert cause_of("check", WRONG_NUMBERS, None, REDUCED) == "Wrong numbers from pad, sum (uint8)"
+    assert (
+        cause_of("check", "It timed out: no answer in … s. Raise it.", TIME, chain("cat")) == "It timed out, from cat"
+    )
+    assert cause_of("check", "iree-compile was ended by SIGSEGV", "SIGSEGV", chain("cat")).endswith("SIGSEGV, from cat")
     for symptom, ending in (("error: no lowering", None), ("It was ended by SIGSEGV, in mlir::fold", "SIGSEGV")):
-        assert cause_of(symptom, ending, REDUCED) == symptom
+        assert cause_of("check", symptom, ending, REDUCED) == symptom
+    assert cause_of("lower", "IREE does not support aten.sum", None, REDUCED).endswith("aten.sum (uint8)")
 
 
 def test_only_programs_with_all_of_a_trigger_are_skipped_and_never_all_of_those():
@@ -57,6 +60,13 @@ def test_a_trigger_whose_programs_pass_stops_steering():
     for _ in range(19):
         finding = finding.with_trial(sorted(REDUCED.features), has_failed=False)
     assert 0.02 < skipped_share(finding, REDUCED) < 0.08
+
+
+def test_a_damaged_finding_is_passed_over_with_a_warning(tmp_path, caplog):
+    FindingsFolder(tmp_path).add(finding := finding_of(REDUCED), {"REPORT.md": b""})
+    (tmp_path / "damaged").mkdir()
+    (tmp_path / "damaged/finding.json").write_text("{")
+    assert list(FindingsFolder(tmp_path).findings) == [finding.id] and "Delete that folder" in caplog.text
 
 
 def test_a_folder_keeps_the_users_files_and_forgets_a_finding_that_was_deleted(tmp_path):

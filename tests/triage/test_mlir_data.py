@@ -40,6 +40,7 @@ def save(folder, files):
     [
         {"a.input0.npy": X, "a.output0.npy": Y},
         {"a.square.input_0.npy": X.astype(">f4"), "a.square.expected_output_0.npy": Y.astype("float64")},
+        {"a_input0.npy": X, "a-output0.npy": Y, "a_other.npy": X, "b.mlir": b""},
         {"a.inputs.npz": {"x": X}, "a.outputs.npz": {"arr_0": Y}},
         {"input_0.npy": X, "output_0.bin": Y, "weights.bin": X},
         {"a.npz": SQUARE_DATA, "a.b.mlir": b"", "a.b.npz": {"another": X}},
@@ -57,7 +58,8 @@ def test_each_way_to_name_the_data(tmp_path, files):
     ("files", "advice"),
     [
         ({"a.output0.npy": Y}, "has 1 input, and input0 is missing"),
-        ({"a.npz": SQUARE_DATA | {"output1": Y}}, "has 1 output, and output1 in a.npz would be output1"),
+        ({"a.npz": SQUARE_DATA | {"output1": Y}}, "has 1 output, and output1 in a.npz is numbered past that"),
+        ({"a.npz": call("sqare.", [X], [Y])}, "names none of the functions of a.mlir: square"),
         ({"a.npz": SQUARE_DATA | {"2.input0": X}}, "in the set 2, has 1 output, and output0 is missing"),
         ({"a.npz": SQUARE_DATA, "a.input0.npy": X}, "are both input0"),
         ({"a.input0.npy": X, "a.ouput0.npy": Y}, "a.ouput0.npy is named as no input and no output"),

@@ -20,12 +20,14 @@ from sharkbench.frontend.workarounds.registry import (
     instead_of,
     op_of,
     require_fixed,
+    workaround,
 )
 
 INTERPOLATIONS = [op for each in (aten.upsample_bilinear2d, aten.upsample_bicubic2d) for op in (each.default, each.vec)]
 LINEAR = (aten.upsample_linear1d.vec, aten.upsample_bilinear2d.vec, aten.upsample_trilinear3d.vec)
 # Of the result's height and width together.
 SMALL_SIDES = 128
+KEYS = -0.75
 BILINEAR, NEAREST = 0, 1
 ZEROS, BORDER, REFLECTION = 0, 1, 2
 
@@ -94,9 +96,36 @@ def resize_bytes(node: Node, given: dict[str, Any]) -> Tensor:
     return _resized(node, given)
 
 
+@workaround
+def align_dynamic_corners(op: Any, x: Tensor, sizes: Any, aligns: bool, *factors: Any, **_: Any) -> Tensor | None:
+    """PyTorch's decomposition divides by one less than the result's size, and a dynamic one may be 1."""
+    sizes = sizes or list(map(_scaled, x.shape[2:], factors[0]))
+    if not aligns or is_fixed(*sizes):
+        return None
+    is_cubic, dtype = op.overloadpacket is aten.upsample_bicubic2d, torch.promote_types(x.dtype, torch.float32)
+    y = x.to(dtype)
+    for axis, (size, count) in reversed(list(enumerate(zip(x.shape[2:], sizes, strict=True), 2))):
+        step = torch.full((), size - 1).to(dtype) / torch.full((), count - 1).clamp(min=1).to(dtype)
+        places = torch.arange(count).to(dtype) * step
+        total: Any = 0
+        for offset in (-1, 0, 1, 2) if is_cubic else (0, 1):
+            gap = (places - places.floor() - offset).abs().view(-1, *[1] * (x.ndim - 1 - axis))
+            share = _cubic(gap, is_near=offset in (0, 1)) if is_cubic else 1 - gap
+            total = total + y.index_select(axis, (places.long() + offset).clamp(0, size - 1)) * share
+        y = total
+    return y.to(x.dtype)
+
+
+def _cubic(gap: Tensor, is_near: bool) -> Tensor:
+    """Keys' kernel."""
+    return ((KEYS + 2) * gap - (KEYS + 3)) * gap * gap + 1 if is_near else (((gap - 5) * gap + 8) * gap - 4) * KEYS
+
+
 def _unless_of_bytes(op: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     if x.dtype == torch.uint8:
         return NotImplemented
+    if (aligned := align_dynamic_corners(op, x, *args, **kwargs)) is not None:
+        return aligned
     return _linear(op, x, *args, **kwargs) if op in LINEAR else decomposition_table[op](x, *args, **kwargs)
 
 

@@ -17,7 +17,7 @@ FILE, ARRAYS_FILE = "model.py", "model.npz"
 Size = int | tuple[int, ...]
 # How far a right compiler may be from PyTorch: not at all, by rounding, or by the error of a polynomial too.
 Accuracy = Literal["exact", "rounded", "approximate"]
-HEAD = '''"""Found by sharkbench fuzz. As a MODEL, this is {file}:build."""
+HEAD = '''"""Found by sharkbench fuzz. As a MODEL, this is {file}:build{axes}."""
 
 from pathlib import Path
 
@@ -140,7 +140,11 @@ class FuzzProgram:
 
     @property
     def source(self) -> str:
-        head = HEAD.format(file=FILE, inputs=", ".join(each.name for each in self.inputs))
+        head = HEAD.format(
+            file=FILE,
+            axes="".join(f" --axis {each}" for each in self.axes),
+            inputs=", ".join(each.name for each in self.inputs),
+        )
         body = "".join(f"        {line}\n" for line in self.body)
         return head + body + TAIL.format(arrays=ARRAYS_FILE, weights=list(self.weights))
 

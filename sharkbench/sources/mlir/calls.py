@@ -54,7 +54,7 @@ def _owner(functions: list[Function], given: Given, file: str) -> tuple[Function
     if not functions:
         raise RequestError(f"{file} has no public function to take {given.origin}. Make one public, or move that away.")
     usual = functions if len(functions) == 1 else [by_name[name] for name in USUAL_NAMES if name in by_name]
-    if usual and (len(functions) == 1 or not given.prefix or given.prefix.isdecimal()):
+    if usual and (not given.prefix or given.prefix.isdecimal()):
         return usual[0], given.prefix
     raise RequestError(
         f"{given.origin} names none of the functions of {file}: {some_of(list(by_name), 8)}. "
@@ -69,7 +69,7 @@ def _paired(own: list[Given], role: str, ports: tuple[Port, ...], title: str) ->
         if (first := by_index.setdefault(each.index, each)) is not each:
             raise RequestError(f"{first.origin} and {each.origin} are both {role}{each.index}. Take one away.")
         if each.index >= len(ports):
-            raise RequestError(f"{has}, and {each.origin} would be {role}{each.index}. Number them from 0, or drop it.")
+            raise RequestError(f"{has}, and {each.origin} is numbered past that. Number them from 0, or drop it.")
     if missing := [index for index in range(len(ports)) if index not in by_index]:
         raise RequestError(f"{has}, and {role}{missing[0]} is missing. Add it, as a {ports[missing[0]].text}.")
     return [(by_index[index], port) for index, port in enumerate(ports)]

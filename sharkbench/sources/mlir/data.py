@@ -43,13 +43,20 @@ def files_beside(path: Path) -> dict[Path, str]:
     data = [each for each in siblings if each.suffix.lower() in SUFFIXES and each.is_file()]
 
     def owner(file: Path) -> str | None:
-        return max((stem for stem in stems if f"{file.stem}.".startswith(f"{stem}.")), key=len, default=None)
+        return max((stem for stem in stems if _is_named_after(file.stem, stem)), key=len, default=None)
 
     own = {file: file.stem[len(path.stem) + 1 :] for file in data if owner(file) == path.stem}
     if not own and len(stems) == 1:  # As in IREE's test suites, which have a folder for each test.
         own = {file: file.stem for file in data if _LABEL.fullmatch(file.stem) or file.stem == TOLERANCE}
     # Many other things are called .bin.
     return {file: label for file, label in own.items() if file.suffix.lower() != RAW or _LABEL.fullmatch(label)}
+
+
+def _is_named_after(name: str, stem: str) -> bool:
+    """After a dot anything is meant for it, and after a hyphen or an underscore only a plain input or output."""
+    rest = name.removeprefix(stem)
+    label = _LABEL.fullmatch(rest[1:]) if rest[:1] in "-_" else None
+    return name.startswith(stem) and (rest[:1] in "." or bool(label and not label["prefix"]))
 
 
 def read_arrays(files: dict[Path, str]) -> list[Given]:

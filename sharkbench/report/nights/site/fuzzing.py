@@ -28,7 +28,8 @@ class Row:
 def fuzzing_page(site: Site) -> dict[str, Any] | None:
     """A comparison has a history of its own, and so no such page."""
     runs = [] if any(review.is_comparison for review in site.reviews) else latest_runs(site.history)
-    return {"fuzz_runs": list(map(_described, runs)), "most": MAX_ON_FIRST_PAGE} if runs else None
+    described = sorted(map(_described, runs), key=lambda each: not each["new"])
+    return {"fuzz_runs": described, "most": MAX_ON_FIRST_PAGE} if runs else None
 
 
 def _described(run: FuzzRun) -> dict[str, Any]:

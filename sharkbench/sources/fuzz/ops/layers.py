@@ -170,9 +170,9 @@ def interpolate(b: Builder) -> Value:
     sides = b.one_of(1, 2, 2)
     x, mode = image(b, sides, 2), b.one_of("nearest", *(("linear",) if sides == 1 else ("bilinear", "bicubic")))
     if mode == "nearest":
-        return b.emit("nearest", f"F.interpolate({{0}}, scale_factor={b.one_of(0.5, 2, 2, 4)})", x)
+        return b.emit("resize_nearest", f"F.interpolate({{0}}, scale_factor={b.one_of(0.5, 2, 2, 4)})", x)
     size = b.one_of(f"scale_factor={b.one_of(0.5, 1.5, 2)}", f"size={[b.size(33) for _ in range(sides)]}")
-    return call(b, mode, f"F.interpolate({{}}, {size}, mode={mode!r}, align_corners={b.chance()})", x)
+    return call(b, f"resize_{mode}", f"F.interpolate({{}}, {size}, mode={mode!r}, align_corners={b.chance()})", x)
 
 
 @op()
