@@ -22,7 +22,6 @@ from sharkbench.reproducers.document import BASELINE_FOLDER, DOCUMENT_FILE, RUN_
 from sharkbench.runtime.device import runtime_flags
 from sharkbench.runtime.scalars import to_number
 from sharkbench.scenarios import replay_in, tool_calls_in
-from sharkbench.sources.fuzz.program import FILE as FUZZED_FILE
 from sharkbench.toolchains.runtime import BENCHMARK_TOOL, RUN_TOOL
 
 REPLAY_SCRIPT, CALLS_FILE, EXPECTED_FILE = "replay.py", "calls.npz", "expected.bin"
@@ -101,7 +100,7 @@ def run_script(folder: Path, reproducer: Reproducer, log: str) -> str:
     if reproducer.kind == "frontend":
         files = '-o "$work/artifact" --json "$work/results.json"'
         again = f"{reproducer.command} {files}" if reproducer.command else "exit 125"
-        again = 'cd "$(dirname "$0")" && ' * (folder / FUZZED_FILE).exists() + again
+        again = 'cd "$(dirname "$0")" && ' * any(folder.glob("*.py")) + again  # It may bring its own model.
         symptom = shlex.quote(f'"symptom": {json.dumps(reproducer.symptom)}')
         piece = shlex.quote(telling_piece(reproducer.error) or reproducer.symptom)
         return BEFORE_IREE.format(again=again, symptom=symptom, piece=piece, document=DOCUMENT_FILE)
