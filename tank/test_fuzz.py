@@ -65,9 +65,9 @@ def test_a_fault_in_an_edge_tile_is_found(fault, tmp_path):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_every_rewrite_for_inference_applies_to_some_program():
     unmet = set(STRATEGIES)
-    for number in range(600):
+    for program in (draw_program(0, number) for number in range(600)):
         with suppress(StageError):
-            unmet -= lower(workload_of(draw_program(0, number)), "tuned").rewrites.keys()
+            unmet -= lower(workload_of(program), "tuned").rewrites.keys()
         if not unmet:
             break
     assert not unmet

@@ -12,6 +12,7 @@ from sharkbench.sources.fuzz.ops.layers import call, convolution_of, image, line
 from sharkbench.sources.fuzz.program import SETS, Size
 
 PATTERNS = op = Family()
+WIDE = (64, 81, 96, 127, 130)
 ACTIVATIONS = {
     "relu": "torch.relu({0})",
     "relu6": "F.relu6({0})",
@@ -81,9 +82,14 @@ def block_and_row(b: Builder) -> Value:
 
 @op(5)
 def convolution_block(b: Builder) -> Value:
-    """Pointwise, depthwise and 3 by 3 convolutions, the last wide enough at times for Winograd."""
-    y = image(b, 2, 9, b.one_of(32, 48, 65, 96)) if b.chance(0.3) else image(b, b.one_of(1, 2, 2, 2))
-    for _ in range(b.between(1, 3)):
+    """Pointwise, depthwise and 3 by 3 convolutions, and at times one that is wide enough for Winograd."""
+    if is_wide := b.chance(0.25):
+        y = image(b, 2, 10, b.one_of(*WIDE))
+        y = convolution_of(b, y, b.one_of(*WIDE), 1, [3, 3], f", 1, {[b.between(0, 2), b.one_of(1, 1, 0, 2)]}")
+        y = _epilogue(b, y, 1) if b.chance(0.7) else y
+    else:
+        y = image(b, b.one_of(1, 2, 2, 2))
+    for _ in range(b.between(0, 1) if is_wide else b.between(1, 3)):
         channels, is_depthwise = fixed(y.shape[1]), b.chance(0.3)
         taps = b.one_of(3, 3, 5, 7) if is_depthwise else b.one_of(1, 3, 3)
         outputs = channels if is_depthwise or b.chance(0.4) else b.size(97)
