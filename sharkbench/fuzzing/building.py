@@ -1,10 +1,8 @@
 """Takes one of the fuzzer's programs through the stages of any other Case, with no fall-back that hides a fault."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.build import Build, Model
@@ -21,16 +19,13 @@ from sharkbench.pipeline.run import Run
 from sharkbench.sources.fuzz.program import NOISE, FuzzProgram
 from sharkbench.sources.fuzz.source import IMPORTS, FuzzSource
 from sharkbench.store.cache import Cache
-from sharkbench.triage.probe import in_worker
+from sharkbench.triage.probe import in_worker, scratch_folder
 
 
 @contextmanager
 def with_own_cache(run: Run) -> Iterator[Run]:
     """An hour's programs would crowd the user's models out of the cache, and none is asked for twice."""
-    with (
-        tempfile.TemporaryDirectory(dir=run.cache.scratch, ignore_cleanup_errors=True) as root,
-        Cache(Path(root)) as cache,
-    ):
+    with scratch_folder(run) as root, Cache(root) as cache:
         own = replace(run, cache=cache, touched=[])
         vars(own).update(toolchain=run.toolchain, tank=None)
         yield own

@@ -40,6 +40,7 @@ MAX_SEED, MAX_COUNT, MAX_RELEASES = 10**18 - 1, 10**9, 100
 LEAST_ROUND, MOST_ROUND, ROUND_SHARE = 6, 256, 0.25
 PROGRESS_SECONDS = 30
 NOT_RUN = ("late", "skipped", "not captured")
+LOST = FuzzOutcome("not captured", reason=f"{MAX_LOSSES} workers were lost while they ran it.")
 log = logging.getLogger(__name__)
 
 
@@ -108,15 +109,17 @@ def run_campaign(campaign: Campaign, folder: FindingsFolder, history: History) -
 
     def save() -> None:
         campaign.seconds = time.time() - started
-        facts: dict[str, Any] = {
-            "started": date,
-            "iree": campaign.toolchain["version"],
-            "seed": campaign.seed,
-            "new": campaign.new,
-        }
-        facts |= {"programs": campaign.programs, "is_finished": campaign.is_finished}
-        place = str(folder.root.resolve())
-        record_run(history, FuzzRun(folder=place, options=campaign.options, **facts))
+        run = FuzzRun(
+            folder=str(folder.root.resolve()),
+            options=campaign.options,
+            started=date,
+            iree=campaign.toolchain["version"],
+            seed=campaign.seed,
+            programs=campaign.programs,
+            new=campaign.new,
+            is_finished=campaign.is_finished,
+        )
+        record_run(history, run)
 
     with ExitStack() as stack, _quiet_stages():
         executor = _open_executor(stack, campaign)
@@ -131,8 +134,7 @@ def run_campaign(campaign: Campaign, folder: FindingsFolder, history: History) -
             shared = (campaign.options, Known(tuple(own)), releases, deadline)
             tasks = [FuzzTask(_planned(campaign, n), campaign.seed, n, *shared) for n in range(drawn, drawn + size)]
             for task, outcome in run_tasks(executor, tasks, exclusive=False):
-                lost = FuzzOutcome("not captured", reason=f"{MAX_LOSSES} workers were lost while they ran it.")
-                _record(campaign, folder, task, outcome or lost)
+                _record(campaign, folder, task, outcome or LOST)
                 save()
                 if time.time() > reported + PROGRESS_SECONDS:
                     log.info("%s, %s", counted(campaign.programs, "program"), counted(len(campaign.new), "new finding"))

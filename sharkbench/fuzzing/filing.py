@@ -6,13 +6,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from sharkbench.errors import TIME, MachineError, OutOfTime, RequestError, StageError
+from sharkbench.errors import TIME, MachineError, RequestError, StageError
 from sharkbench.fuzzing.findings import FuzzFinding
 from sharkbench.pipeline.failures import leave_reproducer
 from sharkbench.pipeline.qualify import Candidate
@@ -67,9 +66,8 @@ def complete(run: Run, finding: FuzzFinding, folder: Path, releases: list[str]) 
     reproducer = Reproducer.open(folder)
     is_confirmed = _script_shows_it(run, folder, reproducer)
     if releases and is_confirmed and finding.fault == "iree":
-        with suppress(OutOfTime):
-            sentence, last_good, first_bad = first_bad_release(run, folder, reproducer, releases)
-            reproducer = replace(reproducer, bisected=sentence, last_good=last_good, first_bad=first_bad)
+        sentence, last_good, first_bad = first_bad_release(run, folder, reproducer, releases)
+        reproducer = replace(reproducer, bisected=sentence, last_good=last_good, first_bad=first_bad)
     remarks = [
         *[BEFORE_IREE] * (finding.fault != "iree" and reproducer.has_artifact),
         *[f"`{RUN_SCRIPT}` did not show it again, so it may depend on chance."] * (not is_confirmed),

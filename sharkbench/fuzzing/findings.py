@@ -15,11 +15,12 @@ from sharkbench.errors import RequestError
 from sharkbench.files import hash_value, inside
 from sharkbench.files.documents import read_document, write_document
 from sharkbench.files.outputs import is_writable
+from sharkbench.pipeline.output import STAGING
 from sharkbench.reproducers.document import make_scripts_runnable
 from sharkbench.store.records import Document
 
 FORMAT_VERSION = 1
-DOCUMENT_FILE, LOCK_FILE, STAGING = "finding.json", ".sharkbench-lock", ".sharkbench-partial"
+DOCUMENT_FILE, LOCK_FILE = "finding.json", ".sharkbench-lock"
 MAX_NAME_LENGTH = 40
 log = logging.getLogger(__name__)
 
@@ -36,8 +37,7 @@ class FuzzFinding(Document):
     """One cause, under the `options` of its Cases. `program` is the reduced one in PyTorch, with `ops` ops in MLIR.
 
     It has a `first_bad` release only if an older one passes it, and `is_confirmed` if its own script showed it.
-    The `fault` lies before IREE if IREE was never given the program,
-    or ran what it was given as PyTorch does.
+    The `fault` lies before IREE if IREE was never given the program, or ran what it was given as PyTorch does.
     """
 
     status: Literal["wrong", "failed"]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from sharkbench.core.case import Case
@@ -39,8 +40,7 @@ class Reducer:
         """First the statement that is blamed, alone, and then by delta debugging."""
         self._original = self.program
         self._kept, self._outputs = [each.name for each in self.program.statements], set(self.program.outputs)
-        if blamed := self._blamed():
-            self._keep([blamed])
+        self._keep_blamed()
         length = len(self._kept)
         while length > 1 and len(self._kept) > 1:
             length = (min(length, len(self._kept)) + 1) // 2
@@ -73,20 +73,20 @@ class Reducer:
         sizes = {size for each in self.program.leaves for size in each.shape if isinstance(size, int)}
         return sorted((size for size in sizes if size > SMALL_SIZES[0]), reverse=True)
 
-    def _blamed(self) -> str | None:
+    def _keep_blamed(self) -> None:
         """The one whose line the error names, or the first that is wrong once every value is an output."""
         if not self.failure.miss:
             line = re.search(rf"{re.escape(FILE)}:(\d+)", str(self.failure.result.error))
-            statement = line and self.program.statement_at(int(line[1]))
-            return statement.name if statement else None
+            if line and (statement := self.program.statement_at(int(line[1]))):
+                self._keep([statement.name])
+            return
         if len(self._kept) > 1:
             self._keep(self._kept, outputs=self._kept)
         number = self.failure.miss.output.rpartition("_")[2]
         wrong = self.program.outputs[int(number) if number.isdecimal() else 0]
-        needed = FuzzProgram(self.program.leaves, self.program.statements, (wrong,)).pruned().statements
+        needed = replace(self.program, outputs=(wrong,)).pruned().statements
         if not self._keep([wrong]):
             self._keep([each.name for each in needed])
-        return None
 
     def _keep(self, names: list[str], outputs: Collection[str] | None = None) -> bool:
         outputs = self._outputs if outputs is None else set(outputs)

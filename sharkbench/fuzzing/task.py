@@ -84,6 +84,10 @@ class FuzzTask(OwnTask):
         triggers = [(finding.id, each.features) for finding, each in self.known.triggered_by(program)]
         return FuzzOutcome(state, triggers * (state != "compiled"), rewrites)
 
+    def _explained(self, symptom: str, program: FuzzProgram) -> FuzzOutcome | None:
+        match = self.known.explaining(symptom, program)
+        return FuzzOutcome("known", [(match[0].id, match[1].features)]) if match else None
+
     def _look_into(self, run: Run, own: Run, program: FuzzProgram, failure: Candidate) -> FuzzOutcome:
         """Stops as soon as a known cause explains it."""
         reducer = Reducer(own, self.planned.case, program, failure)
@@ -96,12 +100,12 @@ class FuzzTask(OwnTask):
                 return True
             return False
 
-        match = None if says_little(symptom, ending) else self.known.explaining(symptom, program)
-        if not match:
-            log.info("%s is being reduced: %s", self.planned.label, symptom)
-        is_reduced = not match and is_finished(reducer.drop_statements)
-        if match := match or (is_reduced and self.known.explaining(symptom, reducer.program)) or None:
-            return FuzzOutcome("known", [(match[0].id, match[1].features)])
+        if not says_little(symptom, ending) and (explained := self._explained(symptom, program)):
+            return explained
+        log.info("%s is being reduced: %s", self.planned.label, symptom)
+        is_reduced = is_finished(reducer.drop_statements)
+        if is_reduced and (explained := self._explained(symptom, reducer.program)):
+            return explained
         is_reduced = is_reduced and is_finished(reducer.simplify)
         cause, features = cause_of(stage, symptom, ending, reducer.program), sorted(reducer.program.features)
         if known := self.known.with_cause(stage, cause):

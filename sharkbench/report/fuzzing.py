@@ -8,7 +8,7 @@ from sharkbench.fuzzing.findings import FindingsFolder, FuzzFinding
 from sharkbench.machine.environment import environment
 from sharkbench.report.files import SCHEMA
 from sharkbench.report.table import NOTHING, Table
-from sharkbench.request.commands import command_line
+from sharkbench.request.commands import as_flags
 from sharkbench.text import counted
 
 # What became of the programs that the compiler was given.
@@ -26,10 +26,6 @@ def status_of(finding: FuzzFinding) -> str:
     words = ["wrong" if finding.status == "wrong" else f"failed at {finding.stage}"]
     words += ["before IREE"] * (finding.fault != "iree") + ["unconfirmed"] * (not finding.is_confirmed)
     return ", ".join(words + ["not fully reduced"] * (not finding.is_reduced))
-
-
-def flags_of(options: dict[str, Any]) -> str:
-    return command_line([], options).partition(" ")[2]
 
 
 def _since(finding: FuzzFinding) -> str:
@@ -51,7 +47,7 @@ def campaign_table(campaign: Campaign, folder: FindingsFolder) -> Table:
         verdict = "Nothing new was found." + f" Met again: {counted(len(campaign.met_again), 'finding')}." * bool(
             campaign.met_again
         )
-    title = f"fuzz --seed {campaign.seed} {flags_of(campaign.options)}, on IREE {campaign.toolchain.get('version')}"
+    title = f"fuzz --seed {campaign.seed} {as_flags(campaign.options)}, on IREE {campaign.toolchain.get('version')}"
     return Table(title, ["finding", "status", "ops", "first bad"], rows, remarks, verdict)
 
 

@@ -50,6 +50,10 @@ def compile_command(model: str, options: dict[str, Any]) -> str:
     return command_line(["compile", f"./{model}" if model.startswith("-") else model], options)
 
 
+def as_flags(options: dict[str, Any]) -> str:
+    return command_line([], options).partition(" ")[2]
+
+
 def command_line(words: list[str], options: dict[str, Any]) -> str:
     """An option that holds several values is given once for each."""
     words = ["sharkbench", *words]

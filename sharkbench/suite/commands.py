@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.core.case import OPTIONS, Case, entering
-from sharkbench.request.commands import command_line
+from sharkbench.request.commands import as_flags, command_line
 from sharkbench.sources.mlir.finding import is_mlir_file
 from sharkbench.suite.night import Night, Outcome
 from sharkbench.suite.plan import DEFAULT_RECIPE
@@ -27,7 +27,7 @@ def flags_of(night: Night, shared: dict[str, Any]) -> str:
     request = redacted_night(night).request
     given = {name: value for name, value in request.options.items() if name in (*OPTIONS, "threads", "device")}
     targets = {"target": ",".join(request.targets)} if request.targets not in ([], ["cpu"]) else {}
-    flags = command_line([], shared | given | targets).partition(" ")[2]
+    flags = as_flags(shared | given | targets)
     return re.sub(r"(sha256:[0-9a-f]{8})[0-9a-f]{56}", r"\1…", flags)
 
 

@@ -172,9 +172,8 @@ def _built(run: Run, case: Case) -> TriageInput:
     reproducer = Reproducer.open(Path(result.reproducer)) if result.reproducer else None
     if folder and not reproducer and Golden.open(folder / GOLDEN_FOLDER).is_empty:
         folder = None  # There is nothing to race or to look at.
-    if is_artifact(case.model) and not gives_program(
-        case.model
-    ):  # It may come from a tank, so the model that it names is not the user's own choice.
+    if is_artifact(case.model) and not gives_program(case.model):
+        # It may come from a tank, so the model that it names is not the user's own choice.
         named = Manifest.open(Path(case.model).expanduser()).case
         return TriageInput(folder, reproducer, named, case.trust_remote_code, [result])
     return TriageInput(folder, reproducer, case, True, [result])

@@ -14,7 +14,7 @@ from torch.utils._sympy.printers import PythonPrinter
 from sharkbench.core.signature import EntryPoint, size_in_words
 from sharkbench.errors import StageError
 from sharkbench.workloads.dynamic import DynamicShapes, Sizes, range_flag
-from sharkbench.workloads.traced_shapes import has_traced_shapes
+from sharkbench.workloads.traced_shapes import has_traced_shapes, live_part
 
 # So many sizes in a row show each remainder that a model's strides and windows may depend on.
 NEIGHBOURS = 130
@@ -44,8 +44,11 @@ def require_whole_ranges(
     traced = dynamism.traced_sizes
     failing = list(itertools.islice(_where_guards_fail(sizes, dynamism), MAX_TRIALS))
     ones = [traced | {symbol: 1} for symbol, (low, _) in dynamism.ranges.items() if low == 1]
+    if not (failing or ones):
+        return
+    live = live_part(exported)
     for trial in (*failing, *ones):
-        if (trial in failing and not agrees(trial)) or not has_traced_shapes(exported, tensors_at(trial)):
+        if (trial in failing and not agrees(trial)) or not has_traced_shapes(live, tensors_at(trial)):
             moved = [symbol for symbol in trial if trial[symbol] != traced[symbol]]
             changed = [symbol for symbol in moved if symbol in dynamism.timed] or moved[-1:] or list(trial)[-1:]
             here, there = (" and ".join(size_in_words(own, each[own]) for own in changed) for each in (traced, trial))

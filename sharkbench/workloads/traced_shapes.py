@@ -11,10 +11,15 @@ from torch.fx import Interpreter, Node
 from sharkbench.workloads.watching import eagerly
 
 
-def has_traced_shapes(exported: ExportedProgram, tensors: tuple[torch.Tensor, ...]) -> bool:
-    """A slice that reaches past the end at some sizes, as `x[:512]` does, has one traced size for both cases."""
+def live_part(exported: ExportedProgram) -> torch.nn.Module:
+    """A copy without the ops that nothing reads, whose shapes do not matter."""
     module: Any = exported.module(check_guards=False)
     module.graph.eliminate_dead_code()
+    return module
+
+
+def has_traced_shapes(module: torch.nn.Module, tensors: tuple[torch.Tensor, ...]) -> bool:
+    """A slice that reaches past the end at some sizes, as `x[:512]` does, has one traced size for both cases."""
     measuring = _Measuring(module)
     with suppress(Exception), eagerly():  # Whether it runs at all is for the comparison of values to say.
         measuring.run(*tensors, enable_io_processing=False)

@@ -1,6 +1,7 @@
 """A fuzzer's program as plain data: lines of PyTorch code over tensors whose values are known."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -122,7 +123,7 @@ class FuzzProgram:
         edges = (f"{ops[name]} > {each.op}" for each in self.statements for name in each.operands if name in ops)
         return frozenset((*ops.values(), *traits, *edges))
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return hash_value([self.source, [array.tobytes().hex() for leaf in self.leaves for array in leaf.arrays]])
 

@@ -13,7 +13,8 @@ from sharkbench.sources.fuzz.program import FuzzProgram
 from sharkbench.workloads.base import AnyWorkload
 
 IMPORTS = ("torch", "torch._dynamo", "sharkbench.sources.fuzz.drawing", "sharkbench.sources.fuzz.workload")
-OWN_FIELDS = ("inputs", "height", "width", *SHAPE_FIELDS, *REACH_FIELDS)
+# A reproducer's command repeats a program's own `axes`, so those may be given.
+OWN_FIELDS = ("inputs", "height", "width", *SHAPE_FIELDS, *(name for name in REACH_FIELDS if name != "axes"))
 
 
 class FuzzSource(Source):
@@ -23,7 +24,7 @@ class FuzzSource(Source):
         require(self.packages, "A fuzzer's program")
         if not (match := re.fullmatch(rf"{PREFIX}(\d{{1,18}})\.(\d{{1,18}})", case.model, re.ASCII)):
             raise RequestError(f"A fuzzer's program goes by its seed and its number, as in {PREFIX}1.20.")
-        refuse_options(case, tuple(name for name in OWN_FIELDS if name != "axes"), "a fuzzer's program")
+        refuse_options(case, OWN_FIELDS, "a fuzzer's program")
         self._numbers, self._program = (int(match[1]), int(match[2])), program
 
     def identity(self) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from typing import Any
 
 from sharkbench.fuzzing.findings import FindingsFolder, FuzzFinding
 from sharkbench.fuzzing.runs import FuzzRun, latest_runs
-from sharkbench.report.fuzzing import flags_of, status_of
+from sharkbench.report.fuzzing import status_of
 from sharkbench.report.nights.site.context import Site
-from sharkbench.request.commands import command_line
+from sharkbench.request.commands import as_flags, command_line
 
 # Of a run's new findings, so many are on the first page.
 MAX_ON_FIRST_PAGE = 5
@@ -40,7 +40,7 @@ def _described(run: FuzzRun) -> dict[str, Any]:
     rows.sort(key=lambda row: (not row.is_new, row.finding.status != "wrong", row.finding.stage == "lower"))
     return {
         "run": run,
-        "flags": flags_of(run.options),
+        "flags": as_flags(run.options),
         "rows": rows,
         "new": [row for row in rows if row.is_new],
         "command": command_line(["fuzz", "-o", run.folder], run.options),
