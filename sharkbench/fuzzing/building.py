@@ -7,7 +7,7 @@ from typing import Any
 
 from sharkbench.builds.build import Build, Model
 from sharkbench.core.case import Case
-from sharkbench.core.result import Result
+from sharkbench.core.manifest import Manifest
 from sharkbench.engines import iree
 from sharkbench.engines.base import Variant
 from sharkbench.errors import MachineError, RequestError, StageError
@@ -57,15 +57,20 @@ def _try(run: Run, build: Build, variant: Variant) -> Candidate:
     return qualify(run, build, "iree", replace(iree.ENGINE, variants=alone))
 
 
-def is_within_noise(result: Result) -> bool:
-    """The check holds a channel that hardly varies to a far finer bound than a program is conditioned for."""
-    check = result.check if result.status == "wrong" else None
-    errors = (check.relative_error, check.worst_element_error) if check else (None,)
-    return all(each is not None and 0 < each < NOISE for each in errors)
+def is_within_noise(candidate: Candidate) -> bool:
+    """The check holds a channel that hardly varies to a far finer bound than a program is conditioned for.
+
+    Integers have no noise, however large they are.
+    """
+    if not (candidate.result.status == "wrong" and (check := candidate.result.check) and candidate.artifact):
+        return False
+    (entry,) = Manifest.open(candidate.artifact).signature.entry_points.values()
+    is_small = all(each is not None and 0 < each < NOISE for each in (check.relative_error, check.worst_element_error))
+    return is_small and all("float" in spec.dtype for spec in entry.outputs)
 
 
 def symptom_in(candidate: Candidate) -> str | None:
     """None if it passed, or is off by no more than noise."""
-    if not (result := candidate.result).is_failure or is_within_noise(result):
+    if not (result := candidate.result).is_failure or is_within_noise(candidate):
         return None
     return WRONG_NUMBERS if result.status == "wrong" else symptom_of(str(result.error), candidate.log)

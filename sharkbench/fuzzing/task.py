@@ -75,7 +75,7 @@ class FuzzTask(OwnTask):
             if result.stage in MODEL_STAGES or result.error_kind == "model":
                 return FuzzOutcome("not captured", reason=str(symptom_in(candidate)))
             rewrites = tuple(result.details.get("rewrites", ()))
-            if is_within_noise(result):
+            if is_within_noise(candidate):
                 return FuzzOutcome("ill-conditioned", rewrites=rewrites)
             if result.is_failure:
                 with run.using_cpu():

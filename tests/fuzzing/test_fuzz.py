@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 from sharkbench.core.case import Case
-from sharkbench.fuzzing.building import build_and_check
+from sharkbench.errors.symptom import WRONG_NUMBERS
+from sharkbench.fuzzing.building import build_and_check, symptom_in
 from sharkbench.fuzzing.filing import complete, write_reproducer
 from sharkbench.fuzzing.findings import open_findings
 from sharkbench.fuzzing.reduction import edited
@@ -200,6 +201,17 @@ def test_an_interrupted_run_on_a_cluster_keeps_the_findings_of_a_local_one(fuzze
     (same,) = (each for each in reported if each["id"] == local["id"])
     assert same["program"] == local["program"]
     assert run_script(Path(same["reproducer"], "run.sh"), tools=faulty / "tools").returncode == 1
+
+
+@pytest.mark.slow
+def test_a_large_integer_that_is_off_by_one_is_no_noise(tmp_path):
+    fault = {"*torch.aten.add*": """text=$(printf %s "$text" | sed 's/constant.int 7/constant.int 8/')"""}
+    leaf = Leaf("x", tuple(np.arange(3) + 2**40 * number for number in range(1, 5)))
+    program = FuzzProgram((leaf,), (Statement("y", "add", "{0} + 7", ("x",), "exact"),), ("y",))
+    with open_run(Settings(iree=str(build_folder(tmp_path / "build", fault, bindings=True)))) as run:
+        failure = build_and_check(run, Case("fuzz:1.1", recipe="bare"), program)
+    assert 0 < failure.result.check.relative_error < 1e-11
+    assert symptom_in(failure) == WRONG_NUMBERS
 
 
 @pytest.mark.slow
