@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sharkbench.errors import TIME, MachineError, RequestError, StageError
+from sharkbench.errors import MEMORY, TIME, MachineError, RequestError, StageError
 from sharkbench.fuzzing.findings import FuzzFinding
 from sharkbench.pipeline.failures import leave_reproducer
 from sharkbench.pipeline.qualify import Candidate
@@ -28,6 +28,8 @@ from sharkbench.triage.reduce import EDITING, FaultBeforeIree, reduce
 from sharkbench.triage.releases import first_bad_release
 
 REDUCING_SECONDS = 120
+# A script has to reach a limit itself, or starts all of sharkbench, so it gets a multiple of the limits.
+SCRIPT_ROOM = 3
 BEFORE_IREE = "IREE runs this MLIR as PyTorch does, so the fault lies before it: in capture, a rewrite or the import."
 log = logging.getLogger(__name__)
 
@@ -90,13 +92,13 @@ def _write_again(run: Run, folder: Path, reproducer: Reproducer, remarks: str) -
 
 def _script_shows_it(run: Run, folder: Path, reproducer: Reproducer) -> bool:
     toolchain = run.toolchain or installed_toolchain()
-    with scratch_folder(run) as tools:
+    with scratch_folder(run) as tools, run.pool.widened(SCRIPT_ROOM):
         (tools / "iree-compile").symlink_to(toolchain.executable)
         (tools / RUN_TOOL).symlink_to(runtime_tool(RUN_TOOL, toolchain.runtime))
         try:
             return bool(in_worker(run, EDITING, "run", _status_of_script, folder, tools) == 1)
         except StageError as error:
-            return error.ending == reproducer.ending == TIME
+            return error.ending in (TIME, MEMORY) and error.ending == reproducer.ending
 
 
 def _status_of_script(folder: Path, tools: Path) -> int:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -80,11 +80,17 @@ class Pool:
         self._open[pid] = server
         return Worker(pid, Connection(connection.detach()), log, self._limits, reap)
 
-    @contextmanager
-    def limited(self, **limits: float) -> Iterator[None]:
+    def limited(self, **limits: float) -> AbstractContextManager[None]:
         """Tightens the Limits of the workers that start inside."""
-        outer = self._limits
-        self._limits = replace(outer, **{name: min(value, getattr(outer, name)) for name, value in limits.items()})
+        return self._with_limits(**{name: min(value, getattr(self._limits, name)) for name, value in limits.items()})
+
+    def widened(self, factor: float) -> AbstractContextManager[None]:
+        """For a call that takes several steps, each of which may come up to the Limits."""
+        return self._with_limits(seconds=self._limits.seconds * factor, memory_bytes=self._limits.memory_bytes * factor)
+
+    @contextmanager
+    def _with_limits(self, **limits: float) -> Iterator[None]:
+        outer, self._limits = self._limits, replace(self._limits, **limits)
         try:
             yield
         finally:

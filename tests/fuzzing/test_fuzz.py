@@ -15,6 +15,7 @@ import pytest
 from sharkbench.core.case import Case
 from sharkbench.errors.symptom import WRONG_NUMBERS
 from sharkbench.fuzzing.building import build_and_check, symptom_in
+from sharkbench.fuzzing.campaign import LIMITS
 from sharkbench.fuzzing.filing import complete, write_reproducer
 from sharkbench.fuzzing.findings import open_findings
 from sharkbench.fuzzing.reduction import edited
@@ -231,7 +232,7 @@ def test_a_failure_before_iree_is_shown_by_the_reduced_program_with_its_axes(tmp
         (leaf,), (Statement("y", "mul", "{0} * torch.sym_float({0}.shape[0])", ("x",), "rounded"),), ("y",)
     )
     case = Case("fuzz:1.1", recipe="bare")
-    with open_run(Settings(offline=True)) as run:
+    with open_run(Settings(offline=True, **LIMITS)) as run:
         failure = build_and_check(run, case, program)
         finding = write_reproducer(run, finding_of(program), program, failure, tmp_path / "finding")
         finding = complete(run, finding, tmp_path / "finding", [])
