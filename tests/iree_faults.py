@@ -141,10 +141,14 @@ EXAMPLES = {
     "bits_of_a_number": on(lambda x: (x ^ 5) | 64, LARGE),
     "join_dynamic_indices": on(lambda x: x[:, *(x[0, ..., 0] > 0).nonzero().unbind(1)], IMAGE),
     "transposed_convolution": on(lambda x, w: F.conv_transpose2d(x, w, None, 2, 3, 1, 4), IMAGE, normal(4, 1, 3, 3)),
-    "volumes_of_integers": on(
-        lambda x, w: F.conv3d(x, w, groups=2, dilation=2, padding=2),
-        (VOLUME * 9).long(),
-        (normal(4, 2, 2, 3, 2) * 9).long(),
+    "volumes_by_images": on(
+        lambda x, w: (
+            F.conv3d((x * 9).long(), (w * 9).long(), groups=2, dilation=2, padding=2),
+            F.conv3d(x, w[:, :1], w[:, 1, 0, 0, 0], padding=1, groups=4),
+            F.conv_transpose3d(x, w[:, :1], stride=2, groups=4),
+        ),
+        VOLUME,
+        normal(4, 2, 2, 3, 2),
     ),
     "crop_to_one_window": on(lambda x, w: F.conv2d(x, w, stride=5), IMAGE, normal(2, 4, 5, 5)),
     "special_functions": on(lambda x: (x.lgamma(), x.i0(), x.long().gcd(x.long() * 6 + 4)), ROW * 3),
@@ -243,6 +247,8 @@ IN_THE_BINDER = {
         normal(1, 2, 4, 2),
         PLACES,
     ),
+    "seal_only_row": on(lambda x, mask: x[mask].sum(0), ROW[:1], tensor([True])),
+    "seal_only_value": on(lambda x: F.pad(x.chunk(2)[1].view(1, 1), [0, 1, 8, 1]), ROW[:2]),
     "limit_fusions": on(lambda i: sum(F.embedding(i, each) for each in TABLES), PLACES),
 }
 EXAMPLES |= IN_THE_BINDER

@@ -52,9 +52,11 @@ def build_artifact(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
     try:
         artifact = context.step("artifact", key, _compile, *arguments, first_stage="compile", imports=COMPILING)
     except StageError as error:
-        needed = flags_needed_by(Program.open(program.folder, with_weights=False), target.backend)
-        compilation = Compilation(build.case, recipe, toolchain, target, tuning, needed)
-        raise CompileError(error, program.folder, compilation) from error
+        opened = Program.open(program.folder, with_weights=False)
+        compilation = Compilation(
+            build.case, recipe, toolchain, target, tuning, flags_needed_by(opened, target.backend)
+        )
+        raise CompileError(error, program.folder, compilation, opened.is_verbatim) from error
     return [*earlier, program, artifact]
 
 

@@ -37,7 +37,7 @@ from sharkbench.core.state import port_of
 from sharkbench.ops import schemas, training
 from sharkbench.ops.op import SCHEMAS, Op
 
-LOOKUPS = ("torch.aten.index.Tensor", "torch.aten.index_select", "torch.aten.gather")
+LOOKUPS = ("torch.aten.index.Tensor", "torch.aten.index_select", "torch.aten.gather", "torch.aten.flip")
 COLUMNS = ("torch.aten.select.int", "torch.aten.squeeze.dim")
 ARITHMETIC = tuple(f"torch.aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
 FILLS = ("torch.aten.full", "torch.aten.full_like", "torch.aten.scalar_tensor")
@@ -87,6 +87,8 @@ def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu
             (binder.seal_scores, [op for own in with_bmm for op in own if _joins_matmul_and_slice(op)]),
             (binder.seal_row, [op for op in ops if packs and _is_reshaped_row(op)]),
             (binder.seal_table, [op for op in ops if op.name in LOOKUPS and recipe != "bare"]),
+            (binder.seal_only_row, [op for op in ops if recipe != "bare" and _repeats_the_only_row(op)]),
+            (binder.seal_only_value, [op for op in pads if recipe != "bare" and _pads_a_reshaped_value(op)]),
             (binder.bind_named_op, named),
             (binder.bind_lookup, lookups),
             (binder.bind_dynamic_view, views if recipe == "tuned" else []),
@@ -136,12 +138,25 @@ def _is_reshaped_row(op: Any) -> bool:
     return set(rows) == {1} and length is None and bool(readers & {"torch.aten.view", *COLUMNS})
 
 
+def _repeats_the_only_row(op: Any) -> bool:
+    if op.name != "torch.aten.index_select":
+        return False
+    axis = mlir.constant(op.operands[1])
+    return (mlir.tensor_parts(op.operands[0])[0][axis], mlir.tensor_parts(op.result)[0][axis]) == (1, None)
+
+
+def _pads_a_reshaped_value(op: Any) -> bool:
+    source = mlir.producer(op.operands[0])
+    return set(mlir.tensor_parts(op.operands[0])[0]) == {1} and bool(source) and source.name.startswith("torch.aten.")
+
+
 def _is_strided(value: Any) -> bool:
     source = mlir.producer(value)
     if source and source.name == "torch.aten.copy":
         return _is_strided(source.operands[1])
     if source and source.name == "torch.aten.select.int":
-        return mlir.constant(source.operands[1]) in (-1, len(mlir.tensor_parts(value)[0]))
+        shape = mlir.tensor_parts(source.operands[0])[0]
+        return set(shape[mlir.constant(source.operands[1]) % len(shape) + 1 :]) <= {1}
     return bool(source) and source.name == "torch.aten.slice.Tensor" and mlir.constant(source.operands[4]) != 1
 
 
@@ -220,6 +235,14 @@ class _Binder:
         origin = source and source.name == "torch.aten.permute" and mlir.producer(source.operands[0])
         if is_column or _is_strided(table) or (origin and origin.name.startswith("torch.aten.")):
             op.operands[0] = sealed(table)
+
+    def seal_only_row(self, op: Any) -> None:
+        """As `x[mask]` repeats it, for a mask of one value. Fused with a sum, it gets a stack of no fixed size."""
+        seal_result(op)
+
+    def seal_only_value(self, op: Any) -> None:
+        """Fused with a pad, a reshaped slice of one value loses its axes."""
+        op.operands[0] = sealed(op.operands[0])
 
     def seal_mask(self, op: Any) -> None:
         """Fused with a matmul, the bools behind a mask are packed as bytes and padded as bits, which fails."""

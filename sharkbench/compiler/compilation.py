@@ -11,6 +11,7 @@ from sharkbench.core.manifest import Manifest
 from sharkbench.core.program import KEEPS_FLOAT64, NO_DEMOTION, Program
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors import StageError
+from sharkbench.errors.symptom import with_line
 from sharkbench.ops import training
 from sharkbench.toolchains.compiler import Toolchain
 
@@ -59,6 +60,8 @@ def flags_needed_by(program: Program, backend: str) -> tuple[str, ...]:
 class CompileError(StageError):
     """It knows the folder of the Program that failed, and how that was compiled."""
 
-    def __init__(self, error: StageError, program: Path, compilation: Compilation) -> None:
-        super().__init__(error.stage, error.message, error.lasting, error.log, error.ending, error.kind)
+    def __init__(self, error: StageError, program: Path, compilation: Compilation, is_verbatim: bool) -> None:
+        # Only in the user's own MLIR does a line mean anything.
+        message = with_line(error.message, error.log) if is_verbatim else error.message
+        super().__init__(error.stage, message, error.lasting, error.log, error.ending, error.kind)
         self.program, self.compilation = program, compilation

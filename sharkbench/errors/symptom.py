@@ -6,8 +6,8 @@ GAP, MAX_LENGTH = "…", 200
 WRONG_NUMBERS = "The numbers are wrong."
 # Places in source files, paths, types, SSA values, symbols, lists of sizes, hashes, and numbers that stand alone.
 _PARTICULAR = re.compile(
-    r"^\S+:\d+:\d+: |(?<![\w.])(?:\.?/[^\s:'\"]+)+|<[^<>]*\d[^<>]*>+|[%@][\w$.#]+|\[[\d, ?x-]+\]|\b0x[0-9a-f]+\b"
-    r"|\b[0-9a-f]{12,}\b|\b\w*_dispatch_\w+|(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?!\w)"
+    r"^(?:\S+:\d+:|line )\d+: |(?<![\w.])(?:\.?/[^\s:'\"]+)+|<[^<>]*\d[^<>]*>+|[%@][\w$.#]+|\[[\d, ?x-]+\]"
+    r"|\b0x[0-9a-f]+\b|\b[0-9a-f]{12,}\b|\b\w*_dispatch_\w+|(?<![\w.])-?\d+(?:\.\d+)?(?:e[-+]?\d+)?(?!\w)"
 )
 _PLACE = re.compile(r"^(\S+\.py:\d+):\d+: error: ", re.MULTILINE)
 # In a stack trace of LLVM's, after the frames that print it.
@@ -60,6 +60,13 @@ def telling_piece(error: str) -> str:
     if not pieces:
         return ""
     return pieces[-1] if " ops:" in headline(error) else max(pieces, key=len)
+
+
+def with_line(error: str, log: str) -> str:
+    """Puts first the line of the compiler's input that its log gives for the error."""
+    first = error.partition("\n")[0]
+    found = re.search(rf"^<stdin>:(\d+):\d+: {re.escape(first)}", log, re.MULTILINE)
+    return f"line {found[1]}: {error}" if found else error
 
 
 def place_of(error: str) -> str | None:

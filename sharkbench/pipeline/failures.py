@@ -87,7 +87,8 @@ def _written(run: Run, failed: Candidate, build: Build | None) -> Path:
     if failed.artifact:
         manifest = Manifest.open(failed.artifact)
         plain = _plain(run, failed, manifest.toolchain)
-        reproducer = replace(plain, kind="run", flags=flags_of(run, manifest), cpu=manifest.cpu)
+        device = None if manifest.backend == "cpu" else result.device
+        reproducer = replace(plain, kind="run", flags=flags_of(run, manifest), cpu=manifest.cpu, device=device)
         if result.status == "wrong":
             reproducer = replace(reproducer, kind="wrong", symptom=WRONG_NUMBERS, miss=failed.miss)
         golden, digest = (build.golden, build.golden_digest) if build else (None, "")

@@ -24,7 +24,7 @@ Kind = Literal["frontend", "compile", "run", "wrong", "slowdown"]
 
 @dataclass(frozen=True)
 class Reproducer(Stored):
-    """`mlir` names the file that the compiler is given, and `cpu` is the one that it was compiled for.
+    """`mlir` names the file that the compiler is given, `cpu` is what it was compiled for, and a `device` ran it.
 
     `ending` is its StageError's, and `limit` is the seconds or the bytes that a worker ran out of.
     A `slowdown` is the time over the `baseline`'s. `bisected` is what `bisect` said, of a regression or of a fix.
@@ -40,6 +40,7 @@ class Reproducer(Stored):
     mlir: str | None = None
     flags: list[str] = field(default_factory=list)
     cpu: str = ""
+    device: str | None = None
     threads: int = 1
     failing_pass: str | None = None
     miss: Miss | None = None

@@ -2,12 +2,13 @@
 
 import re
 import shlex
+import textwrap
 from pathlib import Path
 
 from sharkbench.core.golden import Golden, Miss
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.errors import is_crash
-from sharkbench.errors.symptom import headline
+from sharkbench.errors.symptom import GAP, headline
 from sharkbench.reproducers.calling import ToolCall
 from sharkbench.reproducers.document import BISECT_SCRIPT, RUN_SCRIPT, Reproducer
 from sharkbench.runtime.compatibility import BUILD_MARK
@@ -46,11 +47,12 @@ def _title(reproducer: Reproducer) -> str:
     case, said = reproducer.case, headline(reproducer.error).rpartition("error: ")[2]
     if is_crash(reproducer.ending):
         said += "".join(reproducer.symptom.partition(", in mlir::")[1:])
+    said = textwrap.shorten(said, MAX_TITLE, placeholder=f" {GAP}")
     model = Path(case.model).name if Path(case.model).is_absolute() else case.model.removeprefix("./")
     return {
-        "frontend": f"{model} fails at {reproducer.stage}: {said[:MAX_TITLE]}",
-        "compile": f"{model} fails to compile for {case.target}: {said[:MAX_TITLE]}",
-        "run": f"{model} fails when it runs on {case.target}: {said[:MAX_TITLE]}",
+        "frontend": f"{model} fails at {reproducer.stage}: {said}",
+        "compile": f"{model} fails to compile for {case.target}: {said}",
+        "run": f"{model} fails when it runs on {case.target}: {said}",
         "wrong": f"{model} gives wrong numbers on {case.target}",
         "slowdown": f"{model} has become slower on {case.target}",
     }[reproducer.kind]
@@ -68,6 +70,7 @@ def _facts(folder: Path, reproducer: Reproducer) -> str:
         "reference": reproducer.kind == "wrong" and Golden.open(folder / GOLDEN_FOLDER).reference,
         "Case": ", ".join(filter(None, (case.id, case.task, case.shape_label, case.recipe, case.precision))),
         "target": case.target + f", which is {reproducer.cpu}" * (bool(reproducer.cpu) and ":" not in case.target),
+        "device": reproducer.device,
         "machine": ", ".join(filter(None, (environment.get("cpu"), environment.get("system")))),
         "made with": ", ".join(f"{name} {version}" for name, version in versions.items() if version),
     }

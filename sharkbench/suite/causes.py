@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sharkbench.errors.symptom import WRONG_NUMBERS, symptom_of
+from sharkbench.errors.symptom import WRONG_NUMBERS, headline, symptom_of
 from sharkbench.suite.night import Failure, Outcome
 
 
@@ -31,5 +31,14 @@ def by_cause(outcomes: Iterable[Outcome]) -> list[Cause]:
         if failure := outcome.failure:
             cause = (outcome.expected.cause, outcome.expected.fault) if outcome.expected else (cause_of(failure), None)
             groups[failure.stage, *cause].append(outcome)
-    causes = [Cause(stage, text, fault, own) for (stage, text, fault), own in groups.items()]
+    causes = [
+        Cause(stage, text if fault or stage != "load" else _shared_error(own) or text, fault, own)
+        for (stage, text, fault), own in groups.items()
+    ]
     return sorted(causes, key=lambda cause: (cause.is_expected, -len(cause.outcomes), cause.text))
+
+
+def _shared_error(outcomes: list[Outcome]) -> str | None:
+    """Of a mistake in a model or its data, the names and numbers are what has to be corrected."""
+    errors = {headline(each.failure.error) for each in outcomes if each.failure}
+    return errors.pop() if len(errors) == 1 else None

@@ -69,6 +69,8 @@ def test_a_folder_is_a_case_for_each_file_in_any_dialect(command, tmp_path):
     results = by_name(found)
     assert all(results[name]["check"]["conclusive"] for name in passing)
     assert (results["broken.mlir"]["stage"], results["misfit.mlir"]["stage"]) == ("compile", "load")
+    assert results["broken.mlir"]["error"].startswith("line 2: error: ")
+    assert "unexpected, at load: input0 in misfit.npz has shape [2]" in found["said"]
     assert "takes one file" in command("compile", folder, "-o", tmp_path / "out", status=2)
 
 

@@ -13,6 +13,8 @@ from sharkbench.errors import StageError
 from sharkbench.files import describe_files
 from sharkbench.reproducers.amending import add_bisected
 from sharkbench.reproducers.document import Reproducer
+from sharkbench.runtime.device import list_devices
+from sharkbench.text import markdown_text
 from sharkbench.toolchains.compiler import installed_toolchain
 from tests.nights import invoke, script
 from tests.triage.conftest import miscompiler_of, reproducer_of, run_report, run_script
@@ -65,6 +67,14 @@ def test_private_inputs_are_not_quoted_and_stay_out_of_a_history(tmp_path):
     invoke("nightly", folder, status=1)
     kept = [path.read_bytes() for path in (tmp_path / "history").rglob("*") if path.is_file()]
     assert kept and not any((X + 0.4321).tobytes() in content for content in kept)
+
+
+def test_a_report_names_the_gpu_that_was_wrong(tmp_path):
+    folder = reproducer_of(
+        tmp_path, write_mlir(tmp_path / "a.mlir", SQUARE.replace("mulf", "addf")), "--target", "vulkan"
+    )
+    device = list_devices("vulkan")[0]
+    assert f"**device:** {markdown_text(str(device))}" in (folder / "REPORT.md").read_text()
 
 
 def test_a_reproducer_names_its_cpu_and_its_reference(wrong):

@@ -31,9 +31,9 @@ def legalise(graph: Graph) -> None:
     views.state_dynamic_shapes(graph)
     graph.tidy()
     graph.symbols.spell_out()
+    dtypes.keep_float64(graph)
     scalars.arithmetic_on_sizes(graph)
     scalars.round_constants(graph)
-    dtypes.keep_float64(graph)
 
 
 def _apply_rules(graph: Graph) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from sharkbench.frontend.graph import aten, shape_of
+from sharkbench.frontend.graph import arguments, aten, shape_of
 from sharkbench.frontend.symbols import is_fixed
 from sharkbench.frontend.workarounds.registry import around, at_capture, per_axis, rank_of, takes_floats
 
@@ -67,9 +67,15 @@ def _by_phases(x: Tensor, weight: Tensor, bias: Any, stride: list[int], padding:
     return image.movedim(-1, 1).contiguous()
 
 
-@around(aten.convolution.default, when=lambda node: rank_of(node) == 5 and not takes_floats(node))
-def volumes_of_integers(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE fails on some. Each is a sum of convolutions of images."""
+def _is_awkward_volume(node: Node) -> bool:
+    groups, shape = arguments(node)["groups"], shape_of(node)
+    has_awkward_groups = groups > 1 and (groups == shape[1] or not is_fixed(*shape))
+    return rank_of(node) == 5 and (has_awkward_groups or not takes_floats(node))
+
+
+@around(aten.convolution.default, when=_is_awkward_volume)
+def volumes_by_images(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE lacks depthwise ones, and fails on dynamic groups and on some of integers. Each is a sum of 2D ones."""
     x, weight, bias = given["input"], given["weight"], given["bias"]
     stride, padding, dilation = _per_axis(x, given["stride"], given["padding"], given["dilation"])
     x, depth = _pad(x, padding, padding), node.meta["val"].shape[2]

@@ -15,7 +15,13 @@ from sharkbench.frontend.importer import origin_of
 from sharkbench.frontend.workarounds.registry import takes_float64, workaround
 
 prim = torch.ops.prim
-ROUNDINGS = (math.trunc, torch.sym_int, math.ceil, math.floor)
+ROUNDINGS: dict[Any, Any] = {
+    round: aten.round.default,
+    math.trunc: aten.trunc.default,
+    torch.sym_int: aten.trunc.default,
+    math.ceil: aten.ceil.default,
+    math.floor: aten.floor.default,
+}
 # IREE has these for tensors alone.
 TENSOR_OPS: dict[Any, Any] = {
     operator.pow: aten.pow.Tensor_Tensor,
@@ -46,9 +52,10 @@ def arithmetic_on_sizes(graph: Graph) -> None:
         if not isinstance(node.meta["val"], torch.SymFloat):
             whole = before(node, aten.mul.int, before(node, aten.floordiv.int, *node.args), node.args[1])
             node.target, node.args = aten.sub.int, (node.args[0], whole)
-    for node in graph.nodes(round):
+    # IREE's host code cannot round to even, nor make an integer of a float64.
+    for node in graph.nodes(*(ROUNDINGS if graph.keeps_float64 else [round])):
         _require_exact(number := node.all_input_nodes[0])
-        rounded = graph.call(node, aten.round.default, as_tensor(node, number, torch.float32))
+        rounded = graph.call(node, ROUNDINGS[node.target], as_tensor(node, number, torch.float32))
         node.target, node.args = aten.Int.Tensor, (graph.cast(node, rounded, torch.int64),)
     for node in graph.nodes(*ROUNDINGS):
         _require_exact(number := node.all_input_nodes[0])

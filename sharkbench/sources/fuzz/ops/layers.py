@@ -127,13 +127,14 @@ def convolution(b: Builder) -> Value:
     padding = [max(each, more) for each, more in zip(needed, _each_side(b, sides, 0, 0, 1, 1, 2, 3), strict=True)]
     padded = "'same'" if set(stride) == {1} and b.chance(0.15) else padding
     groups = _groups(b, fixed(x.shape[1]))
-    outputs = groups * b.size(67 if groups == 1 else max(34 // max(groups, 1), 1))
+    most = 67 if groups == 1 else b.one_of(1, max(34 // max(groups, 1), 1))
+    outputs = groups * b.size(most)
     return convolution_of(b, x, outputs, groups, kernel, f", {stride}, {padded}, {dilation}")
 
 
 @op(2)
 def transposed_convolution(b: Builder) -> Value:
-    sides = b.one_of(1, 2, 2)
+    sides = b.one_of(1, 1, 2, 2, 2, 2, 3)
     x, kernel, stride = image(b, sides), _each_side(b, sides, 1, 2, 3, 3, 4), _each_side(b, sides, 1, 2, 2, 3)
     channels, name = fixed(x.shape[1]), f"conv_transpose{sides}d"
     groups, outputs = _groups(b, channels), b.size(17)

@@ -1,0 +1,41 @@
+"""Reduced programs that `fuzz --recipe tuned` has found, of the kinds that tests/iree_faults.py has no example of."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.compiled import assert_same, compiled
+from tests.iree_faults import normal, on
+from tests.support import Function
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
+PROGRAMS = {
+    "a flipped column": on(lambda x: x[:, -4].flip(0), normal(2, 5, 1)),
+    "groups in a dynamic volume": on(
+        lambda x, w, b: F.conv3d(x, w, b, 1, 3, [1, 1, 3], groups=3),
+        normal(1, 9, 4, 2, 4),
+        normal(6, 3, 2, 2, 2),
+        normal(6),
+        axes=("n=2:9@x_0.2,x_0.4",),
+    ),
+    "a halved size beside float64": on(
+        lambda x: (F.interpolate(x, scale_factor=0.5), (x.double() / 3).float()),
+        normal(2, 2, 7, 7),
+        axes=("n=4:19@x_0.2,x_0.3",),
+    ),
+    "a dynamic row picked by a mask of one value": on(
+        lambda x, mask: x[mask].sum(0), normal(1, 2, 5), torch.tensor([True]), axes=("n=2:9@x_0.2",)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_it_is_right(tmp_path, name):
+    function, inputs, options = PROGRAMS[name]
+    model = Function(lambda _, *tensors: function(*tensors))
+    assert_same(compiled(model, inputs, tmp_path, "tuned", **options), model, *inputs)
+
+
+def test_atan_has_all_its_digits(tmp_path):
+    model, x = Function(lambda _, x: x.atan()), torch.linspace(-2, 2, 321)
+    assert_same(compiled(model, (x,), tmp_path), model, x, tolerance=2e-7)
