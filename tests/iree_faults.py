@@ -74,6 +74,12 @@ def _written_at(x, place):
     return x
 
 
+def _written_with_steps(x, value):
+    x = x.clone()
+    x[:, :, :1:3, :, -5:4:2] = value
+    return x
+
+
 def _every_third_replaced(x):
     mixed = x[0].clone()
     mixed[..., 1::3] = x[1, ..., 1::3]
@@ -116,9 +122,16 @@ EXAMPLES = {
     "copying_views": on(lambda x: torch.unbind_copy(torch.permute_copy(x, [1, 0]).narrow_copy(0, 1, 2)), TALL),
     "empty_permuted": on(lambda x: torch.empty_permuted([5, 3], [1, 0]).copy_(x), TALL),
     "new_empty_strided": on(lambda x: x.new_empty_strided([5, 3], [1, 5]).copy_(x), TALL),
+    "copy_strided": on(lambda x, at: (x.T.index_fill(1, at, 2.0), x.T.lerp(x[:, 0], x[:3, :1])), TALL, PLACES),
     "roll": on(lambda x: x.roll(2, 0), TALL, **DYNAMIC),
     "split_by_values": on(_split, TALL, tensor([2, 3])),
     "windows_with_gaps": on(lambda x: ((y := x * 2), y.unfold(0, 1, 2), y.unfold(-1, 2, 2)), TALL),
+    "count_in_integers": on(
+        lambda x: [torch.arange(1, x.shape[0], 2, dtype=each).float() for each in (torch.bfloat16, torch.float64)],
+        TALL,
+        **DYNAMIC,
+    ),
+    "one_place_with_no_step": on(_written_with_steps, PIXELS[:1, None, :1, :1, :7].char(), PLACES[1:2].char()),
     "squeeze_one_axis_at_a_time": on(lambda x: x[None, :, None].squeeze((0, 2)), TALL),
     "negative_pads": on(lambda x: F.pad(x, [-1, 2, 1, -2]), TALL),
     "resize": on(lambda x: x.clone().resize_(1, 1, 1), tensor(2.0)),
@@ -149,6 +162,13 @@ EXAMPLES = {
         ),
         VOLUME,
         normal(4, 2, 2, 3, 2),
+    ),
+    "add_the_bias_of_dynamic_groups": on(
+        lambda x, w, b: F.conv2d(x, w, b, padding=[1, 2], groups=2),
+        normal(1, 2, 2, 5),
+        normal(4, 1, 2, 2),
+        ROW[:4],
+        axes=("n=2:9@x_0.3",),
     ),
     "crop_to_one_window": on(lambda x, w: F.conv2d(x, w, stride=5), IMAGE, normal(2, 4, 5, 5)),
     "special_functions": on(lambda x: (x.lgamma(), x.i0(), x.long().gcd(x.long() * 6 + 4)), ROW * 3),
@@ -230,6 +250,7 @@ EXAMPLES = {
     ),
     "antialiased_resize": on(lambda x: F.interpolate(x, (3, 4), mode="bicubic", antialias=True), PIXELS),
     "resize_bytes": on(lambda x: F.interpolate(x, (5, 13), mode="bilinear"), PIXELS),
+    "grid_sample_in_an_image": on(lambda x: F.grid_sample(x, x[..., :2], "bilinear", "reflection", False), IMAGE),
     "grid_sample_in_a_volume": on(lambda x: F.grid_sample(x, x, "bilinear", "reflection", False), VOLUME),
     "running_extremes": on(lambda x: (x.cummax(0), x.cummin(0)), EDGES),
     "logcumsumexp": on(lambda x: x.logcumsumexp(0), ROW * 100),

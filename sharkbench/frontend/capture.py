@@ -33,7 +33,6 @@ EXTRA_DECOMPOSITIONS: list[Any] = [
     aten._batch_norm_with_update_functional,
     aten._native_batch_norm_legit.no_stats,
     aten._native_batch_norm_legit_functional,
-    aten.grid_sampler_2d,
     aten.native_dropout,
     aten.rrelu_with_noise_functional,
 ]

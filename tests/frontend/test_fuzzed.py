@@ -39,3 +39,15 @@ def test_it_is_right(tmp_path, name):
 def test_atan_has_all_its_digits(tmp_path):
     model, x = Function(lambda _, x: x.atan()), torch.linspace(-2, 2, 321)
     assert_same(compiled(model, (x,), tmp_path), model, x, tolerance=2e-7)
+
+
+def test_a_grid_is_reflected_in_a_dynamic_side_of_one(tmp_path):
+    def sampled(_, x, grid):
+        image, points = x[:, :, 0], grid[:, 0, ..., :2]
+        flat = [F.grid_sample(image, points, mode, "reflection", True) for mode in ("bilinear", "bicubic")]
+        return *flat, F.grid_sample(x, grid, "bilinear", "reflection", True)
+
+    model, x, grid = Function(sampled), normal(1, 2, 2, 3, 5), normal(1, 2, 3, 4, 3)
+    module = compiled(model, (x, grid), tmp_path, axes=("n=1:8@x_0.4",))
+    for width in (1, 2, 5):
+        assert_same(module, model, x[..., :width].contiguous(), grid)

@@ -216,6 +216,17 @@ def test_a_large_integer_that_is_off_by_one_is_no_noise(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_single_wrong_integer_is_laid_at_irees_door(tmp_path):
+    fault = {"*torch.aten.clamp*": """text=$(printf %s "$text" | sed 's/constant.int 7/constant.int 8/')"""}
+    leaf = Leaf("x", tuple(np.array([number, 6 - number, 9]) for number in range(4)))
+    program = FuzzProgram((leaf,), (Statement("y", "clamp", "{0}.clamp(max=7)", ("x",), "exact"),), ("y",))
+    with open_run(Settings(iree=str(build_folder(tmp_path / "build", fault, bindings=True)))) as run:
+        failure = build_and_check(run, Case("fuzz:1.1", recipe="bare"), program)
+        finding = write_reproducer(run, finding_of(program), program, failure, tmp_path / "finding")
+    assert "1 differ" in failure.result.error and (finding.fault, finding.ops) == ("iree", 1)
+
+
+@pytest.mark.slow
 def test_a_crash_of_pytorch_only_spoils_one_edit():
     program = draw_program(SEEDS["flip"], 0)
     crashing = replace(program.statements[0], code="__import__('os').abort()")

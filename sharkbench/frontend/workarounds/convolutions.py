@@ -86,6 +86,14 @@ def volumes_by_images(node: Node, given: dict[str, Any]) -> Tensor:
     return total.unflatten(0, (-1, depth)).transpose(1, 2)
 
 
+@around(aten.convolution.default, when=lambda node: arguments(node)["groups"] > 1 and not is_fixed(*shape_of(node)))
+def add_the_bias_of_dynamic_groups(node: Node, given: dict[str, Any]) -> Any:
+    """IREE starts their sums at the bias, and then fails to share that work out."""
+    if (bias := given["bias"]) is None:
+        return NotImplemented
+    return aten.convolution.default(**given | {"bias": None}) + bias.view(-1, *[1] * (rank_of(node) - 2))
+
+
 @around(aten.convolution.default, when=lambda node: 1 in shape_of(node)[2:])
 def crop_to_one_window(node: Node, given: dict[str, Any]) -> Any:
     """Where there is room for one window and a little more, IREE takes all of it for the window."""

@@ -139,6 +139,15 @@ def _linear(op: Any, x: Tensor, sizes: Sequence[Any] | None, aligns: bool, facto
 AT_CAPTURE.update({op: partial(_unless_of_bytes, op) for op in (*INTERPOLATIONS, *LINEAR)})
 
 
+@at_capture(aten.grid_sampler_2d.default)
+def grid_sample_in_an_image(x: Tensor, grid: Tensor, mode: int, padding: int, aligns: bool) -> Tensor:
+    """To reflect, PyTorch's decomposition divides by one less than a side. So a dynamic side of 1 is doubled."""
+    for axis, size in enumerate(x.shape[2:], 2):
+        if aligns and padding == REFLECTION and not is_fixed(size):
+            x = x.index_select(axis, torch.arange(torch.sym_max(size, 2)).clamp(max=size - 1))
+    return decomposition_table[aten.grid_sampler_2d.default](x, grid, mode, padding, aligns)
+
+
 @instead_of(aten.grid_sampler_3d.default)
 def grid_sample_in_a_volume(x: Tensor, grid: Tensor, mode: int, padding: int, aligns: bool) -> Tensor:
     corners: list[Any] = []
@@ -161,7 +170,7 @@ def grid_sample_in_a_volume(x: Tensor, grid: Tensor, mode: int, padding: int, al
 
 def _in_voxels(point: Tensor, size: int, padding: int, aligns: bool) -> Tensor:
     point = (point + 1) / 2 * (size - 1) if aligns else ((point + 1) * size - 1) / 2
-    if padding == REFLECTION and (span := size - aligns):
-        edge = 0 if aligns else 0.5
+    if padding == REFLECTION:
+        span, edge = (torch.sym_max(size - 1, 1), 0) if aligns else (size, 0.5)
         point = span - ((point + edge).abs() % (2 * span) - span).abs() - edge
     return point if padding == ZEROS else point.clamp(0, size - 1)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
 from sharkbench.frontend.symbols import depends_on_values, is_fixed, is_formula, size_of
@@ -54,6 +55,13 @@ def new_empty_strided(x: Tensor, size: Any, stride: Any, *, dtype: torch.dtype |
     return zeros if is_dense else NotImplemented
 
 
+@at_capture(torch.ops.prims.copy_strided.default)
+def copy_strided(x: Tensor, stride: Sequence[Any]) -> Tensor:
+    """With it, `lerp` and `index_fill` give their result the order of axes that a transposed operand has."""
+    order = sorted(range(x.ndim), key=lambda axis: -optimization_hint(stride[axis]))
+    return x.permute(order).clone(memory_format=torch.contiguous_format).movedim(list(range(x.ndim)), order)
+
+
 @at_capture(aten.roll.default)
 def roll(x: Tensor, shifts: Sequence[int], dims: Sequence[int] = ()) -> Tensor:
     """PyTorch's own form takes an integer `fmod`, which IREE lacks."""
@@ -99,6 +107,26 @@ def windows_with_gaps(x: Tensor, dim: int, size: int, step: int) -> Any:
     dim %= x.ndim
     places = torch.arange((length - size) // step + 1)[:, None] * step + torch.arange(size)
     return x.index_select(dim, places.reshape(-1)).unflatten(dim, places.shape).movedim(dim + 1, -1)
+
+
+def _counts_in_odd_floats(node: Node) -> bool:
+    return dtype_of(node).is_floating_point and dtype_of(node) != torch.float32 and not is_fixed(*shape_of(node))
+
+
+@around(aten.arange.start_step, when=_counts_in_odd_floats)
+def count_in_integers(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE works a dynamic length out in the result's type, and its host code has only fp32."""
+    counts = torch.arange(node.meta["val"].shape[0]).to(torch.promote_types(dtype_of(node), torch.float32))
+    return counts * given["step"] + given["start"]
+
+
+@instead_of(aten.slice.Tensor, when=lambda node: arguments(node)["step"] != 1)
+def one_place_with_no_step(x: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
+    """IREE drops an axis of one place but keeps its step, and then cannot write into the slice."""
+    if not is_fixed(x.shape[dim], start or 0, end or 0, step):
+        return NotImplemented
+    places = range(x.shape[dim])[start:end:step]
+    return aten.slice.Tensor(x, dim, places[0], places[0] + 1) if len(places) == 1 else NotImplemented
 
 
 @instead_of(aten.squeeze.dims)

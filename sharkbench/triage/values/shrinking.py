@@ -63,7 +63,10 @@ def edited_artifact(
     signature = Signature({entry_point: EntryPoint(_specs(inputs), _specs(outputs))})
     earned, is_full = replay.expected.bound, precision_named(golden.precision).is_full
     bound = FP32_BOUND if is_full else Bound(earned.whole, max(earned.element, earned.whole))
-    smaller = _golden(folder.with_name(GOLDEN_FOLDER), signature, inputs, outputs, golden.precision, bound)
+    # Where integers were wrong, one is enough. Otherwise an integer on the way, such as a near tie's index, may differ.
+    is_exact = reproducer.miss and replay.reference.dtype.kind in "biu"
+    bounds = {name: earned if is_exact and each.dtype.kind in "biu" else bound for name, each in outputs.items()}
+    smaller = _golden(folder.with_name(GOLDEN_FOLDER), signature, inputs, outputs, golden.precision, bounds)
     is_private = golden.sets[reproducer.miss.set if reproducer.miss else 0].private
     (smaller := replace(smaller, sets=[replace(smaller.sets[0], private=is_private)])).save()
     compile_changed(folder, replace(program, mlir=editor.text, signature=signature), smaller, source, toolchain)
@@ -75,11 +78,11 @@ def _specs(arrays: Arrays) -> tuple[TensorSpec, ...]:
 
 
 def _golden(
-    folder: Path, signature: Signature, inputs: Arrays, outputs: Arrays, precision: str, bound: Bound
+    folder: Path, signature: Signature, inputs: Arrays, outputs: Arrays, precision: str, bounds: dict[str, Bound]
 ) -> Golden:
     folder.mkdir()
     for name, array in (inputs | outputs).items():
         np.save(folder / f"{name}.npy", np.asarray(array, order="C"))
-    expected = {name: Expected(f"{name}.npy", bound) for name in outputs}
+    expected = {name: Expected(f"{name}.npy", bounds[name]) for name in outputs}
     only = GoldenSet(next(iter(signature.entry_points)), {name: f"{name}.npy" for name in inputs}, expected)
     return Golden(folder, REFERENCE, signature, [only], precision)
