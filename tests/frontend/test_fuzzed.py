@@ -19,9 +19,18 @@ PROGRAMS = {
         axes=("n=2:9@x_0.2,x_0.4",),
     ),
     "a halved size beside float64": on(
-        lambda x: (F.interpolate(x, scale_factor=0.5), (x.double() / 3).float()),
+        lambda x: (x[:, :, : torch.sym_int(x.shape[2] * 0.5)], (x.double() / 3).float()),
         normal(2, 2, 7, 7),
         axes=("n=4:19@x_0.2,x_0.3",),
+    ),
+    "a halved size that is padded": on(
+        lambda x: F.pad(F.interpolate(x, scale_factor=0.5), [1, 1, 3, 2, -1, -1, 1, 8], value=1.0),
+        normal(5, 9, 5, 2),
+        axes=("n=4:19@x_0.0,x_0.2",),
+    ),
+    "dynamic products of no depth": on(lambda x: (x @ x.T, x.sum(1)), normal(5, 0), axes=("n=2:9@x_0.0",)),
+    "running sums beside two dynamic axes": on(
+        lambda x: x.cumsum(1), (normal(9, 1, 5, 3, 5) * 9).int(), axes=("n=2:40@x_0.2,x_0.4",)
     ),
     "a dynamic row picked by a mask of one value": on(
         lambda x, mask: x[mask].sum(0), normal(1, 2, 5), torch.tensor([True]), axes=("n=2:9@x_0.2",)

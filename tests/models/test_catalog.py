@@ -25,7 +25,7 @@ def test_our_catalog_is_complete():
     assert [each.name for each in entries if not (each.task and each.sizes and each.tags and each.licence)] == []
     unlisted = {*(task.name for task in TASKS), *DIFFUSION_PARTS} - {entry.task for entry in entries}
     assert unlisted == {"unet-ip-adapter"}  # It takes a second checkpoint.
-    suites = "smoke", "models", "llm", "architectures", "torchvision", "torch-ops", "onnx-ops"
+    suites = "smoke", "models", "llm", "architectures", "torchvision", "torch-ops", "onnx-ops", "iree-bugs"
     assert all(catalog.members(name, lambda _: ["any"]) for name in suites)
 
 

@@ -14,6 +14,7 @@ from sharkbench.frontend.workarounds.registry import around, name_of, op_of, ten
 
 # With no index, they change nothing.
 WRITES = ("index_put", "index_reduce", "put", "scatter", "scatter_add", "scatter_reduce", "slice_scatter")
+SUMS = (aten.addmm.default, aten.bmm.default, aten.mm.default, aten.sum.dim_IntList)
 # Their `dim` is one of the result.
 ADDING_AN_AXIS = ("unsqueeze", "select_scatter")
 
@@ -43,8 +44,10 @@ def empty_tensors(node: Node, given: dict[str, Any]) -> Any:
         return torch.cat([each for each in operands if not _is_empty(each)], given["dim"])
     if name_of(node) in WRITES:
         return given["self"]
-    if op is aten.addmm.default:
-        return given["self"] * given["beta"] if given["beta"] else torch.zeros_like(given["self"])
+    if op is aten.addmm.default and given["beta"]:
+        return (given["self"] * given["beta"]).expand(results.shape)
+    if op in SUMS:
+        return torch.full(results.shape, 0, dtype=results.dtype)
     if all(_is_empty(each) and is_fixed(*each.shape) for each in operands) and operands:
         return op(**tree_map_only(Tensor, lambda each: torch.empty(each.shape, dtype=each.dtype), given))
     return NotImplemented

@@ -28,6 +28,7 @@ LINEAR = (aten.upsample_linear1d.vec, aten.upsample_bilinear2d.vec, aten.upsampl
 # Of the result's height and width together.
 SMALL_SIDES = 128
 KEYS = -0.75
+MAX_DENOMINATOR = 256
 BILINEAR, NEAREST = 0, 1
 ZEROS, BORDER, REFLECTION = 0, 1, 2
 
@@ -48,7 +49,9 @@ def upsample_nearest(x: Tensor, sizes: Sequence[Any] | None, factors: Sequence[f
 
 
 def _scaled(size: Any, factor: float) -> Any:
-    return size * int(factor) if factor % 1 == 0 else torch.sym_int(size * factor)
+    """In whole numbers where that is exact: IREE cannot always share out work whose size comes from floats."""
+    above, below = float(factor).as_integer_ratio()
+    return size * above // below if below <= MAX_DENOMINATOR else torch.sym_int(size * factor)
 
 
 def _has_shortcuts(x: Tensor, factors: Sequence[float]) -> bool:
@@ -168,9 +171,10 @@ def grid_sample_in_a_volume(x: Tensor, grid: Tensor, mode: int, padding: int, al
     return total.view(*x.shape[:2], *grid.shape[1:4])
 
 
-def _in_voxels(point: Tensor, size: int, padding: int, aligns: bool) -> Tensor:
+def _in_voxels(point: Tensor, size: Any, padding: int, aligns: bool) -> Tensor:
     point = (point + 1) / 2 * (size - 1) if aligns else ((point + 1) * size - 1) / 2
     if padding == REFLECTION:
-        span, edge = (torch.sym_max(size - 1, 1), 0) if aligns else (size, 0.5)
+        span: Any = torch.sym_max(size - 1, 1) if aligns else size
+        edge = 0 if aligns else 0.5
         point = span - ((point + edge).abs() % (2 * span) - span).abs() - edge
     return point if padding == ZEROS else point.clamp(0, size - 1)

@@ -51,9 +51,13 @@ def logcumsumexp(x: Tensor, dim: int) -> Tensor:
     return _scan(lambda earlier, later: [torch.logaddexp(earlier, later)], dim, x)[0]
 
 
-@instead_of(aten.cumsum.default, when=lambda node: sum(not is_fixed(size) for size in shape_of(node)) > 2)
+def _has_a_large_tile(node: Node) -> bool:
+    return len(shape := shape_of(node)) > 2 and sum(not is_fixed(size) for size in shape) > 1
+
+
+@instead_of(aten.cumsum.default, when=_has_a_large_tile)
 def cumsum_by_rows(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Tensor:
-    """With three dynamic axes, IREE's tile of sums does not fit on the stack."""
+    """With two dynamic axes among more, IREE's tile of sums may not fit on the stack."""
     rows = x.movedim(dim, -1)
     return rows.flatten(0, -2).cumsum(1, dtype=dtype).reshape(rows.shape).movedim(-1, dim)
 
