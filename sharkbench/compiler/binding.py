@@ -151,13 +151,16 @@ def _pads_a_reshaped_value(op: Any) -> bool:
 
 
 def _is_strided(value: Any) -> bool:
+    """Whether it is a slice with steps, or a column."""
     source = mlir.producer(value)
     if source and source.name == "torch.aten.copy":
         return _is_strided(source.operands[1])
-    if source and source.name == "torch.aten.select.int":
-        shape = mlir.tensor_parts(source.operands[0])[0]
-        return set(shape[mlir.constant(source.operands[1]) % len(shape) + 1 :]) <= {1}
-    return bool(source) and source.name == "torch.aten.slice.Tensor" and mlir.constant(source.operands[4]) != 1
+    if not source or source.name not in ("torch.aten.select.int", "torch.aten.slice.Tensor"):
+        return False
+    shape, is_select = mlir.tensor_parts(source.operands[0])[0], source.name == "torch.aten.select.int"
+    axis = mlir.constant(source.operands[1]) % len(shape)
+    is_column = set(mlir.tensor_parts(value)[0][axis:]) <= {1}
+    return is_column or not (is_select or mlir.constant(source.operands[4]) == 1) or _is_strided(source.operands[0])
 
 
 def _made_by(value: Any) -> str:

@@ -11,6 +11,11 @@ from tests.support import Function
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
 PROGRAMS = {
     "a flipped column": on(lambda x: x[:, -4].flip(0), normal(2, 5, 1)),
+    "rows of a column that is sliced": on(
+        lambda x, at: (x[4, 3::3, :, 5::3].index_select(-2, at), x[..., 2:3][1, :1].index_select(1, at)),
+        normal(6, 4, 3, 7),
+        torch.tensor([2, 0]),
+    ),
     "groups in a dynamic volume": on(
         lambda x, w, b: F.conv3d(x, w, b, 1, 3, [1, 1, 3], groups=3),
         normal(1, 9, 4, 2, 4),
