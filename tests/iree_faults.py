@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import linalg, tensor
 
-from sharkbench.compiler import binding
+from sharkbench.compiler import binding, seals
 from tests.compiled import assert_same, compiled
 from tests.support import Function
 
@@ -284,6 +284,7 @@ WITHOUT_EXAMPLE = {
     "keep_ids_in_their_tables": "It guards against a read outside the table, whose result is undefined.",
     "align_dynamic_corners": "It shows only at an untraced size, which tests/compiler/test_any_axis.py tries.",
     "seal_mask": "`architecture:mask2former` shows it, on a CPU with AVX-512.",
+    "seal_masked": "Only `tuned` has it, and tests/frontend/test_fuzzed.py shows it there.",
     "keep_invariants": "It guards against a write in place that IREE is free to make.",
     "overlap_and_add": "It saves minutes of compiling, and no test asserts a speed.",
 }
@@ -299,7 +300,7 @@ def fault_under_bare(name, scratch):
         faulthandler.disable()
         torch.set_num_threads(1)
         if name in IN_THE_BINDER:
-            setattr(binding if hasattr(binding, name) else binding._Binder, name, lambda *_, **__: None)
+            setattr(binding if hasattr(binding, name) else seals, name, lambda *_, **__: None)
         recipe = "stock" if name in IN_THE_BINDER else "bare"
         assert_same(compiled(model, inputs, scratch, recipe, **options), model, *inputs)
 

@@ -16,8 +16,6 @@ from sharkbench.compiler.building import (
     invoke,
     invoke_for_all,
     replace_op,
-    seal_result,
-    sealed,
     to_builtin,
 )
 from sharkbench.compiler.fusions import limit_fusions
@@ -29,6 +27,7 @@ from sharkbench.compiler.kernels.sizes import TensorType, tensor_type
 from sharkbench.compiler.loops import bind_stacks, keep_invariants, regions_to_blocks
 from sharkbench.compiler.packing import Packing
 from sharkbench.compiler.scratch import keep_scratch
+from sharkbench.compiler.seals import seals_for
 from sharkbench.compiler.state import StateGlobal, state_functions
 from sharkbench.compiler.target import SPIRV_BACKENDS
 from sharkbench.core.archive import SCOPE
@@ -37,10 +36,6 @@ from sharkbench.core.state import port_of
 from sharkbench.ops import schemas, training
 from sharkbench.ops.op import SCHEMAS, Op
 
-LOOKUPS = ("torch.aten.index.Tensor", "torch.aten.index_select", "torch.aten.gather", "torch.aten.flip")
-COLUMNS = ("torch.aten.select.int", "torch.aten.squeeze.dim")
-ARITHMETIC = tuple(f"torch.aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
-FILLS = ("torch.aten.full", "torch.aten.full_like", "torch.aten.scalar_tensor")
 Tensors = tuple[TensorType, ...]
 WEIGHT_TYPES = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "f64": "fp64", "i8": "int8"}
 
@@ -79,16 +74,9 @@ def bind_kernels(text: str, schedule: Schedule, recipe: str, backend: str = "cpu
         lookups = [op for op in ops if op.name == "torch.aten.embedding"]
         views = [op for op in ops if op.name == "torch.aten.view" and None in mlir.tensor_parts(op.result)[0]]
         pads = [op for op in ops if op.name == "torch.aten.constant_pad_nd"]
-        packs = backend == "cpu" and recipe != "bare"
-        with_bmm = [own for each in binder.module.body.operations if packs and _has_bmm(own := list(mlir.walk(each)))]
         for bind, found in (
             (binder.seal_padded, pads if recipe == "tuned" and backend in SPIRV_BACKENDS else []),
-            (binder.seal_mask, [op for own in with_bmm for op in own if _is_mask_of_floats(op)]),
-            (binder.seal_scores, [op for own in with_bmm for op in own if _joins_matmul_and_slice(op)]),
-            (binder.seal_row, [op for op in ops if packs and _is_reshaped_row(op)]),
-            (binder.seal_table, [op for op in ops if op.name in LOOKUPS and recipe != "bare"]),
-            (binder.seal_only_row, [op for op in ops if recipe != "bare" and _repeats_the_only_row(op)]),
-            (binder.seal_only_value, [op for op in pads if recipe != "bare" and _pads_a_reshaped_value(op)]),
+            *seals_for(binder.module, ops, recipe, backend),
             (binder.bind_named_op, named),
             (binder.bind_lookup, lookups),
             (binder.bind_dynamic_view, views if recipe == "tuned" else []),
@@ -117,61 +105,6 @@ def _guarded_states(named: list[Any]) -> set[str]:
     writes = (op.operands for op in named if is_one(op, schemas.WriteState))
     return {
         mlir.constant(name) for value, name in writes if not is_one(mlir.producer(value), training.Sgd, training.AdamW)
-    }
-
-
-def _has_bmm(ops: list[Any]) -> bool:
-    return any(op.name == "torch.aten.bmm" for op in ops)
-
-
-def _is_mask_of_floats(op: Any) -> bool:
-    sources = (getattr(mlir.producer(each), "name", "") for each in op.operands[1:])
-    return op.name == "torch.aten.where.self" and all(each in FILLS for each in sources)
-
-
-def _is_reshaped_row(op: Any) -> bool:
-    """A matmul that gives one row of a dynamic length."""
-    if op.name not in ("torch.aten.mm", "torch.aten.bmm"):
-        return False
-    *rows, length = mlir.tensor_parts(op.result)[0]
-    readers = {use.owner.operation.name for use in op.result.uses}
-    return set(rows) == {1} and length is None and bool(readers & {"torch.aten.view", *COLUMNS})
-
-
-def _repeats_the_only_row(op: Any) -> bool:
-    if op.name != "torch.aten.index_select":
-        return False
-    axis = mlir.constant(op.operands[1])
-    return (mlir.tensor_parts(op.operands[0])[0][axis], mlir.tensor_parts(op.result)[0][axis]) == (1, None)
-
-
-def _pads_a_reshaped_value(op: Any) -> bool:
-    source = mlir.producer(op.operands[0])
-    return set(mlir.tensor_parts(op.operands[0])[0]) == {1} and bool(source) and source.name.startswith("torch.aten.")
-
-
-def _is_strided(value: Any) -> bool:
-    """Whether it is a slice with steps, or a column."""
-    source = mlir.producer(value)
-    if source and source.name == "torch.aten.copy":
-        return _is_strided(source.operands[1])
-    if not source or source.name not in ("torch.aten.select.int", "torch.aten.slice.Tensor"):
-        return False
-    shape, is_select = mlir.tensor_parts(source.operands[0])[0], source.name == "torch.aten.select.int"
-    axis = mlir.constant(source.operands[1]) % len(shape)
-    is_column = set(mlir.tensor_parts(value)[0][axis:]) <= {1}
-    return is_column or not (is_select or mlir.constant(source.operands[4]) == 1) or _is_strided(source.operands[0])
-
-
-def _made_by(value: Any) -> str:
-    source = mlir.producer(value)
-    return _made_by(source.operands[0]) if source and source.name == "torch.aten.view" else getattr(source, "name", "")
-
-
-def _joins_matmul_and_slice(op: Any) -> bool:
-    return op.name in ARITHMETIC and set(map(_made_by, op.operands[:2])) == {
-        "torch.aten.bmm",
-        "torch.aten.slice.Tensor",
     }
 
 
@@ -230,35 +163,6 @@ class _Binder:
             x = TensorType("x", sizes.describe(tensor), element)
             (apart,) = self._run(Seal(**self._fields((x,), x, sizes)), "seal", sizes, {"x": tensor})
             op.operands[0] = create("torch_c.from_builtin_tensor", tensor.type, apart)
-
-    def seal_table(self, op: Any) -> None:
-        """In a lookup, a strided slice or a dynamic tensor's column does not compile, and a transposed one is wrong."""
-        source = mlir.producer(table := op.operands[0])
-        is_column = source and source.name in COLUMNS and None in mlir.tensor_parts(table)[0]
-        origin = source and source.name == "torch.aten.permute" and mlir.producer(source.operands[0])
-        if is_column or _is_strided(table) or (origin and origin.name.startswith("torch.aten.")):
-            op.operands[0] = sealed(table)
-
-    def seal_only_row(self, op: Any) -> None:
-        """As `x[mask]` repeats it, for a mask of one value. Fused with a sum, it gets a stack of no fixed size."""
-        seal_result(op)
-
-    def seal_only_value(self, op: Any) -> None:
-        """Fused with a pad, a reshaped slice of one value loses its axes."""
-        op.operands[0] = sealed(op.operands[0])
-
-    def seal_mask(self, op: Any) -> None:
-        """Fused with a matmul, the bools behind a mask are packed as bytes and padded as bits, which fails."""
-        seal_result(op)
-
-    def seal_row(self, op: Any) -> None:
-        """Tiled and then flattened, it keeps its padding."""
-        seal_result(op)
-
-    def seal_scores(self, op: Any) -> None:
-        """Fused with a slice, such as relative positions' scores, a tiled matmul's whole result becomes one vector."""
-        for place in (place for place in (0, 1) if _made_by(op.operands[place]) == "torch.aten.bmm"):
-            op.operands[place] = sealed(op.operands[place])
 
     def add_state_functions(self) -> None:
         if held := [self.state[symbol] for symbol in sorted(self.state)]:

@@ -33,6 +33,17 @@ PROGRAMS = {
         normal(5, 9, 5, 2),
         axes=("n=4:19@x_0.0,x_0.2",),
     ),
+    "a cubic resize that is flattened": on(
+        lambda x: F.interpolate(x, scale_factor=2, mode="bicubic").flatten().copysign(x[0, 0, 0, :1]),
+        normal(2, 2, 2, 5),
+        axes=("n=2:9@x_0.3",),
+    ),
+    "scores that a mask of keys fills": on(
+        lambda q, k, mask: (q @ k.mT / 4).masked_fill(~mask, -torch.inf).softmax(-1),
+        normal(1, 2, 5, 2),
+        normal(1, 2, 2, 2),
+        torch.tensor([[True, False]]),
+    ),
     "dynamic products of no depth": on(lambda x: (x @ x.T, x.sum(1)), normal(5, 0), axes=("n=2:9@x_0.0",)),
     "running sums beside two dynamic axes": on(
         lambda x: x.cumsum(1), (normal(9, 1, 5, 3, 5) * 9).int(), axes=("n=2:40@x_0.2,x_0.4",)

@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 
-from sharkbench.compiler import binding
+from sharkbench.compiler import binding, seals
 from sharkbench.frontend.workarounds.registry import WORKAROUNDS
 from tests import iree_faults
 from tests.compiled import assert_same, compiled
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def test_each_has_an_example_or_a_reason():
-    in_the_binder = [name for name in (*vars(binding), *vars(binding._Binder)) if name in {*EXAMPLES, *WITHOUT_EXAMPLE}]
+    in_the_binder = [name for name in (*vars(binding), *vars(seals)) if name in {*EXAMPLES, *WITHOUT_EXAMPLE}]
     assert sorted([*EXAMPLES, *WITHOUT_EXAMPLE]) == sorted([*WORKAROUNDS, *in_the_binder])
 
 

@@ -129,12 +129,13 @@ def _unless_of_bytes(op: Any, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         return NotImplemented
     if (aligned := align_dynamic_corners(op, x, *args, **kwargs)) is not None:
         return aligned
-    return _linear(op, x, *args, **kwargs) if op in LINEAR else decomposition_table[op](x, *args, **kwargs)
+    by_factors = op in (*LINEAR, aten.upsample_bicubic2d.vec)
+    return _by_factors(op, x, *args, **kwargs) if by_factors else decomposition_table[op](x, *args, **kwargs)
 
 
-def _linear(op: Any, x: Tensor, sizes: Sequence[Any] | None, aligns: bool, factors: Sequence[float] | None) -> Any:
-    """PyTorch's kernels copy an axis that keeps its size, and its decompositions shift it by the factor."""
-    factors = _made_whole(x, factors, (1,)) if factors else []
+def _by_factors(op: Any, x: Tensor, sizes: Sequence[Any] | None, aligns: bool, factors: Sequence[float] | None) -> Any:
+    """PyTorch's linear kernels copy an axis that keeps its size, and its decompositions shift it by the factor."""
+    factors = _made_whole(x, factors, (1,) * (op in LINEAR)) if factors else []
     sizes = sizes or list(map(_scaled, x.shape[2:], factors))
     return decomposition_table[op.overloadpacket.default](x, sizes, aligns, *factors)
 

@@ -1,0 +1,140 @@
+"""Keeps apart the ops that IREE fails to compile, or gets wrong, once it has fused them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sharkbench.compiler import mlir
+from sharkbench.compiler.building import seal_result, sealed
+
+LOOKUPS = ("torch.aten.index.Tensor", "torch.aten.index_select", "torch.aten.gather", "torch.aten.flip")
+COLUMNS = ("torch.aten.select.int", "torch.aten.squeeze.dim")
+ARITHMETIC = tuple(f"torch.aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
+FILLS = ("torch.aten.full", "torch.aten.full_like", "torch.aten.scalar_tensor")
+SCALING = tuple(f"torch.aten.{name}" for name in ("view", "add", "sub", "mul", "div"))
+
+
+def seals_for(module: Any, ops: list[Any], recipe: str, backend: str) -> list[tuple[Callable[[Any], None], list[Any]]]:
+    """Each with those of the module's `ops` that need it."""
+    if recipe == "bare":
+        return []
+    packs = backend == "cpu"
+    with_bmm = [own for each in module.body.operations if packs and _has_bmm(own := list(mlir.walk(each)))]
+    return [
+        (seal_mask, [op for own in with_bmm for op in own if _is_mask_of_floats(op)]),
+        (seal_scores, [op for own in with_bmm for op in own if _joins_matmul_and_slice(op)]),
+        (seal_masked, [op for own in with_bmm for op in own if recipe == "tuned" and _masks_scores(op)]),
+        (seal_row, [op for op in ops if packs and _is_reshaped_row(op)]),
+        (seal_table, [op for op in ops if op.name in LOOKUPS]),
+        (seal_only_row, [op for op in ops if _repeats_the_only_row(op)]),
+        (seal_only_value, [op for op in ops if _pads_a_reshaped_value(op)]),
+    ]
+
+
+def seal_table(op: Any) -> None:
+    """In a lookup, a strided slice or a dynamic tensor's column does not compile, and a transposed one is wrong."""
+    source = mlir.producer(table := op.operands[0])
+    is_column = source and source.name in COLUMNS and None in mlir.tensor_parts(table)[0]
+    origin = source and source.name == "torch.aten.permute" and mlir.producer(source.operands[0])
+    if is_column or _is_strided(table) or (origin and origin.name.startswith("torch.aten.")):
+        op.operands[0] = sealed(table)
+
+
+def seal_only_row(op: Any) -> None:
+    """As `x[mask]` repeats it, for a mask of one value. Fused with a sum, it gets a stack of no fixed size."""
+    seal_result(op)
+
+
+def seal_only_value(op: Any) -> None:
+    """Fused with a pad, a reshaped slice of one value loses its axes."""
+    op.operands[0] = sealed(op.operands[0])
+
+
+def seal_mask(op: Any) -> None:
+    """Fused with a matmul, the bools behind a mask are packed as bytes and padded as bits, which fails."""
+    seal_result(op)
+
+
+def seal_masked(op: Any) -> None:
+    """Fused with the matmul whose result it fills, a mask is loaded as another type than it has."""
+    for place in (place for place in (1, 2) if _is_scores(op.operands[place])):
+        op.operands[place] = sealed(op.operands[place])
+
+
+def seal_row(op: Any) -> None:
+    """Tiled and then flattened, it keeps its padding."""
+    seal_result(op)
+
+
+def seal_scores(op: Any) -> None:
+    """Fused with a slice, such as relative positions' scores, a tiled matmul's whole result becomes one vector."""
+    for place in (place for place in (0, 1) if _made_by(op.operands[place]) == "torch.aten.bmm"):
+        op.operands[place] = sealed(op.operands[place])
+
+
+def _has_bmm(ops: list[Any]) -> bool:
+    return any(op.name == "torch.aten.bmm" for op in ops)
+
+
+def _is_mask_of_floats(op: Any) -> bool:
+    sources = (getattr(mlir.producer(each), "name", "") for each in op.operands[1:])
+    return op.name == "torch.aten.where.self" and all(each in FILLS for each in sources)
+
+
+def _masks_scores(op: Any) -> bool:
+    return op.name == "torch.aten.where.self" and any(map(_is_scores, op.operands[1:]))
+
+
+def _is_scores(value: Any) -> bool:
+    """A batched matmul's result, which may have been scaled or added to."""
+    source = mlir.producer(value)
+    if source and source.name.removesuffix(".Scalar").removesuffix(".Tensor") in SCALING:
+        return _is_scores(source.operands[0])
+    return bool(source) and source.name == "torch.aten.bmm"
+
+
+def _is_reshaped_row(op: Any) -> bool:
+    """A matmul that gives one row of a dynamic length."""
+    if op.name not in ("torch.aten.mm", "torch.aten.bmm"):
+        return False
+    *rows, length = mlir.tensor_parts(op.result)[0]
+    readers = {use.owner.operation.name for use in op.result.uses}
+    return set(rows) == {1} and length is None and bool(readers & {"torch.aten.view", *COLUMNS})
+
+
+def _repeats_the_only_row(op: Any) -> bool:
+    if op.name != "torch.aten.index_select":
+        return False
+    axis = mlir.constant(op.operands[1])
+    return (mlir.tensor_parts(op.operands[0])[0][axis], mlir.tensor_parts(op.result)[0][axis]) == (1, None)
+
+
+def _pads_a_reshaped_value(op: Any) -> bool:
+    if op.name != "torch.aten.constant_pad_nd":
+        return False
+    source = mlir.producer(op.operands[0])
+    return set(mlir.tensor_parts(op.operands[0])[0]) == {1} and bool(source) and source.name.startswith("torch.aten.")
+
+
+def _is_strided(value: Any) -> bool:
+    """Whether it is a slice with steps, or a column."""
+    source = mlir.producer(value)
+    if source and source.name == "torch.aten.copy":
+        return _is_strided(source.operands[1])
+    if not source or source.name not in ("torch.aten.select.int", "torch.aten.slice.Tensor"):
+        return False
+    shape, is_select = mlir.tensor_parts(source.operands[0])[0], source.name == "torch.aten.select.int"
+    axis = mlir.constant(source.operands[1]) % len(shape)
+    is_column = set(mlir.tensor_parts(value)[0][axis:]) <= {1}
+    return is_column or not (is_select or mlir.constant(source.operands[4]) == 1) or _is_strided(source.operands[0])
+
+
+def _made_by(value: Any) -> str:
+    source = mlir.producer(value)
+    return _made_by(source.operands[0]) if source and source.name == "torch.aten.view" else getattr(source, "name", "")
+
+
+def _joins_matmul_and_slice(op: Any) -> bool:
+    return op.name in ARITHMETIC and set(map(_made_by, op.operands[:2])) == {
+        "torch.aten.bmm",
+        "torch.aten.slice.Tensor",
+    }
