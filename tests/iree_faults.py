@@ -186,6 +186,7 @@ EXAMPLES = {
     "polygamma": on(lambda x: [x.abs().polygamma(n) for n in range(3)], ROW),
     "frexp": on(torch.frexp, ROW),
     "ldexp": on(lambda x, n: torch.ldexp(x, n) == 2.0**100, tensor(1.0), tensor(100)),
+    "signs_of_constants": on(lambda x: [each(x.clone().copy_(tensor(1.5))) for each in (torch.trunc, torch.sign)], ROW),
     "signbit": on(torch.signbit, EDGES),
     "angle": on(torch.angle, EDGES),
     "eye": on(lambda x: x + torch.eye(5, 3), TALL),

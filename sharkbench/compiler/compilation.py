@@ -15,8 +15,9 @@ from sharkbench.errors.symptom import with_line
 from sharkbench.ops import training
 from sharkbench.toolchains.compiler import Toolchain
 
-# Where it groups dispatches to run side by side, IREE may update a weight in place before the last one has read it.
+# Where it groups dispatches to run side by side, IREE may write a tensor in place before the last one has read it.
 IN_ORDER = "--iree-stream-partitioning-favor=debug"
+WRITES_IN_PLACE = ("torch.aten.slice_scatter", f'"{NAMED_OP_PREFIX}scatter"')
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ def flags_needed_by(program: Program, backend: str) -> tuple[str, ...]:
         return program.flags
     mlir = program.mlir
     updates = any(f'"{NAMED_OP_PREFIX}{each.op_name}"' in mlir for each in (training.Sgd, training.AdamW))
-    return (NO_DEMOTION,) * (KEEPS_FLOAT64 in mlir and backend not in SPIRV_BACKENDS) + (IN_ORDER,) * updates
+    writes = program.recipe != "bare" and any(each in mlir for each in WRITES_IN_PLACE)
+    keeps_float64 = KEEPS_FLOAT64 in mlir and backend not in SPIRV_BACKENDS
+    return (NO_DEMOTION,) * keeps_float64 + (IN_ORDER,) * (updates or writes)
 
 
 class CompileError(StageError):

@@ -9,7 +9,18 @@ from tests.iree_faults import normal, on
 from tests.support import Function
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::UserWarning")]
+
+
+def written_and_kept(x, other, row):
+    kept, other = x.clamp(min=-1.0), other.clone()
+    written = kept.clone()
+    written[1:-3:3, :] = 0.25
+    other.mT[:, -1] += row
+    return kept, written, other
+
+
 PROGRAMS = {
+    "a tensor beside its copy that is written": on(written_and_kept, normal(9, 1), normal(1, 2), normal(2)),
     "a flipped column": on(lambda x: x[:, -4].flip(0), normal(2, 5, 1)),
     "rows of a column that is sliced": on(
         lambda x, at: (x[4, 3::3, :, 5::3].index_select(-2, at), x[..., 2:3][1, :1].index_select(1, at)),

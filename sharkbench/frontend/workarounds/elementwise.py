@@ -175,6 +175,15 @@ def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
     return x * exponent.exp2()
 
 
+@around(aten.sign.default, aten.sgn.default, aten.trunc.default, when=takes_floats)
+def signs_of_constants(node: Node, given: dict[str, Any]) -> Tensor:
+    """IREE spells these out with a comparison that it gets wrong for a constant, so that trunc(1.0) is -1."""
+    x = given["self"]
+    if node.target is aten.trunc.default:
+        return torch.where(x < 0, x.ceil(), x.floor())
+    return (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+
+
 @instead_of(aten.signbit.default)
 def signbit(x: Tensor) -> Tensor:
     return (torch.ones_like(x).copysign(x) if x.is_floating_point() else x) < 0
