@@ -127,7 +127,7 @@ EXAMPLES = {
     "split_by_values": on(_split, TALL, tensor([2, 3])),
     "windows_with_gaps": on(lambda x: ((y := x * 2), y.unfold(0, 1, 2), y.unfold(-1, 2, 2)), TALL),
     "count_in_integers": on(
-        lambda x: [torch.arange(1, x.shape[0], 2, dtype=each).float() for each in (torch.bfloat16, torch.float64)],
+        lambda x: [torch.arange(x.shape[0], dtype=each).float() for each in (torch.bfloat16, torch.float64)],
         TALL,
         **DYNAMIC,
     ),
