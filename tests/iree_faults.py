@@ -30,6 +30,10 @@ class Example(NamedTuple):
     inputs: tuple
     options: dict
 
+    def assert_right(self, scratch, recipe):
+        model = Function(lambda _, *tensors: self.function(*tensors))
+        assert_same(compiled(model, self.inputs, scratch, recipe, **self.options), model, *self.inputs)
+
 
 def on(function, *inputs, **options):
     return Example(function, inputs, options)
@@ -107,6 +111,11 @@ EXAMPLES = {
     "compare_in_one_type": on(lambda x: x * (torch.full((7,), 0.5) > 0) * (tensor([0.5] * 6 + [-1]) > 0), ROW),
     "keep_float64": on(lambda x: _rest_of(x.double() * 0.1), ROW),
     "pick_masked_rows": on(_picked_by_groups, normal(2, 3, 3), tensor([[True, False, True], [False, True, True]])),
+    "choose_by_uniform_masks": on(
+        lambda x: (x.masked_fill(tensor([True]), 0.5), x.where(tensor(False), 2.0).exp(), x.where(tensor(True), 2.0)),
+        TALL,
+        **DYNAMIC,
+    ),
     "fill_by_selecting": on(_filled, TALL),
     "arithmetic_on_sizes": on(lambda x: x * x.shape[0] ** 0.5 + torch.sym_int(x.shape[0] * 1.5), TALL, **DYNAMIC),
     "round_constants": on(lambda x: (x * (1 / 3)).floor(), tensor([3.0, 6.0])),
@@ -125,6 +134,7 @@ EXAMPLES = {
     "copy_strided": on(lambda x, at: (x.T.index_fill(1, at, 2.0), x.T.lerp(x[:, 0], x[:3, :1])), TALL, PLACES),
     "roll": on(lambda x: x.roll(2, 0), TALL, **DYNAMIC),
     "split_by_values": on(_split, TALL, tensor([2, 3])),
+    "windows_of_one": on(lambda x: ((y := torch.cat([x[1:], x[:1]]).unfold(0, 1, 1)), y.flatten()), ROW[:2]),
     "windows_with_gaps": on(lambda x: ((y := x * 2), y.unfold(0, 1, 2), y.unfold(-1, 2, 2)), TALL),
     "count_in_integers": on(
         lambda x: [torch.arange(x.shape[0], dtype=each).float() for each in (torch.bfloat16, torch.float64)],
@@ -186,7 +196,7 @@ EXAMPLES = {
     "polygamma": on(lambda x: [x.abs().polygamma(n) for n in range(3)], ROW),
     "frexp": on(torch.frexp, ROW),
     "ldexp": on(lambda x, n: torch.ldexp(x, n) == 2.0**100, tensor(1.0), tensor(100)),
-    "signs_of_constants": on(lambda x: [each(x.clone().copy_(tensor(1.5))) for each in (torch.trunc, torch.sign)], ROW),
+    "signs_by_comparing": on(lambda x: [each(x.clone().copy_(tensor(1.5))) for each in (torch.trunc, torch.sign)], ROW),
     "signbit": on(torch.signbit, EDGES),
     "angle": on(torch.angle, EDGES),
     "eye": on(lambda x: x + torch.eye(5, 3), TALL),
@@ -293,8 +303,6 @@ WITHOUT_EXAMPLE = {
 
 def fault_under_bare(name, scratch):
     """Why the example fails, or None. It runs in a child, since IREE may crash or hang on it."""
-    function, inputs, options = EXAMPLES[name]
-    model, context = Function(lambda _, *tensors: function(*tensors)), multiprocessing.get_context("fork")
 
     def check():
         os.setpgid(0, 0)
@@ -302,10 +310,9 @@ def fault_under_bare(name, scratch):
         torch.set_num_threads(1)
         if name in IN_THE_BINDER:
             setattr(binding if hasattr(binding, name) else seals, name, lambda *_, **__: None)
-        recipe = "stock" if name in IN_THE_BINDER else "bare"
-        assert_same(compiled(model, inputs, scratch, recipe, **options), model, *inputs)
+        EXAMPLES[name].assert_right(scratch, "stock" if name in IN_THE_BINDER else "bare")
 
-    (child := context.Process(target=check)).start()
+    (child := multiprocessing.get_context("fork").Process(target=check)).start()
     child.join(SECONDS)
     if child.exitcode is None:
         os.killpg(child.pid, signal.SIGKILL)

@@ -17,6 +17,7 @@ from sharkbench.toolchains.compiler import Toolchain
 
 # Where it groups dispatches to run side by side, IREE may write a tensor in place before the last one has read it.
 IN_ORDER = "--iree-stream-partitioning-favor=debug"
+# The KV cache is written in place too, but nothing reads what it held before.
 WRITES_IN_PLACE = ("torch.aten.slice_scatter", f'"{NAMED_OP_PREFIX}scatter"')
 
 
@@ -32,7 +33,8 @@ class Compilation:
     @property
     def flags(self) -> list[str]:
         case = self.case
-        own = self.needed_flags + self.tuning.flags
+        needed = {flag.partition("=")[0] for flag in self.needed_flags}
+        own = self.needed_flags + tuple(flag for flag in self.tuning.flags if flag.partition("=")[0] not in needed)
         tiles_early = case.has_dynamic_sizes or case.mode == "train"
         return compile_flags(self.recipe, case.iree_flags, own, self.target.name, tiles_early)
 

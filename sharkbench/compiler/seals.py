@@ -10,7 +10,8 @@ LOOKUPS = ("torch.aten.index.Tensor", "torch.aten.index_select", "torch.aten.gat
 COLUMNS = ("torch.aten.select.int", "torch.aten.squeeze.dim")
 ARITHMETIC = tuple(f"torch.aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
 FILLS = ("torch.aten.full", "torch.aten.full_like", "torch.aten.scalar_tensor")
-SCALING = tuple(f"torch.aten.{name}" for name in ("view", "add", "sub", "mul", "div"))
+BMM, VIEW = "torch.aten.bmm", "torch.aten.view"
+SCALING = (VIEW, *ARITHMETIC, *(name.replace(".Tensor", ".Scalar") for name in ARITHMETIC))
 
 
 def seals_for(module: Any, ops: list[Any], recipe: str, backend: str) -> list[tuple[Callable[[Any], None], list[Any]]]:
@@ -56,8 +57,7 @@ def seal_mask(op: Any) -> None:
 
 def seal_masked(op: Any) -> None:
     """Fused with the matmul whose result it fills, a mask is loaded as another type than it has."""
-    for place in (place for place in (1, 2) if _is_scores(op.operands[place])):
-        op.operands[place] = sealed(op.operands[place])
+    _seal_matmuls(op, SCALING)
 
 
 def seal_row(op: Any) -> None:
@@ -67,12 +67,17 @@ def seal_row(op: Any) -> None:
 
 def seal_scores(op: Any) -> None:
     """Fused with a slice, such as relative positions' scores, a tiled matmul's whole result becomes one vector."""
-    for place in (place for place in (0, 1) if _made_by(op.operands[place]) == "torch.aten.bmm"):
-        op.operands[place] = sealed(op.operands[place])
+    _seal_matmuls(op, (VIEW,))
+
+
+def _seal_matmuls(op: Any, past: tuple[str, ...]) -> None:
+    for place, operand in enumerate(list(op.operands)):
+        if _made_by(operand, past) == BMM:
+            op.operands[place] = sealed(operand)
 
 
 def _has_bmm(ops: list[Any]) -> bool:
-    return any(op.name == "torch.aten.bmm" for op in ops)
+    return any(op.name == BMM for op in ops)
 
 
 def _is_mask_of_floats(op: Any) -> bool:
@@ -81,24 +86,16 @@ def _is_mask_of_floats(op: Any) -> bool:
 
 
 def _masks_scores(op: Any) -> bool:
-    return op.name == "torch.aten.where.self" and any(map(_is_scores, op.operands[1:]))
-
-
-def _is_scores(value: Any) -> bool:
-    """A batched matmul's result, which may have been scaled or added to."""
-    source = mlir.producer(value)
-    if source and source.name.removesuffix(".Scalar").removesuffix(".Tensor") in SCALING:
-        return _is_scores(source.operands[0])
-    return bool(source) and source.name == "torch.aten.bmm"
+    return op.name == "torch.aten.where.self" and any(_made_by(each, SCALING) == BMM for each in op.operands[1:])
 
 
 def _is_reshaped_row(op: Any) -> bool:
     """A matmul that gives one row of a dynamic length."""
-    if op.name not in ("torch.aten.mm", "torch.aten.bmm"):
+    if op.name not in ("torch.aten.mm", BMM):
         return False
     *rows, length = mlir.tensor_parts(op.result)[0]
     readers = {use.owner.operation.name for use in op.result.uses}
-    return set(rows) == {1} and length is None and bool(readers & {"torch.aten.view", *COLUMNS})
+    return set(rows) == {1} and length is None and bool(readers & {VIEW, *COLUMNS})
 
 
 def _repeats_the_only_row(op: Any) -> bool:
@@ -128,13 +125,11 @@ def _is_strided(value: Any) -> bool:
     return is_column or not (is_select or mlir.constant(source.operands[4]) == 1) or _is_strided(source.operands[0])
 
 
-def _made_by(value: Any) -> str:
+def _made_by(value: Any, past: tuple[str, ...] = (VIEW,)) -> str:
+    """The name of the op, looking `past` some others through their first operands."""
     source = mlir.producer(value)
-    return _made_by(source.operands[0]) if source and source.name == "torch.aten.view" else getattr(source, "name", "")
+    return _made_by(source.operands[0], past) if source and source.name in past else getattr(source, "name", "")
 
 
 def _joins_matmul_and_slice(op: Any) -> bool:
-    return op.name in ARITHMETIC and set(map(_made_by, op.operands[:2])) == {
-        "torch.aten.bmm",
-        "torch.aten.slice.Tensor",
-    }
+    return op.name in ARITHMETIC and set(map(_made_by, op.operands[:2])) == {BMM, "torch.aten.slice.Tensor"}

@@ -39,6 +39,11 @@ PROGRAMS = {
         normal(2, 2, 7, 7),
         axes=("n=4:19@x_0.2,x_0.3",),
     ),
+    "one place of a dynamic axis, by steps": on(
+        lambda x: (x.double()[:, 8:9, -2, :2:2].float(), x[..., -2::2].exp(), x[..., -1::3].exp(), x[..., -30::40]),
+        normal(2, 9, 5, 5),
+        axes=("n=2:23@x_0.2,x_0.3",),
+    ),
     "a halved size that is padded": on(
         lambda x: F.pad(F.interpolate(x, scale_factor=0.5), [1, 1, 3, 2, -1, -1, 1, 8], value=1.0),
         normal(5, 9, 5, 2),
@@ -67,9 +72,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_it_is_right(tmp_path, name):
-    function, inputs, options = PROGRAMS[name]
-    model = Function(lambda _, *tensors: function(*tensors))
-    assert_same(compiled(model, inputs, tmp_path, "tuned", **options), model, *inputs)
+    PROGRAMS[name].assert_right(tmp_path, "tuned")
 
 
 def test_atan_has_all_its_digits(tmp_path):

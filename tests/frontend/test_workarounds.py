@@ -37,9 +37,7 @@ def test_examples_of_fixed_sizes(tmp_path, pack):
 
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in FIXED])
 def test_examples_of_dynamic_sizes(tmp_path, name):
-    function, inputs, options = EXAMPLES[name]
-    model = Function(lambda _, *tensors: function(*tensors))
-    assert_same(compiled(model, inputs, tmp_path, "stock", **options), model, *inputs)
+    EXAMPLES[name].assert_right(tmp_path, "stock")
 
 
 @pytest.mark.parametrize("name", ["cast_unsigned", *random.Random(0).sample(FIXED, 3)])

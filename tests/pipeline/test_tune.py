@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import sharkbench
+from sharkbench.compiler.compilation import IN_ORDER, Compilation
 from sharkbench.compiler.target import compile_flags, resolve_target
 from sharkbench.core.case import Case
 from sharkbench.core.recipe import REWRITES, Tuning
@@ -87,3 +88,11 @@ def test_a_real_race_gives_a_ratio(monkeypatch, bert_folder):
 def test_the_search_space_names_real_rewrites_and_flags():
     assert set(search_space.DOUBTFUL_REWRITES) <= set(REWRITES)
     resolve_target(installed_toolchain(), compile_flags("tuned", (), search_space.FLAGS))
+
+
+def test_no_tuning_replaces_a_flag_that_the_program_needs():
+    toolchain = installed_toolchain()
+    target = resolve_target(toolchain, compile_flags("tuned", ()))
+    flags = Compilation(Case("model"), "tuned", toolchain, target, Tuning(flags=search_space.FLAGS), (IN_ORDER,)).flags
+    assert [flag for flag in flags if "partitioning-favor" in flag] == [IN_ORDER]
+    assert "--iree-llvmcpu-loop-unrolling=true" in flags

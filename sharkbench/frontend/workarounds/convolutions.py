@@ -68,14 +68,13 @@ def _by_phases(x: Tensor, weight: Tensor, bias: Any, stride: list[int], padding:
 
 
 def _is_awkward_volume(node: Node) -> bool:
-    groups, shape = arguments(node)["groups"], shape_of(node)
-    has_awkward_groups = groups > 1 and (groups == shape[1] or not is_fixed(*shape))
-    return rank_of(node) == 5 and (has_awkward_groups or not takes_floats(node))
+    is_depthwise = 1 < arguments(node)["groups"] == shape_of(node)[1]
+    return rank_of(node) == 5 and (is_depthwise or not takes_floats(node))
 
 
 @around(aten.convolution.default, when=_is_awkward_volume)
 def volumes_by_images(node: Node, given: dict[str, Any]) -> Tensor:
-    """IREE lacks depthwise ones, and fails on dynamic groups and on some of integers. Each is a sum of 2D ones."""
+    """IREE lacks depthwise ones, and fails on some of integers. Each is a sum of 2D ones."""
     x, weight, bias = given["input"], given["weight"], given["bias"]
     stride, padding, dilation = _per_axis(x, given["stride"], given["padding"], given["dilation"])
     x, depth = _pad(x, padding, padding), node.meta["val"].shape[2]

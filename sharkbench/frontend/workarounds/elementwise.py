@@ -176,7 +176,7 @@ def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
 
 
 @around(aten.sign.default, aten.sgn.default, aten.trunc.default, when=takes_floats)
-def signs_of_constants(node: Node, given: dict[str, Any]) -> Tensor:
+def signs_by_comparing(node: Node, given: dict[str, Any]) -> Tensor:
     """IREE spells these out with a comparison that it gets wrong for a constant, so that trunc(1.0) is -1."""
     x = given["self"]
     if node.target is aten.trunc.default:

@@ -1,11 +1,14 @@
 """Reading and writing by a mask, where the result has a fixed shape."""
 
 import math
+from typing import Any
 
 import torch
+from torch.fx import Node
 
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
-from sharkbench.frontend.workarounds.registry import workaround
+from sharkbench.frontend.symbols import is_fixed
+from sharkbench.frontend.workarounds.registry import editing, traced, workaround
 
 
 @workaround
@@ -44,3 +47,12 @@ def fill_by_selecting(graph: Graph) -> None:
         if math.prod(shape_of(value)[: len(shape_of(value)) - trailing]) == 1 or len(shape_of(value)) <= trailing:
             mask = graph.view(node, mask, shape_of(mask) + [1] * trailing)
             graph.replace(node, graph.call(node, aten.where.self, mask, value, x))
+
+
+@editing(aten.where.self, when=lambda node: not is_fixed(*shape_of(node)))
+def choose_by_uniform_masks(graph: Graph, node: Node) -> Any:
+    """If a constant mask is the same everywhere, IREE folds the result to a constant, though its size is dynamic."""
+    mask, first, second = arguments(node).values()
+    if (value := graph.constant(mask)) is None or value.any() != value.all():
+        return NotImplemented
+    return traced(graph, node, lambda x: x.expand(node.meta["val"].shape), first if value.all() else second)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import optimization_hint
+from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
 
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
 from sharkbench.frontend.symbols import depends_on_values, is_fixed, is_formula, size_of
@@ -99,6 +99,12 @@ def overlap_and_add(windows: Tensor, shape: Sequence[int], dim: int, size: int, 
     )
 
 
+@instead_of(aten.unfold.default, when=lambda node: (arguments(node)["size"], arguments(node)["step"]) == (1, 1))
+def windows_of_one(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    """IREE fails to fold their axis of one away, after a concatenation."""
+    return x.unsqueeze(-1)
+
+
 @instead_of(aten.unfold.default)
 def windows_with_gaps(x: Tensor, dim: int, size: int, step: int) -> Any:
     """IREE fuses it with the op before it, and then computes of that op's result only what the windows cover."""
@@ -120,13 +126,19 @@ def count_in_integers(node: Node, given: dict[str, Any]) -> Tensor:
     return counts * given["step"] + given["start"]
 
 
-@instead_of(aten.slice.Tensor, when=lambda node: arguments(node)["step"] != 1)
+def _steps_to_one_place(node: Node) -> bool:
+    return arguments(node)["step"] != 1 and shape_of(node)[arguments(node)["dim"]] == 1
+
+
+@instead_of(aten.slice.Tensor, when=_steps_to_one_place)
 def one_place_with_no_step(x: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
-    """IREE drops an axis of one place but keeps its step, and then cannot write into the slice."""
-    if not is_fixed(x.shape[dim], start or 0, end or 0, step):
+    """IREE drops an axis of one place but keeps its step, and then cannot write into the slice, or bound its stack."""
+    if not is_fixed(start := start or 0):
         return NotImplemented
-    places = range(x.shape[dim])[start:end:step]
-    return aten.slice.Tensor(x, dim, places[0], places[0] + 1) if len(places) == 1 else NotImplemented
+    if statically_known_true(start <= -x.shape[dim]):
+        start = 0
+    is_inside = statically_known_true(start >= -x.shape[dim])
+    return aten.slice.Tensor(x, dim, start, start + 1 or None) if is_inside else NotImplemented
 
 
 @instead_of(aten.squeeze.dims)
