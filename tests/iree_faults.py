@@ -111,7 +111,7 @@ EXAMPLES = {
     "compare_in_one_type": on(lambda x: x * (torch.full((7,), 0.5) > 0) * (tensor([0.5] * 6 + [-1]) > 0), ROW),
     "keep_float64": on(lambda x: _rest_of(x.double() * 0.1), ROW),
     "pick_masked_rows": on(_picked_by_groups, normal(2, 3, 3), tensor([[True, False, True], [False, True, True]])),
-    "choose_by_uniform_masks": on(
+    "choose_beforehand": on(
         lambda x: (x.masked_fill(tensor([True]), 0.5), x.where(tensor(False), 2.0).exp(), x.where(tensor(True), 2.0)),
         TALL,
         **DYNAMIC,
@@ -277,6 +277,11 @@ IN_THE_BINDER = {
         lambda x, y, at: (_every_third_replaced(x), y[..., -1].gather(-1, at[None, :2, None])),
         normal(3, 2, 16, 32),
         normal(1, 2, 4, 2),
+        PLACES,
+    ),
+    "seal_summand": on(
+        lambda x, i: [(x**0).mean(-1), (2 * 1**x).prod(0), (i * 0 + 2).sum(), ((x > 0) | True).sum(1)],
+        TALL,
         PLACES,
     ),
     "seal_only_row": on(lambda x, mask: x[mask].sum(0), ROW[:1], tensor([True])),

@@ -5,20 +5,23 @@ from typing import Any
 
 from sharkbench.compiler import mlir
 from sharkbench.compiler.building import seal_result, sealed
+from sharkbench.compiler.folding import LOOKUPS, foldable
 
-LOOKUPS = ("torch.aten.index.Tensor", "torch.aten.index_select", "torch.aten.gather", "torch.aten.flip")
 COLUMNS = ("torch.aten.select.int", "torch.aten.squeeze.dim")
 ARITHMETIC = tuple(f"torch.aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
 FILLS = ("torch.aten.full", "torch.aten.full_like", "torch.aten.scalar_tensor")
+SUMS = tuple(
+    f"torch.aten.{name}" for name in ("sum", "mean", "prod", "var", "linalg_vector_norm", "native_layer_norm")
+)
 BMM, VIEW = "torch.aten.bmm", "torch.aten.view"
-SCALING = (VIEW, *ARITHMETIC, *(name.replace(".Tensor", ".Scalar") for name in ARITHMETIC))
+SCALING = (VIEW, "torch.aten.tanh", *ARITHMETIC, *(name.replace(".Tensor", ".Scalar") for name in ARITHMETIC))
 
 
 def seals_for(module: Any, ops: list[Any], recipe: str, backend: str) -> list[tuple[Callable[[Any], None], list[Any]]]:
     """Each with those of the module's `ops` that need it."""
     if recipe == "bare":
         return []
-    packs = backend == "cpu"
+    packs, folds = backend == "cpu", foldable(ops)
     with_bmm = [own for each in module.body.operations if packs and _has_bmm(own := list(mlir.walk(each)))]
     return [
         (seal_mask, [op for own in with_bmm for op in own if _is_mask_of_floats(op)]),
@@ -28,6 +31,7 @@ def seals_for(module: Any, ops: list[Any], recipe: str, backend: str) -> list[tu
         (seal_table, [op for op in ops if op.name in LOOKUPS]),
         (seal_only_row, [op for op in ops if _repeats_the_only_row(op)]),
         (seal_only_value, [op for op in ops if _pads_a_reshaped_value(op)]),
+        (seal_summand, [op for op in ops if _adds_up(op) and op.operands[0] in folds]),
     ]
 
 
@@ -47,6 +51,11 @@ def seal_only_row(op: Any) -> None:
 
 def seal_only_value(op: Any) -> None:
     """Fused with a pad, a reshaped slice of one value loses its axes."""
+    op.operands[0] = sealed(op.operands[0])
+
+
+def seal_summand(op: Any) -> None:
+    """Where it folds to a constant, that is added once for each vector, and not for each value."""
     op.operands[0] = sealed(op.operands[0])
 
 
@@ -74,6 +83,17 @@ def _seal_matmuls(op: Any, past: tuple[str, ...]) -> None:
     for place, operand in enumerate(list(op.operands)):
         if _made_by(operand, past) == BMM:
             op.operands[place] = sealed(operand)
+
+
+def _adds_up(op: Any) -> bool:
+    """But for a count that is only asked whether it is above zero."""
+    if not op.name.startswith(SUMS):
+        return False
+    readers = [use.owner.operation for result in op.results for use in result.uses]
+    return not (
+        op.name.startswith("torch.aten.sum")
+        and all(each.name == "torch.aten.gt.Scalar" and mlir.constant(each.operands[1]) == 0 for each in readers)
+    )
 
 
 def _has_bmm(ops: list[Any]) -> bool:
@@ -113,7 +133,7 @@ def _pads_a_reshaped_value(op: Any) -> bool:
 
 
 def _is_strided(value: Any) -> bool:
-    """Whether it is a slice with steps, or a column."""
+    """Whether it is a slice with steps, a column, or a slice of a transposed tensor."""
     source = mlir.producer(value)
     if source and source.name == "torch.aten.copy":
         return _is_strided(source.operands[1])
@@ -122,7 +142,9 @@ def _is_strided(value: Any) -> bool:
     shape, is_select = mlir.tensor_parts(source.operands[0])[0], source.name == "torch.aten.select.int"
     axis = mlir.constant(source.operands[1]) % len(shape)
     is_column = set(mlir.tensor_parts(value)[0][axis:]) <= {1}
-    return is_column or not (is_select or mlir.constant(source.operands[4]) == 1) or _is_strided(source.operands[0])
+    has_steps = not is_select and mlir.constant(source.operands[4]) != 1
+    is_transposed = _made_by(source.operands[0], ()) == "torch.aten.permute"
+    return is_column or has_steps or is_transposed or _is_strided(source.operands[0])
 
 
 def _made_by(value: Any, past: tuple[str, ...] = (VIEW,)) -> str:

@@ -21,11 +21,19 @@ def written_and_kept(x, other, row):
 
 PROGRAMS = {
     "a tensor beside its copy that is written": on(written_and_kept, normal(9, 1), normal(1, 2), normal(2)),
+    "a choice between equals": on(
+        lambda x, y: [torch.where(x > 0, *sides).sum(-1) for sides in ((y, y), (2.0, 2.0), (y.exp(), y.exp()))],
+        normal(8, 2),
+        normal(8, 1),
+    ),
     "a flipped column": on(lambda x: x[:, -4].flip(0), normal(2, 5, 1)),
     "rows of a column that is sliced": on(
         lambda x, at: (x[4, 3::3, :, 5::3].index_select(-2, at), x[..., 2:3][1, :1].index_select(1, at)),
         normal(6, 4, 3, 7),
         torch.tensor([2, 0]),
+    ),
+    "rows of a transposed tensor's slice": on(
+        lambda x, at: x.permute(0, 3, 1, 2)[:, 19, :, 11:15][at], normal(2, 2, 17, 33), torch.tensor([1, 0])
     ),
     "groups in a dynamic volume": on(
         lambda x, w, b: F.conv3d(x, w, b, 1, 3, [1, 1, 3], groups=3),
@@ -55,7 +63,9 @@ PROGRAMS = {
         axes=("n=2:9@x_0.3",),
     ),
     "scores that a mask of keys fills": on(
-        lambda q, k, mask: (q @ k.mT / 4).masked_fill(~mask, -torch.inf).softmax(-1),
+        lambda q, k, mask: [
+            each.masked_fill(~mask, -torch.inf).softmax(-1) for each in (q @ k.mT / 4, (q * 2 @ k.mT / 2).tanh() * 2)
+        ],
         normal(1, 2, 5, 2),
         normal(1, 2, 2, 2),
         torch.tensor([[True, False]]),

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.utils._pytree import tree_flatten
 
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
 from sharkbench.frontend.symbols import is_fixed
@@ -49,10 +50,22 @@ def fill_by_selecting(graph: Graph) -> None:
             graph.replace(node, graph.call(node, aten.where.self, mask, value, x))
 
 
-@editing(aten.where.self, when=lambda node: not is_fixed(*shape_of(node)))
-def choose_by_uniform_masks(graph: Graph, node: Node) -> Any:
-    """If a constant mask is the same everywhere, IREE folds the result to a constant, though its size is dynamic."""
+@editing(aten.where.self)
+def choose_beforehand(graph: Graph, node: Node) -> Any:
+    """Where the mask decides nothing, IREE folds the result to one side, and forgets to broadcast that."""
     mask, first, second = arguments(node).values()
-    if (value := graph.constant(mask)) is None or value.any() != value.all():
-        return NotImplemented
-    return traced(graph, node, lambda x: x.expand(node.meta["val"].shape), first if value.all() else second)
+    if shape_of(first) == shape_of(node) or not _are_same(first, second):
+        value = None if is_fixed(*shape_of(node)) else graph.constant(mask)
+        if value is None or value.any() != value.all():
+            return NotImplemented
+        first = first if value.all() else second
+    return traced(graph, node, lambda x: x.expand(node.meta["val"].shape), first)
+
+
+def _are_same(first: Any, second: Any, depth: int = 4) -> bool:
+    """As common subexpressions are. By their text, 0.0 is not -0.0."""
+    if not (depth and isinstance(first, Node) and isinstance(second, Node)) or first is second:
+        return repr(first) == repr(second) and type(first) is type(second)
+    (own, layout), (other, same) = (tree_flatten([each.args, each.kwargs]) for each in (first, second))
+    is_alike = (first.target, layout) == (second.target, same)
+    return is_alike and all(_are_same(*pair, depth - 1) for pair in zip(own, other, strict=True))
