@@ -10,9 +10,7 @@ from sharkbench.compiler.folding import LOOKUPS, foldable
 COLUMNS = ("torch.aten.select.int", "torch.aten.squeeze.dim")
 ARITHMETIC = tuple(f"torch.aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
 FILLS = ("torch.aten.full", "torch.aten.full_like", "torch.aten.scalar_tensor")
-SUMS = tuple(
-    f"torch.aten.{name}" for name in ("sum", "mean", "prod", "var", "linalg_vector_norm", "native_layer_norm")
-)
+SUMS = tuple(f"torch.aten.{name}" for name in ("sum", "mean", "prod", "var", "linalg_vector_norm", "native_layer_norm"))
 BMM, VIEW = "torch.aten.bmm", "torch.aten.view"
 SCALING = (VIEW, "torch.aten.tanh", *ARITHMETIC, *(name.replace(".Tensor", ".Scalar") for name in ARITHMETIC))
 
