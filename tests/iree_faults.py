@@ -284,6 +284,13 @@ IN_THE_BINDER = {
         TALL,
         PLACES,
     ),
+    "seal_reduction": on(
+        lambda x: [
+            *(each[:, None] - 2 * each for each in (x.square().sum(1), x.argmax(1), x.min(0).values)),
+            *(each - each.T for each in (x.softmax(1), x.sum(0, keepdim=True))),
+        ],
+        normal(6, 6),
+    ),
     "seal_only_row": on(lambda x, mask: x[mask].sum(0), ROW[:1], tensor([True])),
     "seal_only_value": on(lambda x: F.pad(x.chunk(2)[1].view(1, 1), [0, 1, 8, 1]), ROW[:2]),
     "limit_fusions": on(lambda i: sum(F.embedding(i, each) for each in TABLES), PLACES),

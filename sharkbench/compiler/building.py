@@ -56,11 +56,12 @@ def sealed(tensor: Any) -> Any:
 
 
 def seal_result(op: Any) -> None:
-    uses = list(op.result.uses)
-    with ir.InsertionPoint.after(op):
-        value = sealed(op.result)
-    for use in uses:
-        use.owner.operands[use.operand_number] = value
+    for result in op.results:
+        if uses := list(result.uses):
+            with ir.InsertionPoint.after(op):
+                value = sealed(result)
+            for use in uses:
+                use.owner.operands[use.operand_number] = value
 
 
 def replace_op(op: Any, *builtins: Any) -> None:

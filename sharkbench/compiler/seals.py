@@ -6,6 +6,7 @@ from typing import Any
 from sharkbench.compiler import mlir
 from sharkbench.compiler.building import seal_result, sealed
 from sharkbench.compiler.folding import LOOKUPS, foldable
+from sharkbench.compiler.indexing_maps import read_in_two_ways
 
 COLUMNS = ("torch.aten.select.int", "torch.aten.squeeze.dim")
 ARITHMETIC = tuple(f"torch.aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
@@ -30,6 +31,7 @@ def seals_for(module: Any, ops: list[Any], recipe: str, backend: str) -> list[tu
         (seal_only_row, [op for op in ops if _repeats_the_only_row(op)]),
         (seal_only_value, [op for op in ops if _pads_a_reshaped_value(op)]),
         (seal_summand, [op for op in ops if _adds_up(op) and op.operands[0] in folds]),
+        (seal_reduction, read_in_two_ways(ops)),
     ]
 
 
@@ -55,6 +57,11 @@ def seal_only_value(op: Any) -> None:
 def seal_summand(op: Any) -> None:
     """Where it folds to a constant, that is added once for each vector, and not for each value."""
     op.operands[0] = sealed(op.operands[0])
+
+
+def seal_reduction(op: Any) -> None:
+    """Fused with an op that reads its result in two ways, each tile has only the part that the first way needs."""
+    seal_result(op)
 
 
 def seal_mask(op: Any) -> None:
