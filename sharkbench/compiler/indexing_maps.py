@@ -25,7 +25,7 @@ def read_in_two_ways(ops: list[Any]) -> list[Any]:
     for op in ops:
         name = mlir.op_name(op)
         is_kernel = name.startswith(mlir.NAMED_OP_PREFIX) and name != mlir.NAMED_OP_PREFIX + Elementwise.op_name
-        kind = "" if is_kernel or not name.startswith("torch.") else (name.split(".") + [""])[2]
+        kind = name.split(".")[2] if name.startswith(("torch.aten.", "torch.prims.", mlir.NAMED_OP_PREFIX)) else ""
         if is_kernel or kind in REDUCTIONS:
             routes |= {result: {op: ()} for result in op.results}
         elif kind and kind not in OPAQUE and len(op.results) == 1 and mlir.is_tensor(op.result):

@@ -26,6 +26,14 @@ def has_traced_shapes(module: torch.nn.Module, tensors: tuple[torch.Tensor, ...]
     return not measuring.differs
 
 
+def _formula_of(size: Any) -> Any:
+    """One that has a single value within the bounds that export assumed is taken for that number from then on."""
+    if not isinstance(size, torch.SymInt):
+        return sympy.Integer(size)
+    bounds = size.node.shape_env.bound_sympy(size.node.expr)
+    return bounds.lower if bounds.is_singleton() and not size.node.expr.is_Symbol else size.node.expr
+
+
 class _Measuring(Interpreter):
     def __init__(self, module: torch.nn.Module) -> None:
         super().__init__(module)
@@ -37,7 +45,7 @@ class _Measuring(Interpreter):
         if isinstance(result, torch.Tensor) and isinstance(traced, torch.Tensor):
             # After an axis of 1 is squeezed away, nothing can be compared, and this raises.
             for size, real in list(zip(traced.shape, result.shape, strict=True)):
-                formula = size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+                formula = _formula_of(size)
                 if formula.is_Symbol:
                     self._sizes.setdefault(formula, sympy.Integer(real))
                 known = formula.xreplace(self._sizes)

@@ -150,6 +150,12 @@ def test_a_slice_whose_size_only_some_lengths_give_is_refused(function, place, s
     assert lowered(sound).mlir
 
 
+def test_so_is_one_that_only_the_greatest_length_fills():
+    model = Function(lambda _, x: x[1:4:2] ** 1.5)
+    with pytest.raises(StageError, match="does not hold for a size of 4"):
+        lower(workload(model, (torch.rand(3, 2),), axes=("n=2:4@x_0.0",)), "stock")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "ranges"),
