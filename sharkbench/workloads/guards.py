@@ -14,7 +14,7 @@ from torch.utils._sympy.printers import PythonPrinter
 from sharkbench.core.signature import EntryPoint, size_in_words
 from sharkbench.errors import StageError
 from sharkbench.workloads.dynamic import DynamicShapes, Sizes, range_flag
-from sharkbench.workloads.traced_shapes import has_traced_shapes, live_part
+from sharkbench.workloads.traced_shapes import bounds_of, has_traced_shapes, live_part
 
 # So many sizes in a row show each remainder that a model's strides and windows may depend on.
 NEIGHBOURS = 130
@@ -34,7 +34,7 @@ def require_whole_ranges(
     """
     sizes = _input_sizes(exported, entry_point)
     for symbol, size in sizes.items():
-        (low, high), (least, most) = entry_point.ranges[symbol], _bounds(size)
+        (low, high), (least, most) = entry_point.ranges[symbol], bounds_of(size)
         starts_late = least > max(low, 2) and symbol not in dynamism.timed
         # A slice of a table is contiguous only at the table's full size, so export sets that size apart.
         if starts_late or most < high - 1 or least == most:
@@ -95,13 +95,6 @@ def _guards_of(
 
 def _partial(symbol: str, fault: str, fix: str) -> StageError:
     return StageError("capture", f"The model's code depends on the {symbol}: {fault}. {fix}", lasting=True)
-
-
-def _bounds(size: Any) -> tuple[Any, Any]:
-    if not isinstance(size, torch.SymInt):
-        return size, size
-    bounds = size.node.shape_env.bound_sympy(size.node.expr)  # type: ignore[union-attr]
-    return bounds.lower, bounds.upper
 
 
 def _where_guards_fail(sizes: dict[str, Any], dynamism: DynamicShapes) -> Iterator[Sizes]:

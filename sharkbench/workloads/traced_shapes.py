@@ -26,12 +26,20 @@ def has_traced_shapes(module: torch.nn.Module, tensors: tuple[torch.Tensor, ...]
     return not measuring.differs
 
 
+def bounds_of(size: Any) -> tuple[Any, Any]:
+    """As far as export assumed."""
+    if not isinstance(size, torch.SymInt):
+        return size, size
+    bounds = size.node.shape_env.bound_sympy(size.node.expr)  # type: ignore[union-attr]
+    return bounds.lower, bounds.upper
+
+
 def _formula_of(size: Any) -> Any:
-    """One that has a single value within the bounds that export assumed is taken for that number from then on."""
+    """One whose bounds leave it a single value is taken for that number from then on."""
     if not isinstance(size, torch.SymInt):
         return sympy.Integer(size)
-    bounds = size.node.shape_env.bound_sympy(size.node.expr)
-    return bounds.lower if bounds.is_singleton() and not size.node.expr.is_Symbol else size.node.expr
+    least, most = bounds_of(size)
+    return least if least == most and not size.node.expr.is_Symbol else size.node.expr
 
 
 class _Measuring(Interpreter):

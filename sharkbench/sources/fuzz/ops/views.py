@@ -173,8 +173,10 @@ def shuffle(b: Builder) -> Value:
     )
     x = b.tensor(
         ranks=(4,),
-        where=lambda x: all(
-            is_fixed(own) and least(own) % each == 0 for own, each in zip(x.shape[1:], sizes, strict=True)
+        # PyTorch's `pixel_unshuffle` gives an empty tensor back as it is, against its own docs and its traced shape.
+        where=lambda x: (
+            all(map(least, x.shape))
+            and all(is_fixed(own) and least(own) % each == 0 for own, each in zip(x.shape[1:], sizes, strict=True))
         ),
         shape=lambda: [b.free_size(3), *(each * b.size(9) for each in sizes)],
     )
