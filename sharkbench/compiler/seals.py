@@ -26,7 +26,7 @@ def seals_for(module: Any, ops: list[Any], recipe: str, backend: str) -> list[tu
         (seal_mask, [op for own in with_bmm for op in own if _is_mask_of_floats(op)]),
         (seal_scores, [op for own in with_bmm for op in own if _joins_matmul_and_slice(op)]),
         (seal_masked, [op for own in with_bmm for op in own if recipe == "tuned" and _masks_scores(op)]),
-        (seal_row, [op for op in ops if packs and _is_reshaped_row(op)]),
+        (seal_row, [op for op in ops if packs and _is_dynamic_row(op)]),
         (seal_table, [op for op in ops if op.name in LOOKUPS]),
         (seal_only_row, [op for op in ops if _repeats_the_only_row(op)]),
         (seal_only_value, [op for op in ops if _pads_a_reshaped_value(op)]),
@@ -75,7 +75,7 @@ def seal_masked(op: Any) -> None:
 
 
 def seal_row(op: Any) -> None:
-    """Tiled and then flattened, it keeps its padding."""
+    """Tiled and then fused with what reads it, it keeps its padding."""
     seal_result(op)
 
 
@@ -114,13 +114,12 @@ def _masks_scores(op: Any) -> bool:
     return op.name == "torch.aten.where.self" and any(_made_by(each, SCALING) == BMM for each in op.operands[1:])
 
 
-def _is_reshaped_row(op: Any) -> bool:
+def _is_dynamic_row(op: Any) -> bool:
     """A matmul that gives one row of a dynamic length."""
     if op.name not in ("torch.aten.mm", BMM):
         return False
     *rows, length = mlir.tensor_parts(op.result)[0]
-    readers = {use.owner.operation.name for use in op.result.uses}
-    return set(rows) == {1} and length is None and bool(readers & {VIEW, *COLUMNS})
+    return set(rows) == {1} and length is None
 
 
 def _repeats_the_only_row(op: Any) -> bool:

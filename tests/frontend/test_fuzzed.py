@@ -70,6 +70,13 @@ PROGRAMS = {
         normal(1, 2, 2, 2),
         torch.tensor([[True, False]]),
     ),
+    "one query against a dynamic number of keys": on(
+        lambda q, k, c: (torch.addmm(c, q, k, beta=-1.5, alpha=2), ((q + 1) @ k).softmax(-1), ((q * 3) @ k + c).relu()),
+        normal(1, 2),
+        normal(2, 3),
+        normal(1, 3),
+        axes=("n=2:19@x_1.1,x_2.1",),
+    ),
     "dynamic products of no depth": on(lambda x: (x @ x.T, x.sum(1)), normal(5, 0), axes=("n=2:9@x_0.0",)),
     "running sums beside two dynamic axes": on(
         lambda x: x.cumsum(1), (normal(9, 1, 5, 3, 5) * 9).int(), axes=("n=2:40@x_0.2,x_0.4",)

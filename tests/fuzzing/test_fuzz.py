@@ -216,6 +216,17 @@ def test_a_large_integer_that_is_off_by_one_is_no_noise(tmp_path):
 
 
 @pytest.mark.slow
+def test_rounding_in_a_float_is_noise_beside_other_types():
+    # Channels that never vary get the finest bounds, and PyTorch adds in float64.
+    leaf = Leaf("x", (np.random.default_rng(0).normal(2, 3, (1, 77)).astype(np.float32),) * 4)
+    sums = Statement("y", "cumsum", "{0}.cumsum(-1)", ("x",), "exact")
+    lines = sums, Statement("z", "compare", "{0} > 2", ("x",), "exact")
+    with open_run(Settings()) as run:
+        failure = build_and_check(run, Case("fuzz:1.1", recipe="tuned"), FuzzProgram((leaf,), lines, ("y", "z")))
+    assert failure.result.status == "wrong" and symptom_in(failure) is None
+
+
+@pytest.mark.slow
 def test_a_single_wrong_integer_is_laid_at_irees_door(tmp_path):
     fault = {"*torch.aten.clamp*": """text=$(printf %s "$text" | sed 's/constant.int 7/constant.int 8/')"""}
     leaf = Leaf("x", tuple(np.array([number, 6 - number, 9]) for number in range(4)))

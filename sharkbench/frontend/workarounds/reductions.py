@@ -64,7 +64,11 @@ def _norm(rows: Tensor, p: float) -> Tensor:
 
 
 def _is_lacking(node: Node) -> bool:
-    return node.target is not aten.addmm.default or not takes_floats(node)
+    """One row of a dynamic length is wrong, and only as a plain product can it be sealed."""
+    if node.target is not aten.addmm.default or not takes_floats(node):
+        return True
+    rows, length = shape_of(node)
+    return rows == 1 and not is_fixed(length)
 
 
 @around(aten.addbmm.default, aten.addmm.default, aten.addmv.default, when=_is_lacking)
