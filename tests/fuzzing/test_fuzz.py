@@ -216,13 +216,13 @@ def test_a_large_integer_that_is_off_by_one_is_no_noise(tmp_path):
 
 
 @pytest.mark.slow
-def test_rounding_in_a_float_is_noise_beside_other_types():
-    # Channels that never vary get the finest bounds, and PyTorch adds in float64.
-    leaf = Leaf("x", (np.random.default_rng(0).normal(2, 3, (1, 77)).astype(np.float32),) * 4)
-    sums = Statement("y", "cumsum", "{0}.cumsum(-1)", ("x",), "exact")
-    lines = sums, Statement("z", "compare", "{0} > 2", ("x",), "exact")
-    with open_run(Settings()) as run:
-        failure = build_and_check(run, Case("fuzz:1.1", recipe="tuned"), FuzzProgram((leaf,), lines, ("y", "z")))
+def test_a_floats_last_digits_are_noise_beside_other_types(tmp_path):
+    fault = {"*torch.aten.mul*": """text=$(printf %s "$text" | sed 's/float 3.000000e+00/float 3.000004e+00/')"""}
+    leaf = Leaf("x", (np.float32([[9, 10, 11, 12]]),) * 4)  # Channels that never vary get the finest bounds.
+    scaled = Statement("y", "mul", "{0} * 3.0", ("x",), "exact")
+    program = FuzzProgram((leaf,), (scaled, Statement("z", "compare", "{0} > 10", ("x",), "exact")), ("y", "z"))
+    with open_run(Settings(iree=str(build_folder(tmp_path / "build", fault, bindings=True)))) as run:
+        failure = build_and_check(run, Case("fuzz:1.1", recipe="bare"), program)
     assert failure.result.status == "wrong" and symptom_in(failure) is None
 
 
