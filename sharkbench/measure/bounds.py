@@ -103,7 +103,7 @@ def earned_channels(
         unit = bound.whole * scale_of(reference)[1] * tail
         # A few draws may spare a channel by luck, so it gets what is common, or what goes with its size.
         common = unit * np.maximum(np.median(share), sizes)
-        allowed.append(_by_channel(unit * share, common, SPREAD_SHARE * swing, reference))
+        allowed.append(_by_channel(unit * share, common, SPREAD_SHARE * swing, reference, axis))
     return allowed
 
 
@@ -115,7 +115,7 @@ def fp32_channels(
     for reference, bound in zip(references, bounds, strict=True):
         size = scale_of(reference)[1]
         own = FLOAT64_CHANNEL_SLACK * (APPROXIMATION * size if noise is None else noise)
-        allowed = _by_channel(own, bound.element * size, FP32_SHARE * swing, reference)
+        allowed = _by_channel(own, bound.element * size, FP32_SHARE * swing, reference, axis)
         is_small = allowed < TIGHTEST * bound.element * size
         # Of an output in 16 bits, only a float64 run can tell how much of a channel is the reference's own rounding.
         is_fine = bound.whole <= FP32_BOUND.whole or (noise is not None and bound.whole < 1e-3)
@@ -124,10 +124,11 @@ def fp32_channels(
 
 
 def _by_channel(
-    own: np.ndarray | float, common: np.ndarray | float, telling: np.ndarray, reference: np.ndarray
+    own: np.ndarray | float, common: np.ndarray | float, telling: np.ndarray, reference: np.ndarray, axis: int
 ) -> np.ndarray:
     """A channel that is far smaller than the rest, and far above its own noise, is held to its own scale."""
-    floor = APPROXIMATION * min(scale_of(reference)[0], 1)
+    # PyTorch may have rounded a channel that never varies exactly, by luck.
+    floor = APPROXIMATION * np.maximum(min(scale_of(reference)[0], 1), channel_errors(0, reference, axis))
     return np.maximum(np.maximum(own, floor), np.minimum(common, np.maximum(telling, 4 * np.asarray(own))))
 
 

@@ -177,6 +177,15 @@ def test_a_large_constant_part_tightens_the_bound(tmp_path):
     assert verdict.fault and verdict.check.bound < 2e-5
 
 
+def test_a_channel_that_never_varies_may_be_off_in_its_last_digit(tmp_path):
+    def beside_a_constant(x):
+        return torch.stack([x, torch.full_like(x, 16.5)], 1)
+
+    x, column = torch.randn(20), (slice(None), 1)
+    assert judge(tmp_path, beside_a_constant, x, put(column, np.nextafter(np.float32(16.5), 17))).fault is None
+    assert "in channel 1" in judge(tmp_path, beside_a_constant, x, put(column, 16.5001)).fault
+
+
 def test_a_tiny_channel_beside_a_huge_one_is_judged_by_itself(tmp_path):
     def uneven(x):
         return x.sin() * torch.tensor([1e4, 1e-2])
