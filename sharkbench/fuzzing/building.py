@@ -66,8 +66,7 @@ def is_within_noise(candidate: Candidate) -> bool:
         return False
     (entry,) = Manifest.open(candidate.artifact).signature.entry_points.values()
     is_small = all(each is not None and 0 < each < NOISE for each in (check.relative_error, check.worst_element_error))
-    floats = [spec.name for spec in entry.outputs if "float" in spec.dtype]
-    return is_small and candidate.miss is not None and candidate.miss.output in floats
+    return is_small and candidate.wrong_outputs <= {spec.name for spec in entry.outputs if "float" in spec.dtype}
 
 
 def symptom_in(candidate: Candidate) -> str | None:

@@ -24,6 +24,7 @@ class Verdict:
     fault: str | None
     miss: Miss | None = None
     doubt: str | None = None
+    wrong_outputs: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ def verdict_of(comparisons: list[Comparison], golden: Golden, varied: Variations
     )
     first = next((comparison for comparison in comparisons if comparison.fault), Comparison(None))
     fault = with_reported_error(first.fault, summary, is_of_spread=not precision_named(golden.precision).is_full)
-    return Verdict(summary, fault, first.miss, None if summary.conclusive else _doubt(silent, golden))
+    wrong = frozenset(comparison.miss.output for comparison in comparisons if comparison.miss)
+    return Verdict(summary, fault, first.miss, None if summary.conclusive else _doubt(silent, golden), wrong)
 
 
 def with_reported_error(fault: str | None, check: Check, is_of_spread: bool = False) -> str | None:

@@ -34,7 +34,7 @@ class Candidate:
     """An engine's Result so far. It has a `process` and a `checked` if it passed the check.
 
     `error` is why it failed. `preferred` is the Case's own recipe, where that failed and another stood in.
-    The last two fields are for its reproducer: the `artifact` is known even if it failed the check.
+    `artifact` and `miss` are for its reproducer: the `artifact` is known even if it failed the check.
     """
 
     result: Result
@@ -46,6 +46,7 @@ class Candidate:
     preferred: "Candidate | None" = None
     artifact: Path | None = None
     miss: Miss | None = None
+    wrong_outputs: frozenset[str] = frozenset()
 
     @property
     def log(self) -> str:
@@ -151,7 +152,8 @@ def examine(run: Run, case: Case, name: str, prepared: Prepared, golden: Path) -
         if name == "iree" and prepared.folder:
             result.notes += float64_notes(prepared.folder, prepared.details["flags"])
         wrong = replace(result, status="wrong", stage="check", error=checked.verdict.fault, error_kind="compiler")
-        return Candidate(wrong, artifact=prepared.folder, miss=checked.verdict.miss)
+        miss, outputs = checked.verdict.miss, checked.verdict.wrong_outputs
+        return Candidate(wrong, artifact=prepared.folder, miss=miss, wrong_outputs=outputs)
     return Candidate(result, prepared.folder, process, checked, artifact=prepared.folder)
 
 

@@ -216,14 +216,18 @@ def test_a_large_integer_that_is_off_by_one_is_no_noise(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_floats_last_digits_are_noise_beside_other_types(tmp_path):
-    fault = {"*torch.aten.mul*": """text=$(printf %s "$text" | sed 's/float 3.000000e+00/float 3.000004e+00/')"""}
+@pytest.mark.parametrize(("summand", "symptom"), [(6, None), (7, WRONG_NUMBERS)])
+def test_a_floats_last_digits_are_noise_unless_an_integer_is_wrong_too(tmp_path, summand, symptom):
+    edits = "s/float 3.000000e+00/float 3.000010e+00/; s/constant.int 7/constant.int 8/"
+    fault = {"*torch.aten.mul*": f"""text=$(printf %s "$text" | sed '{edits}')"""}
     leaf = Leaf("x", (np.float32([[9, 10, 11, 12]]),) * 4)  # Channels that never vary get the finest bounds.
     scaled = Statement("y", "mul", "{0} * 3.0", ("x",), "exact")
-    program = FuzzProgram((leaf,), (scaled, Statement("z", "compare", "{0} > 10", ("x",), "exact")), ("y", "z"))
+    large = Leaf("i", tuple(np.arange(3) + 2**40 * number for number in range(1, 5)))
+    added = Statement("z", "add", f"{{0}} + {summand}", ("i",), "exact")
+    program = FuzzProgram((leaf, large), (scaled, added), ("y", "z"))
     with open_run(Settings(iree=str(build_folder(tmp_path / "build", fault, bindings=True)))) as run:
         failure = build_and_check(run, Case("fuzz:1.1", recipe="bare"), program)
-    assert failure.result.status == "wrong" and symptom_in(failure) is None
+    assert failure.miss.output == "output_0" and symptom_in(failure) == symptom
 
 
 @pytest.mark.slow
