@@ -33,10 +33,10 @@ class Compilation:
     @property
     def flags(self) -> list[str]:
         case = self.case
-        needed = {flag.partition("=")[0] for flag in self.needed_flags}
-        own = self.needed_flags + tuple(flag for flag in self.tuning.flags if flag.partition("=")[0] not in needed)
         tiles_early = case.has_dynamic_sizes or case.mode == "train"
-        return compile_flags(self.recipe, case.iree_flags, own, self.target.name, tiles_early)
+        return compile_flags(
+            self.recipe, case.iree_flags, self.tuning.flags, self.target.name, tiles_early, self.needed_flags
+        )
 
     @property
     def schedule(self) -> Schedule:

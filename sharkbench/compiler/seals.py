@@ -106,8 +106,7 @@ def _has_bmm(ops: list[Any]) -> bool:
 
 
 def _is_mask_of_floats(op: Any) -> bool:
-    sources = (getattr(mlir.producer(each), "name", "") for each in op.operands[1:])
-    return op.name == "torch.aten.where.self" and all(each in FILLS for each in sources)
+    return op.name == "torch.aten.where.self" and all(_made_by(each, ()) in FILLS for each in op.operands[1:])
 
 
 def _masks_scores(op: Any) -> bool:

@@ -62,15 +62,16 @@ def compile_flags(
     tune_flags: tuple[str, ...] = (),
     target: str = "cpu",
     tiles_early: bool = False,
+    needed_flags: tuple[str, ...] = (),
 ) -> list[str]:
-    """A flag from `tune` replaces the recipe's of the same name, and one of the user's replaces either."""
+    """Of flags with one name, the last stands: the recipe's, `tune`'s, what the program needs, the user's."""
     backend, _, architecture = target.partition(":")
     flags = [flag.format(_known_to_iree(architecture)) for flag in TARGET_FLAGS[backend]]
     if backend == "cpu":
         flags += [*_cpu_flags(architecture or "host"), *[DATA_TILING[tiles_early]] * (recipe != "bare")]
         flags += [f"--iree-llvmcpu-stack-allocation-limit={STACK_BYTES}"] * (recipe == "tuned")
     flags += [NO_INLINED_TABLES] * (backend in SPIRV_BACKENDS and recipe != "bare")
-    for later in (tune_flags, user_flags):
+    for later in (tune_flags, needed_flags, user_flags):
         names = {flag.partition("=")[0] for flag in later}
         flags = [flag for flag in flags if flag.partition("=")[0] not in names] + list(later)
     return flags

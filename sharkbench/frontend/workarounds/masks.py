@@ -1,11 +1,10 @@
-"""Reading and writing by a mask, where the result has a fixed shape."""
+"""Reading, writing and choosing by a mask, where the result's shape does not depend on its values."""
 
 import math
 from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.utils._pytree import tree_flatten
 
 from sharkbench.frontend.graph import Graph, arguments, aten, dtype_of, shape_of
 from sharkbench.frontend.symbols import is_fixed
@@ -54,18 +53,18 @@ def fill_by_selecting(graph: Graph) -> None:
 def choose_beforehand(graph: Graph, node: Node) -> Any:
     """Where the mask decides nothing, IREE folds the result to one side, and forgets to broadcast that."""
     mask, first, second = arguments(node).values()
-    if shape_of(first) == shape_of(node) or not _are_same(first, second):
-        value = None if is_fixed(*shape_of(node)) else graph.constant(mask)
-        if value is None or value.any() != value.all():
-            return NotImplemented
-        first = first if value.all() else second
-    return traced(graph, node, lambda x: x.expand(node.meta["val"].shape), first)
+
+    def broadcast(side: Node) -> Node:
+        return traced(graph, node, lambda x: x.expand(node.meta["val"].shape), side)
+
+    value = None if is_fixed(*shape_of(node)) else graph.constant(mask)
+    if value is not None and value.any() == value.all():
+        return broadcast(first if value.all() else second)
+    if shape_of(first) == shape_of(second) != shape_of(node) and _may_be_equal(graph, first, second):
+        return graph.remake(node, node, self=broadcast(first))
+    return NotImplemented
 
 
-def _are_same(first: Any, second: Any, depth: int = 4) -> bool:
-    """As common subexpressions are. By their text, 0.0 is not -0.0."""
-    if not (depth and isinstance(first, Node) and isinstance(second, Node)) or first is second:
-        return repr(first) == repr(second) and type(first) is type(second)
-    (own, layout), (other, same) = (tree_flatten([each.args, each.kwargs]) for each in (first, second))
-    is_alike = (first.target, layout) == (second.target, same)
-    return is_alike and all(_are_same(*pair, depth - 1) for pair in zip(own, other, strict=True))
+def _may_be_equal(graph: Graph, *sides: Node) -> bool:
+    first, second = map(graph.constant, sides)
+    return first is None or second is None or bool(torch.isclose(first, second, equal_nan=True).all())
