@@ -1,5 +1,6 @@
-"""Finds the reductions whose result one elementwise op reads in two ways, as `norms[:, None] + norms[None, :]` does."""
+"""Follows each reduction's result through the elementwise ops, reshapes and transposes that IREE may fuse with it."""
 
+from dataclasses import dataclass
 from itertools import dropwhile
 from typing import Any
 
@@ -18,7 +19,18 @@ OPAQUE = {"cat", "gather", "index", "index_select", "select", "slice"}
 Route = tuple[Any, ...]
 
 
-def read_in_two_ways(ops: list[Any]) -> list[Any]:
+@dataclass(frozen=True)
+class Consumers:
+    """`routes` has, for each value, the reductions that reach it.
+
+    One op reads each of `read_in_two_ways` by two routes, as in `norms[:, None] + norms[None, :]`.
+    """
+
+    routes: dict[Any, dict[Any, Route]]
+    read_in_two_ways: list[Any]
+
+
+def consumers_of_reductions(ops: list[Any]) -> Consumers:
     """It errs towards too many. The `ops` are in program order."""
     routes: dict[Any, dict[Any, Route]] = {}
     found: dict[Any, None] = {}
@@ -35,7 +47,7 @@ def read_in_two_ways(ops: list[Any]) -> list[Any]:
                     found[reduction] = None
             step = _step(op, kind)
             routes[op.result] = {reduction: route + step for reduction, route in own.items()}
-    return list(found)
+    return Consumers(routes, list(found))
 
 
 def _step(op: Any, kind: str) -> Route:

@@ -6,32 +6,34 @@ from typing import Any
 from sharkbench.compiler import mlir
 from sharkbench.compiler.building import seal_result, sealed
 from sharkbench.compiler.folding import LOOKUPS, foldable
-from sharkbench.compiler.indexing_maps import read_in_two_ways
+from sharkbench.compiler.indexing_maps import Consumers, consumers_of_reductions
 
 COLUMNS = ("torch.aten.select.int", "torch.aten.squeeze.dim")
+# The operand that names it.
+AXIS_OF_SLICE = {"torch.aten.select.int": 1, "torch.aten.slice.Tensor": 1, "torch.aten.split_with_sizes": 2}
 ARITHMETIC = tuple(f"torch.aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
 FILLS = ("torch.aten.full", "torch.aten.full_like", "torch.aten.scalar_tensor")
 SUMS = tuple(f"torch.aten.{name}" for name in ("sum", "mean", "prod", "var", "linalg_vector_norm", "native_layer_norm"))
 BMM, VIEW = "torch.aten.bmm", "torch.aten.view"
-SCALING = (VIEW, "torch.aten.tanh", *ARITHMETIC, *(name.replace(".Tensor", ".Scalar") for name in ARITHMETIC))
+WHERE = "torch.aten.where.self"
 
 
 def seals_for(module: Any, ops: list[Any], recipe: str, backend: str) -> list[tuple[Callable[[Any], None], list[Any]]]:
     """Each with those of the module's `ops` that need it."""
     if recipe == "bare":
         return []
-    packs, folds = backend == "cpu", foldable(ops)
+    packs, folds, consumers = backend == "cpu", foldable(ops), consumers_of_reductions(ops)
     with_bmm = [own for each in module.body.operations if packs and _has_bmm(own := list(mlir.walk(each)))]
     return [
         (seal_mask, [op for own in with_bmm for op in own if _is_mask_of_floats(op)]),
         (seal_scores, [op for own in with_bmm for op in own if _joins_matmul_and_slice(op)]),
-        (seal_masked, [op for own in with_bmm for op in own if recipe == "tuned" and _masks_scores(op)]),
+        (seal_masked, _masked_matmuls(ops, consumers) if packs and recipe == "tuned" else []),
         (seal_row, [op for op in ops if packs and _is_dynamic_row(op)]),
         (seal_table, [op for op in ops if op.name in LOOKUPS]),
         (seal_only_row, [op for op in ops if _repeats_the_only_row(op)]),
         (seal_only_value, [op for op in ops if _pads_a_reshaped_value(op)]),
         (seal_summand, [op for op in ops if _adds_up(op) and op.operands[0] in folds]),
-        (seal_reduction, read_in_two_ways(ops)),
+        (seal_reduction, consumers.read_in_two_ways),
     ]
 
 
@@ -71,7 +73,7 @@ def seal_mask(op: Any) -> None:
 
 def seal_masked(op: Any) -> None:
     """Fused with the matmul whose result it fills, a mask is loaded as another type than it has."""
-    _seal_matmuls(op, SCALING)
+    seal_result(op)
 
 
 def seal_row(op: Any) -> None:
@@ -81,12 +83,8 @@ def seal_row(op: Any) -> None:
 
 def seal_scores(op: Any) -> None:
     """Fused with a slice, such as relative positions' scores, a tiled matmul's whole result becomes one vector."""
-    _seal_matmuls(op, (VIEW,))
-
-
-def _seal_matmuls(op: Any, past: tuple[str, ...]) -> None:
     for place, operand in enumerate(list(op.operands)):
-        if _made_by(operand, past) == BMM:
+        if _made_by(operand) == BMM:
             op.operands[place] = sealed(operand)
 
 
@@ -106,11 +104,20 @@ def _has_bmm(ops: list[Any]) -> bool:
 
 
 def _is_mask_of_floats(op: Any) -> bool:
-    return op.name == "torch.aten.where.self" and all(_made_by(each, ()) in FILLS for each in op.operands[1:])
+    return op.name == WHERE and all(_made_by(each, ()) in FILLS for each in op.operands[1:])
 
 
-def _masks_scores(op: Any) -> bool:
-    return op.name == "torch.aten.where.self" and any(_made_by(each, SCALING) == BMM for each in op.operands[1:])
+def _masked_matmuls(ops: list[Any], consumers: Consumers) -> list[Any]:
+    sides = (side for op in ops if op.name == WHERE for side in op.operands[1:])
+    return list(filter(_is_matmul, dict.fromkeys(each for side in sides for each in consumers.routes.get(side, ()))))
+
+
+def _is_matmul(op: Any) -> bool:
+    """A matrix times a vector is exported as a sum of products."""
+    is_sum = op.name == "torch.aten.sum.dim_IntList"
+    return op.name in ("torch.aten.mm", "torch.aten.addmm", BMM) or (
+        is_sum and _made_by(op.operands[0]) == "torch.aten.mul.Tensor"
+    )
 
 
 def _is_dynamic_row(op: Any) -> bool:
@@ -140,12 +147,13 @@ def _is_strided(value: Any) -> bool:
     source = mlir.producer(value)
     if source and source.name == "torch.aten.copy":
         return _is_strided(source.operands[1])
-    if not source or source.name not in ("torch.aten.select.int", "torch.aten.slice.Tensor"):
+    if source and source.name == "torch.prim.ListUnpack":
+        source = mlir.producer(source.operands[0])
+    if not source or source.name not in AXIS_OF_SLICE:
         return False
-    shape, is_select = mlir.tensor_parts(source.operands[0])[0], source.name == "torch.aten.select.int"
-    axis = mlir.constant(source.operands[1]) % len(shape)
+    axis = mlir.constant(source.operands[AXIS_OF_SLICE[source.name]]) % len(mlir.tensor_parts(source.operands[0])[0])
     is_column = set(mlir.tensor_parts(value)[0][axis:]) <= {1}
-    has_steps = not is_select and mlir.constant(source.operands[4]) != 1
+    has_steps = source.name == "torch.aten.slice.Tensor" and mlir.constant(source.operands[4]) != 1
     is_transposed = _made_by(source.operands[0], ()) == "torch.aten.permute"
     return is_column or has_steps or is_transposed or _is_strided(source.operands[0])
 

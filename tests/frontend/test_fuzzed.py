@@ -70,6 +70,21 @@ PROGRAMS = {
         normal(1, 2, 2, 2),
         torch.tensor([[True, False]]),
     ),
+    "a matrix times a vector that a mask chooses from": on(
+        lambda m, v, x, mask: [torch.where(mask, x, each) for each in (m @ v, x.clamp(min=m @ (v + 1)))],
+        normal(128, 2),
+        normal(2),
+        normal(128),
+        normal(128) > 0,
+    ),
+    "lookups in a column of a split": on(
+        lambda x, y: (x.split(1, 2)[1].unfold(-2, 1, 3), F.pad(y.split(1, 3)[1], [0, 0, 0, 0, 0, 3], "replicate")),
+        normal(2, 2, 2),
+        normal(2, 1, 2, 2, 1),
+    ),
+    "a norm of a diagonal whose length is a formula": on(
+        lambda x: F.layer_norm(x.diagonal(0, 3, 2), [5]), normal(2, 2, 5, 13), axes=("n=10:35@x_0.3",)
+    ),
     "one query against a dynamic number of keys": on(
         lambda q, k, c: (torch.addmm(c, q, k, beta=-1.5, alpha=2), ((q + 1) @ k).softmax(-1), ((q * 3) @ k + c).relu()),
         normal(1, 2),

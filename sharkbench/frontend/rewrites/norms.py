@@ -18,9 +18,10 @@ def fuse_layer_norm(graph: Graph, node: Node) -> Node | None:
     if node.target is aten.mean.dim:
         return _spelt_out_layer_norm(graph, node)
     given, result = arguments(node), first_result(node)
-    if result is None or not all(map(is_plain_float, node.all_input_nodes)) or not is_fixed(*given["normalized_shape"]):
+    sizes = shape_of(given["input"])[-len(given["normalized_shape"]) :]
+    if result is None or not all(map(is_plain_float, node.all_input_nodes)) or not is_fixed(*sizes):
         return None
-    width = math.prod(given["normalized_shape"])
+    width = math.prod(sizes)
     x = graph.view(node, given["input"], [math.prod(shape_of(result)) // width, width])
     gain, bias = (given[name] and graph.view(node, given[name], [width]) for name in ("weight", "bias"))
     normalised = graph.call(node, LAYER_NORM, x, gain, bias, float(given["eps"]))
