@@ -152,7 +152,7 @@ class Graph:
     def constant(self, node: Node, may_broadcast: bool = False) -> torch.Tensor | None:
         """The value of a node that depends on weights alone, such as a transposed or normalised one.
 
-        With `may_broadcast`, it may be repeated to a dynamic size, and is given at a small one.
+        With `may_broadcast`, it may be repeated to a dynamic size, and is given at the size that was traced.
         """
         steps, repeats = self._constant_steps(node), (aten.expand.default, aten.view.default) * may_broadcast
         if steps is None or any(has_symbols((each.args, each.kwargs)) for each in steps if each.target not in repeats):
@@ -160,7 +160,7 @@ class Graph:
         values: dict[Node, Any] = {}
         for step in steps:
             if callable(step.target):
-                args, kwargs = map_arg(evaluated((step.args, step.kwargs), lambda _: 2), values.__getitem__)
+                args, kwargs = map_arg(evaluated((step.args, step.kwargs), self.symbols.traced), values.__getitem__)
                 op: Any = torch.reshape if step.target is aten.view.default else step.target
                 values[step] = op(*args, **kwargs)
             else:

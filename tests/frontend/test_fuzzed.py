@@ -85,6 +85,11 @@ PROGRAMS = {
     "a norm of a diagonal whose length is a formula": on(
         lambda x: F.layer_norm(x.diagonal(0, 3, 2), [5]), normal(2, 2, 5, 13), axes=("n=10:35@x_0.3",)
     ),
+    "a linear layer on a strided batch that is three short": on(
+        lambda x: F.linear(x[1:-2, -2:-1:3], torch.tensor([[1.0, 2], [3, 4]]), torch.ones(2)),
+        normal(7, 2, 2),
+        axes=("n=4:21@x_0.0",),
+    ),
     "one query against a dynamic number of keys": on(
         lambda q, k, c: (torch.addmm(c, q, k, beta=-1.5, alpha=2), ((q + 1) @ k).softmax(-1), ((q * 3) @ k + c).relu()),
         normal(1, 2),
