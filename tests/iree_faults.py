@@ -273,6 +273,17 @@ IN_THE_BINDER = {
     "regions_to_blocks": on(_branches_in_a_loop, TALL, tensor(3), **DYNAMIC),
     "seal_scores": on(lambda x, y: x @ x.mT + y[..., :109, 108:], normal(1, 2, 109, 96) / 9, normal(1, 2, 110, 217)),
     "seal_row": on(lambda x, y: x @ y, ROW[:2], normal(2, 17), axes=("n=2:40@x_1.1",)),
+    "seal_batches": on(
+        lambda x, w, y: [
+            (x @ w).view(2, 13, 16) @ y,
+            y.mT @ (x @ w.T).view(2, 13, 16).mT,
+            F.layer_norm(x.view(2, 13, 16), [16]) @ y,
+            (((x + 1) @ w).view(2, 13, 16) * y[:, None, :, 0]).sum(2),
+        ],
+        normal(26, 16),
+        normal(16, 16) / 4,
+        normal(2, 16, 9),
+    ),
     "seal_table": on(
         lambda x, y, at: (_every_third_replaced(x), y[..., -1].gather(-1, at[None, :2, None])),
         normal(3, 2, 16, 32),

@@ -39,6 +39,12 @@ def producer(value: Any) -> Any:
     return getattr(value.owner, "operation", None)
 
 
+def producer_past(value: Any, past: tuple[str, ...]) -> Any:
+    """The same, looking `past` some ops through their first operands."""
+    source = producer(value)
+    return producer_past(source.operands[0], past) if source and source.name in past else source
+
+
 def constant(value: Any, otherwise: Callable[[Any], Any] = lambda value: None) -> Any:
     """The Python value of a constant or of a list. `otherwise` stands in for a number that is computed."""
     if (op := producer(value)) is None:

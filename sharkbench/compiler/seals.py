@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from iree.compiler import ir
+
 from sharkbench.compiler import mlir
 from sharkbench.compiler.building import seal_result, sealed
+from sharkbench.compiler.contractions import multiplier_of, pads_less_than_a_tile
 from sharkbench.compiler.folding import LOOKUPS, foldable
 from sharkbench.compiler.indexing_maps import Consumers, consumers_of_reductions
 
@@ -15,6 +18,8 @@ ARITHMETIC = tuple(f"torch.aten.{name}.Tensor" for name in ("add", "sub", "mul",
 FILLS = ("torch.aten.full", "torch.aten.full_like", "torch.aten.scalar_tensor")
 SUMS = tuple(f"torch.aten.{name}" for name in ("sum", "mean", "prod", "var", "linalg_vector_norm", "native_layer_norm"))
 BMM, VIEW = "torch.aten.bmm", "torch.aten.view"
+# What makes an input, and a weight.
+STORED = ("", "torch_c.from_builtin_tensor")
 WHERE = "torch.aten.where.self"
 
 
@@ -29,6 +34,7 @@ def seals_for(module: Any, ops: list[Any], recipe: str, backend: str) -> list[tu
         (seal_scores, [op for own in with_bmm for op in own if _joins_matmul_and_slice(op)]),
         (seal_masked, _masked_matmuls(ops, consumers) if packs and recipe == "tuned" else []),
         (seal_row, [op for op in ops if packs and _is_dynamic_row(op)]),
+        (seal_batches, list(dict.fromkeys(filter(None, map(multiplier_of, ops)))) if packs else []),
         (seal_table, [op for op in ops if op.name in LOOKUPS]),
         (seal_only_row, [op for op in ops if _repeats_the_only_row(op)]),
         (seal_only_value, [op for op in ops if _pads_a_reshaped_value(op)]),
@@ -81,6 +87,18 @@ def seal_row(op: Any) -> None:
     seal_result(op)
 
 
+def seal_batches(op: Any) -> None:
+    """Where the rows of all batches fill as many tiles as each batch's padded rows do, they are packed unpadded."""
+    for place, operand in enumerate(list(op.operands)):
+        source = mlir.producer(operand)
+        # A broadcast factor is sealed while it is small.
+        reader, at = (source, 0) if source and source.name == "torch.aten.expand" else (op, place)
+        factor = reader.operands[at]
+        if mlir.is_tensor(factor) and _made_by(factor) not in STORED and pads_less_than_a_tile(op, factor):
+            with ir.InsertionPoint(reader):
+                reader.operands[at] = sealed(factor)
+
+
 def seal_scores(op: Any) -> None:
     """Fused with a slice, such as relative positions' scores, a tiled matmul's whole result becomes one vector."""
     for place, operand in enumerate(list(op.operands)):
@@ -109,15 +127,7 @@ def _is_mask_of_floats(op: Any) -> bool:
 
 def _masked_matmuls(ops: list[Any], consumers: Consumers) -> list[Any]:
     sides = (side for op in ops if op.name == WHERE for side in op.operands[1:])
-    return list(filter(_is_matmul, dict.fromkeys(each for side in sides for each in consumers.routes.get(side, ()))))
-
-
-def _is_matmul(op: Any) -> bool:
-    """A matrix times a vector is exported as a sum of products."""
-    is_sum = op.name == "torch.aten.sum.dim_IntList"
-    return op.name in ("torch.aten.mm", "torch.aten.addmm", BMM) or (
-        is_sum and _made_by(op.operands[0]) == "torch.aten.mul.Tensor"
-    )
+    return list(filter(multiplier_of, dict.fromkeys(each for side in sides for each in consumers.routes.get(side, ()))))
 
 
 def _is_dynamic_row(op: Any) -> bool:
@@ -159,9 +169,7 @@ def _is_strided(value: Any) -> bool:
 
 
 def _made_by(value: Any, past: tuple[str, ...] = (VIEW,)) -> str:
-    """The name of the op, looking `past` some others through their first operands."""
-    source = mlir.producer(value)
-    return _made_by(source.operands[0], past) if source and source.name in past else getattr(source, "name", "")
+    return getattr(mlir.producer_past(value, past), "name", "")
 
 
 def _joins_matmul_and_slice(op: Any) -> bool:

@@ -138,7 +138,7 @@ class Symbols:
 
     def traced(self, symbol: Any) -> int:
         """A size that depends on values had none, and counts as 2."""
-        return self.fake(symbol).node.hint or 2
+        return int(self.fake(symbol).node.hint or 2)
 
     def fold_into_arguments(self) -> None:
         known = self._axes.keys() | self._sources.keys()
