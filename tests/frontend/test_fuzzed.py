@@ -90,6 +90,16 @@ PROGRAMS = {
         normal(7, 2, 2),
         axes=("n=4:21@x_0.0",),
     ),
+    "means of bytes whose sums and counts wrap": on(
+        lambda x, at, values: [
+            x.scatter_reduce(0, at, values, "mean"),
+            x.index_reduce(0, at, values, "mean", include_self=False),
+            x.char().scatter_reduce(0, at, values.char(), "mean", include_self=False),
+        ],
+        torch.tensor([200, 7, 90, 255], dtype=torch.uint8),
+        torch.tensor([0, 0, 2] + [1] * 258),
+        torch.full((261,), 99, dtype=torch.uint8),
+    ),
     "one query against a dynamic number of keys": on(
         lambda q, k, c: (torch.addmm(c, q, k, beta=-1.5, alpha=2), ((q + 1) @ k).softmax(-1), ((q * 3) @ k + c).relu()),
         normal(1, 2),

@@ -76,7 +76,8 @@ def promote_operands(node: Node, given: dict[str, Any]) -> Any:
 
 
 def _narrow_types(node: Node) -> set[torch.dtype]:
-    if name_of(node) in MOVES or "upsample_bi" in name_of(node):  # Resizing has its own way with bytes.
+    # A resize and a scattered mean have their own ways with bytes.
+    if name_of(node) in MOVES or "upsample_bi" in name_of(node) or arguments(node).get("reduce") == "mean":
         return set()
     operands = {dtype_of(each) for each in _operands(node) or [node]}
     return operands & {*BYTES, *[torch.bool] * (name_of(node) not in RIGHT_FOR_BOOLS)}

@@ -11,6 +11,7 @@ from torch.fx import Node
 from sharkbench.frontend.graph import arguments, aten
 from sharkbench.frontend.named_ops import SCATTER
 from sharkbench.frontend.symbols import depends_on_values, size_of
+from sharkbench.frontend.workarounds.dtypes import BYTES
 from sharkbench.frontend.workarounds.registry import around, at_capture, instead_of
 from sharkbench.frontend.workarounds.sorting import places_along
 
@@ -24,13 +25,20 @@ OLDER_NAMES = {"add": "sum", "multiply": "prod"}
 
 def scatter_rows(x: Tensor, places: Tensor, rows: Tensor, reduce: str = "", includes_self: bool = True) -> Tensor:
     """Of a matrix. With no `reduce`, the last of the rows for one place stays."""
+    if reduce == "mean":
+        return _mean_of_rows(x, places, rows, includes_self)
     if reduce and not includes_self:
         x = SCATTER(x, places, torch.full_like(rows, _neutral(reduce, x.dtype)), "")
-    if reduce != "mean":
-        return SCATTER(x, places, rows, reduce)
-    ones, start = torch.ones_like(rows[:, :1]), torch.full_like(x[:, :1], int(includes_self))
-    counts = SCATTER(start, places, ones, "sum").clamp(min=1)
-    return torch.div(SCATTER(x, places, rows, "sum"), counts, rounding_mode=None if x.is_floating_point() else "floor")
+    return SCATTER(x, places, rows, reduce)
+
+
+def _mean_of_rows(x: Tensor, places: Tensor, rows: Tensor, includes_self: bool) -> Tensor:
+    """As in PyTorch, the sums and counts of bytes wrap before they are divided."""
+    wide = torch.int32 if x.dtype in BYTES else x.dtype
+    sums = scatter_rows(x.to(wide), places, rows.to(wide), "sum", includes_self).to(x.dtype)
+    ones, start = torch.ones_like(rows[:, :1], dtype=wide), torch.full_like(x[:, :1], int(includes_self), dtype=wide)
+    counts = SCATTER(start, places, ones, "sum").to(x.dtype)
+    return torch.div(sums, counts + (counts == 0), rounding_mode=None if x.is_floating_point() else "floor")
 
 
 def _neutral(reduce: str, dtype: torch.dtype) -> Any:
