@@ -81,7 +81,15 @@ class Graph:
         return evaluated(arguments, self.symbols.fake)
 
     def view(self, before: Node, value: Node, shape: Sequence[Any]) -> Node:
-        return value if shape_of(value) == list(shape) else self.call(before, aten.view.default, value, list(shape))
+        if shape_of(value) == list(shape):
+            return value
+        node = self.call(before, aten.view.default, value, list(shape))
+        # For a fixed size, PyTorch may give a formula that equals it over an axis' whole range.
+        if -1 not in shape and any(
+            is_fixed(asked) > is_fixed(got) for asked, got in zip(shape, shape_of(node), strict=True)
+        ):
+            node.meta["val"] = self.fake_tensor(shape, dtype_of(node))
+        return node
 
     def permute(self, before: Node, value: Node, order: Sequence[int]) -> Node:
         return self.call(before, aten.permute.default, value, list(order))

@@ -100,6 +100,11 @@ PROGRAMS = {
         torch.tensor([0, 0, 2] + [1] * 258),
         torch.full((261,), 99, dtype=torch.uint8),
     ),
+    "a norm of patches, of which every size has one": on(
+        lambda x: F.layer_norm(F.conv2d(x, torch.eye(9, 32).view(9, 2, 4, 4), None, 4).flatten(2).mT, [9]),
+        normal(1, 2, 5, 5),
+        axes=("n=4:7@x_0.2,x_0.3",),
+    ),
     "one query against a dynamic number of keys": on(
         lambda q, k, c: (torch.addmm(c, q, k, beta=-1.5, alpha=2), ((q + 1) @ k).softmax(-1), ((q * 3) @ k + c).relu()),
         normal(1, 2),
