@@ -302,6 +302,7 @@ IN_THE_BINDER = {
         ],
         normal(6, 6),
     ),
+    "seal_cast": on(lambda x: (x.double()[::3] / 3).float(), ROW, axes=("n=4:19@x_0.0",)),
     "seal_only_row": on(lambda x, mask: x[mask].sum(0), ROW[:1], tensor([True])),
     "seal_only_value": on(lambda x: F.pad(x.chunk(2)[1].view(1, 1), [0, 1, 8, 1]), ROW[:2]),
     "limit_fusions": on(lambda i: sum(F.embedding(i, each) for each in TABLES), PLACES),

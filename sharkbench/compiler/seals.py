@@ -11,16 +11,16 @@ from sharkbench.compiler.contractions import multiplier_of, pads_less_than_a_til
 from sharkbench.compiler.folding import LOOKUPS, foldable
 from sharkbench.compiler.indexing_maps import Consumers, consumers_of_reductions
 
+BMM, SLICE, VIEW, WHERE = (f"torch.aten.{name}" for name in ("bmm", "slice.Tensor", "view", "where.self"))
 COLUMNS = ("torch.aten.select.int", "torch.aten.squeeze.dim")
 # The operand that names it.
-AXIS_OF_SLICE = {"torch.aten.select.int": 1, "torch.aten.slice.Tensor": 1, "torch.aten.split_with_sizes": 2}
+AXIS_OF_SLICE = {"torch.aten.select.int": 1, SLICE: 1, "torch.aten.split_with_sizes": 2}
 ARITHMETIC = tuple(f"torch.aten.{name}.Tensor" for name in ("add", "sub", "mul", "div"))
+RESAMPLINGS = ("torch.aten.upsample_", "torch.aten.grid_sampler")
 FILLS = ("torch.aten.full", "torch.aten.full_like", "torch.aten.scalar_tensor")
 SUMS = tuple(f"torch.aten.{name}" for name in ("sum", "mean", "prod", "var", "linalg_vector_norm", "native_layer_norm"))
-BMM, VIEW = "torch.aten.bmm", "torch.aten.view"
 # What makes an input, and a weight.
 STORED = ("", "torch_c.from_builtin_tensor")
-WHERE = "torch.aten.where.self"
 
 
 def seals_for(module: Any, ops: list[Any], recipe: str, backend: str) -> list[tuple[Callable[[Any], None], list[Any]]]:
@@ -35,7 +35,8 @@ def seals_for(module: Any, ops: list[Any], recipe: str, backend: str) -> list[tu
         (seal_masked, _masked_matmuls(ops, consumers) if packs and recipe == "tuned" else []),
         (seal_row, [op for op in ops if packs and _is_dynamic_row(op)]),
         (seal_batches, list(dict.fromkeys(filter(None, map(multiplier_of, ops)))) if packs else []),
-        (seal_table, [op for op in ops if op.name in LOOKUPS]),
+        (seal_table, [op for op in ops if op.name in LOOKUPS or op.name.startswith(RESAMPLINGS)]),
+        (seal_cast, [op for op in ops if _steps_through_a_cast(op)]),
         (seal_only_row, [op for op in ops if _repeats_the_only_row(op)]),
         (seal_only_value, [op for op in ops if _pads_a_reshaped_value(op)]),
         (seal_summand, [op for op in ops if _adds_up(op) and op.operands[0] in folds]),
@@ -50,6 +51,11 @@ def seal_table(op: Any) -> None:
     origin = source and source.name == "torch.aten.permute" and mlir.producer(source.operands[0])
     if is_column or _is_strided(table) or (origin and origin.name.startswith("torch.aten.")):
         op.operands[0] = sealed(table)
+
+
+def seal_cast(op: Any) -> None:
+    """Fused with a dynamic slice with steps, a cast to a wider type gets a stack of no fixed size."""
+    op.operands[0] = sealed(op.operands[0])
 
 
 def seal_only_row(op: Any) -> None:
@@ -138,6 +144,12 @@ def _is_dynamic_row(op: Any) -> bool:
     return set(rows) == {1} and length is None
 
 
+def _steps_through_a_cast(op: Any) -> bool:
+    if op.name != SLICE or mlir.constant(op.operands[4]) == 1 or None not in mlir.tensor_parts(op.result)[0]:
+        return False
+    return _made_by(op.operands[0], (VIEW, SLICE, "torch.aten.permute", *COLUMNS)) == "torch.aten._to_copy"
+
+
 def _repeats_the_only_row(op: Any) -> bool:
     if op.name != "torch.aten.index_select":
         return False
@@ -163,7 +175,7 @@ def _is_strided(value: Any) -> bool:
         return False
     axis = mlir.constant(source.operands[AXIS_OF_SLICE[source.name]]) % len(mlir.tensor_parts(source.operands[0])[0])
     is_column = set(mlir.tensor_parts(value)[0][axis:]) <= {1}
-    has_steps = source.name == "torch.aten.slice.Tensor" and mlir.constant(source.operands[4]) != 1
+    has_steps = source.name == SLICE and mlir.constant(source.operands[4]) != 1
     is_transposed = _made_by(source.operands[0], ()) == "torch.aten.permute"
     return is_column or has_steps or is_transposed or _is_strided(source.operands[0])
 
@@ -173,4 +185,4 @@ def _made_by(value: Any, past: tuple[str, ...] = (VIEW,)) -> str:
 
 
 def _joins_matmul_and_slice(op: Any) -> bool:
-    return op.name in ARITHMETIC and set(map(_made_by, op.operands[:2])) == {BMM, "torch.aten.slice.Tensor"}
+    return op.name in ARITHMETIC and set(map(_made_by, op.operands[:2])) == {BMM, SLICE}

@@ -105,6 +105,10 @@ PROGRAMS = {
         normal(1, 2, 5, 5),
         axes=("n=4:7@x_0.2,x_0.3",),
     ),
+    "a strided slice that is resized": on(
+        lambda x: [F.interpolate(x[..., 8:-2:2], scale_factor=4), F.interpolate(x[..., 1::3], (2, 9), mode="bilinear")],
+        normal(2, 1, 1, 17),
+    ),
     "one query against a dynamic number of keys": on(
         lambda q, k, c: (torch.addmm(c, q, k, beta=-1.5, alpha=2), ((q + 1) @ k).softmax(-1), ((q * 3) @ k + c).relu()),
         normal(1, 2),
