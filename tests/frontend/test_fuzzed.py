@@ -22,7 +22,9 @@ def written_and_kept(x, other, row):
 PROGRAMS = {
     "a tensor beside its copy that is written": on(written_and_kept, normal(9, 1), normal(1, 2), normal(2)),
     "a choice between equals": on(
-        lambda x, y: [torch.where(x > 0, *sides).sum(-1) for sides in ((y, y), (2.0, 2.0), (y, y.clone()))],
+        lambda x, y: [
+            torch.where(x > 0, *sides).sum(-1) for sides in ((y, y), (2.0, 2.0), (y.exp(), y.exp()), (y, y.clone()))
+        ],
         normal(8, 2),
         normal(8, 1),
     ),
