@@ -7,12 +7,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sharkbench.api import compile, compile_and_bench
+    from sharkbench.api import compile, compile_and_bench, evaluate
     from sharkbench.core.result import Result
     from sharkbench.deployment import load
     from sharkbench.errors import RequestError, SharkbenchError, StageError
 
-__all__ = ["RequestError", "Result", "SharkbenchError", "StageError", "compile", "compile_and_bench", "load"]
+__all__ = [
+    "RequestError",
+    "Result",
+    "SharkbenchError",
+    "StageError",
+    "compile",
+    "compile_and_bench",
+    "evaluate",
+    "load",
+]
 
 # Imported on first use, so that `load` works where only numpy and IREE's runtime are installed.
 _HOMES = {
@@ -22,6 +31,7 @@ _HOMES = {
     "StageError": "errors",
     "compile": "api",
     "compile_and_bench": "api",
+    "evaluate": "api",
     "load": "deployment",
 }
 

@@ -9,11 +9,13 @@ from sharkbench.core.result import Result
 from sharkbench.errors import RequestError, StageError
 from sharkbench.pipeline import jobs
 from sharkbench.report.files import ReportFiles
+from sharkbench.report.notebook import Results
+from sharkbench.report.table import tables
 from sharkbench.request.commands import LIVE_MODULE_PREFIX
 from sharkbench.request.settings import parse_one_shape, parse_options
 
 
-def compile_and_bench(model: Any, **options: Any) -> list[Result]:
+def compile_and_bench(model: Any, **options: Any) -> Results:
     """Builds, checks and times every engine. `model` is what the command line takes, or (module, inputs).
 
     An engine that fails is a Result. A request that cannot be served raises RequestError. Each note is a warning.
@@ -23,7 +25,34 @@ def compile_and_bench(model: Any, **options: Any) -> list[Result]:
     results = jobs.compile_and_bench(*parse_options(name, options), live)
     reports.write(results)
     _warn(results)
-    return results
+    return Results(results, tables(results))
+
+
+def evaluate(
+    model: str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Results:
+    """Scores and times every engine and precision on the rows of `data`. Writes the `recommended` one to `output`."""
+    from sharkbench.evaluation import job
+    from sharkbench.evaluation.request import Request
+    from sharkbench.report.evaluation import evaluation_tables
+
+    if not isinstance(model, (str, os.PathLike)):
+        raise RequestError("evaluate needs the model's tokenizer or processor. Give its name, or its saved folder.")
+    name, folder, options = (
+        os.fspath(model),
+        None if output is None else Path(output).expanduser(),
+        options | {"data": data},
+    )
+    reports, request = ReportFiles(options, name, output=folder), Request.taken_from(options)
+    evaluation = job.evaluate(*parse_one_shape(job.COMMAND, name, options), request, folder)
+    reports.write(evaluation.results, evaluation_tables(evaluation), evaluation=evaluation.to_json())
+    _warn(
+        evaluation.results, *evaluation.notes, *[f"Nothing was written to {folder}."] * (folder != evaluation.written)
+    )
+    return Results(evaluation.results, evaluation_tables(evaluation, is_brief=True), evaluation.recommended)
 
 
 def compile(model: Any, output: str | os.PathLike[str], *, engine: str = "iree", **options: Any) -> Path:
@@ -44,8 +73,8 @@ def compile(model: Any, output: str | os.PathLike[str], *, engine: str = "iree",
     return folder
 
 
-def _warn(results: list[Result]) -> None:
-    said = [note for result in results for note in result.notes]
+def _warn(results: list[Result], *more: str) -> None:
+    said = [*more, *(note for result in results for note in result.notes)]
     for result in results:
         if result.status == "compiled":
             said.append(f"The {result.engine} build was never checked. {result.error}")

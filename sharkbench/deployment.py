@@ -1,4 +1,4 @@
-"""`sharkbench.load`. It needs only numpy and IREE's runtime."""
+"""`sharkbench.load`. It needs only numpy and IREE's runtime, or ONNX Runtime for the files of that engine."""
 
 import os
 import shlex
@@ -8,19 +8,28 @@ from pathlib import Path
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
 from sharkbench.errors import RequestError, summarise
+from sharkbench.graphs.executable import GraphDocument, Graphs, holds_graphs
 from sharkbench.processing.module import Module
 from sharkbench.scenarios import scenario_of
 
 
 def load(
-    path: str | os.PathLike[str], threads: int | None = None, device: int | str | None = None, verify: bool = True
+    path: str | os.PathLike[str],
+    threads: int | None = None,
+    device: int | str | None = None,
+    verify: bool = True,
+    streams: int | None = None,
 ) -> Module:
     """Loads an Artifact. `threads` defaults to the usable physical cores; `device` is a GPU's number or name.
 
     The manifest's files are verified, unless `verify` is false. An Artifact that was never checked is checked now.
+    Calls that overlap share the threads, unless those are divided among so many `streams`.
     """
     folder = Path(path).expanduser()
-    module = scenario_of(Manifest.open(folder).signature).module_class()(folder, threads, device, verify)
+    if holds_graphs(folder):
+        kind = scenario_of(GraphDocument.open(folder).signature).module_class()
+        return kind(folder, threads, device, verify, streams, Graphs)
+    module = scenario_of(Manifest.open(folder).signature).module_class()(folder, threads, device, verify, streams)
     if module._manifest.checked:
         return module
     if not (golden := Golden.open(folder / GOLDEN_FOLDER)).sets:

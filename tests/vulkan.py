@@ -46,8 +46,9 @@ def bytes_moved(artifact, x):
     """By twenty calls; then the device's bytes beyond its allocator's peak, and a first result before and after."""
     module = sharkbench.load(artifact, device="llvmpipe")
     first = module(input=x)["output"]
-    kept, before = first.copy(), dict(module._session.device.allocator.statistics)
-    for _ in range(20):
-        module(input=x + 1)
-    moved = module._session.device.allocator.statistics["device_bytes_allocated"] - before["device_bytes_allocated"]
-    return moved, module._device_bytes() - before["device_bytes_peak"], kept, first
+    with module._stream() as session:
+        kept, before = first.copy(), dict(session.device.allocator.statistics)
+        for _ in range(20):
+            module(input=x + 1)
+    moved = session.device.allocator.statistics["device_bytes_allocated"] - before["device_bytes_allocated"]
+    return moved, module._executable.device_bytes(session) - before["device_bytes_peak"], kept, first

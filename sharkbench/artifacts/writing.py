@@ -22,6 +22,7 @@ from sharkbench.core.program import MLIR_FILE, Program
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors import StageError, is_crash
 from sharkbench.files import describe_file, describe_files
+from sharkbench.machine.packages import installed_version
 from sharkbench.toolchains.compiler import Toolchain
 
 STATISTICS = "--iree-scheduling-dump-statistics"
@@ -38,6 +39,7 @@ def compile_program(
     tuning: Tuning,
     notes: Sequence[str] = (),
     is_public: bool = False,
+    commits: Mapping[str, str] | None = None,
 ) -> dict[str, float]:
     """Gives the compiler's own figures. An Artifact that `is_public` gets only the generated sets of the Golden."""
     needed = flags_needed_by(program, target.backend)
@@ -82,6 +84,8 @@ def compile_program(
         notes=public_notes(notes),
         is_verbatim=program.is_verbatim,
         program_flags=program.flags,
+        sharkbench_version=installed_version("sharkbench"),
+        commits=dict(commits or {}),
     )
     (folder / README_FILE).write_text(instructions(manifest, golden), encoding="utf-8")
     replace(manifest, readme=describe_file(folder / README_FILE)).save(folder)

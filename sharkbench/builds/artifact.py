@@ -7,18 +7,21 @@ from typing import Any
 
 from sharkbench.artifacts.shipping import public_case
 from sharkbench.builds.build import Build, Model, StoredArtifact, StoredProgram
-from sharkbench.builds.onnx.entries import GRAPH_FILE, exported_graph, signature_in
+from sharkbench.builds.calibration import calibrated
+from sharkbench.builds.onnx.entries import exported_graph
 from sharkbench.builds.onnx.export import private_copy
 from sharkbench.compiler.compilation import Compilation, CompileError, flags_needed_by
 from sharkbench.compiler.target import Target, ask_target
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import Manifest
+from sharkbench.core.precision import PRECISIONS
 from sharkbench.core.program import Program
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
 from sharkbench.files import hash_file
+from sharkbench.graphs.calls import GRAPH_FILE, signature_in
 from sharkbench.machine.packages import versions
 from sharkbench.runtime.compatibility import RUNTIME_PACKAGE
 from sharkbench.scenarios import scenario_of
@@ -38,7 +41,9 @@ def build_artifact(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
     target = ask_target(context.ask, toolchain, build.case, recipe, context.placement.target)
     toolchain = replace(toolchain, is_threaded=context.cores > 1)
     *earlier, program = _program(build, recipe, tuning)
+    commits = build.origin.commits()
     key = {
+        "commits": commits,
         "case": replace(case, model=build.model.name if build.has_model else case.model, ids=None).to_json(),
         "notes": build.notes,
         "program": program.digest,
@@ -48,7 +53,7 @@ def build_artifact(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
         "target": asdict(target),
         "tuning": replace(tuning, disabled_rewrites=()).to_json(),
     }
-    arguments = (program.folder, build.golden, case, toolchain, target, processor_files, tuning, build.notes)
+    arguments = (program.folder, build.golden, case, toolchain, target, processor_files, tuning, build.notes, commits)
     try:
         artifact = context.step("artifact", key, _compile, *arguments, first_stage="compile", imports=COMPILING)
     except StageError as error:
@@ -76,20 +81,34 @@ def _program(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
         ]
     disabled = sorted({*case.disabled_rewrites, *tuning.disabled_rewrites, *CPU_REWRITES * (case.backend != "cpu")})
     key |= {"model": origin.key, "recipe": [recipe, disabled]}
+    if PRECISIONS[case.precision].is_quantised:
+        files = {name: hash_file(path) for name, path in origin.processor_files().items()}
+        key["calibration"] = [origin.calibration.digest, files]
     return [step(key, _lower, origin, recipe, disabled, first_stage="load", imports=origin.imports)]
 
 
-def _lower(folder: Path, model: Model, recipe: str, disabled_rewrites: list[str]) -> None:
+def _lower(folder: Path, model: Model, recipe: str, disabled_rewrites: list[str]) -> dict[str, Any]:
     from sharkbench.frontend.lower import lower
 
-    entry_points = scenario_of(model.case).entry_points(model.load())
+    case, workload = model.case, model.load()
+    with stage("capture"):
+        layers = calibrated(model, workload, recipe)
+    entry_points = scenario_of(case).entry_points(workload)
     try:
-        lower(entry_points, recipe, disabled_rewrites, model.case.precision, model.case.capture).save(folder)
+        lower(entry_points, recipe, disabled_rewrites, case.precision, case.capture, calibration=layers).save(folder)
     except StageError as error:
         if error.stage != "capture" or model.source.kind != "onnx":
             raise
         # What was captured is our translation, so the model is not at fault, and IREE's importer may take it.
         raise StageError("lower", error.message, error.lasting) from error
+    found = {
+        "rows": len(model.calibration.items),
+        "smoothed": sum(each.smoothing is not None and not each.stays_float for each in layers.values()),
+        "float_layers": [
+            each.name.removeprefix("model.") for each in layers.values() if each.stays_float and each.name
+        ],
+    }
+    return {"details": {"calibration": found}} if layers else {}
 
 
 def _lower_onnx(folder: Path, graph: Path, precision: str, recipe: str) -> None:
@@ -115,9 +134,10 @@ def _compile(
     processor_files: dict[str, Any],
     tuning: Tuning,
     notes: tuple[str, ...],
+    commits: dict[str, str],
 ) -> dict[str, float]:
     from sharkbench.artifacts.writing import compile_program
 
     with stage("compile"):
         opened = Program.open(program), Golden.open(golden)
-        return compile_program(folder, *opened, case, toolchain, target, processor_files, tuning, notes, is_public=True)
+        return compile_program(folder, *opened, case, toolchain, target, processor_files, tuning, notes, True, commits)

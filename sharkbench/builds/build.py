@@ -1,17 +1,18 @@
 """What an engine gets: a Case with its Golden, where it comes from, and what the pipeline lends."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from sharkbench.core.case import Case
-from sharkbench.core.manifest import PROCESSOR_FOLDER
+from sharkbench.core.manifest import PROCESSOR_FOLDER, Manifest
 from sharkbench.core.precision import FP32
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors.stages import stage
 from sharkbench.files import files_under
 from sharkbench.machine.gpu import Device
+from sharkbench.processing.items import Item
 from sharkbench.scenarios import scenario_of
 from sharkbench.sources.base import ProgramSource, Source
 from sharkbench.store.cache import Entry
@@ -32,6 +33,14 @@ class Weights:
 
 
 @dataclass(frozen=True)
+class Calibration:
+    """The user's own rows, on which a quantised build is calibrated. `digest` hashes their contents."""
+
+    items: tuple[Item, ...] = ()
+    digest: str | None = None
+
+
+@dataclass(frozen=True)
 class Model:
     """A source with the Case that it serves. `key` changes whenever the Workload could.
 
@@ -45,6 +54,8 @@ class Model:
     name: str = ""
     weights: Weights = Weights()
     tuning: Tuning | None = None
+    calibration: Calibration = Calibration()
+    processing: dict[str, Any] = field(default_factory=dict)
 
     def load(self) -> Any:
         """The Workload, of the kind that its scenario has."""
@@ -53,6 +64,10 @@ class Model:
 
     def processor_files(self) -> dict[str, Path]:
         return self.source.processor_files()
+
+    def commits(self) -> dict[str, str]:
+        """Of each repository on the Hub that it is read from."""
+        return {each.name: each.commit for each in self.source.repositories or () if each.commit}
 
 
 @dataclass(frozen=True)
@@ -66,6 +81,9 @@ class StoredProgram:
     def processor_files(self) -> dict[str, Path]:
         return files_under(self.processor) if self.processor else {}
 
+    def commits(self) -> dict[str, str]:
+        return {}
+
 
 @dataclass(frozen=True)
 class StoredArtifact:
@@ -76,6 +94,9 @@ class StoredArtifact:
 
     def processor_files(self) -> dict[str, Path]:
         return files_under(self.folder / PROCESSOR_FOLDER)
+
+    def commits(self) -> dict[str, str]:
+        return Manifest.open(self.folder).commits
 
 
 class Step(Protocol):

@@ -75,8 +75,9 @@ class Catalog:
         sizes = {} if case.inputs or case.items or case.dynamic else entry.sizes
         if (given & Shapes.model_fields.keys()) - {"batch_size"}:
             sizes = {name: size for name, size in sizes.items() if name == "batch_size"}
-        if case.full_size and entry.file.parent == TANK:  # Our own lengths are for timing.
+        if case.full_size and entry.file.parent == TANK:  # Our own lengths are for timing, and so is a batch of 1.
             sizes = {name: size for name, size in sizes.items() if name not in ("seq_len", "prompt_len", "new_tokens")}
+            sizes = {name: size for name, size in sizes.items() if (name, size) != ("batch_size", 1)}
         if case.mode == "train":  # It runs a language model's forward pass.
             sizes = {name: size for name, size in sizes.items() if name not in GENERATION_FIELDS}
         defaults = {"task": entry.task, "num_labels": entry.num_labels, **sizes}

@@ -6,6 +6,7 @@ import typer
 
 from sharkbench.cli import history, jobs, nights, tank, triage
 from sharkbench.cli.doctor import doctor
+from sharkbench.cli.evaluate import evaluate
 from sharkbench.cli.fuzz import fuzz
 from sharkbench.cli.run import KeepsOrder, run
 
@@ -18,6 +19,7 @@ app = typer.Typer(
 )
 app.command("compile-and-bench")(jobs.compile_and_bench)
 app.command("compile")(jobs.compile_model)
+app.command("evaluate")(evaluate)
 app.command("bench")(jobs.bench)
 app.command("run", cls=KeepsOrder)(run)
 app.command("profile")(jobs.profile)

@@ -58,12 +58,18 @@ def command(verbose: bool) -> Iterator[None]:
         logger.setLevel(level)
 
 
-def conclude(results: "list[Result]", reports: "ReportFiles", tables: "list[Table] | None" = None, **more: Any) -> None:
-    """`tables` are shown in place of the Results' own, and `more` is added to the JSON."""
+def conclude(
+    results: "list[Result]",
+    reports: "ReportFiles",
+    tables: "list[Table] | None" = None,
+    in_files: "list[Table] | None" = None,
+    **more: Any,
+) -> None:
+    """`tables` are printed in place of the Results' own, and likewise `in_files`. `more` is added to the JSON."""
     from sharkbench.report.terminal import print_results, print_tables
 
     try:
-        reports.write(results, **more)
+        reports.write(results, in_files, **more)
     finally:
         if tables:
             print_tables(tables)

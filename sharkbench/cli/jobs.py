@@ -7,11 +7,19 @@ import typer
 
 from sharkbench.cli import options
 from sharkbench.cli.console import conclude
-from sharkbench.request.settings import Settings, parse_one_shape, parse_options
+from sharkbench.request.settings import parse_one_shape, parse_options, parse_request
 from sharkbench.text import printable
 
 
-@options.takes(options.ENGINES, options.BUILDING, options.TIMING, options.TOOLCHAIN, options.COMMON)
+@options.takes(
+    options.ENGINES,
+    options.BUILDING,
+    options.CALIBRATION,
+    options.TIMING,
+    options.LOAD,
+    options.TOOLCHAIN,
+    options.COMMON,
+)
 def compile_and_bench(model: options.Model, **given: Any) -> None:
     """Build, check and time a model on every engine."""
     from sharkbench.pipeline import jobs
@@ -21,14 +29,14 @@ def compile_and_bench(model: options.Model, **given: Any) -> None:
     conclude(jobs.compile_and_bench(*parse_options(model, given)), reports)
 
 
-@options.takes(options.BUILDING, options.TOOLCHAIN, options.COMMON)
+@options.takes(options.BUILDING, options.CALIBRATION, options.TOOLCHAIN, options.COMMON)
 def compile_model(
     model: options.Model,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new folder, or an earlier output.")],
     engine: Annotated[str, typer.Option(metavar="iree|ort", help="Whose files to write.")] = "iree",
     **given: Any,
 ) -> None:
-    """Write a checked Artifact, or ONNX Runtime's timed graph."""
+    """Write a checked Artifact, or the like for ONNX Runtime."""
     from sharkbench.pipeline import jobs
     from sharkbench.report.files import ReportFiles
 
@@ -38,15 +46,14 @@ def compile_model(
     print(printable(f"Wrote {output}"))
 
 
-@options.takes(options.TIMING, options.TOOLCHAIN, options.COMMON)
+@options.takes(options.TIMING, options.LOAD, options.TOOLCHAIN, options.COMMON)
 def bench(folder: Annotated[Path, typer.Argument(metavar="DIR", help="An Artifact's folder.")], **given: Any) -> None:
     """Check an Artifact against its Golden, and time it."""
     from sharkbench.pipeline import jobs
     from sharkbench.report.files import ReportFiles
 
     reports = ReportFiles(given)
-    settings = Settings(**{name: value for name, value in given.items() if value is not None})
-    conclude(jobs.bench_artifact(folder.expanduser(), settings), reports)
+    conclude(jobs.bench_artifact(folder.expanduser(), parse_request("", given)[1]), reports)
 
 
 @options.takes(options.BUILDING, options.TIMING, options.TOOLCHAIN, options.COMMON)
@@ -63,13 +70,14 @@ def profile(
     from sharkbench.profiling import job
     from sharkbench.report.files import ReportFiles
     from sharkbench.report.profile import difference_tables, profile_tables
+    from sharkbench.report.table import tables as tables_of
 
     reports = ReportFiles(given, model, other)
     requests = [parse_one_shape("profile", name, given) for name in (model, other) if name is not None]
     results, profiles = job.profile([case for case, _ in requests], requests[0][1], entry_point)
     tables = [table for each in profiles for table in profile_tables(each)]
     tables += difference_tables(*profiles) if len(profiles) == 2 else []
-    conclude(results, reports, tables, profiles=[each.to_json() for each in profiles])
+    conclude(results, reports, tables, [*tables, *tables_of(results)], profiles=[each.to_json() for each in profiles])
 
 
 @options.takes(
@@ -83,9 +91,10 @@ def tune(
     """Search for faster settings, and store them for later compiles on this CPU."""
     from sharkbench.report.files import ReportFiles
     from sharkbench.report.search import search_table
+    from sharkbench.report.table import tables as tables_of
     from sharkbench.tuning.search import tune
 
     reports = ReportFiles(given, model)
     search = tune(*parse_one_shape("tune", model, given), budget)
     tables = [] if search.default.is_failure else [search_table(search)]
-    conclude([search.default], reports, tables, search=search.to_json())
+    conclude([search.default], reports, tables, [*tables, *tables_of([search.default])], search=search.to_json())

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from sharkbench.cli.console import command
-from sharkbench.core.case import OPTIONS, flag_for
+from sharkbench.core.case import OPTIONS
+from sharkbench.core.options import Option, plain_flag
 from sharkbench.request.settings import KNOWN
 
 Command = Callable[..., None]
@@ -28,18 +29,23 @@ Model = Annotated[
 ]
 
 
-def _declared(tag: str | None = None) -> dict[str, Any]:
-    """The options of Case and Settings with a tag, or else those of Case."""
+def annotations_of(declared: dict[str, Option]) -> dict[str, Any]:
     return {
         name: Annotated[
-            bool if own.given_as is bool else own.given_as | None, option(own.help, own.metavar, flag_for(name))
+            bool if own.given_as is bool else own.given_as | None,
+            option(own.help, own.metavar, own.flag or plain_flag(name)),
         ]
-        for name, own in KNOWN.items()
-        if (tag in own.tags if tag else name in OPTIONS)
+        for name, own in declared.items()
     }
 
 
+def _declared(tag: str | None = None) -> dict[str, Any]:
+    """The options of Case and Settings with a tag, or else those of Case."""
+    return annotations_of({name: own for name, own in KNOWN.items() if (tag in own.tags if tag else name in OPTIONS)})
+
+
 ENGINES, ITEMS, TIMING, TOOLCHAIN = map(_declared, ("engines", "item", "timing", "toolchain"))
+LOAD, CALIBRATION = map(_declared, ("load", "calibration"))
 BUILDING = _declared() | _declared("building")
 COMMON = {
     **_declared("common"),

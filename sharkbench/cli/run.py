@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import zipfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,8 +13,9 @@ import typer
 from typer.core import TyperCommand
 
 from sharkbench.cli import options
-from sharkbench.core.tasks import EMBEDDING_TYPES
+from sharkbench.core.tasks import EMBEDDING_TYPES, TEXT
 from sharkbench.errors import RequestError
+from sharkbench.evaluation.request import ZERO_SHOT
 from sharkbench.files.outputs import NPZ_COMMENT, require_replaceable
 from sharkbench.text import printable
 
@@ -26,16 +28,27 @@ ORDER = "sharkbench.order"
 class KeepsOrder(TyperCommand):
     """Notes how the options were interleaved, since the answers come in that order."""
 
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        # Typer has no annotation for an option that takes two values and may be repeated.
+        next(each for each in self.params if each.name == "pairs").nargs = 2
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         ctx.meta[ORDER] = [each.name for each in self.make_parser(ctx).parse_args(list(args))[2]]
         return super().parse_args(ctx, args)
 
 
-@options.takes(options.ITEMS, {name: options.COMMON[name] for name in ("device", "threads")})
+@options.takes(
+    options.ITEMS, options.annotations_of(ZERO_SHOT), {name: options.COMMON[name] for name in ("device", "threads")}
+)
 def run(
     context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An Artifact's folder.")],
     inputs: Annotated[str | None, typer.Option(metavar="FILE.npz", help="Arrays, keyed by input name.")] = None,
+    pairs: Annotated[
+        list[str] | None, options.option("Two texts that are read together. May be repeated.", "FIRST SECOND", "--pair")
+    ] = None,
+    query: Annotated[str | None, options.option("Makes a pair with each text, and comes first in it.", "TEXT")] = None,
     new_tokens: Annotated[int | None, typer.Option(metavar="N", help="At most. [default: the model's]")] = None,
     num_beams: Annotated[int | None, typer.Option(metavar="N", help="[default: as it was compiled]")] = None,
     no_chat: Annotated[bool, typer.Option("--no-chat", help="Leaves out the chat template.")] = False,
@@ -45,7 +58,7 @@ def run(
     source_language: Annotated[
         str | None, typer.Option(metavar="CODE", help="To translate from. [default: the model's]")
     ] = None,
-    top_k: Annotated[int | None, typer.Option(metavar="N", help="How many labels. [default: 5]")] = None,
+    top_k: Annotated[int | None, typer.Option(metavar="N", help="Labels or spans. [default: 5, 1]")] = None,
     threshold: Annotated[float | None, typer.Option(metavar="SCORE", help="For objects. [default: 0.5]")] = None,
     embedding_type: Annotated[
         str | None, typer.Option(metavar="|".join(EMBEDDING_TYPES), help="[default: float32]")
@@ -58,12 +71,17 @@ def run(
     from sharkbench.core.case import MAXIMA, require_count
     from sharkbench.deployment import load
     from sharkbench.inputs.npz import read_inputs
-    from sharkbench.processing.items import gather
+    from sharkbench.processing.items import PAIRS, gather
 
     remaining = {kind: iter(given[kind] or ()) for kind in options.ITEMS}
+    remaining[PAIRS] = ([pair] for pair in pairs or ())
     items = gather((kind, next(remaining[kind])) for kind in context.meta[ORDER] if kind in remaining)
+    if query is not None:
+        if not items or any(item.kind != TEXT or item.pair is not None for item in items):
+            raise RequestError("--query makes a pair with each --text or line of --text-file. Give those, and no more.")
+        items = [replace(item, value=query, pair=item.value) for item in items]
     if bool(items) == bool(inputs):
-        raise RequestError("Give --text, --text-file, --image or --audio, or else --inputs.")
+        raise RequestError("Give --text, --text-file, --pair, --image or --audio, or else --inputs.")
     for name, count in (("new_tokens", new_tokens), ("num_beams", num_beams)):
         require_count(name, count, MAXIMA[name])
     read = [inputs, *(name for kind in options.ITEMS if kind != "text" for name in given[kind] or ())]
@@ -72,9 +90,12 @@ def run(
     module = load(folder, given["threads"], given["device"])
     search = {"max_new_tokens": new_tokens, "num_beams": num_beams, "chat": not no_chat}
     languages = {"language": language, "source_language": source_language}
-    postprocessing = {"top_k": top_k, "threshold": threshold, "embedding_type": embedding_type}
+    postprocessing: dict[str, Any] = {"top_k": top_k, "threshold": threshold, "embedding_type": embedding_type}
+    postprocessing |= {name: given[name] or None for name in ZERO_SHOT}
     own, save = module._own_options(search | languages | postprocessing), partial(_save, json_file, output)
     if inputs:
+        if own.keys() & postprocessing.keys():
+            raise RequestError("--inputs gives the model's raw outputs. Leave out the options that shape answers.")
         outputs = module._run_arrays(read_inputs(inputs), own)
         for name, array in outputs.items():
             span = f", from {array.min():.4g} to {array.max():.4g}" if array.size else ""

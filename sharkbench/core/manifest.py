@@ -17,8 +17,27 @@ PROCESSOR_FOLDER = "processor"
 SIGNATURE_HASH = "signature_sha256"
 
 
+class Contents(Stored):
+    """A document that lists the files of its folder, each with its size and hash."""
+
+    files: dict[str, dict[str, Any]]
+
+    def require_files(self, folder: Path, names: list[str], compare_hashes: bool = False) -> None:
+        for name in names:
+            path, expected = inside(folder, name), self.files[name]
+            if not path.is_file():
+                fault = "is missing"
+            elif path.stat().st_size != expected["size"]:
+                fault = f"has {path.stat().st_size} bytes instead of {expected['size']}"
+            elif compare_hashes and hash_file(path) != expected["sha256"]:
+                fault = "has changed since it was built"
+            else:
+                continue
+            raise _damaged(path, fault)
+
+
 @dataclass(frozen=True)
-class Manifest(Stored):
+class Manifest(Contents):
     """docs/artifacts.md describes each field."""
 
     case: Case
@@ -43,6 +62,8 @@ class Manifest(Stored):
     readme: dict[str, Any] = field(default_factory=dict)
     is_verbatim: bool = False
     program_flags: tuple[str, ...] = ()
+    sharkbench_version: str | None = None
+    commits: dict[str, str] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
         content = self.to_json()
@@ -52,7 +73,7 @@ class Manifest(Stored):
     @classmethod
     def open(cls, folder: Path) -> "Manifest":
         if not (folder / MANIFEST_FILE).is_file():
-            graphs = "Its ONNX files are for ONNX Runtime. " * any(folder.glob("*.onnx"))
+            graphs = "Its ONNX files are for ONNX Runtime, and for sharkbench run. " * any(folder.glob("*.onnx"))
             raise RequestError(
                 f"{folder} is not an Artifact: it has no {MANIFEST_FILE}. {graphs}"
                 "Make one with: sharkbench compile MODEL -o DIR, or fetch one with: sharkbench tank pull NAME -o DIR"
@@ -73,17 +94,7 @@ class Manifest(Stored):
     def require_files(self, folder: Path, names: list[str], compare_hashes: bool = False) -> None:
         if compare_hashes and has_changed_signature(folder):
             raise _damaged(folder / MANIFEST_FILE, "has changed since it was built")
-        for name in names:
-            path, expected = inside(folder, name), self.files[name]
-            if not path.is_file():
-                fault = "is missing"
-            elif path.stat().st_size != expected["size"]:
-                fault = f"has {path.stat().st_size} bytes instead of {expected['size']}"
-            elif compare_hashes and hash_file(path) != expected["sha256"]:
-                fault = "has changed since it was built"
-            else:
-                continue
-            raise _damaged(path, fault)
+        super().require_files(folder, names, compare_hashes)
 
 
 def _damaged(path: Path, fault: str) -> RequestError:

@@ -17,7 +17,8 @@ class Check:
 
     `first_difference` is the first step at which freely generated tokens are not the reference's. `top_agreement` is
     the share of `top_answers` that are the reference's, and `bound` is the widest that `relative_error` was held to.
-    It is not `conclusive` if an engine that ignored its inputs could have passed.
+    It is not `conclusive` if an engine that ignored its inputs could have passed. Embeddings have no top
+    answer, but a mean `cosine` to the reference's.
     """
 
     relative_error: float | None
@@ -30,6 +31,7 @@ class Check:
     top_answers: int = 0
     bound: float | None = None
     conclusive: bool = True
+    cosine: float | None = None
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,9 @@ class Latency:
 
     median: float
     p90: float
-    samples: list[list[float]]
-    calls_per_round: list[int]
+    samples: list[list[float]] = field(repr=False)
+    calls_per_round: list[int] = field(repr=False)
+    p99: float | None = None
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,25 @@ class GenerationSpeed:
     real_time_factor: float | None
     prefill_speedup: dict[str, Speedup]
     decode_speedup: dict[str, Speedup]
-    steps_ms: list[list[list[float]]]
+    steps_ms: list[list[list[float]]] = field(repr=False)
 
 
 @dataclass(frozen=True)
 class TrainingSpeed:
     steps_per_s: float
     samples_per_s: float
+
+
+@dataclass(frozen=True)
+class Quality:
+    """A metric on the user's rows, and fp32 PyTorch's. `low` to `high` is the 95% interval of their difference."""
+
+    metric: str
+    value: float
+    reference: float | None
+    low: float | None
+    high: float | None
+    rows: int
 
 
 @dataclass
@@ -119,9 +134,18 @@ class Result:
     details: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     reproducer: str | None = None
+    concurrency: int | None = None
+    streams: int | None = None
+    quality: Quality | None = None
+    other_metrics: list[Quality] | None = None
+    changed_rows: int | None = None
 
     def __post_init__(self) -> None:
         self.precision = self.precision or self.case.precision
+
+    def __repr__(self) -> str:
+        timed = f", {self.latency_ms.median:.3g} ms" if self.latency_ms else ""
+        return f"<Result of {self.model} on {self.engine} in {self.precision}: {self.outcome}{timed}>"
 
     def failing(self, error: StageError) -> "Result":
         facts: dict[str, Any] = {"stage": error.stage, "error_kind": error.kind, "ending": error.ending}

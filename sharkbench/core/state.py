@@ -37,8 +37,8 @@ def carrying(call: AnyCall, starts: Mapping[str, Any]) -> AnyCall:
     state = dict(starts)
 
     def with_state(entry_point: str, inputs: Any) -> dict[str, Any]:
-        if entry_point == RESET:
-            state.update(starts)
+        if entry_point in (RESET, LOAD):
+            state.update(inputs or starts)
             return {}
         if entry_point == SAVE:
             return dict(state)

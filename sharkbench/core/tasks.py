@@ -1,9 +1,12 @@
 """The tasks' names, as the Hub has them where it has one."""
 
 SENTENCE_EMBEDDING = "sentence-similarity"
+TEXT_CLASSIFICATION, QUESTION_ANSWERING = PAIRED_TASKS = ("text-classification", "question-answering")
 IMAGE_AND_TEXT, AUDIO_AND_TEXT = "zero-shot-image-classification", "zero-shot-audio-classification"
 TWO_TOWERS = (IMAGE_AND_TEXT, AUDIO_AND_TEXT)
 ALIASES = {
+    "text-ranking": TEXT_CLASSIFICATION,
+    "zero-shot-classification": TEXT_CLASSIFICATION,
     "sentence-embedding": SENTENCE_EMBEDDING,
     "image-text-embedding": IMAGE_AND_TEXT,
     "audio-text-embedding": AUDIO_AND_TEXT,

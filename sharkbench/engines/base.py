@@ -24,6 +24,9 @@ class Prepared:
     `load` runs in the engine's own process, after the `imports`. It gets this and a thread count, and gives what the
     scenario calls. `device` is the GPU that it uses, and `device_bytes` counts its memory if the driver does not.
     `saved_precision` is that of a file which it runs as it is, and whose bounds it is held to.
+
+    Under load, each stream is loaded by itself. But `share` gets all the threads and the number of streams, and may
+    give a function that loads a stream on one copy of the weights.
     """
 
     load: Callable[["Prepared", int], Any]
@@ -43,6 +46,7 @@ class Prepared:
     saved_precision: str | None = None
     tf32: bool = False
     runtime: KeptRuntime | None = None
+    share: Callable[["Prepared", int, int], Callable[[], Any] | None] | None = None
 
 
 @dataclass(frozen=True)

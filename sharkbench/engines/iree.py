@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sharkbench.builds.artifact import PACKAGES, build_artifact
 from sharkbench.builds.build import Build, StoredArtifact
@@ -20,6 +21,7 @@ from sharkbench.engines.iree_tools import NO_STATE, ToolModule
 from sharkbench.errors import StageError
 from sharkbench.machine.gpu import Device
 from sharkbench.runtime.compatibility import find_device
+from sharkbench.runtime.compiled import Compiled
 from sharkbench.runtime.device import list_devices
 from sharkbench.runtime.module import Module
 from sharkbench.scenarios import SCENARIOS, scenario_of
@@ -80,6 +82,7 @@ def _described(build: Build, *entries: Entry) -> Prepared:
     runtime = toolchain.runtime if toolchain else None
     prepared = describe_artifact(entries[-1].folder, gpu.index if gpu else None, build.context.devices_of, runtime)
     details = {**prepared.details, "from_artifact": build.has_fixed_options, "compiler": entries[-1].facts}
+    details |= entries[-2].facts.get("details", {}) if entries[1:] else {}
     return replace(prepared, entries=entries, details=details)
 
 
@@ -114,6 +117,7 @@ def describe_artifact(
         device_bytes=_device_bytes,
         precision=manifest.case.precision,
         runtime=runtime,
+        share=partial(_share, manifest.signature) if manifest.packed else None,
     )
 
 
@@ -131,8 +135,30 @@ def _load(signature: Signature, prepared: Prepared, threads: int) -> Any:
     return scenario_of(signature).over(load_call(prepared, threads), signature)
 
 
+class _Streamed(Module):
+    """Each thread of a race holds one stream throughout, and so has a state of its own."""
+
+    _keeps_state = False
+    held: ExitStack
+
+
+def _share(signature: Signature, prepared: Prepared, threads: int, streams: int) -> Callable[[], Any]:
+    assert prepared.folder
+    module = _Streamed(prepared.folder, threads, streams=streams)
+    module.held = ExitStack()
+
+    def load() -> Any:
+        module.held.enter_context(module._stream())
+        return scenario_of(signature).over(module._call, signature)
+
+    return load
+
+
 def _device_bytes() -> int | None:
-    return _modules[0]._device_bytes() if _modules else None
+    if not _modules:
+        return None
+    with _modules[0]._stream() as session:
+        return cast(Compiled, _modules[0]._executable).device_bytes(session)
 
 
 def _require_loaded(runtime: KeptRuntime) -> None:

@@ -1,12 +1,12 @@
 """OpenVINO, set for latency and held to the precision. Left alone, it picks bf16 on CPUs that have it."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.build import Build, Model
-from sharkbench.builds.onnx.entries import call_of_graphs, describe_graphs, export_steps, exported_graph, graph_file
+from sharkbench.builds.onnx.entries import describe_graphs, export_steps, exported_graph
 from sharkbench.core.limits import limit
 from sharkbench.core.precision import precisions_where
 from sharkbench.core.result import Result
@@ -14,6 +14,7 @@ from sharkbench.core.signature import Arrays, Call, EntryPoint
 from sharkbench.engines.base import Engine, Prepared, Tiers, Variant, release_of
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
+from sharkbench.graphs.calls import call_of_graphs, graph_file
 from sharkbench.machine.affinity import pinned_cores
 from sharkbench.machine.packages import versions
 from sharkbench.scenarios import FORWARD_PASS, GENERATION
@@ -61,6 +62,7 @@ def _variant(
             notes=() if build.case.backend == "cpu" else ("Runs on the CPU, whatever the target is.",),
             precision=build.case.precision,
             saved_precision=build.model.weights.precision if build.runs_as_saved else None,
+            share=None if loader is load_generator else partial(_share, loader, flushes),
         )
 
     def with_denormals(result: Result) -> Variant | None:
@@ -76,14 +78,17 @@ def _converted(build: Build) -> Entry:
     return build.context.step("openvino", key, _convert, build.model, first_stage="load", imports=build.model.imports)
 
 
-def load(suffix: str, flushes: bool, prepared: Prepared, threads: int) -> Call:
+def load(suffix: str, flushes: bool, prepared: Prepared, threads: int, compiler: Any = None) -> Call:
     assert prepared.folder
-    folder = prepared.folder
+    folder, compiled = prepared.folder, compiler or partial(_compiled, flushes, prepared, threads)
+    return call_of_graphs(folder, lambda name, entry: _caller(compiled(_graph(folder, name, suffix)), entry))
 
-    def opened(name: str, entry: EntryPoint) -> Callable[[Arrays], Arrays]:
-        return _caller(_compiled(flushes, prepared, threads, _graph(folder, name, suffix)), entry)
 
-    return call_of_graphs(folder, opened)
+def _share(loader: Callable[..., Call], flushes: bool, prepared: Prepared, threads: int, streams: int) -> Any:
+    """One compiled model with its own streams, and a request for each."""
+    return partial(
+        loader, flushes, prepared, threads, cache(partial(_compiled, flushes, prepared, threads, streams=streams))
+    )
 
 
 def _caller(compiled: Any, entry: EntryPoint) -> Callable[[Arrays], Arrays]:
@@ -109,13 +114,17 @@ def load_generator(flushes: bool, prepared: Prepared, threads: int) -> Generator
     return Stepped(OpenVinoDecoder(prepared.folder, partial(_compiled, flushes, prepared, threads)))
 
 
-def _compiled(flushes: bool, prepared: Prepared, threads: int, model: Any) -> Any:
+def _compiled(flushes: bool, prepared: Prepared, threads: int, model: Any, streams: int = 1) -> Any:
     from sharkbench.engines.openvino_import import openvino
 
     precision = prepared.precision
     type_ = precision.replace("fp", "f")
     settings = {
-        "PERFORMANCE_HINT": "LATENCY",
+        **(
+            {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": streams}
+            if streams > 1
+            else {"PERFORMANCE_HINT": "LATENCY"}
+        ),
         "EXECUTION_MODE_HINT": "ACCURACY" if precision == "fp32" else "PERFORMANCE",
         "INFERENCE_PRECISION_HINT": type_,
         "KV_CACHE_PRECISION": "f32",

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.builds.onnx.step_layout import ENCODER_FILE, STEP_FILE, Layout, Positions, present
 from sharkbench.core.signature import Arrays
 from sharkbench.engines.openvino_import import openvino
+from sharkbench.graphs.step_layout import ENCODER_FILE, STEP_FILE, Layout, Positions, present
 from sharkbench.scenarios.generation.decoding.decoder import encoder_inputs
 
 SOURCES = "beam_idx"
@@ -25,7 +25,8 @@ class OpenVinoDecoder:
     def prefill(self, prompt: Arrays) -> np.ndarray:
         inputs = self._positions.first(prompt)
         if self._encoder:
-            encoded = encoder_inputs(prompt, self._encoder.model_inputs[0].shape[1])
+            width = self._encoder.model_inputs[0].partial_shape[1]
+            encoded = encoder_inputs(prompt, width.get_length() if width.is_static else None)
             self._encoder.infer(encoded, share_inputs=True, share_outputs=True)
             for name in self._layout.crosses:
                 self._request.set_tensor(name, self._encoder.get_tensor(name))

@@ -3,21 +3,19 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.build import Build
 from sharkbench.builds.onnx.entries import (
     PACKAGES,
-    call_of_graphs,
     converted_graph,
     export_graph,
     export_steps,
     exported_graph,
-    graph_file,
 )
 from sharkbench.builds.onnx.export import DATA_SUFFIX
 from sharkbench.builds.onnx.schemes import finer_schemes
-from sharkbench.builds.onnx.step_layout import DOCUMENT_FILE, ENCODER_FILE
 from sharkbench.builds.onnx.switches import FUSIONS
 from sharkbench.core.case import NOT_CUDA
 from sharkbench.core.limits import SWITCH, EngineOption, limit
@@ -26,9 +24,12 @@ from sharkbench.core.signature import FORWARD, Arrays, Call, EntryPoint
 from sharkbench.core.tasks import KINDS
 from sharkbench.engines import cuda
 from sharkbench.engines.base import Engine, Prepared, Tiers, Variant, main_types, release_of
-from sharkbench.engines.ort_decoder import OrtDecoder
 from sharkbench.engines.ort_session import cuda_obstacle, open_session
 from sharkbench.errors import RequestError
+from sharkbench.graphs.calls import call_of_graphs, graph_file, session_caller, signature_in
+from sharkbench.graphs.decoder import OrtDecoder
+from sharkbench.graphs.executable import GraphDocument
+from sharkbench.graphs.step_layout import DOCUMENT_FILE, ENCODER_FILE, holds_steps
 from sharkbench.machine.gpu import Device
 from sharkbench.scenarios import FORWARD_PASS, GENERATION
 from sharkbench.scenarios.generation.generator import Generator, Stepped
@@ -126,6 +127,7 @@ def _prepare(build: Build, graphs: _Graphs, form: str, scheme: str, name: str) -
         device=device,
         precision=precision.nearest_common.name,
         saved_precision=saved,
+        share=partial(_share, options | settings) if settings["io_binding"] == "off" else None,
         tf32=case.tf32 and device is not None and not saved,
     )
 
@@ -144,29 +146,35 @@ def load(options: Mapping[str, str], prepared: Prepared, threads: int) -> Call:
     folder = prepared.folder
 
     def opened(name: str, entry: EntryPoint) -> Callable[[Arrays], Arrays]:
-        return _caller(open_session(options, prepared, threads, folder / graph_file(name)), entry, bound_to)
+        return session_caller(open_session(options, prepared, threads, folder / graph_file(name)), entry, bound_to)
 
     return call_of_graphs(folder, opened)
 
 
-def _caller(session: Any, entry: EntryPoint, bound_to: str | None) -> Callable[[Arrays], Arrays]:
-    output_names = [spec.name for spec in entry.outputs]
-    input_names, results = ([each.name for each in side] for side in (session.get_inputs(), session.get_outputs()))
-    binding = session.io_binding()
+def _share(options: Mapping[str, str], prepared: Prepared, threads: int, streams: int) -> Callable[[], Call] | None:
+    """Its callers can share one session if each computes alone. Larger streams need a pool, and so a session, each."""
+    assert prepared.folder
+    if threads // streams > 1 or signature_in(prepared.folder).state:
+        return None
+    call = load(options, prepared, 1)
+    return lambda: call
 
-    def call(inputs: Arrays) -> Arrays:
-        outputs = session.run(None, {name: inputs[name] for name in input_names})
-        return dict(zip(output_names, outputs, strict=False))
 
-    def bound_call(inputs: Arrays) -> Arrays:
-        for name in input_names:
-            binding.bind_cpu_input(name, inputs[name])
-        for name in results:
-            binding.bind_output(name, bound_to)
-        session.run_with_iobinding(binding)
-        return dict(zip(output_names, binding.copy_outputs_to_cpu(), strict=False))
-
-    return bound_call if bound_to else call
+def describe_folder(folder: Path) -> Prepared:
+    """Of one that `compile` wrote. It runs on the CPU."""
+    document, steps = GraphDocument.open(folder), holds_steps(folder)
+    options = document.case.options_of("ort") | {"io_binding": "off"}
+    graphs = [each["size"] for name, each in document.files.items() if name in FILES]
+    return Prepared(
+        partial(load_generator if steps else load, options),
+        release_of("onnxruntime"),
+        IMPORTS,
+        folder=folder,
+        size=sum(graphs),
+        weight_types=(),
+        precision=document.case.precision,
+        share=None if steps else partial(_share, options),
+    )
 
 
 def load_generator(options: Mapping[str, str], prepared: Prepared, threads: int) -> Generator:

@@ -4,53 +4,26 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sharkbench.builds.onnx.step_layout import ENCODER_FILE
-from sharkbench.core.tasks import KINDS
 from sharkbench.engines import cuda
 from sharkbench.engines.base import Prepared
 from sharkbench.errors import StageError
+from sharkbench.graphs.options import CPU, disabled_optimisers, session_options
 from sharkbench.machine.affinity import pinned_cores
 from sharkbench.machine.gpu import Device
 from sharkbench.machine.packages import ONNX_RUNTIME_GPU_FIX
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-LEVELS = {
-    "all": "ORT_ENABLE_ALL",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "basic": "ORT_ENABLE_BASIC",
-    "none": "ORT_DISABLE_ALL",
-}
-# A session would make again a fusion that was switched off.
-OWN_FUSIONS = {
-    "gelu": ("GeluFusionL1", "GeluFusionL2", "FastGeluFusion", "BiasGeluFusion"),
-    "layer_norm": ("LayerNormFusionL1", "LayerNormFusionL2", "SkipLayerNormFusion", "EmbedLayerNormFusion"),
-    "attention": ("AttentionFusion",),
-    "skip_layer_norm": ("SkipLayerNormFusion",),
-    "embed_layer_norm": ("EmbedLayerNormFusion",),
-    "bias_gelu": ("BiasGeluFusion",),
-    "bias_skip_layer_norm": ("BiasSkipLayerNormFusion",),
-}
+CUDA = "CUDAExecutionProvider"
 
 
 def open_session(
     given: Mapping[str, str], prepared: Prepared, threads: int, path: Path, optimised_copy: Path | None = None
 ) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    options = session_options(given, threads, path)
     if cores := pinned_cores()[1:]:  # The caller is its first thread, and it counts CPUs from 1.
         affinities = ";".join(",".join(str(cpu + 1) for cpu in sorted(core)) for core in cores)
         options.add_session_config_entry("session.intra_op_thread_affinities", affinities)
-    level = LEVELS[given.get("optimization", "all")]
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.optimized_model_filepath = str(optimised_copy or "")
-    # Otherwise the idle threads of an encoder or a tower would spin against those of the graph that follows it.
-    if path.name == ENCODER_FILE or path.stem in KINDS:
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-    off = [name for option, names in OWN_FUSIONS.items() if given.get(option) == "off" for name in names]
-    return _session(path, options, prepared.device, prepared.tf32, disabled_optimizers=off)
+    return _session(path, options, prepared.device, prepared.tf32, disabled_optimizers=disabled_optimisers(given))
 
 
 def cuda_obstacle(device: Device) -> str | None:

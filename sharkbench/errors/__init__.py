@@ -14,6 +14,15 @@ Kind = Literal["request", "machine", "model", "compiler"]
 # How a process ended without an error of its own, if not by a signal, which goes by its name.
 TIME, MEMORY, NO_OUTPUT = "time", "memory", "no output"
 MODEL_STAGES = ("load", "capture")
+# Of the modules that pip knows by another name.
+DISTRIBUTIONS = {"PIL": "pillow", "charset_normalizer": "charset-normalizer", "python_calamine": "python-calamine"}
+# Left to itself, pip takes tokenizers 1.0, which has another interface, and which Transformers refuses.
+INSTALLS = {
+    **dict.fromkeys(("tokenizers", "jinja2"), "'tokenizers>=0.21,<1' jinja2"),
+    **dict.fromkeys(("pillow", "transformers"), "pillow 'transformers>=5.27,<6'"),
+    **dict.fromkeys(("av", "soxr"), "av soxr"),
+    "torch": "'torch==2.14.*'",
+}
 
 
 class SharkbenchError(Exception):
@@ -81,9 +90,10 @@ def summarise(error: BaseException, max_lines: int = 6) -> str:
     return "\n".join([f"{type(error).__name__}: {lines[0]}" if lines else type(error).__name__, *lines[1:max_lines]])
 
 
-def missing_package(name: str, purpose: str) -> RequestError:
-    name = {"PIL": "pillow"}.get(name, name)
-    return Unavailable(f"{purpose} needs the package {name}, which is not installed. Run: pip install {name}")
+def missing_package(name: str, purpose: str, pin: str = "") -> RequestError:
+    name = DISTRIBUTIONS.get(name, name)
+    install = INSTALLS.get(name, name + pin)
+    return Unavailable(f"{purpose} needs the package {name}, which is not installed. Run: pip install {install}")
 
 
 def full_disk() -> MachineError:

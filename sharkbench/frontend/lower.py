@@ -16,11 +16,13 @@ from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.graph import Graph, shape_of
 from sharkbench.frontend.importer import import_graphs, parameters_of
 from sharkbench.frontend.precision import FP32_REWRITES, apply_precision
+from sharkbench.frontend.precision.int8 import layers_by_name
 from sharkbench.frontend.rewrites import rewrite_passes
 from sharkbench.frontend.scratch import split_scratch
 from sharkbench.frontend.symbols import depends_on_values
 from sharkbench.frontend.updates import place_updates
 from sharkbench.frontend.workarounds import legalise
+from sharkbench.workloads.calibration import Layer
 
 
 class Exportable(Protocol):
@@ -43,6 +45,7 @@ def lower(
     precision: str = FP32.name,
     capture: str = "fx",
     watch: Callable[[str, dict[str, Graph]], None] = lambda step, graphs: None,
+    calibration: Mapping[int, Layer] | None = None,
 ) -> Program:
     """`watch` sees the graphs after capture, and after each pass that may have changed them."""
     disabled_rewrites = {*disabled_rewrites, *(() if PRECISIONS[precision].is_full else FP32_REWRITES)}
@@ -58,9 +61,10 @@ def lower(
         signature, entry_points={name: _sized(each, graphs[name]) for name, each in signature.entry_points.items()}
     )
     watch("capture", graphs)
+    layers = layers_by_name(graphs.values(), calibration or {})
     with stage("lower"):
         passes = rewrite_passes(disabled_rewrites) if recipe == "tuned" else {}
-        passes["precision"] = partial(apply_precision, precision=PRECISIONS[precision])
+        passes["precision"] = partial(apply_precision, precision=PRECISIONS[precision], layers=layers)
         passes |= {"place_updates": place_updates} if signature.training else {}
         passes |= {"split_scratch": split_scratch, "legalise": _spell_out_sizes if recipe == "bare" else legalise}
         rewrites = {}

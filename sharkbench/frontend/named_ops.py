@@ -112,7 +112,7 @@ def _matmul(given: declared.Op) -> Tensor:
         by_channel = op.scales.T.repeat_interleave(weight.shape[-1] // len(op.scales), 1)
         weight = weight * by_channel.reshape(len(weight), *[1] * (weight.ndim - 2), -1)
     if weight.ndim == 2:
-        return _finish(F.linear(op.x, weight), op)
+        return _finish(F.linear(op.x if op.smoothing is None else op.x * op.smoothing, weight), op)
     sums = F.conv2d(channels_first(op.x), channels_first(weight), None, op.stride, 0, op.dilation, op.groups)
     return _finish(sums.permute(0, 2, 3, 1), op)
 
@@ -191,7 +191,7 @@ def _scatter(op: schemas.Scatter) -> Tensor:
     return op.x.scatter_reduce(0, places, op.rows, op.reduce) if op.reduce else op.x.scatter(0, places, op.rows)
 
 
-LINEAR, CONV, QUANTISED_LINEAR, QUANTISED_CONV, INTEGER_LINEAR, INTEGER_CONV = (
+LINEAR, CONV, QUANTISED_LINEAR, QUANTISED_CONV, INTEGER_LINEAR, INTEGER_CONV, SMOOTHED_LINEAR = (
     define(each, _matmul, lambda op: len(op.weight)) for each in schemas.MATMULS
 )
 FAKE_QUANTISE = define(schemas.FakeQuantise, _fake_quantise, is_like_x=True)

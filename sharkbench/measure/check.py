@@ -36,6 +36,8 @@ class Comparison:
     needed_float64: bool = False
     # For each row of the output that holds the answers, whether its greatest is where the reference's is.
     agreements: tuple[bool, ...] = ()
+    # Or, for each of its embeddings, the cosine to the reference's.
+    cosines: tuple[float, ...] = ()
     miss: Miss | None = None
     bound: float = 0
     size: float = 1
@@ -70,6 +72,7 @@ def verdict_of(comparisons: list[Comparison], golden: Golden, varied: Variations
         return error if math.isfinite(error) else None
 
     agreed = [each for comparison in comparisons for each in comparison.agreements]
+    cosines = [each for comparison in comparisons for each in comparison.cosines]
     silent = [name for _, name in doubts(varied)]
     summary = Check(
         worst(each.distance.whole * unit(each) if each.distance else math.inf for each in comparisons),
@@ -81,6 +84,7 @@ def verdict_of(comparisons: list[Comparison], golden: Golden, varied: Variations
         top_answers=len(agreed),
         bound=worst(each.bound * unit(each) for each in comparisons),
         conclusive=bool(golden.sets) and not silent,
+        cosine=sum(cosines) / len(cosines) if cosines else None,
     )
     first = next((comparison for comparison in comparisons if comparison.fault), Comparison(None))
     fault = with_reported_error(first.fault, summary, is_of_spread=not precision_named(golden.precision).is_full)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Protocol
 
 from sharkbench.errors import StageError
@@ -56,6 +57,15 @@ class Timing:
     @property
     def samples(self) -> Samples:
         return [[each.seconds for each in rounds] for rounds in self.rounds]
+
+    @property
+    def paces(self) -> Samples:
+        """Under load: the seconds from one answer to the next, as one sample a round."""
+        return [[[each.wall_seconds / len(each.seconds)] for each in rounds] for rounds in self.rounds]
+
+    @property
+    def calls_per_s(self) -> float:
+        return 1 / median(pace for rounds in self.paces for (pace,) in rounds)
 
     @property
     def cpu_over_wall(self) -> float:

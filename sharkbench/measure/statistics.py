@@ -13,8 +13,8 @@ CONFIDENCE = 0.95
 
 def latency(samples: Samples) -> Latency:
     by_process = [[seconds * 1e3 for calls in rounds for seconds in calls] for rounds in samples]
-    median, p90 = np.percentile(np.concatenate(by_process), [50, 90])
-    return Latency(float(median), float(p90), by_process, [len(calls) for calls in samples[0]])
+    median, p90, p99 = np.percentile(np.concatenate(by_process), [50, 90, 99])
+    return Latency(float(median), float(p90), by_process, [len(calls) for calls in samples[0]], float(p99))
 
 
 def speedup(own: Samples, other: Samples) -> Speedup:

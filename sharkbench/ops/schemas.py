@@ -64,6 +64,12 @@ class QuantisedConv(QuantisedLinear, name="quantised_conv"):
         return _slid(self, self.weight[1:], declared[-1])
 
 
+class SmoothedLinear(QuantisedLinear, name="smoothed_linear"):
+    """`x` is first multiplied by SmoothQuant's factors. With its outliers gone, a kernel may round it to 7 bits."""
+
+    smoothing: Tensor  # [in]
+
+
 class FakeQuantise(Op, name="fake_quantise"):
     """Rounds to the nearest of 256 whole multiples of a step."""
 
@@ -97,9 +103,10 @@ class IntegerConv(IntegerLinear, name="integer_conv"):
 
 
 class AnyMatmul(IntegerConv):
-    """The operands of the six matmuls above, for code that serves them all. A linear layer has a 1x1 window."""
+    """The operands of the matmuls above, for code that serves them all. A linear layer has a 1x1 window."""
 
     scales: Tensor | None = None
+    smoothing: Tensor | None = None
     grid: Tensor | None = None
     weight_sums: Tensor | None = None
     stride: Ints = (1, 1)
@@ -107,7 +114,7 @@ class AnyMatmul(IntegerConv):
     groups: int = 1
 
 
-MATMULS = (Linear, Conv, QuantisedLinear, QuantisedConv, IntegerLinear, IntegerConv)
+MATMULS = (Linear, Conv, QuantisedLinear, QuantisedConv, IntegerLinear, IntegerConv, SmoothedLinear)
 
 
 class RoutedLinear(Op, name="routed_linear"):

@@ -18,6 +18,7 @@ from sharkbench.engines.iree import TUNE_NOTE
 from sharkbench.errors import RequestError, Unavailable
 from sharkbench.errors.stages import stage
 from sharkbench.files import hash_file, hash_value
+from sharkbench.graphs.executable import GraphDocument, holds_graphs
 from sharkbench.inputs.generators.plugins import plugin_versions
 from sharkbench.inputs.npz import read_inputs
 from sharkbench.machine import cpu
@@ -56,11 +57,15 @@ def tank_may_stand_in(run: Run, model: str) -> bool:
 
 
 def open_models(
-    run: Run, cases: list[Case], live: object | None, approve: Callable[..., None] = lambda case, source: None
+    run: Run,
+    cases: list[Case],
+    live: object | None,
+    approve: Callable[..., None] = lambda case, source: None,
+    with_weights: bool = True,
 ) -> list[Model]:
-    """Where the model is not at hand, a tank may have its files."""
+    """Where the model is not at hand, a tank may have its files. Only those `with_weights` can be built."""
     try:
-        return _open_models(run, cases, live, approve)
+        return _open_models(run, cases, live, approve, with_weights)
     except Unavailable:
         if not tank_may_stand_in(run, cases[0].model):
             raise
@@ -68,11 +73,16 @@ def open_models(
 
         if not (stored := stored_source(run, cases[0])):
             raise
-    return _open_models(run, cases, live, approve, stored)
+    return _open_models(run, cases, live, approve, with_weights, stored)
 
 
 def _open_models(
-    run: Run, cases: list[Case], live: object | None, approve: Callable[..., None], stored: Folder | None = None
+    run: Run,
+    cases: list[Case],
+    live: object | None,
+    approve: Callable[..., None],
+    with_weights: bool,
+    stored: Folder | None = None,
 ) -> list[Model]:
     """Every Case of a sweep is inspected before any weights are fetched, so bad input is refused early."""
     first = cases[0]
@@ -117,8 +127,6 @@ def _open_models(
     inspections = {}
     for case in cases:
         inspection = inspect(case)
-        if case.full_size and "iree" not in run.settings.engines and not scenario_of(inspection.case).widens_rivals:
-            inspection = inspect(replace(case, full_size=False))
         filled = replace(case, full_size=False, **{name: getattr(inspection.case, name) for name in FILLED_FIELDS})
         approve(filled := with_own_capture(filled, source.kind), source=source.kind)
         if filled.task:
@@ -130,7 +138,8 @@ def _open_models(
         inspections[filled] = inspection
     if (first.seq_len or first.seq_range) and not any(case.seq_len or case.prompt_len for case in inspections):
         log.warning("--seq-len is ignored, since this model takes no text")
-    source.fetch_weights(next(iter(inspections)))
+    if with_weights:
+        source.fetch_weights(next(iter(inspections)))
     return [
         Model(
             source,
@@ -138,6 +147,7 @@ def _open_models(
             key(case, inspection.fingerprint or source.identity()),
             (*TORCH, *inspection.imports),
             catalog.names_of(case.model)[0],
+            processing=inspection.processing,
         )
         for case, inspection in inspections.items()
     ]
@@ -153,7 +163,10 @@ def build_from_model(run: Run, model: Model, placement: Placement) -> Build:
         *(golden.facts[name] for name in ("weight_bytes", "linear_bytes", "has_convolutions", "precision"))
     )
     tuning = _stored_tuning(run, model) if (case.recipe, case.target) == ("tuned", "cpu") else None
-    origin, notes = replace(model, weights=weights, tuning=tuning), tuple(golden.facts["notes"])
+    origin, notes = (
+        replace(model, weights=weights, tuning=tuning, calibration=run.calibration),
+        tuple(golden.facts["notes"]),
+    )
     context = context_of(run, placement)
     return Build(case, origin, context, golden.folder, golden.digest, notes, lambda name: golden_for(name).folder)
 
@@ -203,8 +216,10 @@ def build_from_artifact(run: Run, asked: Case, placement: Placement) -> Build:
     return Build(case, StoredArtifact(folder), context_of(run, placement), golden, digest, notes)
 
 
-def open_checkable(folder: Path) -> Manifest:
-    manifest = Manifest.open_intact(folder)
+def open_checkable(folder: Path) -> Any:
+    """Gives the manifest, or what ONNX Runtime's folder has in its place."""
+    manifest = (GraphDocument if holds_graphs(folder) else Manifest).open(folder)
+    manifest.require_files(folder, list(manifest.files), compare_hashes=True)
     if not ((golden := Golden.open(folder / GOLDEN_FOLDER)).sets or golden.is_empty):
         raise RequestError(
             f"{folder} has no inputs to be checked or timed on: the model takes only its maker's own, which do not "

@@ -7,23 +7,27 @@ from functools import partial
 from pathlib import Path
 
 from sharkbench.builds.build import Build, Model, Placement
+from sharkbench.builds.calibration import is_calibrated
 from sharkbench.core.case import Case
 from sharkbench.core.manifest import GOLDEN_FOLDER
 from sharkbench.core.result import Result
 from sharkbench.engines import DEFAULT_ENGINES, engine_named
 from sharkbench.engines.iree import describe_artifact
+from sharkbench.engines.ort import describe_folder
 from sharkbench.errors import MachineError, RequestError, StageError, Unavailable
 from sharkbench.errors.symptom import headline
+from sharkbench.graphs.executable import RUNTIME_PACKAGE as GRAPHS_RUNTIME
+from sharkbench.graphs.executable import holds_graphs
 from sharkbench.machine.packages import require
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.bench import bench
 from sharkbench.pipeline.failures import leave_reproducer
-from sharkbench.pipeline.output import require_writable, write_output
+from sharkbench.pipeline.output import require_writable, write_candidate
 from sharkbench.pipeline.placement import place
 from sharkbench.pipeline.qualify import Candidate, examine, failed, new_result, qualify, refused
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.request.settings import Settings
-from sharkbench.request.validity import limit_for, require_used, require_valid, with_own_capture
+from sharkbench.request.validity import limit_for, require_inference, require_used, require_valid, with_own_capture
 from sharkbench.sources import is_artifact, kind_by_name
 from sharkbench.sources.mlir.finding import gives_program
 from sharkbench.sources.mlir.opening import open_program_source
@@ -49,7 +53,7 @@ def compile_to(output: Path, case: Case, settings: Settings, live: object | None
         if candidate.result.status == "skipped":
             raise RequestError(str(candidate.result.error))
         if candidate.folder:
-            write_output(candidate.folder, output, candidate.result)
+            write_candidate(candidate, output, run.cache.scratch)
         return candidate.result
 
 
@@ -57,12 +61,17 @@ def bench_artifact(folder: Path, settings: Settings) -> list[Result]:
     """Needs neither the compiler nor PyTorch."""
     with open_run(settings) as run:
         run.require_bindings()
-        return bench(run, {"iree": examine_artifact(run, folder)})
+        candidate = examine_artifact(run, folder)
+        return bench(run, {candidate.result.engine: candidate})
 
 
 def examine_artifact(run: Run, folder: Path) -> Candidate:
     run.cache.hold_folder(folder)
     manifest = intake.open_checkable(folder)
+    require_inference(manifest.case, run.settings)
+    if holds_graphs(folder):
+        require((GRAPHS_RUNTIME,), "This folder")
+        return examine(run, manifest.case, "ort", describe_folder(folder), folder / GOLDEN_FOLDER)
     prepared = describe_artifact(folder, run.settings.device, run.devices, run.runtime)
     if prepared.obstacle:
         raise RequestError(prepared.obstacle)
@@ -86,7 +95,13 @@ def qualify_all(
     named = () if from_artifact or set(engines) == set(DEFAULT_ENGINES) else tuple(engines)
     approve = partial(require_valid, command=command, source=source, named_engines=named)
     approve(cases[0])
-    require_used(cases[0], tuple(engines))
+    require_used(cases[0], tuple(engines), command)
+    require_inference(cases[0], run.settings)
+    if run.settings.calibration and (from_artifact or not is_calibrated(cases[0]) or "iree" not in engines):
+        raise RequestError(
+            "--calibration is for building a model on the iree engine, with --precision int8 and the tuned recipe. "
+            "Give those, or leave it out."
+        )
     for name, engine in engines.items():
         if not (from_artifact and engine.needs_model) and not limit_for(cases[0], command, source, name):
             require(engine.packages, f"The {name} engine")
@@ -163,7 +178,7 @@ def qualify_all(
 def _qualify_programs(run: Run, cases: list[Case], command: str) -> Iterator[dict[str, Candidate]]:
     """MLIR files and reproducers. Of several, one that cannot be served is a Result, and the others go on."""
     require_valid(cases[0], command, None)
-    require_used(cases[0], run.settings.engines)
+    require_used(cases[0], run.settings.engines, command)
     require(engine_named("iree").packages, "The iree engine")
     for case in cases:
         try:

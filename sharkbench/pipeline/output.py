@@ -1,22 +1,36 @@
 """Copies an engine's files out of the cache, without touching any of the user's."""
 
 import shutil
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sharkbench.artifacts.readme import README_FILE, is_own_readme
-from sharkbench.artifacts.shipping import public_notes
-from sharkbench.builds.onnx.step_layout import FORMAT_VERSION as GRAPH_VERSION
+from sharkbench.artifacts.shipping import public_case, public_notes, write_public_golden
 from sharkbench.core.archive import WEIGHTS_FILE
-from sharkbench.core.manifest import MANIFEST_FILE, MODULE_FILE, Manifest, has_changed_signature
+from sharkbench.core.golden import Golden
+from sharkbench.core.manifest import (
+    GOLDEN_FOLDER,
+    MANIFEST_FILE,
+    MODULE_FILE,
+    PROCESSOR_FOLDER,
+    Manifest,
+    has_changed_signature,
+)
 from sharkbench.core.result import Result
 from sharkbench.engines import ort
 from sharkbench.errors import RequestError
 from sharkbench.files import describe_files, files_under, hash_file, inside
 from sharkbench.files.documents import read_document, write_document
 from sharkbench.files.outputs import is_writable
+from sharkbench.graphs.executable import RUNTIME_PACKAGE as GRAPHS_RUNTIME
+from sharkbench.graphs.executable import GraphDocument, holds_graphs
+from sharkbench.graphs.step_layout import FORMAT_VERSION as GRAPH_VERSION
+from sharkbench.machine.packages import installed_version
+from sharkbench.pipeline.qualify import Candidate
 from sharkbench.reproducers.document import DOCUMENT_FILE, Reproducer, is_reproducer
+from sharkbench.scenarios import scenario_of
 from sharkbench.text import some_of
 
 STAGING = ".sharkbench-partial"
@@ -44,7 +58,9 @@ def write_output(source: Path, folder: Path, result: Result | None = None) -> No
     if clashes := [name for name in names if (folder / name).exists() and name not in earlier]:
         raise RequestError(f"{folder / clashes[0]} would be overwritten. Move it, or choose another folder with -o.")
     try:
-        shutil.copytree(source, staging, copy_function=shutil.copyfile, dirs_exist_ok=True)
+        for name in names:
+            (staging / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / name, staging / name)
         if result:
             _record(source, staging, result)
         # In this order, an interruption leaves a document and only such files as it describes: safe to rewrite.
@@ -56,10 +72,36 @@ def write_output(source: Path, folder: Path, result: Result | None = None) -> No
             (staging / name).replace(folder / name)
     except OSError as error:
         raise RequestError(
-            f"Cannot write to {folder}: {error}. Make room, or choose another folder with -o."
+            f"Cannot write to {folder}: {error.strerror}. Make room, or choose another folder with -o."
         ) from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def write_candidate(candidate: Candidate, folder: Path, scratch: Path) -> None:
+    """ONNX Runtime's graphs get what an Artifact has around its module."""
+    assert candidate.folder
+    if not (holds_graphs(candidate.folder) and candidate.build):
+        write_output(candidate.folder, folder, candidate.result)
+        return
+    build, whole = candidate.build, Path(tempfile.mkdtemp(dir=scratch))
+    processor = {f"{PROCESSOR_FOLDER}/{name}": path for name, path in build.origin.processor_files().items()}
+    for name, path in (files_under(candidate.folder) | processor).items():
+        if name != ort.DOCUMENT_FILE:
+            (whole / name).parent.mkdir(parents=True, exist_ok=True)
+            (whole / name).symlink_to(path.absolute())
+    golden = Golden.open(candidate.process.golden if candidate.process else build.golden)
+    write_public_golden(golden, build.case, whole / GOLDEN_FOLDER)
+    document = GraphDocument(
+        public_case(build.case),
+        scenario_of(build.case).served_signature(golden),
+        describe_files(whole),
+        str(installed_version(GRAPHS_RUNTIME)),
+        installed_version("sharkbench"),
+        build.origin.commits(),
+    )
+    write_document(whole / ort.DOCUMENT_FILE, GRAPH_VERSION, _graph_document(candidate.folder) | document.to_json())
+    write_output(whole, folder, candidate.result)
 
 
 def with_verdict(manifest: Manifest, result: Result) -> Manifest:
@@ -74,12 +116,11 @@ def _verdict(result: Result, notes: list[str]) -> dict[str, Any]:
 
 
 def _record(source: Path, copy: Path, result: Result) -> None:
-    if result.engine == "iree":
+    if not holds_graphs(source):
         with_verdict(Manifest.open(source), result).save(copy)
         return
-    files = {name: each for name, each in describe_files(source).items() if name != ort.DOCUMENT_FILE}
-    content = _graph_document(source) | _verdict(result, []) | {"files": files}
-    write_document(copy / ort.DOCUMENT_FILE, GRAPH_VERSION, content)
+    content = _graph_document(source)
+    write_document(copy / ort.DOCUMENT_FILE, GRAPH_VERSION, content | _verdict(result, content["notes"]))
 
 
 def _graph_document(folder: Path) -> dict[str, Any]:

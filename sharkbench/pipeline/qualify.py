@@ -107,6 +107,8 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:
         chosen.result.details["has_private_inputs"] = True
     if name == "iree" and run.toolchain:
         chosen.result.details["iree"] = run.settings.iree
+    if name == "iree" and run.settings.calibration and "calibration" in chosen.result.details:
+        chosen.result.details["calibration"] = chosen.result.details["calibration"] | {"file": run.settings.calibration}
     return replace(chosen, build=build)
 
 
@@ -160,17 +162,24 @@ def examine(run: Run, case: Case, name: str, prepared: Prepared, golden: Path) -
 def race_candidates(
     run: Run, candidates: dict[str, Candidate], sets: int, **budget: Any
 ) -> tuple[RacePlan, dict[str, Timing]]:
+    seconds = [each.checked.call_seconds for each in candidates.values() if each.checked]
+    least = scenario_of(next(iter(candidates.values())).result.case).min_calls
+    plan = RacePlan(sets, plan_rounds(seconds, least=least, **budget), needs_blocks(run, candidates, {}))
+    with run.using_cpu(alone=True):
+        return plan, race({name: each.process for name, each in candidates.items() if each.process}, plan)
+
+
+def needs_blocks(run: Run, candidates: dict[str, Candidate], copies: dict[str, int]) -> bool:
+    """Whether they do not fit in memory together, if some are loaded several times."""
     checks = [each.checked for each in candidates.values() if each.checked]
-    in_blocks = len(checks) > 1 and sum(checked.peak_memory for checked in checks) > run.memory_bytes * MEMORY_SHARE
+    peak = sum(each.checked.peak_memory * copies.get(name, 1) for name, each in candidates.items() if each.checked)
+    in_blocks = len(checks) > 1 and peak > run.memory_bytes * MEMORY_SHARE
     gpus = [
         each.process.prepared.device for each in candidates.values() if each.process and each.process.prepared.device
     ]
     if len(gpus) > 1 and (memory := used_and_free(gpus[0])):
         in_blocks |= sum(checked.device_memory or 0 for checked in checks) > memory[1] * MEMORY_SHARE
-    least = scenario_of(next(iter(candidates.values())).result.case).min_calls
-    plan = RacePlan(sets, plan_rounds([checked.call_seconds for checked in checks], least=least, **budget), in_blocks)
-    with run.using_cpu(alone=True):
-        return plan, race({name: each.process for name, each in candidates.items() if each.process}, plan)
+    return in_blocks
 
 
 def _try(run: Run, build: Build, name: str, variant: Variant) -> Candidate:

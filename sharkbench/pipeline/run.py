@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
+from sharkbench.builds.build import Calibration
 from sharkbench.errors import MachineError, RequestError, StageError
 from sharkbench.machine.gpu import Device
 from sharkbench.machine.resources import default_threads, memory_headroom
@@ -43,6 +45,7 @@ class Run:
     threads: int
     memory_bytes: float
     cores: int
+    calibration: Calibration = field(default_factory=Calibration)
     touched: list[Entry] = field(default_factory=list)
     _answers: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
@@ -172,4 +175,19 @@ def open_run(settings: Settings, among: int = 1) -> Iterator[Run]:
         Cache(cache_root(), settings.rebuild) as cache,
         Pool(cache.scratch, Limits(settings.timeout, memory), settings.offline, cores if among > 1 else None) as pool,
     ):
-        yield Run(settings, cache, pool, settings.threads or cores, memory, cores)
+        yield Run(
+            settings, cache, pool, settings.threads or cores, memory, cores, _calibration(settings, cache.scratch)
+        )
+
+
+def _calibration(settings: Settings, scratch: Path) -> Calibration:
+    if not settings.calibration:
+        return Calibration()
+    from sharkbench.data.columns import Wanted
+    from sharkbench.data.rows import open_data
+    from sharkbench.data.sample import digest_of, sample_of
+
+    items = sample_of(open_data(settings.calibration, Wanted(), Path(tempfile.mkdtemp(dir=scratch)))[1])
+    if not items:
+        raise RequestError(f"{settings.calibration} has no rows under its header. Add some, or drop --calibration.")
+    return Calibration(tuple(items), digest_of(items))

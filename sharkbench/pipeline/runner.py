@@ -66,9 +66,17 @@ class EngineProcess:
         loader, runtime = getattr(self.prepared.load, "func", self.prepared.load), self.prepared.runtime
         imports = (*self.prepared.imports, __name__, loader.__module__)
         self._worker = self.pool.worker(imports, "run", runtime.bindings if runtime else None)
-        if is_alone:
+        if is_alone and self._is_pinned:
             self._worker.call("run", pin_workers, self.threads)
-        self._worker.call("run", _Loaded, self.prepared, self.threads, self.golden, keep=True)
+        self._worker.call("run", *self._far_side(), keep=True)
+
+    def _far_side(self) -> tuple[Any, ...]:
+        """The class of the object that the worker keeps, and its arguments."""
+        return _Loaded, self.prepared, self.threads, self.golden
+
+    @property
+    def _is_pinned(self) -> bool:
+        return True
 
     def _ask(self, stage: str, function: Callable[..., Any] | str, *arguments: Any) -> Any:
         assert self._worker

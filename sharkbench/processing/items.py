@@ -12,7 +12,7 @@ from typing import Any
 from sharkbench.core.tasks import KINDS, TEXT
 from sharkbench.errors import RequestError
 
-TEXT_FILE = "text_file"
+TEXT_FILE, PAIRS = "text_file", "pairs"
 MAX_TEXT_FILE_BYTES = 256 << 20
 # The high bytes of UTF-16's Latin, Greek, Cyrillic, Hebrew and Arabic letters.
 CONTROL_BYTES = bytes(range(9))
@@ -21,17 +21,24 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Item:
-    """`place` names the line of a text that came from a file."""
+    """`place` names the line of a text that came from a file. `pair` is a second text, which the model reads too."""
 
     kind: str
     value: Any
     place: str | None = None
+    pair: str | None = None
 
     @property
     def name(self) -> str:
         """The text itself, or the file's path."""
+        if self.pair is not None:
+            return f"{self.value} | {self.pair}"
         is_named = isinstance(self.value, (str, os.PathLike))
         return os.fsdecode(self.value) if is_named else f"the {self.kind}"
+
+    def apart(self) -> "list[Item]":
+        """A pair as two single texts."""
+        return [self] if self.pair is None else [Item(self.kind, text, self.place) for text in (self.value, self.pair)]
 
 
 def listed(value: Any) -> list[Any]:
@@ -45,6 +52,9 @@ def gather(given: Iterable[tuple[str, Any]], checks_files: bool = True) -> list[
     """From pairs of a kind and one or several values. `checks_files` names a missing one before any work is done."""
     items = []
     for kind, values in given:
+        if kind == PAIRS:
+            items += [Item(TEXT, first, pair=second) for first, second in _pairs(values)]
+            continue
         for value in listed(values):
             if kind == TEXT_FILE:
                 items += [Item(TEXT, line, f"line {number} of {value}") for number, line in read_texts(value).items()]
@@ -53,6 +63,19 @@ def gather(given: Iterable[tuple[str, Any]], checks_files: bool = True) -> list[
                 existing_file(value, "sound" if kind == "audio" else kind)
             items.append(Item(kind, value))
     return items
+
+
+def is_pair(value: Any) -> bool:
+    is_row = isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) == 1
+    return is_row and len(value) == 2 and all(isinstance(each, str) for each in value)
+
+
+def _pairs(given: Any) -> list[Any]:
+    """Of any iterable, such as a zip of two columns."""
+    pairs = [] if given is None else list(given) if isinstance(given, Iterable) else [given]
+    if not all(map(is_pair, pairs)):
+        raise RequestError("pairs takes a list with two strings in each item, as in pairs=[(query, text)].")
+    return pairs
 
 
 def require_kinds(items: Iterable[Item], kinds: Collection[str]) -> None:

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.core.signature import BATCH, Arrays, EntryPoint
+from sharkbench.core.signature import BATCH, LENGTH, Arrays, EntryPoint
 from sharkbench.core.tasks import MAIN_INPUTS, TEXT
 from sharkbench.errors import RequestError
 
 # A dynamic Artifact would take far more at once, for no gain in speed.
 MAX_DYNAMIC_ROWS = 16
+# Of texts: a batch's activations stay in the caches, and its padding costs no more than a call of its own would.
+MAX_TOKENS, MAX_PADDING = 1024, 16
 # Of images and recordings: about one photo, or a minute.
 MAX_DYNAMIC_VALUES = 3_000_000
 ANY_SIZE = "Compile with no sizes, so that each item keeps its own."
@@ -41,6 +43,9 @@ def rows_at_once(entry: EntryPoint) -> int:
 def batches_of(pieces: list[Piece], entry: EntryPoint) -> Iterator[list[Piece]]:
     """Only a text's padding leaves its answer as it is, so other pieces go with those of their own size."""
     name, most = entry.inputs[0].name, rows_at_once(entry)
+    if MAIN_INPUTS[name] == TEXT and LENGTH in entry.ranges:
+        yield from _by_length(pieces, name, *(entry.ranges.get(BATCH) or (most, most)))
+        return
     if MAIN_INPUTS[name] == TEXT or entry.ranges.keys() <= {BATCH}:
         yield from in_groups(pieces, most)
         return
@@ -50,6 +55,22 @@ def batches_of(pieces: list[Piece], entry: EntryPoint) -> Iterator[list[Piece]]:
     for shape, alike in by_shape.items():
         rows = entry.nearest_shape({BATCH: MAX_DYNAMIC_VALUES // math.prod(shape)})[0]
         yield from in_groups(alike, min(rows, most))
+
+
+def _by_length(pieces: list[Piece], name: str, least: int, most: int) -> Iterator[list[Piece]]:
+    batch: list[Piece] = []
+    longest = padding = 0
+    for piece in sorted(pieces, key=lambda piece: -len(piece.inputs[name])):
+        padding += longest - len(piece.inputs[name])
+        is_full = len(batch) == most or padding > MAX_PADDING or (len(batch) + 1) * longest > MAX_TOKENS
+        if len(batch) >= least and is_full:
+            yield batch
+            batch = []
+        if not batch:
+            longest, padding = len(piece.inputs[name]), 0
+        batch.append(piece)
+    if batch:
+        yield batch
 
 
 def stacked(pieces: list[Piece], entry: EntryPoint) -> Arrays:

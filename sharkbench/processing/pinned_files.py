@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sharkbench.core.manifest import PROCESSOR_FOLDER, Manifest
+from sharkbench.core.manifest import PROCESSOR_FOLDER, Contents
 from sharkbench.errors import RequestError
 from sharkbench.files import files_under
 from sharkbench.runtime.contents import read_file
@@ -18,7 +18,7 @@ T = TypeVar("T")
 class PinnedFiles:
     """The Artifact's own folder serves until it changes, so that a read-only system needs no temporary files."""
 
-    def __init__(self, manifest: Manifest, artifact: Path, verify: bool) -> None:
+    def __init__(self, manifest: Contents, artifact: Path, verify: bool) -> None:
         self._original = folder = artifact / PROCESSOR_FOLDER
         self._current = folder, _stamps(folder)
         present = {name for name in files_under(folder) if not Path(name).name.startswith(".")}

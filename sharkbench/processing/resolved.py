@@ -28,6 +28,8 @@ class Resolved:
     suffix_ids: list[int] = field(default_factory=list)
     add_special_tokens: bool = True
     split_special_tokens: bool = False
+    # Whether the model gets token_type_ids that tell a pair's two texts apart.
+    has_types: bool | None = None
     # By their names in a chat template, such as bos_token.
     special_tokens: dict[str, str] = field(default_factory=dict)
     mask_token_id: int | None = None

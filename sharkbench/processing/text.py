@@ -8,10 +8,9 @@ import numpy as np
 import tokenizers
 
 from sharkbench.core.signature import Arrays
-from sharkbench.errors import RequestError, summarise
+from sharkbench.errors import INSTALLS, RequestError, Unavailable, summarise
 from sharkbench.processing.chat import ChatTemplate
 from sharkbench.processing.files import TOKENIZER_FILE, has_tokenizer, quiet_transformers
-from sharkbench.processing.packages import missing_packages
 from sharkbench.processing.resolved import Resolved
 
 # Far more than any cache holds. It keeps a whole book from being tokenized only to be refused.
@@ -117,7 +116,10 @@ def _open(folder: Path) -> Any:
             "and compile again, or give token ids with --inputs FILE.npz."
         )
     if not tokenizers.__version__.startswith("0."):
-        raise missing_packages("tokenizers", f"before 1.0, and {tokenizers.__version__} is installed")
+        raise Unavailable(
+            f"This input needs the package tokenizers, before 1.0, and {tokenizers.__version__} is installed. "
+            f"Run: pip install {INSTALLS['tokenizers']}"
+        )
     try:
         if not (folder / TOKENIZER_FILE).exists():
             with quiet_transformers() as transformers:

@@ -28,7 +28,7 @@ KINDS = {
     "^winograd": "winograd transform",
     "pool": "pooling",
     "conv": "convolution",
-    "^(fake_?)?quantise|dynamic_grid|^extremes": "quantising",
+    "^(fake_?)?quantise(?!d)|^smooth_|dynamic_grid|^extremes": "quantising",
     "linear|matmul|mmt4d|matvec|vecmat|contract": "matmul",
     "softmax": "softmax",
     "reduction": "reduction",

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,13 @@ from sharkbench.machine.packages import require
 from sharkbench.processing.items import listed
 from sharkbench.report.markdown import to_markdown
 from sharkbench.report.spreadsheet import to_csv
+from sharkbench.report.table import Table
 from sharkbench.reproducers import document as reproducer
 
 SCHEMA = 1
 # What a format needs beyond the packages that `bench` does.
 PACKAGES = {"markdown": ("tabulate",), "html": ("jinja2",)}
-READ_OPTIONS = ("inputs", "text_file", "image", "audio", "ip_adapter", "catalog", "expectations")
+READ_OPTIONS = ("data", "calibration", "inputs", "text_file", "image", "audio", "ip_adapter", "catalog", "expectations")
 OUTPUT_NAMES = (
     MANIFEST_FILE, README_FILE, MODULE_FILE, WEIGHTS_FILE, MLIR_FILE, GOLDEN_FOLDER, PROCESSOR_FOLDER, *ort.FILES,
     *reproducer.FILES,
@@ -39,13 +41,13 @@ def json_document(environment: dict[str, Any], results: list[dict[str, Any]], **
     return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
-def to_html(results: list[Result]) -> str:
+def to_html(results: list[Result], shown: list[Table] | None = None) -> str:
     from sharkbench.report.html.page import to_page
 
-    return to_page(results)
+    return to_page(results, shown)
 
 
-FORMATS: dict[str, Callable[[list[Result]], str]] = {
+FORMATS: dict[str, Callable[..., str]] = {
     "json": to_json, "csv": to_csv, "markdown": to_markdown, "html": to_html,
 }  # fmt: skip
 
@@ -65,9 +67,10 @@ class ReportFiles:
     def __bool__(self) -> bool:
         return bool(self._paths)
 
-    def write(self, results: list[Result], **more: Any) -> None:
-        """`more` holds further fields for the JSON."""
-        writers = FORMATS | {"json": lambda results: to_json(results, **more)}
+    def write(self, results: list[Result], shown: list[Table] | None = None, **more: Any) -> None:
+        """`shown` takes the place of the Results' own tables, and `more` holds further fields for the JSON."""
+        writers = FORMATS | {name: partial(FORMATS[name], shown=shown) for name in PACKAGES}
+        writers["json"] = partial(to_json, **more)
         for name, path in self._paths.items():
             write_report(name, path, writers[name](results))
 

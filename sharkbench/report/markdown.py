@@ -1,13 +1,13 @@
 """Results as Markdown."""
 
 from sharkbench.core.result import Result
-from sharkbench.report.table import tables
+from sharkbench.report.table import Table, tables
 from sharkbench.text import markdown_block, markdown_table, markdown_text
 
 
-def to_markdown(results: list[Result]) -> str:
+def to_markdown(results: list[Result], shown: list[Table] | None = None) -> str:
     blocks = []
-    for table in tables(results):
+    for table in shown or tables(results):
         header, *rows = ([markdown_text(cell) for cell in line] for line in (table.header, *table.rows))
         blocks += [f"### {markdown_text(table.title)}", markdown_table(header, rows, align="right")]
         blocks += map(markdown_text, filter(None, (*table.remarks, table.verdict)))

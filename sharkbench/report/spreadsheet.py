@@ -31,6 +31,10 @@ LAST_COLUMNS = {
     **{name: f"check.{name}" for name in ("bound", "conclusive")},
     "mode": "case.mode",
     **{name: f"training.{name}" for name in ("steps_per_s", "samples_per_s")},
+    "p99_ms": "latency_ms.p99",
+    **{name: name for name in ("concurrency", "streams", "changed_rows")},
+    "cosine": "check.cosine",
+    **{f"quality_{name}": f"quality.{name}" for name in ("metric", "value", "reference", "low", "high", "rows")},
 }
 
 

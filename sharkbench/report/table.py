@@ -11,6 +11,11 @@ from sharkbench.text import counted, some_of
 
 BASELINES = ("ort", "torch")
 NOTHING = "-"
+# These are aligned to the left, like the first.
+TEXT_COLUMNS = (
+    "layers", "outcome", "task", "shape", "status", "machine", "suite", "line", "flags", "input", "label", "reference",
+    "answer",
+)  # fmt: skip
 # Where in a Result each column's figure is. A table has the columns that any of its Results has a figure for.
 FIGURES = {
     "first token ms": "generation.first_token_ms",
@@ -22,6 +27,7 @@ FIGURES = {
     "real-time factor": "generation.real_time_factor",
     "median ms": "latency_ms.median",
     "p90 ms": "latency_ms.p90",
+    "p99 ms": "latency_ms.p99",
     "steps/s": "training.steps_per_s",
     "samples/s": "training.samples_per_s",
     "items/s": "items_per_s",
@@ -38,7 +44,22 @@ FINER = {"p90 ms": {"ms a token, p10-p90"}, "items/s": {"decode tokens/s", "samp
 
 
 @dataclass(frozen=True)
+class Point:
+    """One engine's speed, and its quality with an interval. `kind` picks its colour."""
+
+    name: str
+    speed: float
+    value: float
+    low: float
+    high: float
+    kind: str
+    is_chosen: bool
+
+
+@dataclass(frozen=True)
 class Table:
+    """A page may also plot it: its `points` on the `axis` of a metric with a `limit`, or its Results' speed-ups."""
+
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -46,6 +67,10 @@ class Table:
     verdict: str | None = None
     command: tuple[str, str] | None = None
     may_transpose: bool = False
+    points: list[Point] = field(default_factory=list)
+    axis: str = ""
+    limit: float | None = None
+    results: list[Result] = field(default_factory=list)
 
 
 def tables(results: list[Result]) -> list[Table]:
@@ -53,9 +78,10 @@ def tables(results: list[Result]) -> list[Table]:
 
 
 def by_case(results: list[Result]) -> list[list[Result]]:
-    groups: dict[str, list[Result]] = {}
+    """And by load."""
+    groups: dict[tuple[str, int | None], list[Result]] = {}
     for result in results:
-        groups.setdefault(result.case_id, []).append(result)
+        groups.setdefault((result.case_id, result.concurrency), []).append(result)
     return list(groups.values())
 
 
@@ -98,22 +124,27 @@ def merged_remarks(remarks: Iterable[tuple[str, str]], most: int) -> list[str]:
 
 
 def title_of(result: Result, *others: Result) -> str:
-    """A Case's title. It names the target's device, which a baseline may not be on."""
-    case, threads = result.case, result.threads
-    placed = [each for each in (result, *others) if each.on_target and each.toolchain]
-    device = (placed or [result])[0].device
-    where = f"{counted(threads, 'thread')} of {device}"
-    if case.backend != "cpu" or result.status == "compiled":
-        where = f"{case.target} ({device})" if placed else case.target
+    case = result.case
     facts = [
         case.task,
         case.training_label,
         case.shape_label,
         case.precision + " with TF32" * case.tf32,
         case.capture != "fx" and f"from {case.capture}",
-        where,
+        result.concurrency and counted(result.concurrency, "client"),
+        where_of(result, *others),
     ]
     return f"{case.model}: {', '.join(fact for fact in facts if fact)}"
+
+
+def where_of(result: Result, *others: Result) -> str:
+    """The target's device, which a baseline may not be on."""
+    case, threads = result.case, result.threads
+    placed = [each for each in (result, *others) if each.on_target and each.toolchain]
+    device = (placed or [result])[0].device
+    if case.backend != "cpu" or result.status == "compiled" or (case.target != "cpu" and not placed):
+        return f"{case.target} ({device})" if placed else case.target
+    return f"{counted(threads, 'thread')} of {device}"
 
 
 def _table(results: list[Result]) -> Table:
@@ -122,13 +153,13 @@ def _table(results: list[Result]) -> Table:
     known = [name for name in cells[0] if any(row[name] != NOTHING for row in cells)]
     header = [name for name in known if FINER.get(name, set()).isdisjoint(known)]
     rows = [[row[name] for name in header] for row in cells]
-    remarks = merged_remarks(((each.engine, remark) for each in results for remark in _remarks(each)), len(results))
+    remarks = merged_remarks(((each.engine, remark) for each in results for remark in remarks_of(each)), len(results))
     return Table(
-        title_of(*results), header, rows, remarks, verdict(results), winners_command(results), may_transpose=True
+        title_of(*results), header, rows, remarks, verdict(results), winners_command(results), True, results=results
     )
 
 
-def _cells(result: Result, baseline: str | None) -> dict[str, str]:
+def engine_label(result: Result) -> str:
     variant = result.recipe or result.details.get("graph")
     is_by_design = result.case.capture == "onnx" and not any(note.startswith("Uses stock") for note in result.notes)
     labels = [
@@ -140,12 +171,17 @@ def _cells(result: Result, baseline: str | None) -> dict[str, str]:
         result.case.tf32 and result.toolchain and not result.tf32 and "no TF32",
     ]
     variant = ", ".join(label for label in labels if isinstance(label, str))
+    return f"{result.engine} ({variant})" if variant else result.engine
+
+
+def _cells(result: Result, baseline: str | None) -> dict[str, str]:
     check, is_lower = result.check, result.case.precision != "fp32" or result.case.tf32
     error = result.check and result.check.relative_error
     figures = {name.format(baseline=baseline): _text(result, path, baseline) for name, path in FIGURES.items()}
+    figures |= dict.fromkeys(("p90 ms",) if result.concurrency else ("p99 ms",), NOTHING)
     figures["compile s"] += " (cached)" * bool(result.cached)
     return {
-        "engine": f"{result.engine} ({variant})" if variant else result.engine,
+        "engine": engine_label(result),
         "check": result.outcome + (f" {error:.1e}" if isinstance(error, float) and result.status != "failed" else ""),
         "bound": f"{check.bound:.1e}" if is_lower and check and check.bound else NOTHING,
         "same top answer": (
@@ -153,6 +189,8 @@ def _cells(result: Result, baseline: str | None) -> dict[str, str]:
             if is_lower and check and check.top_agreement is not None
             else NOTHING
         ),
+        "cosine": f"{check.cosine:.5f}" if is_lower and check and check.cosine is not None else NOTHING,
+        "streams": str(result.streams or NOTHING),
         **figures,
         "weights": "+".join(result.weight_types or ()) or NOTHING,
     }
@@ -162,21 +200,21 @@ def _text(result: Result, path: str, baseline: str | None) -> str:
     """A figure is a number, a spread, or the speed-ups over the other engines."""
     value = figure(result, path)
     if not isinstance(value, dict):
-        return _number(value)
+        return number_text(value)
     if "p10" in value:
-        return f"{_number(value['p10'])}-{_number(value['p90'])}"
+        return f"{number_text(value['p10'])}-{number_text(value['p90'])}"
     if not (speedup := value.get(baseline)):
         return "baseline" if value and result.engine == baseline else NOTHING
     return f"{speedup_text(speedup)} {caveat_of(speedup)}".strip()
 
 
-def _number(value: float | None) -> str:
+def number_text(value: float | None) -> str:
     if value is None:
         return NOTHING
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.001 else f"{value:.4f}"
 
 
-def _remarks(result: Result) -> list[str]:
+def remarks_of(result: Result) -> list[str]:
     remarks = [f"{result.status} at {result.stage}: {result.error}"] if result.error else []
     if result.status == "ok" and result.check and result.check.needed_float64:
         remarks.append("passed by being about as near to a float64 run as PyTorch is.")

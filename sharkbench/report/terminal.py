@@ -6,7 +6,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from sharkbench.core.result import Result
-from sharkbench.report.table import Table, tables
+from sharkbench.report.table import TEXT_COLUMNS, Table, tables
 from sharkbench.text import printable
 
 STATUS_STYLES = {
@@ -21,7 +21,6 @@ STATUS_STYLES = {
     "begins": "bold red",
 }
 UNLIMITED_WIDTH = 1000
-TEXT_COLUMNS = ("layers", "outcome", "task", "shape", "status", "machine", "suite", "line", "flags")
 
 
 def print_results(results: list[Result], console: Console | None = None) -> None:

@@ -1,24 +1,15 @@
 """Who won, and the command that writes the winner's files."""
 
-from statistics import geometric_mean
-
+from sharkbench.core.precision import PRECISIONS
 from sharkbench.core.result import Result
 from sharkbench.engines import engine_named
+from sharkbench.measure.ranking import fastest_first, ties_of
 from sharkbench.request.commands import LIVE_MODULE_PREFIX, compile_command, options_of
 from sharkbench.request.settings import Settings
 
 
-def ranking(results: list[Result]) -> list[Result]:
-    """The timed engines, fastest first, by the same paired ratios that the table shows."""
-    timed = [result for result in results if result.latency_ms]
-    return sorted(
-        timed,
-        key=lambda result: -geometric_mean([1, *(each.ratio for each in (result.speedup or {}).values())]),
-    )
-
-
 def verdict(results: list[Result]) -> str | None:
-    ranked = ranking(results)
+    ranked = fastest_first(results)
     if not ranked:
         return "No engine was timed." if len(results) > 1 else None
     first, *rest = ranked
@@ -48,13 +39,17 @@ def verdict(results: list[Result]) -> str | None:
 
 
 def winners_command(results: list[Result]) -> tuple[str, str] | None:
-    """A sentence and its command, for the fastest engine that builds files."""
-    ranked = ranking(results)
-    best = next((result for result in ranked if engine_named(result.engine).writes_files), None)
-    # Who gave an Artifact has the files, and maybe not the model. No command takes hashes for inputs.
-    if best is None or best.compile_s is None or best.case.is_redacted:
+    """A sentence and its command, for the fastest engine with files. In a lower precision, error breaks a tie."""
+    ranked = fastest_first(results)
+    if not (writing := [result for result in ranked if engine_named(result.engine).writes_files]):
         return None
-    lead = "" if best is ranked[0] else f"{ranked[0].engine} has no files to write. "
+    tied = writing[:1] if PRECISIONS[writing[0].precision].is_full else ties_of(writing, lambda result: result.engine)
+    best = min(tied, key=lambda result: (result.check and result.check.relative_error) or 0)
+    # Who gave an Artifact has the files, and maybe not the model. No command takes hashes for inputs.
+    if best.compile_s is None or best.case.is_redacted:
+        return None
+    lead = "" if writing[0] is ranked[0] else f"{ranked[0].engine} has no files to write. "
+    lead += "" if best is writing[0] else f"{best.engine} is as fast as {writing[0].engine}, and nearer to fp32. "
     options = options_of(best)
     if best.model.startswith(LIVE_MODULE_PREFIX):
         keywords = "".join(f", {name}={value!r}" for name, value in options.items())

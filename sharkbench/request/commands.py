@@ -33,6 +33,8 @@ def options_of(result: Result) -> dict[str, Any]:
         options = {name: value for name, value in options.items() if name not in SET_BY_INPUTS}
     if result.details.get("tune") == "ignored":
         options["ignore_tune"] = True
+    if file := result.details.get("calibration", {}).get("file"):
+        options["calibration"] = file
     if "iree" in result.details:
         options["iree"] = result.details["iree"]
     if result.engine != "iree":

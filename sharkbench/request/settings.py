@@ -14,7 +14,7 @@ from sharkbench.core.case import (
     Case,
     flag_for,
 )
-from sharkbench.core.options import option, options_in, require_limits, texts, words_in
+from sharkbench.core.options import option, options_in, require_count, require_limits, texts, words_in
 from sharkbench.engines import DEFAULT_ENGINES, OWN_ENGINES
 from sharkbench.errors import RequestError
 from sharkbench.machine.resources import MAX_THREADS
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from sharkbench.catalog import Catalog
 
 BUILDING, TIMING, COMMON = ("building",), ("timing",), ("common",)
-MAX_CASES = 256
+MAX_CASES, MAX_CONCURRENCY = 256, 1024
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,20 @@ class Settings:
     processes: int = option(5, "Sets of fresh processes. [default: 5]", "N", tags=TIMING, maximum=1000)
     iterations: int | None = option(
         None, "Timed calls a process. [default: about 3 s for a set]", "N", tags=TIMING, maximum=1_000_000
+    )
+    concurrency: tuple[int, ...] = option(
+        (),
+        "Times it under so many clients at once, at each engine's best split into streams.",
+        "N[,N...]",
+        tags=("load",),
+        parse=lambda name, value: tuple(_sizes(name, value)),
+    )
+    calibration: str | None = option(
+        None,
+        "Your own rows, on which int8 is calibrated.",
+        "FILE",
+        tags=("calibration",),
+        parse=lambda name, path: texts(name, path)[0],
     )
     iree: str | None = option(
         None,
@@ -80,6 +94,8 @@ class Settings:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, (int, float)) and 0 < value <= 1e6):
                 raise RequestError(f"{flag_for(name)} must be a number above 0 and up to a million, not {value!r}.")
+        for clients in self.concurrency:
+            require_count("concurrency", clients, MAX_CONCURRENCY)
         if not self.engines:
             raise RequestError("--engines names no engine. Use, for example, --engines iree,torch,ort.")
 
@@ -139,7 +155,7 @@ def parse_request(model: str, options: dict[str, Any]) -> tuple[list[Case], Sett
 
 
 def parse_one_shape(command: str, model: str, options: dict[str, Any]) -> tuple[Case, Settings]:
-    (case, *others), settings = parse_options(model, options, full_size=command == "compile")
+    (case, *others), settings = parse_options(model, options, full_size=command in ("compile", "evaluate"))
     if others and others[-1].model != case.model:
         raise RequestError(
             f"{command} takes one file, and {model} holds {len(others) + 1}, such as {case.model}. "

@@ -9,6 +9,7 @@ from sharkbench.core.tasks import TWO_TOWERS
 from sharkbench.engines import engine_named
 from sharkbench.errors import RequestError
 from sharkbench.machine import cpu
+from sharkbench.request.settings import Settings
 from sharkbench.scenarios import FORWARD_PASS, SCENARIOS, scenario_of
 from sharkbench.tasks import scenario_of_task
 
@@ -81,7 +82,13 @@ def require_valid(case: Case, command: str, source: str | None, named_engines: t
             raise RequestError(f"{subject}. {met.reason}" if engine or "command" in met.when else met.reason)
 
 
-def require_used(case: Case, engines: tuple[str, ...]) -> None:
+def require_inference(case: Case, settings: Settings) -> None:
+    if settings.concurrency and case.mode == "train":
+        raise RequestError("A training step changes the weights, so it serves one caller. Drop --concurrency.")
+
+
+def require_used(case: Case, engines: tuple[str, ...], command: str = "") -> None:
     if unused := [option for option in case.engine_options if option.partition(".")[0] not in engines]:
         name = unused[0].partition(".")[0]
-        raise RequestError(f"--engine-option {unused[0]} is for an engine that is not run. Add {name} to the engines.")
+        fix = f"Give --engine {name}." if command == "compile" else f"Add {name} to --engines."
+        raise RequestError(f"--engine-option {unused[0]} is for an engine that is not run. {fix}")

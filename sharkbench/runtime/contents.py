@@ -4,12 +4,12 @@ import hashlib
 import mmap
 from pathlib import Path
 
-from sharkbench.core.manifest import Manifest
+from sharkbench.core.manifest import Contents
 from sharkbench.errors import RequestError
 from sharkbench.files import inside
 
 
-def read_file(manifest: Manifest, folder: Path, name: str, verify: bool) -> bytes:
+def read_file(manifest: Contents, folder: Path, name: str, verify: bool) -> bytes:
     path = inside(folder, name)
     try:
         content = path.read_bytes()

@@ -1,29 +1,40 @@
 """Calls the entry points of a loaded Artifact: numpy in, numpy out."""
 
 import os
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from sharkbench.core.archive import WEIGHTS_FILE
 from sharkbench.core.case import require_count
-from sharkbench.core.manifest import MODULE_FILE, Manifest
 from sharkbench.core.signature import Arrays
 from sharkbench.core.state import LOAD, RELOAD, RESET, SAVE
 from sharkbench.errors import RequestError
 from sharkbench.machine.resources import MAX_THREADS, default_threads
-from sharkbench.runtime.compatibility import find_device
-from sharkbench.runtime.contents import read_file
-from sharkbench.runtime.session import open_session, refuse_inherited_gpu
-from sharkbench.runtime.weights import Weights
+from sharkbench.runtime.compiled import Compiled
+from sharkbench.runtime.streams import Streams
+
+
+class Executable(Protocol):
+    """A folder's files, ready to run. With `shares_weights`, a further session costs no copy of them."""
+
+    document: Any
+    shares_weights: bool
+
+    def open(self, threads: int, sibling: Any) -> Any:
+        """A session. With a `sibling`, it runs on that one's threads."""
+
+    def require_unchanged(self) -> None: ...
 
 
 class Module:
-    """Several threads may call it, and take turns. So may a forked process."""
+    """Several threads may call it at once. So may a forked process."""
+
+    # Whether its state is what callers rely on, and not scratch that each call fills anew.
+    _keeps_state = True
 
     def __init__(
         self,
@@ -31,26 +42,24 @@ class Module:
         threads: int | None = None,
         device: int | str | None = None,
         verify: bool = False,
+        streams: int | None = None,
+        executable: Callable[[Path, int | str | None, bool], Executable] = Compiled,
     ) -> None:
         """Without `verify`, as engines are timed, it does no more than their rivals do."""
         require_count("threads", threads, MAX_THREADS)
-        folder = Path(path).expanduser()
-        self._manifest = manifest = Manifest.open(folder)
-        self.signature = manifest.signature
-        if manifest.backend != "cpu":
-            refuse_inherited_gpu()
-        self._gpu, obstacle = find_device(manifest, folder, device)
-        if obstacle:
-            raise RequestError(obstacle)
-        held = [MODULE_FILE, WEIGHTS_FILE]
-        manifest.require_files(folder, held)
-        if verify:
-            manifest.require_files(folder, [name for name in manifest.files if name not in held], compare_hashes=True)
-        code, self._weights = read_file(manifest, folder, MODULE_FILE, verify), Weights(manifest, folder, verify)
-        self._open = partial(open_session, code, self._weights, threads or default_threads(), self._gpu)
-        self._session = self._open()
-        self._locks: dict[int, threading.RLock] = {}
+        require_count("streams", streams, threads := threads or default_threads())
+        self._executable = own = executable(Path(path).expanduser(), device, verify)
+        self._manifest, self.signature = own.document, own.document.signature
+        has_state = bool(self.signature.state) or self.signature.has_hidden_state
+        if has_state and self._keeps_state and (streams or 1) > 1:
+            raise RequestError("This Artifact keeps one state, so its calls take turns. Leave out streams.")
+        # By default, calls that overlap share all the threads. Streams that were asked for divide them.
+        self._count = streams or (threads if own.shares_weights and not has_state else 1)
         self._inherited: Arrays = {}
+        self._open = partial(_open, own, threads // (streams or 1), not streams, self._inherited)
+        self._streams: dict[int, Streams] = {}
+        with self._stream():
+            pass
 
     def reset(self, state: Mapping[str, Any] | None = None) -> None:
         """Puts the state back to its start, or to one that `state()` gave."""
@@ -69,35 +78,34 @@ class Module:
     @property
     def _reaches_state(self) -> bool:
         """Release 0.1.0 wrote only KV caches, which each generation fills anew, and no way to them."""
-        return bool(self.signature.state) and self._session.has(RESET)
+        with self._stream() as session:
+            return bool(self.signature.state) and session.has(RESET)
 
     def _call(self, entry_point: str, inputs: Mapping[str, Any]) -> Arrays:
         entry = self.signature.call_of(entry_point)
         arrays = entry.bind(inputs)
-        with self._lock:
-            self._weights.require_unchanged()
+        self._executable.require_unchanged()
+        with self._stream() as session:
             if entry_point == RELOAD:
-                self._session = self._open()
+                self._streams[os.getpid()].reopen()
                 return {}
-            if self._session.process != os.getpid():
-                self._session = self._open()
-                if self._inherited:
-                    self._session.call(LOAD, self._inherited, ())
-            return self._session.call(entry_point, arrays, entry.outputs, self.signature.scalars)
+            return session.call(entry_point, arrays, entry.outputs, self.signature.scalars)
+
+    def _stream(self) -> AbstractContextManager[Any]:
+        """Each process has streams of its own, since the parent's threads stay behind at a fork."""
+        if (process := os.getpid()) not in self._streams:
+            self._streams.setdefault(process, Streams(self._open, self._count))
+        return self._streams[process].taken()
 
     def _keep_for_child(self) -> None:
         """A forked process cannot use this one's session, and goes on from a copy of the state."""
-        with self._lock:
-            if self._session.process == os.getpid():
-                self._inherited = self.state()
+        if os.getpid() in self._streams:
+            self._inherited.update(self.state())
 
-    @property
-    def _lock(self) -> "threading.RLock":
-        """One for each process, since the parent's may be held by a thread that the fork left behind."""
-        return self._locks.setdefault(os.getpid(), threading.RLock())
 
-    def _device_bytes(self) -> int:
-        # The Vulkan driver takes the weights from a pool that its allocator does not count.
-        is_uncounted = self._gpu and self._gpu.target == "vulkan"
-        weights = self._weights.size if is_uncounted else 0
-        return weights + self._session.device.allocator.statistics["device_bytes_peak"]
+def _open(executable: Executable, threads: int, shares_threads: bool, state: Arrays, sibling: Any) -> Any:
+    executable.require_unchanged()
+    session = executable.open(threads, sibling if shares_threads else None)
+    if state:
+        session.call(LOAD, {name: state[name] for name in sorted(state)}, ())
+    return session

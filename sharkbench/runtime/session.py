@@ -25,7 +25,9 @@ _processes_with_gpu: set[int] = set()
 
 
 class Session:
-    def __init__(self, code: bytes, weights: Weights, threads: int, gpu: Device | None) -> None:
+    def __init__(
+        self, code: bytes, weights: Weights, threads: int, gpu: Device | None, sibling: "Session | None"
+    ) -> None:
         import iree.runtime
 
         # It would report each module that is kept for ever, or that a daemon thread holds at exit.
@@ -35,14 +37,15 @@ class Session:
             self._element_type = iree.runtime.dtypes.map_dtype_to_hal_element_type
         else:  # Its place in earlier releases.
             self._element_type = iree.runtime.array_interop.map_dtype_to_element_type
-        self.device = create_device(threads, gpu)
+        self.device: Any = sibling.device if sibling else create_device(threads, gpu)
+        self._python_memory: list[Any] = sibling._python_memory if sibling else []
         self._download = DeviceToHost(self.device)
         instance = iree.runtime.VmInstance()
         compiled = iree.runtime.VmModule.copy_buffer(instance, code)
         with weights.initialising() as memory:
             archive, index = iree.runtime.FileHandle.wrap_memory(memory), iree.runtime.ParameterIndex()
             index.load_from_file_handle(archive, "irpa")
-            self._python_memory: tuple[Any, ...] = (archive, compiled, instance)
+            self._python_memory[:0] = instance, compiled, archive  # A list lets go from its end.
             modules = [
                 iree.runtime.create_io_parameters_module(instance, index.create_provider(scope=SCOPE)),
                 iree.runtime.create_hal_module(instance, self.device),
@@ -56,7 +59,8 @@ class Session:
 
     def __del__(self) -> None:
         # Closing the device waits for its threads while it holds the GIL. If one of them dropped the last
-        # reference to memory that Python owns, it would wait for the GIL for ever. So that memory goes last.
+        # reference to memory that Python owns, it would wait for the GIL for ever. So that memory goes last,
+        # with the last session of its device.
         for name in ("_functions", "_context", "_download", "device", "_python_memory"):
             self.__dict__.pop(name, None)
 
@@ -89,7 +93,7 @@ class Session:
     def _lend_scratch(self) -> None:
         size = max(int(each.reflection.get(SCRATCH_BYTES, 0)) for each in self._functions.values())
         memory, arguments = huge_pages(max(size, 1)), self._iree.VmVariantList(1)
-        self._python_memory += (memory,)
+        self._python_memory.insert(0, memory)
         kind, usage = int(self._iree.MemoryType.DEVICE_LOCAL), int(self._iree.BufferUsage.DEFAULT)
         arguments.push_ref(self.device.allocator.import_host_allocation(memory, kind, usage))
         self._context.invoke(self._functions[USE_SCRATCH], arguments, self._iree.VmVariantList(0))
@@ -112,7 +116,8 @@ class Session:
         )
 
 
-def open_session(code: bytes, weights: Weights, threads: int, gpu: Device | None) -> Session:
+def open_session(code: bytes, weights: Weights, threads: int, gpu: Device | None, sibling: Session | None) -> Session:
+    """With a `sibling`, it runs on that one's device, and so on its threads."""
     if gpu:
         refuse_inherited_gpu()
         _processes_with_gpu.add(os.getpid())
@@ -120,7 +125,7 @@ def open_session(code: bytes, weights: Weights, threads: int, gpu: Device | None
     while True:
         try:
             with delaying_forks():
-                return Session(code, weights, threads, gpu)
+                return Session(code, weights, threads, gpu, sibling)
         except RuntimeError as error:
             if not gpu or "DATA_LOSS" not in str(error):
                 raise

@@ -1,7 +1,7 @@
 """What a scenario is. Importing one needs only numpy, since a deployed Artifact is checked and called through it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -10,6 +10,7 @@ from sharkbench.core.golden import Golden, Miss
 from sharkbench.core.limits import Limit
 from sharkbench.core.precision import Precision
 from sharkbench.core.signature import Call, Signature
+from sharkbench.errors import RequestError
 from sharkbench.measure.check import Verdict
 from sharkbench.measure.clock import Round
 from sharkbench.measure.race import Timing
@@ -17,8 +18,11 @@ from sharkbench.measure.replay import Replay
 
 if TYPE_CHECKING:
     from sharkbench.frontend.lower import Exportable
+    from sharkbench.processing.context import Context
+    from sharkbench.processing.items import Item
     from sharkbench.processing.module import Module
     from sharkbench.tasks.spec import ModelSpec
+    from sharkbench.workloads.calibration import Pass
 
 
 class Session(Protocol):
@@ -34,6 +38,22 @@ class Session(Protocol):
 
     def time(self, calls: int) -> Round: ...
 
+    def request(self) -> None:
+        """One timed call, as a client under load makes it."""
+
+
+class Serving(Protocol):
+    """An engine that is loaded, with the processor's files, so that it takes a user's items."""
+
+    def answers(self, items: "Sequence[Item]") -> list[dict[str, Any]]:
+        """As `predict` gives them."""
+
+    def likelihoods(self, items: "Sequence[Item]") -> list[dict[str, Any]]:
+        """Of a language model, for each text."""
+
+    def request(self, items: "Sequence[Item]", new_tokens: int | None) -> Callable[[], object]:
+        """The model's own work on them, with its inputs prepared beforehand."""
+
 
 class Scenario(ABC):
     """What is run, checked and timed. A process times at least `min_calls`, and `choice_sets` pick a variant.
@@ -45,9 +65,8 @@ class Scenario(ABC):
     min_calls: int
     choice_sets: int
     varies_inputs: bool
-    # Whether `compile` gives an Artifact the model's full size, and a rival's files too.
+    # Whether `compile` gives an Artifact the model's full size.
     widens: bool = True
-    widens_rivals: bool = True
     # What a Case means by leaving an option out, where `compile` would choose otherwise.
     implied: Mapping[str, Any] = {}
     # Of the weights, in memory, beyond those that a forward pass needs.
@@ -84,12 +103,24 @@ class Scenario(ABC):
     def write_golden(self, folder: Path, workload: Any, precision: Precision) -> list[str]:
         """Runs the reference, and gives notes for the user."""
 
+    def calibration_passes(self, workload: Any, items: "Sequence[Item]", context: "Context") -> "list[Pass]":
+        """Runs of the model that show its activations, on the user's `items` if there are any."""
+        return []
+
     @abstractmethod
     def over(self, call: Call, signature: Signature) -> Any:
         """What an engine loads for this scenario, made of a compiled module's entry points."""
 
     @abstractmethod
     def session(self, loaded: Any, golden: Golden) -> Session: ...
+
+    def served_signature(self, golden: Golden) -> Signature:
+        """What any engine takes, and not only our own."""
+        return golden.signature
+
+    def serving(self, loaded: Any, golden: Golden, context: "Context", options: dict[str, Any]) -> Serving:
+        """`options` are those of `predict`."""
+        raise RequestError(f"An Artifact for {self.name} gives no answers. Leave out --mode.")
 
     def metrics(self, golden: Golden, own: Timing, others: Mapping[str, Timing]) -> dict[str, Any]:
         """The fields of a Result that it fills, besides the latency."""

@@ -19,12 +19,16 @@ OPEN_OPTIONS = (*LATE_FIELDS, "recipe", "trust_remote_code")
 
 @dataclass(frozen=True)
 class Inspection:
-    """The Case with its task and shapes filled in, and the heavy modules that loading will import."""
+    """The Case with its task and shapes filled in, and the heavy modules that loading will import.
+
+    `processing` is what its Signature will say of labels and images.
+    """
 
     case: Case
     imports: list[str] = field(default_factory=list)
     fingerprint: str | None = None
     footprint: Footprint | None = None
+    processing: dict[str, Any] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "case": self.case.to_json()}
@@ -32,7 +36,7 @@ class Inspection:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Inspection":
         footprint = data["footprint"] and Footprint(**data["footprint"])
-        return cls(Case.from_json(data["case"]), data["imports"], data["fingerprint"], footprint)
+        return cls(Case.from_json(data["case"]), data["imports"], data["fingerprint"], footprint, data["processing"])
 
 
 class Source(ABC):

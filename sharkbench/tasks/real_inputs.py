@@ -7,6 +7,7 @@ import numpy as np
 
 from sharkbench.core.case import Case
 from sharkbench.core.signature import Arrays, EntryPoint, TensorSpec
+from sharkbench.core.tasks import QUESTION_ANSWERING
 from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item, gather, require_kinds
 from sharkbench.processing.pieces import Piece, in_groups, stacked
@@ -32,6 +33,8 @@ class Rows:
 
     @classmethod
     def of(cls, items: list[Item], context: Context, specs: dict[str, TensorSpec], batch_size: int | None) -> "Rows":
+        if context.task == QUESTION_ANSWERING:  # Its check needs no question.
+            context = replace(context, task="")
         entry, kind = EntryPoint(tuple(specs.values()), ()), items[0].kind
         prepare, most = preparer(context, entry), (batch_size or MAX_DEFAULT_BATCH) * MAX_BATCHES
         pieces: list[Piece] = []
@@ -39,8 +42,8 @@ class Rows:
         while len(pieces) < most and (item := next(left, None)):
             pieces += prepare(item)
         warnings = [piece.facts["warning"] for piece in pieces[:most] if "warning" in piece.facts]
-        more = f" So are {len(warnings) - 1} more." * (len(warnings) > 1)
-        notes = [f"Of the real {kind}, one {warnings[0]}{more}"] if warnings else []
+        which = f"{len(warnings)} are changed to fit. The first" if warnings[1:] else "one"
+        notes = [f"Of the real {kind}, {which} {warnings[0]}"] if warnings else []
         if len(pieces) > most or next(left, None):
             notes.append(f"Of the real {kind}, the first {batch_size} rows are timed, and the first {most} checked.")
         elif batch_size and len(pieces) > batch_size:

@@ -12,7 +12,7 @@ import torch
 
 from sharkbench.builds.build import Placement
 from sharkbench.builds.onnx import schemes
-from sharkbench.builds.onnx.entries import DOCUMENT_FILE, GRAPH_FILE, export_graph
+from sharkbench.builds.onnx.entries import DOCUMENT_FILE, export_graph
 from sharkbench.builds.onnx.export import save
 from sharkbench.builds.onnx.fusions import expose_projections, fuse
 from sharkbench.builds.onnx.precision import convert as convert_onnx
@@ -20,6 +20,7 @@ from sharkbench.core.precision import PRECISIONS
 from sharkbench.engines import ort
 from sharkbench.engines.ort_session import open_session
 from sharkbench.errors import RequestError, StageError
+from sharkbench.graphs.calls import GRAPH_FILE
 from sharkbench.machine.gpu import Device
 from sharkbench.scenarios.forward.session import check
 from sharkbench.workloads.precision import convert

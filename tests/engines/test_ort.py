@@ -3,8 +3,9 @@ import pytest
 import torch
 
 from sharkbench.builds.build import Model
-from sharkbench.builds.onnx.entries import GRAPH_FILE, export_graph
+from sharkbench.builds.onnx.entries import export_graph
 from sharkbench.engines import ort
+from sharkbench.graphs.calls import GRAPH_FILE
 from sharkbench.scenarios.forward.session import check
 from tests import tiny
 from tests.builds import files_in

@@ -13,13 +13,14 @@ import torch.nn.functional as F
 
 import sharkbench
 from sharkbench.builds.build import Model
-from sharkbench.builds.onnx.entries import GRAPH_FILE, export_graph, signature_in
+from sharkbench.builds.onnx.entries import export_graph
 from sharkbench.core.recipe import Tuning
 from sharkbench.core.signature import EntryPoint, TensorSpec
 from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.lower import lower
 from sharkbench.frontend.named_ops import REFUSE_INDEX
 from sharkbench.frontend.onnx.importer import lower_onnx
+from sharkbench.graphs.calls import GRAPH_FILE, signature_in
 from sharkbench.runtime.tools import call_arguments
 from sharkbench.workloads.export import export
 from tests import tiny

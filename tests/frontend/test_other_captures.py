@@ -7,12 +7,13 @@ from torch import nn
 
 import sharkbench
 from sharkbench.builds.build import Model
-from sharkbench.builds.onnx.entries import GRAPH_FILE, export_graph, signature_in
+from sharkbench.builds.onnx.entries import export_graph
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.recipe import Tuning
 from sharkbench.errors import StageError
 from sharkbench.frontend.lower import lower
 from sharkbench.frontend.onnx.importer import lower_onnx
+from sharkbench.graphs.calls import GRAPH_FILE, signature_in
 from tests import tiny
 from tests.support import (
     build_artifact,

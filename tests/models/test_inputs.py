@@ -69,7 +69,7 @@ def test_real_texts_are_timed_and_set_the_shapes(tmp_path):
     assert timed_inputs(load_model(folder, tmp_path, text=texts))["input_ids"].tolist() == expected["input_ids"]
     notes = " ".join(load_model(folder, tmp_path, text=("a" * 41, "b" * 50, "c"), batch_size=2).notes)
     assert "cut to 40 of its 41 tokens" in notes
-    assert "So are 1 more" in notes
+    assert "2 are changed to fit" in notes
     assert "first 2 rows are timed, and all 3 checked" in notes
 
 

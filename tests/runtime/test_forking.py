@@ -89,7 +89,7 @@ def test_zero_copy_outputs_survive_a_fork_and_weights_stay_shared(tmp_path):
         kept["output_1"][:] = 0
         del module, dropped
         gc.collect()
-    with module._lock:
+    with module._stream():
         forked(child)
     assert (kept["output_1"] == 2).all() and (module(x_0=x * 2)["output_1"] == 3).all()
     """

@@ -10,17 +10,18 @@ import numpy as np
 
 from sharkbench.builds.build import Build, Model
 from sharkbench.builds.onnx.export import write_onnx
-from sharkbench.builds.onnx.step_layout import DOCUMENT_FILE, ENCODER_FILE, FORMAT_VERSION, STEP_FILE
-from sharkbench.core.signature import FORWARD, Arrays, Call, EntryPoint, Signature
-from sharkbench.core.state import carrying, port_of
+from sharkbench.core.signature import Arrays, EntryPoint
+from sharkbench.core.state import port_of
 from sharkbench.errors import RequestError
 from sharkbench.errors.stages import stage
-from sharkbench.files.documents import read_document, write_document
+from sharkbench.files.documents import write_document
+from sharkbench.graphs.calls import STARTS_FILE, graph_file
+from sharkbench.graphs.step_layout import DOCUMENT_FILE, ENCODER_FILE, FORMAT_VERSION, holds_steps
 from sharkbench.machine import cpu
 from sharkbench.machine.packages import versions
+from sharkbench.processing.context import context_in_scratch
 from sharkbench.store.cache import Entry
 
-GRAPH_FILE, STARTS_FILE = STEP_FILE, "state.npz"
 PACKAGES = ("onnxruntime", "onnx", "onnxscript")
 CALIBRATION_SETS = 16
 
@@ -40,17 +41,10 @@ def converted_graph(build: Build, graph: Entry, scheme: str) -> Entry:
     """In the Case's precision."""
     imports = (*build.model.imports, "onnxscript")
     to = [build.case.precision, scheme]
-    key = {"graph": graph.digest, "model": build.model.key, "to": to, "cpu": cpu.host_features()}
+    key: dict[str, Any] = {"graph": graph.digest, "model": build.model.key, "to": to, "cpu": cpu.host_features()}
+    key |= {"calibration": build.model.calibration.digest} if build.model.weights.has_convolutions else {}
     arguments = (graph.folder, build.model, *to)
     return build.context.step("onnx", key, convert_graph, *arguments, first_stage="lower", imports=imports)
-
-
-def graph_file(entry_point: str) -> str:
-    return GRAPH_FILE if entry_point == FORWARD else f"{entry_point}.onnx"
-
-
-def signature_in(folder: Path) -> Signature:
-    return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, Signature.from_json)
 
 
 def export_graph(
@@ -73,14 +67,6 @@ def describe_graphs(folder: Path, workload: Any) -> None:
     write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
     if starts := workload.starts:
         np.savez(folder / STARTS_FILE, **{port_of(name): each.numpy() for name, each in starts.items()})
-
-
-def call_of_graphs(folder: Path, caller: Callable[[str, EntryPoint], Callable[[Arrays], Arrays]]) -> Call:
-    """`caller` opens one entry point's graph."""
-    signature = signature_in(folder)
-    calls = {name: caller(name, signature.passing_state(name)) for name in signature.entry_points}
-    starts = {name: np.load(folder / STARTS_FILE)[port_of(name)] for name in signature.state}
-    return carrying(lambda entry_point, inputs: calls[entry_point](inputs), starts)
 
 
 def export_steps(folder: Path, model: Model, form: str, *_: object) -> dict[str, Any]:
@@ -119,7 +105,7 @@ def convert_graph(folder: Path, source: Path, model: Model, precision: str, sche
 
     for path in filter(Path.exists, (source / DOCUMENT_FILE, source / STARTS_FILE)):
         shutil.copyfile(path, folder / path.name)
-    has_cache = read_document(source / DOCUMENT_FILE, FORMAT_VERSION, lambda data: "caches" in data)
+    has_cache = holds_steps(source)
     facts = {
         path.name: convert(path, folder / path.name, precision, has_cache, scheme, _calibration(model, path.name))
         for path in sorted(source.glob("*.onnx"))
@@ -128,13 +114,18 @@ def convert_graph(folder: Path, source: Path, model: Model, precision: str, sche
 
 
 def _calibration(model: Model, file: str) -> Iterator[Arrays]:
-    """Like the inputs of the check, and none of them."""
+    """The user's rows, as our own build gets them. Then some like the inputs of the check, and none of those."""
+    from sharkbench.scenarios.forward.calibration import batches_by_entry
     from sharkbench.workloads.variations import in_runs, redrawn, settings_in
 
-    entry = next(each for name, each in model.load().entries.items() if graph_file(name) == file)
+    workload = model.load()
+    name, entry = next(each for each in workload.entries.items() if graph_file(each[0]) == file)
     settings = settings_in(entry.example, entry.entry_point)
     judged = entry.judged(entry.drawn(0)) if entry.boundary.state else {}
     ports = {port: judged[port].numpy() for port in map(port_of, entry.boundary.state.names)}
+    with context_in_scratch(model.processor_files(), model.case.task, workload.processing) as context:
+        given = batches_by_entry(workload, model.calibration.items, context) if model.calibration.items else {}
+    yield from (inputs | ports for inputs in given.get(name, ()))
     for seed in range(100, 100 + CALIBRATION_SETS):
         drawn = redrawn(entry.example, entry.entry_point, "light", seed) | settings
         yield (in_runs(drawn, seed) if seed % 2 else drawn) | ports

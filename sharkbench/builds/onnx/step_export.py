@@ -11,8 +11,8 @@ from torch.export import Dim
 from sharkbench.builds.onnx.experts import sorting_route, spell_out_experts
 from sharkbench.builds.onnx.export import write_onnx
 from sharkbench.builds.onnx.step_fusions import fuse_step
-from sharkbench.builds.onnx.step_layout import ENCODER_FILE, STEP_FILE, Layout, present
 from sharkbench.errors.stages import stage
+from sharkbench.graphs.step_layout import ENCODER_FILE, STEP_FILE, Layout, present
 from sharkbench.scenarios.generation.model.stepping import (
     Attention,
     Method,
@@ -80,10 +80,11 @@ class _Exporter:
         }
         for name, (heads, features) in caches.items():
             self._inputs[name] = torch.zeros(rows, heads, EXAMPLE_PAST, features), [*by_row, 2]
+        self._varies = bool(workload.other_widths)  # The length of the encoder's text.
         for name, tensor in crosses.items():
-            self._inputs[name] = torch.zeros(generation.batch_size, *tensor.shape[1:]), []
+            self._inputs[name] = torch.zeros(generation.batch_size, *tensor.shape[1:]), [2] * self._varies
         for mask in workload.specs[1:] if crosses else ():
-            self._inputs[mask.name] = integers(*mask.shape), []
+            self._inputs[mask.name] = integers(*mask.shape), [1] * self._varies
 
     def encoder_names(self) -> tuple[list[str], list[str]]:
         return [spec.name for spec in self._workload.specs], self.layout.crosses
@@ -104,10 +105,9 @@ class _Exporter:
             step(self._model, zeros, zeros, note, encoded=encoded)
             return tuple(found)
 
-        prompt = self._workload.samples[0][0]
-        return export(
-            Method(self._model, crosses), tuple(torch.from_numpy(prompt[name]) for name in self.encoder_names()[0])
-        )
+        examples = tuple(torch.from_numpy(self._workload.samples[0][0][name]) for name in self.encoder_names()[0])
+        dynamic = (({1: Dim.AUTO},) * len(examples),) if self._varies else None
+        return export(Method(self._model, crosses), examples, dynamic)
 
     def step(self) -> Any:
         examples, dynamic = zip(*self._inputs.values(), strict=True)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.builds.onnx.entries import call_of_graphs
 from sharkbench.core.signature import Arrays, Call, EntryPoint
 from sharkbench.engines.tensorflow.files import INPUT, OUTPUT, graph_path, weights_path
 from sharkbench.engines.tensorflow.library import tf
+from sharkbench.graphs.calls import call_of_graphs
 from sharkbench.machine import affinity
 
 

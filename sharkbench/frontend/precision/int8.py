@@ -1,5 +1,6 @@
 """Stores each matrix and table as int8, with a scale for each block of each of its rows."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +11,10 @@ from torch.fx import Node
 from sharkbench.core.precision import WeightFormat
 from sharkbench.frontend.cache_ops import ROUTED_LINEAR
 from sharkbench.frontend.graph import Graph, arguments, aten, identity_of, shape_of
-from sharkbench.frontend.named_ops import CONV, LINEAR, QUANTISED_CONV, QUANTISED_LINEAR
+from sharkbench.frontend.named_ops import CONV, LINEAR, QUANTISED_CONV, QUANTISED_LINEAR, SMOOTHED_LINEAR
 from sharkbench.frontend.rewrites.linear import MATMULS, shared_matrix
 from sharkbench.frontend.rewrites.patterns import channels_first
+from sharkbench.workloads.calibration import Layer
 from sharkbench.workloads.precision import is_worth_quantising, quantised_blocks, quantised_rows
 
 NAMED = {LINEAR: QUANTISED_LINEAR, CONV: QUANTISED_CONV}
@@ -26,9 +28,19 @@ class _Quantised:
     original: Tensor
     integers: Tensor
     scales: Tensor
+    smoothing: Tensor | None = None
 
 
-def to_int8(graph: Graph, form: WeightFormat) -> None:
+def layers_by_name(graphs: Iterable[Graph], calibration: Mapping[int, Layer]) -> dict[str, Layer]:
+    """Before any rewrite, while each weight is still at the address that it was calibrated at."""
+    for graph in graphs:
+        for tensor in graph.module.buffers():
+            if id(tensor) in graph.weight_names and tensor.data_ptr() in calibration:
+                calibration[tensor.data_ptr()].name = graph.weight_names[id(tensor)]
+    return {layer.name: layer for layer in calibration.values() if layer.name}
+
+
+def to_int8(graph: Graph, form: WeightFormat, layers: Mapping[str, Layer]) -> None:
     weights = (each.meta.get("val") for each in graph.fx.find_nodes(op="get_attr") if each.users)
     total = sum(each.numel() for each in weights if each is not None)
     made: dict[tuple[Any, ...], _Quantised] = {}
@@ -40,10 +52,22 @@ def to_int8(graph: Graph, form: WeightFormat) -> None:
         is_conv = node.target in (CONV, aten.convolution.default)
         if not is_worth_quantising(weight.numel(), total, weight.shape[-1] if is_conv else None):
             continue
-        if identity_of(weight) not in made:
-            parts = quantised_rows(weight, form, 2) if node.target is ROUTED_LINEAR else quantised_blocks(weight, form)
-            made[identity_of(weight)] = _Quantised(graph.constant_name(source), weight, *parts)
-        graph.replace(node, _with_integers(graph, node, made[identity_of(weight)]))
+        name = graph.constant_name(source)
+        if (layer := _layer_behind(name, layers)) and layer.stays_float:
+            continue
+        smoothing = layer.smoothing if layer and node.target is LINEAR and layer.weight.shape == weight.shape else None
+        if (key := (identity_of(weight), smoothing is None)) not in made:
+            own = weight if smoothing is None else weight / smoothing
+            parts = quantised_rows(own, form, 2) if node.target is ROUTED_LINEAR else quantised_blocks(own, form)
+            made[key] = _Quantised(name + ".smoothed" * (smoothing is not None), weight, *parts, smoothing)
+        graph.replace(node, _with_integers(graph, node, made[key]))
+
+
+def _layer_behind(name: str, layers: Mapping[str, Layer]) -> Layer | None:
+    """A weight that a rewrite has changed has the name of the original, with a suffix."""
+    while name and name not in layers:
+        name = name.rpartition(".")[0]
+    return layers.get(name)
 
 
 def _with_channels_last(graph: Graph, node: Node, source: Node) -> Tensor | None:
@@ -56,6 +80,9 @@ def _with_integers(graph: Graph, node: Node, weight: _Quantised) -> Node:
     if node.target in NAMED:
         x, _, *rest = given.values()
         scales = graph.weight(f"{weight.name}.scales_by_block", weight.scales.T)
+        if weight.smoothing is not None:
+            smoothing = graph.weight(f"{weight.name}.factors", weight.smoothing)
+            return graph.call(node, SMOOTHED_LINEAR, x, integers, scales, *rest, smoothing)
         return graph.call(node, NAMED[node.target], x, integers, scales, *rest)
     scales = graph.weight(f"{weight.name}.scales", weight.scales)
     if node.target is ROUTED_LINEAR:

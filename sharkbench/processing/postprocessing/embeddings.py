@@ -7,7 +7,7 @@ from sharkbench.errors import RequestError
 from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
-from sharkbench.processing.pooling import declared_modes, declared_steps, pooled
+from sharkbench.processing.pooling import declared_modes, pooled
 from sharkbench.processing.postprocessing.base import PostprocessOptions, Prediction, averaged
 
 
@@ -43,7 +43,7 @@ def quantise(embedding: np.ndarray, embedding_type: str) -> np.ndarray:
 
 
 def _pooled_here(context: Context, states: np.ndarray) -> np.ndarray:
-    pooling, *later = declared_steps(context.folder)
+    pooling, *later = context.steps
     if any(step.kind == "Dense" for step in later):
         raise RequestError(f"This model has a layer after its pooling. Compile with --task {SENTENCE_EMBEDDING}.")
     mask = np.ones((1, len(states)), np.float32)

@@ -11,7 +11,7 @@ from sharkbench.errors import RequestError
 from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
 from sharkbench.processing.pieces import Piece
-from sharkbench.processing.postprocessing.base import PostprocessOptions, Prediction, best, softmax
+from sharkbench.processing.postprocessing.base import DEFAULT_TOP_K, PostprocessOptions, Prediction, best, softmax
 
 OUTSIDE = "O"
 
@@ -25,6 +25,11 @@ class Token:
     logits: np.ndarray
 
 
+def place_and_kind(tag: str) -> tuple[str, str]:
+    """As in B-PER: where a word stands in its entity, and what that is."""
+    return (tag[0], tag[2:]) if re.match("[BIESLU]-", tag) else ("I", tag)
+
+
 def read_entities(context: Context, item: Item, pieces: list[Piece], options: PostprocessOptions) -> Prediction:
     """A word has the label of its first token, and neighbouring words of one kind are one entity."""
     groups: list[dict[str, Any]] = []
@@ -32,8 +37,7 @@ def read_entities(context: Context, item: Item, pieces: list[Piece], options: Po
     for token, starts_word in zip(tokens, _word_starts(tokens, item.value, pieces[0].facts["tokenizer"]), strict=True):
         if starts_word:
             scores = softmax(token.logits)
-            label = context.label(int(scores.argmax()))
-            place, kind = label.split("-", 1) if re.match("[BIESLU]-", label) else ("I", label)
+            place, kind = place_and_kind(context.label(int(scores.argmax())))
             if not (is_open and place in "IEL" and groups[-1]["label"] == kind):
                 groups.append({"label": kind, "start": token.start, "scores": []})
             groups[-1]["scores"].append(scores.max())
@@ -66,7 +70,7 @@ def read_masks(context: Context, item: Item, pieces: list[Piece], options: Postp
     masks = [
         [
             {"label": tokenizer.decode([index], False).strip(), "score": float(each[index])}
-            for index in best(each, options.top_k)
+            for index in best(each, options.top_k or DEFAULT_TOP_K)
         ]
         for each in scores
     ]

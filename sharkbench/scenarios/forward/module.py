@@ -10,7 +10,7 @@ from sharkbench.core.signature import FIXED_INPUTS, FORWARD, Arrays
 from sharkbench.errors import RequestError
 from sharkbench.ops.indices import refusing_bad_indices
 from sharkbench.processing.items import Item
-from sharkbench.processing.module import POSTPROCESSING_OPTIONS, Module, Options, Save, Write
+from sharkbench.processing.module import Module, Options, Save, Write
 from sharkbench.runtime.forking import before_each_fork
 from sharkbench.scenarios.forward.printing import answer_lines
 
@@ -21,12 +21,16 @@ log = logging.getLogger(__name__)
 
 
 class ForwardModule(Module):
-    _options = POSTPROCESSING_OPTIONS
-
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         if self.signature.state:
             before_each_fork(self._keep_for_child)
+
+    @property
+    def _options(self) -> tuple[str, ...]:
+        from sharkbench.processing.postprocessing import POSTPROCESSORS
+
+        return POSTPROCESSORS.get(self._manifest.case.task or "", (None, ()))[1]
 
     @refusing_bad_indices()
     def __call__(self, /, *unnamed: Any, **inputs: Any) -> Arrays:

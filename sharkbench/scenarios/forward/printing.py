@@ -26,7 +26,11 @@ def _short(name: str) -> str:
 
 
 def _lines(answer: dict[str, Any]) -> Iterator[str]:
+    if "logit" in answer:
+        yield f"score {answer['score']:.4f}  logit {answer['logit']:.4f}"
+        return
     yield from (_scored(each) for each in answer.get("labels", ()))
+    yield from (f"{each['score']:.4f}  {each['answer']}" for each in answer.get("spans", ()))
     yield from (f"{_scored(each)}  {each['text']}" for each in answer.get("entities", ()))
     for number, labels in enumerate(answer.get("masks", ()), 1):
         yield from (f"mask {number}  {_scored(each)}" for each in labels)

@@ -43,11 +43,21 @@ class ForwardPass(Scenario):
 
         return build_golden(folder, workload, precision)
 
+    def calibration_passes(self, workload: Any, items: Any, context: Any) -> Any:
+        from sharkbench.scenarios.forward.calibration import calibration_passes
+
+        return calibration_passes(workload, items, context)
+
     def over(self, call: Call, signature: Signature) -> Call:
         return call
 
     def session(self, loaded: Call, golden: Golden) -> Session:
         return ForwardSession(loaded, golden)
+
+    def serving(self, loaded: Call, golden: Golden, context: Any, options: dict[str, Any]) -> Any:
+        from sharkbench.scenarios.forward.serving import ForwardServing
+
+        return ForwardServing(loaded, golden.signature, context, options)
 
     def replay(self, golden: Golden, signature: Signature, miss: Miss | None) -> Replay:
         return replay_of_set(golden, miss)

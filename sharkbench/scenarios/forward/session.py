@@ -1,5 +1,6 @@
 """Checks and times a forward pass. One timed call runs each entry point once, from the start of any state."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from sharkbench.measure.check import Verdict, judge, verdict_of
 from sharkbench.measure.conclusive import variations
 
 WARM_UP_SECONDS = 0.1
+# Outputs with such names have no top answer.
+EMBEDDINGS = re.compile("embed|hidden_state|pooler_output|features")
 
 
 class ForwardSession:
@@ -35,6 +38,10 @@ class ForwardSession:
 
     def time(self, calls: int) -> clock.Round:
         return clock.time_round(self._timed_call, calls, before=self._reset)
+
+    def request(self) -> None:
+        self._reset()
+        self._timed_call()
 
     def _time_one(self) -> float:
         self._reset()
@@ -64,9 +71,20 @@ def check(call: Call, golden: Golden) -> Verdict:
             reference = golden.array(expected.file)
             found = judge(outputs.get(name), reference, expected, *golden.extras(expected))
             if name == answers and found.distance and reference.size:
-                found = replace(found, agreements=agreements(outputs[name], reference))
+                if EMBEDDINGS.search(name) and reference.dtype.kind == "f" and reference.ndim:
+                    found = replace(found, cosines=cosines(outputs[name], reference))
+                else:
+                    found = replace(found, agreements=agreements(outputs[name], reference))
             comparisons.append(found.placed(golden, number, name))
     return verdict_of(comparisons, golden, variations(golden))
+
+
+def cosines(actual: np.ndarray, reference: np.ndarray) -> tuple[float, ...]:
+    """Along the last axis. A row of zeros has no direction."""
+    one, other = (np.asarray(each, np.float64) for each in (actual, reference))
+    with np.errstate(all="ignore"):
+        found = np.ravel(np.vecdot(one, other) / np.linalg.norm(one, axis=-1) / np.linalg.norm(other, axis=-1))
+    return tuple(found[np.isfinite(found)].tolist())
 
 
 def agreements(actual: np.ndarray, reference: np.ndarray) -> tuple[bool, ...]:

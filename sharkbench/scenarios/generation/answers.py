@@ -52,6 +52,8 @@ class GenerationPipeline:
     ) -> Iterator[Answer]:
         """Every text is checked before the first is answered. `write` gets one answer at a time, as it grows."""
         require_kinds(items, [self._kind])
+        if any(item.pair is not None for item in items):
+            raise RequestError("This Artifact continues single texts. Join each pair into one prompt.")
         config = generation_config(self._folder, self._generation, language)
         beams_for(self._generation, config, max_new_tokens, num_beams)
         forced, marks = len(forced_decoder_prompt(config)), source_tokens(self._folder, source_language)

@@ -23,7 +23,11 @@ log = logging.getLogger(__name__)
 
 
 class GeneratingModule(Module):
-    _options = (*GENERATION_OPTIONS, "chat")
+    _keeps_state = False
+
+    @property
+    def _options(self) -> tuple[str, ...]:
+        return (*GENERATION_OPTIONS, "chat")
 
     def __call__(self, /, *unnamed: Any, **inputs: Any) -> Arrays:
         raise RequestError(
@@ -57,8 +61,9 @@ class GeneratingModule(Module):
         return np.where(rows == PADDING, generation.pad_token, rows)
 
     def _generate(self, inputs: Arrays, **options: Any) -> np.ndarray:
-        with self._lock:  # There is one cache, so a whole generation is one turn.
-            return generate(CompiledDecoder(self.signature, self._call), self.signature, inputs, **options)
+        with self._stream() as session:  # A stream has one cache, so it is held for a whole generation.
+            decoder = getattr(session, "decoder", None) or CompiledDecoder(self.signature, self._call)
+            return generate(decoder, self.signature, inputs, **options)
 
     def _pipeline(self, folder: Path) -> "GenerationPipeline":
         from sharkbench.scenarios.generation.answers import GenerationPipeline  # `load` must not need its packages.

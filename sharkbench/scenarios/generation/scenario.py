@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from sharkbench.core.case import Case
@@ -15,6 +16,7 @@ from sharkbench.measure.race import Timing
 from sharkbench.measure.replay import Replay
 from sharkbench.scenarios.base import Scenario, Session
 from sharkbench.scenarios.generation.decoding.decoder import CompiledDecoder
+from sharkbench.scenarios.generation.decoding.prompts import prompt_signature
 from sharkbench.scenarios.generation.generator import Generator, Stepped
 from sharkbench.scenarios.generation.session import GenerationSession
 from sharkbench.scenarios.generation.single_steps import replay_steps, step_inputs
@@ -27,7 +29,7 @@ class TokenGeneration(Scenario):
     """An engine loads a `Generator`. A generation is hundreds of steps and may take minutes, so one is a sample."""
 
     name, min_calls, choice_sets, varies_inputs = "generation", 1, 2, False
-    widens_rivals, implied = False, {"num_beams": 1}
+    implied = MappingProxyType({"num_beams": 1})
     limits = (
         limit(
             "An Artifact that generates already takes any prompts that fit its cache. Drop --dynamic.",
@@ -69,11 +71,24 @@ class TokenGeneration(Scenario):
         build_generation_golden(folder, workload, precision)
         return []
 
+    def calibration_passes(self, workload: Any, items: Any, context: Any) -> Any:
+        from sharkbench.scenarios.generation.calibration import calibration_passes
+
+        return calibration_passes(workload, items, context)
+
     def over(self, call: Call, signature: Signature) -> Generator:
         return Stepped(CompiledDecoder(signature, call))
 
     def session(self, loaded: Generator, golden: Golden) -> Session:
         return GenerationSession(loaded, golden)
+
+    def served_signature(self, golden: Golden) -> Signature:
+        return prompt_signature(golden)
+
+    def serving(self, loaded: Generator, golden: Golden, context: Any, options: dict[str, Any]) -> Any:
+        from sharkbench.scenarios.generation.serving import GenerationServing
+
+        return GenerationServing(loaded, prompt_signature(golden), context, options)
 
     def metrics(self, golden: Golden, own: Timing, others: Mapping[str, Timing]) -> dict[str, Any]:
         return {"generation": generation_speed(golden, own, others)}

@@ -36,6 +36,9 @@ class GenerationSession:
         self._generator.generate(short, min(self._steps, WAKING_STEPS), lambda: None)
         return clock.time_steps(partial(self._generator.generate, self._prompt, self._steps), calls)
 
+    def request(self) -> None:
+        self._generator.generate(self._prompt, self._steps, lambda: None)
+
     @cached_property
     def _checked(self) -> tuple[Verdict, float]:
         """The check's free run serves as the estimate, since it may take minutes."""

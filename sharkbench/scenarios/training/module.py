@@ -21,8 +21,6 @@ from sharkbench.scenarios.training.labels import IGNORED
 class TrainingModule(Module):
     """`learning_rate`, `dropout` and `seed` may be set between steps."""
 
-    _options = ()
-
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         assert self.signature.training

@@ -36,5 +36,8 @@ class TrainingSession:
     def time(self, calls: int) -> clock.Round:
         return clock.time_round(self._step, calls)
 
+    def request(self) -> None:
+        self._step()
+
     def _step(self) -> object:
         return self._trainer.call(*self._timed)

@@ -39,7 +39,9 @@ def inspect_checkpoint(folder: Path, adapter_folder: Path | None, case: Case) ->
     case = spec.fill_shapes(replace(case, task=spec.task.name), limit)
     imports = [spec.cls.__module__] if spec.cls.__module__.startswith("transformers.") else []
     footprint = _with_weights(spec.footprint(case), spec, fp32_bytes(meta_model))
-    return Inspection(case, imports + (["peft"] if adapter else []), footprint=footprint)
+    return Inspection(
+        case, imports + (["peft"] if adapter else []), footprint=footprint, processing=dict(spec.context.processing)
+    )
 
 
 def load_checkpoint(folder: Path, adapter_folder: Path | None, case: Case) -> AnyWorkload:

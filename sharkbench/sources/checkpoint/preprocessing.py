@@ -77,6 +77,7 @@ def _for_text(output: Path, spec: ModelSpec, case: Case) -> Resolved:
         max_length=min(filter(None, (own, limit)), default=None),
         truncation_side=tokenizer.truncation_side,
         split_special_tokens=tokenizer.split_special_tokens,
+        has_types="token_type_ids" in tokenizer.model_input_names,
         special_tokens=tokenizer.special_tokens_map,
         mask_token_id=tokenizer.mask_token_id,
     )

@@ -52,7 +52,9 @@ def inspect_model(name: str, case: Case, scratch: Path, offline: bool) -> Inspec
         part.conform(given, case)
     file = hash_file(_downloaded(name, weights, offline)) if case.weights == "pretrained" else None
     footprint = Footprint(input_bytes=bytes_of(part.specs(case).values()))
-    return Inspection(case, ["torchvision"], hash_value([name, weights.name, file]), footprint)
+    return Inspection(
+        case, ["torchvision"], hash_value([name, weights.name, file]), footprint, dict(context.processing)
+    )
 
 
 def load_model(name: str, case: Case, scratch: Path) -> Workload:

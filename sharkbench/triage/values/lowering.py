@@ -11,6 +11,7 @@ from torch.fx import Node
 
 from sharkbench.artifacts.writing import program_of
 from sharkbench.builds.build import Model
+from sharkbench.builds.calibration import calibrated
 from sharkbench.core.golden import Miss
 from sharkbench.core.program import Program
 from sharkbench.core.recipe import REWRITES
@@ -42,9 +43,10 @@ def first_wrong_step(model: Model, folder: Path, miss: Miss | None) -> tuple[str
     if isinstance(workload, Workload) and _inputs(workload.signature) != _inputs(stored.signature):
         raise RequestError(OTHER_MODEL)
     unused = [name for name in REWRITES if name not in stored.rewrites]
+    layers = calibrated(model, workload, stored.recipe)
     case, entry_points = model.case, scenario_of(model.case).entry_points(workload)
     try:
-        fresh = lower(entry_points, stored.recipe, unused, case.precision, case.capture, checker.after_pass)
+        fresh = lower(entry_points, stored.recipe, unused, case.precision, case.capture, checker.after_pass, layers)
     except _WrongPass as found:
         return found.args
     read = [_read(program) for program in (fresh, stored)]

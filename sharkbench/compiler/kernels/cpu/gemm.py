@@ -26,7 +26,7 @@ class Gemm(Matmul):
         x = self.operands["x"]
         if self.grid:
             return self.after(self.helper(FakeQuantise, x, x, "grid", x=self.x, grid=self.grid))
-        return self.after(self.helper(Widen, x, replace(x, element="f32"))) if x.element == "f16" else [self]
+        return self.after(self.helper(Widen, x, replace(x, element="f32"))) if x.element == "f16" else self.smoothed()
 
     def write(self, emit: Emitter) -> None:
         _Writer(self, emit).write()

@@ -4,16 +4,21 @@ from sharkbench.compiler.kernels.cpu.base import store_finished
 from sharkbench.compiler.kernels.cpu.matmul import Matmul
 from sharkbench.compiler.kernels.cpu.microkernel import multiply_add
 from sharkbench.compiler.kernels.emitter import Emitter
-from sharkbench.compiler.kernels.kernel import kernel_for
+from sharkbench.compiler.kernels.kernel import Kernel, kernel_for
 from sharkbench.compiler.kernels.sizes import pieces_of
 from sharkbench.compiler.kernels.values import Index, Size, Vector
 from sharkbench.ops import schemas
 
 
-@kernel_for(schemas.Linear, schemas.QuantisedLinear, schemas.IntegerLinear, backend="cpu", priority=1)
+@kernel_for(
+    schemas.Linear, schemas.QuantisedLinear, schemas.IntegerLinear, schemas.SmoothedLinear, backend="cpu", priority=1
+)
 class Gemv(Matmul):
     def applies(self) -> bool:
         return self.has_few_rows() and not self.grid
+
+    def dispatches(self) -> list[Kernel]:
+        return self.smoothed()
 
     def write(self, emit: Emitter) -> None:
         GemvWriter(self, emit).write()

@@ -5,6 +5,7 @@ A block's sums are integers, in registers. Then they are scaled, and added to fl
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from sharkbench.compiler.kernels.buffer import Buffer
 from sharkbench.compiler.kernels.cpu.gemv import GemvWriter
@@ -21,6 +22,8 @@ from sharkbench.compiler.packing import WORD_BYTES, Packing
 from sharkbench.ops import schemas
 
 UNROLL = 2
+# Its lanes and its dot product. It multiplies bytes a third faster than 16 bits, if they cannot saturate.
+AVX2 = (8, 2)
 # A step takes four weights a lane, so a few steps ahead is further than for floats.
 MIN_PREFETCH_BYTES = 1024
 
@@ -31,7 +34,10 @@ class Int8Matmul(Matmul):
         """The weights' own, unless they have only one."""
         assert self.scales
         channels, count = self.x[-1], self.scales[0]
-        return Blocks(channels, self.schedule.dot, count if count > 1 else pieces_of(channels, MAX_BLOCK))
+        count = count if count > 1 else pieces_of(channels, MAX_BLOCK)
+        if self.smoothing and (self.schedule.lanes, self.schedule.dot) == AVX2:
+            return Blocks(channels, WORD_BYTES, count, bounds_pairs=True)
+        return Blocks(channels, self.schedule.dot, count)
 
     @property
     def tile(self) -> Tile:
@@ -49,11 +55,12 @@ class Int8Matmul(Matmul):
         return {"weight": replace(super().packings()["weight"], channels=self.blocks.count * self.blocks.size)}
 
 
-@kernel_for(schemas.QuantisedLinear, schemas.QuantisedConv, backend="cpu", priority=2)
+@kernel_for(schemas.QuantisedLinear, schemas.QuantisedConv, schemas.SmoothedLinear, backend="cpu", priority=2)
 class Int8Gemm(Int8Matmul):
     def dispatches(self) -> list[Kernel]:
         words = TensorType("x", (*self.x[:-1], self.blocks.count * self.blocks.words), "i32")
-        return self.after(self.helper(Quantise, self.operands["x"], words, blocks=self.blocks))
+        factors = ["smoothing"] * bool(self.smoothing)
+        return self.after(self.helper(Quantise, self.operands["x"], words, *factors, blocks=self.blocks))
 
     def write(self, emit: Emitter) -> None:
         _GemmWriter(self, emit).write()
@@ -76,7 +83,7 @@ class IntegerGemm(Int8Gemm):
         return self.after(self.helper(QuantiseToGrid, self.operands["x"], words, "grid", blocks=self.blocks))
 
 
-@kernel_for(schemas.QuantisedLinear, backend="cpu", priority=3)
+@kernel_for(schemas.QuantisedLinear, schemas.SmoothedLinear, backend="cpu", priority=3)
 class Int8Gemv(Int8Matmul):
     def applies(self) -> bool:
         return super().applies() and self.has_few_rows()
@@ -98,6 +105,7 @@ def _add_block(
 ) -> None:
     """For each row at `inputs_at`, and each vector of weights at `weights_at`, in panels of `columns`."""
     halves, trailer = WORD_BYTES // blocks.parts, blocks.words - TRAILER_WORDS
+    dot = partial(plus_dot, parts=blocks.parts, is_emulated=blocks.bounds_pairs)
 
     def one_round(first: Index, totals: list[Words]) -> list[Words]:
         prefetch(first)
@@ -105,7 +113,7 @@ def _add_block(
             row, previous = [emit["weight"].load_words(at + step * columns) for at in weights_at], iter(totals)
             row = [alternate_bytes(each, half) for each in row] if halves > 1 else row
             scalars = (x.broadcast_word(at + step * halves + half) for at in inputs_at)
-            totals = [plus_dot(next(previous), each, scalar, blocks.parts) for scalar in scalars for each in row]
+            totals = [dot(next(previous), each, scalar) for scalar in scalars for each in row]
         return totals
 
     corrections = [x.broadcast_word(at + trailer + 1) for at in inputs_at for _ in weights_at]
@@ -166,7 +174,7 @@ class _GemvWriter(GemvWriter):
 
     def __init__(self, op: Int8Matmul, emit: Emitter) -> None:
         super().__init__(op, emit)
-        self.blocks = blocks = replace(op.blocks, parts=2)
+        self.blocks = blocks = replace(op.blocks, parts=2, bounds_pairs=False)
         self.quantised = self.emit.scratch(self.rows * blocks.count * blocks.words, "i32")
         for row in self.emit.loop(0, self.rows):
             quantise_row(self.emit, blocks, row, self.quantised)

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from sharkbench.compiler.kernels.buffer import Buffer
 from sharkbench.compiler.kernels.cpu.base import CpuKernel, store_finished
 from sharkbench.compiler.kernels.emitter import STACK_BYTES, Emitter, even_start, share
+from sharkbench.compiler.kernels.kernel import Kernel
 from sharkbench.compiler.kernels.schedule import Tile
 from sharkbench.compiler.kernels.sizes import Shape, is_fixed, least, most, pieces_of
 from sharkbench.compiler.kernels.values import Index, Size, Vector
@@ -24,6 +25,17 @@ def as_image(shape: Shape) -> Shape:
     return shape if len(shape) == 4 else (shape[0], 1, 1, shape[1])
 
 
+class Smooth(CpuKernel):
+    """Multiplies each channel by its factor, for a matmul in floats."""
+
+    def write(self, emit: Emitter) -> None:
+        rows, width = self.result
+        for row in emit.streamed(rows, width):
+            for column, count in emit.spans(width):
+                at = row * width + column
+                emit["result"].store(at, emit["x"].load(at, count) * emit["smoothing"].load(column, count), count)
+
+
 class Matmul(CpuKernel, schemas.AnyMatmul):
     def flops(self) -> int:
         return 2 * math.prod(self.result) * math.prod(self.weight[1:])
@@ -34,6 +46,11 @@ class Matmul(CpuKernel, schemas.AnyMatmul):
     @property
     def tile(self) -> Tile:
         return self.schedule.tile_for(self.weight[0] // self.groups)
+
+    def smoothed(self) -> list[Kernel]:
+        """The dispatches of one that reads `x` as floats."""
+        x = self.operands["x"]
+        return self.after(self.helper(Smooth, x, x, "smoothing")) if self.smoothing else [self]
 
     def has_few_rows(self) -> bool:
         """With int8 weights they must also fit the stack, in 16 bits."""

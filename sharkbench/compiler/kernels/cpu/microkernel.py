@@ -14,6 +14,9 @@ DOT_INTRINSICS = {
 }
 # As two ops, LLVM would regroup the additions, and run out of AVX2's registers.
 AVX2_PAIRS = '"vpmaddwd $2, $3, %ymm15; vpaddd %ymm15, $0, $0", "=x,0,x,x,~{ymm15}"'
+# Bytes, in three ops where VNNI has one. The first saturates unless the sum of each two products fits in 16 bits.
+AVX2_BYTES = '"vpmaddubsw $3, $2, %ymm15; vpmaddwd $4, %ymm15, %ymm15; vpaddd %ymm15, $0, $0", "=x,0,x,x,x,~{ymm15}"'
+ONES_OF_16_BITS = 0x10001
 
 
 def multiply_add(
@@ -49,9 +52,13 @@ def multiply_add(
     return emit.fold(whole, depth, sums, lambda step, sums: steps(step, 1, sums))
 
 
-def plus_dot(total: Words, unsigned: Words, signed: Words, parts: int) -> Words:
+def plus_dot(total: Words, unsigned: Words, signed: Words, parts: int, is_emulated: bool = False) -> Words:
     """Adds to each lane the products of its `parts` in both."""
     body, type_ = total.body, total.type
+    if is_emulated:
+        ones = body.constant(f"dense<{ONES_OF_16_BITS}> : {type_}")
+        op = f"llvm.inline_asm {AVX2_BYTES} {total.name}, {unsigned.name}, {signed.name}, {ones}"
+        return Words(body, body.value(f"{op} : ({', '.join([type_] * 4)}) -> {type_}"))
     if (body.lanes, parts) == (8, 2):
         op = f"llvm.inline_asm {AVX2_PAIRS} {total.name}, {unsigned.name}, {signed.name}"
         return Words(body, body.value(f"{op} : ({type_}, {type_}, {type_}) -> {type_}"))

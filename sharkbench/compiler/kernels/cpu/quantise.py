@@ -24,11 +24,15 @@ SMALLEST_PEAK = 1e-30
 
 @dataclass(frozen=True)
 class Blocks:
-    """Of one pixel or row. `parts` integers share a word."""
+    """Of one pixel or row. `parts` integers share a word.
+
+    With `bounds_pairs`, each two neighbours also sum to at most 128, so that their products with bytes fit in 16 bits.
+    """
 
     channels: int
     parts: int
     count: int
+    bounds_pairs: bool = False
 
     @property
     def size(self) -> int:
@@ -55,16 +59,18 @@ def quantise_row(emit: Emitter, blocks: Blocks, row: Index, result: Buffer) -> N
     for block in emit.loop(0, blocks.count):
         for count in emit.extent(block * blocks.size, blocks.channels, blocks.size):
             source = row * blocks.channels + block * blocks.size
-            values = [
-                emit["x"].load(source + lane, count - lane) if lane < count else emit.vector(0.0)
-                for lane in range(0, blocks.size, emit.lanes)
-            ]
-            _store_block(emit, values, blocks.parts, result, (row * blocks.count + block) * blocks.words)
+            values = [emit["x"].load(source + lane, count - lane) for lane in range(0, count, emit.lanes)]
+            for number, lane in enumerate(range(0, count, emit.lanes) if "smoothing" in emit.buffers else ()):
+                values[number] *= emit["smoothing"].load(block * blocks.size + lane, count - lane)
+            values += [emit.vector(0.0)] * (blocks.size // emit.lanes - len(values))
+            _store_block(emit, values, blocks, result, (row * blocks.count + block) * blocks.words)
 
 
-def _store_block(emit: Emitter, values: list[Vector], parts: int, result: Buffer, at: Index) -> None:
+def _store_block(emit: Emitter, values: list[Vector], blocks: Blocks, result: Buffer, at: Index) -> None:
+    parts, neighbours = blocks.parts, [lane ^ 1 for lane in range(emit.lanes)]
+    sums = [value + value.shuffle(value, neighbours) for value in values if blocks.bounds_pairs]
     # Compared as integers, a NaN is the greatest, and so reaches the scale and every result.
-    magnitudes = [value.bits().apply("andi", 0x7FFFFFFF).to_floats() for value in values]
+    magnitudes = [value.bits().apply("andi", 0x7FFFFFFF).to_floats() for value in values + sums]
     peak = across_lanes(_greater, reduce(_greater, magnitudes)).at_least(SMALLEST_PEAK)
     largest = float(2 ** (32 // parts - 1) - 1)
     factor, total = largest / peak, emit.vector(0.0)

@@ -69,6 +69,8 @@ class Seal(LinalgKernel):
 class Matmul(LinalgKernel, schemas.AnyMatmul):
     def build(self, f: Function) -> str:
         weight, x = "weight", fake_quantised(f, self.x) if self.grid else "x"
+        if self.smoothing:
+            x = f.compute("nk", self.x, {x: "nk", "smoothing": "k"}, Vector.__mul__)
         if self.scales:
             (blocks, outputs), channels = self.scales, self.weight[-1]
             shape = (outputs, math.prod(self.weight[1:-1]), blocks, channels // blocks)

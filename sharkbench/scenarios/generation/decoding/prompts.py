@@ -7,8 +7,20 @@ from typing import Any
 import numpy as np
 
 from sharkbench.core.generation import PREFILL
+from sharkbench.core.golden import Golden
 from sharkbench.core.signature import Arrays, EntryPoint, Signature, TensorSpec
 from sharkbench.errors import RequestError
+
+
+def prompt_signature(golden: Golden) -> Signature:
+    """As much of a Signature as any engine has: the widest prompt that was checked."""
+    generation, inputs = golden.signature.generation, [golden.inputs(each) for each in golden.sets]
+    assert generation
+    name = next(name for name in inputs[0] if name != "attention_mask")
+    widest = max((each[name] for each in inputs), key=np.size)
+    tokens = (0, generation.vocabulary - 1) if name == "input_ids" else None
+    main = TensorSpec(name, str(widest.dtype), widest.shape, tokens)
+    return Signature({PREFILL: EntryPoint((main,), ())}, generation=generation)
 
 
 def bind_prompts(signature: Signature, given: Mapping[str, Any]) -> Arrays:

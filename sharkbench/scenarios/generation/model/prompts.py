@@ -77,7 +77,7 @@ def users_prompt(spec: ModelSpec, case: Case, limit: int | None = None) -> tuple
     main = prompt_specs(spec.config, spec.task, case)[spec.task.main_input]
     kind = MAIN_INPUTS[main.name]
     items, most = items_of(case, [kind])[kind], case.batch_size or MAX_DEFAULT_BATCH
-    rows = list(islice(_prompt_rows(items, spec.folder, main, limit), most + 1))
+    rows = list(islice(prompt_rows(items, spec.folder, main, limit), most + 1))
     notes = [f"Of the real {kind}, only the first {most} rows are used."] * (len(rows) > most)
     rows = [rows[number % len(rows)] for number in range(case.batch_size or min(len(rows), most))]
     if kind == AUDIO:
@@ -89,7 +89,7 @@ def users_prompt(spec: ModelSpec, case: Case, limit: int | None = None) -> tuple
     return {name: np.pad(array, margins) for name, array in padded([row.tolist() for row in rows]).items()}, notes
 
 
-def _prompt_rows(items: list[Item], folder: Path, main: TensorSpec, limit: int | None) -> Iterator[np.ndarray]:
+def prompt_rows(items: list[Item], folder: Path, main: TensorSpec, limit: int | None) -> Iterator[np.ndarray]:
     if items[0].kind == AUDIO:
         extractor = WhisperFeatureExtractor(folder, *main.shape[1:])
         yield from (window for item in items for window in extractor.windows(extractor.read(item.value)))

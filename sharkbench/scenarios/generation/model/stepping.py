@@ -106,7 +106,7 @@ def attention_calls(workload: GenerationWorkload) -> list[Attention]:
     text = model.config.get_text_config(decoder=True)
 
     def refuse(reason: str) -> StageError:
-        fix = "Use --task causal-lm for a single forward pass, or --engines torch."
+        fix = "Use --task causal-lm for a single forward pass, or compile-and-bench with --engines torch."
         return StageError("capture", f"A {text.model_type} model {reason}, so its cache cannot be kept. {fix}", True)
 
     def record(call: Attention) -> Tensor:

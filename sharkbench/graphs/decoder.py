@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.builds.onnx.step_layout import ENCODER_FILE, STEP_FILE, Layout, Positions, present
 from sharkbench.core.signature import Arrays
+from sharkbench.graphs.step_layout import ENCODER_FILE, STEP_FILE, Layout, Positions, present
 from sharkbench.scenarios.generation.decoding.beam_rows import BeamRows
 from sharkbench.scenarios.generation.decoding.decoder import encoder_inputs
 
@@ -32,8 +32,8 @@ class OrtDecoder:
     def prefill(self, prompt: Arrays) -> np.ndarray:
         generation, inputs = self.generation, self._positions.first(prompt)
         if self._encoder:
-            expected = {each.name: each.shape for each in self._encoder.get_inputs()}
-            encoded = encoder_inputs(prompt, next(iter(expected.values()))[1])
+            width = self._encoder.get_inputs()[0].shape[1]
+            encoded = encoder_inputs(prompt, width if isinstance(width, int) else None)
             self._encoded = dict(zip(self._layout.crosses, self._encoder.run(None, encoded), strict=True)) | encoded
             self._bind(self._encoded)
         rows = len(inputs["input_ids"])

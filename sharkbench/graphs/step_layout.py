@@ -34,6 +34,11 @@ class Layout(Stored):
         return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, cls.from_json)
 
 
+def holds_steps(folder: Path) -> bool:
+    """Whether its graphs are a generation's, and not those of a forward pass."""
+    return read_document(folder / DOCUMENT_FILE, FORMAT_VERSION, lambda data: "caches" in data)
+
+
 def present(name: str) -> str:
     return f"present.{name}"
 
