@@ -22,7 +22,7 @@ from sharkbench.text import printable
 if TYPE_CHECKING:
     from sharkbench.core.signature import Arrays
 
-ORDER = "sharkbench.order"
+ORDER, PAIR_VALUES = "sharkbench.order", "sharkbench.pairs"
 
 
 class KeepsOrder(TyperCommand):
@@ -30,11 +30,12 @@ class KeepsOrder(TyperCommand):
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
         super().__init__(*arguments, **named)
-        # Typer has no annotation for an option that takes two values and may be repeated.
+        # Typer has no annotation for an option that takes two values and may be repeated, and would join them.
         next(each for each in self.params if each.name == "pairs").nargs = 2
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        ctx.meta[ORDER] = [each.name for each in self.make_parser(ctx).parse_args(list(args))[2]]
+        given, _, order = self.make_parser(ctx).parse_args(list(args))
+        ctx.meta[ORDER], ctx.meta[PAIR_VALUES] = [each.name for each in order], given.get("pairs") or ()
         return super().parse_args(ctx, args)
 
 
@@ -74,7 +75,7 @@ def run(
     from sharkbench.processing.items import PAIRS, gather
 
     remaining = {kind: iter(given[kind] or ()) for kind in options.ITEMS}
-    remaining[PAIRS] = ([pair] for pair in pairs or ())
+    remaining[PAIRS] = ([pair] for pair in context.meta[PAIR_VALUES])
     items = gather((kind, next(remaining[kind])) for kind in context.meta[ORDER] if kind in remaining)
     if query is not None:
         if not items or any(item.kind != TEXT or item.pair is not None for item in items):

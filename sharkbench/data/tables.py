@@ -24,20 +24,9 @@ log = logging.getLogger(__name__)
 
 
 def read_delimited(path: Path, wanted: Wanted) -> Table:
-    """The delimiter is the one that makes a header of some row."""
-
-    def fit(delimiter: str) -> tuple[int, int]:
-        with _text(path) as file:
-            rows = csv.reader(islice(filter(str.strip, _lines(file, path)), MAX_HEADER_ROW), delimiter=delimiter)
-            known, _, width = max(
-                ((wanted.known_in(row), -at, len(row)) for at, row in enumerate(rows)), default=(0,) * 3
-            )
-            return known, width
-
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    delimiter = max(DELIMITERS, key=fit)
+    _, width, delimiter = _best_header(path, wanted)
     # In a single column, a spreadsheet may leave commas unquoted.
-    delimiter = delimiter if fit(delimiter)[1] > 1 else NO_DELIMITER
+    delimiter = delimiter if width > 1 else NO_DELIMITER
     dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": delimiter != "\t"}
     if delimiter == "\t" and not _is_quoted(path):
         dialect["quoting"] = csv.QUOTE_NONE
@@ -128,9 +117,8 @@ def _named(cell: Any, names: list[str]) -> Any:
 
 def read_lines(path: Path, wanted: Wanted) -> Table:
     """One text a line, unless a header shows that it is a table."""
-    header, _ = table = read_delimited(path, wanted)
-    if len(header) > 1 and wanted.known_in(header) > 1:
-        return table
+    if _best_header(path, wanted)[0] > 1:
+        return read_delimited(path, wanted)
 
     def records() -> Iterator[Record]:
         with _text(path) as file:
@@ -175,6 +163,20 @@ def _lines(file: IO[str], path: Path) -> Iterator[str]:
             yield line
     except UnicodeError as error:
         raise RequestError(f"{path}, line {max(number, 1)} is not text in UTF-8. Save the file as UTF-8.") from error
+
+
+def _best_header(path: Path, wanted: Wanted) -> tuple[int, int, str]:
+    """Of the first rows under any delimiter: how many of its cells are known names, its cells, and that delimiter."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    with _text(path) as file:
+        lines = list(islice(filter(str.strip, _lines(file, path)), MAX_HEADER_ROW))
+
+    def fit(delimiter: str) -> tuple[int, int, str]:
+        rows = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines)
+        header = max(rows, key=wanted.known_in, default=[])
+        return wanted.known_in(header), len(header), delimiter
+
+    return max(map(fit, DELIMITERS), key=lambda each: each[:2])
 
 
 def _cells(path: Path, **dialect: Any) -> Iterator[Cells]:

@@ -21,6 +21,7 @@ from sharkbench.graphs.executable import holds_graphs
 from sharkbench.machine.packages import require
 from sharkbench.pipeline import intake
 from sharkbench.pipeline.bench import bench
+from sharkbench.pipeline.compiled import remember
 from sharkbench.pipeline.failures import leave_reproducer
 from sharkbench.pipeline.output import require_writable, write_candidate
 from sharkbench.pipeline.placement import place
@@ -54,6 +55,8 @@ def compile_to(output: Path, case: Case, settings: Settings, live: object | None
             raise RequestError(str(candidate.result.error))
         if candidate.folder:
             write_candidate(candidate, output, run.cache.scratch)
+            if name == "iree" and live is None:
+                remember(run, case)
         return candidate.result
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,10 @@ SOFTMAX_FLOPS = 5
 TENSOR = re.compile(r"<(\w+):tensor<((?:\d+x)*)[a-z]+(\d+)")
 
 
-def list_dispatches(folder: Path, toolchain: Toolchain, entry_point: str) -> list[Dispatch]:
+def list_dispatches(
+    folder: Path, toolchain: Toolchain, entry_point: str, sizes: Mapping[str, int] | None = None
+) -> list[Dispatch]:
+    """Their work is for the timed sizes, or for these."""
     manifest = Manifest.open(folder)
     program = (folder / MLIR_FILE).read_text(encoding="utf-8")
     bound = bind_kernels(program, Schedule(**manifest.schedule), manifest.recipe)
@@ -46,7 +49,7 @@ def list_dispatches(folder: Path, toolchain: Toolchain, entry_point: str) -> lis
     entry, work = manifest.signature.entry_points[entry_point], {}
     if entry.ranges or any(kernel.size_count for kernel in bound.kernels.values()):
         flow = toolchain.run([*manifest.flags, "--compile-to=flow"], bound.mlir)
-        work = _work_at(flow, bound, entry_point, [spec.shape for spec in entry.inputs])
+        work = _work_at(flow, bound, entry_point, [spec.shape_at(sizes or {}) for spec in entry.inputs])
     with ir.Context():
         module = ir.Module.parse(text)
         functions = _dispatch_functions(module)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from sharkbench.core.result import Quality, Result
-from sharkbench.engines import engine_named
 from sharkbench.evaluation.metrics import AGREEMENT
 from sharkbench.evaluation.outcome import Evaluation, name_of
 from sharkbench.evaluation.scoring import Change
@@ -28,15 +27,11 @@ SPEEDS = {"p50 ms": "latency_ms.median", "p99 ms": "latency_ms.p99", "rows/s": "
 
 
 def evaluation_tables(evaluation: Evaluation, is_brief: bool = False) -> list[Table]:
-    """Brief ones end in the recommendation, and show a few changed rows of the engines that have files."""
+    """Brief ones end in the recommendation, and show only a few of the changed rows."""
     loads = sorted({result.concurrency or 1 for result in evaluation.results})
     tables = [_table(evaluation, load) for load in loads]
     by_name = {name_of(result): result for result in evaluation.results}
-    changed = [
-        _changes(by_name[name], changes, is_brief)
-        for name, changes in evaluation.changes.items()
-        if not is_brief or engine_named(by_name[name].engine).writes_files
-    ]
+    changed = [_changes(by_name[name], changes, is_brief) for name, changes in evaluation.changes.items()]
     said = [(title_of(each), remark) for each in evaluation.results for remark in _remarks(evaluation, each)]
     remarks = [*evaluation.notes, *merged_remarks(dict.fromkeys(said), len(by_name))]
     tables[-1] = replace(tables[-1], remarks=remarks, verdict=recommendation(evaluation))

@@ -31,6 +31,9 @@ LAST_COLUMNS = {
     **{name: f"check.{name}" for name in ("bound", "conclusive")},
     "mode": "case.mode",
     **{name: f"training.{name}" for name in ("steps_per_s", "samples_per_s")},
+}
+# And these follow even a night's own.
+APPENDED_COLUMNS = {
     "p99_ms": "latency_ms.p99",
     **{name: name for name in ("concurrency", "streams", "changed_rows")},
     "cosine": "check.cosine",
@@ -43,14 +46,16 @@ def to_csv(results: list[Result], more: list[dict[str, Any]] | None = None, last
     rows = [_row(result, own) for result, own in zip(results, more or [{}] * len(results), strict=True)]
     text = io.StringIO()
     names = dict.fromkeys(name for row in rows for name in row)
-    writer = csv.DictWriter(text, sorted(names, key=lambda name: (name in last, name in LAST_COLUMNS)))
+    writer = csv.DictWriter(
+        text, sorted(names, key=lambda name: (name in APPENDED_COLUMNS, name in last, name in LAST_COLUMNS))
+    )
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
 
 
 def _row(result: Result, more: dict[str, Any]) -> dict[str, Any]:
-    row = {name: figure(result, path) for name, path in (COLUMNS | LAST_COLUMNS).items()}
+    row = {name: figure(result, path) for name, path in (COLUMNS | LAST_COLUMNS | APPENDED_COLUMNS).items()}
     row["notes"] = " ".join(result.notes)
     for other, speedup in (result.speedup or {}).items():
         name = f"speedup_vs_{other}"

@@ -58,14 +58,14 @@ def listing_text(listing: "Listing") -> str:
         models.append([cell or NOTHING for cell in (*facts, ", ".join(sorted(places[name])))])
     builds = [
         [*_cells(each.row), *(NOTHING if size is None else size_text(size) for size in (each.local, each.remote))]
-        for each in listing.builds
+        for each in sorted(listing.builds, key=lambda each: each.remote is None and listing.is_of_remote)
     ]
     parts = [
         _columns(["model", "task", "licence", "tags", "built"], models),
         _columns(["suite", "description"], [[name, suite.description] for name, suite in listing.suites.items()]),
         _columns([*BUILD_HEADER, "local", "remote"], builds) or "No builds. Make one with: sharkbench tank build MODEL",
     ]
-    return "\n\n".join(filter(None, parts))
+    return "\n\n".join(filter(None, [parts[-1], *parts[:-1]] if listing.is_of_remote else parts))
 
 
 def listing_json(listing: "Listing") -> dict[str, Any]:

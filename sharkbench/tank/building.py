@@ -99,6 +99,15 @@ def build_all(requests: Requests, with_baselines: bool = False, jobs: int = 1, n
     return results
 
 
+def record_case(case: Case, settings: dict[str, Any], requests: Requests, names: list[str]) -> None:
+    """For what `compile` has built, so the cache holds most of it."""
+    job, model = _Job([case], names), case.model
+    with open_run(replace(requests.settings, engines=("iree",), **settings)) as run:
+        _require_own_names([job], existing := LocalRecords(run.cache).all())
+        if failures := [result for result in _build(run, job, existing) if result.is_failure]:
+            raise RequestError(f"{model} no longer builds as it was compiled. {failures[0].error}")
+
+
 def _require_own_names(work: list[_Job], existing: list[StoredRecord]) -> None:
     """Refuses two local models of one name. That is the end of a path, which runs of a trainer share."""
 

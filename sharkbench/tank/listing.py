@@ -31,6 +31,7 @@ class Listing:
     models: dict[str, CatalogEntry | None]
     suites: dict[str, Suite]
     builds: list[Listed]
+    is_of_remote: bool = False
 
 
 def list_tank(
@@ -65,4 +66,4 @@ def list_tank(
         if (row.names[0] in models if suite or wanted else is_asked_for(row.names))
     ]
     builds.sort(key=lambda each: (each.row.names[0], each.row.time))
-    return Listing(models, {} if pattern or suite or wanted else catalog.suites, builds)
+    return Listing(models, {} if pattern or suite or wanted else catalog.suites, builds, not is_optional)

@@ -2,17 +2,20 @@
 
 import logging
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.build import Placement, StoredArtifact
+from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden
-from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
+from sharkbench.core.manifest import GOLDEN_FOLDER, MANIFEST_FILE, Manifest
 from sharkbench.core.result import Result
 from sharkbench.engines.iree import ENGINE, describe_artifact
 from sharkbench.errors import RequestError, Unavailable
-from sharkbench.machine.packages import require
+from sharkbench.machine.packages import installed_version
+from sharkbench.pipeline.compiled import last_compiled
 from sharkbench.pipeline.jobs import examine_artifact
 from sharkbench.pipeline.output import require_writable, write_output
 from sharkbench.pipeline.placement import place
@@ -21,6 +24,8 @@ from sharkbench.pipeline.recall import build_of, checkable
 from sharkbench.pipeline.run import Run, open_run
 from sharkbench.pipeline.tank_choice import MAX_SHOWN, PIN, Query, choose, matching_rows, named_rows
 from sharkbench.request.settings import parse_request
+from sharkbench.runtime.compatibility import RUNTIME_PACKAGE, same_release
+from sharkbench.sources import is_artifact
 from sharkbench.store import TANK_VARIABLE, default_tank
 from sharkbench.store.cache import Cache, cache_root
 from sharkbench.store.records import SHARED_KINDS, Row, StoredRecord
@@ -54,6 +59,11 @@ def push(url: str, models: list[str], suite: str | None, given: dict[str, Any], 
         requests = gather_requests(models, suite, given, partial(_every_in, tank))
         rows = [] if models or suite else _built_here(tank)
         for query in _queries(requests):
+            if not (suite or query.digest) and (unrecorded := _unrecorded(cache, named_rows(tank.rows, query), query)):
+                from sharkbench.tank.building import record_case
+
+                record_case(*unrecorded, requests, requests.catalog.names_of(query.case.model))
+                tank = Tank(cache)
             found = [row for row in named_rows(tank.rows, query) if row.digest.startswith(query.digest or "")]
             if not found and not suite:
                 raise RequestError(
@@ -61,10 +71,23 @@ def push(url: str, models: list[str], suite: str | None, given: dict[str, Any], 
                 )
             rows += found
         if not rows:
-            raise RequestError("There is nothing to push. First run: sharkbench tank build MODEL")
+            raise RequestError(
+                "There is nothing to push. Name a model that you have compiled, or run: sharkbench tank build MODEL"
+            )
         rows = _without_user_data(rows)
         pushed = tank.push([tank.local[digest] for digest in {row.digest: row for row in rows}], remote, force)
         return Transferred([stored.row for stored in pushed], tank.traffic)
+
+
+def _unrecorded(cache: Cache, rows: list[Row], query: Query) -> tuple[Case, dict[str, Any]] | None:
+    """An Artifact's folder, or what `compile` has built of a model, if that is newer than its records."""
+    # A record's time is in whole seconds.
+    since = max((datetime.fromisoformat(row.time).timestamp() + 1 for row in rows), default=0)
+    if not is_artifact(query.case.model):
+        return last_compiled(cache, query.usual.model, since)
+    folder = Path(query.case.model).expanduser()
+    is_newer = (folder / MANIFEST_FILE).stat().st_mtime > since
+    return (Case(query.case.model, target=Manifest.open(folder).case.target), {}) if is_newer else None
 
 
 def _built_here(tank: Tank) -> list[Row]:
@@ -113,6 +136,7 @@ def pull(
         rows = sorted(tank.remote_rows.values(), key=lambda row: row.time, reverse=True)
         moved, chosen = Transferred([], tank.traffic), []
         for query in _queries(gather_requests(models, suite, given, partial(_every_in, tank))):
+            query = query if suite else _in_its_only_precision(rows, query)
             try:
                 chosen += _to_carry(rows, query) if to else [(*choose(run, rows, query, may_move=True), query)]
             except Unavailable as error:
@@ -140,6 +164,14 @@ def _queries(requests: Requests) -> list[Query]:
     return [Query.of(replace(case, full_size=not requests.suite), requests.catalog, named) for case in cases]
 
 
+def _in_its_only_precision(rows: list[Row], query: Query) -> Query:
+    stored = {row.case.precision for row in named_rows(rows, query)}
+    if "precision" in query.named or query.digest or len(stored) != 1 or query.case.precision in stored:
+        return query
+    log.warning("the tank has %s only in %s, so that is pulled", query.case.model, precision := stored.pop())
+    return replace(query, case=replace(query.case, precision=precision))
+
+
 def _every_in(tank: Tank, kind: str) -> list[str]:
     return sorted({row.names[0] for row in tank.rows if row.names[0].startswith(f"{kind}:")})
 
@@ -160,7 +192,7 @@ def _deliver(run: Run, tank: Tank, row: Row, fits: bool, query: Query, moved: Tr
         asked = replace(asked, target=row.case.backend)
     if not fits:
         log.info("no Artifact of %s fits, so its Program is compiled", row.names[0])
-        require((COMPILER_PACKAGE,), "No Artifact in the tank fits, and compiling its Program")
+        _require_compiler(run, row)
     build = build_of(run, tank, row, fits, asked, Placement() if fits else place(run, asked, compiles=True))
     folder, candidate = build.origin.folder if isinstance(build.origin, StoredArtifact) else None, None
     if not fits:
@@ -175,6 +207,24 @@ def _deliver(run: Run, tank: Tank, row: Row, fits: bool, query: Query, moved: Tr
         write_output(folder, output, candidate.result if candidate else None)
     if folder:
         moved.folders[row.digest] = output or folder
+
+
+def _require_compiler(run: Run, row: Row) -> None:
+    """One of the runtime's own release, or what it built could not run here."""
+    compiler, runtime = map(installed_version, (COMPILER_PACKAGE, RUNTIME_PACKAGE))
+    if run.toolchain or (compiler and same_release(runtime, compiler)):
+        return
+    fixes = [f"pip install {COMPILER_PACKAGE}=={runtime}"] if runtime else []
+    if row.fit and not same_release(runtime, row.fit.runtime_version):
+        fixes.insert(0, f"pip install {RUNTIME_PACKAGE}=={row.fit.runtime_version}")
+    fixes = fixes or [f"pip install {COMPILER_PACKAGE} {RUNTIME_PACKAGE}"]
+    have = (
+        f"{COMPILER_PACKAGE} {compiler} is of another release" if compiler else f"{COMPILER_PACKAGE} is not installed"
+    )
+    raise RequestError(
+        f"No Artifact in the tank fits this machine and IREE runtime {runtime or '(none)'}, and its Program cannot be "
+        f"compiled for them, since {have}. Run: {'. Or else: '.join(fixes)}"
+    )
 
 
 def _awaits_check(run: Run, folder: Path) -> bool:

@@ -26,7 +26,7 @@ LAYOUTS: dict[Any, tuple[int, int, int, int]] = {
     **dict.fromkeys((F.conv1d, F.conv2d, aten.conv1d.default, aten.conv2d.default), (0, 1, 1, 1)),
 }
 # A channel that is quiet in the samples may not be on other data, so none is amplified beyond this, against the median.
-MAX_BOOST = 8
+MAX_BOOST, MAX_RANGE = 8, 10_000
 # A layer stays in floats if its share of the error is this many times its share of the work, and no trifle.
 MIN_GAIN, MIN_ERROR_SHARE = 3, 0.02
 MAX_FLOAT_WORK, MAX_FLOAT_WEIGHTS = 0.05, 0.1
@@ -161,12 +161,12 @@ def _smooth(layers: list[Layer]) -> None:
     for layer in layers:
         readers[layer.peaks.numpy().tobytes()].append(layer)
 
-    def floored(peaks: Tensor) -> Tensor:
-        return peaks.clamp(min=max(float(peaks.median()) / MAX_BOOST, float(peaks.max()) * 1e-4, 1e-20))
+    def floored(peaks: Tensor, least: float = 0) -> Tensor:
+        return peaks.clamp(min=max(least, float(peaks.max()) / MAX_RANGE, torch.finfo().tiny))
 
     for alike in readers.values():
         columns = torch.stack([each.weight.abs().amax(0) for each in alike]).amax(0)
-        factors = (floored(columns) / floored(alike[0].peaks)).sqrt()
+        factors = (floored(columns) / floored(alike[0].peaks, float(alike[0].peaks.median()) / MAX_BOOST)).sqrt()
         factors /= factors.median()
         for layer in alike if factors.isfinite().all() else ():
             layer.smoothing = factors

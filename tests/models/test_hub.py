@@ -66,12 +66,13 @@ def hub(tmp_path):
 
 
 @pytest.mark.slow
-def test_download_revisions_and_working_offline(hub):
+def test_download_revisions_and_working_offline(hub, tmp_path):
     too_long = hub.run("team/tiny", "--seq-len", 41)
     assert (too_long.returncode, "limit of 40" in too_long.stderr) == (2, True)
     assert not any("safetensors" in path for path in hub.requests)
 
     assert hub.run("team/tiny").returncode == 0
+    assert json.loads((tmp_path / "out/manifest.json").read_text())["commits"] == {"team/tiny": COMMITS["main"]}
     assert not any(path.endswith(".bin") for path in hub.requests)
     assert "golden: cached" in hub.run("team/tiny", "--revision", COMMITS["main"]).stderr
 

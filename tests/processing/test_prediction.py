@@ -38,7 +38,8 @@ def predictor(model, scratch, **options):
         def call(name, inputs):
             return to_arrays(load.entries[name].run(inputs))
 
-        return own.answer(call, [Item(kind, each) for each in values], PostprocessOptions(**options))
+        items = [each if isinstance(each, Item) else Item(kind, each) for each in values]
+        return own.answer(call, items, PostprocessOptions(**options))
 
     return predict
 

@@ -108,7 +108,7 @@ def test_each_kind_of_artifact_points_to_its_own_use(module):
         module(input_ids=[[5]])
     with pytest.raises(sharkbench.RequestError, match="takes text"):
         module.predict(audio="a.wav")
-    with pytest.raises(sharkbench.RequestError, match="--top-k is for an Artifact that does not generate"):
+    with pytest.raises(sharkbench.RequestError, match="--top-k is for an Artifact that ranks labels"):
         module.predict(text="a", top_k=2)
     with pytest.raises(sharkbench.RequestError, match=r"takes no do_sample.* max_new_tokens, num_beams"):
         module.predict(text="a", do_sample=True)

@@ -73,7 +73,9 @@ def test_what_is_for_generation_is_refused(module):
         module.generate(input_ids=IDS, max_new_tokens=2)
     with pytest.raises(sharkbench.RequestError, match="--new-tokens is for an Artifact that generates"):
         module.predict(text="a", max_new_tokens=2)
-    with pytest.raises(sharkbench.RequestError, match=r"takes no do_sample.* top_k, threshold, embedding_type\.$"):
+    with pytest.raises(
+        sharkbench.RequestError, match=r"takes no do_sample.* pairs, top_k, candidate_labels, .*label\.$"
+    ):
         module.predict(text="a", do_sample=True)
     with pytest.raises(sharkbench.RequestError, match=r"text=.* by name"):
         module.predict("a")
