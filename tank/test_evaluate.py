@@ -30,7 +30,7 @@ def cache(tmp_path_factory):
         yield
 
 
-def evaluated(model, data, metric, value, **options):
+def evaluated(model, data, metric, value, /, **options):
     """Every engine in fp32 has that value, and in int8 one of its own."""
     results = sharkbench.evaluate(model, data, processes=1, iterations=4, **options)
     assert [(each.engine, each.precision, each.error) for each in results if each.status != "ok"] == []

@@ -37,7 +37,7 @@ def read_workbook(path: Path, wanted: Wanted) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_path(path)
+        book = CalamineWorkbook.from_path(path, load_merged_cells=False)
         sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
     except (CalamineError, OSError) as error:
         raise RequestError(f"{path} cannot be read as a workbook ({error}). Save it again as .xlsx or CSV.") from error
