@@ -37,8 +37,8 @@ def read_workbook(path: Path, wanted: Wanted) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_path(path, load_merged_cells=False)
-        sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+        book = CalamineWorkbook.from_path(path)
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
     except (CalamineError, OSError) as error:
         raise RequestError(f"{path} cannot be read as a workbook ({error}). Save it again as .xlsx or CSV.") from error
     heads = {name: sheet.to_python(nrows=MAX_HEADER_ROW) for name, sheet in sheets.items()}
