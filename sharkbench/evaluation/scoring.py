@@ -102,10 +102,10 @@ def score(name: str, checked: EngineProcess, dataset: Dataset, answers_file: Pat
     metrics = [each for each in dataset.metrics if each.needs_labels or answers_file]
     statistics, largest = {each.name: array("d") for each in metrics}, list[tuple[float, int, Change]]()
     references = stored_in(answers_file) if answers_file and not is_reference else repeat(None)
-    progress, started = Progress(name, dataset.count), time.monotonic()
+    started = time.monotonic()
     with ExitStack() as stack:
         written = stack.enter_context(answers_file.open("wb")) if answers_file and is_reference else None
-        for number, (row, items, answers) in enumerate(_answered(checked, dataset, stack)):
+        for number, (row, items, answers) in enumerate(_answered(name, checked, dataset, stack)):
             answer, reference = scorer.answer(answers), next(references)
             if written:
                 pickle.dump(reference := answer, written)
@@ -120,7 +120,6 @@ def score(name: str, checked: EngineProcess, dataset: Dataset, answers_file: Pat
                 new_tokens = len(answers[0]["tokens"]) + 1 if "tokens" in answers[0] else None
                 length = sum(each.get("token_count", 0) for each in answers) + (new_tokens or 0)
                 scores.sample.append(Sampled(items, length, new_tokens))
-            progress.at(number + 1)
     scores.seconds = (time.monotonic() - started) / dataset.count
     scores.statistics = {name: np.frombuffer(own).reshape(dataset.count, -1) for name, own in statistics.items()}
     scores.changes = [change for *_, change in sorted(largest, reverse=True)]
@@ -128,15 +127,16 @@ def score(name: str, checked: EngineProcess, dataset: Dataset, answers_file: Pat
 
 
 def _answered(
-    checked: EngineProcess, dataset: Dataset, stack: ExitStack
+    name: str, checked: EngineProcess, dataset: Dataset, stack: ExitStack
 ) -> Iterator[tuple[Row, list[Item], list[dict[str, Any]]]]:
-    scorer = dataset.scorer
+    scorer, progress, done = dataset.scorer, Progress(name, dataset.count), 0
     own = (checked.pool, checked.prepared, checked.threads, checked.golden)
     process = _AnsweringProcess(*own, context=scorer.context, options=scorer.options)
     stack.callback(process.stop)
     for rows in dataset.chunks(is_slow=scorer.method != "answers" or "max_new_tokens" in scorer.options):
         items = [scorer.items(row.item) for row in rows]
         yield from zip(rows, items, process.answers(scorer.method, items), strict=True)
+        progress.at(done := done + len(rows))
 
 
 def _statistics(metric: Metric, row: Row, answer: Any, reference: Any) -> Sequence[float]:
