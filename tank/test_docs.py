@@ -3,6 +3,7 @@
 They run in a copy of the clone, and download about 3 GB.
 """
 
+import itertools
 import re
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 
 from tests.manual import PAGES, QUICK_PAGES, RELEASED, ROOT, run_page, shell, steps_of, unwritten_fields
 from tests.nights import build_folder
+from tests.rows import write_csv
 from tests.tiny import save, save_shrunk, save_tokenizer
 
 SPEED_PAGE = "performance.md"
@@ -54,6 +56,14 @@ def clone(tmp_path):
     return tmp_path / "clone"
 
 
+def reviews():
+    praise, blame = ("Superb", "Witty", "Moving", "Charming"), ("Awful", "Dull", "Tedious", "Lifeless")
+    parts = ("acting", "plot", "music", "ending", "dialogue", "direction", "pacing", "cast", "story", "script")
+    endings = ("", " throughout", " as ever", " in every scene", " from the start", " this time", " again")
+    for word, part, ending in itertools.product(praise + blame, parts, endings):
+        yield f"{word} {part}{ending}.", "positive" if word in praise else "negative"
+
+
 @pytest.mark.parametrize("page", sorted({page for page in PAGES if steps_of(page)} - {*QUICK_PAGES, SPEED_PAGE}))
 def test_the_commands_run_and_print_what_is_shown(page, clone, tmp_path):
     venv.create(tmp_path / "venv")
@@ -65,6 +75,9 @@ def test_the_commands_run_and_print_what_is_shown(page, clone, tmp_path):
         "pip install ": f"pip --python {tmp_path}/venv/bin/python install ",
         "/path/to/clone": str(clone),
     }
+    if page == "README.md":  # It makes its own small environment.
+        stand_ins = {"tools/run ": "sharkbench "}
+    write_csv(clone / "reviews.csv", ["text", "label"], reviews())
     run_page(page, clone, stand_ins)
 
 

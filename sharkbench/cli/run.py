@@ -79,7 +79,7 @@ def run(
     items = gather((kind, next(remaining[kind])) for kind in context.meta[ORDER] if kind in remaining)
     if query is not None:
         if not items or any(item.kind != TEXT or item.pair is not None for item in items):
-            raise RequestError("--query makes a pair with each --text or line of --text-file. Give those, and no more.")
+            raise RequestError("--query is paired with each --text or line of --text-file. Give some, and only those.")
         items = [replace(item, value=query, pair=item.value) for item in items]
     if bool(items) == bool(inputs):
         raise RequestError("Give --text, --text-file, --pair, --image or --audio, or else --inputs.")

@@ -16,12 +16,14 @@ TEXTS = (
 )  # fmt: skip
 INPUTS = {IMAGE: ("image", "image_path", *FILES), AUDIO: ("audio", "audio_path", *FILES), TEXT: TEXTS}
 PASSAGES = ("context", "passage", "document", "doc", "text", "sentence")
+QUERIES = ("query", "question")
 PAIRS = (
-    *((first, second) for first in ("query", "question") for second in PASSAGES),
+    *((first, second) for first in QUERIES for second in PASSAGES),
     *((f"{name}{joint}1", f"{name}{joint}2") for name in ("sentence", "text", "question") for joint in ("", "_")),
     ("premise", "hypothesis"), ("text_a", "text_b"), ("sentence_a", "sentence_b"), ("text", "text_pair"),
 )  # fmt: skip
 LABELS = ("label", "labels", "gold_label", "class", "category", "target", "sentiment", "intent", "topic", "y")
+IDS = ("id", "idx", "index")
 MAX_LISTED = 12
 
 
@@ -32,13 +34,20 @@ def plain(name: Any) -> str:
 
 @dataclass(frozen=True)
 class Columns:
-    """The names as the file spells them. Of the `kinds`, a file's own name tells which it is."""
+    """The names as the file spells them. Of the `kinds`, a file's own name tells which it is.
+
+    The `others` are not read, and are no ids.
+    """
 
     kinds: tuple[str, ...]
     input: str
     pair: str | None
     label: str | None
     others: tuple[str, ...] = ()
+
+    @property
+    def is_of_queries(self) -> bool:
+        return plain(self.input) in QUERIES
 
 
 @dataclass(frozen=True)
@@ -57,7 +66,8 @@ class Wanted:
         """How much a row looks like a header."""
         named = filter(None, (self.input_column, self.pair_column, self.label_column))
         usual = (*(name for kind in self.kinds for name in INPUTS[kind]), *(name for pair in PAIRS for name in pair))
-        return len({*map(plain, named), *usual, *self.labels, *LABELS}.intersection(map(plain, cells)))
+        known = {*map(plain, named), *usual, *self.labels, *LABELS}
+        return sum(name in known or name.endswith("_text") for name in set(map(plain, cells)))
 
     def columns_in(self, header: Sequence[str], file: object) -> Columns:
         names = {plain(name): name for name in header if name.strip()}
@@ -79,11 +89,13 @@ class Wanted:
         first = first or next(
             (name for kind in kinds for name in INPUTS[kind] if name in free and name != second), None
         )
+        if not first and TEXT in kinds and len(ending := [name for name in free if name.endswith("_text")]) == 1:
+            first = ending[0]
         if not first:
             what = "texts" if TEXT in kinds else f"{kinds[0]} files"
             raise RequestError(
-                f"{file} has no column of {what}. {has} Name it with --input-column, or head it "
-                f"{INPUTS[kinds[-1]][0]}. A file with no header row needs one."
+                f"{file} has no column of {what}{' beside its labels' * bool(label)}. {has} Name it with "
+                f"--input-column, or head it {INPUTS[kinds[-1]][0]}. A file with no header row needs one."
             )
         if self.needs_pairs and not second:
             raise RequestError(
@@ -93,5 +105,5 @@ class Wanted:
         for name in filter(None, (first, second, label)):
             if sum(plain(each) == name for each in header) > 1:
                 raise RequestError(f"{file} has two columns named {names[name]!r}. Rename one.")
-        others = tuple(own for name, own in names.items() if name not in (first, second, label))
+        others = tuple(own for name, own in names.items() if name not in (first, second, label, *IDS))
         return Columns(kinds, names[first], second and names[second], label and names[label], others)

@@ -8,7 +8,7 @@ from typing import Any
 
 from sharkbench.core.tasks import AUDIO, IMAGE, TEXT
 from sharkbench.data.columns import Columns, Wanted
-from sharkbench.data.tables import READERS, is_blank
+from sharkbench.data.tables import READERS, is_blank, read_table
 from sharkbench.errors import RequestError
 from sharkbench.processing.items import Item
 
@@ -31,7 +31,7 @@ def open_data(name: str | os.PathLike[str], wanted: Wanted, scratch: Path) -> tu
     path = require_data(name)
     if path.is_dir():
         return _by_class(path, wanted)
-    header, records = READERS[path.suffix.lower()](path, wanted)
+    header, records = read_table(path, wanted)
     if not header:
         raise RequestError(f"{path} is empty. Give it a header, such as text,label, and a row for each example.")
     columns = wanted.columns_in(header, path)

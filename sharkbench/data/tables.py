@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from sharkbench.data.columns import Wanted
 from sharkbench.errors import RequestError, summarise
-from sharkbench.processing.items import encoding_of
+from sharkbench.processing.items import encoding_of, warn_of_guess
 
 Record = tuple[str, dict[str, Any]]
 Table = tuple[list[str], Iterator[Record]]
@@ -66,6 +66,23 @@ def read_json_lines(path: Path, wanted: Wanted) -> Table:
                     yield f"line {number}", record
 
     return list({name: None for _, record in islice(records(), MAX_HEADER_ROW) for name in record}), records()
+
+
+def read_json(path: Path, wanted: Wanted) -> Table:
+    """An array of objects, which is read whole, or else JSON Lines."""
+    with _text(path) as file:
+        if not file.read(SAMPLE_BYTES).lstrip().startswith("["):
+            return read_json_lines(path, wanted)
+        file.seek(0)
+        try:
+            records = json.load(file)
+        except (ValueError, RecursionError) as error:
+            raise RequestError(f"{path} is not JSON ({error}). Mend it there, or save it again.") from error
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, dict):
+            raise RequestError(f'{path}, item {number} is no object. Write each as {{"text": ..., "label": ...}}.')
+    header = {name: None for record in records[:MAX_HEADER_ROW] for name in record}
+    return list(header), ((f"item {number}", record) for number, record in enumerate(records, 1))
 
 
 def read_parquet(path: Path, wanted: Wanted) -> Table:
@@ -130,7 +147,8 @@ def read_lines(path: Path, wanted: Wanted) -> Table:
 
 READERS: dict[str, Callable[[Path, Wanted], Table]] = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), read_delimited),
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json_lines),
+    **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
+    ".json": read_json,
     **dict.fromkeys((".parquet", ".pq"), read_parquet),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
     ".txt": read_lines,
@@ -141,12 +159,24 @@ def is_blank(cell: Any) -> bool:
     return cell is None or cell != cell or (isinstance(cell, str) and not cell.strip())
 
 
-def _text(path: Path) -> IO[str]:
+def read_table(path: Path, wanted: Wanted) -> Table:
+    reader = READERS[path.suffix.lower()]
+    table = reader(path, wanted)
+    if reader not in (read_parquet, read_workbook):
+        warn_of_guess(_encoding(path), path)
+    return table
+
+
+def _encoding(path: Path) -> str:
     with path.open("rb") as file:
         sample = file.read(SAMPLE_BYTES)
     if len(sample) == SAMPLE_BYTES and 0 not in sample:  # It may end inside a character.
         sample = sample.rstrip(bytes(range(128, 256)))
-    encoding = codecs.lookup(encoding_of(sample)).name
+    return codecs.lookup(encoding_of(sample)).name
+
+
+def _text(path: Path) -> IO[str]:
+    encoding = _encoding(path)
     return path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding, errors="surrogateescape", newline="")
 
 

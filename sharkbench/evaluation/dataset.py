@@ -17,8 +17,9 @@ from sharkbench.data.sample import Sample, key_of
 from sharkbench.errors import RequestError
 from sharkbench.evaluation.metrics import Metric
 from sharkbench.evaluation.request import Request
-from sharkbench.evaluation.scorers import Embedder, Scorer
+from sharkbench.evaluation.scorers import Embedder, Regressor, Scorer
 from sharkbench.processing.items import Item
+from sharkbench.processing.postprocessing.labels import judges_entailment
 from sharkbench.text import counted, some_of
 
 # The most of the rows that calibration may take from the scoring.
@@ -77,6 +78,7 @@ def read_dataset(request: Request, scorers: list[Scorer], scratch: Path, holds_o
         columns, rows = _opened(request, scorer, scratch)
         if columns.label:
             break
+    notes = _about_unread(request, scorer, columns)
     path, sample, progress = scratch / "rows", Sample(), Progress("reading")
     with path.open("wb") as file:
         for row in rows:
@@ -92,17 +94,7 @@ def read_dataset(request: Request, scorers: list[Scorer], scratch: Path, holds_o
         raise RequestError(f"{request.data} has no rows under its header. Add some.")
     usual = scorer.metrics(bool(columns.label), bool(columns.pair) and sample.rows_a_key >= 2)
     dataset = Dataset(Path(request.data).name, scorer, _chosen(usual, request.metric), path, sample.count)
-    if (
-        not columns.label
-        and scorer.label_names
-        and columns.others
-        and not request.metric
-        and _may_label(scorer, columns)
-    ):
-        dataset.notes.append(
-            f"No column holds labels by its name. If one of {some_of(list(map(repr, columns.others)), 8)} does, give "
-            "it as --label-column."
-        )
+    dataset.notes += notes
     if scorer.classes and scorer.classes.was_numbered:
         dataset.notes.append(scorer.classes.numbering())
     if holds_out:
@@ -131,6 +123,28 @@ def _opened(request: Request, scorer: Scorer, scratch: Path) -> tuple[Columns, I
             raise RequestError("An embedder's labels say how alike two texts are. Name the second with --pair-column.")
         return open_data(request.data, wanted, scratch)
     return columns, rows
+
+
+def _about_unread(request: Request, scorer: Scorer, columns: Columns) -> list[str]:
+    """Notes on columns that may hold the labels or the second texts. Refuses what is surely half of each pair."""
+    others, notes = some_of(list(map(repr, columns.others)), 8), []
+    if scorer.takes_pairs and not columns.pair:
+        is_nli = judges_entailment(scorer.context)
+        if (is_nli or (isinstance(scorer, Regressor) and columns.is_of_queries)) and not request.input_column:
+            raise RequestError(
+                f"This model reads pairs, and in {request.data} only {columns.input!r} is known to hold texts. "
+                f"Name the second with --pair-column{f' (of {others})' * bool(others)}"
+                f"{', give each --candidate-label for zero-shot classification' * is_nli}, or confirm that there is "
+                "none with --input-column."
+            )
+        if others and (is_nli or columns.is_of_queries or not scorer.is_discrete):
+            notes.append(
+                f"The model is given {columns.input!r} alone. If one of {others} holds a second text, give it as "
+                "--pair-column."
+            )
+    if others and not (columns.label or request.metric) and scorer.label_names and _may_label(scorer, columns):
+        notes.append(f"No column holds labels by its name. If one of {others} does, give it as --label-column.")
+    return notes
 
 
 def _may_label(scorer: Scorer, columns: Columns) -> bool:

@@ -17,7 +17,7 @@ from sharkbench.core.precision import FP32
 from sharkbench.core.result import Result
 from sharkbench.data.rows import require_data
 from sharkbench.data.sample import digest_of
-from sharkbench.engines import engine_named
+from sharkbench.engines import DEFAULT_ENGINES, engine_named
 from sharkbench.errors import RequestError, StageError
 from sharkbench.evaluation.dataset import Dataset, read_dataset
 from sharkbench.evaluation.intervals import quality_of
@@ -62,6 +62,8 @@ def evaluate(case: Case, settings: Settings, request: Request, output: Path | No
         if output and (chosen := evaluation.recommended) and engine_named(chosen.engine).writes_files:
             write_candidate(job.candidates[name_of(chosen)], output, run.cache.scratch)
             evaluation.written = output
+            if request.candidate_labels:
+                evaluation.notes.append(f"{output} takes any candidate labels, so give them again when you run it.")
         return evaluation
 
 
@@ -102,12 +104,18 @@ class _Job:
         refuse_options(asked, tuple(asked.changed_fields().keys() - {"model"}), what)
         if set(self.request.precision) - {built.precision} or self.run.settings.calibration:
             raise RequestError(f"{folder} is in {built.precision}. For others, or to calibrate, give the model itself.")
+        if self.run.settings.engines != DEFAULT_ENGINES:
+            raise RequestError(f"{folder} runs on its own engine. Leave out --engines, or give the model itself.")
         context = Context(folder.absolute() / PROCESSOR_FOLDER, built.task or "", document.signature.processing)
         self._read(context, built, holds_out=False)
         if not (original := self._original(document)):
-            why = "Nothing is compared with fp32, since the model itself is not at hand. Give it as --reference MODEL."
+            why = "Nothing is compared with fp32, since " + (
+                "the model itself is not at hand. Give it as --reference MODEL."
+                if installed_version("torch")
+                else "that needs the whole installation, with PyTorch."
+            )
             if not self.dataset.metrics[0].needs_labels:
-                raise RequestError(f"{self.request.data} has no labels. {why}")
+                raise RequestError(" ".join([f"{self.request.data} has no labels.", *self.dataset.notes, why]))
             self.dataset.notes.append(why)
         else:
             (case,), _ = parse_options(original[0], original[1], full_size=True)

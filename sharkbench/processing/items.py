@@ -115,13 +115,17 @@ def read_texts(name: str | os.PathLike[str]) -> dict[int, str]:
         text = "\0"
     if "\0" in text:
         raise RequestError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, as with iconv.")
-    if encoding == "cp1252":  # Other code pages cannot be told from it.
-        log.warning("%s is not UTF-8, and is read as Windows-1252. If that is wrong, save it as UTF-8.", path)
+    warn_of_guess(encoding, path)
     # Files that were joined have marks in the middle. Other separators, such as a form feed, end no line.
     lines = (line.lstrip("\ufeff").strip() for line in re.split("\r\n?|\n", text))
     if not (texts := {number: line for number, line in enumerate(lines, 1) if line}):
         raise RequestError(f"{path} holds no text. Write one text on each line.")
     return texts
+
+
+def warn_of_guess(encoding: str, path: Path) -> None:
+    if encoding == "cp1252":  # Other code pages cannot be told from it.
+        log.warning("%s is not UTF-8, and is read as Windows-1252. If that is wrong, save it as UTF-8.", path)
 
 
 def encoding_of(content: bytes) -> str:

@@ -20,7 +20,7 @@ from sharkbench.processing.pieces import Piece, batches_of, in_groups, rows_at_o
 from sharkbench.processing.postprocessing import POSTPROCESSORS
 from sharkbench.processing.postprocessing.base import PostprocessOptions, Prediction
 from sharkbench.processing.postprocessing.embeddings import unit
-from sharkbench.processing.postprocessing.labels import entailment_outputs
+from sharkbench.processing.postprocessing.labels import entailment_outputs, judges_entailment
 from sharkbench.processing.preparation import Prepare, kind_of, preparer
 
 PHASES = ("prepare", "model", "postprocess")
@@ -83,6 +83,12 @@ class Predictor:
                     with _timed(timing, "postprocess"):
                         predictions[number] = self._postprocess(items[number], own, options)
         more = [f"and so are {len(warnings) - MAX_WARNINGS} more"] * (len(warnings) > MAX_WARNINGS)
+        if (
+            not options.candidate_labels
+            and any(each.pair is None for each in items)
+            and judges_entailment(self._context)
+        ):
+            more.append("this model judges entailment, so give it a --pair, or a text with each --candidate-label")
         for warning in (warnings[:MAX_WARNINGS] + more) * warns:
             log.warning("%s", warning)
         return Answers([predictions[number] for number in range(len(items))], timing)

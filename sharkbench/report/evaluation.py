@@ -72,7 +72,7 @@ def _cells(evaluation: Evaluation, result: Result) -> dict[str, str]:
     return cells | {
         own.metric: _value(own),
         "change (95% interval)": "reference" if name_of(result) == evaluation.reference else _change(evaluation, own),
-        f"within {amount(evaluation, evaluation.max_drop)}": ANSWERS[evaluation.judgement(result)],
+        f"within {amount(evaluation, evaluation.max_drop)}": _answer(evaluation, result),
         **{each.metric: _value(each) for each in others},
         "changed rows": NOTHING if result.changed_rows is None else f"{result.changed_rows:,}",
         "streams": str(result.streams) if result.streams and (result.concurrency or 1) > 1 else NOTHING,
@@ -80,6 +80,11 @@ def _cells(evaluation: Evaluation, result: Result) -> dict[str, str]:
         "speed-up": speedup_text(speedup) if speedup else NOTHING,
         "size MB": number_text(result.size_mb),
     }
+
+
+def _answer(evaluation: Evaluation, result: Result) -> str:
+    judgement, loss = evaluation.judgement(result), evaluation.loss(result)
+    return ANSWERS[judgement] + ", by check" * bool(judgement == "within" and loss and loss[2] > evaluation.max_drop)
 
 
 def _value(quality: Quality) -> str:

@@ -37,7 +37,7 @@ def recommendation(evaluation: Evaluation) -> str:
             why = why if engine_named(each.engine).writes_files else "quicker, but has no files to write"
             sentences.append(f"{title_of(each)} is {why}.")
     if unsure := " or ".join(title_of(each) for each in faster if evaluation.judgement(each) == "too few rows"):
-        sentences.append(f"The rows are too few to tell whether {unsure} would do{', and faster' * bool(chosen)}.")
+        sentences.append(f"The rows are too few to tell whether {'the faster ' * bool(chosen)}{unsure} would do.")
     return " ".join(sentences)
 
 

@@ -47,7 +47,9 @@ class Module:
     ) -> None:
         """Without `verify`, as engines are timed, it does no more than their rivals do."""
         require_count("threads", threads, MAX_THREADS)
-        require_count("streams", streams, threads := threads or default_threads())
+        threads = threads or default_threads()
+        if streams is not None and (type(streams) is not int or not 1 <= streams <= threads):
+            raise RequestError(f"streams must be a whole number from 1 to {threads}, the threads, not {streams!r}.")
         self._executable = own = executable(Path(path).expanduser(), device, verify)
         self._manifest, self.signature = own.document, own.document.signature
         has_state = bool(self.signature.state) or self.signature.has_hidden_state

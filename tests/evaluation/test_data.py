@@ -33,6 +33,8 @@ FILES = {
     "joined.csv": CSV.replace("42", "text,label\n42").encode(),
     "glue.tsv": TSV.encode(),
     "unicode.txt": TSV.replace('say "hi"; twice', '"say ""hi""; twice"').encode("utf-16"),
+    "array.json": json.dumps([{"text": a, "label": b} for a, b in CLEAN], indent=1).encode("utf-8-sig"),
+    "named.csv": f"Reviews\n{CSV.replace('text', 'Review Text')}".encode(),
     "lines.jsonl": "\n\n".join(json.dumps({"id": 1, "text": a, "label": b}) for a, b in CLEAN).encode("utf-8-sig"),
 }
 
@@ -56,8 +58,9 @@ def written(folder, name, content):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_a_file_as_it_was_saved_gives_the_clean_rows(tmp_path, name):
+def test_a_file_as_it_was_saved_gives_the_clean_rows(tmp_path, name, caplog):
     assert pairs_in(read(written(tmp_path, name, FILES[name]))) == CLEAN
+    assert ("read as Windows-1252" in caplog.text) == name.startswith("windows")
 
 
 def test_a_workbook_with_notes_a_title_and_numbers(tmp_path):
@@ -112,7 +115,9 @@ def test_parquet_names_its_classes_in_an_order_of_its_own(tmp_path):
         ("a.csv", b"PK\3\4\0\0\xff\xfe\x81" * 9, "line 1 is not text in UTF-8"),
         ("a.jsonl", '{"text": "a", "label": 0}\n{"text": "b", \n', "line 2 is no JSON object"),
         ("a.jsonl", '{"text": "a", "label": 0}\n{"text": "b"}\n', "line 2 has nothing under 'label'"),
-        ("a.json", '[{"text": "a"}]', "line 1 is no JSON object .it is a list"),
+        ("a.jsonl", '[{"text": "a"}]', "line 1 is no JSON object .it is a list"),
+        ("a.json", '[{"text": "a"}, "b"]', "item 2 is no object"),
+        ("a.json", '[{"text": "a"},\n{"text"}]', "is not JSON .* line 2"),
         ("a.parquet", "text", "cannot be read as Parquet"),
         ("a.xlsx", "text", "cannot be read as a workbook"),
         ("a.doc", "text", "does not tell its format"),
@@ -135,6 +140,18 @@ def test_columns_that_are_named_or_not_known(tmp_path):
         read(path, metric="accuracy")
     hidden = written(tmp_path, "b.csv", "text,label\na,-1\n")
     assert pairs_in(read(hidden, metric="agreement")) == [("a", None)]
+
+
+def test_half_of_each_pair_is_never_scored_in_silence(tmp_path):
+    path, one = written(tmp_path, "a.csv", "id,question,answer,score\n1,Who?,Ada.,1\n"), {"id2label": {0: "score"}}
+    with pytest.raises(RequestError, match=r"only 'question' is known.* --pair-column \(of 'answer'\)"):
+        read(path, labels=one)
+    paired = read(path, labels=one, pair_column="answer")
+    assert ([row.item.pair for row in paired.rows()], paired.notes) == (["Ada."], [])
+    for alone in (read(path, labels=one, input_column="question"), read(path, "sentence-similarity")):
+        assert "is given 'question' alone" in alone.notes[0]
+    with pytest.raises(RequestError, match="--candidate-label"):
+        read(written(tmp_path, "b.csv", CSV), labels={"id2label": {0: "contradiction", 1: "entailment"}})
 
 
 def test_one_column_keeps_its_commas_and_a_text_file_its_first_line(tmp_path):

@@ -83,6 +83,10 @@ def test_from_a_csv_to_a_folder_that_runs_without_pytorch(model, tmp_path):
     command = [sys.executable, "-c", without, "run", tmp_path / "best", "--text", texts[1], "--top-k", "1"]
     assert subprocess.check_output(command, text=True).strip().endswith(answers[1])
 
+    with pytest.raises(sharkbench.RequestError, match="Leave out --engines"):
+        sharkbench.evaluate(tmp_path / "best", data, engines="ort")
+    with pytest.raises(sharkbench.RequestError, match="--label-column"):
+        sharkbench.evaluate(tmp_path / "best", write_csv(tmp_path / "gold.csv", ["text", "gold"], [("ba", "cat")]))
     # By itself an Artifact has no reference, so it has its metric and no change.
     with pytest.warns(UserWarning, match="--reference MODEL"):
         (alone,) = sharkbench.evaluate(tmp_path / "best", data, processes=1, iterations=2)

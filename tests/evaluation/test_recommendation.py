@@ -60,3 +60,8 @@ def test_the_fastest_that_is_shown_to_be_within_the_drop(found, options, chosen,
     own = evaluation(found, **options)
     assert (own.recommended and name_of(own.recommended)) == chosen
     assert said in evaluation_tables(own, is_brief=True)[-1].verdict
+
+
+def test_the_table_says_where_only_the_check_vouches_for_fp32():
+    (table,) = evaluation_tables(evaluation({"iree_fp32": (9, UNSURE), "iree_int8": (5, SURE)}))
+    assert [row[table.header.index("within 1 point")] for row in table.rows] == ["yes, by check", "yes"]

@@ -37,7 +37,7 @@ def test_a_reranker_scores_as_its_library_does(tmp_path, class_name):
     assert [bool(each["cut_tokens"]) for each in answers] == [False] * 5 + [True]
 
 
-def test_entailment_and_zero_shot_are_the_pipelines(tmp_path):
+def test_entailment_and_zero_shot_are_the_pipelines(tmp_path, caplog):
     folder = save_with_words("BertForSequenceClassification", tmp_path / "model", **NLI)
     predict, (text, other) = predictor(folder, tmp_path, full_size=True), PAIRS[0]
     (expected,) = transformers.pipeline("text-classification", folder)([{"text": text, "text_pair": other}])
@@ -50,6 +50,8 @@ def test_entailment_and_zero_shot_are_the_pipelines(tmp_path):
         ):
             assert [each["label"] for each in answer["labels"]] == expected["labels"]
             assert [each["score"] for each in answer["labels"]] == pytest.approx(expected["scores"], abs=1e-5)
+    assert "judges entailment" not in caplog.text
+    assert predict("text", text) and "judges entailment, so give it a --pair" in caplog.text
     for options, said in (
         ({"candidate_labels": "ba"}, "a list of"),
         ({"multi_label": True}, "go with --candidate-label"),

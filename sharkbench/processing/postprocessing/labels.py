@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sharkbench.core.tasks import TEXT_CLASSIFICATION
 from sharkbench.errors import RequestError
 from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item
@@ -35,6 +36,11 @@ def read_labels(context: Context, item: Item, pieces: list[Piece], options: Post
     if len(logits) == 1:
         answer |= {"logit": float(logits[0]), "score": float(scores[0])}
     return Prediction(answer, {"logits": logits, "scores": scores})
+
+
+def judges_entailment(context: Context) -> bool:
+    count = context.label_count if context.task == TEXT_CLASSIFICATION else 0
+    return any(context.label(index).lower().startswith("entail") for index in range(count))
 
 
 def entailment_outputs(context: Context) -> tuple[int, int]:
