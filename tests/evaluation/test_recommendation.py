@@ -36,7 +36,12 @@ def evaluation(found, metric=metrics.ACCURACY, reference=0.9, max_drop=1, rows=1
     [
         ({**FP32, "iree_int8": (5, SURE), "ort_int8": (4, LOSES)}, {}, "iree_int8", "at most 0.4 points worse"),
         ({**FP32, "ort_int8": (4, LOSES)}, {"max_drop": 5}, "ort_int8", "3 points worse on these rows"),
-        ({**FP32, "iree_int8": (5, UNSURE)}, {}, "iree_fp32", "too few to tell whether iree in int8 would do"),
+        (
+            {**FP32, "iree_int8": (5, UNSURE)},
+            {},
+            "iree_fp32",
+            "too few to tell whether the faster iree in int8 would do",
+        ),
         ({**FP32, "iree_int8": (5, SURE)}, {"rows": 19}, "iree_fp32", "too few to tell"),
         ({"iree_fp32": (9, UNSURE), "torch_int8": (5, SURE)}, {}, "iree_fp32", "quicker, but has no files"),
         ({"iree_int8": (5.1, SURE), "ort_int8": (5, (-0.002, -0.008, 0.004))}, {}, "iree_int8", "about as fast"),
