@@ -81,7 +81,8 @@ class Module(runtime.Module, ABC):
         """One answer for each text, image and recording, in that order, then for the mixed `items` and the pairs."""
         zero_shot = (candidate_labels, hypothesis_template, multi_label)
         values = (top_k, threshold, embedding_type, *zero_shot, max_new_tokens, num_beams, language, source_language)
-        options = self._own_options(dict(zip(PURPOSES, values, strict=True), chat=chat, **unknown))
+        with nullcontext() if self._answered_kinds else delaying_forks():  # The first time, this imports.
+            options = self._own_options(dict(zip(PURPOSES, values, strict=True), chat=chat, **unknown))
         if unnamed or all(each is None for each in (text, image, audio, items, pairs)):
             raise RequestError("Give predict some text=, pairs=, image=, audio= or items=, by name.")
         may_be_one = isinstance(text, tuple) and is_pair(text) and self._manifest.case.task in PAIRED_TASKS

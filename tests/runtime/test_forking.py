@@ -44,6 +44,7 @@ def test_a_fork_while_another_thread_predicts(request, artifact):
     thread = threading.Thread(target=busy)
     thread.start()
     try:
+        forked(answer)
         for _ in range(5):
             with multiprocessing.get_context("fork").Pool(2) as pool:
                 answers += pool.map_async(answer, range(2)).get(100)
