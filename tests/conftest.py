@@ -33,6 +33,8 @@ LONGEST = (
     "cli",
     "compiler",
     "runtime",
+    "evaluation",
+    "test_deploying",
 )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.core.tasks import IMAGE, TEXT
-from sharkbench.data.columns import Columns, Wanted
+from sharkbench.data.columns import Columns, Wanted, plain
 from sharkbench.data.rows import Row, open_data
 from sharkbench.data.sample import Sample, key_of
 from sharkbench.errors import RequestError
@@ -137,7 +137,8 @@ def _about_unread(request: Request, scorer: Scorer, columns: Columns) -> list[st
                 f"{', give each --candidate-label for zero-shot classification' * is_nli}, or confirm that there is "
                 "none with --input-column."
             )
-        if others and (is_nli or columns.is_of_queries or not scorer.is_discrete):
+        may_be_text = any(plain(name) not in scorer.label_names for name in columns.others)
+        if may_be_text and (is_nli or columns.is_of_queries or not scorer.is_discrete):
             notes.append(
                 f"The model is given {columns.input!r} alone. If one of {others} holds a second text, give it as "
                 "--pair-column."

@@ -150,6 +150,7 @@ def test_half_of_each_pair_is_never_scored_in_silence(tmp_path):
     assert ([row.item.pair for row in paired.rows()], paired.notes) == (["Ada."], [])
     for alone in (read(path, labels=one, input_column="question"), read(path, "sentence-similarity")):
         assert "is given 'question' alone" in alone.notes[0]
+    assert read(written(tmp_path, "b.csv", CSV), "sentence-similarity").notes == []
     with pytest.raises(RequestError, match="--candidate-label"):
         read(written(tmp_path, "b.csv", CSV), labels={"id2label": {0: "contradiction", 1: "entailment"}})
 

@@ -175,7 +175,8 @@ def precision(races: list[Race]) -> str:
             error, same = f"`{result['status']}`", race.more.get("same_labels", {}).get(name)
             if result["status"] == "ok":
                 error = f"{check['relative_error']:.1e}"
-                same = same or (round(check["top_agreement"] * check["top_answers"]), check["top_answers"])
+                if not same and check["top_answers"]:  # Embeddings have none.
+                    same = round(check["top_agreement"] * check["top_answers"]), check["top_answers"]
             lines.append([race.name, label, race.ms(name), *speedups, error, "{} of {}".format(*same) if same else ""])
     return table(["model", "precision", "ms", "over our fp32", "over the rival", "error", "same top answer"], lines)
 
