@@ -21,6 +21,7 @@ from sharkbench.processing.postprocessing.base import (
 )
 from sharkbench.text import some_of
 
+ENTAILMENT, CONTRADICTION = "entail", "contra"
 # A reranker's, by their names in torch.nn.
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"Identity": np.copy, "Sigmoid": sigmoid, "Tanh": np.tanh}
 
@@ -39,21 +40,24 @@ def read_labels(context: Context, item: Item, pieces: list[Piece], options: Post
 
 
 def judges_entailment(context: Context) -> bool:
-    count = context.label_count if context.task == TEXT_CLASSIFICATION else 0
-    return any(context.label(index).lower().startswith("entail") for index in range(count))
+    return context.task == TEXT_CLASSIFICATION and _output_named(context, ENTAILMENT) is not None
 
 
 def entailment_outputs(context: Context) -> tuple[int, int]:
     """Which stand for contradiction and for entailment."""
-    names = [context.label(index).lower() for index in range(context.label_count)]
-    entails = next((index for index, name in enumerate(names) if name.startswith("entail")), None)
-    if entails is None or len(names) < 2:
+    entails, contradicts = _output_named(context, ENTAILMENT), _output_named(context, CONTRADICTION)
+    if entails is None or context.label_count < 2:
+        names = [context.label(index).lower() for index in range(context.label_count)]
         raise RequestError(
             f"--candidate-label needs a model of entailment, and this one's labels are {some_of(names, 5)}. "
             "Leave it out, or compile a model such as cross-encoder/nli-MiniLM2-L6-H768."
         )
-    other = len(names) - 1 if entails == 0 else 0
-    return next((index for index, name in enumerate(names) if name.startswith("contra")), other), entails
+    other = context.label_count - 1 if entails == 0 else 0
+    return other if contradicts is None else contradicts, entails
+
+
+def _output_named(context: Context, start: str) -> int | None:
+    return next((at for at in range(context.label_count) if context.label(at).lower().startswith(start)), None)
 
 
 def _zero_shot(context: Context, pieces: list[Piece], options: PostprocessOptions) -> Prediction:
