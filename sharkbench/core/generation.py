@@ -20,7 +20,7 @@ class Generation(Stored):
 
     `limit` is the most tokens that the model itself takes. `config` holds the checkpoint's generation settings under
     Transformers' names, and is None in an Artifact from before they were stored. `unfollowed` names those that would
-    change an answer and that the runtime lacks.
+    change an answer and that the runtime lacks. One that `is_recurrent` keeps a state that cannot be wound back.
     """
 
     batch_size: int
@@ -34,6 +34,7 @@ class Generation(Stored):
     limit: int | None = None
     config: dict[str, Any] | None = None
     unfollowed: tuple[str, ...] = ()
+    is_recurrent: bool = False
 
     @property
     def rows(self) -> int:
