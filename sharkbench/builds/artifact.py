@@ -10,6 +10,7 @@ from sharkbench.builds.build import Build, Model, StoredArtifact, StoredProgram
 from sharkbench.builds.calibration import calibrated
 from sharkbench.builds.onnx.entries import exported_graph
 from sharkbench.builds.onnx.export import private_copy
+from sharkbench.builds.quantised import calibration_key
 from sharkbench.compiler.compilation import Compilation, CompileError, flags_needed_by
 from sharkbench.compiler.target import Target, ask_target
 from sharkbench.core.case import Case
@@ -30,7 +31,7 @@ from sharkbench.toolchains.compiler import COMPILER_PACKAGE, Toolchain, installe
 
 PACKAGES = (COMPILER_PACKAGE, RUNTIME_PACKAGE)
 # These serve our CPU kernels. On a GPU, IREE's own code for the plain op is the safer choice.
-CPU_REWRITES = ("conv_as_winograd", "narrow_weights")
+CPU_REWRITES = ("conv_as_winograd", "narrow_weights", "fuse_rotary")
 COMPILING = ("sharkbench.artifacts.writing", "iree.runtime")
 
 
@@ -82,8 +83,7 @@ def _program(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
     disabled = sorted({*case.disabled_rewrites, *tuning.disabled_rewrites, *CPU_REWRITES * (case.backend != "cpu")})
     key |= {"model": origin.key, "recipe": [recipe, disabled]}
     if PRECISIONS[case.precision].is_quantised:
-        files = {name: hash_file(path) for name, path in origin.processor_files().items()}
-        key["calibration"] = [origin.calibration.digest, files]
+        key["calibration"] = origin.rounded.entry.digest if origin.rounded else calibration_key(origin)
     return [step(key, _lower, origin, recipe, disabled, first_stage="load", imports=origin.imports)]
 
 
@@ -93,9 +93,10 @@ def _lower(folder: Path, model: Model, recipe: str, disabled_rewrites: list[str]
     case, workload = model.case, model.load()
     with stage("capture"):
         layers = calibrated(model, workload, recipe)
-    entry_points = scenario_of(case).entry_points(workload)
+    quantised = model.rounded.put_into(workload) if model.rounded else ()
+    arguments = scenario_of(case).entry_points(workload), recipe, disabled_rewrites, case.precision, case.capture
     try:
-        lower(entry_points, recipe, disabled_rewrites, case.precision, case.capture, calibration=layers).save(folder)
+        lower(*arguments, calibration=layers, quantised=quantised).save(folder)
     except StageError as error:
         if error.stage != "capture" or model.source.kind != "onnx":
             raise

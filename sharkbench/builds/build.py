@@ -41,10 +41,22 @@ class Calibration:
 
 
 @dataclass(frozen=True)
+class RoundedWeights:
+    """An engine's own quantised weights. In a worker, `restore` gives a Workload the values that they stand for."""
+
+    entry: Entry
+    restore: Callable[[Path, Any], Any]
+
+    def put_into(self, workload: Any) -> Any:
+        return self.restore(self.entry.folder, workload)
+
+
+@dataclass(frozen=True)
 class Model:
     """A source with the Case that it serves. `key` changes whenever the Workload could.
 
-    `name` is the same however MODEL was spelt, and `tuning` is what `tune` stored for it on this CPU.
+    `name` is the same however MODEL was spelt, and `tuning` is what `tune` stored for it on this CPU. It is
+    loaded as it was saved, even where ours are `rounded` weights.
     """
 
     source: Source
@@ -56,6 +68,7 @@ class Model:
     tuning: Tuning | None = None
     calibration: Calibration = Calibration()
     processing: dict[str, Any] = field(default_factory=dict)
+    rounded: RoundedWeights | None = None
 
     def load(self) -> Any:
         """The Workload, of the kind that its scenario has."""
@@ -138,7 +151,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Build:
-    """`golden_in` gives the Golden with another precision's bounds, for an engine that really computes in that."""
+    """`golden_in` gives the Golden of an engine that computes in another precision, or on rounded weights of its own."""
 
     case: Case
     origin: Model | StoredProgram | StoredArtifact
@@ -146,7 +159,7 @@ class Build:
     golden: Path
     golden_digest: str
     notes: tuple[str, ...] = ()
-    golden_in: Callable[[str], Path] | None = None
+    golden_in: Callable[[str, RoundedWeights | None], Path] | None = None
 
     @property
     def has_model(self) -> bool:

@@ -14,14 +14,15 @@ if TYPE_CHECKING:
 
 
 def is_calibrated(case: Case) -> bool:
-    """Other recipes leave activations in floats, and test IREE as it is."""
-    return PRECISIONS[case.precision].is_quantised and case.recipe == "tuned"
+    """In int8, other recipes leave activations in floats, and test IREE as it is."""
+    precision = PRECISIONS[case.precision]
+    return precision.changes_model or (precision.is_quantised and case.recipe == "tuned")
 
 
 def calibrated(model: Model, workload: Any, recipe: str) -> "dict[int, Layer]":
     from sharkbench.workloads.calibration import calibrate
 
-    if not is_calibrated(replace(model.case, recipe=recipe)):
+    if model.rounded or not is_calibrated(replace(model.case, recipe=recipe)):
         return {}
     processing = getattr(workload, "processing", {})
     with context_in_scratch(model.processor_files(), model.case.task, processing) as context:

@@ -1,8 +1,9 @@
 """Replaces a Program's named ops with calls of kernels for one target, and says which weights to pack."""
 
 import math
+import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from iree.compiler import ir
@@ -38,6 +39,8 @@ from sharkbench.ops.op import SCHEMAS, Op
 
 Tensors = tuple[TensorType, ...]
 WEIGHT_TYPES = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "f64": "fp64", "i8": "int8"}
+# The name of words that hold integers of a few bits, or of their scales, says how many.
+FEW_BITS = re.compile(r"\.(int\d)\.(words|scales)")
 
 
 @dataclass(frozen=True)
@@ -196,7 +199,8 @@ class _Binder:
         sizes: Counter[str] = Counter()
         for symbol, op in self._weights().items():
             type_, packed = op.attributes["type"].value, self.packed.get(symbol)
-            if name := WEIGHT_TYPES.get(packed[1].element if packed else str(type_.element_type)):
+            element, few = packed[1].element if packed else str(type_.element_type), FEW_BITS.search(symbol)
+            if name := few[1] if few else WEIGHT_TYPES.get(element):
                 sizes[name] += math.prod(type_.shape) * type_.element_type.width // 8
         return dict(sizes.most_common())
 
@@ -205,7 +209,10 @@ class _Binder:
     ) -> None:
         """A kernel gets the state as its last operand, and changes it in place."""
         name, sizes = port_of(described["name"]), SizeArguments()
-        held = TensorType(STATE, described["shape"]) if "shape" in described else replace(tensors[0], name=STATE)
+        if schema is schemas.CopyCacheRows:  # An earlier entry point has given the cache its type.
+            held = TensorType(STATE, described["shape"], self.state[name].element)
+        else:
+            held = TensorType(STATE, *mlir.tensor_parts(op.result))
         type_ = ir.Type.parse(tensor_type(held.shape, held.element))
         if name not in self.state:
             self.state[name] = StateGlobal(

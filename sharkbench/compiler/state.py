@@ -14,6 +14,10 @@ class StateGlobal:
     type: str
     start: str | None = None
 
+    @property
+    def element(self) -> str:
+        return self.type.rpartition("x")[2].removesuffix(">")
+
     def declaration(self) -> str:
         """Entry points reach it through functions, since the conversion from the torch dialect refuses a store."""
         name, type_ = self.symbol, self.type

@@ -22,6 +22,7 @@ REWRITES = (
     "fuse_rms_norm",
     "fuse_group_norm",
     "fuse_attention",
+    "fuse_rotary",
     "sink_permutes",
     "fuse_bias",
     "fold_scale",

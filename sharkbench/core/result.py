@@ -95,6 +95,22 @@ class Quality:
     rows: int
 
 
+@dataclass(frozen=True)
+class QuantisationLoss:
+    """Against the model in fp32, where the check is against the engine's own rounded weights.
+
+    `top_agreement` is a share of the `answers`. A model that generates has the next three, and others the last two.
+    """
+
+    top_agreement: float | None
+    answers: int
+    kl_divergence: float | None = None
+    perplexity: float | None = None
+    reference_perplexity: float | None = None
+    relative_error: float | None = None
+    cosine: float | None = None
+
+
 @dataclass
 class Result:
     """docs/results.md describes each field. Parts that do not apply are None."""
@@ -139,6 +155,7 @@ class Result:
     quality: Quality | None = None
     other_metrics: list[Quality] | None = None
     changed_rows: int | None = None
+    quantisation_loss: QuantisationLoss | None = None
 
     def __post_init__(self) -> None:
         self.precision = self.precision or self.case.precision

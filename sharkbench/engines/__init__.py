@@ -19,6 +19,7 @@ OWN_ENGINES = {
     "tensorrt": "tensorrt",
     "openvino": "openvino",
     "tensorflow": "tensorflow",
+    "llama-cpp": "llama_cpp",
 }
 DEFAULT_ENGINES = ("iree", "torch", "ort")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sharkbench.builds.build import Build
+from sharkbench.builds.build import Build, RoundedWeights
 from sharkbench.core.limits import EngineOption, Limit
 from sharkbench.core.result import Result
 from sharkbench.machine.gpu import Device
@@ -23,7 +23,8 @@ class Prepared:
 
     `load` runs in the engine's own process, after the `imports`. It gets this and a thread count, and gives what the
     scenario calls. `device` is the GPU that it uses, and `device_bytes` counts its memory if the driver does not.
-    `saved_precision` is that of a file which it runs as it is, and whose bounds it is held to.
+    `saved_precision` is that of a file which it runs as it is, and whose bounds it is held to. It is
+    checked against its `rounded` weights, if it has made its own.
 
     Under load, each stream is loaded by itself. But `share` gets all the threads and the number of streams, and may
     give a function that loads a stream on one copy of the weights.
@@ -44,6 +45,7 @@ class Prepared:
     device_bytes: Callable[[], int | None] | None = None
     precision: str = "fp32"
     saved_precision: str | None = None
+    rounded: RoundedWeights | None = None
     tf32: bool = False
     runtime: KeptRuntime | None = None
     share: Callable[["Prepared", int, int], Callable[[], Any] | None] | None = None
@@ -64,7 +66,10 @@ Tiers = list[list[Variant]]
 
 @dataclass(frozen=True)
 class Engine:
-    """`variants` has a function for each scenario that it runs, by that scenario's name."""
+    """`variants` has a function for each scenario that it runs, by that scenario's name.
+
+    Unless it `has_low_bits`, it is given a Case of under 8 bits in int8.
+    """
 
     packages: tuple[str, ...]
     variants: Mapping[str, Callable[[Build], Tiers]]
@@ -72,6 +77,7 @@ class Engine:
     limits: tuple[Limit, ...] = ()
     needs_model: bool = True
     writes_files: bool = False
+    has_low_bits: bool = False
 
 
 def release_of(package: str) -> dict[str, str]:

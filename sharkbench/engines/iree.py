@@ -49,7 +49,7 @@ def variants(build: Build) -> Tiers:
         def prepare() -> Prepared:
             prepared = prepare_with(build, recipe, tuning)
             tune = {"tune": "used" if tuning is stored else "ignored"} if stored else {}
-            return replace(prepared, details=prepared.details | tune, notes=notes)
+            return replace(prepared, details=prepared.details | tune, notes=prepared.notes + notes)
 
         return Variant(name, prepare)
 
@@ -83,7 +83,11 @@ def _described(build: Build, *entries: Entry) -> Prepared:
     prepared = describe_artifact(entries[-1].folder, gpu.index if gpu else None, build.context.devices_of, runtime)
     details = {**prepared.details, "from_artifact": build.has_fixed_options, "compiler": entries[-1].facts}
     details |= entries[-2].facts.get("details", {}) if entries[1:] else {}
-    return replace(prepared, entries=entries, details=details)
+    rounded = build.model.rounded if build.has_model else None
+    entries = (rounded.entry, *entries) if rounded else entries
+    return replace(
+        prepared, entries=entries, details=details, notes=tuple(rounded.entry.facts["notes"]) if rounded else ()
+    )
 
 
 def describe_artifact(
@@ -171,4 +175,6 @@ def _require_loaded(runtime: KeptRuntime) -> None:
         )
 
 
-ENGINE = Engine(PACKAGES, {each.name: variants for each in SCENARIOS}, needs_model=False, writes_files=True)
+ENGINE = Engine(
+    PACKAGES, {each.name: variants for each in SCENARIOS}, needs_model=False, writes_files=True, has_low_bits=True
+)

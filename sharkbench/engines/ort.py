@@ -19,7 +19,7 @@ from sharkbench.builds.onnx.schemes import finer_schemes
 from sharkbench.builds.onnx.switches import FUSIONS
 from sharkbench.core.case import NOT_CUDA
 from sharkbench.core.limits import SWITCH, EngineOption, limit
-from sharkbench.core.precision import BF16_WEIGHTS, PRECISIONS, QUANTISED, precisions_where
+from sharkbench.core.precision import BF16_WEIGHTS, LOW_BITS, PRECISIONS, QUANTISED, precisions_where
 from sharkbench.core.signature import FORWARD, Arrays, Call, EntryPoint
 from sharkbench.core.tasks import KINDS
 from sharkbench.engines import cuda
@@ -56,6 +56,7 @@ LIMITS = (
         "ONNX Runtime lacks bf16 kernels for most ops. Use fp16.",
         precision=precisions_where(lambda each: each.weights == BF16_WEIGHTS),
     ),
+    limit("Its files would be in int8. Ask for that.", precision=LOW_BITS, command="compile"),
     limit(OWN_STEP, task=GENERATION.name, option=tuple(f"ort.{name}" for name in FUSIONS)),
     limit(OWN_STEP, {"ort.io_binding": "off"}, task=GENERATION.name),
     limit("That needs a CUDA device. Use --target cuda.", {"ort.provider": "cuda"}, target=NOT_CUDA),

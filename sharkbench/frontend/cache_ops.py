@@ -1,5 +1,8 @@
 """What the named ops of generation compute. Both recipes use them."""
 
+from dataclasses import replace
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -26,9 +29,24 @@ def _cached_attention(op: schemas.CachedAttention) -> Tensor:
     return (weights @ value).transpose(1, 2)
 
 
-# State lives in the compiled module, so in PyTorch the first three give only a shape.
+def rotated(x: Tensor, op: schemas.Rotary) -> Tensor:
+    x = torch.rms_norm(x, x.shape[3:], op.gain, op.eps) if op.eps else x
+    first, second, rest = x.tensor_split([op.cos.shape[2] // 2, op.cos.shape[2]], 3)
+    turned = torch.cat([first, second], 3) * op.cos[:, :, None] + torch.cat([-second, first], 3) * op.sin[:, :, None]
+    return torch.cat([turned, rest], 3)
+
+
+def _like_query(op: schemas.CachedAttention) -> list[Any]:
+    return [(*op.query.shape[:3], op.value.shape[3])]
+
+
+# State lives in the compiled module, so in PyTorch the first four give only a shape.
 READ_CACHE = define(schemas.ReadCache, lambda op: op.positions.new_empty(op.shape, dtype=torch.float32))
 UPDATE_CACHE = define(schemas.UpdateCache, lambda op: op.x.new_empty(op.shape))
+ROTARY_UPDATE_CACHE = define(schemas.RotaryUpdateCache, lambda op: op.x.new_empty(op.shape))
 COPY_CACHE_ROWS = define(schemas.CopyCacheRows, lambda op: torch.empty_like(op.sources))
 CACHED_ATTENTION = define(schemas.CachedAttention, _cached_attention)
+ROTARY_ATTENTION = define(
+    schemas.RotaryAttention, lambda op: _cached_attention(replace(op, query=rotated(op.query, op))), shapes=_like_query
+)
 ROUTED_LINEAR = define(schemas.RoutedLinear, lambda op: gathering_route(op.x, op.weight.float(), op.experts))

@@ -13,15 +13,17 @@ from sharkbench.core.program import Program
 from sharkbench.core.signature import EntryPoint, Signature, TensorSpec
 from sharkbench.errors.stages import stage
 from sharkbench.frontend.capture import decompose
-from sharkbench.frontend.graph import Graph, shape_of
+from sharkbench.frontend.graph import Graph, identity_of, shape_of
 from sharkbench.frontend.importer import import_graphs, parameters_of
-from sharkbench.frontend.precision import FP32_REWRITES, apply_precision
+from sharkbench.frontend.precision import apply_precision, unfit_rewrites
 from sharkbench.frontend.precision.int8 import layers_by_name
+from sharkbench.frontend.precision.kv_cache import cache_types
 from sharkbench.frontend.rewrites import rewrite_passes
 from sharkbench.frontend.scratch import split_scratch
 from sharkbench.frontend.symbols import depends_on_values
 from sharkbench.frontend.updates import place_updates
 from sharkbench.frontend.workarounds import legalise
+from sharkbench.quantisation.blocks import BlockMatrix
 from sharkbench.workloads.calibration import Layer
 
 
@@ -46,9 +48,13 @@ def lower(
     capture: str = "fx",
     watch: Callable[[str, dict[str, Graph]], None] = lambda step, graphs: None,
     calibration: Mapping[int, Layer] | None = None,
+    quantised: Collection[tuple[Tensor, BlockMatrix]] = (),
 ) -> Program:
-    """`watch` sees the graphs after capture, and after each pass that may have changed them."""
-    disabled_rewrites = {*disabled_rewrites, *(() if PRECISIONS[precision].is_full else FP32_REWRITES)}
+    """`watch` sees the graphs after capture, and after each pass that may have changed them.
+
+    `quantised` has the weights that were rounded beforehand, each with the matrix that it now stands for.
+    """
+    disabled_rewrites = {*disabled_rewrites, *unfit_rewrites(PRECISIONS[precision])}
     with stage("capture"):
         signature = entries.signature
         graphs = {
@@ -64,7 +70,10 @@ def lower(
     layers = layers_by_name(graphs.values(), calibration or {})
     with stage("lower"):
         passes = rewrite_passes(disabled_rewrites) if recipe == "tuned" else {}
-        passes["precision"] = partial(apply_precision, precision=PRECISIONS[precision], layers=layers)
+        matrices = {identity_of(weight): matrix for weight, matrix in quantised}
+        passes["precision"] = partial(
+            apply_precision, precision=PRECISIONS[precision], layers=layers, matrices=matrices
+        )
         passes |= {"place_updates": place_updates} if signature.training else {}
         passes |= {"split_scratch": split_scratch, "legalise": _spell_out_sizes if recipe == "bare" else legalise}
         rewrites = {}
@@ -75,6 +84,8 @@ def lower(
             if count or None in counts:
                 watch(name, graphs)
         mlir, weights = import_graphs(graphs)
+    for graph in graphs.values():
+        signature = replace(signature, state_types=signature.state_types | cache_types(graph))
     return Program(mlir, weights, signature, recipe, rewrites, parameters_of(graphs))
 
 

@@ -48,11 +48,12 @@ def define(
     is_like_x: bool = False,
     shapes: Callable[[Any], list[Any]] | None = None,
     results: int = 1,
+    fake: Callable[..., Tensor] | None = None,
 ) -> torch._ops.OpOverload:
     """Makes a torch op. `meaning` gets an instance of the schema, with its 16-bit tensors widened.
 
     With `channels`, the size of its last axis, its shape is the schema's, in simpler formulas than the meaning's.
-    `shapes` gives that of each of its `results`.
+    `shapes` gives that of each of its `results`. `fake` makes an empty result of the operands, in any type.
     """
 
     def empty(op: Any) -> Tensor:
@@ -79,11 +80,11 @@ def define(
     name, returns = f"sharkbench::{schema.op_name}", f"({', '.join(['Tensor'] * results)})"
     op = torch.library.custom_op(name, partial(call, meaning), mutates_args=(), schema=f"({operands}) -> {returns}")
     shaped = partial(call, empty if channels else empties if shapes else meaning)
-    op.register_fake((lambda x, *_: x.new_empty(x.shape)) if is_like_x else shaped)
+    op.register_fake((lambda x, *_: x.new_empty(x.shape)) if is_like_x else fake or shaped)
     return getattr(torch.ops.sharkbench, schema.op_name).default
 
 
-def _finish(sums: Tensor, op: Any) -> Tensor:
+def finish(sums: Tensor, op: Any) -> Tensor:
     for addend in (op.bias, getattr(op, "residual", None)):
         sums = sums if addend is None else sums + addend
     return evaluate(op.activation, sums, FUNCTIONS)
@@ -112,15 +113,15 @@ def _matmul(given: declared.Op) -> Tensor:
         by_channel = op.scales.T.repeat_interleave(weight.shape[-1] // len(op.scales), 1)
         weight = weight * by_channel.reshape(len(weight), *[1] * (weight.ndim - 2), -1)
     if weight.ndim == 2:
-        return _finish(F.linear(op.x if op.smoothing is None else op.x * op.smoothing, weight), op)
+        return finish(F.linear(op.x if op.smoothing is None else op.x * op.smoothing, weight), op)
     sums = F.conv2d(channels_first(op.x), channels_first(weight), None, op.stride, 0, op.dilation, op.groups)
-    return _finish(sums.permute(0, 2, 3, 1), op)
+    return finish(sums.permute(0, 2, 3, 1), op)
 
 
 def _depthwise(op: schemas.Depthwise) -> Tensor:
     weight = channels_first(op.filters.float().permute(2, 0, 1)[..., None])
     sums = F.conv2d(channels_first(op.x, op.padding), weight, None, op.stride, 0, op.dilation, len(weight))
-    return _finish(sums.permute(0, 2, 3, 1), op)
+    return finish(sums.permute(0, 2, 3, 1), op)
 
 
 def _max_pool(op: schemas.MaxPool) -> Tensor:
@@ -140,7 +141,7 @@ def _winograd_output(op: schemas.WinogradOutput) -> Tensor:
     size, matrix = op.outputs + TAPS - 1, op.x.new_tensor(transforms(op.outputs).output.tolist())
     tiles = matrix @ op.x.unflatten(3, (size, size, -1)).movedim(-1, 3) @ matrix.T
     image = tiles.permute(0, 1, 4, 2, 5, 3).flatten(3, 4).flatten(1, 2)
-    return _finish(image[:, : op.image_size[0], : op.image_size[1]], op)
+    return finish(image[:, : op.image_size[0], : op.image_size[1]], op)
 
 
 def _points(op: schemas.WinogradInput | schemas.WinogradOutput) -> int:
@@ -148,7 +149,7 @@ def _points(op: schemas.WinogradInput | schemas.WinogradOutput) -> int:
 
 
 def _group_norm(op: schemas.GroupNorm) -> Tensor:
-    return _finish(F.group_norm(op.x.mT.contiguous(), op.groups, op.gain, None, op.eps).mT, op)
+    return finish(F.group_norm(op.x.mT.contiguous(), op.groups, op.gain, None, op.eps).mT, op)
 
 
 def attention_rows(op: schemas.Attention) -> list[Tensor]:

@@ -93,7 +93,7 @@ class Simulation(Watcher):
                 return tensor
             if self._half and kind == ACTIVATION and (self._rounds_every_op or is_matmul or is_lookup):
                 tensor.copy_(self._narrowed(tensor))
-            elif is_lookup:
+            elif is_lookup and not self._scheme.precision.changes_model:
                 tensor.copy_(self._as_activations(tensor, -1))
             return self._marked(tensor, kind)
 
@@ -143,6 +143,8 @@ class Simulation(Watcher):
 
     def _as_weights(self, tensor: Tensor, axis: int) -> Tensor:
         """One scale for each output, which sums along `axis`."""
+        if self._scheme.precision.changes_model:
+            return tensor
 
         def quantised() -> tuple[Tensor, Tensor]:
             step = self._step(tensor.abs().amax(axis, keepdim=True))
@@ -162,7 +164,7 @@ class Simulation(Watcher):
         """One scale for the whole tensor if coarse, and else one for each block of channels of each row."""
         if tensor.dtype != torch.float32 or not tensor.numel() or not tensor.ndim:
             return tensor
-        if self._scheme.coarse:
+        if self._scheme.coarse and not self._scheme.precision.changes_model:
             step = self._step((tensor.max().clamp(min=0) - tensor.min().clamp(max=0)) / 2)
             return (tensor / step).round_().mul_(step)
         size = self._scheme.precision.weights.block_size(tensor.shape[axis])
@@ -171,4 +173,5 @@ class Simulation(Watcher):
         return (blocks / step).round_().mul_(step).flatten(-2).movedim(-1, axis).contiguous()
 
     def _step(self, largest: Tensor) -> Tensor:
-        return (largest * (self._scheme.stretch / self._scheme.precision.weights.largest)).clamp(min=torch.finfo().tiny)
+        levels = self._scheme.precision.nearest_common.weights.largest
+        return (largest * (self._scheme.stretch / levels)).clamp(min=torch.finfo().tiny)

@@ -5,7 +5,7 @@ narrower than fp32, and is then widened. The result is rounded to the type of th
 
 A KV cache is [rows, heads, slots, features], and is state of the module, known by its name in the Signature. A token's
 slot is its position, so padding takes none. Where an op has fewer rows than the cache, each stands for the first of
-its share; where it has more, they share the cache's rows evenly.
+its share; where it has more, they share the cache's rows evenly. An op that gives a cache also gives it its type.
 """
 
 from typing import Any
@@ -121,6 +121,46 @@ class RoutedLinear(Op, name="routed_linear"):
     x: Tensor  # [rows, in]
     weight: Tensor  # [experts, out, in]
     experts: Tensor  # Each row's.
+
+
+class BlockRows(Op, name="block_rows"):
+    """The values that integers of a few `bits` stand for, laid out as ops/planes.py says.
+
+    With `smoothing`, each scaled block is then multiplied by Sylvester's Hadamard matrix, and each channel by that.
+    """
+
+    weight: Tensor  # [rows, words]
+    scales: Tensor  # [rows, blocks]
+    smoothing: Tensor | None  # [channels]
+    bits: int
+
+    def dynamic_shape(self, declared: Ints) -> Ints:
+        return self.weight[0], declared[-1]
+
+
+class BlockLinear(Op, name="block_linear"):
+    """Of weights as `block_rows` takes them. A kernel may smooth and rotate `x` instead, and round it to 8 bits.
+
+    First `x` is multiplied by the `gate`; with an `eps`, it goes through an RMS norm; and it is multiplied by `gain`.
+    """
+
+    x: Tensor
+    weight: Tensor
+    scales: Tensor
+    smoothing: Tensor | None
+    bits: int
+    bias: Tensor | None
+    residual: Tensor | None
+    activation: str
+    gate: Tensor | None  # Like `x`.
+    gain: Tensor | None  # [in]
+    eps: float
+
+
+class RoutedBlockLinear(BlockLinear, name="routed_block_linear"):
+    """`weight` and `scales` have a first axis more, from which each row takes its expert's."""
+
+    experts: Tensor
 
 
 class Depthwise(Op, name="depthwise"):
@@ -242,6 +282,26 @@ class UpdateCache(Op, name="update_cache"):
     positions: Tensor
     name: str
     shape: Ints
+
+
+class Rotary(Op):
+    """The operands that rotate each head of [rows, tokens, heads, features] first, after an RMS norm if `eps` is set.
+
+    Of the features that `cos` covers, each in the first half turns with its peer in the second.
+    """
+
+    cos: Tensor  # [rows, tokens, features or fewer]
+    sin: Tensor
+    gain: Tensor | None  # [features]
+    eps: float
+
+
+class RotaryAttention(Rotary, CachedAttention, name="rotary_attention"):
+    """It rotates the queries."""
+
+
+class RotaryUpdateCache(Rotary, UpdateCache, name="rotary_update_cache"):
+    """It rotates the keys."""
 
 
 class CopyCacheRows(Op, name="copy_cache_rows"):

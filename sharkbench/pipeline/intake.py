@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.artifact import COMPILING
-from sharkbench.builds.build import Build, Model, Placement, StoredArtifact, StoredProgram, Weights
+from sharkbench.builds.build import Build, Model, Placement, RoundedWeights, StoredArtifact, StoredProgram, Weights
+from sharkbench.builds.quantised import rounded_weights
 from sharkbench.core.case import FILLED_FIELDS, LATE_FIELDS, REACH_FIELDS, Case, entering, local_path, refuse_options
 from sharkbench.core.golden import Golden
 from sharkbench.core.manifest import GOLDEN_FOLDER, Manifest
@@ -154,21 +155,20 @@ def _open_models(
 
 
 def build_from_model(run: Run, model: Model, placement: Placement) -> Build:
-    def golden_for(precision: str) -> Entry:
-        key = {**model.key, "precision": precision}
-        return run.step("golden", key, _golden, model, precision, first_stage="load", imports=model.imports)
+    def golden_for(precision: str, rounded: RoundedWeights | None) -> Entry:
+        key = {**model.key, "precision": precision} | ({"weights": rounded.entry.digest} if rounded else {})
+        return run.step("golden", key, _golden, model, precision, rounded, first_stage="load", imports=model.imports)
 
-    case, golden = model.case, golden_for(model.case.precision)
+    model = replace(model, calibration=run.calibration)
+    model = replace(model, rounded=rounded_weights(run.step, model))
+    case, golden = model.case, golden_for(model.case.precision, model.rounded)
     weights = Weights(
         *(golden.facts[name] for name in ("weight_bytes", "linear_bytes", "has_convolutions", "precision"))
     )
     tuning = _stored_tuning(run, model) if (case.recipe, case.target) == ("tuned", "cpu") else None
-    origin, notes = (
-        replace(model, weights=weights, tuning=tuning, calibration=run.calibration),
-        tuple(golden.facts["notes"]),
-    )
+    origin, notes = replace(model, weights=weights, tuning=tuning), tuple(golden.facts["notes"])
     context = context_of(run, placement)
-    return Build(case, origin, context, golden.folder, golden.digest, notes, lambda name: golden_for(name).folder)
+    return Build(case, origin, context, golden.folder, golden.digest, notes, lambda *own: golden_for(*own).folder)
 
 
 def _stored_tuning(run: Run, model: Model) -> Tuning | None:
@@ -232,13 +232,15 @@ def _inspect(folder: Path, source: Source, case: Case) -> dict[str, Any]:
     return source.inspect(case).to_json()
 
 
-def _golden(folder: Path, model: Model, precision: str) -> dict[str, Any]:
+def _golden(folder: Path, model: Model, precision: str, rounded: RoundedWeights | None) -> dict[str, Any]:
     import torch
 
     from sharkbench.workloads.channels_last import has_convolutions
 
     workload = model.load()
     with stage("check"):
+        if rounded:
+            rounded.put_into(workload)
         notes = workload.notes + scenario_of(model.case).write_golden(folder, workload, precision_named(precision))
     return {
         "notes": notes,

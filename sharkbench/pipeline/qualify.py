@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.build import Build, StoredArtifact
+from sharkbench.builds.quantised import REFERENCE_FOLDER
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden, Miss
-from sharkbench.core.precision import TF32
+from sharkbench.core.precision import PRECISIONS, TF32
 from sharkbench.core.program import float64_notes
 from sharkbench.core.result import Result, Status
 from sharkbench.engines.base import Engine, Prepared, Variant
@@ -80,7 +81,7 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:
             reason = f"Only IREE runs {source.name}. Give a PyTorch model or an ONNX file to compare engines."
         return Candidate(new_result(run, build.case, name, "skipped", "load", reason))
     tried: dict[str, Candidate] = {}
-    tiers = engine.variants[scenario_of(build.case).name](build)
+    tiers = engine.variants[scenario_of(build.case).name](build if engine.has_low_bits else _in_common_precision(build))
     while tiers:
         retries: list[Variant] = []
         for each in tiers.pop(0):
@@ -112,8 +113,17 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:
     return replace(chosen, build=build)
 
 
-def examine(run: Run, case: Case, name: str, prepared: Prepared, golden: Path) -> Candidate:
-    """Checks prepared files against the Golden, where this machine can run them."""
+def _in_common_precision(build: Build) -> Build:
+    if not (precision := PRECISIONS[build.case.precision]).changes_model:
+        return build
+    case = replace(build.case, precision=precision.nearest_common.name)
+    return replace(build, case=case, origin=replace(build.model, case=case, rounded=None))
+
+
+def examine(
+    run: Run, case: Case, name: str, prepared: Prepared, golden: Path, reference: Path | None = None
+) -> Candidate:
+    """Checks prepared files against the Golden, where this machine can run them. A `reference` gives their loss."""
     result = replace(
         new_result(run, case, name, "ok"),
         device=str(prepared.device or cpu.cpu_name()),
@@ -141,10 +151,10 @@ def examine(run: Run, case: Case, name: str, prepared: Prepared, golden: Path) -
     log.info("  check")
     try:
         with run.using_cpu():
-            checked = process.check()
+            checked = process.check(reference)
     except StageError as error:
         return Candidate(result.failing(error), error=error, artifact=prepared.folder)
-    result.check = checked.verdict.check
+    result.check, result.quantisation_loss = checked.verdict.check, checked.loss
     result.device_memory_mb = checked.device_memory and checked.device_memory / 1e6
     if (step := result.check.first_difference) is not None and not checked.verdict.fault:
         result.notes.append(f"Running freely, it leaves the reference's tokens at step {step}, after a near tie.")
@@ -187,13 +197,16 @@ def _try(run: Run, build: Build, name: str, variant: Variant) -> Candidate:
     try:
         prepared = variant.prepare()
         own = TF32.name if prepared.tf32 else prepared.saved_precision
-        golden = build.golden_in(own) if own and build.golden_in else build.golden
+        ours = build.model.rounded if build.has_model else None
+        if prepared.rounded or (ours and prepared.precision != build.case.precision):
+            own = prepared.precision
+        golden = build.golden_in(own, prepared.rounded) if own and build.golden_in else build.golden
     except StageError as error:
         candidate = failed(run, build.case, name, error)
         candidate.result.details["from_artifact"] = build.has_fixed_options
         candidate.result.recipe = variant.name if variant.name == build.case.recipe else None
         return candidate
-    return examine(run, build.case, name, prepared, golden)
+    return examine(run, build.case, name, prepared, golden, ours.entry.folder / REFERENCE_FOLDER if ours else None)
 
 
 def _fastest(run: Run, build: Build, name: str, usable: dict[str, Candidate]) -> str:

@@ -3,10 +3,12 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sharkbench.core.golden import Golden
+from sharkbench.core.result import QuantisationLoss
 from sharkbench.engines.base import Prepared
 from sharkbench.machine.affinity import pin_workers
 from sharkbench.machine.gpu import used_and_free
@@ -26,6 +28,7 @@ class CheckRun:
     call_seconds: float
     peak_memory: int
     device_memory: int | None = None
+    loss: QuantisationLoss | None = None
 
 
 @dataclass
@@ -38,10 +41,10 @@ class EngineProcess:
     golden: Path
     _worker: Worker | None = None
 
-    def check(self) -> CheckRun:
+    def check(self, reference: Path | None = None) -> CheckRun:
         try:
             self._load(is_alone=False)
-            return self._ask("check", "check")
+            return self._ask("check", "check", reference)
         finally:
             self.stop()
 
@@ -96,14 +99,16 @@ class _Loaded:
         loaded = prepared.load(prepared, threads)
         self._load_seconds = time.perf_counter() - started
         self._session = scenario_of(golden.signature).session(loaded, golden)
+        self._loss = partial(scenario_of(golden.signature).quantisation_loss, loaded)
         self.time = self._session.time
 
     def warm_up(self) -> Startup:
         return Startup(self._load_seconds, self._session.warm_up())
 
-    def check(self) -> CheckRun:
+    def check(self, reference: Path | None) -> CheckRun:
         figures = self._session.estimate(), clock.peak_memory(), self._device_memory()
-        return CheckRun(self._session.check(), *figures)
+        verdict = self._session.check()
+        return CheckRun(verdict, *figures, self._loss(reference) if reference and not verdict.fault else None)
 
     def _device_memory(self) -> int | None:
         """Engines keep what they have allocated, so the growth since before loading is the peak."""

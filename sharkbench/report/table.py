@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-from sharkbench.core.result import Result, Speedup
+from sharkbench.core.precision import LOW_BITS
+from sharkbench.core.result import QuantisationLoss, Result, Speedup
 from sharkbench.report.verdict import verdict, winners_command
 from sharkbench.text import counted, some_of
 
@@ -176,6 +177,11 @@ def engine_label(result: Result) -> str:
 
 def _cells(result: Result, baseline: str | None) -> dict[str, str]:
     check, is_lower = result.check, result.case.precision != "fp32" or result.case.tf32
+    # These two columns compare with fp32, and the check of rounded weights does not.
+    loss, is_rounded = result.quantisation_loss, result.precision in LOW_BITS
+    top, answers = (
+        (loss, loss.answers) if loss else (None, 0) if is_rounded or not check else (check, check.top_answers)
+    )
     error = result.check and result.check.relative_error
     figures = {name.format(baseline=baseline): _text(result, path, baseline) for name, path in FIGURES.items()}
     figures |= dict.fromkeys(("p90 ms",) if result.concurrency else ("p99 ms",), NOTHING)
@@ -185,14 +191,24 @@ def _cells(result: Result, baseline: str | None) -> dict[str, str]:
         "check": result.outcome + (f" {error:.1e}" if isinstance(error, float) and result.status != "failed" else ""),
         "bound": f"{check.bound:.1e}" if is_lower and check and check.bound else NOTHING,
         "same top answer": (
-            f"{round(check.top_agreement * check.top_answers)} of {check.top_answers}"
-            if is_lower and check and check.top_agreement is not None
+            f"{round(top.top_agreement * answers)} of {answers}"
+            if is_lower and top and top.top_agreement is not None
             else NOTHING
         ),
-        "cosine": f"{check.cosine:.5f}" if is_lower and check and check.cosine is not None else NOTHING,
+        "cosine": f"{top.cosine:.5f}" if is_lower and top and top.cosine is not None else NOTHING,
+        **_loss_cells(result.quantisation_loss),
         "streams": str(result.streams or NOTHING),
         **figures,
         "weights": "+".join(result.weight_types or ()) or NOTHING,
+    }
+
+
+def _loss_cells(loss: QuantisationLoss | None) -> dict[str, str]:
+    loss = loss or QuantisationLoss(None, 0)
+    return {
+        "error vs fp32": NOTHING if loss.relative_error is None else f"{loss.relative_error:.1e}",
+        "KL vs fp32": NOTHING if loss.kl_divergence is None else f"{loss.kl_divergence:.4f}",
+        "perplexity": f"{loss.perplexity:.2f} (fp32 {loss.reference_perplexity:.2f})" if loss.perplexity else NOTHING,
     }
 
 

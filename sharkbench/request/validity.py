@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sharkbench.core.case import CAPTURES, GPUS, NOT_CUDA, Case, flag_for
 from sharkbench.core.limits import Limit, limit
-from sharkbench.core.precision import precisions_where
+from sharkbench.core.precision import LOW_BITS, precisions_where
 from sharkbench.core.tasks import TWO_TOWERS
 from sharkbench.engines import engine_named
 from sharkbench.errors import RequestError
@@ -21,6 +21,16 @@ LIMITS = (
         "TF32 only changes fp32 matmuls. Drop --tf32.",
         option="--tf32",
         precision=precisions_where(lambda each: not each.is_full),
+    ),
+    limit(
+        "Only the layers of a PyTorch model are rounded to under 8 bits. Use int8, or give the model that it came from.",
+        precision=LOW_BITS,
+        source=("onnx", *SAVED),
+    ),
+    limit(
+        "Only --capture fx keeps weights of under 8 bits. Use that.",
+        precision=LOW_BITS,
+        capture=("torchscript", "onnx"),
     ),
     *(each for scenario in SCENARIOS for each in scenario.limits),
     limit("An ONNX graph has one entry point. Use --capture fx.", task="two towers", capture="onnx"),

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden, Miss
 from sharkbench.core.limits import Limit
-from sharkbench.core.precision import Precision
+from sharkbench.core.precision import FP32, Precision
+from sharkbench.core.result import QuantisationLoss
 from sharkbench.core.signature import Call, Signature
 from sharkbench.errors import RequestError
 from sharkbench.measure.check import Verdict
@@ -106,6 +107,21 @@ class Scenario(ABC):
     def calibration_passes(self, workload: Any, items: "Sequence[Item]", context: "Context") -> "list[Pass]":
         """Runs of the model that show its activations, on the user's `items` if there are any."""
         return []
+
+    def sensitivity_passes(self, workload: Any, items: "Sequence[Item]", context: "Context") -> "list[Pass]":
+        """The same, for where every matrix must be seen. A change in any of their answers matters as much."""
+        return self.calibration_passes(workload, items, context)
+
+    def write_reference(self, folder: Path, workload: Any, context: "Context", is_trained: bool) -> None:
+        """What the model answers in fp32, before its weights are rounded."""
+        self.write_golden(folder, workload, FP32)
+
+    def quantisation_loss(self, loaded: Any, folder: Path) -> QuantisationLoss:
+        """How far an engine is from that."""
+        check = self.session(loaded, Golden.open(folder)).check().check
+        return QuantisationLoss(
+            check.top_agreement, check.top_answers, relative_error=check.relative_error, cosine=check.cosine
+        )
 
     @abstractmethod
     def over(self, call: Call, signature: Signature) -> Any:

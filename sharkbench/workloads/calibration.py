@@ -81,7 +81,7 @@ def calibrate(passes: Sequence[Pass], weights: Iterable[Tensor], form: WeightFor
     return layers
 
 
-class _Matmuls(TorchFunctionMode):
+class Matmuls(TorchFunctionMode):
     def on_matmul(self, x: Tensor, weight: Tensor, result: Tensor, again: Callable[..., Tensor]) -> Tensor:
         """Both operands have their input channels last. `again` runs the op on others like them."""
         raise NotImplementedError
@@ -106,7 +106,7 @@ class _Matmuls(TorchFunctionMode):
         return self.on_matmul(x.detach().movedim(x_axis, -1), weight.detach().movedim(weight_axis, -1), result, again)
 
 
-class _Peaks(_Matmuls):
+class _Peaks(Matmuls):
     """`tables` are the weights that are also looked up, which smoothing would have to store twice."""
 
     def __init__(self, sizes: dict[int, int]) -> None:
@@ -131,7 +131,7 @@ class _Peaks(_Matmuls):
         return result
 
 
-class _Rounding(_Matmuls):
+class _Rounding(Matmuls):
     """Adds each layer's rounding error times a dial at zero, whose gradient is then that error's effect."""
 
     def __init__(self, layers: dict[int, Layer], form: WeightFormat) -> None:

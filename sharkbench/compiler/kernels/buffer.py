@@ -51,6 +51,9 @@ class Buffer:
     def load_words(self, at: Size) -> Words:
         return Words(self.body, self._load(at))
 
+    def store_words(self, at: Size, words: Words) -> None:
+        self.store_as(words.type, at, words.name)
+
     def broadcast_word(self, at: Size) -> Words:
         return Words(self.body, self._broadcast(at))
 

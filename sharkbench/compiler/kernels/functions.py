@@ -19,7 +19,7 @@ EXPONENT_BIAS, MANTISSA_BITS = 127, 23
 # Adding this rounds to a whole number, and leaves that number's biased form in the lowest bits.
 ROUNDER = 1.5 * 2**MANTISSA_BITS + EXPONENT_BIAS
 LOG2_E = math.log2(math.e)
-LOWEST = float(np.finfo(np.float32).min)
+LOWEST, LARGEST_FP16 = float(np.finfo(np.float32).min), float(np.finfo(np.float16).max)
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
@@ -71,6 +71,11 @@ COMPARING: dict[str, Callable[..., Any]] = {
 POINTWISE_FUNCTIONS = FUNCTIONS | COMPARING | {"exp": _exp}
 
 
+def saturated(x: Vector, element: str) -> Vector:
+    """Before it is stored in fp16, where it would otherwise become infinite."""
+    return x.at_least(-LARGEST_FP16).at_most(LARGEST_FP16) if element == "f16" else x
+
+
 def softcapped(score: Vector, cap: float) -> Vector:
     return (score * (1 / cap)).apply("math.tanh") * cap if cap else score
 
@@ -100,6 +105,17 @@ def sums_of_each(vectors: list[Vector]) -> Vector:
         pairs = zip(vectors[::2], vectors[1::2], strict=True)
         vectors = [left.shuffle(right, evens) + left.shuffle(right, odds) for left, right in pairs]
     return vectors[0]
+
+
+def hadamard(vectors: list[Vector]) -> list[Vector]:
+    """The fast Walsh-Hadamard transform of all their lanes in a row."""
+    body = vectors[0].body
+    for bit in (1 << each for each in range(body.lanes.bit_length() - 1)):
+        signs = body.by_lane([-1 if lane & bit else 1 for lane in range(body.lanes)])
+        vectors = [each.fma(signs, each.shuffle(each, [lane ^ bit for lane in range(body.lanes)])) for each in vectors]
+    for bit in (1 << each for each in range(len(vectors).bit_length() - 1)):
+        vectors = [vectors[at ^ bit] - own if at & bit else own + vectors[at ^ bit] for at, own in enumerate(vectors)]
+    return vectors
 
 
 def transposed(rows: list[Vector]) -> list[Vector]:

@@ -49,6 +49,8 @@ class Schedule:
     workgroup_bytes: int = 131_072
     # How many integer products one instruction sums in a lane: 4 of bytes, 2 of 16 bits, or 0 for no such instruction.
     dot: int = 0
+    # The same, of signed bytes with signed bytes.
+    signed_dot: int = 0
 
     def tile(self, vectors: int) -> Tile:
         """The tallest tile that leaves registers for one row of weights, a broadcast and a spare."""
@@ -79,4 +81,4 @@ DOT_FEATURES = {(16, 4): "avx512vnni", (16, 2): "avx512bw", (8, 4): "avxvnni", (
 def schedule_for(features: Collection[str]) -> Schedule:
     schedule = next((schedule for feature, schedule in SCHEDULES.items() if feature in features), BASELINE_SCHEDULE)
     dots = (dot for (lanes, dot), feature in DOT_FEATURES.items() if lanes == schedule.lanes and feature in features)
-    return replace(schedule, dot=next(dots, 0))
+    return replace(schedule, dot=next(dots, 0), signed_dot=4 * ("dotprod" in features))

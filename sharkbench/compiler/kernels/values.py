@@ -1,5 +1,6 @@
 """Indices and vectors whose Python operators write MLIR."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Union
 
@@ -57,7 +58,10 @@ class Body:
         return self._sizes[size]
 
     def lane_numbers(self) -> "Vector":
-        return Vector(self, self.constant(f"dense<{list(map(float, range(self.lanes)))}> : {self.vector_type()}"))
+        return self.by_lane(range(self.lanes))
+
+    def by_lane(self, numbers: Iterable[int]) -> "Vector":
+        return Vector(self, self.constant(f"dense<{list(map(float, numbers))}> : {self.vector_type()}"))
 
     def vector(self, operand: Operand) -> "Vector":
         if isinstance(operand, Vector):
@@ -241,6 +245,18 @@ class Words:
     def apply(self, op: str, other: "Words | int") -> "Words":
         right = other.name if isinstance(other, Words) else self.body.constant(f"dense<{other}> : {self.type}")
         return Words(self.body, self.body.value(f"arith.{op} {self.name}, {right} : {self.type}"))
+
+    def __and__(self, other: "Words | int") -> "Words":
+        return self.apply("andi", other)
+
+    def __or__(self, other: "Words") -> "Words":
+        return self.apply("ori", other)
+
+    def __lshift__(self, count: int) -> "Words":
+        return self.apply("shli", count)
+
+    def __rshift__(self, count: int) -> "Words":
+        return self.apply("shrui", count)
 
     def to_floats(self, op: str = "bitcast") -> Vector:
         return Vector(self.body, self.body.value(f"arith.{op} {self.name} : {self.type} to {self.body.vector_type()}"))

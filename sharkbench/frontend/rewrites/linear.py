@@ -13,8 +13,7 @@ from sharkbench.ops.formula import IDENTITY
 MATMULS = (aten.mm.default, aten.addmm.default, aten.bmm.default)
 
 
-@for_each(*MATMULS)
-def pack_linear(graph: Graph, node: Node) -> Node | None:
+def pack_one(graph: Graph, node: Node) -> Node | None:
     given = arguments(node)
     x, addend = (given["mat1"], given["self"]) if "mat1" in given else (given["self"], None)
     is_unscaled = given.get("alpha", 1) == given.get("beta", 1) == 1
@@ -26,6 +25,9 @@ def pack_linear(graph: Graph, node: Node) -> Node | None:
     rows = graph.view(node, x, [math.prod(shape_of(x)[:-1]), matrix.shape[1]])
     result = graph.view(node, graph.call(node, LINEAR, rows, weight, bias, None, IDENTITY), shape_of(node))
     return graph.replace(node, result if addend is bias else graph.call(node, aten.add.Tensor, result, addend))
+
+
+pack_linear = for_each(*MATMULS)(pack_one)
 
 
 def shared_matrix(graph: Graph, operand: Node) -> torch.Tensor | None:

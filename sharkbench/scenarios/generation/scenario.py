@@ -10,6 +10,7 @@ from sharkbench.core.generation import DECODE
 from sharkbench.core.golden import Golden, Miss
 from sharkbench.core.limits import limit
 from sharkbench.core.precision import Precision
+from sharkbench.core.result import QuantisationLoss
 from sharkbench.core.signature import Call, Signature
 from sharkbench.errors.stages import stage
 from sharkbench.measure.race import Timing
@@ -18,6 +19,7 @@ from sharkbench.scenarios.base import Scenario, Session
 from sharkbench.scenarios.generation.decoding.decoder import CompiledDecoder
 from sharkbench.scenarios.generation.decoding.prompts import prompt_signature
 from sharkbench.scenarios.generation.generator import Generator, Stepped
+from sharkbench.scenarios.generation.loss import quantisation_loss, write_reference
 from sharkbench.scenarios.generation.session import GenerationSession
 from sharkbench.scenarios.generation.single_steps import replay_steps, step_inputs
 from sharkbench.scenarios.generation.timing import generation_speed
@@ -75,6 +77,17 @@ class TokenGeneration(Scenario):
         from sharkbench.scenarios.generation.calibration import calibration_passes
 
         return calibration_passes(workload, items, context)
+
+    def sensitivity_passes(self, workload: Any, items: Any, context: Any) -> Any:
+        from sharkbench.scenarios.generation.calibration import sensitivity_passes
+
+        return sensitivity_passes(workload, items, context)
+
+    def write_reference(self, folder: Path, workload: Any, context: Any, is_trained: bool) -> None:
+        write_reference(folder, workload, context.folder if is_trained else None)
+
+    def quantisation_loss(self, loaded: Generator, folder: Path) -> QuantisationLoss:
+        return quantisation_loss(loaded, folder)
 
     def over(self, call: Call, signature: Signature) -> Generator:
         return Stepped(CompiledDecoder(signature, call))

@@ -13,11 +13,12 @@ from torch.fx import Graph, Node, map_arg
 from sharkbench.core.signature import Signature
 from sharkbench.core.state import SAVE
 from sharkbench.frontend import regions
-from sharkbench.frontend.cache_ops import COPY_CACHE_ROWS, READ_CACHE, UPDATE_CACHE
+from sharkbench.frontend.cache_ops import COPY_CACHE_ROWS, READ_CACHE, ROTARY_UPDATE_CACHE, UPDATE_CACHE, rotated
 from sharkbench.frontend.dead_code import ASSERTION
 from sharkbench.frontend.named_ops import READ_STATE, WRITE_STATE
 from sharkbench.frontend.symbols import evaluated, size_of
 from sharkbench.measure.replay import Calls, Replay
+from sharkbench.ops.schemas import RotaryUpdateCache
 from sharkbench.workloads.boundary import to_arrays
 
 Trace = dict[Node, Any]
@@ -33,6 +34,7 @@ class States:
             WRITE_STATE: self._write,
             READ_CACHE: self._read,
             UPDATE_CACHE: self._update,
+            ROTARY_UPDATE_CACHE: self._rotate_and_update,
             COPY_CACHE_ROWS: self._copy_rows,
         }
 
@@ -48,6 +50,10 @@ class States:
         rows, tokens = torch.nonzero(positions >= 0, as_tuple=True)
         cache[rows * len(cache) // len(x), :, positions[rows, tokens]] = x[rows, tokens].float()
         return cache
+
+    def _rotate_and_update(self, *operands: Any) -> Tensor:
+        op = RotaryUpdateCache(**RotaryUpdateCache.by_name(operands))
+        return self._update(rotated(op.x, op), op.positions, op.name, list(op.shape))
 
     def _copy_rows(self, sources: Tensor, lengths: Tensor, name: str, shape: list[int]) -> Tensor:
         cache = self._read(sources, name, shape)

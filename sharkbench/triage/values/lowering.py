@@ -39,6 +39,7 @@ def first_wrong_step(model: Model, folder: Path, miss: Miss | None) -> tuple[str
     """Gives the first wrong pass's name, or CAPTURE, IMPORT or STORED, and the error that it adds to each value."""
     warnings.simplefilter("ignore")
     stored, workload = program_of(folder), model.load()
+    quantised = model.rounded.put_into(workload) if model.rounded else ()
     checker = _PassChecker(replay_in(folder, miss), stored.signature, workload)
     if isinstance(workload, Workload) and _inputs(workload.signature) != _inputs(stored.signature):
         raise RequestError(OTHER_MODEL)
@@ -46,7 +47,9 @@ def first_wrong_step(model: Model, folder: Path, miss: Miss | None) -> tuple[str
     layers = calibrated(model, workload, stored.recipe)
     case, entry_points = model.case, scenario_of(model.case).entry_points(workload)
     try:
-        fresh = lower(entry_points, stored.recipe, unused, case.precision, case.capture, checker.after_pass, layers)
+        fresh = lower(
+            entry_points, stored.recipe, unused, case.precision, case.capture, checker.after_pass, layers, quantised
+        )
     except _WrongPass as found:
         return found.args
     read = [_read(program) for program in (fresh, stored)]

@@ -6,6 +6,7 @@ Features lie across the lanes. In an online softmax, each block of keys rescales
 import math
 
 from sharkbench.compiler.kernels.cpu.base import CpuKernel
+from sharkbench.compiler.kernels.cpu.rotary import head_of
 from sharkbench.compiler.kernels.emitter import Emitter
 from sharkbench.compiler.kernels.functions import (
     LOWEST,
@@ -19,6 +20,7 @@ from sharkbench.compiler.kernels.functions import (
 from sharkbench.compiler.kernels.kernel import kernel_for
 from sharkbench.compiler.kernels.sizes import Shape, pieces_of
 from sharkbench.compiler.kernels.values import Index, Vector
+from sharkbench.compiler.packing import ITEM_BYTES
 from sharkbench.core.generation import SLOT_BLOCK
 from sharkbench.ops import schemas
 
@@ -36,7 +38,7 @@ class DecodeAttention(CpuKernel, schemas.CachedAttention):
         return 2 * math.prod(self.query[:3]) * self._floats_seen()
 
     def bytes(self) -> int:
-        return 4 * self.query[0] * self.key[1] * self._floats_seen()
+        return ITEM_BYTES[self.operands["key"].element] * self.query[0] * self.key[1] * self._floats_seen()
 
     def _floats_seen(self) -> int:
         return min(self.key[2] // 2, self.window or self.key[2]) * (self.key[3] + self.value[3])
@@ -53,6 +55,11 @@ class DecodeAttention(CpuKernel, schemas.CachedAttention):
         """The first slot, and the one after the last, that queries between these positions see."""
         first = (earliest - self.window + 1).at_least(0) if self.window else earliest * 0
         return first, (latest + 1).at_most(self.key[2])
+
+
+@kernel_for(schemas.RotaryAttention, backend="cpu")
+class RotaryDecodeAttention(DecodeAttention, schemas.RotaryAttention):
+    pass
 
 
 class _Writer:
@@ -72,6 +79,11 @@ class _Writer:
         # For each head: its highest score so far, its sum of weights by lane, and its sum of values.
         self.head_floats = (2 + pieces_of(self.width, lanes)) * lanes
         self.state, self.weights = emit.scratch(self.together * self.head_floats), emit.scratch(BLOCK_KEYS)
+        self.queries = emit.scratch(self.together * self.depth)
+        for head in emit.loop(0, self.together):
+            at = (emit.workgroup * self.together + head) * self.depth
+            for feature, value, count in head_of(emit, op, "query", at, token, self.depth):
+                self.queries.store(head * self.depth + feature, value, count)
 
     def write(self) -> None:
         emit, state, lanes = self.emit, self.state, self.emit.lanes
@@ -116,14 +128,14 @@ class _Writer:
 
     def _scores(self, head: Index, first_key: Index) -> Vector:
         emit, op, depth, lanes = self.emit, self.op, self.depth, self.emit.lanes
-        query_at, keys_at = (emit.workgroup * self.together + head) * depth, self.keys_at + first_key * depth
+        query_at, keys_at = head * depth, self.keys_at + first_key * depth
         # While keys are read, these keys' values are fetched, and the other way round.
         ahead, share = self._ahead(self.values_at + first_key * self.width, head, lanes * self.width)
         pace = pieces_of(share, pieces_of(depth, lanes) * lanes)
 
         def add(feature: Index | int, sums: list[Vector], count: int = lanes) -> list[Vector]:
             emit["value"].prefetch(ahead + feature * pace, lanes * pace)
-            query = emit["query"].load(query_at + feature, count)
+            query = self.queries.load(query_at + feature, count)
             keys = (emit["key"].load(keys_at + feature + key * depth, count) for key in range(lanes))
             return [query.fma(key, total) for key, total in zip(keys, sums, strict=True)]
 

@@ -6,8 +6,8 @@ work across lanes, and keys and values are read in place. Each block of keys res
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from functools import reduce
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
 
 from sharkbench.compiler.kernels.buffer import Buffer
 from sharkbench.compiler.kernels.cpu.base import CpuKernel
@@ -41,6 +41,8 @@ class FlashAttention(CpuKernel, schemas.Attention):
 
 class FlashWriter(ABC):
     """A subclass says where the rows are, and which keys count."""
+
+    block_tiles = TILES_PER_KEY_BLOCK
 
     def __init__(self, emit: Emitter, schedule: Schedule, sizes: Shape, scale: float, zero_if_all_masked: bool) -> None:
         self.emit, self.unroll, lanes = emit, schedule.unroll, schedule.lanes
@@ -77,6 +79,10 @@ class FlashWriter(ABC):
     @abstractmethod
     def finished_scores(self, key: Index, scores: list[Vector]) -> list[Vector]: ...
 
+    def rows_of(self, name: str, first: Index, end: Index) -> tuple[Buffer, Callable[[Index], Index]]:
+        """Where to read these queries, keys or values, and where each starts there. It holds until the next call."""
+        return self.emit[name], partial(self.row_at, name)
+
     def first_state(self) -> tuple[Operand, Operand]:
         """The peak starts finite, so that a block that is wholly masked gives zeros and not NaN."""
         return LOWEST, 0.0
@@ -87,7 +93,7 @@ class FlashWriter(ABC):
         for at in emit.loop(0, self.width * self.tile.columns, emit.lanes):
             self.sums.store(at, 0.0)
         first = [each for each in self.first_state() for _ in range(vectors)]
-        state = emit.fold(0, self.key_tiles(), first, self._add_keys, TILES_PER_KEY_BLOCK)
+        state = emit.fold(0, self.key_tiles(), first, self._add_keys, self.block_tiles)
         self._store_result(state[vectors:])
 
     def _squares(self, total: int) -> Iterator[tuple[Index, Index, int]]:
@@ -98,12 +104,14 @@ class FlashWriter(ABC):
 
     def _transpose_queries(self) -> None:
         emit = self.emit
-        for lane, feature, count in self._squares(self.depth):
+        for lane in emit.loop(0, self.tile.columns, emit.lanes):
             # Lanes past the last query repeat it, and are never stored.
             queries = [(self.first_query + lane + row).at_most(self.queries - 1) for row in range(emit.lanes)]
-            rows = [emit["query"].load(self.row_at("query", q) + feature, count) for q in queries]
-            for row, vector in enumerate(transposed(rows)):
-                self.transposed_queries.store((feature + row) * self.tile.columns + lane, vector * self.scale)
+            source, start_of = self.rows_of("query", queries[0], queries[-1] + 1)
+            for feature, count in emit.spans(self.depth):
+                rows = [source.load(start_of(query) + feature, count) for query in queries]
+                for row, vector in enumerate(transposed(rows)):
+                    self.transposed_queries.store((feature + row) * self.tile.columns + lane, vector * self.scale)
 
     def _row_of(self, buffer: Buffer, row: Size) -> list[Vector]:
         at = row * self.tile.columns
@@ -118,9 +126,10 @@ class FlashWriter(ABC):
         """An online softmax. The state is each query's highest score so far, then its sum of weights beside that."""
         emit, vectors = self.emit, self.tile.vectors
         first_key, end_key = self.block_of(first_tile)
+        source, start_of = self.rows_of("key", first_key, end_key)
         for keys in self.tiles_of(first_tile):
             self._prefetch(keys[0], len(keys))
-            self._store_rows(self.scores, keys[0] - first_key, self._scores_of(keys))
+            self._store_rows(self.scores, keys[0] - first_key, self._scores_of(source, list(map(start_of, keys))))
 
         def find_peaks(key: Index, peaks: list[Vector]) -> list[Vector]:
             scores = self.finished_scores(key, self._row_of(self.scores, key - first_key))
@@ -146,27 +155,27 @@ class FlashWriter(ABC):
             self.emit["key"].prefetch(self.row_at("key", key + height), self.depth)
             self.emit["value"].prefetch(self.row_at("value", key), self.width)
 
-    def _scores_of(self, keys: list[Index]) -> list[Vector]:
+    def _scores_of(self, keys: Buffer, starts: list[Index]) -> list[Vector]:
         emit = self.emit
-        starts = [self.row_at("key", key) for key in keys]
         return multiply_add(
             emit,
-            [emit.vector(0.0)] * (len(keys) * self.tile.vectors),
+            [emit.vector(0.0)] * (len(starts) * self.tile.vectors),
             self.depth,
             self.unroll,
-            lambda feature: (emit["key"].broadcast(start + feature) for start in starts),
+            lambda feature: (keys.broadcast(start + feature) for start in starts),
             lambda feature: self._row_of(self.transposed_queries, feature),
         )
 
     def _add_values(self, first_key: Index, keys: Index, rescale: list[Vector]) -> None:
         emit, tiles = self.emit, pieces_of(self.width, self.tile.rows)
+        source, start_of = self.rows_of("value", first_key, first_key + keys)
         for features in emit.even_pieces(0, tiles, self.width, self.tile.rows):
             feature, height = features[0], len(features)
             earlier = [self._row_of(self.sums, each) for each in features]
 
             def values(key: Size, feature: Index = feature, height: int = height) -> Iterator[Vector]:
-                at = self.row_at("value", first_key + key) + feature
-                return (emit["value"].broadcast(at + row) for row in range(height))
+                at = start_of(first_key + key) + feature
+                return (source.broadcast(at + row) for row in range(height))
 
             sums = [each * factor for row in earlier for each, factor in zip(row, rescale, strict=True)]
             sums = multiply_add(emit, sums, keys, 1, values, lambda key: self._row_of(self.scores, key))

@@ -42,7 +42,7 @@ class GemvWriter:
         )
         for bundle in emit.shared(bundles, workgroups):
             # Each stream goes on where it stopped. One that has run out repeats the last panel, and stores nothing.
-            self._multiply([(bundle + stream * bundles).at_most(self.panels - 1) for stream in range(streams)])
+            self.multiply([(bundle + stream * bundles).at_most(self.panels - 1) for stream in range(streams)])
             for slot in emit.loop(0, self.rows * streams):
                 row, stream = divmod(slot, streams)
                 first = (bundle + stream * bundles) * tile.columns
@@ -64,7 +64,7 @@ class GemvWriter:
         for slot, (total, scale) in enumerate(zip(totals, self.scales(panels, first) * self.rows, strict=True)):
             self.waiting.store(slot * self.tile.lanes, total.fma(scale, self.waiting.load(slot * self.tile.lanes)))
 
-    def _multiply(self, panels: list[Index]) -> None:
+    def multiply(self, panels: list[Index]) -> None:
         """Leaves the sums waiting."""
         emit, op, tile, channels = self.emit, self.op, self.tile, self.op.x[1]
         zeros = [emit.vector(0.0)] * (self.rows * self.streams * tile.vectors)

@@ -2,11 +2,11 @@
 
 import math
 
-from sharkbench.compiler.kernels.buffer import Buffer
 from sharkbench.compiler.kernels.cpu.base import CpuKernel
+from sharkbench.compiler.kernels.cpu.rotary import head_of
 from sharkbench.compiler.kernels.emitter import Emitter
+from sharkbench.compiler.kernels.functions import saturated
 from sharkbench.compiler.kernels.kernel import kernel_for
-from sharkbench.compiler.kernels.values import Index
 from sharkbench.ops import schemas
 
 
@@ -22,7 +22,13 @@ class UpdateCache(CpuKernel, schemas.UpdateCache):
             with emit.when((slot > -1) & (slot < slots)):
                 for head in emit.loop(0, heads):
                     source, target = (token * heads + head) * features, ((first_head + head) * slots + slot) * features
-                    _copy(emit, emit["x"], source, target, features)
+                    for feature, value, count in head_of(emit, self, "x", source, token, features):
+                        emit["result"].store(target + feature, saturated(value, self.output.element), count)
+
+
+@kernel_for(schemas.RotaryUpdateCache, backend="cpu")
+class RotaryUpdateCache(UpdateCache, schemas.RotaryUpdateCache):
+    pass
 
 
 @kernel_for(schemas.CopyCacheRows, backend="cpu")
@@ -35,10 +41,6 @@ class CopyCacheRows(CpuKernel, schemas.CopyCacheRows):
         row, head = emit.grid(rows, heads)
         source = emit["sources"].index(row).at_least(0).at_most(rows - 1)
         for slot in emit.loop(0, source.equals(row).pick(0, emit["lengths"].index(row).at_most(slots))):
-            places = [((each * heads + head) * slots + slot) * features for each in (source, row)]
-            _copy(emit, emit["result"], places[0], places[1], features)
-
-
-def _copy(emit: Emitter, buffer: Buffer, source: Index, target: Index, features: int) -> None:
-    for lane in range(0, features, emit.lanes):
-        emit["result"].store(target + lane, buffer.load(source + lane, features - lane), features - lane)
+            old, new = (((each * heads + head) * slots + slot) * features for each in (source, row))
+            for lane in range(0, features, emit.lanes):
+                emit["result"].store(new + lane, emit["result"].load(old + lane, features - lane), features - lane)

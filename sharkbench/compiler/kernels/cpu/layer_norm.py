@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from sharkbench.compiler.kernels.buffer import Buffer
 from sharkbench.compiler.kernels.cpu.base import CpuKernel
 from sharkbench.compiler.kernels.emitter import Emitter
 from sharkbench.compiler.kernels.functions import sum_of_lanes
@@ -26,9 +27,9 @@ class RmsNorm(CpuKernel, schemas.RmsNorm):
             self._one_row(emit, row * width)
 
     def _one_row(self, emit: Emitter, row_at: Index) -> None:
-        mean = self._average(emit, row_at, 0.0, Vector.__add__) if isinstance(self, schemas.LayerNorm) else 0.0
-        variance = self._average(emit, row_at, mean, lambda value, total: (value - mean).fma(value - mean, total))
-        scale = 1.0 / (variance + self.eps).apply("math.sqrt")
+        row = emit["x"], row_at, self.x[1]
+        mean = _average(emit, *row, 0.0, Vector.__add__) if isinstance(self, schemas.LayerNorm) else 0.0
+        scale = inverse_rms(emit, *row, self.eps, mean)
         for column, count in emit.spans(self.x[1]):
             value = (emit["x"].load(row_at + column, count) - mean) * scale
             if self.gain:
@@ -37,19 +38,24 @@ class RmsNorm(CpuKernel, schemas.RmsNorm):
                 value = value + emit["bias"].load(column, count)
             emit["result"].store(row_at + column, value, count)
 
-    def _average(self, emit: Emitter, row_at: Index, neutral: Operand, add: Callable[..., Vector]) -> Vector:
-        width, stride = self.x[1], CHAINS * emit.lanes
-
-        def add_span(start: Size, totals: list[Vector], span: int = stride) -> list[Vector]:
-            lanes = range(0, span, emit.lanes)
-            values = [emit["x"].load(row_at + start + lane, span - lane, neutral) for lane in lanes]
-            return [*map(add, values, totals), *totals[len(values) :]]
-
-        rest = width % stride
-        first, *others = add_span(width - rest, emit.fold(0, width - rest, [0.0] * CHAINS, add_span, stride), rest)
-        return sum_of_lanes(sum(others, first)) / width
-
 
 @kernel_for(schemas.LayerNorm, backend="cpu")
 class LayerNorm(RmsNorm, schemas.LayerNorm):
     """It also subtracts the mean, and adds a bias."""
+
+
+def inverse_rms(emit: Emitter, x: Buffer, at: Index, width: int, eps: float, mean: Operand = 0.0) -> Vector:
+    variance = _average(emit, x, at, width, mean, lambda value, total: (value - mean).fma(value - mean, total))
+    return 1.0 / (variance + eps).apply("math.sqrt")
+
+
+def _average(emit: Emitter, x: Buffer, at: Index, width: int, neutral: Operand, add: Callable[..., Vector]) -> Vector:
+    stride = CHAINS * emit.lanes
+
+    def add_span(start: Size, totals: list[Vector], span: int = stride) -> list[Vector]:
+        values = [x.load(at + start + lane, span - lane, neutral) for lane in range(0, span, emit.lanes)]
+        return [*map(add, values, totals), *totals[len(values) :]]
+
+    rest = width % stride
+    first, *others = add_span(width - rest, emit.fold(0, width - rest, [0.0] * CHAINS, add_span, stride), rest)
+    return sum_of_lanes(sum(others, first)) / width

@@ -63,10 +63,10 @@ def quantise_row(emit: Emitter, blocks: Blocks, row: Index, result: Buffer) -> N
             for number, lane in enumerate(range(0, count, emit.lanes) if "smoothing" in emit.buffers else ()):
                 values[number] *= emit["smoothing"].load(block * blocks.size + lane, count - lane)
             values += [emit.vector(0.0)] * (blocks.size // emit.lanes - len(values))
-            _store_block(emit, values, blocks, result, (row * blocks.count + block) * blocks.words)
+            store_block(emit, values, blocks, result, (row * blocks.count + block) * blocks.words)
 
 
-def _store_block(emit: Emitter, values: list[Vector], blocks: Blocks, result: Buffer, at: Index) -> None:
+def store_block(emit: Emitter, values: list[Vector], blocks: Blocks, result: Buffer, at: Index) -> None:
     parts, neighbours = blocks.parts, [lane ^ 1 for lane in range(emit.lanes)]
     sums = [value + value.shuffle(value, neighbours) for value in values if blocks.bounds_pairs]
     # Compared as integers, a NaN is the greatest, and so reaches the scale and every result.

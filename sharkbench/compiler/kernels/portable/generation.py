@@ -5,12 +5,37 @@ from typing import Any
 
 import numpy as np
 
-from sharkbench.compiler.kernels.functions import LOWEST, causally_masked, softcapped
+from sharkbench.compiler.kernels.functions import LOWEST, causally_masked, saturated, softcapped
 from sharkbench.compiler.kernels.kernel import STATE, kernel_for
+from sharkbench.compiler.kernels.portable.layers import rms_normalised
 from sharkbench.compiler.kernels.portable.linalg import Function, LinalgKernel, Scalars
 from sharkbench.compiler.kernels.sizes import tensor_type
-from sharkbench.compiler.kernels.values import Vector
+from sharkbench.compiler.kernels.values import Condition, Vector
 from sharkbench.ops import schemas
+
+
+def _rotated(f: Function, op: object, x: str) -> str:
+    if not isinstance(op, schemas.Rotary):
+        return x
+    shape, half = f.shapes[x], op.cos[2] // 2
+    x = rms_normalised(f, x, shape, op.eps) if op.eps else x
+    x = f.compute("rthd", shape, {x: "rthd", "gain": "d"}, Vector.__mul__) if op.gain else x
+    body = Scalars()
+
+    def extract(name: str, place: str) -> Vector:
+        return Vector(body, body.value(f"tensor.extract %{name}[{place}] : {f.types[name]}"))
+
+    within, peer = (body.value(f"affine.apply affine_map<(d) -> ((d + {n}) mod {2 * half})>(%d)") for n in (0, half))
+    cos, sin, own = (
+        extract("cos", f"%r, %t, {within}"),
+        extract("sin", f"%r, %t, {within}"),
+        extract(x, "%r, %t, %h, %d"),
+    )
+    is_first, turns = (
+        Condition(body, body.value(f"arith.cmpi ult, %d, {f.index(n)} : index")) for n in (half, 2 * half)
+    )
+    turned = own * cos + extract(x, f"%r, %t, %h, {peer}") * is_first.select(-sin, sin)
+    return f.generic("rthd", shape, {}, body.giving(turns.select(turned, own)))
 
 
 @kernel_for(schemas.UpdateCache)
@@ -32,15 +57,23 @@ class UpdateCache(LinalgKernel, schemas.UpdateCache):
             element="i32",
         )
         flat = (math.prod(self.result[:3]), features)
-        x, lines, cache = f.reshape("x", (count, features)), f.reshape(lines, (count, 1)), f.reshape(STATE, flat)
+        x, element = _rotated(f, self, "x"), self.output.element
+        if element != "f32":
+            x = f.compute("rthd", self.x, {x: "rthd"}, lambda x: saturated(x, element), element=element)
+        x, lines, cache = f.reshape(x, (count, features)), f.reshape(lines, (count, 1)), f.reshape(STATE, flat)
         written = f.value(
             f"""iree_linalg_ext.scatter dimension_map = [0] unique_indices(false)
             ins(%{x}, %{lines} : {f.types[x]}, {f.types[lines]}) outs(%{cache} : {f.types[cache]}) {{
-              ^bb0(%new: f32, %old: f32): iree_linalg_ext.yield %new : f32
+              ^bb0(%new: {element}, %old: {element}): iree_linalg_ext.yield %new : {element}
             }} -> {f.types[cache]}""",
-            tensor_type(flat),
+            tensor_type(flat, element),
         )
         return f.reshape(written, self.result)
+
+
+@kernel_for(schemas.RotaryUpdateCache)
+class RotaryUpdateCache(UpdateCache, schemas.RotaryUpdateCache):
+    pass
 
 
 @kernel_for(schemas.CopyCacheRows)
@@ -54,6 +87,7 @@ class CopyCacheRows(LinalgKernel, schemas.CopyCacheRows):
             {"sources": "r"},
             f"""%source = arith.index_cast %sources_ : i64 to index
             %out = tensor.extract %{STATE}[%source, %h, %k, %d] : {f.types[STATE]}""",
+            element=self.output.element,
         )
         # The barrier keeps the copies apart from the cache until all are read.
         copies = f.value(f"util.optimization_barrier %{copies} : {f.types[copies]}", f.types[copies])
@@ -78,9 +112,8 @@ class CachedAttention(LinalgKernel, schemas.CachedAttention):
             shape = getattr(self, cache)
             return f.corner(cache, (used, groups, keys, shape[3]), (shape[0] // used, 1, 1, 1))
 
-        products = self._matmul(
-            f, "ctguk", "d", extents, {f.reshape("query", (*sizes, depth)): "ctgud", so_far("key"): "cgkd"}
-        )
+        query = f.reshape(_rotated(f, self, "query"), (*sizes, depth))
+        products = self._matmul(f, "ctguk", "d", extents, {query: "ctgud", so_far("key"): "cgkd"})
         inputs = {products: "ctguk", f.reshape("positions", sizes[:2]): "ct"}
         # A loop's own index would do, but crashes the compiler for Vulkan.
         inputs[f.corner(f.constant(np.arange(self.key[2])), (keys,), (1,))] = "k"
@@ -115,6 +148,16 @@ class UntiledCachedAttention(CachedAttention):
         return f.compute(
             loops, extents, inputs, lambda left, right, total: left.apply("math.fma", right, total), over=over
         )
+
+
+@kernel_for(schemas.RotaryAttention)
+class RotaryAttention(CachedAttention, schemas.RotaryAttention):
+    pass
+
+
+@kernel_for(schemas.RotaryAttention, backend="cpu")
+class UntiledRotaryAttention(UntiledCachedAttention, schemas.RotaryAttention):
+    pass
 
 
 def _weight(score: Vector, peak: Vector) -> Vector:

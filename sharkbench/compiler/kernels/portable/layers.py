@@ -9,6 +9,7 @@ import numpy as np
 from sharkbench.compiler.kernels.kernel import Kernel, kernel_for
 from sharkbench.compiler.kernels.portable.grids import fake_quantised
 from sharkbench.compiler.kernels.portable.linalg import Function, LinalgKernel
+from sharkbench.compiler.kernels.sizes import Shape
 from sharkbench.compiler.kernels.values import Vector
 from sharkbench.ops import schemas
 from sharkbench.ops.formula import evaluate
@@ -130,6 +131,14 @@ class RmsNorm(LinalgKernel, schemas.RmsNorm):
 
         inputs = {x: "nc", squares: "n", **extras}
         return f.compute("nc", extents, inputs, normalise, element=self.output.element)
+
+
+def rms_normalised(f: Function, x: str, shape: Shape, eps: float) -> str:
+    """Over the last axis."""
+    loops, share = "nthc"[-len(shape) :], 1 / shape[-1]
+    squares = f.compute(loops[:-1], tuple(shape[:-1]), {x: loops}, lambda x, total: total + x * x, over="c")
+    inputs = {x: loops, squares: loops[:-1]}
+    return f.compute(loops, tuple(shape), inputs, lambda x, square: x * (square * share + eps).apply("math.rsqrt"))
 
 
 @kernel_for(schemas.LayerNorm)

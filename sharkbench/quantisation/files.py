@@ -1,0 +1,41 @@
+"""Quantised matrices on disk, where the Golden and the Program both find them."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from sharkbench.quantisation.blocks import BlockMatrix
+from sharkbench.quantisation.matrices import Quantised
+
+FILE = "matrices.safetensors"
+
+
+def save_matrices(folder: Path, matrices: Mapping[str, Quantised]) -> None:
+    tensors, facts, shared = {}, {}, dict[int, str]()
+    for name, each in matrices.items():
+        matrix, factors = each.matrix, ""
+        tensors |= {f"{name}.words": matrix.words, f"{name}.scales": matrix.scales}
+        if matrix.smoothing is not None:
+            tensors[factors := shared.setdefault(id(matrix.smoothing), f"{name}.factors")] = matrix.smoothing
+        facts[name] = [matrix.bits, each.is_transposed, factors]
+    save_file(tensors, folder / FILE, {"matrices": json.dumps(facts)})
+
+
+def restore_matrices(folder: Path, weights: Mapping[str, Tensor]) -> list[tuple[Tensor, BlockMatrix]]:
+    """Gives the weights the values that their matrices stand for. Returns each as [..., out, in], with its matrix."""
+    with safe_open(folder / FILE, "pt") as file:
+        facts, tensors = (
+            json.loads(file.metadata()["matrices"]),
+            {name: file.get_tensor(name) for name in file.offset_keys()},
+        )
+    restored = []
+    for name, (bits, is_transposed, factors) in facts.items():
+        matrix = BlockMatrix(tensors[f"{name}.words"], tensors[f"{name}.scales"], tensors.get(factors), bits)
+        weight = weights[name].detach()
+        matrix.dequantise_into(view := weight.mT if is_transposed else weight)
+        restored.append((view, matrix))
+    return restored
