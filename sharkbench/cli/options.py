@@ -24,7 +24,7 @@ Model = Annotated[
     typer.Argument(
         metavar="MODEL",
         help="A Hub id, a catalog name, a folder, FILE.py:FUNCTION, torchvision:NAME, architecture:TYPE, "
-        "op:NAME, onnx-op:NAME, or a .pt2, TorchScript or .onnx file.",
+        "op:NAME, onnx-op:NAME, or a .pt2, TorchScript, .gguf or .onnx file.",
     ),
 ]
 

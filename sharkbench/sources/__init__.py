@@ -16,13 +16,16 @@ from sharkbench.sources.base import Maker, Source
 from sharkbench.sources.checkpoint import Checkpoint
 from sharkbench.sources.diffusion import Pipeline
 from sharkbench.sources.diffusion.components import is_diffusion
-from sharkbench.sources.files.repository import CONFIG, Folder, Repository, open_repository
+from sharkbench.sources.files.repository import CONFIG, Folder, Repository, hub_file, open_repository
 from sharkbench.sources.fuzz.source import FuzzSource
+from sharkbench.sources.gguf.source import SUFFIX as GGUF_SUFFIX
+from sharkbench.sources.gguf.source import GgufCheckpoint, only_gguf
 from sharkbench.sources.graphs.source import SUFFIXES, GraphFile, kind_of, not_a_graph
 from sharkbench.sources.modules.source import LiveModule, PythonFile
 from sharkbench.sources.onnx import node_tests
 from sharkbench.sources.onnx.node_tests.source import NodeTest
-from sharkbench.sources.onnx.repository import OnnxCheckpoint, fetched, folder_around, hub_file, only_file
+from sharkbench.sources.onnx.repository import SUFFIX as ONNX_SUFFIX
+from sharkbench.sources.onnx.repository import OnnxCheckpoint, fetched, folder_around, only_file
 from sharkbench.sources.onnx.source import OnnxFile
 from sharkbench.sources.ops.source import OpTest
 from sharkbench.sources.torchvision import PREFIX as TORCHVISION_PREFIX
@@ -34,7 +37,7 @@ if TYPE_CHECKING:
 
 MODEL_FORMS = (
     "MODEL is a Hub id, a catalog name, a model's folder, an Artifact's folder, FILE.py:FUNCTION, "
-    "torchvision:NAME, architecture:TYPE, op:NAME, onnx-op:NAME, a .pt2, TorchScript, .onnx or .mlir file, "
+    "torchvision:NAME, architecture:TYPE, op:NAME, onnx-op:NAME, a .pt2, TorchScript, .gguf, .onnx or .mlir file, "
     "a reproducer, or a folder of .mlir files and reproducers."
 )
 OWN_MODEL_OPTIONS = (
@@ -45,9 +48,8 @@ OWN_MODEL_OPTIONS = (
 
 def kind_by_name(model: str) -> str | None:
     """A saved graph's format, where MODEL alone tells it."""
-    return (
-        OnnxFile.kind if model.startswith(node_tests.PREFIX) or hub_file(model) else kind_of(Path(model).expanduser())
-    )
+    is_onnx = model.startswith(node_tests.PREFIX) or hub_file(model, ONNX_SUFFIX)
+    return OnnxFile.kind if is_onnx else kind_of(Path(model).expanduser())
 
 
 def is_artifact(model: str) -> bool:
@@ -93,9 +95,19 @@ def open_source(
         refuse_options(replace(case, revision=None), OWN_MODEL_OPTIONS, "a saved graph")
         return OnnxFile(fetched(repository, file, make)[0], scratch)
 
-    if on_hub := hub_file(case.model):
-        return onnx_in(stored or open_repository(on_hub[0], case.revision, offline, on_hub[1]), on_hub[1])
+    def gguf_in(repository: Repository, file: str) -> Source:
+        return GgufCheckpoint(repository, file, case, offline, scratch, make)
+
+    for suffix, source_in in ((ONNX_SUFFIX, onnx_in), (GGUF_SUFFIX, gguf_in)):
+        if on_hub := hub_file(case.model, suffix):
+            return source_in(stored or open_repository(on_hub[0], case.revision, offline, on_hub[1]), on_hub[1])
     path = Path(case.model).expanduser()
+    could_be_hub_id = len(path.parts) == 2 and not path.parent.exists()
+    if path.suffix.lower() == GGUF_SUFFIX and not path.is_dir() and not could_be_hub_id:
+        refuse_options(case, ("revision",), "a local file")
+        if not path.parent.is_dir():
+            raise RequestError(f"There is no file {path}. Check the path.")
+        return gguf_in(Folder(path.parent, str(path.parent.absolute())), path.name)
     if path.suffix == ".py" and not path.is_dir():
         raise RequestError(f"Name the function that returns (module, inputs): {case.model}:FUNCTION")
     if kind_of(path) == OnnxFile.kind and not case.inputs and (around := folder_around(path)):
@@ -103,7 +115,6 @@ def open_source(
     if kind := kind_of(path):
         refuse_options(case, OWN_MODEL_OPTIONS, "a saved graph")
         return OnnxFile(path, scratch) if kind == OnnxFile.kind else GraphFile(path, kind)
-    could_be_hub_id = len(path.parts) == 2 and not path.parent.exists()
     if path.suffix.lower() in SUFFIXES and not path.is_dir() and not could_be_hub_id:
         raise not_a_graph(path)
     if path.is_file():
@@ -120,6 +131,8 @@ def open_source(
         raise RequestError(f"--task {case.task} needs a Diffusers pipeline or component, and {case.model} is neither.")
     if case.weights == "pretrained" and (own := only_file(repository)):
         return onnx_in(repository, own)
+    if own := only_gguf(repository, case):
+        return gguf_in(repository, own)
     return Checkpoint(repository, case, offline, scratch, make)
 
 

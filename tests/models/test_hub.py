@@ -6,13 +6,19 @@ import os
 import re
 import shutil
 import threading
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import huggingface_hub
 import pytest
 
+from sharkbench import RequestError
+from sharkbench.core.case import Case
 from sharkbench.files import files_under
+from sharkbench.sources import open_source
 from tests import tiny
 from tests.onnx_files.graphs import Given, normal, one_node, saved
+from tests.quantised import decoder, save_gguf
 from tests.support import run_cli
 
 QUICKLY = ("--batch-size", 1, "--recipe", "stock")
@@ -119,3 +125,26 @@ def test_an_onnx_file_deep_in_a_repository_with_its_external_data(hub, tmp_path)
 
     hub.requests.clear()
     assert (hub.run("team/tiny/en/low/model.onnx", *inputs, "--offline").returncode, hub.requests) == (0, [])
+
+
+def test_a_repository_of_gguf_files_and_only_the_named_one_is_fetched(hub, tmp_path, monkeypatch):
+    """In this process, where the client has already read its environment."""
+    endpoint = f"http://127.0.0.1:{hub.server_port}"
+    monkeypatch.setattr(huggingface_hub, "model_info", huggingface_hub.HfApi(endpoint, token=False).model_info)
+    download = partial(huggingface_hub.hf_hub_download, endpoint=endpoint, token=False)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hf"))
+
+    def identity(model, offline=False):
+        return open_source(Case(model), None, offline, tmp_path).identity()
+
+    hub.folder = save_gguf(decoder(), tmp_path / "quantised/m-Q4_0.gguf").parent
+    (hub.folder / ".gitattributes").write_text("*.gguf filter=lfs")
+    only = identity("team/tiny")
+    assert (only["commits"], identity("team/tiny", offline=True)) == ([COMMITS["main"]], only)
+
+    save_gguf(decoder(), hub.folder / "m-Q8_0.gguf", types=("Q8_0",))
+    with pytest.raises(RequestError, match=r"m-Q4_0.gguf, m-Q8_0.gguf. Name one, as in team/tiny/m-Q4_0.gguf"):
+        identity("team/tiny")
+    assert identity("team/tiny/m-Q4_0.gguf") == only
+    assert not any("Q8_0" in path for path in hub.requests)

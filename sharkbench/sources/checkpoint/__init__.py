@@ -25,6 +25,7 @@ from sharkbench.sources.files.repository import (
     read_json,
 )
 from sharkbench.sources.files.staging import WEIGHTS, StagingFolder
+from sharkbench.sources.quantised.formats import refuse_unreadable
 from sharkbench.workloads.base import AnyWorkload
 
 GENERATION_CONFIG = "generation_config.json"
@@ -86,6 +87,8 @@ class Checkpoint(Source):
     def inspect(self, case: Case) -> Inspection:
         from sharkbench.sources.checkpoint.loading import inspect_checkpoint
 
+        if case.weights == "pretrained":
+            refuse_unreadable(self._base, self.folder, bool(self._adapter))
         return inspect_checkpoint(self.folder, self.adapter_folder, case)
 
     def fetch_weights(self, case: Case) -> None:

@@ -18,6 +18,8 @@ from sharkbench.sources.base import Inspection
 from sharkbench.sources.checkpoint.adapter import Adapter
 from sharkbench.sources.checkpoint.depth import set_layers
 from sharkbench.sources.checkpoint.spec import read_spec
+from sharkbench.sources.quantised.formats import notes_on
+from sharkbench.sources.quantised.weights import from_pretrained
 from sharkbench.sources.random_weights import calibrate_batch_norms, round_as_saved
 from sharkbench.tasks.footprint import Footprint, fp32_bytes
 from sharkbench.tasks.parts import probe_inputs
@@ -58,6 +60,7 @@ def load_checkpoint(folder: Path, adapter_folder: Path | None, case: Case) -> An
             notes.append("The weights are random" + (f", and --layers is {case.layers}." if case.layers else "."))
         else:
             model = _with_saved_weights(spec, adapter, case, notes)
+            notes += notes_on(folder)
         if adapter:
             short = case if spec.parts[0].takes_waveform else replace(case, seq_len=min(case.seq_len or 8, 8))
             frozen = {name for name, each in model.named_parameters() if not each.requires_grad}
@@ -86,13 +89,11 @@ def _with_saved_weights(spec: ModelSpec, adapter: Adapter | None, case: Case, no
     def load(**options: Any) -> tuple[Any, list[str]]:
         if _is_mxfp4(spec.config):  # Its own kernels come from the Hub. Every value is exact in bf16.
             options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)
-        model, report = spec.cls.from_pretrained(
-            spec.folder,
-            config=spec.config,
+        model, report = from_pretrained(
+            spec,
             dtype=torch.float32,
             weights_only=True,
             ignore_mismatched_sizes=True,  # They are reported below, with the missing ones.
-            output_loading_info=True,
             **options,
         )
         absent = {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}

@@ -14,6 +14,8 @@ HUB_TIMEOUT_S = 30
 MAX_JSON_BYTES = 256 << 20
 # A repository is known by one of these.
 CONFIG, ADAPTER_CONFIG, PIPELINE_INDEX = MARKS = ("config.json", "adapter_config.json", "model_index.json")
+# One that has none, such as one of GGUF files, is found offline by this, which the Hub gives to all.
+LAST_MARK = ".gitattributes"
 log = logging.getLogger(__name__)
 
 
@@ -71,7 +73,8 @@ class Hub(Repository):
         self._paths = sorted(sibling.rfilename.rpartition("/") for sibling in info.siblings or ())
         super().__init__(name, info.sha)
         # A download by the revision's own name lets --offline resolve that name later.
-        for file in set(marks).intersection(sibling.rfilename for sibling in info.siblings or ()):
+        names = {sibling.rfilename for sibling in info.siblings or ()}
+        for file in names & set(marks) or names & {LAST_MARK}:
             huggingface_hub.hf_hub_download(name, file, revision=revision, etag_timeout=HUB_TIMEOUT_S)
 
     def get(self, file: str) -> Path:
@@ -85,6 +88,14 @@ class Hub(Repository):
 
     def files_in(self, folder: str) -> list[str]:
         return [file for parent, _, file in self._paths if parent == folder]
+
+
+def hub_file(model: str, suffix: str) -> tuple[str, str] | None:
+    """The repository and the file of OWNER/NAME/PATH, if that ends in `suffix`."""
+    parts = model.split("/")
+    is_local = model.startswith(("/", ".", "~")) or Path(parts[0]).exists()
+    is_file = len(parts) > 2 and model.lower().endswith(suffix) and not is_local
+    return ("/".join(parts[:2]), "/".join(parts[2:])) if is_file else None
 
 
 def open_repository(name: str, revision: str | None, offline: bool, *wanted: str) -> Repository:
@@ -129,7 +140,7 @@ def read_json(repository: Repository, file: str) -> Any:
 def _downloaded(name: str, revision: str | None, marks: tuple[str, ...]) -> Folder | None:
     import huggingface_hub
 
-    for file in marks:
+    for file in (*marks, LAST_MARK) if marks == MARKS else marks:
         try:
             found = huggingface_hub.try_to_load_from_cache(name, file, revision=revision)
         except ValueError:

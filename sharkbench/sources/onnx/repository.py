@@ -18,14 +18,6 @@ from sharkbench.workloads.base import AnyWorkload
 SUFFIX, FOLDER, USUAL = ".onnx", "onnx", "model.onnx"
 
 
-def hub_file(model: str) -> tuple[str, str] | None:
-    """The repository and the file of OWNER/NAME/PATH.onnx."""
-    parts = model.split("/")
-    is_local = model.startswith(("/", ".", "~")) or Path(parts[0]).exists()
-    is_file = len(parts) > 2 and model.lower().endswith(SUFFIX) and not is_local
-    return ("/".join(parts[:2]), "/".join(parts[2:])) if is_file else None
-
-
 def folder_around(path: Path) -> tuple[Folder, str] | None:
     """The model's folder that a file here belongs to, and its place in that."""
     homes = (path.parent, *path.absolute().parents[1 : 1 + (path.absolute().parent.name == FOLDER)])
