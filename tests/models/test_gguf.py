@@ -221,5 +221,6 @@ def test_it_compiles_and_answers_texts_once_the_file_is_gone(tmp_path):
     tokens = BYTE_LEVEL["tokenizer.ggml.tokens"]
     assert transformers.GenerationConfig.from_pretrained(tmp_path / "out/processor").eos_token_id == [2, 0]
     in_template = [tokens.index(each) for each in ("<s>", "[", "h", "i", "Ġa", "]", ">")]
-    answer = "".join(tokens[each] for each in transformers_tokens(model, left_padded([in_template]), 4)[0])
+    new = transformers_tokens(model, left_padded([in_template]), 4)[0]
+    answer = "".join(tokens[each] for each in new if each > 2)
     assert run_cli("run", tmp_path / "out", "--text", "hi a", check=True).stdout == f"{answer}\n"

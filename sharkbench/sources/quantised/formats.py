@@ -59,11 +59,12 @@ def _unreadable(saved: Quantisation) -> str | None:
     if method == "gptq" and (bits not in (2, 3, 4, 8) or saved.get("pack_dtype", "int32") != "int32"):
         return f"GPTQ of {bits} bits in {saved.get('pack_dtype', 'int32')}"
     if method == "awq":
-        layout = "llm-awq" if saved.get("backend") == "llm-awq" else saved.get("version") or saved.get("format")
-        if str(layout or "gemm").lower() != "gemm" or bits != 4:
-            return f"AWQ of {bits} bits in the {layout or 'gemm'} layout"
+        named = saved.get("version") or saved.get("format") or "gemm"
+        layout = "llm-awq" if saved.get("backend") == "llm-awq" else str(named).lower()
+        if (layout, bits) != ("gemm", 4):
+            return f"AWQ of {bits} bits in the {layout} layout"
     if method == "compressed-tensors":
-        if (layout := saved.get("format")) not in COMPRESSED_LAYOUTS:
+        if (layout := str(saved.get("format"))) not in COMPRESSED_LAYOUTS:
             return f"compressed-tensors in the {layout} format"
         if saved.get("transform_config") or (saved.get("sparsity_config") or {}).get("format", "dense") != "dense":
             return "compressed-tensors with transforms or sparse storage"
@@ -76,7 +77,7 @@ def notes_on(folder: Path) -> list[str]:
     """What its Result says of a checkpoint that was read."""
     if not (saved := quantisation_in(folder)):
         return []
-    widths = {saved.get("bits"), *(each.get("num_bits") for each in weight_schemes(saved))} - {None}
-    details = saved.get("tensor_types") or [f"{bits} bits" for bits in sorted(widths)]
+    widths = {saved.get("bits"), *(each.get("num_bits") for each in weight_schemes(saved))}
+    details = saved.get("tensor_types") or [f"{bits} bits" for bits in sorted(filter(None, widths))]
     name = NAMES.get(saved["quant_method"], "MXFP4") + f" ({', '.join(details)})" * bool(details)
     return [f"The checkpoint was saved in {name}. The reference has those weights, widened to fp32."]

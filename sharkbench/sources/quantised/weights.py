@@ -61,7 +61,7 @@ def _from_safetensors(spec: ModelSpec, saved: Quantisation) -> dict[str, Any]:
     if not (files := [safetensors.safe_open(path, "pt") for path in sorted(spec.folder.glob("*.safetensors"))]):
         raise RequestError(f"{method} weights are read only from safetensors files, and this model has none. {FIX}")
     owners = {name: file for file in files for name in file.keys()}  # noqa: SIM118
-    layers = defaultdict(list)
+    layers: dict[str, list[str]] = defaultdict(list)
     for layer, _, part in (name.rpartition(".") for name in owners):
         layers[layer] += [part] * (part in layout.parts)
     layers_read = {layer: parts for layer, parts in layers.items() if set(parts) & set(layout.marks)}
