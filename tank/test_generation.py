@@ -7,8 +7,9 @@ import transformers
 
 import sharkbench
 from sharkbench.processing.audio import WhisperFeatureExtractor
+from sharkbench.runtime.session import Session
 from tests import tiny
-from tests.support import SHARKBENCH, run_cli, transformers_tokens, until_end
+from tests.support import SHARKBENCH, run_cli, transformers_reply, transformers_tokens, until_end
 
 NEW_TOKENS = 48
 TEXTS = ["translate English to German: The weather in the mountains changes quickly in spring.", "The capital of Peru"]
@@ -61,6 +62,29 @@ def test_text(tmp_path, name):
     answers = module.predict(text=TEXTS, chat=False, max_new_tokens=NEW_TOKENS)
     expected = tokenizer.batch_decode(transformers_tokens(model, inputs, NEW_TOKENS, 4), skip_special_tokens=True)
     assert [answer["text"].split() for answer in answers] == [text.split() for text in expected]
+
+
+def test_a_chat_of_several_turns(tmp_path, monkeypatch):
+    name, fed = "HuggingFaceTB/SmolLM2-135M-Instruct", []
+    module = sharkbench.load(sharkbench.compile(name, tmp_path))
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    tokenizer, call = transformers.AutoTokenizer.from_pretrained(name), Session.call
+
+    def counting(session, function, inputs, *more):
+        fed.append(int((inputs["positions"] >= 0).sum()))
+        return call(session, function, inputs, *more)
+
+    monkeypatch.setattr(Session, "call", counting)
+    messages = [{"role": "system", "content": "You answer briefly."}]
+    for turn in ("What is the capital of France?", "Which river runs through it?", "Say 'café 🦈' three times."):
+        messages.append({"role": "user", "content": turn})
+        expected = transformers_reply(model, tokenizer, messages, NEW_TOKENS)
+        assert module.chat(messages, max_new_tokens=NEW_TOKENS) == expected
+        assert "".join(module.chat(messages, max_new_tokens=NEW_TOKENS, stream=True)) == expected["text"]
+        messages.append({"role": "assistant", "content": expected["text"]})
+    fed.clear()
+    module.chat([*messages, {"role": "user", "content": "Thanks!"}], max_new_tokens=1)
+    assert 0 < sum(fed) <= 16
 
 
 @pytest.mark.parametrize(("name", "prefix"), [("google-t5/t5-small", "summarize: "), ("facebook/bart-large-cnn", "")])

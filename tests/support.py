@@ -144,6 +144,39 @@ def transformers_tokens(model, inputs, new_tokens, beams=1):
     return until_end(rows[:, 1 if model.config.is_encoder_decoder else tensors["input_ids"].shape[1] :], model)
 
 
+def transformers_reply(model, tokenizer, messages, new_tokens):
+    """Greedy, in the form of `module.chat`."""
+    (found,) = transformers_tokens(
+        model, tokenizer.apply_chat_template([messages], add_generation_prompt=True), new_tokens
+    )
+    is_complete = found[-1] in np.atleast_1d(model.generation_config.eos_token_id)
+    tokens = found[: -1 if is_complete else None]
+    return {
+        "text": tokenizer.decode(tokens, skip_special_tokens=True).lstrip(),
+        "tokens": tokens,
+        "is_complete": is_complete,
+    }
+
+
+def transformers_distribution(scores, temperature, top_k=None, top_p=None):
+    warpers = transformers.LogitsProcessorList([transformers.TemperatureLogitsWarper(temperature)])
+    warpers += [transformers.TopKLogitsWarper(top_k)] if top_k else []
+    warpers += [] if top_p is None else [transformers.TopPLogitsWarper(top_p)]
+    return warpers(None, torch.as_tensor(scores).double()[None]).softmax(1)[0].numpy()
+
+
+def fit_of(tokens, probabilities):
+    """The p-value of a chi-squared test, with the rare tokens as one. It is 0 if one was drawn that cannot be."""
+    from scipy import stats
+
+    found, expected = np.bincount(tokens, minlength=len(probabilities)), probabilities * len(tokens)
+    if found[expected == 0].any():
+        return 0
+    groups = np.where(expected < 5, 0, 1 + np.arange(len(expected)))
+    found, expected = (np.bincount(groups, each) for each in (found, expected))
+    return stats.chisquare(found[expected > 0], expected[expected > 0]).pvalue
+
+
 def until_end(rows, model):
     ends = np.atleast_1d(model.generation_config.eos_token_id).tolist()
     return [row[: next((n + 1 for n, token in enumerate(row) if token in ends), None)] for row in rows.tolist()]

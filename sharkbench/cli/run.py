@@ -21,8 +21,10 @@ from sharkbench.text import printable
 
 if TYPE_CHECKING:
     from sharkbench.core.signature import Arrays
+    from sharkbench.processing.module import Module
 
 ORDER, PAIR_VALUES = "sharkbench.order", "sharkbench.pairs"
+GIVE_INPUTS = "Give --text, --text-file, --pair, --image or --audio, or else --inputs."
 
 
 class KeepsOrder(TyperCommand):
@@ -59,7 +61,16 @@ def run(
     source_language: Annotated[
         str | None, typer.Option(metavar="CODE", help="To translate from. [default: the model's]")
     ] = None,
-    top_k: Annotated[int | None, typer.Option(metavar="N", help="Labels or spans. [default: 5, 1]")] = None,
+    system: Annotated[str | None, options.option("The system prompt of a chat.", "TEXT")] = None,
+    temperature: Annotated[float | None, options.option("Samples tokens. [default: greedy]", "T")] = None,
+    top_p: Annotated[
+        float | None, options.option("Samples from the likeliest tokens that add up to this. [default: 1]", "P")
+    ] = None,
+    top_k: Annotated[
+        int | None, typer.Option(metavar="N", help="Labels, spans, or tokens to sample from. [default: 5, 1, all]")
+    ] = None,
+    seed: Annotated[int | None, options.option("Makes sampling repeatable.", "N")] = None,
+    stop: Annotated[list[str] | None, options.option("Ends an answer before this. May be repeated.", "TEXT")] = None,
     threshold: Annotated[float | None, typer.Option(metavar="SCORE", help="For objects. [default: 0.5]")] = None,
     embedding_type: Annotated[
         str | None, typer.Option(metavar="|".join(EMBEDDING_TYPES), help="[default: float32]")
@@ -68,7 +79,7 @@ def run(
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE.npz", help="Also as arrays.")] = None,
     **given: Any,
 ) -> None:
-    """Use an Artifact on your own texts, images, recordings or arrays."""
+    """Use an Artifact on your own texts, images, recordings or arrays. With none, chat with it."""
     from sharkbench.core.case import MAXIMA, require_count
     from sharkbench.deployment import load
     from sharkbench.inputs.npz import read_inputs
@@ -81,19 +92,28 @@ def run(
         if not items or any(item.kind != TEXT or item.pair is not None for item in items):
             raise RequestError("--query is paired with each --text or line of --text-file. Give some, and only those.")
         items = [replace(item, value=query, pair=item.value) for item in items]
-    if bool(items) == bool(inputs):
-        raise RequestError("Give --text, --text-file, --pair, --image or --audio, or else --inputs.")
+    is_chat = inputs is None and remaining.keys().isdisjoint(context.meta[ORDER])
+    if not is_chat and bool(items) == bool(inputs):
+        raise RequestError(GIVE_INPUTS)
+    if not is_chat and system is not None:
+        raise RequestError("--system is for a chat, which reads its turns from stdin. Leave out the other inputs.")
     for name, count in (("new_tokens", new_tokens), ("num_beams", num_beams)):
         require_count(name, count, MAXIMA[name])
     read = [inputs, *(name for kind in options.ITEMS if kind != "text" for name in given[kind] or ())]
     json_file = _writable(json_file, "answers", "--json", read)
     output = _writable(output, "npz", "--output", [*read, json_file])
     module = load(folder, given["threads"], given["device"])
-    search = {"max_new_tokens": new_tokens, "num_beams": num_beams, "chat": not no_chat}
+    search: dict[str, Any] = {"max_new_tokens": new_tokens, "num_beams": num_beams, "stop": stop or None}
+    search |= {"temperature": temperature, "top_p": top_p, "seed": seed}
     languages = {"language": language, "source_language": source_language}
     postprocessing: dict[str, Any] = {"top_k": top_k, "threshold": threshold, "embedding_type": embedding_type}
     postprocessing |= {name: given[name] or None for name in ZERO_SHOT}
-    own, save = module._own_options(search | languages | postprocessing), partial(_save, json_file, output)
+    if is_chat:
+        others = {"no_chat": no_chat or None, "json": json_file, "output": output}
+        _chat(module, system, search | languages | postprocessing | others)
+        return
+    own = module._own_options(search | languages | postprocessing | {"chat": not no_chat})
+    save = partial(_save, json_file, output)
     if inputs:
         if own.keys() & postprocessing.keys():
             raise RequestError("--inputs gives the model's raw outputs. Leave out the options that shape answers.")
@@ -103,8 +123,18 @@ def run(
             _write(f"{name}: {array.dtype}{list(array.shape)}{span}\n")
         save({"outputs": outputs}, outputs)
     else:
-        with module._answering(items):
+        with module._answering({item.kind for item in items}):
             module._run_items(items, own, _write, save)
+
+
+def _chat(module: "Module", system: str | None, given: dict[str, Any]) -> None:
+    try:
+        module._require_chat()
+    except RequestError as error:
+        raise RequestError(f"{GIVE_INPUTS} With none, `run` is a chat. {error}") from error
+    from sharkbench.cli.chat import chat
+
+    chat(module, system, given, _write)
 
 
 def _writable(path: Path | None, kind: str, flag: str, taken: list[Any]) -> Path | None:

@@ -1,6 +1,7 @@
-"""Puts a user's message into a checkpoint's chat template."""
+"""Puts a conversation into a checkpoint's chat template."""
 
 import json
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
@@ -12,6 +13,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from sharkbench.errors import RequestError, summarise
 from sharkbench.processing.files import read_settings, saved_special_tokens
 from sharkbench.processing.resolved import Resolved
+
+# Templates differ in what they call a message's reasoning, so Transformers gives it under the first two.
+REASONING = ("reasoning_content", "thinking", "reasoning")
+MESSAGE = '{"role": "user", "content": "Hello"}'
 
 
 class _GenerationTag(Extension):
@@ -25,10 +30,11 @@ class _GenerationTag(Extension):
 
 
 class ChatTemplate:
-    """A template comes from the checkpoint, so it is rendered in a sandbox. The message is only ever a value."""
+    """A template comes from the checkpoint, so it is rendered in a sandbox. Messages are only ever values."""
 
     def __init__(self, source: str, special_tokens: dict[str, str]) -> None:
         self._source, self._tokens = source, special_tokens
+        self._compiled: jinja2.Template | None = None
 
     @classmethod
     def find(cls, folder: Path) -> "ChatTemplate | None":
@@ -40,23 +46,43 @@ class ChatTemplate:
         return cls(source, Resolved.open(folder).special_tokens or saved_special_tokens(folder)) if source else None
 
     def render(self, message: str) -> str:
+        return self._render([{"role": "user", "content": message}], "Pass --no-chat to go without it.")
+
+    def render_conversation(self, messages: Any) -> str:
+        if not isinstance(messages, (list, tuple)) or not messages:
+            raise RequestError(f"messages must be a list of one or more dicts, such as [{MESSAGE}].")
+        plain = [_plain_message(number, message) for number, message in enumerate(messages)]
+        return self._render(plain, "Check that it takes these roles in this order: some take no system prompt.")
+
+    def _render(self, messages: list[dict[str, Any]], fix: str) -> str:
+        try:
+            self._compiled = self._compiled or self._compile()
+            return self._compiled.render(
+                messages=messages, add_generation_prompt=True, tools=None, documents=None, **self._tokens
+            )
+        except Exception as error:
+            raise RequestError(f"The model's chat template fails ({summarise(error, 1)}). {fix}") from error
+
+    def _compile(self) -> jinja2.Template:
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
         )
         environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
         environment.globals.update(raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form))
-        try:
-            return environment.from_string(self._source).render(
-                messages=[{"role": "user", "content": message}],
-                add_generation_prompt=True,
-                tools=None,
-                documents=None,
-                **self._tokens,
-            )
-        except Exception as error:
-            raise RequestError(
-                f"The model's chat template fails ({summarise(error, 1)}). Pass --no-chat to go without it."
-            ) from error
+        return environment.from_string(self._source)
+
+
+def _plain_message(number: int, message: Any) -> dict[str, Any]:
+    """A copy of JSON's types alone, so that a template can call no method of the caller's objects."""
+    fields = dict(message) if isinstance(message, Mapping) else {}
+    if not (isinstance(fields.get("role"), str) and fields["role"] and isinstance(fields.get("content"), str)):
+        raise RequestError(f"messages[{number}] must be a dict whose role and content are strings, as in {MESSAGE}.")
+    try:
+        plain = json.loads(json.dumps(fields))
+    except (TypeError, ValueError) as error:
+        raise RequestError(f"messages[{number}] may hold only what JSON does ({error}).") from error
+    reasoning = next((plain[name] for name in REASONING if plain.get(name) is not None), None)
+    return plain if reasoning is None else {"thinking": reasoning} | plain | {"reasoning_content": reasoning}
 
 
 def _refuse(message: str) -> NoReturn:

@@ -23,13 +23,15 @@ Write = Callable[[str], object]
 # Takes what goes into the --json and the --output of `run`.
 Save = Callable[[dict[str, Any], Arrays], object]
 GENERATION_OPTIONS = ("max_new_tokens", "num_beams", "language", "source_language")
+SAMPLING_OPTIONS = ("temperature", "top_p", "top_k", "seed")
+CHAT_OPTIONS = ("max_new_tokens", *SAMPLING_OPTIONS, "stop")
 # Which Artifact each is for. Any takes `chat`, which only says whether a prompt goes into a chat template.
 PURPOSES = {
     "top_k": "ranks labels, words or spans",
     "threshold": "detects objects",
     "embedding_type": "gives embeddings",
     **dict.fromkeys(("candidate_labels", "hypothesis_template", "multi_label"), "judges entailment"),
-    **dict.fromkeys(GENERATION_OPTIONS, "generates"),
+    **dict.fromkeys((*GENERATION_OPTIONS, "temperature", "top_p", "seed", "stop"), "generates"),
 }
 FLAGS = {"max_new_tokens": "new_tokens", "candidate_labels": "candidate_label"}
 
@@ -54,6 +56,12 @@ class Module(runtime.Module, ABC):
     def generate(self, *unnamed: Any, **inputs: Any) -> np.ndarray:
         raise RequestError("This Artifact has no cache to generate with. Compile with --task text-generation.")
 
+    def chat(self, messages: Any, *unnamed: Any, **options: Any) -> Any:
+        self._require_chat()
+
+    def _require_chat(self) -> None:
+        raise RequestError("This Artifact has no cache to chat with. Compile a chat model with --task text-generation.")
+
     def train_step(self, /, *unnamed: Any, **batch: Any) -> dict[str, Any]:
         raise RequestError("This Artifact has no backward pass. Compile with --mode train.")
 
@@ -75,12 +83,17 @@ class Module(runtime.Module, ABC):
         num_beams: int | None = None,
         language: str | None = None,
         source_language: str | None = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        stop: str | list[str] | None = None,
         chat: bool = True,
         **unknown: Any,
     ) -> list[dict[str, Any]]:
         """One answer for each text, image and recording, in that order, then for the mixed `items` and the pairs."""
         zero_shot = (candidate_labels, hypothesis_template, multi_label)
-        values = (top_k, threshold, embedding_type, *zero_shot, max_new_tokens, num_beams, language, source_language)
+        generating = (max_new_tokens, num_beams, language, source_language, temperature, top_p, seed, stop)
+        values = (top_k, threshold, embedding_type, *zero_shot, *generating)
         with nullcontext() if self._answered_kinds else delaying_forks():  # The first time, this imports.
             options = self._own_options(dict(zip(PURPOSES, values, strict=True), chat=chat, **unknown))
         if unnamed or all(each is None for each in (text, image, audio, items, pairs)):
@@ -97,7 +110,7 @@ class Module(runtime.Module, ABC):
             )
         given = [(TEXT, text), (IMAGE, image), (AUDIO, audio), *mixed(items), (PAIRS, pairs)]
         gathered = gather(given, checks_files=False)
-        with self._answering(gathered):
+        with self._answering({item.kind for item in gathered}):
             return self._files.use(lambda folder: self._predict(folder, gathered, options))
 
     @abstractmethod
@@ -124,8 +137,7 @@ class Module(runtime.Module, ABC):
         return {name: value for name, value in options.items() if name in self._options}
 
     @contextmanager
-    def _answering(self, items: list[Item]) -> Iterator[None]:
-        kinds = {item.kind for item in items}
+    def _answering(self, kinds: set[str]) -> Iterator[None]:
         try:
             # The first of each kind imports its packages, and a child would wait for ever for a half-imported one.
             with nullcontext() if kinds <= self._answered_kinds else delaying_forks(), refusing_bad_indices():

@@ -1,6 +1,7 @@
 """Text to tokens and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,16 +39,14 @@ class Tokenizer:
         return self._encode(text)
 
     def encode_prompt(self, text: str, chat: bool, most: int) -> list[int]:
-        """A text that is far beyond `most` tokens is refused before all of it is tokenized."""
-        size = PROBED_CHARACTERS
-        while size < len(require_text(text)):
-            if (count := len(self.encode(text[:size], chat))) > most + CUT_TOKENS:
-                raise RequestError(
-                    f"A text has {len(text):,} characters, of which the first {size:,} alone make {count:,} tokens. "
-                    f"A prompt takes {most:,} tokens. Shorten the text, or split it."
-                )
-            size *= 2
-        return self.encode(text, chat)
+        return _encode_within(text, partial(self.encode, chat=chat), most, "text")
+
+    def encode_conversation(self, messages: Any, most: int) -> list[int]:
+        assert self._chat
+        text = self._chat.render_conversation(messages)
+        if not (tokens := _encode_within(text, partial(self._encode, add_special_tokens=False), most, "conversation")):
+            raise RequestError("The model's chat template makes no tokens of these messages. Check their roles.")
+        return tokens
 
     def decode(self, tokens: Sequence[int], after: Sequence[int] = ()) -> str:
         """With the tokens that came before, a space at the start is kept."""
@@ -68,6 +67,19 @@ class Tokenizer:
         for spaced in SPACED if self.cleans_spaces and isinstance(self._own, tokenizers.Tokenizer) else ():
             text = text.replace(spaced, spaced.strip())
         return text
+
+
+def _encode_within(text: str, encode: Callable[[str], list[int]], most: int, noun: str) -> list[int]:
+    """A text that is far beyond `most` tokens is refused before all of it is tokenized."""
+    size = PROBED_CHARACTERS
+    while size < len(require_text(text)):
+        if (count := len(encode(text[:size]))) > most + CUT_TOKENS:
+            raise RequestError(
+                f"A {noun} has {len(text):,} characters, of which the first {size:,} alone make {count:,} tokens. "
+                f"A prompt takes {most:,} tokens. Shorten the {noun}, or split it."
+            )
+        size *= 2
+    return encode(text)
 
 
 def padded(rows: list[list[int]]) -> Arrays:

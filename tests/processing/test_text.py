@@ -1,11 +1,15 @@
 import json
 
 import pytest
+import tokenizers
+import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from sharkbench import RequestError
 from sharkbench.processing.chat import ChatTemplate
 from sharkbench.processing.text import Tokenizer
-from sharkbench.scenarios.generation.streamer import TextStreamer
+from sharkbench.scenarios.generation.streamer import WINDOW, TextStreamer
 from tests import tiny
 
 
@@ -15,6 +19,60 @@ def test_a_character_is_streamed_whole(tmp_path):
     for token in tokenizer.encode("a é", chat=False):
         stream.add(token)
     assert pieces == ["a", " ", "é"]
+
+
+@pytest.fixture(scope="module")
+def sentence_pieces(tmp_path_factory):
+    """Like Llama's: it drops a text's first space, and spells other characters in bytes."""
+    pieces = ["<s>", "▁", "a", "b", "▁a", "ab", "▁ab", *(f"<0x{byte:02X}>" for byte in "é🦈\n".encode())]
+    merges = [("▁", "a"), ("a", "b"), ("▁a", "b")]
+    model = tokenizers.models.BPE({piece: n for n, piece in enumerate(pieces)}, merges, byte_fallback=True)
+    backend, decoders = tokenizers.Tokenizer(model), tokenizers.decoders
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
+    backend.decoder = decoders.Sequence(steps)
+    backend.add_special_tokens(["<s>"])
+    backend.save(str((folder := tmp_path_factory.mktemp("pieces")) / "tokenizer.json"))
+    return Tokenizer(folder)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.sampled_from(["a", "b", " ", " ab", "é", "🦈" * 5, "\n", "<s>" * WINDOW]), min_size=12, max_size=60),
+    st.lists(st.text("ab é\n", min_size=2, max_size=4), max_size=1),
+)
+def test_pieces_add_up_to_the_text_before_a_stop_string(sentence_pieces, parts, stops):
+    tokens, pieces = sentence_pieces.encode("".join(parts), chat=False), []
+    stream, whole = TextStreamer(sentence_pieces.decode, pieces.append, False, stops), sentence_pieces.decode(tokens)
+    for token in tokens:
+        stream.add(token)
+    expected, stop, _ = whole.lstrip().partition(stops[0] if stops else "none")
+    assert stream.is_stopped == bool(stop)
+    assert expected.startswith("".join(pieces)) and len(expected) - len("".join(pieces)) <= 3 * len(stops)
+    assert stream.finish(whole.lstrip()) == "".join(pieces) == expected
+
+
+def test_a_streamed_token_decodes_only_a_few_before_it(sentence_pieces):
+    sizes = []
+
+    def decode(tokens, after):
+        sizes.append(len(tokens) + len(after))
+        return sentence_pieces.decode(tokens, after)
+
+    stream = TextStreamer(decode, lambda piece: None, False)
+    for token in sentence_pieces.encode("ab 🦈é " * 100, chat=False):
+        stream.add(token)
+    assert len(sizes) > 800 and max(sizes) < 3 * WINDOW
+
+
+def test_a_conversation_is_rendered_as_transformers_does(tmp_path):
+    source = (
+        "{{ bos_token }}\n  {% for each in messages %}\n{{ each | tojson(sort_keys=True) }}\n{% endfor %}{{ tools }}"
+    )
+    library = transformers.AutoTokenizer.from_pretrained(tiny.save_tokenizer(tmp_path, source))
+    messages = [{"role": "system", "content": " é "}, {"role": "assistant", "content": "", "reasoning": "{{ 1 }}"}]
+    expected = library.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
+    assert ChatTemplate.find(tmp_path).render_conversation(messages) == expected
 
 
 def test_a_template_in_the_older_place_with_its_helpers(tmp_path):

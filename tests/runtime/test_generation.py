@@ -21,9 +21,8 @@ IDS = np.random.default_rng(0).integers(3, tiny.VOCABULARY, (5, CAPACITY)).tolis
 
 
 @pytest.fixture(scope="module")
-def artifact(tmp_path_factory, chat_folder):
-    shapes = {"batch_size": 2, "num_beams": 4, "prompt_len": 16, "new_tokens": CAPACITY - 16}
-    return sharkbench.compile(chat_folder, output=tmp_path_factory.mktemp("artifact"), **shapes)
+def artifact(beams_artifact):
+    return beams_artifact
 
 
 @pytest.fixture(scope="module")

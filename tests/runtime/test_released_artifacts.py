@@ -31,3 +31,6 @@ def test_a_chat_model(tmp_path):
         {"text": "Rs66", "tokens": expected, "is_complete": False}
     ]
     assert module.generate(input_ids=[[1, 64, 70, 3, 72, 70, 89, 66, 35]], max_new_tokens=4).tolist() == [expected]
+    messages = [{"role": "user", "content": "a cat"}]
+    assert module.chat(messages, max_new_tokens=4) == {"text": "Rs66", "tokens": expected, "is_complete": False}
+    assert "".join(module.chat(messages, max_new_tokens=4, stream=True)) == "Rs66"

@@ -16,18 +16,17 @@ from sharkbench.processing.audio import WhisperFeatureExtractor
 from sharkbench.processing.items import Item, require_kinds
 from sharkbench.processing.module import Write
 from sharkbench.processing.text import Tokenizer, padded
+from sharkbench.scenarios.generation.answer_text import Answer, AnswerText, stop_strings
 from sharkbench.scenarios.generation.decoding.config import Config
 from sharkbench.scenarios.generation.decoding.forced_prompt import forced_decoder_prompt
 from sharkbench.scenarios.generation.decoding.generate import beams_for
 from sharkbench.scenarios.generation.decoding.lengths import allowed_length, longest_prompt
+from sharkbench.scenarios.generation.decoding.sampling import Sampling
 from sharkbench.scenarios.generation.decoding.stopping_criteria import ends_at_stop_string
 from sharkbench.scenarios.generation.languages import generation_config, source_tokens
-from sharkbench.scenarios.generation.streamer import TextStreamer
 
 # From a batch of prompts to its new tokens.
 Generate = Callable[..., np.ndarray]
-# `text`, its `tokens`, and whether an end token or a stop string ended it.
-Answer = dict[str, Any]
 
 
 class GenerationPipeline:
@@ -49,15 +48,26 @@ class GenerationPipeline:
         max_new_tokens: int | None = None,
         num_beams: int | None = None,
         write: Write | None = None,
+        stop: Any = None,
+        **sampling_options: Any,
     ) -> Iterator[Answer]:
         """Every text is checked before the first is answered. `write` gets one answer at a time, as it grows."""
         require_kinds(items, [self._kind])
         if any(item.pair is not None for item in items):
             raise RequestError("This Artifact continues single texts. Join each pair into one prompt.")
         config = generation_config(self._folder, self._generation, language)
-        beams_for(self._generation, config, max_new_tokens, num_beams)
+        sampling, stops = Sampling(**sampling_options), stop_strings(stop)
+        if sampling.top_k is not None and sampling.temperature is None:
+            raise RequestError(
+                "--top-k is for an Artifact that ranks labels, words or spans, or for sampling. Give a temperature "
+                "too, or leave it out."
+            )
+        if stops and self._kind == AUDIO:
+            raise RequestError("--stop is for texts, since a recording is transcribed in parts. Leave it out.")
+        beams_for(self._generation, config, max_new_tokens, num_beams, sampling)
         forced, marks = len(forced_decoder_prompt(config)), source_tokens(self._folder, source_language)
-        run = partial(self._run, generate, config, write, max_new_tokens=max_new_tokens, num_beams=num_beams)
+        search = {"max_new_tokens": max_new_tokens, "num_beams": num_beams, "sampling": sampling}
+        run = partial(self._run, partial(generate, **search), config, write, stops)
         if self._kind == AUDIO:
             yield from (self._transcribe(item.value, run, write) for item in items)
             return
@@ -100,31 +110,27 @@ class GenerationPipeline:
         generate: Generate,
         config: Config,
         write: Write | None,
+        stops: Sequence[str],
         inputs: Arrays,
         prompts: Sequence[list[int]],
         continues: bool = False,
-        **options: Any,
     ) -> list[Answer]:
-        ends = self._generation.end_tokens
-        before = [[] if self._generation.has_encoder else prompt for prompt in prompts]
+        generation, detokenize = self._generation, self.tokenizer.decode_all
+        before = [[] if generation.has_encoder else prompt for prompt in prompts]
+        texts = [AnswerText(self.tokenizer, generation, stops, write, each if continues else ()) for each in before]
 
-        def text_of(row: int, tokens: list[int]) -> str:
-            after = before[row] if continues else []
-            text = self.tokenizer.decode([token for token in tokens if token not in ends], after)
-            return text if after else text.lstrip()
+        def emit(tokens: np.ndarray) -> None:
+            for text, token in zip(texts, tokens.tolist(), strict=False):
+                if token != PADDING:
+                    text.add(token)
 
-        if stream := write and TextStreamer(partial(text_of, 0), write, self.tokenizer.cleans_spaces):
-            options["emit"] = lambda tokens: stream.add(int(tokens[0]))
-        answers: list[Answer] = []
-        detokenize = self.tokenizer.decode_all
-        for number, row in enumerate(generate(inputs, detokenize=detokenize, config=config, **options)):
-            found = row[row != PADDING].tolist()
-            tokens = found[:-1] if found[-1] in ends else found
-            is_complete = tokens != found or ends_at_stop_string(config, detokenize, before[number] + found)
-            answers.append({"text": text_of(number, tokens), "tokens": tokens, "is_complete": is_complete})
-        if stream:
-            stream.finish(answers[0]["text"])
-        return answers
+        rows = generate(
+            inputs, detokenize=detokenize, config=config, emit=emit, has_ended=lambda row: texts[row].has_ended
+        )
+        return [
+            text.finish(ends_at_stop_string(config, detokenize, prompt + row[row != PADDING].tolist()))
+            for text, prompt, row in zip(texts, before, rows, strict=True)
+        ]
 
 
 @contextmanager

@@ -1,8 +1,10 @@
 """A loaded Artifact that generates tokens."""
 
 import logging
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,23 +13,43 @@ from sharkbench.core.signature import Arrays
 from sharkbench.errors import RequestError
 from sharkbench.ops.indices import refusing_bad_indices
 from sharkbench.processing.items import Item
-from sharkbench.processing.module import GENERATION_OPTIONS, Module, Options, Save, Write
+from sharkbench.processing.module import (
+    CHAT_OPTIONS,
+    GENERATION_OPTIONS,
+    SAMPLING_OPTIONS,
+    Module,
+    Options,
+    Save,
+    Write,
+)
+from sharkbench.scenarios.generation.decoding.chunks import reusable_prefix
 from sharkbench.scenarios.generation.decoding.decoder import CompiledDecoder
 from sharkbench.scenarios.generation.decoding.generate import generate
+from sharkbench.scenarios.generation.decoding.sampling import Sampling
 from sharkbench.scenarios.generation.languages import generation_config
 
 if TYPE_CHECKING:
     from sharkbench.scenarios.generation.answers import GenerationPipeline
+    from sharkbench.scenarios.generation.reply import Reply
 
 log = logging.getLogger(__name__)
+
+# A streamed answer whose cache another call has used must prefill again. It then runs so many tokens ahead of its
+# reader, and twice as many each further time, so that two of them do not prefill for every token.
+RUN_AHEAD = 16
 
 
 class GeneratingModule(Module):
     _keeps_state = False
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # The tokens that a chat left in each session's cache. A forked process has other sessions, so it finds none.
+        self._cached = WeakKeyDictionary[Any, list[int]]()
+
     @property
     def _options(self) -> tuple[str, ...]:
-        return (*GENERATION_OPTIONS, "chat")
+        return (*GENERATION_OPTIONS, *SAMPLING_OPTIONS, "stop", "chat")
 
     def __call__(self, /, *unnamed: Any, **inputs: Any) -> Arrays:
         raise RequestError(
@@ -60,10 +82,96 @@ class GeneratingModule(Module):
         )
         return np.where(rows == PADDING, generation.pad_token, rows)
 
+    def chat(
+        self,
+        messages: Any,
+        *unnamed: Any,
+        max_new_tokens: int | None = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        top_k: int | None = None,
+        seed: int | None = None,
+        stop: str | list[str] | None = None,
+        stream: bool = False,
+        **unknown: Any,
+    ) -> Any:
+        """The answer to a conversation, or with `stream` an iterator of its text. It is greedy without a temperature.
+
+        Only the tokens that the cache lacks are computed, so a further turn costs only what is new.
+        """
+        if unnamed:
+            raise RequestError("Pass the options by name: module.chat(messages, max_new_tokens=...)")
+        if unknown:
+            raise RequestError(f"chat takes no {next(iter(unknown))}. It takes: {', '.join(CHAT_OPTIONS)}, stream.")
+        if not isinstance(stream, (bool, np.bool_)):
+            raise RequestError(f"stream is True or False, not {stream!r}.")
+        options = max_new_tokens, Sampling(temperature, top_p, top_k, seed), stop
+        with self._answering({"messages"}):
+            from sharkbench.scenarios.generation.reply import Reply  # `load` must not need its packages.
+
+            self._require_chat()
+            reply = self._files.use(
+                lambda folder: Reply(self.signature, folder, self._pipeline(folder).tokenizer, messages, *options)
+            )
+        if stream:
+            return self._streamed(reply)
+        with self._stream() as session:
+            while not reply.answer:
+                self._advance(session, reply)
+        return reply.answer
+
+    def _require_chat(self) -> None:
+        assert self.signature.generation
+        if self.signature.generation.has_encoder:
+            raise RequestError(
+                "An encoder-decoder cannot chat. Give single texts or recordings to predict, or to `run`."
+            )
+        if not self._files.use(self._pipeline).tokenizer.is_chat(True):
+            raise RequestError(
+                "This model has no chat template, so it can only continue a text. Use predict or `run --text`, or "
+                "compile a checkpoint that was tuned for chat."
+            )
+
+    def _streamed(self, reply: "Reply") -> Iterator[str]:
+        """It holds no stream while its reader has the turn, so it may be left half read."""
+        left, ahead = None, RUN_AHEAD
+        while not reply.answer:
+            try:
+                with self._stream() as session:
+                    steps = 1
+                    if left and self._cached.get(session) is not left:
+                        steps, ahead = ahead, 2 * ahead
+                    while steps and not reply.answer:
+                        self._advance(session, reply)
+                        steps -= 1
+                    left = self._cached[session]
+            except RequestError:
+                yield from reply.unread()
+                raise
+            yield from reply.unread()
+
+    @refusing_bad_indices()
+    def _advance(self, session: Any, reply: "Reply") -> None:
+        decoder, tokens = self._decoder(session), reply.tokens
+        # The record is taken away first, so that a failure leaves none.
+        cached = reusable_prefix(self._cached.pop(session, []), tokens, decoder.generation.is_recurrent)
+        logits = decoder.extend(tokens, cached)
+        self._cached[session] = tokens
+        reply.advance(logits)
+
     def _generate(self, inputs: Arrays, **options: Any) -> np.ndarray:
         with self._stream() as session:  # A stream has one cache, so it is held for a whole generation.
-            decoder = getattr(session, "decoder", None) or CompiledDecoder(self.signature, self._call)
-            return generate(decoder, self.signature, inputs, **options)
+            self._cached.pop(session, None)
+            return generate(self._decoder(session), self.signature, inputs, **options)
+
+    def _decoder(self, session: Any) -> Any:
+        return getattr(session, "decoder", None) or CompiledDecoder(self.signature, super()._call)
+
+    def _call(self, entry_point: str, inputs: Mapping[str, Any]) -> Arrays:
+        """Any call but a decoder's, such as that of `reset`, may change the cache too."""
+        with self._stream() as session:
+            self._cached.pop(session, None)
+            return super()._call(entry_point, inputs)
 
     def _pipeline(self, folder: Path) -> "GenerationPipeline":
         from sharkbench.scenarios.generation.answers import GenerationPipeline  # `load` must not need its packages.
@@ -92,4 +200,6 @@ class GeneratingModule(Module):
     def _run_arrays(self, inputs: dict[str, Any], options: Options) -> Arrays:
         if "source_language" in options:
             raise RequestError("--source-language is for texts. With --inputs, the ids hold the language's token.")
+        if options.keys() & {*SAMPLING_OPTIONS, "stop"}:
+            raise RequestError("Sampling and --stop are for texts. Leave them out with --inputs.")
         return {"tokens": self.generate(**inputs, **{name: options[name] for name in options if name != "chat"})}

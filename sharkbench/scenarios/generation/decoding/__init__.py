@@ -1,1 +1,1 @@
-"""Generates tokens with numpy alone: greedy decoding and beam search, over any Decoder."""
+"""Generates tokens with numpy alone: greedy decoding, sampling and beam search, over any Decoder."""

@@ -8,6 +8,7 @@ import numpy as np
 from sharkbench.core.generation import DECODE, PADDING, PREFILL, REORDER, Generation
 from sharkbench.core.signature import Arrays, Signature
 from sharkbench.scenarios.generation.decoding.beam_rows import BeamRows
+from sharkbench.scenarios.generation.decoding.chunks import cheapest_calls
 
 
 class Decoder(Protocol):
@@ -42,7 +43,7 @@ def encoder_inputs(prompt: Arrays, width: int | None = None) -> Arrays:
 
 
 def prefill_widths(signature: Signature) -> dict[str, int]:
-    """An encoder may have several entry points, each for prompts up to some length."""
+    """There may be several: an encoder's take prompts up to some length, and a decoder's take chunks of one."""
     entries = signature.entry_points.items()
     return {name: entry.inputs[0].shape[1] for name, entry in entries if name.startswith(PREFILL)}
 
@@ -63,20 +64,25 @@ class CompiledDecoder:
             longest = prompt["attention_mask"].sum(axis=1).max() if "attention_mask" in prompt else 0
             width, name = min((width, name) for name, width in self._widths.items() if width >= longest)
             inputs = encoder_inputs(prompt, width)
-            outputs, lengths = self._call(name, inputs), np.ones(self.generation.batch_size, np.int64)
+            logits, lengths = self._call(name, inputs)["logits"], np.ones(self.generation.batch_size, np.int64)
             if "attention_mask" in inputs:
                 self._constants["encoder_lengths"] = inputs["attention_mask"].sum(axis=1).repeat(beams)
         else:
-            lengths, width = prompt["attention_mask"].sum(axis=1), self._widths[PREFILL]
-            ids, positions = aligned(prompt, -(-lengths.max() // width) * width, right=True)
-            for start in range(0, ids.shape[1], width):
-                chunk = slice(start, start + width)
-                outputs = self._call(PREFILL, {"input_ids": ids[:, chunk], "positions": positions[:, chunk]})
+            lengths = prompt["attention_mask"].sum(axis=1)
+            # A prompt always meets a prefill, so that the check covers one however short its prompts are.
+            logits = self._feed(prompt, 0, min(lengths.min(), lengths.max() - 1))
         self._lengths = lengths.repeat(beams)
         self._beam_rows = BeamRows(self.generation.rows)
         if beams > 1:
             self.reorder(self._first_beams)
-        return outputs["logits"]
+        return logits
+
+    def extend(self, tokens: list[int], cached: int) -> np.ndarray:
+        """The logits after `tokens`, in the first row, which holds the first `cached` already. Other rows are lost."""
+        ids = np.zeros((self.generation.batch_size, len(tokens) - cached), np.int64)
+        mask = np.zeros_like(ids)
+        ids[0], mask[0] = tokens[cached:], 1
+        return self._feed({"input_ids": ids, "attention_mask": mask}, cached, ids.shape[1])[0]
 
     def decode(self, tokens: np.ndarray) -> np.ndarray:
         # A row that has ended idles in the last slot while those with shorter prompts go on.
@@ -89,3 +95,21 @@ class CompiledDecoder:
         if copies := dict(self._beam_rows.reorder(sources)):
             rows = np.array([copies.get(row, row) for row in range(len(sources))])
             self._call(REORDER, {"sources": rows, "lengths": self._lengths})
+
+    def _feed(self, prompt: Arrays, start: int, decodes: int) -> np.ndarray:
+        """Into each prompt's first beam, from the position `start`. So many last columns may go through `decode`."""
+        calls = cheapest_calls(self._widths, prompt["attention_mask"].sum(axis=1).max(), decodes)
+        ids, positions = aligned(prompt, sum(width for _, width in calls), right=True)
+        positions[positions != PADDING] += start
+        beams, first = self.generation.num_beams, 0
+        for name, width in calls:
+            chunk = {"input_ids": ids[:, first : first + width], "positions": positions[:, first : first + width]}
+            first += width
+            if name == DECODE:  # It has a row for every beam. Those with no token idle in their first slot.
+                rows = {key: np.zeros((self.generation.rows, 1), np.int64) for key in chunk}
+                for key, column in chunk.items():
+                    rows[key][::beams] = np.maximum(column, 0)
+                logits = self._call(name, rows)["logits"][::beams]
+            else:
+                logits = self._call(name, chunk)["logits"]
+        return logits

@@ -8,6 +8,12 @@ from sharkbench.scenarios.generation.decoding.config import Config
 from sharkbench.scenarios.generation.decoding.decoder import prefill_widths
 
 SET_LENGTH = "max_new_tokens (--new-tokens for `run`)"
+# What a message calls the tokens before an answer.
+PROMPT, CONVERSATION = "prompt", "conversation"
+
+
+class CacheFull(RequestError):
+    """A prompt and its answer need more room than the cache has."""
 
 
 def longest_prompt(signature: Signature) -> int:
@@ -16,7 +22,9 @@ def longest_prompt(signature: Signature) -> int:
     return max(prefill_widths(signature).values()) if generation.has_encoder else generation.capacity - 1
 
 
-def allowed_length(signature: Signature, config: Config, prompt: int, forced: int, wanted: int | None) -> int | None:
+def allowed_length(
+    signature: Signature, config: Config, prompt: int, forced: int, wanted: int | None, noun: str = PROMPT
+) -> int | None:
     """The new tokens that the caller asks for, or else the checkpoint. Refuses what is sure not to fit.
 
     `prompt` counts the caller's tokens, and `forced` those of the forced decoder prompt, after the start token.
@@ -29,28 +37,34 @@ def allowed_length(signature: Signature, config: Config, prompt: int, forced: in
     used = 1 + forced if generation.has_encoder else prompt
     if used + (wanted or 1) > generation.capacity:
         sizes = _sizes(generation, used, wanted or 1) if wanted else f"--prompt-len {used} --new-tokens N"
-        raise RequestError(
-            f"The cache holds {generation.capacity} tokens and the prompt takes {used}, which leaves no room for "
-            f"{wanted or 'any'} new ones. {'Ask for less' if used < generation.capacity else 'Shorten the prompt'}"
+        fixes = ["ask for less"] * (used < generation.capacity) + ["drop earlier messages"] * (noun == CONVERSATION)
+        raise CacheFull(
+            f"The cache holds {generation.capacity} tokens and the {noun} takes {used}, which leaves no room for "
+            f"{wanted or 'any'} new ones. {', '.join(fixes).capitalize() or 'Shorten the prompt'}"
             + _or_compile(generation, used + (wanted or 1), sizes)
         )
     if wanted:
         return wanted
     if used >= config.get("max_length", used + 1):
         raise RequestError(
-            f"The prompt takes {used} tokens, and the checkpoint's max_length of {config['max_length']} counts them "
+            f"The {noun} takes {used} tokens, and the checkpoint's max_length of {config['max_length']} counts them "
             f"too. Give {SET_LENGTH} in its place."
         )
     lengths = [config.get("max_new_tokens"), config.get("max_length", used) - used]
     return min(filter(None, lengths), default=None)
 
 
-def full_cache(generation: Generation, used: int) -> RequestError:
+def full_cache(generation: Generation, used: int, noun: str = PROMPT) -> CacheFull:
     room, limit = generation.capacity - used, generation.limit or MAXIMA["new_tokens"]
     larger = _sizes(generation, used, min(2 * generation.capacity, limit) - used)
-    return RequestError(
+    drop = (
+        f". The conversation takes {used} of its {generation.capacity} tokens, so for more room drop earlier messages"
+    )
+    return CacheFull(
         f"The cache filled up after {room} new tokens, before the model ended its answer. To take an answer that is "
-        f"cut, give {SET_LENGTH} of {room} or less" + _or_compile(generation, generation.capacity + 1, larger)
+        f"cut, give {SET_LENGTH} of {room} or less"
+        + drop * (noun == CONVERSATION)
+        + _or_compile(generation, generation.capacity + 1, larger)
     )
 
 

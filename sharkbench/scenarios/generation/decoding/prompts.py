@@ -40,7 +40,7 @@ def bind_prompts(signature: Signature, given: Mapping[str, Any]) -> Arrays:
 
 
 def batches(prompts: Arrays, size: int) -> Iterator[tuple[Arrays, int]]:
-    """Each with how many of its rows count. The last is filled with copies, which end when their original does."""
+    """Each with how many of its rows count. The last is filled with copies."""
     total = len(next(iter(prompts.values())))
     for start in range(0, total, size):
         rows = np.arange(start, start + size).clip(max=total - 1)

@@ -18,8 +18,9 @@ class Rules:
     """`steps` is the most for all prompts, or for each.
 
     `adjust` and `stops` take a prompt's number and the tokens of one of its beams. The first may change that beam's
-    scores in place, and the second ends it as an end token does. `tick` is called when a step's logits have come, and
-    `emit` gets tokens as they become certain.
+    scores in place, and the second ends it as an end token does. With one beam, `choose` picks a prompt's token from
+    its scores. `tick` is called when a step's logits have come, and `emit` gets each prompt's token as it becomes
+    certain, or PADDING after its end.
     """
 
     steps: int | Sequence[int]
@@ -29,6 +30,7 @@ class Rules:
     early_stopping: bool | str = False
     adjust: Callable[[int, list[int], np.ndarray], object] = lambda prompt, tokens, scores: None
     stops: Callable[[int, list[int]], bool] = lambda prompt, tokens: False
+    choose: Callable[[int, np.ndarray], int] = lambda prompt, scores: int(scores.argmax())
     tick: Callable[[], object] = lambda: None
     emit: Callable[[np.ndarray], object] = lambda tokens: None
 
@@ -44,22 +46,23 @@ class Rules:
 
 def search(decoder: Decoder, logits: np.ndarray, rules: Rules) -> np.ndarray:
     """From each prompt's first logits to [prompts, new tokens], with PADDING after an answer's end."""
-    return (_greedy if rules.beams == 1 else _beam_search)(decoder, logits, rules)
+    return (_one_beam if rules.beams == 1 else _beam_search)(decoder, logits, rules)
 
 
-def _greedy(decoder: Decoder, logits: np.ndarray, rules: Rules) -> np.ndarray:
+def _one_beam(decoder: Decoder, logits: np.ndarray, rules: Rules) -> np.ndarray:
     spacing, running = decoder.generation.num_beams, list(range(len(logits)))
     answers: list[list[int]] = [[] for _ in logits]
     while True:
         rules.tick()
-        tokens = np.full(len(answers), decoder.generation.pad_token)
+        tokens = np.full(len(answers), PADDING)
         for prompt in running:
             rules.adjust(prompt, answers[prompt], logits[prompt])
-            tokens[prompt] = token = int(logits[prompt].argmax())
+            tokens[prompt] = token = rules.choose(prompt, logits[prompt])
             answers[prompt].append(token)
         rules.emit(tokens)
         if not (running := [prompt for prompt in running if not rules.is_over(prompt, answers[prompt])]):
             return _stacked(answers)
+        tokens[tokens == PADDING] = decoder.generation.pad_token
         logits = decoder.decode(tokens.repeat(spacing))[::spacing]
 
 
