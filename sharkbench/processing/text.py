@@ -39,7 +39,7 @@ class Tokenizer:
         return self._encode(text)
 
     def encode_prompt(self, text: str, chat: bool, most: int) -> list[int]:
-        return _encode_within(text, partial(self.encode, chat=chat), most, "text")
+        return _encode_within(text, lambda part: self.encode(part, chat), most, "text")
 
     def encode_conversation(self, messages: Any, most: int) -> list[int]:
         assert self._chat

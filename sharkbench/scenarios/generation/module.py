@@ -165,10 +165,10 @@ class GeneratingModule(Module):
             return generate(self._decoder(session), self.signature, inputs, **options)
 
     def _decoder(self, session: Any) -> Any:
-        return getattr(session, "decoder", None) or CompiledDecoder(self.signature, super()._call)
+        return getattr(session, "decoder", None) or CompiledDecoder(self.signature, self._call)
 
     def _call(self, entry_point: str, inputs: Mapping[str, Any]) -> Arrays:
-        """Any call but a decoder's, such as that of `reset`, may change the cache too."""
+        """Any call may change the cache, that of `reset` too."""
         with self._stream() as session:
             self._cached.pop(session, None)
             return super()._call(entry_point, inputs)
