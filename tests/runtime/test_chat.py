@@ -240,7 +240,7 @@ def test_a_stop_string_across_tokens_is_cut(module):
 def test_a_conversation_that_outgrows_the_cache(module, expected):
     with pytest.raises(sharkbench.RequestError, match=r"conversation takes 66.* Drop earlier .* --prompt-len 66"):
         module.chat([user("x" * 60)], stream=True)
-    with pytest.raises(sharkbench.RequestError, match=r"no room for 50 new ones. Ask for less, drop earlier"):
+    with pytest.raises(sharkbench.RequestError, match=r"no room for 50 new ones. Ask for less or drop earlier"):
         module.chat(FIRST, max_new_tokens=50)
     messages, pieces = [user("x" * 45)], []
     with pytest.raises(sharkbench.RequestError, match=r"filled up after 5 new tokens.* drop earlier messages, or comp"):

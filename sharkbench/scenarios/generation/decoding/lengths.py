@@ -40,7 +40,7 @@ def allowed_length(
         fixes = ["ask for less"] * (used < generation.capacity) + ["drop earlier messages"] * (noun == CONVERSATION)
         raise CacheFull(
             f"The cache holds {generation.capacity} tokens and the {noun} takes {used}, which leaves no room for "
-            f"{wanted or 'any'} new ones. {', '.join(fixes).capitalize() or 'Shorten the prompt'}"
+            f"{wanted or 'any'} new ones. {' or '.join(fixes).capitalize() or 'Shorten the prompt'}"
             + _or_compile(generation, used + (wanted or 1), sizes)
         )
     if wanted:

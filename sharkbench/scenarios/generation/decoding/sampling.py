@@ -82,7 +82,7 @@ def _draw(weights: np.ndarray, uniform: float) -> int:
     return int(sums.searchsorted(uniform * sums[-1], side="right"))
 
 
-def _require(name: str, value: Any, kind: type, most: float, expected: str) -> None:
+def _require(name: str, value: Any, kind: Any, most: float, expected: str) -> None:
     number = value.item() if isinstance(value, np.generic) else value
     if number is not None and (isinstance(number, bool) or not (isinstance(number, kind) and 0 <= number <= most)):
         raise RequestError(f"{name} must be {expected}, not {value!r}.")
