@@ -151,7 +151,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Build:
-    """`golden_in` gives the Golden of an engine that computes in another precision, or on rounded weights of its own."""
+    """`golden_in` gives the Golden of an engine that computes in another precision, or on its own rounded weights."""
 
     case: Case
     origin: Model | StoredProgram | StoredArtifact

@@ -35,7 +35,7 @@ class Quantised:
 def quantise_matrices(
     weights: Mapping[str, Tensor], passes: Sequence[Pass], form: WeightFormat
 ) -> dict[str, Quantised]:
-    """Those that the passes multiply or look up. A table that is only looked up costs no time, and gets the most bits."""
+    """Those that the passes multiply or look up. One that is only looked up costs no time, and gets the most bits."""
     total = sum(each.numel() for each in weights.values())
     large = {
         name: each.detach()

@@ -23,7 +23,7 @@ LIMITS = (
         precision=precisions_where(lambda each: not each.is_full),
     ),
     limit(
-        "Only the layers of a PyTorch model are rounded to under 8 bits. Use int8, or give the model that it came from.",
+        "Only a PyTorch model's layers are rounded to under 8 bits. Use int8, or give the model that it came from.",
         precision=LOW_BITS,
         source=("onnx", *SAVED),
     ),

@@ -1,5 +1,7 @@
 """Stores the KV caches in 16 bits."""
 
+from typing import Any
+
 import torch
 
 from sharkbench.frontend.cache_ops import (
@@ -16,9 +18,10 @@ GIVING_A_CACHE = (READ_CACHE, UPDATE_CACHE, ROTARY_UPDATE_CACHE)
 
 def narrow_caches(graph: Graph, dtype: torch.dtype) -> None:
     for node in graph.nodes(*GIVING_A_CACHE):
-        node.meta["val"] = graph.fake_tensor(shape_of(node), dtype)
-        for reader in [each for each in node.users if each.target not in (CACHED_ATTENTION, ROTARY_ATTENTION)]:
-            reader.replace_input_with(node, graph.cast(reader, node, torch.float32))
+        op: Any = node.target
+        cache = graph.replace(node, graph.call_as(node, graph.fake_tensor(shape_of(node), dtype), op, *node.args))
+        for reader in [each for each in cache.users if each.target not in (CACHED_ATTENTION, ROTARY_ATTENTION)]:
+            reader.replace_input_with(cache, graph.cast(reader, cache, torch.float32))
 
 
 def cache_types(graph: Graph) -> dict[str, str]:

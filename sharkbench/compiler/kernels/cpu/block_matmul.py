@@ -1,4 +1,4 @@
-"""Matmuls with weights of 4 to 6 bits. The activations are gated, normalised, rotated and rounded to bytes on their way in.
+"""Matmuls with weights of 4 to 6 bits. A prologue gates or normalises the activations, and rounds them to bytes.
 
 A GEMV unpacks its weights in registers. A GEMM unpacks a block of a panel onto the stack, once for all its rows.
 """
