@@ -31,6 +31,8 @@ from sharkbench.workloads.export import export
 
 # A prompt goes in by chunks. This many tokens pay for reading the weights, and a short prompt wastes little.
 MAX_CHUNK, MIN_CHUNK = 128, 16
+# A chunk wider than this gets a second entry point, of the least width, for short prompts.
+WIDE_CHUNK = 32
 
 
 class EntryPoints:
@@ -80,6 +82,8 @@ class EntryPoints:
         elif len(self._specs) > 1:
             heard = [TensorSpec("encoder_lengths", "int64", (rows,), (1, max((main.shape[1], *self._widths))))]
         entries = {PREFILL: giving_logits(prompt, batch), DECODE: giving_logits((*tokens(rows, 1), *heard), rows)}
+        if not self._cross and prompt[0].shape[1] > WIDE_CHUNK:
+            entries[f"{PREFILL}_{MIN_CHUNK}"] = giving_logits(tokens(batch, MIN_CHUNK), batch)
         for width in self._widths:
             wider = tuple(replace(spec, shape=(batch, width)) for spec in self._specs)
             entries[f"{PREFILL}_{width}"] = giving_logits(wider, batch)
