@@ -25,7 +25,8 @@ AXES = {TEXT: ("length",), IMAGE: ("channels", "height", "width"), AUDIO: ("samp
 
 
 def length_limit(model: torch.nn.Module, config: Any) -> int | None:
-    limit = getattr(config.get_text_config(), "max_position_embeddings", None)
+    text = config.get_text_config()
+    limit = getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", None)
     for name, module in model.named_modules():
         # Such a table counts positions from after its padding entry.
         if "position" in name and isinstance(module, torch.nn.Embedding) and module.padding_idx is not None:

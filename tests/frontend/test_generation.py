@@ -10,7 +10,7 @@ from sharkbench.core.manifest import Manifest
 from sharkbench.errors import StageError
 from sharkbench.frontend.lower import lower
 from sharkbench.scenarios import GENERATION
-from sharkbench.scenarios.generation.model.stepping import attention_calls
+from sharkbench.scenarios.generation.model.probing import probe
 from tests import tiny
 from tests.support import build_artifact, load_model, transformers_tokens, until_end, verdict_on
 
@@ -62,14 +62,14 @@ def test_a_window_that_only_the_mask_knows_of(tmp_path):
     kinds = {"layer_types": ["sliding_attention", "full_attention"], "use_sliding_window": True, "sliding_window": 5}
     transformers.Qwen2MoeConfig(**tiny.DECODER, **tiny.HEADS, **sizes, **kinds).save_pretrained(tmp_path / "model")
     load = load_model(tmp_path / "model", tmp_path, weights="random", task="text-generation")
-    assert [call.window for call in attention_calls(load)] == [5, 0]
+    assert [call.window for call in probe(load).calls] == [5, 0]
 
 
 @pytest.mark.parametrize(
     ("config", "reason"),
     [
-        (lambda: transformers.BloomConfig(vocab_size=20, hidden_size=8, n_layer=1, n_head=1), "attention interface"),
-        (lambda: transformers.MambaConfig(vocab_size=20, hidden_size=8, num_hidden_layers=1), "layers of|recurrent"),
+        (lambda: transformers.OpenAIGPTConfig(vocab_size=20, n_embd=8, n_layer=1, n_head=1), "does not keep its keys"),
+        (lambda: transformers.RwkvConfig(vocab_size=20, hidden_size=8, num_hidden_layers=2), "Transformers. cache"),
     ],
 )
 def test_a_model_whose_cache_cannot_be_kept_says_what_to_do(tmp_path, config, reason):

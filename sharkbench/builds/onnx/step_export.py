@@ -13,15 +13,9 @@ from sharkbench.builds.onnx.export import write_onnx
 from sharkbench.builds.onnx.step_fusions import fuse_step
 from sharkbench.errors.stages import stage
 from sharkbench.graphs.step_layout import ENCODER_FILE, STEP_FILE, Layout, present
-from sharkbench.scenarios.generation.model.stepping import (
-    Attention,
-    Method,
-    attention_calls,
-    cache_name,
-    encode,
-    stand_in_for_encoded,
-    step,
-)
+from sharkbench.scenarios.generation.model.attention import Attention, cache_name
+from sharkbench.scenarios.generation.model.probing import probe
+from sharkbench.scenarios.generation.model.stepping import Method, encode, stand_in_for_encoded
 from sharkbench.scenarios.generation.model.workload import GenerationWorkload
 from sharkbench.workloads.export import export
 
@@ -54,7 +48,8 @@ class _Exporter:
     def __init__(self, workload: GenerationWorkload, is_fused: bool) -> None:
         self._workload, self._model, self._is_fused = workload, workload.model, is_fused
         self._generation = generation = workload.generation
-        calls = attention_calls(workload)
+        found = probe(workload)
+        self._stepper, calls = found.stepper, found.calls
         own, crosses = (
             {cache_name(call, part): getattr(call, part) for call in calls if call.is_cross == wanted for part in PARTS}
             for wanted in (False, True)
@@ -102,7 +97,7 @@ class _Exporter:
 
             zeros = torch.zeros(len(inputs[0]), 1, dtype=torch.int64)
             encoded = encode(self._model, dict(zip(self.encoder_names()[0], inputs, strict=True)))
-            step(self._model, zeros, zeros, note, encoded=encoded)
+            self._stepper.step(zeros, zeros, note, encoded=encoded)
             return tuple(found)
 
         examples = tuple(torch.from_numpy(self._workload.samples[0][0][name]) for name in self.encoder_names()[0])
@@ -133,7 +128,7 @@ class _Exporter:
 
         ids = given["input_ids"]
         encoded = stand_in_for_encoded(self._model, len(ids)) if self.layout.crosses else None
-        logits = step(self._model, ids, given["positions"], attend, sorting_route, encoded, last)
+        logits = self._stepper.step(ids, given["positions"], attend, sorting_route, encoded, last)
         return logits, *(presents[name] for name in self.layout.caches)
 
 
@@ -143,7 +138,7 @@ def _joined_heads(x: Tensor) -> Tensor:
 
 def _group_query(call: Attention, given: Tensors, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
     query, heads = _joined_heads(call.query), call.query.shape[1]
-    bias = call.bias(given["seen"].shape[1]) if call.bias else None
+    bias = call.bias(given["seen"].shape[1]).expand(-1, -1, query.shape[1], -1) if call.bias else None
     operands = [query, _joined_heads(call.key), _joined_heads(call.value), key, value, given["latest"], given["total"]]
     optional = [None, None, None, bias, call.sinks]  # After the three of its own rotary embedding.
     while optional and optional[-1] is None:

@@ -21,6 +21,7 @@ from sharkbench.processing.items import Item
 from sharkbench.processing.text import Tokenizer, padded
 from sharkbench.scenarios.generation.decoding.decoder import aligned
 from sharkbench.scenarios.generation.model.config import followed_settings, unfollowed_settings
+from sharkbench.scenarios.generation.model.layers import is_recurrent
 from sharkbench.scenarios.generation.model.shapes import capacity_of, other_widths
 from sharkbench.scenarios.generation.model.workload import GenerationWorkload
 from sharkbench.tasks import Task
@@ -132,4 +133,5 @@ def _generation(model: Any, case: Case, main: TensorSpec) -> Generation:
         limit=getattr(config, "max_target_positions", None) or length_limit(model, config),
         config=followed_settings(model) | ({"num_beams": case.num_beams} if case.num_beams else {}),
         unfollowed=unfollowed_settings(model),
+        is_recurrent=is_recurrent(config),
     )

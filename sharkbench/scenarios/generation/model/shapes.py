@@ -9,6 +9,7 @@ from sharkbench.core.signature import Arrays
 from sharkbench.errors import RequestError
 from sharkbench.inputs.npz import main_input, with_sizes
 from sharkbench.scenarios.generation.model.config import saved_beams
+from sharkbench.scenarios.generation.model.layers import attention_layers
 from sharkbench.tasks import Task
 
 DEFAULT_TOKENS = 128
@@ -103,8 +104,8 @@ def _token_bytes(config: Any) -> int:
     text = config.get_text_config(decoder=True)
     heads = getattr(text, "num_attention_heads", 1)
     depth = getattr(text, "head_dim", None) or getattr(text, "d_kv", None) or getattr(text, "hidden_size", 0) // heads
-    layers, cached_heads = getattr(text, "num_hidden_layers", 1), getattr(text, "num_key_value_heads", None) or heads
-    return 2 * 4 * layers * cached_heads * max(depth, 1)
+    cached_heads = getattr(text, "num_key_value_heads", None) or heads
+    return max(2 * 4 * attention_layers(config) * cached_heads * depth, 1)
 
 
 def _default(limit: int | None) -> int:

@@ -4,9 +4,9 @@ Transformers lets a function stand in for each of those. So the caller keeps the
 engine, and no architecture is written twice.
 """
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
@@ -16,36 +16,15 @@ from transformers import AttentionInterface, Cache, PreTrainedConfig
 from transformers.integrations.moe import ExpertsInterface
 from transformers.modeling_outputs import BaseModelOutput
 
-from sharkbench.errors import StageError
 from sharkbench.frontend.cache_ops import gathering_route
-from sharkbench.scenarios.generation.model.workload import GenerationWorkload
+from sharkbench.scenarios.generation.model.attention import Attend, AttentionHook
+from sharkbench.scenarios.generation.model.recurrence import Mixers, recurring
+from sharkbench.scenarios.generation.model.spelt_attention import Scoring, handing_over
 from sharkbench.tasks.selection import parameters_of
 
 NAME = "sharkbench"
-# A config's private fields. The public setters reach into sub-configs, which would make restoring depend on order.
-HOOKS = {"_attn_implementation_internal": NAME, "_experts_implementation_internal": NAME}
-CACHED_LAYERS = {"full_attention", "sliding_attention", "attention"}
 # Takes rows, [experts, out, in] weights and each row's expert.
 Route = Callable[[Tensor, Tensor, Tensor], Tensor]
-
-
-@dataclass(frozen=True)
-class Attention:
-    """One call of the model's. Tensors are [rows, heads, tokens, features], and hold only the new tokens.
-
-    `window` and `softcap` are 0 where there is none. `bias` gives [1, heads, 1, keys] for a number of keys.
-    """
-
-    index: int
-    query: Tensor
-    key: Tensor
-    value: Tensor
-    is_cross: bool
-    scale: float
-    window: int
-    softcap: float
-    sinks: Tensor | None
-    bias: Callable[[int], Tensor] | None
 
 
 class Method(torch.nn.Module):
@@ -59,10 +38,6 @@ class Method(torch.nn.Module):
         return self.function(*inputs)
 
 
-def cache_name(call: Attention, part: str) -> str:
-    return f"{'cross' if call.is_cross else 'self'}{call.index}.{part}"
-
-
 def encode(model: Any, inputs: dict[str, Tensor]) -> Tensor:
     return model.get_encoder()(**inputs, return_dict=True).last_hidden_state
 
@@ -72,65 +47,74 @@ def stand_in_for_encoded(model: Any, rows: int) -> Tensor:
     return torch.zeros(rows, 1, getattr(model.config, "encoder", model.config).hidden_size)
 
 
-def step(
-    model: Any,
-    ids: Tensor,
-    positions: Tensor,
-    attend: Callable[[Attention], Tensor],
-    route: Route = gathering_route,
-    encoded: Tensor | None = None,
-    last: Callable[[Tensor], Tensor] = lambda hidden: hidden[:, -1],
-) -> Tensor:
-    """The logits of the token that `last` picks in each row. `attend` gives [rows, tokens, heads, features]."""
-    positions = positions.clamp(min=0)
-    if encoded is None:
-        inputs = {"input_ids": ids, "position_ids": positions}
-    else:
-        inputs = {"decoder_input_ids": ids, "encoder_outputs": BaseModelOutput(last_hidden_state=encoded)}
-        cache = "cache" if "cache" in parameters_of(type(model).forward) else "past_key_values"
-        inputs[cache] = _Position(positions[0, 0])
-    AttentionInterface.register(NAME, _AttentionHook(attend, positions, encoded is not None))
-    ExpertsInterface.register(NAME, lambda experts, *routed: _run_experts(experts, route, *routed))
+@dataclass(frozen=True)
+class Stepper:
+    """A model that spells out its attention has `scorings`, and one with a recurrent state has `mixers`."""
+
+    model: Any
+    scorings: tuple[Scoring, ...] = ()
+    mixers: Mixers = field(default_factory=dict)
+
+    def step(
+        self,
+        ids: Tensor,
+        positions: Tensor,
+        attend: Attend,
+        route: Route = gathering_route,
+        encoded: Tensor | None = None,
+        last: Callable[[Tensor], Tensor] = lambda hidden: hidden[:, -1],
+        states: dict[str, Tensor] | None = None,
+    ) -> Tensor:
+        """The logits of the token that `last` picks in each row. Each of `states` is replaced by its next value."""
+        model, places = self.model, positions.clamp(min=0)
+        AttentionInterface.register(NAME, AttentionHook(attend, places, encoded is not None))
+        ExpertsInterface.register(NAME, lambda experts, *routed: _run_experts(experts, route, *routed))
+        with ExitStack() as stack:
+            cache: Cache | None = None
+            if self.scorings:
+                cache = stack.enter_context(handing_over(self.scorings, attend, places)).cache
+            elif states:
+                cache = stack.enter_context(recurring(model.config, self.mixers, states, positions))
+            if encoded is None:
+                inputs = decoder_inputs(model, ids, places, cache)
+            else:
+                inputs = {"decoder_input_ids": ids, "encoder_outputs": BaseModelOutput(last_hidden_state=encoded)}
+                inputs |= {_cache_parameter(model): _Position(places[0, 0]), "use_cache": False}
+            head = model.get_output_embeddings()
+            stack.enter_context(head.register_forward_pre_hook(lambda _, inputs: (last(inputs[0])[:, None],)))
+            stack.enter_context(implemented(model, attn="eager" if self.scorings else NAME, experts=NAME))
+            for rotary in (each for each in model.modules() if hasattr(each, "rope_type")):
+                stack.enter_context(patch.object(rotary, "rope_type", _fixed(rotary.rope_type)))
+            return model(**inputs, return_dict=True).logits[:, 0].float()
+
+
+def decoder_inputs(model: Any, ids: Tensor, positions: Tensor, cache: Cache | None) -> dict[str, Any]:
+    inputs: dict[str, Any] = {"input_ids": ids, "use_cache": cache is not None}
+    if "position_ids" in parameters_of(type(model).forward):
+        inputs["position_ids"] = positions
+    return inputs if cache is None else inputs | {_cache_parameter(model): cache}
+
+
+@contextmanager
+def implemented(model: Any, **names: str) -> Iterator[None]:
+    """Sets private fields. The public setters reach into sub-configs, which would make restoring depend on order."""
+    fields = {f"_{part}_implementation_internal": name for part, name in names.items()}
+    configs = (getattr(each, "config", None) for each in model.modules())
     with ExitStack() as stack:
-        head = model.get_output_embeddings()
-        stack.enter_context(head.register_forward_pre_hook(lambda _, inputs: (last(inputs[0])[:, None],)))
-        configs = (getattr(each, "config", None) for each in model.modules())
         for config in {id(each): each for each in configs if isinstance(each, PreTrainedConfig)}.values():
-            stack.enter_context(patch.dict(vars(config), HOOKS))
-        return model(**inputs, use_cache=False, return_dict=True).logits[:, 0].float()
+            stack.enter_context(patch.dict(vars(config), fields))
+        yield
 
 
-def attention_calls(workload: GenerationWorkload) -> list[Attention]:
-    """The model's calls of attention for one token. Refuses a model that keeps anything else between steps."""
-    model, calls = workload.model, []
-    text = model.config.get_text_config(decoder=True)
+def _cache_parameter(model: Any) -> str:
+    return "cache" if "cache" in parameters_of(type(model).forward) else "past_key_values"
 
-    def refuse(reason: str) -> StageError:
-        fix = "Use --task causal-lm for a single forward pass, or compile-and-bench with --engines torch."
-        return StageError("capture", f"A {text.model_type} model {reason}, so its cache cannot be kept. {fix}", True)
 
-    def record(call: Attention) -> Tensor:
-        calls.append(call)
-        return call.query.new_zeros(1, 1, call.query.shape[1], call.value.shape[3])
-
-    if others := set(getattr(text, "layer_types", None) or ()) - CACHED_LAYERS:
-        raise refuse(f"has layers of the kind {', '.join(sorted(others))}")
-    if getattr(model, "_is_stateful", False):
-        raise refuse("keeps a recurrent state")
-    rope = getattr(text, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope" and workload.generation.capacity > rope["original_max_position_embeddings"]:
-        limit = rope["original_max_position_embeddings"]
-        message = f"Its rotary embedding changes past {limit} tokens. Keep --prompt-len plus --new-tokens within that."
-        raise StageError("capture", message, lasting=True)
-    with torch.no_grad():
-        example = {name: torch.from_numpy(array[:1]) for name, array in workload.samples[0][0].items()}
-        zero = torch.zeros(1, 1, dtype=torch.int64)
-        step(model, zero, zero, record, encoded=encode(model, example) if workload.generation.has_encoder else None)
-    if not calls:
-        raise refuse("does not use Transformers' attention interface")
-    if not workload.generation.has_encoder and "position_ids" not in parameters_of(type(model).forward):
-        raise refuse("takes no position_ids")
-    return calls
+def _fixed(rope_type: Any) -> Any:
+    """A dynamic rotary embedding branches on the length, but changes only past the model's limit."""
+    if isinstance(rope_type, dict):
+        return {layers: _fixed(each) for layers, each in rope_type.items()}
+    return "default" if rope_type == "dynamic" else rope_type
 
 
 class _Position(Cache):
@@ -152,50 +136,6 @@ class _Position(Cache):
 
     def update(self, key: Tensor, value: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
         return key, value
-
-
-class _AttentionHook:
-    def __init__(self, attend: Callable[[Attention], Tensor], positions: Tensor, has_encoder: bool) -> None:
-        self._attend, self._positions, self._has_encoder, self._calls = attend, positions, has_encoder, 0
-        self._bias: Callable[[int], Tensor] | None = None
-
-    def __call__(self, module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **given: Any) -> Any:
-        is_cross = self._has_encoder and not module.is_causal
-        if getattr(module, "has_relative_attention_bias", False):  # The layers after it share it.
-            self._bias = self._bias_of(module)
-        scale = given.get("scaling")
-        call = Attention(
-            self._calls,
-            query,
-            key,
-            value,
-            is_cross,
-            float(query.shape[-1] ** -0.5 if scale is None else scale),
-            (given["sliding_window"] if "sliding_window" in given else _masked_window(module)) or 0,
-            float(given.get("softcap") or 0),
-            given.get("s_aux"),
-            None if is_cross else self._bias,
-        )
-        self._calls += 1
-        return self._attend(call), None
-
-    def _bias_of(self, module: Any) -> Callable[[int], Tensor]:
-        made: list[Tensor] = []
-
-        def bias(keys: int) -> Tensor:
-            if not made:
-                made.append(module.compute_bias(1, keys, past_seen_tokens=self._positions[0, 0]))
-            return made[0]
-
-        return bias
-
-
-def _masked_window(attention: Any) -> int | None:
-    """Some models tell only their mask of the window."""
-    config = getattr(attention, "config", None)
-    kinds = getattr(config, "layer_types", None)
-    slides = not kinds or kinds[getattr(attention, "layer_idx", 0)] == "sliding_attention"
-    return getattr(config, "sliding_window", None) if slides else None
 
 
 def _run_experts(experts: Any, route: Route, x: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
