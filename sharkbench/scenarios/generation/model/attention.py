@@ -89,5 +89,5 @@ def _masked_window(attention: Any) -> int | None:
     """Some models tell only their mask of the window."""
     config = getattr(attention, "config", None)
     kinds = getattr(config, "layer_types", None)
-    slides = not kinds or kinds[getattr(attention, "layer_idx", 0)] == "sliding_attention"
+    slides = not kinds or kinds[getattr(attention, "layer_idx", None) or 0] == "sliding_attention"
     return getattr(config, "sliding_window", None) if slides else None

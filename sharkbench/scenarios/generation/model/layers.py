@@ -17,5 +17,8 @@ def is_recurrent(config: Any) -> bool:
     return not KEEPS_STATE.isdisjoint(layer_kinds(config))
 
 
-def attention_layers(config: Any) -> int:
-    return sum(kind in KEEPS_KEYS or kind not in SERVED_LAYERS for kind in layer_kinds(config))
+def attention_layers(config: Any) -> list[Any]:
+    """The config of each, since their heads may differ."""
+    text, others = config.get_text_config(decoder=True), SERVED_LAYERS - KEEPS_KEYS
+    kept = [number for number, kind in enumerate(layer_kinds(text)) if kind not in others]
+    return [text.per_layer_config[number] if text.is_heterogeneous else text for number in kept]

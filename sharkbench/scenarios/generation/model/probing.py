@@ -47,8 +47,6 @@ def probe(workload: GenerationWorkload) -> Probe:
 
     if others := set(layer_kinds(text)) - SERVED_LAYERS:
         raise refuse(f"has layers of the kind {', '.join(sorted(others))}")
-    if getattr(model, "_is_stateful", False) and not generation.is_recurrent:
-        raise refuse("keeps a recurrent state outside Transformers' cache")
     rope = getattr(text, "rope_parameters", None) or {}
     if rope.get("rope_type") == "longrope" and generation.capacity > rope["original_max_position_embeddings"]:
         limit = rope["original_max_position_embeddings"]

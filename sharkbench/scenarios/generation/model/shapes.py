@@ -101,11 +101,13 @@ def _with_room(case: Case, config: Any, limit: int | None, open_prompt: bool, op
 
 
 def _token_bytes(config: Any) -> int:
-    text = config.get_text_config(decoder=True)
-    heads = getattr(text, "num_attention_heads", 1)
-    depth = getattr(text, "head_dim", None) or getattr(text, "d_kv", None) or getattr(text, "hidden_size", 0) // heads
-    cached_heads = getattr(text, "num_key_value_heads", None) or heads
-    return max(2 * 4 * attention_layers(config) * cached_heads * depth, 1)
+    return max(2 * 4 * sum(map(_key_features, attention_layers(config))), 1)
+
+
+def _key_features(layer: Any) -> int:
+    heads, width = getattr(layer, "num_attention_heads", 1), getattr(layer, "hidden_size", 0)
+    depth = getattr(layer, "head_dim", None) or getattr(layer, "d_kv", None) or width // heads
+    return (getattr(layer, "num_key_value_heads", None) or heads) * depth
 
 
 def _default(limit: int | None) -> int:

@@ -89,9 +89,7 @@ class Stepper:
 
 
 def decoder_inputs(model: Any, ids: Tensor, positions: Tensor, cache: Cache | None) -> dict[str, Any]:
-    inputs: dict[str, Any] = {"input_ids": ids, "use_cache": cache is not None}
-    if "position_ids" in parameters_of(type(model).forward):
-        inputs["position_ids"] = positions
+    inputs = {"input_ids": ids, "position_ids": positions, "use_cache": cache is not None}
     return inputs if cache is None else inputs | {_cache_parameter(model): cache}
 
 
