@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sharkbench.builds.build import Build, Model
-from sharkbench.builds.onnx.entries import describe_graphs, export_steps, exported_graph
+from sharkbench.builds.onnx.entries import describe_graphs, export_steps, exported_graph, require_steps
 from sharkbench.core.limits import limit
 from sharkbench.core.precision import precisions_where
 from sharkbench.core.result import Result
@@ -40,6 +40,7 @@ def forward_variants(build: Build) -> Tiers:
 
 
 def generation_variants(build: Build) -> Tiers:
+    require_steps(build)
     return [
         [_variant(build, name, partial(exported_graph, build, form, export=export_steps), load_generator)]
         for name, form in (("onnx, opset 23", "plain"), ("onnx", "portable"))

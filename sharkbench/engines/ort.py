@@ -13,6 +13,7 @@ from sharkbench.builds.onnx.entries import (
     export_graph,
     export_steps,
     exported_graph,
+    require_steps,
 )
 from sharkbench.builds.onnx.export import DATA_SUFFIX
 from sharkbench.builds.onnx.schemes import finer_schemes
@@ -81,6 +82,7 @@ def forward_variants(build: Build) -> Tiers:
 
 
 def generation_variants(build: Build) -> Tiers:
+    require_steps(build)
     # On a GPU, its attention for a shared cache takes only 16 bits.
     of = partial(_variant, build, _Graphs(export_steps, load_generator, "on"))
     forms = ["plain"] if _place(build)[0] else ["plain", "fused"]

@@ -80,7 +80,10 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:
             reason = f"Only IREE runs {source.name}. Give a PyTorch model or an ONNX file to compare engines."
         return Candidate(new_result(run, build.case, name, "skipped", "load", reason))
     tried: dict[str, Candidate] = {}
-    tiers = engine.variants[scenario_of(build.case).name](build)
+    try:
+        tiers = engine.variants[scenario_of(build.case).name](build)
+    except Unavailable as error:
+        return Candidate(new_result(run, build.case, name, "skipped", "load", str(error)))
     while tiers:
         retries: list[Variant] = []
         for each in tiers.pop(0):

@@ -10,9 +10,10 @@ import numpy as np
 
 from sharkbench.builds.build import Build, Model
 from sharkbench.builds.onnx.export import write_onnx
+from sharkbench.core.golden import Golden
 from sharkbench.core.signature import Arrays, EntryPoint
 from sharkbench.core.state import port_of
-from sharkbench.errors import RequestError
+from sharkbench.errors import RequestError, Unavailable
 from sharkbench.errors.stages import stage
 from sharkbench.files.documents import write_document
 from sharkbench.graphs.calls import STARTS_FILE, graph_file
@@ -67,6 +68,12 @@ def describe_graphs(folder: Path, workload: Any) -> None:
     write_document(folder / DOCUMENT_FILE, FORMAT_VERSION, workload.signature.to_json())
     if starts := workload.starts:
         np.savez(folder / STARTS_FILE, **{port_of(name): each.numpy() for name, each in starts.items()})
+
+
+def require_steps(build: Build) -> None:
+    generation = Golden.open(build.golden).signature.generation
+    if generation and generation.is_recurrent:
+        raise Unavailable("Its graph keeps only keys and values, and this model has a recurrent state. Use torch.")
 
 
 def export_steps(folder: Path, model: Model, form: str, *_: object) -> dict[str, Any]:
