@@ -4,6 +4,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+import torch
 
 import sharkbench
 from sharkbench.catalog import open_catalog
@@ -70,9 +71,9 @@ def test_a_window_that_a_model_spells_out(tmp_path):
 def test_steps_that_lose_something_are_refused(tmp_path):
     load = shrunk(tmp_path, "bloom")
     probe(load)
-    with patch.object(spelt_attention, "_alibi", lambda slopes, _, keys: slopes.new_ones(1, 2, 1, keys).cumsum(3)):
-        with pytest.raises(StageError, match="other logits in steps.*--task causal-lm"):
-            probe(load)
+    steeper = patch.object(spelt_attention, "_alibi", lambda _, __, keys: torch.arange(keys).expand(1, 2, 1, -1) * 1.0)
+    with steeper, pytest.raises(StageError, match=r"other logits in steps.*--task causal-lm"):
+        probe(load)
 
 
 def test_a_dynamic_rotary_embedding_is_captured_and_a_wide_prefill_has_a_narrow_twin(tmp_path):

@@ -118,4 +118,4 @@ def _scoring(scale: float, bias: Tensor) -> Scoring:
 
 def _alibi(slopes: Tensor, positions: Tensor, keys: int) -> Tensor:
     """Softmax ignores a shift, and this one keeps the bias small, and so exact, at the keys that weigh most."""
-    return slopes[None, :, None, None] * (torch.arange(keys) - positions.amax())
+    return slopes[None, :, None, None] * (torch.arange(keys) - positions.amax((0, 1)))

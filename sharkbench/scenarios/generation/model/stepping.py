@@ -85,6 +85,8 @@ class Stepper:
             stack.enter_context(implemented(model, attn="eager" if self.scorings else NAME, experts=NAME))
             for rotary in (each for each in model.modules() if hasattr(each, "rope_type")):
                 stack.enter_context(patch.object(rotary, "rope_type", _fixed(rotary.rope_type)))
+            for experts in filter(_loops_over_experts, model.modules()):
+                stack.enter_context(experts.register_forward_pre_hook(_to_every_expert))
             return model(**inputs, return_dict=True).logits[:, 0].float()
 
 
@@ -152,3 +154,16 @@ def _run_experts(experts: Any, route: Route, x: Tensor, chosen: Tensor, shares: 
     if getattr(experts, "has_post_expert_norm", False):
         x = experts._apply_post_expert_norm(x, chosen)
     return (x.reshape(tokens, each, -1) * shares[:, :, None]).sum(1)
+
+
+def _loops_over_experts(module: Any) -> bool:
+    """It is called as Transformers' experts are, but takes no stand-in."""
+    names = list(parameters_of(type(module).forward)) if hasattr(module, "num_experts") else []
+    return names[-2:] == ["top_k_index", "top_k_weights"] and not hasattr(module, "is_transposed")
+
+
+def _to_every_expert(experts: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Makes its loop the same for any token. The experts that were not chosen get a share of 0."""
+    x, chosen, shares = inputs
+    every = torch.arange(experts.num_experts)
+    return x, every.expand(len(chosen), -1), ((chosen[:, :, None] == every) * shares[:, :, None]).sum(1)
