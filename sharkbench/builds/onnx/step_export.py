@@ -11,11 +11,12 @@ from torch.export import Dim
 from sharkbench.builds.onnx.experts import sorting_route, spell_out_experts
 from sharkbench.builds.onnx.export import write_onnx
 from sharkbench.builds.onnx.step_fusions import fuse_step
+from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
 from sharkbench.graphs.step_layout import ENCODER_FILE, STEP_FILE, Layout, present
 from sharkbench.scenarios.generation.model.attention import Attention, cache_name
 from sharkbench.scenarios.generation.model.probing import probe
-from sharkbench.scenarios.generation.model.stepping import Method, encode, stand_in_for_encoded
+from sharkbench.scenarios.generation.model.stepping import Method, encode, loops_over_experts, stand_in_for_encoded
 from sharkbench.scenarios.generation.model.workload import GenerationWorkload
 from sharkbench.workloads.export import export
 
@@ -49,6 +50,9 @@ class _Exporter:
         self._workload, self._model, self._is_fused = workload, workload.model, is_fused
         self._generation = generation = workload.generation
         found = probe(workload)
+        if found.states or any(map(loops_over_experts, self._model.modules())):
+            cause = "This model loops over its tokens or experts, so no one ONNX graph takes a prompt of any length."
+            raise StageError("capture", f"{cause} Use --engines iree,torch.", lasting=True)
         self._stepper, calls = found.stepper, found.calls
         own, crosses = (
             {cache_name(call, part): getattr(call, part) for call in calls if call.is_cross == wanted for part in PARTS}
@@ -161,7 +165,9 @@ def _appending(call: Attention, given: Tensors, key: Tensor, value: Tensor) -> t
     positions, seen = given["positions"][:, None, :, None], given["seen"][:, None, None]
     is_seen = (seen <= positions) & ((seen >= 0) | (positions < 0))
     mask = torch.where(is_seen & (positions - seen < call.window) if call.window else is_seen, 0.0, -torch.inf)
-    mask = mask + call.bias(seen.shape[3]) if call.bias else mask
+    if call.bias:  # It goes by position, and padding may lie between the keys.
+        bias = call.bias(seen.shape[3]).expand(seen.shape[0], -1, -1, -1)
+        mask = mask + bias.gather(3, seen.clamp(min=0).expand_as(bias))
     sharing = call.query.shape[1] // key.shape[1]
     if not call.softcap and call.sinks is None:
         result = F.scaled_dot_product_attention(call.query, key, value, mask, scale=call.scale, enable_gqa=sharing > 1)

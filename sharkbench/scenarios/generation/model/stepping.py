@@ -85,7 +85,7 @@ class Stepper:
             stack.enter_context(implemented(model, attn="eager" if self.scorings else NAME, experts=NAME))
             for rotary in (each for each in model.modules() if hasattr(each, "rope_type")):
                 stack.enter_context(patch.object(rotary, "rope_type", _fixed(rotary.rope_type)))
-            for experts in filter(_loops_over_experts, model.modules()):
+            for experts in filter(loops_over_experts, model.modules()):
                 stack.enter_context(experts.register_forward_pre_hook(_to_every_expert))
             return model(**inputs, return_dict=True).logits[:, 0].float()
 
@@ -156,7 +156,7 @@ def _run_experts(experts: Any, route: Route, x: Tensor, chosen: Tensor, shares: 
     return (x.reshape(tokens, each, -1) * shares[:, :, None]).sum(1)
 
 
-def _loops_over_experts(module: Any) -> bool:
+def loops_over_experts(module: Any) -> bool:
     """It is called as Transformers' experts are, but takes no stand-in."""
     names = list(parameters_of(type(module).forward)) if hasattr(module, "num_experts") else []
     return names[-2:] == ["top_k_index", "top_k_weights"] and not hasattr(module, "is_transposed")
