@@ -59,7 +59,7 @@ def run_in_float64(entry: Entry, inputs: Arrays) -> Arrays:
     """Empty if the model cannot run so. Then there is no second opinion, and the plain bound alone decides."""
     wide = {name: each.astype(np.float64) if each.dtype == np.float32 else each for name, each in inputs.items()}
     try:
-        with Float64(), _wide_layers():
+        with Float64(), wide_layers():
             outputs = entry.judged(wide, entry.boundary if entry.saved_graph else None)
     except Exception:
         log.debug("the model does not run in float64", exc_info=True)
@@ -76,7 +76,7 @@ class Float64(Watcher):
 
 
 @contextmanager
-def _wide_layers() -> Iterator[None]:
+def wide_layers() -> Iterator[None]:
     """By patches, since under a function mode `nn.TransformerEncoder` takes another path, with other answers."""
 
     def widely(function: Any) -> Any:

@@ -19,7 +19,7 @@ from sharkbench.measure.distance import Distance, distance
 from sharkbench.measure.golden_sets import write_set
 from sharkbench.measure.noise import Noise, noise_of
 from sharkbench.measure.replay import sample_of
-from sharkbench.measure.second_opinion import Float64, could_matter, second_bound
+from sharkbench.measure.second_opinion import Float64, could_matter, second_bound, wide_layers
 from sharkbench.measure.simulation import Scheme, Simulation
 from sharkbench.scenarios.generation.check import GENERATE, LIKELIEST, force_script, logit_variation
 from sharkbench.scenarios.generation.model.workload import GenerationWorkload
@@ -183,7 +183,7 @@ def _nudged(loop: TransformersLoop, model: torch.nn.Module, prompt: Arrays, scri
 def _in_float64(loop: TransformersLoop, prompt: Arrays, script: Arrays, steps: int | None = None) -> np.ndarray | None:
     """None if the model cannot run so. Then the plain bound alone decides."""
     try:
-        with Float64():
+        with Float64(), wide_layers():
             return _replay(loop, prompt, script, steps)
     except Exception:
         log.debug("the model does not run in float64", exc_info=True)
