@@ -12,9 +12,10 @@ from sharkbench.core.case import Case
 from sharkbench.core.generation import PADDING, PREFILL
 from sharkbench.errors import StageError
 from sharkbench.scenarios import GENERATION
-from sharkbench.scenarios.generation import entry_points
+from sharkbench.scenarios.generation import entry_points, golden
 from sharkbench.scenarios.generation.model import spelt_attention
 from sharkbench.scenarios.generation.model.probing import probe
+from sharkbench.scenarios.generation.transformers_loop import TransformersLoop
 from sharkbench.sources.architectures.building import write_shrunk
 from sharkbench.sources.architectures.source import Architecture
 from tests.support import build_artifact, new_folder, verdict_on
@@ -60,6 +61,13 @@ def test_a_recurrent_state_goes_on_past_padding_and_starts_afresh_at_position_0(
     prefill(range(3), range(4))
     prefill(range(3, 5), ())
     np.testing.assert_allclose(prefill(range(5, 7), [4]), whole, atol=1e-5)
+
+
+def test_a_recurrent_model_has_a_second_opinion_in_float64(tmp_path):
+    load = shrunk(tmp_path, "mamba")
+    loop, (prompt, steps) = TransformersLoop(load), load.samples[0]
+    script, logits = golden._record(loop, load.generation, prompt, steps)
+    assert 0 < np.abs(golden._in_float64(loop, prompt, script) - logits).max() < 1e-4
 
 
 def test_a_window_that_a_model_spells_out(tmp_path):

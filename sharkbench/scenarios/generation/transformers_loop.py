@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 
 from sharkbench.core.precision import FP32, Precision
@@ -98,7 +99,9 @@ class TransformersLoop:
 
     def _run(self, prompt: Arrays, steps: int, processor: Callable[..., torch.Tensor], beams: int) -> torch.Tensor:
         self._is_first = True
-        with torch.inference_mode(), computing_in(self._precision, self._device):
+        # Inference mode fails on a view of a weight that a dispatch mode has widened or rounded.
+        without_gradients = torch.no_grad() if is_in_torch_dispatch_mode() else torch.inference_mode()
+        with without_gradients, computing_in(self._precision, self._device):
             # A model's override of `generate` adds work of its own, such as detecting the language.
             return GenerationMixin.generate(
                 self._model,
