@@ -11,17 +11,12 @@ from torch.export import Dim
 from sharkbench.builds.onnx.experts import sorting_route, spell_out_experts
 from sharkbench.builds.onnx.export import write_onnx
 from sharkbench.builds.onnx.step_fusions import fuse_step
+from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
 from sharkbench.graphs.step_layout import ENCODER_FILE, STEP_FILE, Layout, present
-from sharkbench.scenarios.generation.model.stepping import (
-    Attention,
-    Method,
-    attention_calls,
-    cache_name,
-    encode,
-    stand_in_for_encoded,
-    step,
-)
+from sharkbench.scenarios.generation.model.attention import Attention, cache_name
+from sharkbench.scenarios.generation.model.probing import probe
+from sharkbench.scenarios.generation.model.stepping import Method, encode, loops_over_experts, stand_in_for_encoded
 from sharkbench.scenarios.generation.model.workload import GenerationWorkload
 from sharkbench.workloads.export import export
 
@@ -54,7 +49,11 @@ class _Exporter:
     def __init__(self, workload: GenerationWorkload, is_fused: bool) -> None:
         self._workload, self._model, self._is_fused = workload, workload.model, is_fused
         self._generation = generation = workload.generation
-        calls = attention_calls(workload)
+        found = probe(workload)
+        if found.states or any(map(loops_over_experts, self._model.modules())):
+            cause = "This model loops over its tokens or experts, so no one ONNX graph takes a prompt of any length."
+            raise StageError("capture", f"{cause} Use --engines iree,torch.", lasting=True)
+        self._stepper, calls = found.stepper, found.calls
         own, crosses = (
             {cache_name(call, part): getattr(call, part) for call in calls if call.is_cross == wanted for part in PARTS}
             for wanted in (False, True)
@@ -102,7 +101,7 @@ class _Exporter:
 
             zeros = torch.zeros(len(inputs[0]), 1, dtype=torch.int64)
             encoded = encode(self._model, dict(zip(self.encoder_names()[0], inputs, strict=True)))
-            step(self._model, zeros, zeros, note, encoded=encoded)
+            self._stepper.step(zeros, zeros, note, encoded=encoded)
             return tuple(found)
 
         examples = tuple(torch.from_numpy(self._workload.samples[0][0][name]) for name in self.encoder_names()[0])
@@ -133,7 +132,7 @@ class _Exporter:
 
         ids = given["input_ids"]
         encoded = stand_in_for_encoded(self._model, len(ids)) if self.layout.crosses else None
-        logits = step(self._model, ids, given["positions"], attend, sorting_route, encoded, last)
+        logits = self._stepper.step(ids, given["positions"], attend, sorting_route, encoded, last)
         return logits, *(presents[name] for name in self.layout.caches)
 
 
@@ -143,7 +142,7 @@ def _joined_heads(x: Tensor) -> Tensor:
 
 def _group_query(call: Attention, given: Tensors, key: Tensor, value: Tensor) -> tuple[Tensor, ...]:
     query, heads = _joined_heads(call.query), call.query.shape[1]
-    bias = call.bias(given["seen"].shape[1]) if call.bias else None
+    bias = call.bias(given["seen"].shape[1]).expand(-1, -1, query.shape[1], -1) if call.bias else None
     operands = [query, _joined_heads(call.key), _joined_heads(call.value), key, value, given["latest"], given["total"]]
     optional = [None, None, None, bias, call.sinks]  # After the three of its own rotary embedding.
     while optional and optional[-1] is None:
@@ -166,7 +165,9 @@ def _appending(call: Attention, given: Tensors, key: Tensor, value: Tensor) -> t
     positions, seen = given["positions"][:, None, :, None], given["seen"][:, None, None]
     is_seen = (seen <= positions) & ((seen >= 0) | (positions < 0))
     mask = torch.where(is_seen & (positions - seen < call.window) if call.window else is_seen, 0.0, -torch.inf)
-    mask = mask + call.bias(seen.shape[3]) if call.bias else mask
+    if call.bias:  # It goes by position, and padding may lie between the keys.
+        bias = call.bias(seen.shape[3]).expand(seen.shape[0], -1, -1, -1)
+        mask = mask + bias.gather(3, seen.clamp(min=0).expand_as(bias))
     sharing = call.query.shape[1] // key.shape[1]
     if not call.softcap and call.sinks is None:
         result = F.scaled_dot_product_attention(call.query, key, value, mask, scale=call.scale, enable_gqa=sharing > 1)
