@@ -24,10 +24,13 @@ from sharkbench.artifacts.writing import compile_program
 from sharkbench.compiler.target import compile_flags, resolve_target
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden
-from sharkbench.core.precision import precision_named
+from sharkbench.core.precision import PRECISIONS, precision_named
 from sharkbench.core.recipe import Tuning
 from sharkbench.frontend.lower import lower
 from sharkbench.frontend.rewrites import rewrite_passes
+from sharkbench.processing.context import context_in_scratch
+from sharkbench.quantisation.files import restore_matrices, save_matrices
+from sharkbench.quantisation.matrices import quantise_matrices
 from sharkbench.scenarios import FORWARD_PASS, GENERATION
 from sharkbench.sources import open_source
 from sharkbench.sources.modules.loading import workload_of
@@ -74,15 +77,20 @@ def golden_of(load, scratch, precision="fp32"):
 
 
 def build_artifact(load, scratch, recipe="tuned", flags=(), precision="fp32", capture="fx", target="cpu"):
+    quantised = round_weights(load, precision)
     golden = golden_of(load, scratch, precision)
-    return compile_in(
-        scratch,
-        lower(scenario_for(load).entry_points(load), recipe, (), precision, capture),
-        golden,
-        Tuning(),
-        flags,
-        target,
-    )
+    program = lower(scenario_for(load).entry_points(load), recipe, (), precision, capture, quantised=quantised)
+    return compile_in(scratch, program, golden, Tuning(), flags, target)
+
+
+def round_weights(load, precision="int4"):
+    """In place, where the precision changes the model. Gives what `lower` takes as `quantised`."""
+    if not PRECISIONS[precision].changes_model:
+        return ()
+    with context_in_scratch({}, None, {}) as context, tempfile.TemporaryDirectory() as folder:
+        passes = scenario_for(load).sensitivity_passes(load, (), context)
+        save_matrices(Path(folder), quantise_matrices(load.tensors(), passes, PRECISIONS[precision].weights))
+        return restore_matrices(Path(folder), load.tensors())
 
 
 def compile_in(scratch, program, golden, tuning, flags=(), target="cpu"):

@@ -15,7 +15,7 @@ FILE = "matrices.safetensors"
 
 
 def save_matrices(folder: Path, matrices: Mapping[str, Quantised]) -> None:
-    tensors, facts, shared = {}, {}, dict[int, str]()
+    tensors, facts, shared = dict[str, Tensor](), {}, dict[int, str]()
     for name, each in matrices.items():
         matrix, factors = each.matrix, ""
         tensors |= {f"{name}.words": matrix.words, f"{name}.scales": matrix.scales}

@@ -73,7 +73,7 @@ def _smoothing(
         inputs = {name: _shares(used[name].inputs) if name in used else torch.ones(1) for name in names}
         columns = {name: _column_energies(views[name], used.get(name)) for name in names}
         # Each has the same say, since the more sensitive get more bits.
-        balance = (sum(map(_shares, columns.values())) / sum(inputs.values())) ** 0.25  # type: ignore[operator]
+        balance = (sum(map(_shares, columns.values())) / sum(inputs.values())) ** 0.25
         size = form.block_size(len(balance))
         signs = torch.randint(2, balance.shape, generator=torch.Generator().manual_seed(0)) * 2 - 1
         level = torch.stack([(_column_energies(views[name], None) / balance**2).mean() for name in names]).mean()

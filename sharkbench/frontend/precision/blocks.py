@@ -47,8 +47,8 @@ BLOCK_LINEAR, ROUTED_BLOCK_LINEAR = (
 def to_blocks(graph: Graph, matrices: Matrices) -> None:
     """Any other use of such a weight keeps its values in fp32."""
     for node in graph.nodes(*MATMULS):
-        matrix = shared_matrix(graph, arguments(node)["mat2"])
-        if matrix is not None and identity_of(matrix) in matrices:
+        weight = shared_matrix(graph, arguments(node)["mat2"])
+        if weight is not None and identity_of(weight) in matrices:
             pack_one(graph, node)
     for node in graph.nodes(LINEAR, ROUTED_LINEAR, aten.embedding.default):
         source = arguments(node)["weight"]
@@ -89,10 +89,13 @@ def _fold_into_readers(graph: Graph, node: Node) -> None:
     if is_gate and not all(is_plain_float(each) and shape_of(each) == shape_of(node) for each in given.values()):
         return
     for reader in readers if is_gate or given["eps"] else ():
-        shape = shape_of(arguments(reader)["x"])
+        shape, prologue = shape_of(arguments(reader)["x"]), given
         if is_gate:
-            given = dict(zip(("x", "gate"), (graph.view(reader, each, shape) for each in node.args), strict=True))
-        graph.replace(reader, graph.remake(reader, reader, **given))
+            prologue = {
+                "x": graph.view(reader, given["self"], shape),
+                "gate": graph.view(reader, given["other"], shape),
+            }
+        graph.replace(reader, graph.remake(reader, reader, **prologue))
 
 
 def _matmuls_reading(node: Node) -> list[Node]:

@@ -9,7 +9,7 @@ from sharkbench.frontend.graph import Graph, arguments, aten, is_plain_float, sh
 from sharkbench.frontend.named_ops import RMS_NORM
 from sharkbench.frontend.rewrites.patterns import RESHAPES, for_each
 
-FUSED = {CACHED_ATTENTION: ROTARY_ATTENTION, UPDATE_CACHE: ROTARY_UPDATE_CACHE}
+FUSED: dict[Any, Any] = {CACHED_ATTENTION: ROTARY_ATTENTION, UPDATE_CACHE: ROTARY_UPDATE_CACHE}
 
 
 @for_each(*FUSED)

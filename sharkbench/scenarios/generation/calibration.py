@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -46,7 +47,8 @@ def sensitivity_passes(workload: GenerationWorkload, items: Sequence[Item], cont
             inputs = [each | {"decoder_input_ids": sample(**each)} for each in given]
         else:
             firsts = torch.randint(generation.vocabulary, (SAMPLES, 2))
-            if (start := getattr(model.config, "bos_token_id", None)) in range(generation.vocabulary):
+            start: Any = getattr(model.config, "bos_token_id", None)
+            if start in range(generation.vocabulary):
                 firsts[::2, 0] = start  # Some models have never seen a text without it, and some never one with it.
             samples = sample(input_ids=firsts, attention_mask=torch.ones_like(firsts))
             inputs = [*given, *({main: each} for each in samples.split(count))]

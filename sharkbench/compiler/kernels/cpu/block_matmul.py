@@ -61,7 +61,7 @@ def _prepare_row(emit: Emitter, blocks: Blocks, eps: float, row: Index, result: 
 class BlockMatmul(Matmul, schemas.BlockLinear):
     @property
     def blocks(self) -> Blocks:
-        return Blocks(self.x[1], WORD_BYTES, self.scales[-1])
+        return Blocks(self.x[1], WORD_BYTES, self.operands["scales"].shape[-1])
 
     @property
     def tile(self) -> Tile:

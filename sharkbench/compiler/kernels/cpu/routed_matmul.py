@@ -37,7 +37,7 @@ class RoutedMatmul(CpuKernel, schemas.RoutedLinear):
         return {"weight": Packing((experts * columns, depth), self.tile.columns, experts, element)}
 
     def write(self, emit: Emitter) -> None:
-        for rows, panel, column in routed_tiles(emit, self.x[0], *self.weight[:2], self.tile):
+        for rows, panel, column in routed_tiles(emit, self.x[0], self.weight[0], self.weight[1], self.tile):
             self._one_tile(emit, rows, panel, column)
 
     def _one_tile(self, emit: Emitter, rows: list[Index], panel: Index, column: Index) -> None:
