@@ -19,7 +19,7 @@ from sharkbench.measure.distance import distance
 from sharkbench.quantisation.blocks import quantised
 from tests.compiler.test_precision import BY_LANES, errors_of, linear, tied
 from tests.layers import Layer, integers, workload_of_all
-from tests.support import compile_in, golden_of, outputs_of, verdict_on, workload
+from tests.support import VULKAN, compile_in, golden_of, outputs_of, verdict_on, workload
 
 
 def gated(rows, width, inner):
@@ -104,9 +104,8 @@ def test_norms_and_gates_are_prologues_and_no_matrix_stays_in_floats(blocks):
 
 @pytest.mark.slow
 def test_the_portable_form_is_exact(tmp_path, blocks):
-    load, golden, matrices, _ = blocks
-    artifact = compile_in(tmp_path, lower(load, "stock", precision="int4", quantised=matrices), golden, Tuning())
-    assert worst_error(artifact, load) < 5e-6
+    load, golden, _, program = blocks
+    assert worst_error(compile_in(tmp_path, program, golden, Tuning(), target=VULKAN), load) < 5e-6
 
 
 def test_zeros_outliers_and_nan_and_a_wrong_scale(tmp_path):

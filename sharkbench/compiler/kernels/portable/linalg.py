@@ -146,10 +146,12 @@ class Function:
         place = f"{[0] * len(shape)} [{self._sizes_of(shape)}] {list(steps)}"
         return self.value(f"tensor.extract_slice %{name}{place} : {self.types[name]} to {type_}", type_, shape)
 
-    def columns(self, matrix: str, first: int, count: int) -> str:
-        shape = (self.shapes[matrix][0], count)
-        type_, place = tensor_type(shape, self.element(matrix)), f"[0, {first}] [{self._sizes_of(shape)}] [1, 1]"
-        return self.value(f"tensor.extract_slice %{matrix}{place} : {self.types[matrix]} to {type_}", type_, shape)
+    def columns(self, name: str, first: int, count: int) -> str:
+        """A slice of the last axis."""
+        shape = (*self.shapes[name][:-1], count)
+        place = f"{[0] * (len(shape) - 1) + [first]} [{self._sizes_of(shape)}] {[1] * len(shape)}"
+        type_ = tensor_type(shape, self.element(name))
+        return self.value(f"tensor.extract_slice %{name}{place} : {self.types[name]} to {type_}", type_, shape)
 
     def row(self, name: str, number: Any) -> str:
         shape = self.shapes[name][1:]
