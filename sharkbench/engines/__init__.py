@@ -20,6 +20,7 @@ OWN_ENGINES = {
     "openvino": "openvino",
     "tensorflow": "tensorflow",
     "llama-cpp": "llama_cpp",
+    "ort-genai": "ort_genai",
 }
 DEFAULT_ENGINES = ("iree", "torch", "ort")
 

@@ -19,11 +19,16 @@ def open_session(
     given: Mapping[str, str], prepared: Prepared, threads: int, path: Path, optimised_copy: Path | None = None
 ) -> Any:
     options = session_options(given, threads, path)
-    if cores := pinned_cores()[1:]:  # The caller is its first thread, and it counts CPUs from 1.
-        affinities = ";".join(",".join(str(cpu + 1) for cpu in sorted(core)) for core in cores)
-        options.add_session_config_entry("session.intra_op_thread_affinities", affinities)
+    for name, value in pinning_entries().items():
+        options.add_session_config_entry(name, value)
     options.optimized_model_filepath = str(optimised_copy or "")
     return _session(path, options, prepared.device, prepared.tf32, disabled_optimizers=disabled_optimisers(given))
+
+
+def pinning_entries() -> dict[str, str]:
+    cores = pinned_cores()[1:]  # The caller is its first thread, and it counts CPUs from 1.
+    affinities = ";".join(",".join(str(cpu + 1) for cpu in sorted(core)) for core in cores)
+    return {"session.intra_op_thread_affinities": affinities} if cores else {}
 
 
 def cuda_obstacle(device: Device) -> str | None:

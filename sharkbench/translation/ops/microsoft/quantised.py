@@ -145,6 +145,18 @@ def _unpacked(packed: Tensor, bits: int) -> Tensor:
     return torch.stack([(packed >> shift) & (2**bits - 1) for shift in range(0, 8, bits)], -1).flatten(-2)
 
 
+def dequantise_blocks(
+    packed: Tensor, scales: Tensor, zero_points: Tensor | None = None, *, K: int, N: int, block_size: int, bits: int
+) -> Tensor:
+    """The [N, K] matrix of a MatMulNBits."""
+    steps, scales = _unpacked(packed, bits).reshape(N, -1, block_size).float(), scales.reshape(N, -1, 1)
+    zero: Any = 2 ** (bits - 1)
+    if zero_points is not None:
+        own = zero_points.reshape(N, -1)
+        zero = (own if own.is_floating_point() else _unpacked(own, bits))[:, : scales.shape[1], None].float()
+    return ((steps - zero) * scales).reshape(N, -1)[:, :K]
+
+
 @op("MatMulNBits", domain=MICROSOFT)
 def matmul_in_blocks(
     x: Tensor,
@@ -162,12 +174,8 @@ def matmul_in_blocks(
 ) -> Tensor:
     if groups is not None or 8 % bits:
         raise Untranslatable("has g_idx, or bits that do not fill a byte, and neither is translated")
-    steps, scales = _unpacked(packed, bits).reshape(N, -1, block_size).float(), scales.reshape(N, -1, 1)
-    zero: Any = 2 ** (bits - 1)
-    if zero_points is not None:
-        own = zero_points.reshape(N, -1)
-        zero = (own if own.is_floating_point() else _unpacked(own, bits))[:, : scales.shape[1], None].float()
-    return plus(x @ ((steps - zero) * scales).reshape(N, -1)[:, :K].T.to(x.dtype), bias)
+    weight = dequantise_blocks(packed, scales, zero_points, K=K, N=N, block_size=block_size, bits=bits)
+    return plus(x @ weight.T.to(x.dtype), bias)
 
 
 @op("GatherBlockQuantized", domain=MICROSOFT)
