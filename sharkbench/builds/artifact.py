@@ -88,9 +88,16 @@ def _program(build: Build, recipe: str, tuning: Tuning) -> list[Entry]:
 
 
 def _lower(folder: Path, model: Model, recipe: str, disabled_rewrites: list[str]) -> dict[str, Any]:
+    with model.opened() as workload:
+        return _lower_workload(folder, model, workload, recipe, disabled_rewrites)
+
+
+def _lower_workload(
+    folder: Path, model: Model, workload: Any, recipe: str, disabled_rewrites: list[str]
+) -> dict[str, Any]:
     from sharkbench.frontend.lower import lower
 
-    case, workload = model.case, model.load()
+    case = model.case
     with stage("capture"):
         layers = calibrated(model, workload, recipe)
     quantised = model.rounded.put_into(workload) if model.rounded else ()

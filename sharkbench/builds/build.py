@@ -1,6 +1,7 @@
 """What an engine gets: a Case with its Golden, where it comes from, and what the pipeline lends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ from sharkbench.core.case import Case
 from sharkbench.core.manifest import PROCESSOR_FOLDER, Manifest
 from sharkbench.core.precision import FP32
 from sharkbench.core.recipe import Tuning
+from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
 from sharkbench.files import files_under
 from sharkbench.machine.gpu import Device
@@ -17,6 +19,11 @@ from sharkbench.scenarios import scenario_of
 from sharkbench.sources.base import ProgramSource, Source
 from sharkbench.store.cache import Entry
 from sharkbench.toolchains.compiler import Toolchain
+
+NEEDS_WHOLE_MODEL = (
+    "This needs the whole model in fp32, which does not fit in memory. "
+    "Raise --memory-limit, or use --weights random with fewer --layers."
+)
 
 
 @dataclass(frozen=True)
@@ -69,11 +76,26 @@ class Model:
     calibration: Calibration = Calibration()
     processing: dict[str, Any] = field(default_factory=dict)
     rounded: RoundedWeights | None = None
+    is_streamed: bool = False
 
     def load(self) -> Any:
         """The Workload, of the kind that its scenario has."""
+        if self.is_streamed:
+            raise StageError("load", NEEDS_WHOLE_MODEL)
         with stage("load"):
             return scenario_of(self.case).workload(self.source.load(self.case), self.case)
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        """The same, for a step that can also do with a model that `is_streamed`. Use it only inside."""
+        if not self.is_streamed:
+            yield self.load()
+            return
+        with ExitStack() as stack:
+            with stage("load"):
+                loaded = stack.enter_context(self.source.streamed(self.case))
+                workload = scenario_of(self.case).workload(loaded, self.case)
+            yield workload
 
     def processor_files(self) -> dict[str, Path]:
         return self.source.processor_files()

@@ -29,14 +29,15 @@ def _quantise(folder: Path, model: Model) -> dict[str, Any]:
     from sharkbench.quantisation.files import save_matrices
     from sharkbench.quantisation.matrices import quantise_matrices
 
-    case, scenario, workload = model.case, scenario_of(model.case), model.load()
-    weights, processing = workload.tensors(), getattr(workload, "processing", {})
-    with stage("check"), context_in_scratch(model.processor_files(), case.task, processing) as context:
-        (folder / REFERENCE_FOLDER).mkdir()
-        scenario.write_reference(folder / REFERENCE_FOLDER, workload, context, case.weights != "random")
-        passes = scenario.sensitivity_passes(workload, model.calibration.items, context)
-    with stage("lower"):
-        save_matrices(folder, matrices := quantise_matrices(weights, passes, PRECISIONS[case.precision].weights))
+    case, scenario = model.case, scenario_of(model.case)
+    with model.opened() as workload:
+        weights, processing = workload.tensors(), getattr(workload, "processing", {})
+        with stage("check"), context_in_scratch(model.processor_files(), case.task, processing) as context:
+            (folder / REFERENCE_FOLDER).mkdir()
+            scenario.write_reference(folder / REFERENCE_FOLDER, workload, context, case.weights != "random")
+            passes = scenario.sensitivity_passes(workload, model.calibration.items, context)
+        with stage("lower"):
+            save_matrices(folder, matrices := quantise_matrices(weights, passes, PRECISIONS[case.precision].weights))
     share = sum(weights[name].numel() for name in matrices) / max(sum(each.numel() for each in weights.values()), 1)
     advice = "Only the matrices of linear layers and tables are, if their rows are a multiple of 32 long."
     return {"notes": [f"{share:.0%} of the weights are quantised. {advice}"] * (share < 0.9)}

@@ -17,6 +17,7 @@ from sharkbench.frontend.graph import Graph, identity_of
 from sharkbench.frontend.named_ops import READ_STATE
 from sharkbench.frontend.region_importer import RegionImporter
 from sharkbench.frontend.weights import MAX_INLINE_ELEMENTS, builtin_type_of, declare_weight, load_weight, symbol_for
+from sharkbench.workloads.streaming.placeholders import values_of
 
 # The importer's tables lack these types, which the compiler has. PyTorch's own numbers stand for them in a cast.
 for _bits, _number in ((16, 27), (64, 29)):
@@ -106,7 +107,7 @@ class _Weights(fx_importer.FxImporterHooks):
 
     def _declare(self, module: Any, tensor: torch.Tensor, builtin_type: Any) -> str:
         name = symbol_for(self.names[id(tensor)])
-        array = (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+        array = (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else values_of(tensor)).numpy()
         if name in self.arrays:
             # Each entry point's rewrites make their own copy of a weight that they derive.
             if self._types[name] == builtin_type and np.array_equal(self.arrays[name], array):

@@ -125,7 +125,7 @@ def _open_models(
         step = partial(run.step, first_stage="load", imports=imports)
         return Inspection.from_json(step("inspection", key(case, source.identity()), _inspect, source, case).facts)
 
-    inspections = {}
+    inspections, streamed = {}, {}
     for case in cases:
         inspection = inspect(case)
         filled = replace(case, full_size=False, **{name: getattr(inspection.case, name) for name in FILLED_FIELDS})
@@ -133,9 +133,9 @@ def _open_models(
         if filled.task:
             scenario_of(filled).task_for(filled.task)  # It refuses one that it cannot run.
         if inspection.footprint:
-            replace(inspection.footprint, more_copies=scenario_of(filled).more_copies).require_fit(
-                filled, run.memory_bytes
-            )
+            footprint = replace(inspection.footprint, more_copies=scenario_of(filled).more_copies)
+            (footprint := footprint.within(run.memory_bytes, filled.precision)).require_fit(filled, run.memory_bytes)
+            streamed[filled] = bool(footprint.streamed_bits)
         inspections[filled] = inspection
     if (first.seq_len or first.seq_range) and not any(case.seq_len or case.prompt_len for case in inspections):
         log.warning("--seq-len is ignored, since this model takes no text")
@@ -149,6 +149,7 @@ def _open_models(
             (*TORCH, *inspection.imports),
             catalog.names_of(case.model)[0],
             processing=inspection.processing,
+            is_streamed=streamed.get(case, False),
         )
         for case, inspection in inspections.items()
     ]
@@ -237,8 +238,7 @@ def _golden(folder: Path, model: Model, precision: str, rounded: RoundedWeights 
 
     from sharkbench.workloads.channels_last import has_convolutions
 
-    workload = model.load()
-    with stage("check"):
+    with model.opened() as workload, stage("check"):
         if rounded:
             rounded.put_into(workload)
         notes = workload.notes + scenario_of(model.case).write_golden(folder, workload, precision_named(precision))

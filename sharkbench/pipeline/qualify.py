@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sharkbench.builds.build import Build, StoredArtifact
+from sharkbench.builds.build import NEEDS_WHOLE_MODEL, Build, StoredArtifact
 from sharkbench.builds.quantised import REFERENCE_FOLDER
 from sharkbench.core.case import Case
 from sharkbench.core.golden import Golden, Miss
@@ -80,6 +80,8 @@ def qualify(run: Run, build: Build, name: str, engine: Engine) -> Candidate:
         if source := build.program_source:
             reason = f"Only IREE runs {source.name}. Give a PyTorch model or an ONNX file to compare engines."
         return Candidate(new_result(run, build.case, name, "skipped", "load", reason))
+    if engine.needs_model and build.model.is_streamed:
+        return Candidate(new_result(run, build.case, name, "skipped", "load", NEEDS_WHOLE_MODEL))
     tried: dict[str, Candidate] = {}
     variants = engine.variants[scenario_of(build.case).name]
     try:

@@ -7,9 +7,11 @@ from functools import cache
 import scipy.linalg
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from sharkbench.core.precision import WeightFormat
 from sharkbench.ops.planes import STEPS, packed_group, unpacked_step
+from sharkbench.workloads.streaming.placeholders import values_of
 
 # Pieces of this many values stay in the cache.
 PIECE = 1 << 17
@@ -34,10 +36,15 @@ class BlockMatrix:
 
 
 def dequantise(words: Tensor, scales: Tensor, smoothing: Tensor | None, bits: int) -> Tensor:
+    blocks = unpacked(words, bits).reshape(*scales.shape, -1).float().mul_(scales[..., None])
+    return blocks.flatten(-2) if smoothing is None else (blocks @ hadamard(blocks.shape[-1])).flatten(-2) * smoothing
+
+
+def unpacked(words: Tensor, bits: int) -> Tensor:
+    """The levels, as int8."""
     groups = words.unflatten(-1, (-1, bits))
     steps = torch.stack([unpacked_step(lambda at: groups[..., at], bits, step) for step in range(STEPS)], -1)
-    blocks = steps.view(torch.uint8).reshape(*scales.shape, -1).float().sub_(2 ** (bits - 1)).mul_(scales[..., None])
-    return blocks.flatten(-2) if smoothing is None else (blocks @ hadamard(blocks.shape[-1])).flatten(-2) * smoothing
+    return steps.view(torch.int8).flatten(-2) - 2 ** (bits - 1)
 
 
 def hadamard(size: int) -> Tensor:
@@ -51,10 +58,11 @@ _hadamard = cache(scipy.linalg.hadamard)
 def quantised(matrix: Tensor, smoothing: Tensor, size: int, bits: int) -> BlockMatrix:
     """The rotation spreads a block's outliers over all of it, in the weights and in the activations alike."""
     turn, parts = hadamard(size) / size, []
-    for piece in pieces(matrix):
-        blocks = (piece.contiguous() / smoothing).unflatten(1, (-1, size)) @ turn
-        scales = _best_scales(blocks, bits)
-        parts.append((_packed(_levels(blocks, scales, bits), bits), scales[..., 0].half()))
+    with _disable_current_modes():  # Streaming would look at each of these many small ops.
+        for piece in map(values_of, pieces(matrix)):
+            blocks = (piece.contiguous() / smoothing).unflatten(1, (-1, size)) @ turn
+            scales = _best_scales(blocks, bits)
+            parts.append((_packed(_levels(blocks, scales, bits), bits), scales[..., 0].half()))
     return _joined(matrix, parts, smoothing, bits)
 
 
@@ -71,7 +79,7 @@ def as_saved(matrix: Tensor, form: WeightFormat) -> BlockMatrix | None:
 
 
 def _on_grid(rows: Tensor, size: int, bits: int) -> tuple[Tensor, Tensor] | None:
-    blocks = rows.contiguous().unflatten(1, (-1, size))
+    blocks = values_of(rows).contiguous().unflatten(1, (-1, size))
     peaks = _peaks(blocks)
     scales, is_open = torch.zeros_like(peaks), peaks != 0
     for level in range(-(2 ** (bits - 1)), 0):

@@ -10,6 +10,9 @@ from torch import Tensor
 
 from sharkbench.quantisation.blocks import BlockMatrix
 from sharkbench.quantisation.matrices import Quantised
+from sharkbench.quantisation.streamed import Blocks
+from sharkbench.workloads.streaming.mode import Streaming
+from sharkbench.workloads.streaming.placeholders import BACKINGS, backing_of
 
 FILE = "matrices.safetensors"
 
@@ -36,6 +39,10 @@ def restore_matrices(folder: Path, weights: Mapping[str, Tensor]) -> list[tuple[
     for name, (bits, is_transposed, factors) in facts.items():
         matrix = BlockMatrix(tensors[f"{name}.words"], tensors[f"{name}.scales"], tensors.get(factors), bits)
         weight = weights[name].detach()
-        matrix.dequantise_into(view := weight.mT if is_transposed else weight)
+        view = weight.mT if is_transposed else weight
+        if backing_of(weight):
+            BACKINGS[weight.untyped_storage()] = Blocks(matrix, is_transposed, Streaming.current().folder)
+        else:
+            matrix.dequantise_into(view)
         restored.append((view, matrix))
     return restored

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,10 @@ class Source(ABC):
     @abstractmethod
     def load(self, case: Case) -> Any:
         """In a worker. Gives its scenario's Workload, with the same weights in every process."""
+
+    def streamed(self, case: Case) -> AbstractContextManager[Any]:
+        """The same Workload, whose large matrices stay in files. It is asked for only if the Footprint allows it."""
+        raise NotImplementedError
 
     def identity(self) -> dict[str, Any] | None:
         """Hashes of what has been fetched so far; None if only running the source can tell."""

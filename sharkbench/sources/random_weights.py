@@ -8,6 +8,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from sharkbench.core.case import Case
 from sharkbench.core.tasks import IMAGE
 from sharkbench.tasks.parts import Part, probe_inputs
+from sharkbench.workloads.streaming.placeholders import backing_of
 
 CALIBRATION_BATCH = 4
 # MXFP4 gives each block of values a power of two, and each value one of these magnitudes.
@@ -23,7 +24,8 @@ def round_as_saved(model: torch.nn.Module, dtype: Any, experts_are_mxfp4: bool) 
             for matrix in parameter if experts_are_mxfp4 and parameter.ndim == 3 else ():
                 if len(matrix) % MXFP4_BLOCK == 0:
                     _round_to_mxfp4(matrix.view(-1, MXFP4_BLOCK, matrix.shape[1]))
-            parameter.copy_(parameter.to(dtype))
+            if not backing_of(parameter):  # A streamed one is rounded as it goes to its file.
+                parameter.copy_(parameter.to(dtype))
 
 
 def _round_to_mxfp4(blocks: torch.Tensor) -> None:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from sharkbench.core.case import IMAGE_FIELDS, Case, flag_for
+from sharkbench.core.precision import LOW_BITS, PRECISIONS
 from sharkbench.core.signature import TensorSpec
 from sharkbench.errors import RequestError
 
@@ -19,6 +20,12 @@ CACHE_COPIES = 2
 INPUT_COPIES = 6
 # A layer's input, with its queries, keys and values.
 STATE_COPIES = 4
+# Streamed, the largest matrix is held in fp32 while it is drawn or converted, beside its parts.
+LARGEST_COPIES = 2
+# A backward pass keeps more than each matmul's inputs and outputs.
+ACTIVATION_COPIES = 1.5
+# Scales, and what the allocator keeps, for each weight.
+EXTRA_BITS = 1
 FRAMEWORK_BYTES = 500_000_000
 
 
@@ -36,6 +43,9 @@ class Footprint:
 
     `input_bytes` is for one set of inputs, and `state_bytes` for the hidden states that they give one layer.
     The cache grows with the batch, and with the fields of the Case that `cache_lengths` names.
+
+    `matrix_share` of the weights can be streamed. `largest_bytes` is for the largest of those, and `activation_bytes`
+    for their inputs and outputs in one pass of calibration. With `streamed_bits` for each, they are streamed.
     """
 
     weight_bytes: int = 0
@@ -46,6 +56,10 @@ class Footprint:
     state_bytes: int = 0
     cache_lengths: Sequence[str] = ()
     more_copies: float = 0
+    matrix_share: float = 0
+    largest_bytes: int = 0
+    activation_bytes: int = 0
+    streamed_bits: float = 0
 
     @property
     def for_inputs(self) -> int:
@@ -55,7 +69,19 @@ class Footprint:
         layers = layers or self.layers
         weights = self.weight_bytes + (layers - self.layers) * self.layer_bytes
         cache = self.cache_bytes * cache_share * layers / self.layers
-        return (WEIGHT_COPIES + self.more_copies) * weights + CACHE_COPIES * cache + self.for_inputs + FRAMEWORK_BYTES
+        held = (WEIGHT_COPIES + self.more_copies) * weights
+        if self.streamed_bits:
+            rounded = weights * self.matrix_share * self.streamed_bits / 32
+            activations = ACTIVATION_COPIES * self.activation_bytes * layers / self.layers
+            held = held * (1 - self.matrix_share) + rounded + max(LARGEST_COPIES * self.largest_bytes, activations)
+        return held + CACHE_COPIES * cache + self.for_inputs + FRAMEWORK_BYTES
+
+    def within(self, memory: float, precision: str) -> "Footprint":
+        """Streamed, if the precision allows it and the model does not fit otherwise, since that is slower."""
+        if not PRECISIONS[precision].changes_model or not self.matrix_share or self.needs() <= memory:
+            return self
+        form = PRECISIONS[precision].weights
+        return min(self, replace(self, streamed_bits=form.bits + form.spare_bits + EXTRA_BITS), key=Footprint.needs)
 
     def require_fit(self, case: Case, memory: float) -> None:
         if self.needs() <= memory:
@@ -68,7 +94,7 @@ class Footprint:
                 f"{self.for_inputs / 1e9:.1f} GB are for its inputs, and {memory / 1e9:.1f} GB may be used. "
                 f"Use {'a smaller ' + ' or '.join(flags) if flags else 'smaller inputs'}, or raise --memory-limit."
             )
-        options = []
+        options = [f"--precision {name}" for name in LOW_BITS if self.within(memory, name).needs() <= memory]
         if self.cache_bytes and self.needs(cache_share=0) < memory:
             share = (memory - self.needs(cache_share=0)) / (CACHE_COPIES * self.cache_bytes)
             if batch := int((case.batch_size or 1) * share):
@@ -78,10 +104,11 @@ class Footprint:
                 options.append(" ".join(f"{flag_for(name)} {length}" for name, length in lengths.items()))
         if layers := next((count for count in range(self.layers - 1, 0, -1) if self.needs(count) <= memory), None):
             options.append(f"--weights random --layers {layers}")
+        streamed = f", streamed to {case.precision}," * bool(self.streamed_bits)
         cache = f" and {self.cache_bytes / 1e9:.1f} GB of cache" if self.cache_bytes else ""
         raise RequestError(
-            f"{case.model} needs about {self.needs() / 1e9:.1f} GB of memory, for {self.weight_bytes / 1e9:.1f} GB of "
-            f"fp32 weights{cache}, and {memory / 1e9:.1f} GB may be used. "
+            f"{case.model}{streamed} needs about {self.needs() / 1e9:.1f} GB of memory, "
+            f"for {self.weight_bytes / 1e9:.1f} GB of fp32 weights{cache}, and {memory / 1e9:.1f} GB may be used. "
             + (f"It would fit with {', or with '.join(options)}. Or use" if options else "Use")
             + " a larger machine, or raise --memory-limit."
         )

@@ -18,6 +18,8 @@ from sharkbench.workloads.precision import is_worth_quantising, quantised_blocks
 aten = torch.ops.aten
 # One run of the model on some inputs, to the output that holds its answers.
 Pass = Callable[[], Tensor]
+# In one pass of a model that generates, since a backward pass keeps every activation.
+SENSITIVITY_TOKENS = 256
 # By op: the positions of the activations and of the weight, and the axis of the input channels in each.
 LAYOUTS: dict[Any, tuple[int, int, int, int]] = {
     **dict.fromkeys((F.linear, aten.linear.default), (0, 1, -1, 1)),

@@ -17,10 +17,8 @@ from sharkbench.processing.context import Context
 from sharkbench.processing.items import Item, require_kinds
 from sharkbench.scenarios.generation.model.prompts import prompt_rows
 from sharkbench.scenarios.generation.model.workload import GenerationWorkload
-from sharkbench.workloads.calibration import Pass
+from sharkbench.workloads.calibration import SENSITIVITY_TOKENS, Pass
 
-# A backward pass keeps every activation.
-MAX_TOKENS = 256
 SAMPLES, SAMPLE_TOKENS = 16, 64
 
 
@@ -35,7 +33,7 @@ def sensitivity_passes(workload: GenerationWorkload, items: Sequence[Item], cont
     with suppress(ValueError):  # Each expert then shows as a matmul.
         model.set_experts_implementation("eager")
     given = [{main: torch.from_numpy(row[None])} for row in _rows(workload, items, context)]
-    length, count = min(generation.limit or SAMPLE_TOKENS, SAMPLE_TOKENS), MAX_TOKENS // SAMPLE_TOKENS
+    length, count = min(generation.limit or SAMPLE_TOKENS, SAMPLE_TOKENS), SENSITIVITY_TOKENS // SAMPLE_TOKENS
     settings = GenerationConfig(do_sample=True, top_k=0, max_length=length, pad_token_id=generation.pad_token)
     settings.decoder_start_token_id = generation.start_token
     with torch.random.fork_rng([]), torch.no_grad(), patch.object(model, "generation_config", settings):
@@ -66,7 +64,7 @@ def _rows(workload: GenerationWorkload, items: Sequence[Item], context: Context)
         return []
     require_kinds(items, [MAIN_INPUTS[workload.specs[0].name]])
     rows = islice(prompt_rows(list(items), context.folder, workload.specs[0], None), len(items))
-    return [row[:MAX_TOKENS] if row.ndim == 1 else row for row in rows]
+    return [row[:SENSITIVITY_TOKENS] if row.ndim == 1 else row for row in rows]
 
 
 def _answers(workload: GenerationWorkload, row: np.ndarray) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """A shrunk model type as a source: a checkpoint with a made config, seeded weights and small shapes of its own."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,10 @@ class Architecture(Checkpoint):
 
         spec, _ = read_spec(self.folder, None, case)
         return spec.workload(seeded_model(spec, case), case, ["The model is shrunk, and its weights are random."])
+
+    def streamed(self, case: Case) -> Any:
+        """It has little to gain, and its weights are drawn in a way of its own."""
+        return nullcontext(self.load(case))
 
     def _has_public_weights(self, case: Case) -> bool:
         return True

@@ -1,7 +1,8 @@
 """A Transformers checkpoint, with or without an adapter, as a source."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -103,6 +104,14 @@ class Checkpoint(Source):
         from sharkbench.sources.checkpoint.loading import load_checkpoint
 
         return load_checkpoint(self.folder, self.adapter_folder, case)
+
+    @contextmanager
+    def streamed(self, case: Case) -> Iterator[AnyWorkload]:
+        from sharkbench.sources.checkpoint.loading import load_checkpoint
+        from sharkbench.workloads.streaming.mode import Streaming
+
+        with Streaming(self._staging.root) as streaming:
+            yield load_checkpoint(self.folder, self.adapter_folder, case, streaming.loading)
 
     def processor_files(self) -> dict[str, Path]:
         return {file: repository.get(file) for file, repository in self._processor_owners().items()}

@@ -2,7 +2,8 @@
 
 import copy
 import inspect
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import transformers
 from sharkbench.core.case import Case
 from sharkbench.errors import RequestError
 from sharkbench.inputs import SEED
+from sharkbench.ops.planes import GROUP
 from sharkbench.processing.resolved import Resolved
 from sharkbench.sources.base import Inspection
 from sharkbench.sources.checkpoint.adapter import Adapter
@@ -28,9 +30,12 @@ from sharkbench.tasks.shapes import length_limit
 from sharkbench.tasks.spec import ModelSpec
 from sharkbench.text import some_of
 from sharkbench.workloads.base import AnyWorkload
+from sharkbench.workloads.calibration import SENSITIVITY_TOKENS
+from sharkbench.workloads.streaming.mode import is_streamable
 
 # Many checkpoints leave out what only training reads.
 TRAINING_ONLY = ("masked_spec_embed", "num_batches_tracked")
+EXPERTS_USED = 8
 
 
 def inspect_checkpoint(folder: Path, adapter_folder: Path | None, case: Case) -> Inspection:
@@ -41,25 +46,30 @@ def inspect_checkpoint(folder: Path, adapter_folder: Path | None, case: Case) ->
     case = spec.fill_shapes(replace(case, task=spec.task.name), limit)
     imports = [spec.cls.__module__] if spec.cls.__module__.startswith("transformers.") else []
     footprint = _with_weights(spec.footprint(case), spec, fp32_bytes(meta_model))
+    footprint = _with_matrices(footprint, meta_model, case)
     return Inspection(
         case, imports + (["peft"] if adapter else []), footprint=footprint, processing=dict(spec.context.processing)
     )
 
 
-def load_checkpoint(folder: Path, adapter_folder: Path | None, case: Case) -> AnyWorkload:
+def load_checkpoint(
+    folder: Path, adapter_folder: Path | None, case: Case, loading: Callable[[Any], Any] = nullcontext
+) -> AnyWorkload:
+    """The weights are made inside `loading`, which is told the type that random ones are rounded to."""
     refusal = Resolved.open(folder).refusal
     notes = [f"It takes token ids, and no texts. {refusal}"] if refusal else []
     with refusing(case, "Transformers"):
         spec, adapter = read_spec(folder, adapter_folder, case)
         torch.manual_seed(SEED)  # For a new head, or for all weights.
         if case.weights == "random":
-            saved_type = spec.config.dtype
-            model = spec.cls._from_config(spec.config, dtype=torch.float32)
-            round_as_saved(model, saved_type, _is_mxfp4(spec.config))
+            with loading(saved_type := spec.config.dtype):
+                model = spec.cls._from_config(spec.config, dtype=torch.float32)
+                round_as_saved(model, saved_type, _is_mxfp4(spec.config))
             calibrate_batch_norms(model, spec.parts, case)
             notes.append("The weights are random" + (f", and --layers is {case.layers}." if case.layers else "."))
         else:
-            model = _with_saved_weights(spec, adapter, case, notes)
+            with loading(None):
+                model = _with_saved_weights(spec, adapter, case, notes)
             notes += notes_on(folder)
         if adapter:
             short = case if spec.parts[0].takes_waveform else replace(case, seq_len=min(case.seq_len or 8, 8))
@@ -79,6 +89,19 @@ def _with_weights(footprint: Footprint, spec: ModelSpec, weight_bytes: int) -> F
         set_layers(shallow := copy.deepcopy(spec.config), 1)
         layer_bytes = (weight_bytes - fp32_bytes(replace(spec, config=shallow).meta_model())) // (layers - 1)
     return replace(footprint, weight_bytes=weight_bytes, layer_bytes=layer_bytes, layers=layers)
+
+
+def _with_matrices(footprint: Footprint, model: Any, case: Case) -> Footprint:
+    matrices = [each for each in model.parameters() if is_streamable(each) and each.shape[-1] % GROUP == 0]
+    # A token passes through only a few of a layer's experts.
+    widths = sum(sum(each.shape[-2:]) * min(each.shape[:-2].numel(), EXPERTS_USED) for each in matrices)
+    tokens = SENSITIVITY_TOKENS if case.new_tokens else (case.batch_size or 1) * (case.seq_len or SENSITIVITY_TOKENS)
+    return replace(
+        footprint,
+        matrix_share=4 * sum(each.numel() for each in matrices) / max(footprint.weight_bytes, 1),
+        largest_bytes=4 * max((each.numel() for each in matrices), default=0),
+        activation_bytes=4 * tokens * widths,
+    )
 
 
 def _is_mxfp4(config: Any) -> bool:
