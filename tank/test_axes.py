@@ -6,7 +6,7 @@ import pytest
 
 import sharkbench
 from sharkbench.core.case import CAPTURES
-from sharkbench.core.precision import PRECISIONS
+from sharkbench.core.precision import LOW_BITS, PRECISIONS
 
 MINILM, RESNET = "sentence-transformers/all-MiniLM-L6-v2", "microsoft/resnet-50"
 FOR_CUDA = [
@@ -39,8 +39,10 @@ def test_compiles_for_cuda(tmp_path, model, precision):
     assert (result["recipe"], result["weight_types"][0]) == ("tuned", precision)
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("capture", CAPTURES)
+@pytest.mark.parametrize(
+    ("capture", "precision"),
+    [(capture, each) for capture in CAPTURES for each in PRECISIONS if capture == "fx" or each not in LOW_BITS],
+)
 @pytest.mark.parametrize("model", [MINILM, RESNET])
 def test_every_capture_in_every_precision(tmp_path, model, capture, precision):
     result = compiled(model, tmp_path, capture=capture, precision=precision)

@@ -4,6 +4,8 @@ import pytest
 
 from sharkbench.compiler.kernels.schedule import DOT_FEATURES
 from sharkbench.core.manifest import Manifest
+from tests.compiler.test_blocks import blocks as blocks
+from tests.compiler.test_blocks import check_block_matmuls
 from tests.compiler.test_kernels import ALL_SCHEDULES, KERNELS, check_kernel
 from tests.compiler.test_precision import check_int8_matmuls
 from tests.compiler.test_precision import quantised as quantised
@@ -19,6 +21,11 @@ def test_kernel(tmp_path, op):
 @pytest.mark.parametrize(("lanes", "dot"), DOT_FEATURES)
 def test_int8_matmuls(tmp_path, quantised, lanes, dot):
     check_int8_matmuls(tmp_path, quantised, lanes, dot)
+
+
+@pytest.mark.parametrize(("lanes", "dot"), [*DOT_FEATURES, (4, 0), (8, 0)])
+def test_block_matmuls(tmp_path, blocks, lanes, dot):
+    check_block_matmuls(tmp_path, blocks, lanes, dot)
 
 
 @pytest.mark.parametrize("name", STRATEGIES)

@@ -65,7 +65,11 @@ def test_int4_races_its_quantisers_and_has_a_loss(tmp_path):
         ("phi3", {"original_max_position_embeddings": 64}, ["algo_config=default"]),
         ("phi", {}, ["algo_config=default"]),
         ("mistral", {"sliding_window": 7}, ["algo_config=k_quant"]),
-        ("gemma3_text", {"sliding_window": 7, "layer_types": ["sliding_attention", "full_attention"]}, ["algo_config=default"]),
+        (
+            "gemma3_text",
+            {"sliding_window": 7, "layer_types": ["sliding_attention", "full_attention"]},
+            ["algo_config=default"],
+        ),
         ("lfm2", {"layer_types": ["conv", "full_attention"]}, ["algo_config=default"]),
     ],
 )
@@ -79,7 +83,9 @@ def test_its_int4_weights_are_read_back(tmp_path, kind, changes, options):
 
 def test_a_graph_that_lacks_a_layer_is_wrong(tmp_path, monkeypatch):
     variant = ort_genai._variant
-    monkeypatch.setattr(ort_genai, "_variant", lambda *given: variant(*given[:-1], given[-1] | {"num_hidden_layers": "1"}))
+    monkeypatch.setattr(
+        ort_genai, "_variant", lambda *given: variant(*given[:-1], given[-1] | {"num_hidden_layers": "1"})
+    )
     assert bench(tmp_path).status == "wrong"
 
 

@@ -20,7 +20,7 @@ from sharkbench.ops import schemas
 from sharkbench.ops.op import SCHEMAS
 from sharkbench.scenarios import GENERATION
 from tests import tiny
-from tests.support import load_model, workload
+from tests.support import load_model, round_weights, workload
 
 VNNI = schedule_for(["avx", "avx512f", "avx512vnni"])
 ELEMENTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16", "int32": "i32"}
@@ -48,7 +48,8 @@ RELEASED = {
 
 
 def program_of(layer, shape, precision="fp32"):
-    return lower(workload(layer, (torch.randn(shape),)), "tuned", precision=precision).mlir
+    load = workload(layer, (torch.randn(shape),))
+    return lower(load, "tuned", precision=precision, quantised=round_weights(load, precision)).mlir
 
 
 def kernels_of(program, recipe="tuned", backend="cpu"):
@@ -95,12 +96,12 @@ def test_a_new_kernel_takes_the_operands_that_it_asks_for(monkeypatch):
 
 @pytest.mark.parametrize("precision", PRECISIONS.values(), ids=PRECISIONS)
 def test_matmuls_accumulate_as_the_table_says(precision):
-    program = program_of(nn.Linear(64, 8), (9, 64), precision.name)
+    program = program_of(nn.Linear(64, 16), (9, 64), precision.name)
     # Loops carry nothing but the sums.
     loops = re.findall(r"iter_args\(.*\) -> \((.*)\)", bind_kernels(program, VNNI, "tuned").mlir)
     assert set(re.findall(r"x(\w+)>", " ".join(loops))) == {ELEMENTS[precision.accumulator]}
     if not precision.is_quantised:  # Plain linalg widens quantised weights, as a CPU with no dot product does.
-        sums = re.findall(r'"reduction".*outs\(%\w+ : tensor<9x8x(\w+)>', bind_kernels(program, VNNI, "stock").mlir)
+        sums = re.findall(r'"reduction".*outs\(%\w+ : tensor<9x16x(\w+)>', bind_kernels(program, VNNI, "stock").mlir)
         assert sums == [ELEMENTS[precision.accumulator]]
 
 

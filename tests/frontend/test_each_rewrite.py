@@ -8,6 +8,7 @@ from torch import nn
 
 from sharkbench.core.manifest import Manifest
 from sharkbench.core.recipe import REWRITES
+from sharkbench.frontend.cache_ops import CACHED_ATTENTION
 from sharkbench.frontend.capture import decompose
 from sharkbench.frontend.rewrites import BY_NAME
 from tests import layers
@@ -103,6 +104,23 @@ def integer_linears(rows, depth, columns, is_rounded, has_one_scale):
     return Layer(forward, [(rows, depth)], parts)
 
 
+@drawn(BATCHES, st.sampled_from([1, 5]), st.integers(2, 3), st.sampled_from([6, 16]), st.booleans(), st.booleans())
+def rotaries(batch, length, heads, turned, is_partial, is_normed):
+    depth = turned + 4 * is_partial
+
+    def forward(m, x, angles, key, value):
+        x, angles = (m.norm(x) if is_normed else x).transpose(1, 2), angles[:, None]
+        part = x[..., :turned] if is_partial else x
+        halves = torch.cat([-part[..., turned // 2 :], part[..., : turned // 2]], -1)
+        part = part * angles.cos() + halves * angles.sin()
+        query = (torch.cat([part, x[..., turned:]], -1) if is_partial else part).transpose(1, 2)
+        return CACHED_ATTENTION(query, key, value, m.positions, None, None, 0.3, 0, 0.0)
+
+    parts = {"norm": nn.RMSNorm(depth, 1e-5), "positions": layers.integers(torch.arange(length).repeat(batch, 1) + 2)}
+    nn.init.normal_(parts["norm"].weight)
+    return Layer(forward, [(batch, length, heads, depth), (batch, length, turned), *[(batch, 1, 9, depth)] * 2], parts)
+
+
 STRATEGIES = {
     "find_fake_quantise": quantisers,
     "keep_integer_weights": integer_linears,
@@ -116,6 +134,7 @@ STRATEGIES = {
     "fuse_group_norm": layers.group_norms,
     "narrow_weights": layers.narrow_linears,
     "fuse_attention": layers.attentions,
+    "fuse_rotary": rotaries,
     "sink_permutes": permutes,
     "fuse_bias": matmul_then(lambda y, vector, other, activate: vector + y),
     "fold_scale": matmul_then(lambda y, vector, other, activate: (y + vector) * vector),

@@ -17,7 +17,7 @@ from sharkbench.scenarios.forward.session import check
 from sharkbench.workloads.precision import computing_in, convert, placed
 from tests.support import Function, golden_of, load_model, workload
 
-LOWER = [name for name, each in PRECISIONS.items() if not each.is_full]
+LOWER = [name for name, each in PRECISIONS.items() if not (each.is_full or each.changes_model)]
 
 
 def network(outputs):
