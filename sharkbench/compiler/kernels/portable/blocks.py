@@ -1,6 +1,6 @@
 """Weights of 4 to 6 bits in plain linalg. Each is unpacked where it is used, so that memory holds no wider copy.
 
-A channel is five loops: its block b, the group g in that, the word w of a plane, the field i of a byte, and the byte y.
+Loop b is over blocks, and w over a plane's words in one. IREE's SPIR-V crashes or errs on more loops of a sum than those.
 """
 
 from typing import Any
@@ -13,9 +13,7 @@ from sharkbench.compiler.kernels.portable.linalg import Function, LinalgKernel, 
 from sharkbench.compiler.kernels.sizes import Shape
 from sharkbench.compiler.kernels.values import Vector
 from sharkbench.ops import schemas
-from sharkbench.ops.planes import GROUP, STEPS, Plane, planes_of
-
-CHANNEL = "bgwiy"
+from sharkbench.ops.planes import Plane, planes_of
 
 
 @kernel_for(schemas.BlockRows)
@@ -23,10 +21,12 @@ class BlockRows(LinalgKernel, schemas.BlockRows):
     def build(self, f: Function) -> str:
         parts = {}
         for plane in planes_of(self.bits):
-            body, extents = Scalars(), (self.result[0], *_channel_extents(self, plane))
-            inputs, value = _plane(f, body, self, plane)
-            parts[f.reshape(f.generic(f"c{CHANNEL}", extents, inputs, body.giving(value)), self.result)] = "ck"
-        rows = f.compute("ck", self.result, parts, lambda first, *more: sum(more, first))
+            body, words, shifts = Scalars(), _words(f, self, plane), f.constant(_shifts(plane))
+            level = _level(body, self, plane, words, body.value(f"arith.fptosi %{shifts}_ : f32 to i32"))
+            value = body.giving(level * body.widened("%scales_", f.element("scales")))
+            inputs, extents = {words: "cbw", "scales": "cb", shifts: "i"}, (*f.shapes[words], *f.shapes[shifts])
+            parts[f.reshape(f.generic("cbwi", extents, inputs, value), self.result)] = "ck"
+        rows = f.compute("ck", self.result, parts, _total)
         if not self.smoothing:
             return rows
         inputs = {_rotated(f, rows, self.result, self.scales[-1]): "ck", "smoothing": "k"}
@@ -36,49 +36,65 @@ class BlockRows(LinalgKernel, schemas.BlockRows):
 @kernel_for(schemas.BlockLinear)
 class BlockLinear(LinalgKernel, schemas.BlockLinear):
     def build(self, f: Function) -> str:
+        return finished(f, self, self.products(f, "c"), self.activation)
+
+    def products(self, f: Function, row: str) -> str:
+        """`row` has the loops over the weight's rows."""
         x = f.compute("nk", self.x, {"x": "nk", "gate": "nk"}, Vector.__mul__) if self.gate else "x"
         x = rms_normalised(f, x, self.x, self.eps) if self.eps else x
         for factors in (name for name in ("gain", "smoothing") if name in f.types):
             x = f.compute("nk", self.x, {x: "nk", factors: "k"}, Vector.__mul__)
         x, parts = _rotated(f, x, self.x, self.scales[-1]) if self.smoothing else x, {}
+        loops, extents = f"n{row}", (self.x[0], *self.weight[:-1])
         for plane in planes_of(self.bits):
-            body, own = Scalars(), f.reshape(x, (self.x[0], *_channel_extents(self, plane)))
-            inputs, value = _plane(f, body, self, plane)
-            total = body.giving(Vector(body, "%sum") + Vector(body, f"%{own}_") * value)
-            parts[f.generic("nc", self.result, {own: f"n{CHANNEL}", **inputs}, total, over=CHANNEL)] = "nc"
-        sums = f.compute("nc", self.result, parts, lambda first, *more: sum(more, first))
-        return finished(f, self, sums, self.activation)
+            body, words, shifts = Scalars(), _words(f, self, plane), _shifts(plane)
+            by_word = self.x[0], *f.shapes[words][-2:]
+            by_field, inputs, terms = (
+                f.reshape(x, (*by_word, len(shifts))),
+                {words: f"{row}bw", "scales": f"{row}b"},
+                [],
+            )
+            for field, shift in enumerate(shifts):
+                inputs[own := f.reshape(f.columns(by_field, field, 1), by_word)] = "nbw"
+                terms.append(
+                    Vector(body, f"%{own}_") * _level(body, self, plane, words, body.constant(f"{shift} : i32"))
+                )
+            total = Vector(body, "%sum") + _total(*terms) * body.widened("%scales_", f.element("scales"))
+            parts[f.generic(loops, extents, inputs, body.giving(total), over="bw")] = loops
+        return f.compute(loops, extents, parts, _total)
 
 
 @kernel_for(schemas.RoutedBlockLinear)
 class RoutedBlockLinear(BlockLinear, schemas.RoutedBlockLinear):
-    pass
+    """Every expert multiplies every row, since IREE cannot compile a look-up inside those loops for Vulkan."""
+
+    def build(self, f: Function) -> str:
+        sums, body = self.products(f, "ec"), Scalars()
+        expert = body.value("arith.index_cast %experts_ : i64 to index")
+        own = Vector(body, body.value(f"tensor.extract %{sums}[%n, {expert}, %c] : {f.types[sums]}"))
+        return finished(f, self, f.generic("nc", self.result, {"experts": "n"}, body.giving(own)), self.activation)
 
 
-def _channel_extents(op: Any, plane: Plane) -> tuple[int, ...]:
-    blocks = op.scales[-1]
-    return blocks, op.weight[-1] // op.bits // blocks, plane.width, STEPS // plane.width, GROUP // STEPS
+def _total(first: Vector, *more: Vector) -> Vector:
+    return sum(more, first)
 
 
-def _plane(f: Function, body: Scalars, op: Any, plane: Plane) -> tuple[dict[str, str], Vector]:
-    """The inputs of a generic op, and what this plane adds to the weight of output c."""
-    blocks, groups, *_ = _channel_extents(op, plane)
-    *outer, _ = op.weight
-    if "experts" in f.types:
-        inputs, expert = {"experts": "n"}, body.value("arith.index_cast %experts_ : i64 to index")
-        words = f.reshape("weight", (*outer, blocks, groups, op.bits))
-        at = body.value(f"arith.addi %w, {body.constant(f'{plane.start} : index')} : index")
-        word = body.value(f"tensor.extract %{words}[{expert}, %c, %b, %g, {at}] : {f.types[words]}")
-        scale = body.value(f"tensor.extract %scales[{expert}, %c, %b] : {f.types['scales']}")
-    else:
-        words = f.columns(f.reshape("weight", (*outer, blocks, groups, op.bits)), plane.start, plane.width)
-        inputs, word, scale = {words: "cbgw", "scales": "cb"}, f"%{words}_", "%scales_"
-    # A table keeps IREE from merging the loops, whose look-ups it then fails to vectorise for Vulkan.
-    shifts = f.constant(np.add.outer(np.arange(0, 8, plane.width), np.arange(0, 32, 8)))
-    field = body.value(f"arith.shrui {word}, {body.value(f'arith.fptosi %{shifts}_ : f32 to i32')} : i32")
+def _words(f: Function, op: Any, plane: Plane) -> str:
+    by_block, groups = (*op.weight[:-1], op.scales[-1]), op.weight[-1] // op.bits // op.scales[-1]
+    own = f.columns(f.reshape("weight", (*by_block, groups, op.bits)), plane.start, plane.width)
+    return f.reshape(own, (*by_block, groups * plane.width))
+
+
+def _shifts(plane: Plane) -> np.ndarray:
+    """Where a word holds each of its channels."""
+    return np.add.outer(np.arange(0, 8, plane.width), np.arange(0, 32, 8)).ravel()
+
+
+def _level(body: Scalars, op: Any, plane: Plane, words: str, shift: str) -> Vector:
+    """What this plane adds to a weight's level."""
+    field = body.value(f"arith.shrui %{words}_, {shift} : i32")
     field = body.value(f"arith.andi {field}, {body.constant(f'{2**plane.width - 1} : i32')} : i32")
-    level = body.widened(field, "i32") * 2**plane.start - (0 if plane.start else 2 ** (op.bits - 1))
-    return inputs | {shifts: "iy"}, level * body.widened(scale, f.element("scales"))
+    return body.widened(field, "i32") * 2**plane.start - (0 if plane.start else 2 ** (op.bits - 1))
 
 
 def _rotated(f: Function, x: str, shape: Shape, blocks: int) -> str:
