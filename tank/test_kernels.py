@@ -4,8 +4,8 @@ import pytest
 
 from sharkbench.compiler.kernels.schedule import DOT_FEATURES
 from sharkbench.core.manifest import Manifest
+from tests.compiler.test_blocks import LAYERS, check_block_matmuls, check_portable_form
 from tests.compiler.test_blocks import blocks as blocks
-from tests.compiler.test_blocks import check_block_matmuls
 from tests.compiler.test_kernels import ALL_SCHEDULES, KERNELS, check_kernel
 from tests.compiler.test_precision import check_int8_matmuls
 from tests.compiler.test_precision import quantised as quantised
@@ -26,6 +26,10 @@ def test_int8_matmuls(tmp_path, quantised, lanes, dot):
 @pytest.mark.parametrize(("lanes", "dot"), [*DOT_FEATURES, (4, 0), (8, 0)])
 def test_block_matmuls(tmp_path, blocks, lanes, dot):
     check_block_matmuls(tmp_path, blocks, lanes, dot)
+
+
+def test_block_matmuls_on_vulkan(tmp_path):
+    check_portable_form(tmp_path, LAYERS)
 
 
 @pytest.mark.parametrize("name", STRATEGIES)

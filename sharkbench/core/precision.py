@@ -79,7 +79,7 @@ FP32_WEIGHTS, FP16_WEIGHTS, BF16_WEIGHTS = WeightFormat("fp32", 32), WeightForma
 # In blocks, since a few channels often have far larger weights than the rest.
 INT8_WEIGHTS = WeightFormat("int8", 8, blocks=(128, 112, 96, 80, 64, 48, 32))
 # A block is rotated by a Hadamard matrix, so its size is a power of two.
-INT4_WEIGHTS = WeightFormat("int4", 4, blocks=(128, 64, 32), wider=(5, 6), spare_bits=0.6)
+INT4_WEIGHTS = WeightFormat("int4", 4, blocks=(128, 64, 32), wider=(5, 6), spare_bits=0.8)
 INTEGER_SLACK = 2.5
 
 PRECISIONS = {

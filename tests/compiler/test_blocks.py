@@ -102,10 +102,16 @@ def test_norms_and_gates_are_prologues_and_no_matrix_stays_in_floats(blocks):
     assert "torch.aten.mul.Tensor" not in program.mlir
 
 
+def check_portable_form(tmp_path, layers):
+    load = workload_of_all(layers)
+    program = lower(load, "tuned", precision="int4", quantised=rounded(load))
+    artifact = compile_in(tmp_path, program, golden_of(load, tmp_path, "int4"), Tuning(), target=VULKAN)
+    assert worst_error(artifact, load) < 5e-6
+
+
 @pytest.mark.slow
-def test_the_portable_form_is_exact(tmp_path, blocks):
-    load, golden, _, program = blocks
-    assert worst_error(compile_in(tmp_path, program, golden, Tuning(), target=VULKAN), load) < 5e-6
+def test_the_portable_form_is_exact(tmp_path):
+    check_portable_form(tmp_path, [(tied, (31, 64)), (linear, (1, 96, 31)), (routed, (2, 3, 256, 64))])
 
 
 def test_zeros_outliers_and_nan_and_a_wrong_scale(tmp_path):

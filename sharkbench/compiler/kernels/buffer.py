@@ -63,10 +63,11 @@ class Buffer:
     def store_as(self, vector_type: str, at: Size, value: str) -> None:
         self.body.lines.append(f"vector.store {value}, {self._place(at)} : {self.type}, {vector_type}")
 
-    def prefetch(self, at: Size, count: int = 1) -> None:
-        """Into the second-level cache. An address past the end does no harm."""
+    def prefetch(self, at: Size, count: int = 1, level: int = 2) -> None:
+        """Into that level of the cache. An address past the end does no harm."""
         for offset in range(0, count, self.line_items):
-            self.body.lines.append(f"memref.prefetch {self._place(at + offset)}, read, locality<2>, data : {self.type}")
+            place = self._place(at + offset)
+            self.body.lines.append(f"memref.prefetch {place}, read, locality<{4 - level}>, data : {self.type}")
 
     @property
     def line_items(self) -> int:

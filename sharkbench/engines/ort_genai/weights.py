@@ -25,7 +25,7 @@ def restore_weights(path: Path, model: Any) -> None:
     head.weight = torch.nn.Parameter(head.weight.detach().clone(), requires_grad=False)
     for node, views in matched_matmuls(graph, model):
         operands = (torch.tensor(each.const_value.numpy()) for each in node.inputs[1:4] if each and each.const_value)
-        sizes = {name: node.attributes[name].as_int() for name in ("K", "N", "block_size", "bits")}
+        sizes: dict[str, Any] = {name: node.attributes[name].as_int() for name in ("K", "N", "block_size", "bits")}
         matrix = dequantise_blocks(*operands, **sizes)
         for view, rows in zip(views, matrix.split([len(view) for view in views]), strict=True):
             view.copy_(rows)

@@ -102,7 +102,7 @@ def placeholder_for(tensor: Tensor) -> Tensor:
     with warnings.catch_warnings(action="ignore"):  # That it cannot be written.
         storage = torch.frombuffer(addresses, dtype=torch.float32).untyped_storage()
     BACKINGS[storage] = Stored(tensor)
-    return torch.empty(0, dtype=torch.float32).set_(storage, 0, tensor.shape)
+    return torch.empty(0, dtype=torch.float32).set_(storage).view(tensor.shape)
 
 
 def backing_of(value: Any) -> Backing | None:

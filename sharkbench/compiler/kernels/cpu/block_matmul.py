@@ -88,12 +88,12 @@ class BlockMatmul(Matmul, schemas.BlockLinear):
         return self.after(self.helper(Prologue, self.operands["x"], words, *more, blocks=self.blocks, eps=self.eps))
 
     def plus_block(
-        self, emit: Emitter, sums: Callable[[int], Vector], x: Buffer, rows: list[Index], panels: list[Index],
+        self, emit: Emitter, sums: Callable[[int], Vector], x: Buffer, rows: list[Index], panel: Index,
         block: Index, weights: Weights,
     ) -> Iterator[Vector]:  # fmt: skip
         """Each of the `sums` of a tile, plus one block's products."""
         blocks, tile = self.blocks, self.tile
-        starts, width = [(row * blocks.count + block) * blocks.words for row in rows], len(panels) * tile.vectors
+        starts, width = [(row * blocks.count + block) * blocks.words for row in rows], tile.vectors
         trailers = [start + blocks.words - TRAILER_WORDS for start in starts]
 
         def one_group(group: Index, totals: list[Words]) -> list[Words]:
@@ -109,42 +109,38 @@ class BlockMatmul(Matmul, schemas.BlockLinear):
         # The trailer cancels an offset of 128 in each weight, and these have a smaller one.
         offsets = [x.broadcast_word(at + 1).apply("shrsi", 8 - self.bits) for at in trailers]
         totals = emit.carry(0, blocks.size // GROUP, [each for each in offsets for _ in range(width)], one_group)
-        places = [(panel * blocks.count + block) * tile.columns for panel in panels]
-        scales = [emit["scales"].load(at + lane) for at in places for lane in tile.offsets]
+        scales_at = (panel * blocks.count + block) * tile.columns
+        scales = [emit["scales"].load(scales_at + lane) for lane in tile.offsets]
         for slot, total in enumerate(totals):
             own = x.broadcast_word(trailers[slot // width]).to_floats()
             yield (total.to_floats("sitofp") * scales[slot % width]).fma(own, sums(slot))
 
-    def unpacking(self, emit: Emitter, panels: list[Index], block: Index, group: Index) -> Callable[[int], list[Words]]:
+    def unpacking(self, emit: Emitter, panel: Index, block: Index, group: Index) -> Callable[[int], list[Words]]:
         """Reads a group of weights from memory, and prefetches later ones."""
         tile, weight = self.tile, emit["weight"]
         first = (block * (self.blocks.size // GROUP) + group) * self.bits
-        starts = [(panel * self.weight[-1] + first) * tile.columns for panel in panels]
-        for start in starts:
-            weight.prefetch(start + PREFETCH_WORDS // len(starts), self.bits * tile.columns)
+        start = (panel * self.weight[-1] + first) * tile.columns
+        weight.prefetch(start + PREFETCH_WORDS, self.bits * tile.columns, level=1)
 
         @cache
-        def word(vector: int, number: int) -> Words:
-            stream, lane = divmod(vector * tile.lanes, tile.columns)
-            return weight.load_words(starts[stream] + number * tile.columns + lane)
+        def word(lane: int, number: int) -> Words:
+            return weight.load_words(start + number * tile.columns + lane)
 
-        vectors = range(len(panels) * tile.vectors)
-        return lambda step: [unpacked_step(partial(word, vector), self.bits, step) for vector in vectors]
+        return lambda step: [unpacked_step(partial(word, lane), self.bits, step) for lane in tile.offsets]
 
     def prefetch_scales(self, emit: Emitter, panel: Index, block: Size) -> None:
         ahead = (panel * self.blocks.count + block + 4) * self.tile.columns
         emit["scales"].prefetch(ahead, self.tile.columns)
 
-    def few_rows(self, emit: Emitter, x: Buffer, rows: list[Index], panels: list[Index]) -> list[Vector]:
+    def few_rows(self, emit: Emitter, x: Buffer, rows: list[Index], panel: Index) -> list[Vector]:
         """Their whole sums."""
 
         def one_block(block: Index, sums: list[Vector]) -> list[Vector]:
-            for panel in panels:
-                self.prefetch_scales(emit, panel, block)
-            weights = partial(self.unpacking, emit, panels, block)
-            return list(self.plus_block(emit, sums.__getitem__, x, rows, panels, block, weights))
+            self.prefetch_scales(emit, panel, block)
+            weights = partial(self.unpacking, emit, panel, block)
+            return list(self.plus_block(emit, sums.__getitem__, x, rows, panel, block, weights))
 
-        return emit.fold(0, self.blocks.count, [0.0] * (len(rows) * len(panels) * self.tile.vectors), one_block)
+        return emit.fold(0, self.blocks.count, [0.0] * (len(rows) * self.tile.vectors), one_block)
 
 
 @kernel_for(schemas.BlockLinear, backend="cpu")
@@ -175,23 +171,21 @@ class RoutedBlockMatmul(BlockMatmul, schemas.RoutedBlockLinear):
     def write(self, emit: Emitter) -> None:
         (experts, columns, _), tile = self.weight, replace(self.tile, rows=min(self.tile.rows, MAX_GEMV_ROWS))
         for rows, panel, column in routed_tiles(emit, self.x[0], experts, columns, tile):
-            store_tile(
-                emit, self.few_rows(emit, emit["x"], rows, [panel]), rows, column, columns, tile, self.activation
-            )
+            store_tile(emit, self.few_rows(emit, emit["x"], rows, panel), rows, column, columns, tile, self.activation)
 
 
 class _GemvWriter(GemvWriter):
     op: BlockMatmul
 
     def __init__(self, op: BlockMatmul, emit: Emitter) -> None:
-        super().__init__(op, emit)
+        super().__init__(op, emit, streams=1)  # A Zen 5 reads several such panels at once a third more slowly.
         self.prepared = emit.scratch(self.rows * op.blocks.count * op.blocks.words, "i32")
         for row in emit.loop(0, self.rows):
             _prepare_row(emit, op.blocks, op.eps, row, self.prepared)
 
     def multiply(self, panels: list[Index]) -> None:
         rows = [self.emit.workgroup * 0 + row for row in range(self.rows)]
-        for slot, total in enumerate(self.op.few_rows(self.emit, self.prepared, rows, panels)):
+        for slot, total in enumerate(self.op.few_rows(self.emit, self.prepared, rows, *panels)):
             self.waiting.store(slot * self.tile.lanes, total)
 
 
@@ -220,7 +214,7 @@ class _GemmWriter(TileWriter):
         emit, tile = self.emit, self.tile
         self.op.prefetch_scales(emit, panel, block)
         for group in emit.loop(0, self.op.blocks.size // GROUP):
-            row_of, at = self.op.unpacking(emit, [panel], block, group), group * (STEPS * tile.columns)
+            row_of, at = self.op.unpacking(emit, panel, block, group), group * (STEPS * tile.columns)
             for step in range(STEPS):
                 for lane, words in zip(tile.offsets, row_of(step), strict=True):
                     self.unpacked.store_words(at + step * tile.columns + lane, words)
@@ -235,5 +229,5 @@ class _GemmWriter(TileWriter):
         def earlier(slot: int) -> Vector:
             return self.sums.load(sums_at + slot * tile.lanes)
 
-        for slot, total in enumerate(self.op.plus_block(emit, earlier, emit["x"], rows, [panel], block, weights)):
+        for slot, total in enumerate(self.op.plus_block(emit, earlier, emit["x"], rows, panel, block, weights)):
             self.sums.store(sums_at + slot * tile.lanes, total)

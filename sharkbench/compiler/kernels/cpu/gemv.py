@@ -25,11 +25,12 @@ class Gemv(Matmul):
 
 
 class GemvWriter:
-    def __init__(self, op: Matmul, emit: Emitter) -> None:
+    def __init__(self, op: Matmul, emit: Emitter, streams: int = 0) -> None:
         self.op, self.emit, self.tile, self.packing, schedule = op, emit, op.tile, op.packings()["weight"], op.schedule
         (self.rows, self.columns), (self.panels, self.depth, _) = op.result, self.packing.packed_shape
         # Several panels at once draw more from memory, and give sums enough that none waits for its last addition.
-        most = min(schedule.streams, self.tile.rows // self.rows, max(self.panels // schedule.min_workgroups, 1))
+        streams = streams or schedule.streams
+        most = min(streams, self.tile.rows // self.rows, max(self.panels // schedule.min_workgroups, 1))
         self.streams = next(n for n in range(most, 0, -1) if self.panels % n == 0 or self.panels > 64 * n)
         self.waiting = self.emit.scratch(self.rows * self.streams * self.tile.columns)
 

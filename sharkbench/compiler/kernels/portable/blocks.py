@@ -1,6 +1,6 @@
 """Weights of 4 to 6 bits in plain linalg. Each is unpacked where it is used, so that memory holds no wider copy.
 
-Loop b is over blocks, and w over a plane's words in one. IREE's SPIR-V crashes or errs on more loops of a sum than those.
+Loop b is over blocks, and w over a plane's words in one. With more loops in a sum, IREE's SPIR-V crashes or errs.
 """
 
 from typing import Any
