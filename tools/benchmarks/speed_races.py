@@ -77,7 +77,8 @@ def measure(race: dict[str, Any], scratch: Path) -> dict[str, Any]:
         results = {name: each.to_json() for name, each in zip(candidates, bench(run, candidates), strict=True)}
         if signature.generation:
             more["gb_per_s"] = mean([before, machine_limits(run).gb_per_s])
-            more["cache_mb"] = 4 * sum(map(math.prod, signature.state.values())) / 1e6
+            sizes = (math.prod(each.shape) * (2 if "16" in each.dtype else 4) for each in signature.state_specs)
+            more["cache_mb"] = sum(sizes) / 1e6
             more["peaks_mb"] = peaks_of_artifact(ours.folder, results[OURS]["case"]["new_tokens"])
         if race["sentences"]:
             more["same_labels"] = same_labels(candidates, Path(race["sentences"]).read_text().splitlines())

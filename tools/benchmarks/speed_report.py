@@ -11,6 +11,7 @@ OURS, ORT, STOCK = "sharkbench", "ONNX Runtime", "stock IREE"
 WIDE, INT8_RIVAL, DYNAMIC = "no narrow weights", "ONNX Runtime, int8", "dynamic"
 DYNAMIC_RIVAL = "ONNX Runtime, dynamic"
 EXPORTERS = ("dynamo", "torchscript")
+FILE_TYPES = ("Q4_0", "Q4_K_M")
 PHASES = {"first token": "prefill_speedup", "decode": "decode_speedup", "end to end": None}
 
 
@@ -155,12 +156,40 @@ def bandwidth(race: Race) -> str:
     return f"{step_mb * result['generation']['tokens_per_s'] / 1e3:.1f} of {race.more['gb_per_s']:.1f}"
 
 
-def short_generation(races: list[Race]) -> str:
-    def cells(race: Race) -> list[str]:
-        ours = [race.cell(ORT, OURS, phase, interval=False) for phase in PHASES.values()]
-        return [race.name, *ours, race.cell(ORT, WIDE, PHASES["decode"], interval=False)]
+def fastest_rival(race: Race, phase: str | None) -> str:
+    """One that was not timed comes first, so that its status shows in place of a flattering figure."""
+    return min(race.race["against"], key=lambda rival: (race.over(rival, OURS, phase) or {"ratio": 0})["ratio"])
 
-    return table([f"speed-up over {ORT}", *PHASES, f"decode, {WIDE}"], list(map(cells, races)))
+
+def divergence(race: Race, of: str) -> str:
+    """Random weights have nothing to lose."""
+    loss = race.results[of]["quantisation_loss"]
+    return f"{loss['kl_divergence']:.3f}" if loss and loss["perplexity"] else "-"
+
+
+def int4(races: list[Race]) -> str:
+    speedups, rates, phases = [], [], list(PHASES.values())[:2]
+    for race in races:
+        rivals = {phase: fastest_rival(race, phase) for phase in phases}
+        cells = [f"{race.cell(rival, OURS, phase)} over {rival}" for phase, rival in rivals.items()]
+        speedups.append([race.name, *cells, bandwidth(race)])
+        for name in (OURS, *FILE_TYPES):
+            speeds = [each["generation"] or {} for own, each in race.results.items() if own.split(",")[0] == name]
+            best = [max(each.get(rate, 0) for each in speeds) for rate in ("prefill_tokens_per_s", "tokens_per_s")]
+            result = race.results[name]
+            perplexity = (result["quantisation_loss"] or {}).get("perplexity")
+            sizes = [f"{each or 0:,.0f}" for each in (*best, result["size_mb"])]
+            rates.append([race.name, name, *sizes, divergence(race, name), f"{perplexity:.2f}" if perplexity else "-"])
+    header = ["model", "engine", "prefill tokens/s", "decode tokens/s", "MB", "KL", "perplexity"]
+    return f"{table(['model', 'prefill', 'decode', 'GB/s'], speedups)}\n\n{table(header, rates)}"
+
+
+def short_int4(races: list[Race]) -> str:
+    def cells(race: Race) -> list[str]:
+        ours = [race.cell(fastest_rival(race, phase), OURS, phase, interval=False) for phase in PHASES.values()]
+        return [race.name, *ours, " / ".join(divergence(race, name) for name in (OURS, *FILE_TYPES))]
+
+    return table(["speed-up over llama.cpp", *PHASES, f"KL: ours / {' / '.join(FILE_TYPES)}"], list(map(cells, races)))
 
 
 def precision(races: list[Race]) -> str:
@@ -205,9 +234,9 @@ def costs(races: list[Race]) -> str:
 PAGES = {
     "docs/performance.md": {
         each.__name__: each
-        for each in (headline, others, training, exported, downloaded, generation, precision, dynamic, costs)
+        for each in (headline, others, training, exported, downloaded, generation, int4, precision, dynamic, costs)
     },
-    "README.md": {"headline": short_headline, "generation": short_generation},
+    "README.md": {"headline": short_headline, "int4": short_int4},
 }
 
 
