@@ -27,7 +27,7 @@ def parse_engine_options(given: Any) -> tuple[str, ...]:
             raise RequestError(f"The {engine} engine has no option {key!r}. Choose from: {', '.join(known)}.")
         if set(known[key].values) == set(SWITCH):
             value = SWITCH_WORDS.get(value, value)
-        if value not in known[key].values:
+        if value not in (spellings := {each.lower(): each for each in known[key].values}):
             raise RequestError(f"{engine}.{key} cannot be {value!r}. Choose from: {', '.join(known[key].values)}.")
-        chosen[f"{engine}.{key}"] = value
+        chosen[f"{engine}.{key}"] = spellings[value]
     return tuple(f"{name}={value}" for name, value in sorted(chosen.items()))

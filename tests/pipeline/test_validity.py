@@ -24,7 +24,8 @@ def test_every_limit_can_be_met(monkeypatch, limit):
     monkeypatch.setattr(cpu, "host_features", list)
     for values in itertools.product(*limit.when.values()):
         facts = dict(zip(limit.when, values, strict=True))
-        options = {"target": "cuda"} | {
+        owner = facts.get("engine") or facts.get("option", "").partition(".")[0]
+        options = {"target": "cpu" if owner in ("llama-cpp", "ort-genai") else "cuda"} | {
             name: facts[name] for name in ("target", "precision", "capture") if name in facts
         }
         options["engine_options"] = {name: value for name, value in facts.items() if "." in name}
@@ -46,6 +47,7 @@ def test_engine_options_have_one_spelling():
     one = case_of(engine_options=["ORT.Bias-Gelu=False", "ort.optimisation=none", "ort.optimization = basic"])
     other = case_of(engine_options={"ort.optimization": "basic", "ort.bias_gelu": False})
     assert (one.id, one.options_of("ort")) == (other.id, {"bias_gelu": "off", "optimization": "basic"})
+    assert case_of(engine_options=["llama-cpp.type=q4_k_m"]).options_of("llama-cpp") == {"type": "Q4_K_M"}
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,7 @@ def _with_matrices(footprint: Footprint, model: Any, case: Case) -> Footprint:
     matrices = [each for each in model.parameters() if is_streamable(each) and each.shape[-1] % GROUP == 0]
     # A token passes through only a few of a layer's experts.
     widths = sum(sum(each.shape[-2:]) * min(each.shape[:-2].numel(), EXPERTS_USED) for each in matrices)
-    tokens = SENSITIVITY_TOKENS if case.new_tokens else (case.batch_size or 1) * (case.seq_len or SENSITIVITY_TOKENS)
+    tokens = (case.batch_size or 1) * case.seq_len if case.seq_len else SENSITIVITY_TOKENS
     return replace(
         footprint,
         matrix_share=4 * sum(each.numel() for each in matrices) / max(footprint.weight_bytes, 1),
