@@ -24,6 +24,8 @@ headline.against = ["ONNX Runtime", "stock IREE"]
 headline.races = [{ name = "Tiny", model = "./bert", options = { processes = 2, iterations = 2 } }]
 others.against = ["ONNX Runtime"]
 others.races = [{ name = "Tiny", model = "./bert", options = { processes = 2, iterations = 2, threads = 1 } }]
+training.against = ["PyTorch"]
+training.races = [{ name = "Tiny", model = "./bert", options = { processes = 2, iterations = 2, mode = "train" } }]
 exported.against = ["dynamo", "ONNX Runtime, dynamo", "torchscript", "ONNX Runtime, torchscript"]
 exported.races_of = "headline"
 downloaded.against = ["ONNX Runtime"]
@@ -94,7 +96,7 @@ def test_one_command_writes_the_speed_tables_and_goes_on_from_what_it_kept(clone
     run_page(SPEED_PAGE, clone)
     pages = {page: (clone / page).read_text() for page in ("README.md", f"docs/{SPEED_PAGE}")}
     tables = re.findall(r"<!-- \w+ -->\n(.*?)<!-- /", "".join(pages.values()), re.DOTALL)
-    assert len(tables) == 8
+    assert len(tables) == 12
     assert [table for table in tables if "| Tiny" not in table or f"at commit {commit}." not in table] == []
 
     shell("git checkout -q README.md docs", clone)

@@ -41,7 +41,7 @@ OWN_TYPES = limit(
 )
 NO_LAYERS = limit(
     "PyTorch quantises layers, and a saved graph has none. Give the model that it came from.",
-    precision=QUANTISED,
+    precision=precisions_where(lambda each: each.is_quantised and not each.changes_model),
     source=SAVED_GRAPHS,
 )
 

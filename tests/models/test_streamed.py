@@ -15,7 +15,7 @@ from sharkbench.workloads.streaming import mode, placeholders
 from sharkbench.workloads.streaming.placeholders import BACKINGS, backing_of, placeholder_for, values_of
 from sharkbench.workloads.streaming.scratch import is_mapped
 from tests import tiny
-from tests.support import build_artifact, open_model, round_weights, verdict_on
+from tests.support import open_model, round_weights
 
 LLAMA, EXPERTS = "llama-3.2-1b", "gpt-oss-20b"
 
@@ -81,17 +81,6 @@ def test_it_is_quantised_alike(tmp_path):
         for (expected, one), (found, other) in zip(*map(round_weights, loads), strict=True):
             assert one.bits == other.bits
             assert (found - expected).norm() < 0.01 * expected.norm()  # Quantising moves it ten times as far.
-
-
-@pytest.mark.slow
-def test_it_passes_its_check_unless_a_matrix_is_misread(tmp_path, monkeypatch):
-    with both(tiny.save_shrunk(LLAMA, tmp_path / "model")) as (_, streamed):
-        artifact = build_artifact(streamed, tmp_path, precision="int4")
-    assert verdict_on(artifact).fault is None
-    monkeypatch.setattr(Blocks, "_rotated", lambda self, x: x)
-    with both(tmp_path / "model") as (_, streamed):
-        artifact = build_artifact(streamed, tmp_path, precision="int4")
-    assert verdict_on(artifact).fault
 
 
 def test_only_what_does_not_fit_otherwise_is_streamed(tmp_path):

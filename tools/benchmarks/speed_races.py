@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import psutil
-from speed_report import INT8_RIVAL, OURS
+from speed_report import INT8_RIVAL, OURS, file_type_of
 
 from sharkbench.builds.build import Placement
 from sharkbench.core.manifest import Manifest
@@ -72,6 +72,7 @@ def measure(race: dict[str, Any], scratch: Path) -> dict[str, Any]:
             sys.exit(f"{race['name']}: {ours.result.error}")
         if INT8_RIVAL in candidates:
             candidates |= wrong_graphs(run, candidates[INT8_RIVAL])
+        candidates |= {name: timed_anyway(run, each) for name, each in candidates.items() if is_wrong_file(name, each)}
         signature = Manifest.open(ours.folder).signature
         before = signature.generation and machine_limits(run).gb_per_s
         results = {name: each.to_json() for name, each in zip(candidates, bench(run, candidates), strict=True)}
@@ -97,6 +98,17 @@ def wrong_graphs(run: Run, rival: Candidate) -> dict[str, Candidate]:
             result = replace(rival.result, **found)
             candidates[f"{INT8_RIVAL}, {graph}"] = Candidate(result, prepared.folder, process, checked)
     return candidates
+
+
+def is_wrong_file(name: str, rival: Candidate) -> bool:
+    return bool(file_type_of(name)) and rival.result.status == "wrong"
+
+
+def timed_anyway(run: Run, rival: Candidate) -> Candidate:
+    """A file of llama.cpp's races even where it is wrong, for the same reason. Its Result keeps that status."""
+    ((variant,),) = engine_named("llama-cpp").variants[scenario_of(rival.build.case).name](rival.build)
+    process = EngineProcess(run.pool, variant.prepare(), run.threads, rival.build.golden)
+    return replace(rival, process=process, checked=process.check())
 
 
 def same_labels(candidates: dict[str, Candidate], sentences: list[str]) -> dict[str, tuple[int, int]]:

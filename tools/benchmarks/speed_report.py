@@ -156,6 +156,10 @@ def bandwidth(race: Race) -> str:
     return f"{step_mb * result['generation']['tokens_per_s'] / 1e3:.1f} of {race.more['gb_per_s']:.1f}"
 
 
+def file_type_of(rival: str) -> str | None:
+    return next((each for each in FILE_TYPES if rival.split(",")[0] == each), None)
+
+
 def fastest_rival(race: Race, phase: str | None) -> str:
     """One that was not timed comes first, so that its status shows in place of a flattering figure."""
     return min(race.race["against"], key=lambda rival: (race.over(rival, OURS, phase) or {"ratio": 0})["ratio"])
@@ -174,12 +178,15 @@ def int4(races: list[Race]) -> str:
         cells = [f"{race.cell(rival, OURS, phase)} over {rival}" for phase, rival in rivals.items()]
         speedups.append([race.name, *cells, bandwidth(race)])
         for name in (OURS, *FILE_TYPES):
-            speeds = [each["generation"] or {} for own, each in race.results.items() if own.split(",")[0] == name]
+            speeds = [
+                each["generation"] or {} for own, each in race.results.items() if name in (own, file_type_of(own))
+            ]
             best = [max(each.get(rate, 0) for each in speeds) for rate in ("prefill_tokens_per_s", "tokens_per_s")]
             result = race.results[name]
             perplexity = (result["quantisation_loss"] or {}).get("perplexity")
             sizes = [f"{each or 0:,.0f}" for each in (*best, result["size_mb"])]
-            rates.append([race.name, name, *sizes, divergence(race, name), f"{perplexity:.2f}" if perplexity else "-"])
+            label = name if result["status"] == "ok" else f"{name}, `{result['status']}`"
+            rates.append([race.name, label, *sizes, divergence(race, name), f"{perplexity:.2f}" if perplexity else "-"])
     header = ["model", "engine", "prefill tokens/s", "decode tokens/s", "MB", "KL", "perplexity"]
     return f"{table(['model', 'prefill', 'decode', 'GB/s'], speedups)}\n\n{table(header, rates)}"
 
