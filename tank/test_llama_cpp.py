@@ -39,7 +39,7 @@ def bench(folder, model, **options):
         ("phi3", {"original_max_position_embeddings": 128}),
         ("gemma2", {"head_dim": 16, "query_pre_attn_scalar": 16, **WINDOWS}),
         ("gemma3_text", {"head_dim": 16, "query_pre_attn_scalar": 16, **WINDOWS}),
-        ("gpt2", {"n_inner": 96}),
+        ("gpt2", {"n_inner": 96, "num_key_value_heads": 4}),
     ],
 )
 def test_each_architecture(tmp_path, kind, changes):

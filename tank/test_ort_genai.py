@@ -63,7 +63,7 @@ def test_int4_races_its_quantisers_and_has_a_loss(tmp_path):
     [
         ("qwen3", {"tie_word_embeddings": True}, ["algo_config=k_quant_mixed", "fuse_mlp_gate_up=on"]),
         ("phi3", {"original_max_position_embeddings": 64}, ["algo_config=default"]),
-        ("phi", {}, ["algo_config=default"]),
+        ("phi", {"head_dim": 32, "layer_norm_eps": 1e-6}, ["algo_config=default"]),  # Its builder assumes that epsilon.
         ("mistral", {"sliding_window": 7}, ["algo_config=k_quant"]),
         (
             "gemma3_text",

@@ -13,6 +13,7 @@ from sharkbench.core.recipe import Tuning
 from sharkbench.errors import StageError
 from sharkbench.errors.stages import stage
 from sharkbench.files import files_under
+from sharkbench.machine.allocator import release_large_blocks
 from sharkbench.machine.gpu import Device
 from sharkbench.processing.items import Item
 from sharkbench.scenarios import scenario_of
@@ -91,6 +92,7 @@ class Model:
         if not self.is_streamed:
             yield self.load()
             return
+        release_large_blocks()
         with ExitStack() as stack:
             with stage("load"):
                 loaded = stack.enter_context(self.source.streamed(self.case))

@@ -43,9 +43,7 @@ def usages(passes: Sequence[Pass], weights: Mapping[str, Tensor]) -> tuple[dict[
         torch.manual_seed(SEED)
         for run in passes:
             with suppress(RuntimeError, ValueError, IndexError):  # A model may refuse an input, or have no gradient.
-                with watcher:
-                    answers = run()
-                torch.autograd.grad((answers * torch.randn_like(answers))[answers.isfinite()].sum(), watcher.dial)
+                watcher.watch(run)
     return watcher.usages, watcher.tables
 
 
@@ -60,6 +58,11 @@ class _Watcher(Matmuls):
             for name, each in weights.items()
             for matrix in (each.detach() if each.ndim == 3 else [each])
         }
+
+    def watch(self, run: Pass) -> None:
+        with self:
+            answers = run()
+        torch.autograd.grad((answers * torch.randn_like(answers))[answers.isfinite()].sum(), self.dial)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.embedding and (found := self._matrices.get(args[1].data_ptr())):

@@ -34,7 +34,7 @@ def export(model: Any, folder: Path, precision: str, options: Mapping[str, str])
         pairs = [f"{name}={value}" for name, value in {**options, **LOCAL_ONLY}.items()]
         try:
             parsed = builder.parse_extra_options(*arguments, pairs)
-            _add_older_rope_fields(parsed["hf_details"]["hf_config"])
+            _spell_out(parsed["hf_details"]["hf_config"])
             builder.create_model(*arguments, **parsed)
         except NotImplementedError as error:
             detail = summarise(error).replace(str(checkpoint), type(model).__name__)
@@ -47,8 +47,10 @@ def export(model: Any, folder: Path, precision: str, options: Mapping[str, str])
     (folder / CONFIG).write_text(json.dumps(config, indent=4), encoding="utf-8")
 
 
-def _add_older_rope_fields(config: Any) -> None:
-    """Where each kind of layer has its own rotary embedding, the builder reads them as Transformers 4 wrote them."""
+def _spell_out(config: Any) -> None:
+    """The builder reads rotary settings where Transformers 4 wrote them, and slides only the layers that say so."""
+    if getattr(config, "sliding_window", None) and not getattr(config, "layer_types", None):
+        config.layer_types = ["sliding_attention"] * config.num_hidden_layers
     if "sliding_attention" in (rope := getattr(config, "rope_parameters", None) or {}):
         config.rope_local_base_freq = rope["sliding_attention"]["rope_theta"]
         rope.update(rope["full_attention"])
