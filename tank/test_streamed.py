@@ -1,6 +1,6 @@
 """Streamed models through the compiler: tools/test tank/test_streamed.py
 
-The one of 8 billion weights needs about 50 GB of disk.
+The one of 8 billion weights needs half an hour and 22 GB of disk.
 """
 
 import transformers
