@@ -4,7 +4,7 @@
 
 DIR keeps each race's figures, so the same command goes on after a stop, and deleting a file repeats its race.
 The pages change only when every race has ended. All figures in DIR are of one machine and one commit.
-The headline table needs the extra [tensorflow], and the table int4 needs [llama-cpp].
+The headline table needs the extra [tensorflow], and the int4 tables need [llama-cpp].
 """
 
 import argparse

@@ -80,6 +80,7 @@ def measure(race: dict[str, Any], scratch: Path) -> dict[str, Any]:
             more["gb_per_s"] = mean([before, machine_limits(run).gb_per_s])
             sizes = (math.prod(each.shape) * (2 if "16" in each.dtype else 4) for each in signature.state_specs)
             more["cache_mb"] = sum(sizes) / 1e6
+        if signature.generation and not any(map(file_type_of, candidates)):  # After a long prompt, it takes minutes.
             more["peaks_mb"] = peaks_of_artifact(ours.folder, results[OURS]["case"]["new_tokens"])
         if race["sentences"]:
             more["same_labels"] = same_labels(candidates, Path(race["sentences"]).read_text().splitlines())

@@ -242,7 +242,8 @@ PAGES = {
     "docs/performance.md": {
         each.__name__: each
         for each in (headline, others, training, exported, downloaded, generation, int4, precision, dynamic, costs)
-    },
+    }
+    | {"long_int4": int4},
     "README.md": {"headline": short_headline, "int4": short_int4},
 }
 
