@@ -38,7 +38,7 @@ long_int4.against = ["Q4_0", "Q4_K_M"]
 long_int4.races_of = "int4"
 precision.against = ["int8", "ONNX Runtime, int8"]
 precision.races = [{ name = "Tiny", model = "./bert", options = { processes = 2, iterations = 2 }, sentences = "text" }]
-dynamic.against = ["dynamic"]
+dynamic.against = ["dynamic", "ONNX Runtime, dynamic"]
 dynamic.races = [{ name = "Tiny", model = "./bert", options = { processes = 2, iterations = 2 } }]
 costs.races = [{ name = "Tiny", model = "./bert", options = { processes = 1, iterations = 2 } }]
 """
