@@ -89,7 +89,7 @@ def test_the_commands_run_and_print_what_is_shown(page, clone, tmp_path):
 
 def test_one_command_writes_the_speed_tables_and_goes_on_from_what_it_kept(clone):
     save_tokenizer(save("BertForSequenceClassification", clone / "tank/bert"))
-    save_shrunk("mistral-7b-instruct-v0.3", clone / "tank/chat")
+    save_shrunk("qwen3-0.6b", clone / "tank/chat")
     (clone / "tank/text").write_text("Good.\nBad.\n")
     plan = clone / "tank/speed.toml"
     plan.write_text(plan.read_text().partition("[tables.")[0] + TINY_TABLES)
