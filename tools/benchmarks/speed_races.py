@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import psutil
-from speed_report import INT8_RIVAL, OURS, file_type_of
+from speed_report import FILE_TYPES, INT8_RIVAL, OURS, base_name
 
 from sharkbench.builds.build import Placement
 from sharkbench.core.manifest import Manifest
@@ -72,7 +72,8 @@ def measure(race: dict[str, Any], scratch: Path) -> dict[str, Any]:
             sys.exit(f"{race['name']}: {ours.result.error}")
         if INT8_RIVAL in candidates:
             candidates |= wrong_graphs(run, candidates[INT8_RIVAL])
-        candidates |= {name: timed_anyway(run, each) for name, each in candidates.items() if is_wrong_file(name, each)}
+        files = {name: each for name, each in candidates.items() if base_name(name) in FILE_TYPES}
+        candidates |= {name: timed_anyway(run, each) for name, each in files.items() if each.result.status == "wrong"}
         signature = Manifest.open(ours.folder).signature
         before = signature.generation and machine_limits(run).gb_per_s
         results = {name: each.to_json() for name, each in zip(candidates, bench(run, candidates), strict=True)}
@@ -80,7 +81,7 @@ def measure(race: dict[str, Any], scratch: Path) -> dict[str, Any]:
             more["gb_per_s"] = mean([before, machine_limits(run).gb_per_s])
             sizes = (math.prod(each.shape) * (2 if "16" in each.dtype else 4) for each in signature.state_specs)
             more["cache_mb"] = sum(sizes) / 1e6
-        if signature.generation and not any(map(file_type_of, candidates)):  # After a long prompt, it takes minutes.
+        if signature.generation and not files:  # The int4 tables show no peaks, which take minutes at 3,000 tokens.
             more["peaks_mb"] = peaks_of_artifact(ours.folder, results[OURS]["case"]["new_tokens"])
         if race["sentences"]:
             more["same_labels"] = same_labels(candidates, Path(race["sentences"]).read_text().splitlines())
@@ -99,10 +100,6 @@ def wrong_graphs(run: Run, rival: Candidate) -> dict[str, Candidate]:
             result = replace(rival.result, **found)
             candidates[f"{INT8_RIVAL}, {graph}"] = Candidate(result, prepared.folder, process, checked)
     return candidates
-
-
-def is_wrong_file(name: str, rival: Candidate) -> bool:
-    return bool(file_type_of(name)) and rival.result.status == "wrong"
 
 
 def timed_anyway(run: Run, rival: Candidate) -> Candidate:

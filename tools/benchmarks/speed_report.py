@@ -156,8 +156,9 @@ def bandwidth(race: Race) -> str:
     return f"{step_mb * result['generation']['tokens_per_s'] / 1e3:.1f} of {race.more['gb_per_s']:.1f}"
 
 
-def file_type_of(rival: str) -> str | None:
-    return next((each for each in FILE_TYPES if rival.split(",")[0] == each), None)
+def base_name(rival: str) -> str:
+    """Without the settings that follow a comma."""
+    return rival.split(",")[0]
 
 
 def fastest_rival(race: Race, phase: str | None) -> str:
@@ -178,9 +179,7 @@ def int4(races: list[Race]) -> str:
         cells = [f"{race.cell(rival, OURS, phase)} over {rival}" for phase, rival in rivals.items()]
         speedups.append([race.name, *cells, bandwidth(race)])
         for name in (OURS, *FILE_TYPES):
-            speeds = [
-                each["generation"] or {} for own, each in race.results.items() if name in (own, file_type_of(own))
-            ]
+            speeds = [each["generation"] or {} for own, each in race.results.items() if base_name(own) == name]
             best = [max(each.get(rate, 0) for each in speeds) for rate in ("prefill_tokens_per_s", "tokens_per_s")]
             result = race.results[name]
             perplexity = (result["quantisation_loss"] or {}).get("perplexity")
