@@ -31,11 +31,12 @@ exported.races_of = "headline"
 downloaded.against = ["ONNX Runtime"]
 downloaded.races = [{ name = "Tiny", model = "./bert", options = { processes = 2, iterations = 2 } }]
 generation.against = ["no narrow weights", "ONNX Runtime"]
+generation.peaks = true
 generation.races = [{ name = "Tiny", model = "./chat", options = { processes = 2, iterations = 1, new_tokens = 8 } }]
 int4.against = ["Q4_0", "Q4_K_M"]
 int4.races = [{ name = "Tiny", model = "./chat", options = { precision = "int4", processes = 2, new_tokens = 8 } }]
-long_int4.against = ["Q4_0", "Q4_K_M"]
-long_int4.races_of = "int4"
+llm.against = ["Q4_0", "Q4_K_M"]
+llm.races_of = "int4"
 precision.against = ["int8", "ONNX Runtime, int8"]
 precision.races = [{ name = "Tiny", model = "./bert", options = { processes = 2, iterations = 2 }, sentences = "text" }]
 dynamic.against = ["dynamic", "ONNX Runtime, dynamic"]

@@ -16,6 +16,8 @@ FP32_SHARE, TIGHTEST = 0.01, 0.1
 SPREAD_SHARE, FINE_SLACK = 0.4, 2
 # A measure of few values, or of the worst of many, varies more from one rounding to the next.
 FEW_VALUES, TAIL_SLACK = 256, 1.5
+# Well above a half, so that noisy steps cannot be rare in the simulation and yet be most of an engine's.
+USUAL_QUANTILE = 0.75
 # An error that follows the output is no noise, so it gets only this share of the bound.
 GAIN_SHARE = 0.25
 # Beyond this share of both its size and its spread, an output is more error than answer, however hard the model is.
@@ -84,6 +86,15 @@ def widest_for(steps: np.ndarray, references: Sequence[np.ndarray], earned: Sequ
         )
         for size in (scale_of(step)[1] for step in steps)
     ]
+
+
+def usual_error(precision: Precision, steps: Sequence[np.ndarray], coarse: Draws) -> float:
+    """What most steps must meet, as an RMS in the logits' own units.
+
+    A few steps are far noisier than the rest, as where rounding turns a mixture's choice of experts.
+    """
+    noise = np.quantile([each.whole for draws in coarse for each in draws], USUAL_QUANTILE)
+    return max(precision.slack * TAIL_SLACK * float(noise), *(FP32_BOUND.whole * scale_of(each)[1] for each in steps))
 
 
 def earned_channels(

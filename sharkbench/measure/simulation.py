@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from sharkbench.core.precision import TF32, Precision
-from sharkbench.workloads.precision import MIN_QUANTISED_CHANNELS, half_dtype
+from sharkbench.workloads.activation_blocks import ActivationBlocks, declared_for
+from sharkbench.workloads.precision import HALF_TYPES, MIN_QUANTISED_CHANNELS, half_dtype
 from sharkbench.workloads.watching import Watcher
 
 aten = torch.ops.aten
@@ -29,13 +30,15 @@ class Scheme:
     """One honest way to compute in a precision. A `coarse` one rounds as much as common engines do.
 
     `stretch` widens the grid of values a little, which draws other rounding errors of the same size. With
-    `flips_ties`, where the model itself rounds to integers, each near tie falls the other way.
+    `flips_ties`, where the model itself rounds to integers, each near tie falls the other way. With
+    `has_cache`, attention's keys and values have been through a KV cache.
     """
 
     precision: Precision
     coarse: bool
     stretch: float = 1.0
     flips_ties: bool = False
+    has_cache: bool = False
 
     @property
     def half(self) -> torch.dtype | None:
@@ -122,21 +125,33 @@ class Simulation(Watcher):
         if op in MATMULS:
             first, second = MATMULS[op]
             if self._is_matrix(args[second]):
-                args[first], args[second] = self._as_activations(args[first], -1), self._as_weights(args[second], -2)
+                args[first] = self._as_activations(args[first], -1, args[second])
+                args[second] = self._as_weights(args[second], -2)
             elif self._is_matrix(args[first]) and args[second].ndim > 1:
-                args[first], args[second] = self._as_weights(args[first], -1), self._as_activations(args[second], -2)
+                args[second] = self._as_activations(args[second], -2, args[first])
+                args[first] = self._as_weights(args[first], -1)
+            else:
+                args[second] = self._as_cached(args[second])
+        elif "scaled_dot_product" in op.__name__:
+            args[1:3] = map(self._as_cached, args[1:3])
         elif op in CONVOLUTIONS:
             if self._scheme.coarse or args[1].shape[1] >= MIN_QUANTISED_CHANNELS:
                 args[:2] = self._as_activations(args[0], 1), self._as_weights(args[1].flatten(1), 1).view_as(args[1])
-        elif any(self._kind(each) == WEIGHT and each.ndim > 1 for each in tree_leaves(args)):
+        elif matrices := [each for each in tree_leaves(args) if self._kind(each) == WEIGHT and each.ndim > 1]:
 
             def rounded(each: Tensor) -> Tensor:
                 if self._kind(each) == WEIGHT:
                     return self._as_weights(each, -1) if each.ndim > 1 else each
-                return self._as_activations(each, -1) if self._kind(each) else each
+                return self._as_activations(each, -1, matrices[0]) if self._kind(each) else each
 
             args = tree_map_only(Tensor, rounded, args)
         return args
+
+    def _as_cached(self, tensor: Tensor) -> Tensor:
+        if not self._scheme.has_cache or tensor.dtype != torch.float32:
+            return tensor
+        rounded = tensor.to(HALF_TYPES[self._scheme.precision.kv_cache]).float()
+        return rounded if rounded.sum().isfinite() else tensor
 
     def _is_matrix(self, tensor: Tensor) -> bool:
         return tensor.ndim > 1 and tensor.dtype == torch.float32 and self._kind(tensor) != ACTIVATION
@@ -160,17 +175,21 @@ class Simulation(Watcher):
         values, scales = known[key]
         return values.float().mul_(scales)
 
-    def _as_activations(self, tensor: Tensor, axis: int) -> Tensor:
+    def _as_activations(self, tensor: Tensor, axis: int, matrix: Tensor | None = None) -> Tensor:
         """One scale for the whole tensor if coarse, and else one for each block of channels of each row."""
         if tensor.dtype != torch.float32 or not tensor.numel() or not tensor.ndim:
             return tensor
         if self._scheme.coarse and not self._scheme.precision.changes_model:
             step = self._step((tensor.max().clamp(min=0) - tensor.min().clamp(max=0)) / 2)
             return (tensor / step).round_().mul_(step)
-        size = self._scheme.precision.weights.block_size(tensor.shape[axis])
-        blocks = tensor.movedim(axis, -1).unflatten(-1, (-1, size))
+        channels, own = tensor.shape[axis], None if matrix is None else declared_for(matrix)
+        if not own or own.channels != channels:
+            own = ActivationBlocks(channels, self._scheme.precision.weights.block_size(channels))
+        return own.rounded(tensor.movedim(axis, -1), self._by_block).movedim(-1, axis).contiguous()
+
+    def _by_block(self, blocks: Tensor) -> Tensor:
         step = self._step(blocks.abs().amax(-1, keepdim=True))
-        return (blocks / step).round_().mul_(step).flatten(-2).movedim(-1, axis).contiguous()
+        return (blocks / step).round_().mul_(step)
 
     def _step(self, largest: Tensor) -> Tensor:
         levels = self._scheme.precision.nearest_common.weights.largest

@@ -8,9 +8,10 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from sharkbench.quantisation.blocks import BlockMatrix
+from sharkbench.quantisation.blocks import BlockMatrix, hadamard
 from sharkbench.quantisation.matrices import Quantised
 from sharkbench.quantisation.streamed import Blocks
+from sharkbench.workloads.activation_blocks import ActivationBlocks, declare
 from sharkbench.workloads.streaming.mode import Streaming
 from sharkbench.workloads.streaming.placeholders import BACKINGS, backing_of
 
@@ -44,5 +45,7 @@ def restore_matrices(folder: Path, weights: Mapping[str, Tensor]) -> list[tuple[
             BACKINGS[weight.untyped_storage()] = Blocks(matrix, is_transposed, Streaming.current().folder)
         else:
             matrix.dequantise_into(view)
+        size = view.shape[-1] // matrix.scales.shape[-1]
+        declare(weight, ActivationBlocks(view.shape[-1], size, matrix.smoothing, hadamard(size)))
         restored.append((view, matrix))
     return restored

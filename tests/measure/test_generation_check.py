@@ -10,11 +10,12 @@ from sharkbench.core.precision import PRECISIONS
 from sharkbench.errors import StageError
 from sharkbench.measure import clock
 from sharkbench.measure.race import Timing
-from sharkbench.scenarios.generation import golden as generation_reference
+from sharkbench.scenarios.generation import recording
 from sharkbench.scenarios.generation.check import check_generation
 from sharkbench.scenarios.generation.timing import generation_speed
 from sharkbench.scenarios.generation.transformers_loop import TransformersLoop
 from sharkbench.workloads.precision import convert
+from tests.quantised import decoder
 from tests.support import golden_of, load_model
 
 STEPS = 9
@@ -25,8 +26,8 @@ def reference(tmp_path_factory, chat_folder):
     scratch = tmp_path_factory.mktemp("golden")
     load = load_model(chat_folder, scratch, batch_size=2, prompt_len=8, new_tokens=STEPS, num_beams=2)
     with pytest.MonkeyPatch.context() as patch:  # So that most logits are not in the sample.
-        patch.setattr(generation_reference, "SAMPLE_SIZE", 1)
-        patch.setattr(generation_reference, "MIN_COLUMNS", 4)
+        patch.setattr(recording, "SAMPLE_SIZE", 1)
+        patch.setattr(recording, "MIN_COLUMNS", 4)
         return load, golden_of(load, scratch)
 
 
@@ -174,3 +175,72 @@ def test_the_figures_come_from_the_steps(reference):
     assert (speed.first_token_ms, speed.prefill_tokens_per_s) == pytest.approx((500, 2 * prompt_tokens))
     assert (speed.tokens_per_s, speed.token_ms["median"], speed.token_ms["max"]) == pytest.approx((100, 10, 40))
     assert (speed.prefill_speedup["other"].ratio, speed.decode_speedup["other"].ratio) == pytest.approx((0.5, 3))
+
+
+class Late(TransformersLoop):
+    def __init__(self, load, change, first=0):
+        super().__init__(load)
+        self.change, self.first = change, first
+
+    def teacher_force(self, prompt, steps, teacher):
+        step = itertools.count()
+        super().teacher_force(prompt, steps, lambda x: teacher(self.change(x) if next(step) >= self.first else x))
+
+
+def test_one_noisy_step_excuses_no_error_at_all_the_others(chat_folder, tmp_path):
+    """Its third step magnifies rounding, as a turned choice of experts does."""
+    load, steps = load_model(chat_folder, tmp_path, prompt_len=8, new_tokens=STEPS), itertools.count()
+
+    def count(_module, _args, kwargs):
+        nonlocal steps
+        steps = itertools.count() if kwargs["input_ids"].shape[1] > 1 else steps
+
+    def magnify(_module, _inputs, logits):
+        return logits + (logits * 1e4).sin() * logits.std() if next(steps) == 2 else logits
+
+    load.model.register_forward_pre_hook(count, with_kwargs=True)
+    load.model.get_output_embeddings().register_forward_hook(magnify)
+    golden, rng = golden_of(load, tmp_path, "fp16"), np.random.default_rng(0)
+    true, _ = check_generation(TransformersLoop(load), golden)
+    noisy, _ = check_generation(Late(load, lambda x: x + rng.normal(0, x.std() / 20, x.shape).astype(x.dtype)), golden)
+    assert (true.fault, true.check.conclusive) == (None, True)
+    assert noisy.fault.startswith("At 27 of 27 steps")
+
+
+LONG = 50
+
+
+@pytest.fixture
+def long_load(tmp_path, monkeypatch):
+    """Its window is longer than the steps that it chooses, and shorter than the script."""
+    for name, value in {"CHOSEN_STEPS": 12, "PHRASE_TOKENS": 4, "CHUNK_TOKENS": 9}.items():
+        monkeypatch.setattr(recording, name, value)
+    decoder("mistral", sliding_window=24, num_hidden_layers=1).save_pretrained(tmp_path / "model")
+    return load_model(tmp_path / "model", tmp_path, batch_size=2, prompt_len=8, new_tokens=LONG)
+
+
+def test_a_long_script_is_read_in_chunks_and_gives_the_logits_of_single_steps(long_load):
+    loop, (prompt, _), calls = TransformersLoop(long_load), long_load.samples[1], []
+    assert not prompt["attention_mask"].all()
+    with long_load.model.register_forward_hook(lambda *_: calls.append(1)):
+        script, logits = recording.record_in_chunks(loop, long_load.generation, prompt, LONG)
+    assert len(calls) == 12 + 7
+    np.testing.assert_allclose(recording.replay(loop, prompt, script), logits, atol=1e-4)
+    assert np.array_equal(script["answer"], loop.generate(prompt, 12, lambda: None))
+
+
+def test_a_model_whose_chunks_differ_from_its_steps_is_recorded_step_by_step(long_load):
+    head = long_load.model.get_output_embeddings()
+    head.register_forward_hook(lambda _module, _inputs, logits: logits * logits.shape[1])
+    loop, prompt = TransformersLoop(long_load), long_load.samples[0][0]
+    script, logits = recording.record_in_chunks(loop, long_load.generation, prompt, LONG)
+    assert script["answer"].shape == (2, LONG)
+    assert np.array_equal(recording.replay(loop, prompt, script), logits)
+
+
+@pytest.mark.parametrize(("precision", "chosen"), [("fp32", LONG), ("fp16", 12)])
+def test_the_last_step_of_a_long_generation_is_checked(long_load, tmp_path, precision, chosen):
+    golden = golden_of(long_load, tmp_path, precision)
+    assert golden.array(golden.sets[0].script["answer"]).shape == (2, chosen)
+    assert check_generation(TransformersLoop(long_load), golden)[0].fault is None
+    assert f"step {LONG - 1}," in check_generation(Late(long_load, lambda x: x * 1.2, LONG - 1), golden)[0].fault

@@ -4,7 +4,7 @@
 
 DIR keeps each race's figures, so the same command goes on after a stop, and deleting a file repeats its race.
 The pages change only when every race has ended. All figures in DIR are of one machine and one commit.
-The headline table needs the extra [tensorflow], and the int4 tables need [llama-cpp].
+The headline table needs the extra [tensorflow], and those in int4 need [llama-cpp].
 """
 
 import argparse
@@ -25,6 +25,7 @@ from typing import Any
 import speed_races
 import speed_report
 
+from sharkbench.catalog import open_catalog
 from sharkbench.engines import engine_named
 from sharkbench.errors import Unavailable
 from sharkbench.machine.environment import environment
@@ -59,21 +60,23 @@ def planned(tank: Path) -> dict[str, list[dict[str, Any]]]:
     """Each table's races, with their paths and their rivals' options filled in."""
     plan = tomllib.loads((tank / "speed.toml").read_text())
 
-    def filled(race: dict[str, Any], against: list[str]) -> dict[str, Any]:
-        rivals = {name: plan["rivals"][name] for name in race.get("against", against)}
+    def filled(race: dict[str, Any], table: dict[str, Any]) -> dict[str, Any]:
+        rivals = {name: plan["rivals"][name] for name in race.get("against", table.get("against", []))}
+        of_suite = open_catalog().suite(table["suite"]).options if "suite" in table else {}
         return {
             "name": race["name"],
             "model": str(tank / race["model"]) if race["model"].startswith("./") else race["model"],
-            "options": race.get("options", {}),
+            "options": {**of_suite, **table.get("options", {}), **race.get("options", {})},
             "against": {
                 name: own | race.get("ranges", {}) if "dynamic" in own else own for name, own in rivals.items()
             },
             "sentences": race.get("sentences") and str(tank / race["sentences"]),
             "arrays": race.get("arrays"),
+            "peaks": table.get("peaks", False),
         }
 
     return {
-        name: [filled(race, table.get("against", [])) for race in plan["tables"][table.get("races_of", name)]["races"]]
+        name: [filled(race, table) for race in plan["tables"][table.get("races_of", name)]["races"]]
         for name, table in plan["tables"].items()
     }
 

@@ -72,8 +72,10 @@ def measure(race: dict[str, Any], scratch: Path) -> dict[str, Any]:
             sys.exit(f"{race['name']}: {ours.result.error}")
         if INT8_RIVAL in candidates:
             candidates |= wrong_graphs(run, candidates[INT8_RIVAL])
-        files = {name: each for name, each in candidates.items() if base_name(name) in FILE_TYPES}
-        candidates |= {name: timed_anyway(run, each) for name, each in files.items() if each.result.status == "wrong"}
+        for name, each in candidates.items():
+            if base_name(name) in FILE_TYPES and each.result.status == "wrong":  # For the same reason as those.
+                wrong = as_wrong(run, each, "llama-cpp", each.result.details["graph"])
+                candidates[name] = replace(wrong, result=each.result)
         signature = Manifest.open(ours.folder).signature
         before = signature.generation and machine_limits(run).gb_per_s
         results = {name: each.to_json() for name, each in zip(candidates, bench(run, candidates), strict=True)}
@@ -81,7 +83,7 @@ def measure(race: dict[str, Any], scratch: Path) -> dict[str, Any]:
             more["gb_per_s"] = mean([before, machine_limits(run).gb_per_s])
             sizes = (math.prod(each.shape) * (2 if "16" in each.dtype else 4) for each in signature.state_specs)
             more["cache_mb"] = sum(sizes) / 1e6
-        if signature.generation and not files:  # The int4 tables show no peaks, which take minutes at 3,000 tokens.
+        if race["peaks"]:
             more["peaks_mb"] = peaks_of_artifact(ours.folder, results[OURS]["case"]["new_tokens"])
         if race["sentences"]:
             more["same_labels"] = same_labels(candidates, Path(race["sentences"]).read_text().splitlines())
@@ -90,23 +92,18 @@ def measure(race: dict[str, Any], scratch: Path) -> dict[str, Any]:
 
 def wrong_graphs(run: Run, rival: Candidate) -> dict[str, Candidate]:
     """ONNX Runtime's usual graphs race even where they are wrong, so that our check wins us no speed-up."""
-    tiers, candidates = engine_named("ort").variants[scenario_of(rival.build.case).name](rival.build), {}
-    variants = {each.name: each for tier in tiers for each in tier}
-    for graph in USUAL_GRAPHS:
-        prepared = variants[graph].prepare()
-        process = EngineProcess(run.pool, prepared, run.threads, rival.build.golden)
-        if (checked := process.check()).verdict.fault:
-            found = {"status": "wrong", "check": checked.verdict.check, "details": dict(prepared.details), "notes": []}
-            result = replace(rival.result, **found)
-            candidates[f"{INT8_RIVAL}, {graph}"] = Candidate(result, prepared.folder, process, checked)
-    return candidates
+    graphs = {f"{INT8_RIVAL}, {graph}": as_wrong(run, rival, "ort", graph) for graph in USUAL_GRAPHS}
+    return {name: each for name, each in graphs.items() if each.checked.verdict.fault}
 
 
-def timed_anyway(run: Run, rival: Candidate) -> Candidate:
-    """A file of llama.cpp's races even where it is wrong, for the same reason. Its Result keeps that status."""
-    ((variant,),) = engine_named("llama-cpp").variants[scenario_of(rival.build.case).name](rival.build)
-    process = EngineProcess(run.pool, variant.prepare(), run.threads, rival.build.golden)
-    return replace(rival, process=process, checked=process.check())
+def as_wrong(run: Run, rival: Candidate, engine: str, graph: str) -> Candidate:
+    """One of the rival's variants, with that status, and yet with a process to race."""
+    tiers = engine_named(engine).variants[scenario_of(rival.build.case).name](rival.build)
+    prepared = next(each for tier in tiers for each in tier if each.name == graph).prepare()
+    process = EngineProcess(run.pool, prepared, run.threads, rival.build.golden)
+    checked = process.check()
+    found = {"status": "wrong", "check": checked.verdict.check, "details": dict(prepared.details), "notes": []}
+    return Candidate(replace(rival.result, **found), prepared.folder, process, checked)
 
 
 def same_labels(candidates: dict[str, Candidate], sentences: list[str]) -> dict[str, tuple[int, int]]:

@@ -1,10 +1,12 @@
 """Writes speed.py's figures between the markers of docs/performance.md and the README, and draws the chart."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
+
+from sharkbench.measure.statistics import speedup
 
 # The rivals of tank/speed.toml that a table treats apart.
 OURS, ORT, STOCK = "sharkbench", "ONNX Runtime", "stock IREE"
@@ -13,6 +15,9 @@ DYNAMIC_RIVAL = "ONNX Runtime, dynamic"
 EXPORTERS = ("dynamo", "torchscript")
 FILE_TYPES = ("Q4_0", "Q4_K_M")
 PHASES = {"first token": "prefill_speedup", "decode": "decode_speedup", "end to end": None}
+# A phase that no Result has: the end of a generation, when the cache is longest.
+LAST_STEPS = 100
+LAST = f"last {LAST_STEPS} tokens"
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,13 @@ class Race:
     def over(self, rival: str, of: str = OURS, phase: str | None = None) -> dict[str, float] | None:
         """None unless both were timed."""
         result = self.results[of]
+        if phase == LAST:
+            return asdict(speedup(self._last(of), self._last(rival))) if self.over(rival, of) else None
         return (((result["generation"] or {}).get(phase) if phase else result["speedup"]) or {}).get(rival)
+
+    def _last(self, of: str) -> list[list[list[float]]]:
+        by_process = self.results[of]["generation"]["steps_ms"]
+        return [[[sum(steps[1:][-LAST_STEPS:])] for steps in calls] for calls in by_process]
 
     def cell(self, rival: str, of: str = OURS, phase: str | None = None, interval: bool = True) -> str:
         """A loss is in bold, and one that was not timed shows its status."""
@@ -172,13 +183,13 @@ def divergence(race: Race, of: str) -> str:
     return f"{loss['kl_divergence']:.3f}" if loss and loss["perplexity"] else "-"
 
 
-def int4(races: list[Race]) -> str:
-    speedups, rates, phases = [], [], list(PHASES.values())[:2]
+def int4(races: list[Race], *more: str) -> str:
+    speedups, rates, phases = [], [], [*list(PHASES.values())[:2], *more]
     for race in races:
         rivals = {phase: fastest_rival(race, phase) for phase in phases}
         cells = [f"{race.cell(rival, OURS, phase)} over {rival}" for phase, rival in rivals.items()]
         speedups.append([race.name, *cells, bandwidth(race)])
-        for name in (OURS, *FILE_TYPES):
+        for name in (name for name in (OURS, *FILE_TYPES) if name in race.results):
             speeds = [each["generation"] or {} for own, each in race.results.items() if base_name(own) == name]
             best = [max(each.get(rate, 0) for each in speeds) for rate in ("prefill_tokens_per_s", "tokens_per_s")]
             result = race.results[name]
@@ -187,7 +198,11 @@ def int4(races: list[Race]) -> str:
             label = name if result["status"] == "ok" else f"{name}, `{result['status']}`"
             rates.append([race.name, label, *sizes, divergence(race, name), f"{perplexity:.2f}" if perplexity else "-"])
     header = ["model", "engine", "prefill tokens/s", "decode tokens/s", "MB", "KL", "perplexity"]
-    return f"{table(['model', 'prefill', 'decode', 'GB/s'], speedups)}\n\n{table(header, rates)}"
+    return f"{table(['model', 'prefill', 'decode', *more, 'GB/s'], speedups)}\n\n{table(header, rates)}"
+
+
+def llm(races: list[Race]) -> str:
+    return int4(races, LAST)
 
 
 def short_int4(races: list[Race]) -> str:
@@ -240,9 +255,8 @@ def costs(races: list[Race]) -> str:
 PAGES = {
     "docs/performance.md": {
         each.__name__: each
-        for each in (headline, others, training, exported, downloaded, generation, int4, precision, dynamic, costs)
-    }
-    | {"long_int4": int4},
+        for each in (headline, others, training, exported, downloaded, generation, int4, llm, precision, dynamic, costs)
+    },
     "README.md": {"headline": short_headline, "int4": short_int4},
 }
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers.pytorch_utils import Conv1D
 
 from sharkbench.errors import StageError
+from sharkbench.workloads.activation_blocks import ActivationBlocks, declare
 
 # llama.cpp writes each architecture out by itself, so it needs its own name for Transformers' model type.
 ARCHITECTURES = {
@@ -43,9 +44,12 @@ def write_gguf(model: Any, path: Path) -> None:
 def restore_weights(path: Path, model: Any) -> None:
     """Gives the model the values that the file's quantised matrices stand for."""
     stored = {each.name: each for each in gguf.GGUFReader(path).tensors}
-    for name, view, _ in _tensors(model):
+    for name, view, shape in _tensors(model):
         if (tensor := stored[name]).tensor_type != gguf.GGMLQuantizationType.F32:
             view.copy_(torch.from_numpy(gguf.dequantize(tensor.data, tensor.tensor_type)).view(view.shape))
+            # A K-quant's activations share a scale over a whole super-block, which an outlier then coarsens.
+            if gguf.GGML_QUANT_SIZES[tensor.tensor_type][0] == gguf.QK_K:
+                declare(view, ActivationBlocks(shape[-1], gguf.QK_K))
 
 
 def bytes_by_type(path: Path) -> dict[str, int]:

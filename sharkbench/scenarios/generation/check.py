@@ -20,6 +20,8 @@ LIKELIEST = 16
 NEAR_TIE, LEAST_ERROR = 10, 1e-6
 # In place of an entry point, for a set that spans many calls.
 GENERATE = "generate"
+# In a lower precision, a script has the RMS error that at least half of all steps must meet.
+USUAL = "usual"
 
 
 def at_step(golden: Golden, golden_set: GoldenSet, step: int) -> Expected:
@@ -41,7 +43,13 @@ def logit_variation(golden: Golden) -> Variation:
     counts = np.bincount(token)
     deviations = value - np.bincount(token, value)[token] / counts[token]
     spread = float(np.sqrt(np.square(deviations).sum() / max(len(value) - np.count_nonzero(counts), 1)))
-    return Variation(spread, False, bool(np.sqrt(2) * spread > MARGIN * 2 * np.median(allowed)))
+    reach = min(np.median(allowed), _usual_error(golden))
+    return Variation(spread, False, bool(np.sqrt(2) * spread > MARGIN * 2 * reach))
+
+
+def _usual_error(golden: Golden) -> float:
+    file = golden.sets[0].script.get(USUAL)
+    return float(golden.array(file)[0]) if file else np.inf
 
 
 def force_script(generator: Generator, prompt: Arrays, script: Arrays, see: Callable[[int, np.ndarray], None]) -> int:
@@ -59,14 +67,15 @@ def force_script(generator: Generator, prompt: Arrays, script: Arrays, see: Call
 
 
 def check_generation(generator: Generator, golden: Golden) -> tuple[Verdict, float]:
-    """Also gives the seconds that one free run took."""
+    """Also gives about the seconds that a whole free run takes."""
     comparisons = [
         comparison for number in range(len(golden.sets)) for comparison in _comparisons(generator, golden, number)
     ]
+    comparisons.append(Comparison(Distance(0, 0, ()), _often_off(comparisons, _usual_error(golden))))
     timed, varied = golden.sets[0], {(GENERATE, "logits"): logit_variation(golden)}
     answer, started = golden.array(timed.script["answer"]), time.perf_counter()
     tokens = generator.generate(golden.inputs(timed), answer.shape[1], lambda: None)
-    seconds = time.perf_counter() - started
+    seconds = (time.perf_counter() - started) * len(golden.array(timed.script["tokens"])) / answer.shape[1]
     if tokens.shape != answer.shape:
         fault = f"It generated {list(tokens.shape)} tokens, and the reference {list(answer.shape)}."
         return verdict_of([*comparisons, Comparison(None, fault)], golden, varied), seconds
@@ -76,6 +85,16 @@ def check_generation(generator: Generator, golden: Golden) -> tuple[Verdict, flo
     verdict, differing = verdict_of(comparisons, golden, varied), np.flatnonzero((tokens != answer).any(axis=0))
     check = replace(verdict.check, first_difference=int(differing[0]) if len(differing) else None)
     return replace(verdict, check=check), seconds
+
+
+def _often_off(steps: list[Comparison], usual: float) -> str | None:
+    errors = np.array([each.distance.whole * each.size for each in steps if each.distance])
+    if 2 * (count := np.count_nonzero(errors > usual)) <= len(errors):
+        return None
+    return (
+        f"At {count} of {len(errors)} steps, the logits' RMS error is over {usual:.1e}, which rounding explains for "
+        f"only a few. Its median is {np.median(errors):.1e}."
+    )
 
 
 def _unexplained(tokens: np.ndarray, answer: np.ndarray, golden: Golden, steps: list[Comparison]) -> str | None:

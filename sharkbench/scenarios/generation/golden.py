@@ -13,20 +13,17 @@ from sharkbench.core.golden import FP32_BOUND, Bound, Expected, Golden
 from sharkbench.core.precision import Precision
 from sharkbench.core.signature import Arrays, Signature
 from sharkbench.errors import model_fault
-from sharkbench.inputs import SEED
 from sharkbench.measure import bounds
 from sharkbench.measure.distance import Distance, distance
 from sharkbench.measure.golden_sets import write_set
 from sharkbench.measure.noise import Noise, noise_of
-from sharkbench.measure.replay import sample_of
 from sharkbench.measure.second_opinion import Float64, could_matter, second_bound, wide_layers
 from sharkbench.measure.simulation import Scheme, Simulation
-from sharkbench.scenarios.generation.check import GENERATE, LIKELIEST, force_script, logit_variation
+from sharkbench.scenarios.generation.check import GENERATE, USUAL, logit_variation
 from sharkbench.scenarios.generation.model.workload import GenerationWorkload
+from sharkbench.scenarios.generation.recording import record, record_in_chunks, replay
 from sharkbench.scenarios.generation.transformers_loop import TransformersLoop
 
-# Logits kept for one set, and the fewest for one row at one step. The likeliest tokens are always among them.
-SAMPLE_SIZE, MIN_COLUMNS = 1 << 18, 128
 # These are run a second time, and in float64, which is too slow to run to the end without cause.
 PROBE_STEPS = 4
 SIMULATED_STEPS = 32
@@ -36,19 +33,21 @@ log = logging.getLogger(__name__)
 def build_generation_golden(folder: Path, workload: GenerationWorkload, precision: Precision) -> None:
     loop, generation, sets = TransformersLoop(workload), workload.generation, []
     for number, (prompt, steps) in enumerate(workload.samples):
-        script, logits = _record(loop, generation, prompt, steps)
+        # In a lower precision, a free run soon leaves the reference's tokens anyway.
+        script, logits = (record if precision.is_full else record_in_chunks)(loop, generation, prompt, steps)
         if np.isnan(logits).any():
             step = np.argwhere(np.isnan(logits))[0, 0]
             raise model_fault(f"In PyTorch itself, the logits are NaN at step {step}.")
-        if number and not distance(_replay(loop, prompt, script, PROBE_STEPS), logits[:PROBE_STEPS]).within(FP32_BOUND):
+        if number and not distance(replay(loop, prompt, script, PROBE_STEPS), logits[:PROBE_STEPS]).within(FP32_BOUND):
             raise model_fault("In PyTorch itself, two runs of one prompt differ.")
         written = write_set(folder, f"set{number}", GENERATE, prompt, {"logits": logits}, {"logits": FP32_BOUND})
         exact = _second_opinion(loop, workload, prompt, script, logits) if precision.is_full else None
         if exact is not None and (second := second_bound(_at_worst_step(logits, exact), FP32_BOUND)):
             np.save(folder / (file := f"set{number}_exact0.npy"), exact)
             written.outputs["logits"] = replace(written.outputs["logits"], exact=file, exact_bound=second)
-        if number in (0, workload.given):  # Each is the first set of a copy, whose free run is checked and timed.
-            script |= _free_run(loop, generation, prompt, script)
+        # Each is the first set of a copy, whose free run is checked and timed.
+        if number in (0, workload.given) and generation.num_beams > 1:
+            script |= _beam_search(loop, generation, prompt, steps)
         files = {name: f"set{number}_{name}.npy" for name in script}
         for name, file in files.items():
             np.save(folder / file, np.ascontiguousarray(script[name]))
@@ -64,9 +63,9 @@ def _with_earned_bound(
     steps = [step for each in golden.sets for step in golden.array(each.outputs["logits"].file)[:SIMULATED_STEPS]]
 
     def noise(coarse: bool) -> list[list[Noise]]:
-        with Simulation(Scheme(precision, coarse), workload.model.parameters()):
+        with Simulation(Scheme(precision, coarse, has_cache=True), workload.model.parameters()):
             runs = [
-                _replay(
+                replay(
                     loop,
                     golden.inputs(each),
                     {key: golden.array(each.script[key]) for key in each.script},
@@ -77,6 +76,9 @@ def _with_earned_bound(
         rounded = (step for run in runs for step in run)
         return [[noise_of(*pair) or Noise(0)] for pair in zip(rounded, steps, strict=True)]
 
+    coarse, usual = noise(coarse=True), "usual_error.npy"
+    np.save(golden.folder / usual, [bounds.usual_error(precision, steps, coarse)])
+
     def with_widest(earned: list[Bound]) -> Golden:
         sets = []
         for number, each in enumerate(golden.sets):
@@ -84,11 +86,11 @@ def _with_earned_bound(
             rows = np.array([*map(astuple, bounds.widest_for(golden.array(logits), steps, earned))])
             np.save(golden.folder / (file := f"set{number}_bounds.npy"), rows)
             outputs = {"logits": Expected(logits, Bound(*rows.max(axis=0).tolist()))}
-            sets.append(replace(each, outputs=outputs, script=each.script | {"bounds": file}))
+            sets.append(replace(each, outputs=outputs, script=each.script | {"bounds": file, USUAL: usual}))
         return replace(golden, sets=sets)
 
     spread = logit_variation(golden).spread
-    earned = bounds.earned_bounds(precision, steps, [FP32_BOUND] * len(steps), noise(coarse=True), spread)
+    earned = bounds.earned_bounds(precision, steps, [FP32_BOUND] * len(steps), coarse, spread)
     if bounds.is_loose(steps, earned, spread):
         narrowed = with_widest(bounds.capped(steps, earned, noise(coarse=False), spread))
         if logit_variation(narrowed).tells:
@@ -96,11 +98,9 @@ def _with_earned_bound(
     return with_widest(earned)
 
 
-def _free_run(loop: TransformersLoop, generation: Generation, prompt: Arrays, script: Arrays) -> Arrays:
-    """The `answer`, and with beams the `gaps`: for each prompt, the nearest tie that decided what the search kept."""
-    steps, beams = len(script["tokens"]), generation.num_beams
-    if beams == 1:
-        return {"answer": script["tokens"].T}
+def _beam_search(loop: TransformersLoop, generation: Generation, prompt: Arrays, steps: int) -> Arrays:
+    """The `answer`, and the `gaps`: for each prompt, the nearest tie that decided what the search kept."""
+    beams = generation.num_beams
     scores = torch.full((generation.batch_size, beams), -torch.inf).index_fill(1, torch.tensor(0), 0)
     gaps = []
 
@@ -131,37 +131,6 @@ def _second_opinion(
     return None
 
 
-def _record(loop: TransformersLoop, generation: Generation, prompt: Arrays, steps: int) -> tuple[Arrays, np.ndarray]:
-    """With beams, rows are shuffled at random and take their own best tokens, so the cache's reordering is checked."""
-    rng, rows, beams = np.random.default_rng(SEED), np.arange(generation.rows), generation.num_beams
-    width = min(max(SAMPLE_SIZE // (steps * len(rows)), MIN_COLUMNS), generation.vocabulary)
-    # Each step takes the next stretch of a shuffled vocabulary, so that all of it is covered in time.
-    shuffled = rng.permutation(generation.vocabulary)
-    script: dict[str, list[np.ndarray]] = {"tokens": [], "columns": [], **({"sources": []} if beams > 1 else {})}
-    samples: list[np.ndarray] = []
-
-    def teacher(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        best = torch.from_numpy(logits).topk(min(max(LIKELIEST, beams), generation.vocabulary)).indices.numpy()
-        stretch = shuffled.take(np.arange(width) + len(samples) * width, mode="wrap")
-        script["columns"].append(np.hstack([best, np.tile(stretch, (len(rows), 1))]).astype(np.int32))
-        samples.append(sample_of(logits, script["columns"][-1]))
-        if beams == 1:
-            script["tokens"].append(logits.argmax(axis=1))
-            return script["tokens"][-1], None
-        script["sources"].append(rows // beams * beams + rng.integers(beams, size=len(rows)))
-        script["tokens"].append(best[script["sources"][-1], rows % beams % best.shape[1]])
-        return script["tokens"][-1], script["sources"][-1]
-
-    loop.teacher_force(prompt, steps, teacher)
-    return {name: np.stack(arrays) for name, arrays in script.items()}, np.stack(samples)
-
-
-def _replay(loop: TransformersLoop, prompt: Arrays, script: Arrays, steps: int | None = None) -> np.ndarray:
-    samples, script = [], {name: np.array(array[:steps]) for name, array in script.items()}
-    force_script(loop, prompt, script, lambda step, logits: samples.append(sample_of(logits, script["columns"][step])))
-    return np.stack(samples)
-
-
 def _at_worst_step(actual: np.ndarray, expected: np.ndarray) -> Distance:
     """The check judges each step by itself."""
     steps = list(map(distance, actual, expected))
@@ -177,14 +146,14 @@ def _nudged(loop: TransformersLoop, model: torch.nn.Module, prompt: Arrays, scri
     with ExitStack() as hooks:
         for table in (each for each in model.modules() if isinstance(each, torch.nn.Embedding)):
             hooks.enter_context(table.register_forward_hook(nudge))
-        return _replay(loop, prompt, script)
+        return replay(loop, prompt, script)
 
 
 def _in_float64(loop: TransformersLoop, prompt: Arrays, script: Arrays, steps: int | None = None) -> np.ndarray | None:
     """None if the model cannot run so. Then the plain bound alone decides."""
     try:
         with Float64(), wide_layers():
-            return _replay(loop, prompt, script, steps)
+            return replay(loop, prompt, script, steps)
     except Exception:
         log.debug("the model does not run in float64", exc_info=True)
         return None

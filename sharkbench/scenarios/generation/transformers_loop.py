@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import wraps
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,10 @@ class TransformersLoop:
             decoder_start_token_id=self._generation.start_token,
             **({"cache_implementation": cache, "max_cache_len": length} if cache == "static" else {}),
         )
-        if not self._generation.has_encoder and "logits_to_keep" not in parameters_of(type(self._model).forward):
+        keeps_logits = "logits_to_keep" in parameters_of(type(self._model).forward)
+        is_plain = not (self._generation.has_encoder or self._generation.is_recurrent or self._generation.num_beams > 1)
+        self.reads_chunks = keeps_logits and is_plain
+        if not self._generation.has_encoder and not keeps_logits:
             self._model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: (inputs[0][:, -1:],))
         self._is_first = True
         if compiler:
@@ -80,6 +84,22 @@ class TransformersLoop:
         with self._encoding_once(beams):
             self._run({name: array.repeat(beams, axis=0) for name, array in prompt.items()}, steps, force, 1)
 
+    def read_chunks(
+        self, prompt: Arrays, tokens: np.ndarray, size: int, see: Callable[[int, np.ndarray], None]
+    ) -> None:
+        """Shows `see` the logits of each step that is forced with `tokens`, from a chunked prefill of them all."""
+        steps, later = count(1 - prompt["input_ids"].shape[1]), tokens[:-1].T
+        more = {"input_ids": later, "attention_mask": np.ones_like(later)}
+        whole = {name: np.hstack([array, more[name]]) for name, array in prompt.items()}
+
+        def show(_module: Any, _inputs: Any, outputs: Any) -> None:
+            for logits in outputs.logits.unbind(1):
+                if (step := next(steps)) >= 0:
+                    see(step, logits.numpy(force=True))
+
+        with self._model.register_forward_hook(show):
+            self._run(whole, 1, lambda _, scores: scores, 1, prefill_chunk_size=size, logits_to_keep=0)
+
     @contextmanager
     def _encoding_once(self, beams: int) -> Iterator[None]:
         """The beams of a prompt are copies of it, and a long encoder is most of the work."""
@@ -97,7 +117,9 @@ class TransformersLoop:
                 hooks.enter_context(encoder.register_forward_hook(spread))
             yield
 
-    def _run(self, prompt: Arrays, steps: int, processor: Callable[..., torch.Tensor], beams: int) -> torch.Tensor:
+    def _run(
+        self, prompt: Arrays, steps: int, processor: Callable[..., torch.Tensor], beams: int, **settings: int
+    ) -> torch.Tensor:
         self._is_first = True
         # Inference mode fails on a view of a weight that a dispatch mode has widened or rounded.
         without_gradients = torch.no_grad() if is_in_torch_dispatch_mode() else torch.inference_mode()
@@ -112,6 +134,7 @@ class TransformersLoop:
                 max_new_tokens=steps,
                 num_beams=beams,
                 logits_processor=LogitsProcessorList([processor]),
+                **settings,
             )
 
 
