@@ -207,6 +207,23 @@ def test_one_noisy_step_excuses_no_error_at_all_the_others(chat_folder, tmp_path
     assert noisy.fault.startswith("At 27 of 27 steps")
 
 
+def test_in_4_bits_a_late_step_that_magnifies_rounding_earns_its_bound(tmp_path):
+    decoder(num_hidden_layers=1).save_pretrained(tmp_path / "model")
+    load, bounds = load_model(tmp_path / "model", tmp_path, prompt_len=8, new_tokens=40), []
+    for _ in range(2):
+        bounds.append(golden_of(load, tmp_path, "int4").sets[0].outputs["logits"].bound.whole)
+        load.model.register_forward_hook(magnifying_at(45), with_kwargs=True)
+    assert bounds[1] > 3 * bounds[0]
+
+
+def magnifying_at(position):
+    def magnify(_module, _args, kwargs, outputs):
+        is_there = kwargs["position_ids"][:, -outputs.logits.shape[1] :, None] == position
+        outputs.logits += (outputs.logits * 300).sin() * is_there / 2
+
+    return magnify
+
+
 LONG = 50
 
 

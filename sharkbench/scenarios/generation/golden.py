@@ -1,15 +1,17 @@
 """Builds the Golden of a generation task with Transformers' own loop: tokens, and a bounded sample of logits."""
 
 import logging
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import astuple, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from sharkbench.core.generation import Generation
-from sharkbench.core.golden import FP32_BOUND, Bound, Expected, Golden
+from sharkbench.core.golden import FP32_BOUND, Bound, Expected, Golden, GoldenSet
 from sharkbench.core.precision import Precision
 from sharkbench.core.signature import Arrays, Signature
 from sharkbench.errors import model_fault
@@ -21,7 +23,7 @@ from sharkbench.measure.second_opinion import Float64, could_matter, second_boun
 from sharkbench.measure.simulation import Scheme, Simulation
 from sharkbench.scenarios.generation.check import GENERATE, USUAL, logit_variation
 from sharkbench.scenarios.generation.model.workload import GenerationWorkload
-from sharkbench.scenarios.generation.recording import record, record_in_chunks, replay
+from sharkbench.scenarios.generation.recording import chunks_give, record, record_in_chunks, replay, replay_in_chunks
 from sharkbench.scenarios.generation.transformers_loop import TransformersLoop
 
 # These are run a second time, and in float64, which is too slow to run to the end without cause.
@@ -59,21 +61,17 @@ def build_generation_golden(folder: Path, workload: GenerationWorkload, precisio
 def _with_earned_bound(
     golden: Golden, loop: TransformersLoop, workload: GenerationWorkload, precision: Precision
 ) -> Golden:
-    """Only the first steps are simulated, so every step is allowed the largest error that one of them earned."""
-    steps = [step for each in golden.sets for step in golden.array(each.outputs["logits"].file)[:SIMULATED_STEPS]]
+    """Rounding errors have a long tail, so every step is allowed the largest that any step earned."""
+    replays = [_replay_to_simulate(golden, each, loop, precision) for each in golden.sets]
+    steps = [
+        step
+        for each, (_, count) in zip(golden.sets, replays, strict=True)
+        for step in golden.array(each.outputs["logits"].file)[:count]
+    ]
 
     def noise(coarse: bool) -> list[list[Noise]]:
         with Simulation(Scheme(precision, coarse, has_cache=True), workload.model.parameters()):
-            runs = [
-                replay(
-                    loop,
-                    golden.inputs(each),
-                    {key: golden.array(each.script[key]) for key in each.script},
-                    SIMULATED_STEPS,
-                )
-                for each in golden.sets
-            ]
-        rounded = (step for run in runs for step in run)
+            rounded = [step for run, _ in replays for step in run()]
         return [[noise_of(*pair) or Noise(0)] for pair in zip(rounded, steps, strict=True)]
 
     coarse, usual = noise(coarse=True), "usual_error.npy"
@@ -92,10 +90,24 @@ def _with_earned_bound(
     spread = logit_variation(golden).spread
     earned = bounds.earned_bounds(precision, steps, [FP32_BOUND] * len(steps), coarse, spread)
     if bounds.is_loose(steps, earned, spread):
-        narrowed = with_widest(bounds.capped(steps, earned, noise(coarse=False), spread))
+        fine = coarse if precision.changes_model else noise(coarse=False)
+        narrowed = with_widest(bounds.capped(steps, earned, fine, spread))
         if logit_variation(narrowed).tells:
             return narrowed
     return with_widest(earned)
+
+
+def _replay_to_simulate(
+    golden: Golden, golden_set: GoldenSet, loop: TransformersLoop, precision: Precision
+) -> tuple[Callable[[], np.ndarray], int]:
+    """And how many steps it takes. With 4 bits that is all, since no coarse rounding leaves room for the others."""
+    prompt, logits = golden.inputs(golden_set), golden.array(golden_set.outputs["logits"].file)
+    script = {name: golden.array(file) for name, file in golden_set.script.items() if name != "gaps"}
+    was_in_chunks = "answer" in script and script.pop("answer").shape[1] < len(logits)
+    count = len(logits) if was_in_chunks or precision.changes_model else SIMULATED_STEPS
+    if was_in_chunks or (count > SIMULATED_STEPS and chunks_give(logits, loop, prompt, script)):
+        return partial(replay_in_chunks, loop, prompt, script), count
+    return partial(replay, loop, prompt, script, count), count
 
 
 def _beam_search(loop: TransformersLoop, generation: Generation, prompt: Arrays, steps: int) -> Arrays:

@@ -80,14 +80,14 @@ def record_in_chunks(
             recorder.keep(logits)
             return
         again.append(sample_of(logits, recorder.columns[step]))
-        if len(again) == CHOSEN_STEPS and not distance(np.stack(again), np.stack(recorder.samples)).within(FP32_BOUND):
+        if len(again) == CHOSEN_STEPS and not _are_alike(np.stack(again), np.stack(recorder.samples)):
             raise ValueError("chunks give other logits than steps")
 
     try:
         loop.read_chunks(prompt, np.stack(recorder.tokens), CHUNK_TOKENS, see)
         if len(recorder.samples) != steps:
             raise ValueError("chunks give no logits for some tokens")
-    except Exception:  # Transformers does not promise a chunked prefill of every model.
+    except Exception:
         log.debug("the model is recorded step by step", exc_info=True)
         return record(loop, generation, prompt, steps)
     return recorder.result(CHOSEN_STEPS)
@@ -97,3 +97,24 @@ def replay(loop: TransformersLoop, prompt: Arrays, script: Arrays, steps: int | 
     samples, script = [], {name: np.array(array[:steps]) for name, array in script.items()}
     force_script(loop, prompt, script, lambda step, logits: samples.append(sample_of(logits, script["columns"][step])))
     return np.stack(samples)
+
+
+def replay_in_chunks(loop: TransformersLoop, prompt: Arrays, script: Arrays) -> np.ndarray:
+    samples, columns = [], script["columns"]
+    loop.read_chunks(
+        prompt, script["tokens"], CHUNK_TOKENS, lambda at, own: samples.append(sample_of(own, columns[at]))
+    )
+    return np.stack(samples)
+
+
+def chunks_give(logits: np.ndarray, loop: TransformersLoop, prompt: Arrays, script: Arrays) -> bool:
+    """Transformers does not promise a chunked prefill of every model."""
+    try:
+        return loop.reads_chunks and _are_alike(replay_in_chunks(loop, prompt, script), logits)
+    except Exception:
+        log.debug("the model takes no chunks", exc_info=True)
+        return False
+
+
+def _are_alike(chunked: np.ndarray, stepped: np.ndarray) -> bool:
+    return chunked.shape == stepped.shape and distance(chunked, stepped).within(FP32_BOUND)
