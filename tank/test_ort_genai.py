@@ -37,13 +37,13 @@ def bench(folder, model=None, **options):
 
 def test_fp32_of_a_model_that_is_cut_and_drawn_at_random(tmp_path):
     result = bench(tmp_path, make("qwen3"), weights="random", layers=1)
-    assert (result.status, result.error, result.details["graph"]) == ("ok", None, "prune_lm_head=on")
+    assert (result.status, result.error, result.details["graph"]) == ("ok", None, "default")
     assert result.check.relative_error < 1e-5 and result.generation.tokens_per_s > 0
 
 
 def test_prompts_of_several_lengths_race_both_heads(tmp_path):
     result = bench(tmp_path, batch_size=3)
-    assert (result.status, set(result.details["relative_speeds"])) == ("ok", {"prune_lm_head=on", "prune_lm_head=off"})
+    assert (result.status, set(result.details["relative_speeds"])) == ("ok", {"default", "prune_lm_head=off"})
 
 
 def test_int8(tmp_path):

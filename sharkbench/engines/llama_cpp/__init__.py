@@ -27,6 +27,7 @@ FILE_TYPES = {"fp32": ("F32",), "fp16": ("F16",), "bf16": ("BF16",), "int8": ("Q
 # What it must be compiled for, where the CPU has it.
 FEATURES = {"avx2": "AVX2", "avx512f": "AVX512", "avx512vnni": "AVX512_VNNI", "dotprod": "DOTPROD"}
 REBUILD = f"CMAKE_ARGS=-DGGML_NATIVE=ON pip install --force-reinstall --no-cache-dir --no-binary {PACKAGE} {PACKAGE}"
+NO_K_QUANT = "Most rows are no multiple of 256 long, so its quantiser gave them 5 or 8 bits in place of a K-quant."
 OPTIONS = {
     "type": EngineOption(FILE_TYPES["int4"], "the kind of file in int4", "the faster"),
     "flash_attention": EngineOption(SWITCH, "its fused attention", "the faster"),
@@ -81,6 +82,7 @@ def _variant(build: Build, file_type: str, flash: str) -> Variant:
             details={"graph": name, "built_with": built_with, **entry.facts},
             weight_types=main_types(entry.facts["weight_bytes"]),
             precision=precision.name,
+            notes=(NO_K_QUANT,) * (file_type == "Q4_K_M" and next(iter(entry.facts["weight_bytes"]))[-2:] != "_K"),
             rounded=RoundedWeights(entry, _restore) if precision.changes_model else None,
         )
 

@@ -20,6 +20,7 @@ ARCHITECTURES = {
     "qwen3_moe": gguf.MODEL_ARCH.QWEN3MOE,
     "gemma2": gguf.MODEL_ARCH.GEMMA2,
     "gemma3_text": gguf.MODEL_ARCH.GEMMA3,
+    "gpt_oss": gguf.MODEL_ARCH.GPT_OSS,
     "phi3": gguf.MODEL_ARCH.PHI3,
     "gpt2": gguf.MODEL_ARCH.GPT2,
 }
@@ -60,9 +61,9 @@ def bytes_by_type(path: Path) -> dict[str, int]:
 
 
 def _architecture_of(config: Any) -> gguf.MODEL_ARCH:
-    if config.model_type not in ARCHITECTURES:
+    if (kind := config.get_text_config().model_type) not in ARCHITECTURES:
         raise _refusal(f"a {config.model_type} model. It does for {', '.join(ARCHITECTURES)}")
-    return ARCHITECTURES[config.model_type]
+    return ARCHITECTURES[kind]
 
 
 def _refusal(what: str) -> StageError:
@@ -71,17 +72,19 @@ def _refusal(what: str) -> StageError:
 
 def _tensors(model: Any) -> Iterator[tuple[str, Tensor, tuple[int, ...]]]:
     """Each of the file's tensors: its name, a view of the model's own values in the file's order, and its shape."""
-    config, architecture = model.config, _architecture_of(model.config)
+    config, architecture = model.config.get_text_config(), _architecture_of(model.config)
     names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
-    for name, parameter in model.named_parameters():
+    # What reads images is no part of a language model's file.
+    of_text = {*model.get_decoder().parameters(), *model.get_output_embeddings().parameters()}
+    for name, parameter in (each for each in model.named_parameters() if each[1] in of_text):
         owner, _, part = name.rpartition(".")
         tensor, layer = parameter.detach(), next((each for each in name.split(".") if each.isdecimal()), None)
-        if tensor.ndim == 3:
-            roles = part.removesuffix("_proj").split("_")
-            for role, view in zip(roles, tensor.chunk(len(roles), 1), strict=True):
-                yield f"blk.{layer}.ffn_{role}_exps.weight", view, view.shape
+        if owner.endswith(".experts"):
+            for role, view in _expert_parts(part, tensor, architecture):
+                yield f"blk.{layer}.ffn_{role}_exps.{'weight' if view.ndim == 3 else 'bias'}", view, view.shape
             continue
-        if not (own := names.get_name(name, try_suffixes=(".weight", ".bias"))):
+        plain = name.replace("language_model.", "") + ".weight" * (part not in ("weight", "bias"))
+        if not (own := names.get_name(plain, try_suffixes=(".weight", ".bias"))):
             raise _refusal(f"a model with {name}")
         tensor = tensor.T if isinstance(model.get_submodule(owner), Conv1D) and tensor.ndim == 2 else tensor
         if architecture == gguf.MODEL_ARCH.LLAMA and own.split(".")[-2] in ("attn_q", "attn_k"):
@@ -91,12 +94,20 @@ def _tensors(model: Any) -> Iterator[tuple[str, Tensor, tuple[int, ...]]]:
             yield own, tensor, tensor.shape
 
 
+def _expert_parts(name: str, tensor: Tensor, architecture: gguf.MODEL_ARCH) -> Iterator[tuple[str, Tensor]]:
+    """The gate's and the up projection's outputs follow each other, but in gpt-oss they alternate, and come last."""
+    roles = name.partition("_proj")[0].split("_")
+    if architecture == gguf.MODEL_ARCH.GPT_OSS:
+        return zip(roles, (tensor[..., at :: len(roles)].movedim(-1, 1) for at in range(len(roles))), strict=True)
+    return zip(roles, tensor.chunk(len(roles), 1), strict=True)
+
+
 def _head_size(config: Any) -> int:
     return getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
 
 
 def _describe(writer: gguf.GGUFWriter, model: Any) -> None:
-    config = model.config
+    config = model.config.get_text_config()
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(len(model.get_input_embeddings().weight))
     writer.add_context_length(config.max_position_embeddings)
@@ -112,7 +123,10 @@ def _describe(writer: gguf.GGUFWriter, model: Any) -> None:
         (writer.add_layer_norm_eps, "layer_norm_epsilon"),
         (writer.add_expert_count, "num_local_experts"),
         (writer.add_expert_used_count, "num_experts_per_tok"),
-        (writer.add_expert_feed_forward_length, "moe_intermediate_size"),
+        (
+            writer.add_expert_feed_forward_length,
+            "intermediate_size" if config.model_type == "gpt_oss" else "moe_intermediate_size",
+        ),
         (writer.add_attn_logit_softcapping, "attn_logit_softcapping"),
         (writer.add_final_logit_softcapping, "final_logit_softcapping"),
         (writer.add_sliding_window, "sliding_window"),
@@ -127,12 +141,15 @@ def _describe(writer: gguf.GGUFWriter, model: Any) -> None:
 
 
 def _describe_rotary(writer: gguf.GGUFWriter, model: Any, rope: dict[str, Any]) -> None:
-    size, kind = int(_head_size(model.config) * rope.get("partial_rotary_factor", 1)), rope["rope_type"]
+    size, kind = (
+        int(_head_size(model.config.get_text_config()) * rope.get("partial_rotary_factor", 1)),
+        rope["rope_type"],
+    )
     writer.add_rope_freq_base(rope["rope_theta"])
     writer.add_rope_dimension_count(size)
     if kind == "llama3":
         usual = rope["rope_theta"] ** -(torch.arange(0, size, 2) / size)
-        writer.add_tensor("rope_freqs.weight", (usual / model.model.rotary_emb.inv_freq).numpy())
+        writer.add_tensor("rope_freqs.weight", (usual / model.get_decoder().rotary_emb.inv_freq).numpy())
     elif kind in ("linear", "yarn"):
         writer.add_rope_scaling_type(gguf.RopeScalingType(kind))
         writer.add_rope_scaling_factor(rope["factor"])

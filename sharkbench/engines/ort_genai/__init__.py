@@ -31,6 +31,8 @@ OPTIONS = {
     "fuse_mlp_gate_up": EngineOption(SWITCH[::-1], "the gate and up projections are one matmul"),
     "prune_lm_head": EngineOption(SWITCH, "a prefill computes only its last logits", "on, or in a batch the faster"),
 }
+# A variant's name leaves these out.
+USUAL = {("algo_config", "default"), ("accuracy_level", "4"), ("prune_lm_head", "on")}
 LIMITS = (
     limit("It is built for the CPU here. Drop --target.", target=GPUS),
     limit(
@@ -72,7 +74,8 @@ def variants(build: Build) -> Tiers:
 
 def _variant(build: Build, generation: Generation, choices: dict[str, str]) -> Variant:
     model, precision = build.model, PRECISIONS[build.case.precision]
-    name = ", ".join(f"{option}={value}" for option, value in choices.items())
+    name = ", ".join(f"{option}={value}" for option, value in choices.items() if (option, value) not in USUAL)
+    name = name or "default"
     options = {option: str(value == "on") if value in SWITCH else value for option, value in choices.items()}
 
     def prepare() -> Prepared:
