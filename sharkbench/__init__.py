@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from sharkbench.api import compile, compile_and_bench, evaluate
     from sharkbench.core.result import Result
     from sharkbench.deployment import load
-    from sharkbench.errors import RequestError, SharkbenchError, StageError
+    from sharkbench.errors import CacheFull, RequestError, SharkbenchError, StageError
 
 __all__ = [
+    "CacheFull",
     "RequestError",
     "Result",
     "SharkbenchError",
@@ -25,6 +26,7 @@ __all__ = [
 
 # Imported on first use, so that `load` works where only numpy and IREE's runtime are installed.
 _HOMES = {
+    "CacheFull": "errors",
     "RequestError": "errors",
     "Result": "core.result",
     "SharkbenchError": "errors",

@@ -2,26 +2,24 @@
 
 import importlib
 import io
-import logging
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 import typer
 
 from sharkbench.cli.console import BAD_REQUEST
 from sharkbench.core.options import plain_flag
-from sharkbench.errors import RequestError
+from sharkbench.errors import CacheFull, RequestError
 from sharkbench.processing.module import CHAT_OPTIONS, SAMPLING_OPTIONS, Module, Options, Write
 from sharkbench.scenarios.generation.answer_text import stop_strings
-from sharkbench.scenarios.generation.decoding.lengths import CacheFull
 from sharkbench.scenarios.generation.decoding.sampling import Sampling
 from sharkbench.text import printable
 
-log = logging.getLogger(__name__)
-
-NEW, PROMPT = "/new", "> "
+NEW, HELP, ENDINGS, PROMPT = "/new", "/help", ("/exit", "/quit", "/bye"), "> "
+KEYS = f"{NEW} starts a new conversation, Ctrl-C stops an answer, and {ENDINGS[0]} or Ctrl-D ends the chat."
 
 
 def chat(module: Module, system: str | None, given: Options, write: Write) -> None:
@@ -29,11 +27,13 @@ def chat(module: Module, system: str | None, given: Options, write: Write) -> No
     options, is_terminal, has_failed = _checked(given), bool(sys.stdin and sys.stdin.isatty()), False
     messages = start = [] if system is None else [{"role": "system", "content": system}]
     if is_terminal:
-        _tell(f"{NEW} starts a new conversation, Ctrl-C stops an answer, and Ctrl-D ends the chat.")
+        _tell(KEYS)
     with module._stream():  # Held throughout, so that Ctrl-C cannot land between taking it and giving it back.
-        for line in _lines(is_terminal):
+        for line in takewhile(lambda line: line.strip() not in ENDINGS, _lines(is_terminal)):
             if line.strip() == NEW:
                 messages = start
+            elif line.strip() == HELP:
+                _tell(KEYS)
             elif line.strip():
                 asked = [*messages, {"role": "user", "content": line}]
                 try:
@@ -53,10 +53,7 @@ def _checked(given: Options) -> Options:
     if unused := [name for name in options if name not in CHAT_OPTIONS]:
         raise RequestError(f"{plain_flag(unused[0])} is not for a chat. Leave it out, or give --text.")
     stop_strings(options.get("stop"))
-    sampling = Sampling(**{name: options.get(name) for name in SAMPLING_OPTIONS})
-    if sampling.temperature is None and (idle := [name for name in SAMPLING_OPTIONS if name in options]):
-        log.warning("%s plays no part without --temperature", plain_flag(idle[0]))
-    return options
+    return options | vars(Sampling(**{name: options.get(name) for name in SAMPLING_OPTIONS}).warning_if_idle())
 
 
 def _answer(module: Module, messages: list[dict[str, str]], options: Options, write: Write) -> str | None:

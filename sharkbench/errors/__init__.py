@@ -39,6 +39,10 @@ class Unavailable(RequestError):
     """A model or a package is not at hand here. A tank may stand in for it, and a suite goes on without it."""
 
 
+class CacheFull(RequestError):
+    """A prompt or a conversation, with its answer, needs more room than the KV cache has."""
+
+
 class MachineError(RequestError):
     """The machine is at fault, as with a full disk. A nightly run stops, where it would blame every Case."""
 

@@ -52,11 +52,12 @@ class OrtDecoder:
         return logits[:: rows // generation.batch_size]
 
     def extend(self, tokens: list[int], cached: int) -> np.ndarray:
-        """The logits after `tokens`, of which the cache holds the first `cached`. That helps only a single step."""
-        if cached and cached == len(tokens) - 1 == self._positions.seen.shape[1]:
-            return self.decode(np.full(self.generation.rows, tokens[-1]))[0]
+        """The logits after `tokens`. Its graph prefills only from the start, whatever is `cached`."""
         ids = np.tile(tokens, (self.generation.batch_size, 1))
         return self.prefill({"input_ids": ids, "attention_mask": np.ones_like(ids)})[0]
+
+    def append(self, token: int, position: int) -> np.ndarray:
+        return self.decode(np.full(self.generation.rows, token))[0]
 
     def decode(self, tokens: np.ndarray) -> np.ndarray:
         return self._beam_rows.in_beam_order(self._step(self._positions.next(self._beam_rows.in_cache_order(tokens))))

@@ -163,7 +163,9 @@ def examine(
     result.check, result.quantisation_loss = checked.verdict.check, checked.loss
     result.device_memory_mb = checked.device_memory and checked.device_memory / 1e6
     if (step := result.check.first_difference) is not None and not checked.verdict.fault:
-        result.notes.append(f"Running freely, it leaves the reference's tokens at step {step}, after a near tie.")
+        result.notes.append(
+            f"Running freely, it leaves the reference's tokens at step {step}, after a near tie, which is no fault."
+        )
     if checked.verdict.doubt and not checked.verdict.fault:
         result.notes.append(checked.verdict.doubt)
     if checked.verdict.fault:

@@ -1,6 +1,7 @@
 """Puts a conversation into a checkpoint's chat template."""
 
 import json
+import reprlib
 from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
@@ -74,15 +75,29 @@ class ChatTemplate:
 
 def _plain_message(number: int, message: Any) -> dict[str, Any]:
     """A copy of JSON's types alone, so that a template can call no method of the caller's objects."""
-    fields = dict(message) if isinstance(message, Mapping) else {}
-    if not (isinstance(fields.get("role"), str) and fields["role"] and isinstance(fields.get("content"), str)):
-        raise RequestError(f"messages[{number}] must be a dict whose role and content are strings, as in {MESSAGE}.")
+    if not isinstance(message, Mapping):
+        raise RequestError(f"messages[{number}] must be a dict, as in {MESSAGE}, and not a {type(message).__name__}.")
+    fields = {**message, "content": _text_of(message)}
+    for key in ("role", "content"):
+        if not isinstance(value := fields.get(key), str) or (key == "role" and not value):
+            found = f"has the {key} {reprlib.repr(value)}" if key in message else f"has no {key}"
+            raise RequestError(f"messages[{number}] {found}. Its role and content are strings, as in {MESSAGE}.")
     try:
         plain = json.loads(json.dumps(fields))
     except (TypeError, ValueError) as error:
         raise RequestError(f"messages[{number}] may hold only what JSON does ({error}).") from error
     reasoning = next((plain[name] for name in REASONING if plain.get(name) is not None), None)
     return plain if reasoning is None else {"thinking": reasoning} | plain | {"reasoning_content": reasoning}
+
+
+def _text_of(message: Mapping[str, Any]) -> Any:
+    """As in OpenAI's format, the content may be a list of texts, and a call of tools needs none."""
+    match content := message.get("content"):
+        case None if message.get("tool_calls"):
+            return ""
+        case [*parts] if all(isinstance(each, Mapping) and isinstance(each.get("text"), str) for each in parts):
+            return "\n".join(each["text"] for each in parts)
+    return content
 
 
 def _refuse(message: str) -> NoReturn:

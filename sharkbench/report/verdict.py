@@ -51,6 +51,9 @@ def winners_command(results: list[Result]) -> tuple[str, str] | None:
     lead = "" if writing[0] is ranked[0] else f"{ranked[0].engine} has no files to write. "
     lead += "" if best is writing[0] else f"{best.engine} is as fast as {writing[0].engine}, and nearer to fp32. "
     options = options_of(best)
+    if best.case.task == "text-generation" and best.case.prompt_len and best.case.new_tokens:
+        room = best.case.prompt_len + best.case.new_tokens
+        lead += f"These lengths give a cache of {room} tokens; leave them out for a chat. "
     if best.model.startswith(LIVE_MODULE_PREFIX):
         keywords = "".join(f", {name}={value!r}" for name, value in options.items())
         return (

@@ -55,7 +55,7 @@ class Settings:
     )
     calibration: str | None = option(
         None,
-        "Your own rows, on which int8 is calibrated.",
+        "Your own rows, on which int8 and int4 are calibrated.",
         "FILE",
         tags=("calibration",),
         parse=lambda name, path: texts(name, path)[0],

@@ -17,6 +17,7 @@ import transformers
 
 import sharkbench
 from sharkbench.runtime.session import Session
+from sharkbench.scenarios.generation.reply import Reply
 from tests import tiny
 from tests.runtime.test_forking import run as run_in_a_process
 from tests.support import fit_of, run_cli, transformers_distribution, transformers_reply
@@ -212,7 +213,7 @@ def test_sampled_tokens_follow_transformers_after_the_checkpoints_processors(mod
     assert fit_of(draws(0.3), expected) < 1e-4
 
 
-def test_a_seed_repeats_an_answer_in_chat_and_in_predict(module):
+def test_a_seed_repeats_an_answer_in_chat_and_in_predict(module, caplog):
     options = {"max_new_tokens": 12, "temperature": 1.5, "top_k": 30, "top_p": 0.95}
     answer = module.chat(FIRST, **options, seed=3)
     assert answer != module.chat(FIRST, **options, seed=4)
@@ -220,6 +221,51 @@ def test_a_seed_repeats_an_answer_in_chat_and_in_predict(module):
     assert module.predict(text=["a", "Hi", "Hi"], **options, seed=3)[1:] == [answer] * 2
     assert len({each["text"] for each in module.predict(text=["Hi"] * 5, **options)}) > 2
     assert module.chat(FIRST, max_new_tokens=12, top_p=0.9, seed=3) == module.chat(FIRST, max_new_tokens=12)
+    assert caplog.messages == ["top_p plays no part without a temperature, so decoding is greedy"]
+
+
+@pytest.fixture
+def scored(monkeypatch):
+    """The logits from which each token was chosen."""
+    seen, advance = [], Reply.advance
+    monkeypatch.setattr(Reply, "advance", lambda reply, logits: (seen.append(logits.tobytes()), advance(reply, logits)))
+    return seen
+
+
+@pytest.mark.parametrize("is_recurrent", [False, True])
+def test_with_a_seed_no_earlier_call_changes_a_bit_of_the_logits(module, scored, is_recurrent):
+    """In 4 bits, the last bits of one layer turn the rounding of the next, and soon the answer."""
+    module.signature = replace(
+        module.signature, generation=replace(module.signature.generation, is_recurrent=is_recurrent)
+    )
+    options = {"max_new_tokens": 6, "temperature": 1, "seed": 1}
+    messages = [*FIRST, assistant(module.chat(FIRST, max_new_tokens=5)["text"]), user("More")]
+
+    def logits(interrupt=lambda: None):
+        scored.clear()
+        pieces = module.chat(messages, **options, stream=True)
+        next(pieces)
+        own = scored.copy()
+        interrupt()
+        scored[:] = own
+        list(pieces)
+        return scored.copy()
+
+    after_a_turn, repeated, interrupted = logits(), logits(), logits(lambda: module.chat([user("Other")], **options))
+    module.reset()
+    assert after_a_turn == repeated == interrupted == logits()
+
+
+def test_a_greedy_call_that_is_repeated_has_the_same_logits(module, scored):
+    for _ in range(2):
+        module.chat(FIRST, max_new_tokens=4)
+    assert scored[:4] == scored[4:]
+
+
+def test_content_may_be_a_list_of_texts_or_be_left_out_of_a_call_of_tools(module):
+    parts, call = [{"type": "text", "text": each} for each in "ab"], {"role": "assistant", "tool_calls": [{"id": "1"}]}
+    plain = module.chat([user("a\nb"), assistant(""), user("c")], max_new_tokens=6)
+    assert module.chat([user(parts), call, user("c")], max_new_tokens=6) == plain
 
 
 def test_a_stop_string_across_tokens_is_cut(module):
@@ -238,9 +284,12 @@ def test_a_stop_string_across_tokens_is_cut(module):
 
 
 def test_a_conversation_that_outgrows_the_cache(module, expected):
-    with pytest.raises(sharkbench.RequestError, match=r"conversation takes 66.* Drop earlier .* --prompt-len 66"):
+    with pytest.raises(
+        sharkbench.CacheFull,
+        match=r"takes 66.* Shorten the conversation, or compile with --prompt-len \d+ --new-tokens \d",
+    ):
         module.chat([user("x" * 60)], stream=True)
-    with pytest.raises(sharkbench.RequestError, match=r"no room for 50 new ones. Ask for less or drop earlier"):
+    with pytest.raises(sharkbench.RequestError, match=r"no room for 50 new ones. Give max_new_tokens .* of 48 or less"):
         module.chat(FIRST, max_new_tokens=50)
     messages, pieces = [user("x" * 45)], []
     with pytest.raises(sharkbench.RequestError, match=r"filled up after 5 new tokens.* drop earlier messages, or comp"):
@@ -254,7 +303,9 @@ def test_refusals_come_before_a_stream_is_read(module):
         ({"messages": "Hi"}, "list of one or more dicts"),
         ({"messages": []}, "list of one or more dicts"),
         ({"messages": [*FIRST, "Hi"]}, r"messages\[1\] must be a dict"),
-        ({"messages": [{"role": "user", "content": None}]}, "role and content are strings"),
+        ({"messages": [{"role": "user", "content": None}]}, "has the content None"),
+        ({"messages": [{"content": "Hi"}]}, "has no role"),
+        ({"messages": [user([{"type": "image_url"}])]}, "has the content .*image_url"),
         ({"messages": [user("a") | {"file": sys.stdout}]}, "only what JSON does"),
         ({"messages": [user("\ud800")]}, "not valid UTF-8"),
         ({"messages": [user("a" * 200_000)]}, "Shorten the conversation"),
@@ -308,6 +359,8 @@ def test_run_chats_from_a_pipe_and_goes_on_after_a_failed_turn(run_chat, beams_a
     too_long, not_text = done.stderr.splitlines()
     assert done.returncode == 2 and "/new starts" in too_long and "UTF-8" in not_text
     assert run_chat(b"").returncode == 0
+    done = run_chat(b"/help\n/exit\nHi\n")
+    assert (done.returncode, done.stdout, "/new starts" in done.stderr) == (0, "", True)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ import pytest
 
 from sharkbench.core.generation import Generation
 from sharkbench.core.signature import EntryPoint, Signature, TensorSpec
-from sharkbench.scenarios.generation.decoding.chunks import cheapest_calls, reusable_prefix
+from sharkbench.scenarios.generation.decoding.chunks import cheapest_calls
 from sharkbench.scenarios.generation.decoding.decoder import CompiledDecoder
+from sharkbench.scenarios.generation.decoding.prefix_cache import reusable_prefix
 from tests.support import left_padded
 
 WIDTHS = {"prefill": 128, "prefill_16": 16}
@@ -69,12 +70,12 @@ def test_a_prompt_takes_the_cheapest_calls(widths, lengths, calls, beams):
     assert model.rows == [prompt for prompt in prompts for _ in range(beams)]
 
 
-@pytest.mark.parametrize(("new", "calls"), [(1, ["decode"]), (2, ["decode"] * 2), (3, ["prefill_16"])])
-def test_only_what_follows_the_cached_tokens_goes_in(new, calls):
-    model, tokens = Recorded(WIDTHS, batch=2, beams=2), list(range(1, 101 + new))
+def test_only_what_follows_the_cached_tokens_goes_in():
+    model, tokens = Recorded(WIDTHS, batch=2, beams=2), list(range(1, 103))
     model.decoder.extend([*tokens[:100], *[777] * 9], 0)
-    assert model.decoder.extend(tokens, 100).tolist() == tokens[-1:]
-    assert (model.calls, model.rows[0]) == (["prefill", *calls], tokens)
+    assert model.decoder.extend(tokens[:101], 100).tolist() == [101]
+    assert model.decoder.append(102, 101).tolist() == [102]
+    assert (model.calls, model.rows[0]) == (["prefill", "prefill_16", "decode"], tokens)
 
 
 def test_no_mix_of_calls_is_cheaper():

@@ -62,6 +62,7 @@ class GenerationPipeline:
                 "--top-k is for an Artifact that ranks labels, words or spans, or for sampling. Give a temperature "
                 "too, or leave it out."
             )
+        sampling.warning_if_idle()
         if stops and self._kind == AUDIO:
             raise RequestError("--stop is for texts, since a recording is transcribed in parts. Leave it out.")
         beams_for(self._generation, config, max_new_tokens, num_beams, sampling)

@@ -22,9 +22,9 @@ from sharkbench.processing.module import (
     Save,
     Write,
 )
-from sharkbench.scenarios.generation.decoding.chunks import reusable_prefix
 from sharkbench.scenarios.generation.decoding.decoder import CompiledDecoder
 from sharkbench.scenarios.generation.decoding.generate import generate
+from sharkbench.scenarios.generation.decoding.prefix_cache import NOTHING, Prefix, next_logits
 from sharkbench.scenarios.generation.decoding.sampling import Sampling
 from sharkbench.scenarios.generation.languages import generation_config
 
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# A streamed answer whose cache another call has used must prefill again. It then runs so many tokens ahead of its
-# reader, and twice as many each further time, so that two of them do not prefill for every token.
+# A streamed answer whose cache another call has used must fill it again. It then runs so many tokens ahead of its
+# reader, and twice as many each further time, so that two of them do not do that for every token.
 RUN_AHEAD = 16
 
 
@@ -45,7 +45,7 @@ class GeneratingModule(Module):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         # The tokens that a chat left in each session's cache. A forked process has other sessions, so it finds none.
-        self._cached = WeakKeyDictionary[Any, list[int]]()
+        self._cached = WeakKeyDictionary[Any, Prefix]()
 
     @property
     def _options(self) -> tuple[str, ...]:
@@ -105,7 +105,7 @@ class GeneratingModule(Module):
             raise RequestError(f"chat takes no {next(iter(unknown))}. It takes: {', '.join(CHAT_OPTIONS)}, stream.")
         if not isinstance(stream, (bool, np.bool_)):
             raise RequestError(f"stream is True or False, not {stream!r}.")
-        options = max_new_tokens, Sampling(temperature, top_p, top_k, seed), stop
+        options = max_new_tokens, Sampling(temperature, top_p, top_k, seed).warning_if_idle(), stop
         with self._answering({"messages"}):
             from sharkbench.scenarios.generation.reply import Reply  # `load` must not need its packages.
 
@@ -152,11 +152,10 @@ class GeneratingModule(Module):
 
     @refusing_bad_indices()
     def _advance(self, session: Any, reply: "Reply") -> None:
-        decoder, tokens = self._decoder(session), reply.tokens
-        # The record is taken away first, so that a failure leaves none.
-        cached = reusable_prefix(self._cached.pop(session, []), tokens, decoder.generation.is_recurrent)
-        logits = decoder.extend(tokens, cached)
-        self._cached[session] = tokens
+        held = self._cached.pop(session, NOTHING)  # It is taken away first, so that a failure leaves no record.
+        logits, self._cached[session] = next_logits(
+            self._decoder(session), held, reply, reply.tokens, reply.prompt_length, reply.is_seeded
+        )
         reply.advance(logits)
 
     def _generate(self, inputs: Arrays, **options: Any) -> np.ndarray:

@@ -41,10 +41,11 @@ class Reply:
         length = allowed_length(signature, config, len(prompt), 0, max_new_tokens, CONVERSATION)
         self._prompt, self._processors = Prompt(prompt, prompt, length), LogitsProcessors(config, generation)
         self._sample, self._detokenize = sampling.sampler(), tokenizer.decode_all
+        self.prompt_length, self.is_seeded = len(prompt), bool(sampling.temperature) and sampling.seed is not None
         self.answer: Answer | None = None
 
     def advance(self, logits: np.ndarray) -> None:
-        used = len(self._prompt.before)
+        used = self.prompt_length
         self._processors.apply(self._prompt, self.tokens[used:], logits)
         self.tokens = [*self.tokens, self._sample(logits)]  # A new list, since the module keeps the last one.
         self._text.add(self.tokens[-1])

@@ -6,7 +6,7 @@ from typing import Any
 
 import gguf
 
-from sharkbench.errors import RequestError, summarise
+from sharkbench.errors import RequestError
 
 ORIGINAL = "Pass the checkpoint that it was made from."
 NOT_MODELS = {
@@ -67,5 +67,6 @@ def _open(path: Path) -> gguf.GGUFReader:
                 "Upgrade that, or pass a file of another type, such as Q4_K_M or Q8_0."
             ) from error
         raise RequestError(
-            f"{path.name} is cut short or damaged ({summarise(error, 1)}). Download it again."
+            f"{path.name} is cut short or damaged: its {path.stat().st_size:,} bytes do not hold what its header "
+            "lists. Download it again."
         ) from error

@@ -1,8 +1,6 @@
-"""Chunked prefill: which entry points take a prompt's tokens at the least cost, and which tokens the cache spares."""
+"""Chunked prefill: which entry points take a prompt's tokens at the least cost."""
 
 from collections.abc import Mapping
-
-import numpy as np
 
 from sharkbench.core.generation import DECODE
 
@@ -25,13 +23,3 @@ def cheapest_calls(widths: Mapping[str, int], tokens: int, decodes: int) -> list
         calls.append((name, widths[name]))
         left -= widths[name]
     return calls + [(DECODE, 1)] * steps
-
-
-def reusable_prefix(cached: list[int], tokens: list[int], is_recurrent: bool) -> int:
-    """How many of `tokens` need not go in again. The last always does, for its logits."""
-    if len(cached) < len(tokens) and tokens[: len(cached)] == cached:
-        return len(cached)
-    if is_recurrent:
-        return 0
-    most = min(len(cached), len(tokens) - 1)
-    return int(np.flatnonzero(np.not_equal(cached[:most], tokens[:most])).min(initial=most))

@@ -79,10 +79,11 @@ class CompiledDecoder:
 
     def extend(self, tokens: list[int], cached: int) -> np.ndarray:
         """The logits after `tokens`, in the first row, which holds the first `cached` already. Other rows are lost."""
-        ids = np.zeros((self.generation.batch_size, len(tokens) - cached), np.int64)
-        mask = np.zeros_like(ids)
-        ids[0], mask[0] = tokens[cached:], 1
-        return self._feed({"input_ids": ids, "attention_mask": mask}, cached, ids.shape[1])[0]
+        return self._feed(self._in_first_row(tokens[cached:]), cached, 0)[0]
+
+    def append(self, token: int, position: int) -> np.ndarray:
+        """The same for one token, by a decode step."""
+        return self._feed(self._in_first_row([token]), position, 1)[0]
 
     def decode(self, tokens: np.ndarray) -> np.ndarray:
         # A row that has ended idles in the last slot while those with shorter prompts go on.
@@ -95,6 +96,11 @@ class CompiledDecoder:
         if copies := dict(self._beam_rows.reorder(sources)):
             rows = np.array([copies.get(row, row) for row in range(len(sources))])
             self._call(REORDER, {"sources": rows, "lengths": self._lengths})
+
+    def _in_first_row(self, tokens: list[int]) -> Arrays:
+        ids, mask = np.zeros((2, self.generation.batch_size, len(tokens)), np.int64)
+        ids[0], mask[0] = tokens, 1
+        return {"input_ids": ids, "attention_mask": mask}
 
     def _feed(self, prompt: Arrays, start: int, decodes: int) -> np.ndarray:
         """Into each prompt's first beam, from the position `start`. So many last columns may go through `decode`."""

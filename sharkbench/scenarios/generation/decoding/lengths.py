@@ -3,17 +3,15 @@
 from sharkbench.core.case import MAXIMA
 from sharkbench.core.generation import Generation
 from sharkbench.core.signature import Signature
-from sharkbench.errors import RequestError
+from sharkbench.errors import CacheFull, RequestError
 from sharkbench.scenarios.generation.decoding.config import Config
 from sharkbench.scenarios.generation.decoding.decoder import prefill_widths
 
 SET_LENGTH = "max_new_tokens (--new-tokens for `run`)"
 # What a message calls the tokens before an answer.
 PROMPT, CONVERSATION = "prompt", "conversation"
-
-
-class CacheFull(RequestError):
-    """A prompt and its answer need more room than the cache has."""
+# A cache that is advised for a conversation is so many times what it needs now, since it will go on.
+GROWTH = 4
 
 
 def longest_prompt(signature: Signature) -> int:
@@ -36,12 +34,13 @@ def allowed_length(
         raise RequestError(f"A prompt has {prompt} tokens, and this Artifact's encoder takes {most}. Shorten it{fix}")
     used = 1 + forced if generation.has_encoder else prompt
     if used + (wanted or 1) > generation.capacity:
-        sizes = _sizes(generation, used, wanted or 1) if wanted else f"--prompt-len {used} --new-tokens N"
-        fixes = ["ask for less"] * (used < generation.capacity) + ["drop earlier messages"] * (noun == CONVERSATION)
+        room = generation.capacity - used
+        fixes = [f"give {SET_LENGTH} of {room} or less"] * (room > 0) + [f"shorten the {noun}"]
+        advice = " or ".join(fixes)
         raise CacheFull(
             f"The cache holds {generation.capacity} tokens and the {noun} takes {used}, which leaves no room for "
-            f"{wanted or 'any'} new ones. {' or '.join(fixes).capitalize() or 'Shorten the prompt'}"
-            + _or_compile(generation, used + (wanted or 1), sizes)
+            f"{wanted or 'any'} new ones. {advice[0].upper()}{advice[1:]}"
+            + _or_compile(generation, used + (wanted or 1), _sizes(generation, used, wanted or used, noun))
         )
     if wanted:
         return wanted
@@ -56,7 +55,7 @@ def allowed_length(
 
 def full_cache(generation: Generation, used: int, noun: str = PROMPT) -> CacheFull:
     room, limit = generation.capacity - used, generation.limit or MAXIMA["new_tokens"]
-    larger = _sizes(generation, used, min(2 * generation.capacity, limit) - used)
+    larger = _sizes(generation, used, min(2 * generation.capacity, limit) - used, noun)
     drop = (
         f". The conversation takes {used} of its {generation.capacity} tokens, so for more room drop earlier messages"
     )
@@ -68,8 +67,13 @@ def full_cache(generation: Generation, used: int, noun: str = PROMPT) -> CacheFu
     )
 
 
-def _sizes(generation: Generation, used: int, new: int) -> str:
-    return f"--new-tokens {used - 1 + new}" if generation.has_encoder else f"--prompt-len {used} --new-tokens {new}"
+def _sizes(generation: Generation, used: int, new: int, noun: str) -> str:
+    if generation.has_encoder:
+        return f"--new-tokens {used - 1 + new}"
+    limit = generation.limit or MAXIMA["prompt_len"]
+    new = min(new, limit - used)
+    prompt = min(GROWTH * (used + new), limit) - new if noun == CONVERSATION else used
+    return f"--prompt-len {prompt} --new-tokens {new}"
 
 
 def _or_compile(generation: Generation, tokens: int, sizes: str) -> str:

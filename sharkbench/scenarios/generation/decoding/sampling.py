@@ -1,5 +1,6 @@
 """Draws tokens as Transformers' temperature, top-k and top-p warpers would have them, in that order."""
 
+import logging
 import math
 import random
 import sys
@@ -15,6 +16,7 @@ from sharkbench.errors import RequestError
 FLOAT32 = np.finfo(np.float32)
 # A running sum is slow, so a draw picks a block of so many tokens first, and then one of those.
 BLOCK = 512
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,13 @@ class Sampling:
         _require("top_p", self.top_p, Real, 1, "a number from 0 to 1")
         _require("top_k", self.top_k, Integral, math.inf, "a whole number from 0")
         _require("seed", self.seed, Integral, math.inf, "a whole number from 0")
+
+    def warning_if_idle(self) -> "Sampling":
+        """Without the options that play no part."""
+        if self.temperature is None and (idle := [name for name, value in vars(self).items() if value is not None]):
+            log.warning("%s plays no part without a temperature, so decoding is greedy", idle[0])
+            return Sampling()
+        return self
 
     def sampler(self) -> Callable[[np.ndarray], int]:
         """From each step's scores to its token, for one answer."""
