@@ -75,6 +75,12 @@ def same_environment():
 
 
 @pytest.fixture(autouse=True)
+def hub_online(monkeypatch):
+    """Shrinking a model takes its whole process offline, which outside the tests is a worker."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+
+
+@pytest.fixture(autouse=True)
 def seeded():
     import torch
 

@@ -12,7 +12,7 @@ from sharkbench.core.case import Case
 from sharkbench.core.generation import PADDING, PREFILL
 from sharkbench.errors import StageError
 from sharkbench.scenarios import GENERATION
-from sharkbench.scenarios.generation import entry_points, golden
+from sharkbench.scenarios.generation import entry_points, golden, recording
 from sharkbench.scenarios.generation.model import spelt_attention
 from sharkbench.scenarios.generation.model.probing import probe
 from sharkbench.scenarios.generation.transformers_loop import TransformersLoop
@@ -66,7 +66,7 @@ def test_a_recurrent_state_goes_on_past_padding_and_starts_afresh_at_position_0(
 def test_a_recurrent_model_has_a_second_opinion_in_float64(tmp_path):
     load = shrunk(tmp_path, "mamba")
     loop, (prompt, steps) = TransformersLoop(load), load.samples[0]
-    script, logits = golden._record(loop, load.generation, prompt, steps)
+    script, logits = recording.record(loop, load.generation, prompt, steps)
     assert 0 < np.abs(golden._in_float64(loop, prompt, script) - logits).max() < 1e-4
 
 

@@ -9,12 +9,6 @@ from sharkbench.sources.architectures.sensitivity import Degenerate, require_sen
 from tests.support import Function, run_cli, workload
 
 
-@pytest.fixture(autouse=True)
-def hub_as_it_was(monkeypatch):
-    """Shrinking takes its whole process offline."""
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-
-
 def test_the_types_come_from_transformers(monkeypatch):
     from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 

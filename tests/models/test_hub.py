@@ -134,7 +134,6 @@ def test_a_repository_of_gguf_files_and_only_the_named_one_is_fetched(hub, tmp_p
     download = partial(huggingface_hub.hf_hub_download, endpoint=endpoint, token=False)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hf"))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)  # Shrinking a model sets it.
 
     def identity(model, offline=False):
         return open_source(Case(model), None, offline, tmp_path).identity()

@@ -84,8 +84,7 @@ def test_a_model_that_takes_no_dynamic_length_still_compiles_and_cuts_nothing(tm
         module.predict(text="a" * 129)
 
 
-def test_a_picture_beyond_the_memory_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # Shrinking sets it, and this undoes that.
+def test_a_picture_beyond_the_memory_is_refused(tmp_path):
     case = Case("architecture:resnet", height=16384, width=16384)
     inspection = open_source(case, None, True, tmp_path).inspect(case)
     with pytest.raises(RequestError, match="a smaller --batch-size or --height or --width"):
