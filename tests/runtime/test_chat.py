@@ -226,9 +226,19 @@ def test_a_seed_repeats_an_answer_in_chat_and_in_predict(module, caplog):
 
 @pytest.fixture
 def scored(monkeypatch):
-    """The logits from which each token was chosen."""
-    seen, advance = [], Reply.advance
-    monkeypatch.setattr(Reply, "advance", lambda reply, logits: (seen.append(logits.tobytes()), advance(reply, logits)))
+    """Each token's logits, and which slots decode steps wrote, since a tiny model may hide that in its logits."""
+    seen, stepped, advance, call = [], {}, Reply.advance, Session.call
+
+    def calling(session, function, inputs, *more):
+        stepped.update(dict.fromkeys(inputs.get("positions", [[]])[0], function == "decode"))
+        return call(session, function, inputs, *more)
+
+    def advancing(reply, logits):
+        seen.append((logits.tobytes(), [stepped[slot] for slot in range(len(reply.tokens))]))
+        advance(reply, logits)
+
+    monkeypatch.setattr(Session, "call", calling)
+    monkeypatch.setattr(Reply, "advance", advancing)
     return seen
 
 
