@@ -32,33 +32,41 @@ def reference(tmp_path_factory, chat_folder):
 
 
 class Faulty(TransformersLoop):
-    def __init__(self, load, change=lambda logits: logits, reorders=True, lost_steps=0):
+    def __init__(self, load, change=lambda logits: logits, reorders=True, lost_steps=0, at=(5,)):
         super().__init__(load)
-        self.change, self.reorders, self.lost_steps = change, reorders, lost_steps
+        self.change, self.reorders, self.lost_steps, self.at = change, reorders, lost_steps, at
 
     def teacher_force(self, prompt, steps, teacher):
         step = itertools.count()
 
         def faulty(logits):
-            tokens, sources = teacher(self.change(logits.copy()) if next(step) == 5 else logits)
+            tokens, sources = teacher(self.change(logits.copy()) if next(step) in self.at else logits)
             return tokens, sources if self.reorders else None
 
         super().teacher_force(prompt, steps - self.lost_steps, faulty)
 
 
-def test_a_late_step_that_is_touchy_gets_a_second_opinion(chat_folder, tmp_path):
-    """At its seventh step this model magnifies the last bits of its state, as a sharp attention would."""
-    load, steps = load_model(chat_folder, tmp_path, prompt_len=8, new_tokens=STEPS), itertools.count()
+def step_counter(model):
+    """Gives the number of the next step, from 0 at each prompt."""
+    steps = itertools.count()
 
     def count(_module, _args, kwargs):
         nonlocal steps
         steps = itertools.count() if kwargs["input_ids"].shape[1] > 1 else steps
 
+    model.register_forward_pre_hook(count, with_kwargs=True)
+    return lambda: next(steps)
+
+
+def test_a_late_step_that_is_touchy_gets_a_second_opinion(chat_folder, tmp_path):
+    """At its seventh step this model magnifies the last bits of its state, as a sharp attention would."""
+    load = load_model(chat_folder, tmp_path, prompt_len=8, new_tokens=STEPS)
+
     def magnify(_module, inputs, logits):
-        return logits + (inputs[0] * 1000).sin().mean() * logits.std() * 10 if next(steps) == 6 else logits
+        return logits + (inputs[0] * 1000).sin().mean() * logits.std() * 10 if step() == 6 else logits
 
     plain = golden_of(load, tmp_path).sets[0].outputs["logits"]
-    load.model.register_forward_pre_hook(count, with_kwargs=True)
+    step = step_counter(load.model)
     load.model.get_output_embeddings().register_forward_hook(magnify)
     touchy = golden_of(load, tmp_path).sets[0].outputs["logits"]
     assert plain.exact is None and touchy.exact and touchy.exact_bound.whole > touchy.bound.whole
@@ -112,14 +120,10 @@ def test_a_free_run_may_differ_only_at_a_near_tie(tmp_path, chat_folder, is_tied
 
 def test_a_step_with_small_logits_widens_no_bound_of_the_large_ones(chat_folder, tmp_path):
     """As in GPT-2, all logits of a step share an offset, which is large at most steps and near zero at some."""
-    load, steps = load_model(chat_folder, tmp_path, prompt_len=8, new_tokens=STEPS), itertools.count()
+    load = load_model(chat_folder, tmp_path, prompt_len=8, new_tokens=STEPS)
 
-    def count(_module, _args, kwargs):
-        nonlocal steps
-        steps = itertools.count() if kwargs["input_ids"].shape[1] > 1 else steps
-
-    load.model.register_forward_pre_hook(count, with_kwargs=True)
-    load.model.get_output_embeddings().register_forward_hook(lambda _, __, logits: logits - 100 * (next(steps) != 2))
+    step = step_counter(load.model)
+    load.model.get_output_embeddings().register_forward_hook(lambda _, __, logits: logits - 100 * (step() != 2))
     golden = golden_of(load, tmp_path, "int8")
     assert check_generation(TransformersLoop(load), golden)[0].fault is None
     assert "step 5" in check_generation(Faulty(load, lambda logits: logits * np.float32(1.01)), golden)[0].fault
@@ -177,32 +181,19 @@ def test_the_figures_come_from_the_steps(reference):
     assert (speed.prefill_speedup["other"].ratio, speed.decode_speedup["other"].ratio) == pytest.approx((0.5, 3))
 
 
-class Late(TransformersLoop):
-    def __init__(self, load, change, first=0):
-        super().__init__(load)
-        self.change, self.first = change, first
-
-    def teacher_force(self, prompt, steps, teacher):
-        step = itertools.count()
-        super().teacher_force(prompt, steps, lambda x: teacher(self.change(x) if next(step) >= self.first else x))
-
-
 def test_one_noisy_step_excuses_no_error_at_all_the_others(chat_folder, tmp_path):
     """Its third step magnifies rounding, as a turned choice of experts does."""
-    load, steps = load_model(chat_folder, tmp_path, prompt_len=8, new_tokens=STEPS), itertools.count()
-
-    def count(_module, _args, kwargs):
-        nonlocal steps
-        steps = itertools.count() if kwargs["input_ids"].shape[1] > 1 else steps
+    load = load_model(chat_folder, tmp_path, prompt_len=8, new_tokens=STEPS)
 
     def magnify(_module, _inputs, logits):
-        return logits + (logits * 1e4).sin() * logits.std() if next(steps) == 2 else logits
+        return logits + (logits * 1e4).sin() * logits.std() if step() == 2 else logits
 
-    load.model.register_forward_pre_hook(count, with_kwargs=True)
+    step = step_counter(load.model)
     load.model.get_output_embeddings().register_forward_hook(magnify)
     golden, rng = golden_of(load, tmp_path, "fp16"), np.random.default_rng(0)
     true, _ = check_generation(TransformersLoop(load), golden)
-    noisy, _ = check_generation(Late(load, lambda x: x + rng.normal(0, x.std() / 20, x.shape).astype(x.dtype)), golden)
+    engine = Faulty(load, lambda x: x + rng.normal(0, x.std() / 20, x.shape).astype(x.dtype), at=range(STEPS))
+    noisy, _ = check_generation(engine, golden)
     assert (true.fault, true.check.conclusive) == (None, True)
     assert noisy.fault.startswith("At 27 of 27 steps")
 
@@ -260,4 +251,4 @@ def test_the_last_step_of_a_long_generation_is_checked(long_load, tmp_path, prec
     golden = golden_of(long_load, tmp_path, precision)
     assert golden.array(golden.sets[0].script["answer"]).shape == (2, chosen)
     assert check_generation(TransformersLoop(long_load), golden)[0].fault is None
-    assert f"step {LONG - 1}," in check_generation(Late(long_load, lambda x: x * 1.2, LONG - 1), golden)[0].fault
+    assert f"step {LONG - 1}," in check_generation(Faulty(long_load, lambda x: x * 1.2, at=[LONG - 1]), golden)[0].fault

@@ -296,7 +296,7 @@ def test_a_stop_string_across_tokens_is_cut(module):
 def test_a_conversation_that_outgrows_the_cache(module, expected):
     with pytest.raises(
         sharkbench.CacheFull,
-        match=r"takes 66.* Shorten the conversation, or compile with --prompt-len \d+ --new-tokens \d",
+        match=r"conversation takes 66.* Shorten the conversation, or compile with --prompt-len 462 --new-tokens 66",
     ):
         module.chat([user("x" * 60)], stream=True)
     with pytest.raises(sharkbench.RequestError, match=r"no room for 50 new ones. Give max_new_tokens .* of 48 or less"):

@@ -35,11 +35,10 @@ def allowed_length(
     used = 1 + forced if generation.has_encoder else prompt
     if used + (wanted or 1) > generation.capacity:
         room = generation.capacity - used
-        fixes = [f"give {SET_LENGTH} of {room} or less"] * (room > 0) + [f"shorten the {noun}"]
-        advice = " or ".join(fixes)
+        advice = f"Give {SET_LENGTH} of {room} or less or shorten" if room > 0 else "Shorten"
         raise CacheFull(
             f"The cache holds {generation.capacity} tokens and the {noun} takes {used}, which leaves no room for "
-            f"{wanted or 'any'} new ones. {advice[0].upper()}{advice[1:]}"
+            f"{wanted or 'any'} new ones. {advice} the {noun}"
             + _or_compile(generation, used + (wanted or 1), _sizes(generation, used, wanted or used, noun))
         )
     if wanted:
