@@ -6,6 +6,7 @@ from sharkbench.engines import engine_named
 from sharkbench.measure.ranking import fastest_first, ties_of
 from sharkbench.request.commands import LIVE_MODULE_PREFIX, compile_command, options_of
 from sharkbench.request.settings import Settings
+from sharkbench.scenarios import scenario_of
 
 
 def verdict(results: list[Result]) -> str | None:
@@ -51,9 +52,7 @@ def winners_command(results: list[Result]) -> tuple[str, str] | None:
     lead = "" if writing[0] is ranked[0] else f"{ranked[0].engine} has no files to write. "
     lead += "" if best is writing[0] else f"{best.engine} is as fast as {writing[0].engine}, and nearer to fp32. "
     options = options_of(best)
-    if best.case.task == "text-generation" and best.case.prompt_len and best.case.new_tokens:
-        room = best.case.prompt_len + best.case.new_tokens
-        lead += f"These lengths give a cache of {room} tokens; leave them out for a chat. "
+    lead += scenario_of(best.case).advice(best.case)
     if best.model.startswith(LIVE_MODULE_PREFIX):
         keywords = "".join(f", {name}={value!r}" for name, value in options.items())
         return (

@@ -154,6 +154,10 @@ class Scenario(ABC):
         """How often one timed call runs an entry point."""
         return 1
 
+    def advice(self, case: Case) -> str:
+        """For a user who is told to compile what was timed: sentences, each with a space after it."""
+        return ""
+
     @abstractmethod
     def usage(self, case: Case, golden: Golden) -> tuple[str, str]:
         """For an Artifact's README: the Python call, and what to expect of IREE's own tool."""

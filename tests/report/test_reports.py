@@ -62,6 +62,13 @@ def test_who_won(milliseconds, sentence, command):
     assert command in winners_command(timed(milliseconds))[1]
 
 
+@pytest.mark.parametrize(("task", "is_advised"), [("text-generation", True), ("automatic-speech-recognition", False)])
+def test_a_winner_with_a_short_cache_is_not_offered_for_a_chat(task, is_advised):
+    case = Case("owner/name", task=task, prompt_len=8, new_tokens=4)
+    sentence, _ = winners_command([replace(each, case=case) for each in timed({"iree": 1})])
+    assert ("a cache of 12 tokens; leave them out for a chat. Write" in sentence) == is_advised
+
+
 def test_no_command_is_given_for_inputs_that_are_known_by_hash():
     results = [replace(each, case=replace(each.case, inputs="x.npz").redacted()) for each in timed({"iree": 1})]
     assert winners_command(results) is None

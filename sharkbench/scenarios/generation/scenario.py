@@ -115,6 +115,11 @@ class TokenGeneration(Scenario):
     def repeats(self, case: Case, entry_point: str) -> int:
         return (case.new_tokens or 1) if entry_point == DECODE else 1
 
+    def advice(self, case: Case) -> str:
+        if case.task != "text-generation" or not (case.prompt_len and case.new_tokens):
+            return ""
+        return f"These lengths give a cache of {case.prompt_len + case.new_tokens} tokens; leave them out for a chat. "
+
     def usage(self, case: Case, golden: Golden) -> tuple[str, str]:
         return f".generate(**inputs, max_new_tokens={min(case.new_tokens or 1, SHOWN_TOKENS)})", (
             "This takes one step, with token 1 at position 0. A whole answer needs one process, since the cache\n"
