@@ -16,8 +16,9 @@ FP32_SHARE, TIGHTEST = 0.01, 0.1
 SPREAD_SHARE, FINE_SLACK = 0.4, 2
 # A measure of few values, or of the worst of many, varies more from one rounding to the next.
 FEW_VALUES, TAIL_SLACK = 256, 1.5
-# Well above a half, so that noisy steps cannot be rare in the simulation and yet be most of an engine's.
-USUAL_QUANTILE = 0.75
+# So many steps may miss the usual bound. Its quantile is well above that, so that noisy steps cannot be rare in the
+# simulation and yet be most of an engine's.
+USUAL_SHARE, USUAL_QUANTILE = 0.5, 0.75
 # An error that follows the output is no noise, so it gets only this share of the bound.
 GAIN_SHARE = 0.25
 # Beyond this share of both its size and its spread, an output is more error than answer, however hard the model is.
@@ -95,6 +96,13 @@ def usual_error(precision: Precision, steps: Sequence[np.ndarray], coarse: Draws
     """
     noise = np.quantile([each.whole for draws in coarse for each in draws], USUAL_QUANTILE)
     return max(precision.slack * TAIL_SLACK * float(noise), *(FP32_BOUND.whole * scale_of(each)[1] for each in steps))
+
+
+def rare_errors(steps: Sequence[np.ndarray], fine: Draws, spread: float) -> list[float]:
+    """What steps earn beyond `WIDEST`, if they are few. Another expert is another answer, and yet no fault."""
+    earned = (FINE_SLACK * max(each.whole for each in draws) for draws in fine)
+    rare = [each for each, step in zip(earned, steps, strict=True) if each > WIDEST * max(scale_of(step)[1], spread)]
+    return rare if len(rare) <= (1 - USUAL_QUANTILE) * len(steps) else []
 
 
 def earned_channels(

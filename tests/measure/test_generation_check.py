@@ -181,21 +181,35 @@ def test_the_figures_come_from_the_steps(reference):
     assert (speed.prefill_speedup["other"].ratio, speed.decode_speedup["other"].ratio) == pytest.approx((0.5, 3))
 
 
-def test_one_noisy_step_excuses_no_error_at_all_the_others(chat_folder, tmp_path):
+@pytest.fixture(scope="module")
+def with_noisy_step(chat_folder, tmp_path_factory):
     """Its third step magnifies rounding, as a turned choice of experts does."""
-    load = load_model(chat_folder, tmp_path, prompt_len=8, new_tokens=STEPS)
+    scratch = tmp_path_factory.mktemp("noisy")
+    load = load_model(chat_folder, scratch, prompt_len=8, new_tokens=STEPS)
 
     def magnify(_module, _inputs, logits):
         return logits + (logits * 1e4).sin() * logits.std() if step() == 2 else logits
 
     step = step_counter(load.model)
     load.model.get_output_embeddings().register_forward_hook(magnify)
-    golden, rng = golden_of(load, tmp_path, "fp16"), np.random.default_rng(0)
-    true, _ = check_generation(TransformersLoop(load), golden)
-    engine = Faulty(load, lambda x: x + rng.normal(0, x.std() / 20, x.shape).astype(x.dtype), at=range(STEPS))
-    noisy, _ = check_generation(engine, golden)
-    assert (true.fault, true.check.conclusive) == (None, True)
-    assert noisy.fault.startswith("At 27 of 27 steps")
+    return load, golden_of(load, scratch, "fp16")
+
+
+def with_noise(load, golden, share, at):
+    rng = np.random.default_rng(0)
+    engine = Faulty(load, lambda x: x + rng.normal(0, x.std() * share, x.shape).astype(x.dtype), at=at)
+    return check_generation(engine, golden)[0]
+
+
+def test_one_noisy_step_excuses_no_error_at_all_the_others(with_noisy_step):
+    assert with_noise(*with_noisy_step, 1 / 20, range(STEPS)).fault.startswith("At 27 of 27 steps")
+
+
+def test_as_many_steps_may_be_far_off_as_rounding_explains(with_noisy_step):
+    once, twice, further = (with_noise(*with_noisy_step, *each) for each in ((1, [5]), (1, [5, 6]), (4, [5])))
+    assert (once.fault, once.check.conclusive) == (None, True)
+    assert twice.fault.startswith("At 6 of 27 steps") and "at most 3." in twice.fault
+    assert "step 5" in further.fault
 
 
 def test_in_4_bits_a_late_step_that_magnifies_rounding_earns_its_bound(tmp_path):

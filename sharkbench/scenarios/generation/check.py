@@ -20,8 +20,8 @@ LIKELIEST = 16
 NEAR_TIE, LEAST_ERROR = 10, 1e-6
 # In place of an entry point, for a set that spans many calls.
 GENERATE = "generate"
-# In a lower precision, a script has the RMS error that at least half of all steps must meet.
-USUAL = "usual"
+# In a lower precision, a script has rows of an RMS error and the share of all steps that may exceed it.
+LIMITS = "limits"
 
 
 def at_step(golden: Golden, golden_set: GoldenSet, step: int) -> Expected:
@@ -43,13 +43,13 @@ def logit_variation(golden: Golden) -> Variation:
     counts = np.bincount(token)
     deviations = value - np.bincount(token, value)[token] / counts[token]
     spread = float(np.sqrt(np.square(deviations).sum() / max(len(value) - np.count_nonzero(counts), 1)))
-    reach = min(np.median(allowed), _usual_error(golden))
+    reach = min([np.median(allowed), *(error for error, _ in _limits(golden))])
     return Variation(spread, False, bool(np.sqrt(2) * spread > MARGIN * 2 * reach))
 
 
-def _usual_error(golden: Golden) -> float:
-    file = golden.sets[0].script.get(USUAL)
-    return float(golden.array(file)[0]) if file else np.inf
+def _limits(golden: Golden) -> list[list[float]]:
+    file = golden.sets[0].script.get(LIMITS)
+    return golden.array(file).tolist() if file else []
 
 
 def force_script(generator: Generator, prompt: Arrays, script: Arrays, see: Callable[[int, np.ndarray], None]) -> int:
@@ -71,7 +71,7 @@ def check_generation(generator: Generator, golden: Golden) -> tuple[Verdict, flo
     comparisons = [
         comparison for number in range(len(golden.sets)) for comparison in _comparisons(generator, golden, number)
     ]
-    comparisons.append(Comparison(Distance(0, 0, ()), _often_off(comparisons, _usual_error(golden))))
+    comparisons += [Comparison(Distance(0, 0, ()), _often_off(comparisons, *limit)) for limit in _limits(golden)]
     timed, varied = golden.sets[0], {(GENERATE, "logits"): logit_variation(golden)}
     answer, started = golden.array(timed.script["answer"]), time.perf_counter()
     tokens = generator.generate(golden.inputs(timed), answer.shape[1], lambda: None)
@@ -87,13 +87,13 @@ def check_generation(generator: Generator, golden: Golden) -> tuple[Verdict, flo
     return replace(verdict, check=check), seconds
 
 
-def _often_off(steps: list[Comparison], usual: float) -> str | None:
+def _often_off(steps: list[Comparison], limit: float, share: float) -> str | None:
     errors = np.array([each.distance.whole * each.size for each in steps if each.distance])
-    if 2 * (count := np.count_nonzero(errors > usual)) <= len(errors):
+    if (count := np.count_nonzero(errors > limit)) <= (most := round(share * len(errors))):
         return None
     return (
-        f"At {count} of {len(errors)} steps, the logits' RMS error is over {usual:.1e}, which rounding explains for "
-        f"only a few. Its median is {np.median(errors):.1e}."
+        f"At {count} of {len(errors)} steps, the logits' RMS error is over {limit:.1e}, which rounding explains for "
+        f"at most {most}. Its median is {np.median(errors):.1e}."
     )
 
 

@@ -16,12 +16,12 @@ from sharkbench.core.precision import Precision
 from sharkbench.core.signature import Arrays, Signature
 from sharkbench.errors import model_fault
 from sharkbench.measure import bounds
-from sharkbench.measure.distance import Distance, distance
+from sharkbench.measure.distance import Distance, distance, scale_of
 from sharkbench.measure.golden_sets import write_set
 from sharkbench.measure.noise import Noise, noise_of
 from sharkbench.measure.second_opinion import Float64, could_matter, second_bound, wide_layers
 from sharkbench.measure.simulation import Scheme, Simulation
-from sharkbench.scenarios.generation.check import GENERATE, USUAL, logit_variation
+from sharkbench.scenarios.generation.check import GENERATE, LIMITS, logit_variation
 from sharkbench.scenarios.generation.model.workload import GenerationWorkload
 from sharkbench.scenarios.generation.recording import chunks_give, record, record_in_chunks, replay, replay_in_chunks
 from sharkbench.scenarios.generation.transformers_loop import TransformersLoop
@@ -29,6 +29,7 @@ from sharkbench.scenarios.generation.transformers_loop import TransformersLoop
 # These are run a second time, and in float64, which is too slow to run to the end without cause.
 PROBE_STEPS = 4
 SIMULATED_STEPS = 32
+LIMITS_FILE = "limits.npy"
 log = logging.getLogger(__name__)
 
 
@@ -74,27 +75,31 @@ def _with_earned_bound(
             rounded = [step for run, _ in replays for step in run()]
         return [[noise_of(*pair) or Noise(0)] for pair in zip(rounded, steps, strict=True)]
 
-    coarse, usual = noise(coarse=True), "usual_error.npy"
-    np.save(golden.folder / usual, [bounds.usual_error(precision, steps, coarse)])
-
-    def with_widest(earned: list[Bound]) -> Golden:
-        sets = []
+    def with_widest(earned: list[Bound], rare: list[float]) -> Golden:
+        """So many steps as were `rare` may be as far off as those."""
+        sets, limits = [], [(bounds.usual_error(precision, steps, coarse), bounds.USUAL_SHARE)]
+        if rare:
+            sizes = [scale_of(step)[1] for step in steps]
+            widest = max(np.multiply([each.whole for each in earned], sizes))
+            limits.append((widest, len(rare) / len(steps)))
+            earned = [replace(each, whole=max(widest, *rare) / size) for each, size in zip(earned, sizes, strict=True)]
+        np.save(golden.folder / LIMITS_FILE, limits)
         for number, each in enumerate(golden.sets):
             logits = each.outputs["logits"].file
             rows = np.array([*map(astuple, bounds.widest_for(golden.array(logits), steps, earned))])
             np.save(golden.folder / (file := f"set{number}_bounds.npy"), rows)
             outputs = {"logits": Expected(logits, Bound(*rows.max(axis=0).tolist()))}
-            sets.append(replace(each, outputs=outputs, script=each.script | {"bounds": file, USUAL: usual}))
+            sets.append(replace(each, outputs=outputs, script=each.script | {"bounds": file, LIMITS: LIMITS_FILE}))
         return replace(golden, sets=sets)
 
-    spread = logit_variation(golden).spread
+    coarse, spread = noise(coarse=True), logit_variation(golden).spread
     earned = bounds.earned_bounds(precision, steps, [FP32_BOUND] * len(steps), coarse, spread)
-    if bounds.is_loose(steps, earned, spread):
-        fine = coarse if precision.changes_model else noise(coarse=False)
-        narrowed = with_widest(bounds.capped(steps, earned, fine, spread))
-        if logit_variation(narrowed).tells:
-            return narrowed
-    return with_widest(earned)
+    if not bounds.is_loose(steps, earned, spread):
+        return with_widest(earned, [])
+    fine = coarse if precision.changes_model else noise(coarse=False)
+    rare = bounds.rare_errors(steps, fine, spread)
+    narrowed = with_widest(bounds.capped(steps, earned, fine, spread), rare)
+    return narrowed if logit_variation(narrowed).tells else with_widest(earned, rare)
 
 
 def _replay_to_simulate(
