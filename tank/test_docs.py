@@ -37,6 +37,7 @@ int4.against = ["Q4_0", "Q4_K_M"]
 int4.races = [{ name = "Tiny", model = "./chat", options = { precision = "int4", processes = 2, new_tokens = 8 } }]
 llm.against = ["Q4_0", "Q4_K_M"]
 llm.races_of = "int4"
+large_llm.races_of = "int4"
 precision.against = ["int8", "ONNX Runtime, int8"]
 precision.races = [{ name = "Tiny", model = "./bert", options = { processes = 2, iterations = 2 }, sentences = "text" }]
 dynamic.against = ["dynamic", "ONNX Runtime, dynamic"]
@@ -99,7 +100,7 @@ def test_one_command_writes_the_speed_tables_and_goes_on_from_what_it_kept(clone
     run_page(SPEED_PAGE, clone)
     pages = {page: (clone / page).read_text() for page in ("README.md", f"docs/{SPEED_PAGE}")}
     tables = re.findall(r"<!-- \w+ -->\n(.*?)<!-- /", "".join(pages.values()), re.DOTALL)
-    assert len(tables) == 13
+    assert len(tables) == 14
     assert [table for table in tables if "| Tiny" not in table or f"at commit {commit}." not in table] == []
 
     shell("git checkout -q README.md docs", clone)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, mean
 from typing import Any
 
 from sharkbench.measure.statistics import speedup
@@ -205,6 +205,19 @@ def llm(races: list[Race]) -> str:
     return int4(races, LAST)
 
 
+def large_llm(races: list[Race]) -> str:
+    def cells(race: Race) -> list[str]:
+        result = race.results[OURS]
+        speed, status = result["generation"], f"`{result['status']}`"
+        last = [each for calls in speed["steps_ms"] for steps in calls for each in steps[1:][-LAST_STEPS:]]
+        rates = [f"{each:,.1f}" for each in (speed["prefill_tokens_per_s"], speed["tokens_per_s"], 1e3 / mean(last))]
+        sizes = [f"{result[name]:,.0f}" for name in ("size_mb", "peak_memory_mb")]
+        return [race.name, *rates, *sizes, status, f"{result['check']['relative_error']:.1e}"]
+
+    header = ["model", "prefill tokens/s", "decode tokens/s", LAST, "MB", "peak MB", "check", "error"]
+    return table(header, list(map(cells, races)))
+
+
 def short_int4(races: list[Race]) -> str:
     def cells(race: Race) -> list[str]:
         ours = [race.cell(fastest_rival(race, phase), OURS, phase, interval=False) for phase in PHASES.values()]
@@ -255,7 +268,10 @@ def costs(races: list[Race]) -> str:
 PAGES = {
     "docs/performance.md": {
         each.__name__: each
-        for each in (headline, others, training, exported, downloaded, generation, int4, llm, precision, dynamic, costs)
+        for each in (
+            *(headline, others, training, exported, downloaded),
+            *(generation, int4, llm, large_llm, precision, dynamic, costs),
+        )
     },
     "README.md": {"headline": short_headline, "int4": short_int4},
 }
