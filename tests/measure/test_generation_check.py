@@ -202,7 +202,9 @@ def with_noise(load, golden, share, at):
 
 
 def test_one_noisy_step_excuses_no_error_at_all_the_others(with_noisy_step):
-    assert with_noise(*with_noisy_step, 1 / 20, range(STEPS)).fault.startswith("At 27 of 27 steps")
+    true, noisy = (with_noise(*with_noisy_step, share, range(STEPS)) for share in (0, 1 / 20))
+    assert (true.fault, true.check.conclusive) == (None, True)
+    assert noisy.fault.startswith("At 27 of 27 steps") and "at most 13." in noisy.fault
 
 
 def test_as_many_steps_may_be_far_off_as_rounding_explains(with_noisy_step):

@@ -89,7 +89,8 @@ def check_generation(generator: Generator, golden: Golden) -> tuple[Verdict, flo
 
 def _often_off(steps: list[Comparison], limit: float, share: float) -> str | None:
     errors = np.array([each.distance.whole * each.size for each in steps if each.distance])
-    if (count := np.count_nonzero(errors > limit)) <= (most := round(share * len(errors))):
+    most = int(round(share * len(errors), 6))  # A whole count must survive its division into a share.
+    if (count := np.count_nonzero(errors > limit)) <= most:
         return None
     return (
         f"At {count} of {len(errors)} steps, the logits' RMS error is over {limit:.1e}, which rounding explains for "
