@@ -193,7 +193,7 @@ class _Binder:
     def _weights(self) -> dict[str, Any]:
         ops = (each.operation for each in self.module.body.operations)
         constants = (op for op in ops if op.name == "util.global" and "is_mutable" not in op.attributes)
-        return {op.attributes["sym_name"].value: op for op in constants}
+        return {op.attributes["sym_name"].value: op for op in constants if "initial_value" in op.attributes}
 
     def weight_bytes(self) -> dict[str, int]:
         sizes: Counter[str] = Counter()

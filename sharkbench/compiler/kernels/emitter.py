@@ -25,6 +25,17 @@ RESERVATION = 8
 WORKGROUP_FLOATS = 4096
 # And this many let the CPU's prefetchers get up to speed, on a tensor that is in no cache.
 STREAMED_FLOATS = 32_768
+# Asked once, at load. If each call asked, IREE would record its commands again each time.
+THREADS_GLOBAL = """
+util.global private @{name}_threads : index
+util.initializer {{
+  %first = arith.constant 0 : index
+  %device = hal.devices.get %first : !hal.device
+  %is_known, %count = hal.device.query<%device : !hal.device> key("hal.dispatch" :: "concurrency") : i1, i32 = 1 : i32
+  %threads = arith.index_cast %count : i32 to index
+  util.global.store %threads, @{name}_threads : index
+  util.return
+}}"""
 
 
 class Emitter(Body):
@@ -66,6 +77,11 @@ class Emitter(Body):
         for count in reversed(counts[1:]):
             places[:1] = divmod(places[0], count)
         return places
+
+    def dispatched(self, workgroups: Extent) -> Index:
+        """Dispatches a number of workgroups that may depend on THREADS, and gives that number."""
+        self.workgroups = workgroups
+        return Index(self, self.value("stream.dispatch.workgroup.count[0] : index")) // RESERVATION
 
     def shared(self, items: Extent, workgroups: Extent) -> Iterator[Index]:
         """Dispatches so many workgroups, and loops over this one's share of the items."""
@@ -187,7 +203,9 @@ class Emitter(Body):
         types, shaped = ({name: each[name] for name in self._inputs} for each in (types, shaped))
         has_work = least(math.prod(self._tensors[self._results[0]].shape), 1)
         counts = ", ".join(map(grid.index, (self.workgroups * has_work * RESERVATION, 1, 1)))
-        declared = [f"{size}: index" for size in sizes]
+        declared, threads = [f"{size}: index" for size in sizes], ["%threads"] * grid.reads_threads
+        host.preamble += [f"{each} = util.global.load immutable @{name}_threads : index" for each in threads]
+        grid_parameters = ", ".join(f"{size}: index" for size in sizes + threads)
         bindings = [f"{buffer.name}_binding: !stream.binding" for buffer in self.buffers.values()]
         subspans = [
             f"{buffer.name} = stream.binding.subspan {buffer.name}_binding[{self.index(0)}] : !stream.binding"
@@ -197,10 +215,10 @@ class Emitter(Body):
         grid_lines, host_lines = "\n".join(grid.opening()), "\n".join(host.opening())
         body = "\n".join([*self.opening(), *subspans, *self.lines])
         parameters = ", ".join([*declared, *(f"%{operand}: {type_}" for operand, type_ in types.items())])
-        workload = f"[{', '.join(sizes)}]" if sizes else ""
-        return f"""
+        workload = f"[{', '.join(sizes + threads)}]" if sizes + threads else ""
+        return f"""{THREADS_GLOBAL.format(name=name) * grid.reads_threads}
 stream.executable private @{name}_executable {{
-  stream.executable.export public @{name} workgroups({", ".join(declared)}) -> (index, index, index) {{
+  stream.executable.export public @{name} workgroups({grid_parameters}) -> (index, index, index) {{
     {grid_lines}
     stream.return {counts} : index, index, index
   }}

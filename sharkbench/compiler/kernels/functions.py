@@ -99,8 +99,11 @@ def sum_of_lanes(x: Vector) -> Vector:
 
 
 def sums_of_each(vectors: list[Vector]) -> Vector:
-    """Of a square block: each lane holds one vector's sum. Each round adds neighbouring lanes."""
-    evens, odds = (list(range(start, 2 * len(vectors), 2)) for start in (0, 1))
+    """Of a square block: each lane holds one vector's sum. Each round adds neighbouring lanes.
+
+    It can be done in two stages: on each few of the vectors, and then on those results.
+    """
+    evens, odds = (list(range(start, 2 * vectors[0].body.lanes, 2)) for start in (0, 1))
     while len(vectors) > 1:
         pairs = zip(vectors[::2], vectors[1::2], strict=True)
         vectors = [left.shuffle(right, evens) + left.shuffle(right, odds) for left, right in pairs]

@@ -43,10 +43,10 @@ class Schedule:
     min_workgroups: int = 12
     # Threads take workgroups in turn, so a thread's next one is about this far on. Its first slice is prefetched.
     lookahead: int = 2
-    # For a GEMV: the panels read at once, how far ahead, and the weights of one workgroup.
+    # For a GEMV: the panels read at once, how far ahead, and the least weights that earn a thread one more workgroup.
     streams: int = 4
     prefetch_bytes: int = 256
-    workgroup_bytes: int = 131_072
+    workgroup_bytes: int = 2_097_152
     # How many integer products one instruction sums in a lane: 4 of bytes, 2 of 16 bits, or 0 for no such instruction.
     dot: int = 0
     # The same, of signed bytes with signed bytes.

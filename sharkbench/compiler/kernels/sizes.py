@@ -11,7 +11,7 @@ Shape = tuple[Any, ...]
 
 @dataclass(frozen=True)
 class Dynamic:
-    """One of a kernel's size arguments, by its number; or an op of the arith dialect on two extents."""
+    """One of a kernel's size arguments, by its number; THREADS; or an op of the arith dialect on two extents."""
 
     op: str
     operands: tuple[Extent, ...]
@@ -41,6 +41,10 @@ class Dynamic:
 
     def _apply(self, op: str, other: object) -> Any:
         return Dynamic(op, (self, other)) if isinstance(other, (int, Dynamic)) else NotImplemented
+
+
+# How many threads run the module. Only the number of workgroups can depend on it, and never a result.
+THREADS = Dynamic("threads", ())
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Union
 
 import numpy as np
 
-from sharkbench.compiler.kernels.sizes import Dynamic, Extent
+from sharkbench.compiler.kernels.sizes import THREADS, Dynamic, Extent
 
 Size = Union["Index", int, Dynamic]
 Operand = Union["Vector", float]
@@ -22,6 +22,7 @@ class Body:
         # Lines that come before all others, and the names that they give to dynamic sizes.
         self.preamble: list[str] = []
         self._sizes: dict[Dynamic, str] = {}
+        self.reads_threads = False
         self._count = 0
 
     def fresh(self) -> str:
@@ -52,6 +53,9 @@ class Body:
     def _dynamic(self, size: Dynamic) -> str:
         if size.op == "argument":
             return f"%size{size.operands[0]}"
+        if size == THREADS:
+            self.reads_threads = True
+            return "%threads"
         if size not in self._sizes:
             operands, self._sizes[size] = ", ".join(map(self.index, size.operands)), self.fresh()
             self.preamble.append(f"{self._sizes[size]} = arith.{size.op} {operands} : index")
@@ -112,15 +116,15 @@ class Index:
     def __rsub__(self, other: Extent) -> "Index":
         return self * -1 + other
 
-    def __mul__(self, factor: Extent) -> "Index":
-        if isinstance(factor, Dynamic):
+    def __mul__(self, factor: Size) -> "Index":
+        if not isinstance(factor, int):
             return self._apply("muli", factor)
         name = self.body.value(f"arith.muli {self.name}, {self.body.index(factor)} : index")
         return Index(self.body, name, self.offset * factor)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __floordiv__(self, divisor: Extent) -> "Index":
+    def __floordiv__(self, divisor: Size) -> "Index":
         """Division and remainder are for indices that are not negative."""
         return self._apply("divui", divisor)
 

@@ -4,6 +4,9 @@ Features lie across the lanes. In an online softmax, each block of keys rescales
 """
 
 import math
+from collections.abc import Iterable
+from itertools import cycle
+from operator import mul
 
 from sharkbench.compiler.kernels.cpu.base import CpuKernel
 from sharkbench.compiler.kernels.cpu.rotary import head_of
@@ -18,7 +21,7 @@ from sharkbench.compiler.kernels.functions import (
     sums_of_each,
 )
 from sharkbench.compiler.kernels.kernel import kernel_for
-from sharkbench.compiler.kernels.sizes import Shape, pieces_of
+from sharkbench.compiler.kernels.sizes import THREADS, Shape, least, pieces_of
 from sharkbench.compiler.kernels.values import Index, Vector
 from sharkbench.compiler.packing import ITEM_BYTES
 from sharkbench.core.generation import SLOT_BLOCK
@@ -26,8 +29,6 @@ from sharkbench.ops import schemas
 
 BLOCK_KEYS = 32
 MIN_WORKGROUPS, MAX_HEADS_TOGETHER = 8, 8
-# Sums of values that stay in registers.
-VALUE_VECTORS = 8
 
 
 @kernel_for(schemas.CachedAttention, backend="cpu")
@@ -44,7 +45,17 @@ class DecodeAttention(CpuKernel, schemas.CachedAttention):
         return min(self.key[2] // 2, self.window or self.key[2]) * (self.key[3] + self.value[3])
 
     def write(self, emit: Emitter) -> None:
-        _Writer(self, emit).write()
+        """All the heads that share keys go together, unless that leaves a thread idle."""
+        queries = math.prod(self.query[:3])
+        many, few = self._heads_together(queries), self._heads_together(queries // MIN_WORKGROUPS)
+        is_enough = many > few and least(queries // many // THREADS, 1)
+        workgroups = emit.dispatched(queries // (few + (many - few) * is_enough))
+        for together in emit.either(workgroups < queries // few, many, few) if many > few else [few]:
+            _Writer(self, emit, together).write()
+
+    def _heads_together(self, most: int) -> int:
+        sharing = self.query[2] // self.key[1]
+        return max((count for count in range(1, min(most, MAX_HEADS_TOGETHER) + 1) if sharing % count == 0), default=1)
 
     def head_at(self, cache: Shape, row: Index, head: Index) -> Index:
         """Where the slots start that one row's query head reads."""
@@ -63,107 +74,118 @@ class RotaryDecodeAttention(DecodeAttention, schemas.RotaryAttention):
 
 
 class _Writer:
-    def __init__(self, op: DecodeAttention, emit: Emitter) -> None:
-        self.op, self.emit, lanes = op, emit, emit.lanes
-        rows, tokens, heads, self.depth = op.query
-        self.width, sharing = op.value[3], heads // op.key[1]
-        most = min(MAX_HEADS_TOGETHER, max(rows * tokens * heads // MIN_WORKGROUPS, 1))
-        self.together = next(count for count in range(most, 0, -1) if sharing % count == 0)
-        emit.workgroups = rows * tokens * heads // self.together
-        token, self.first_head = divmod(emit.workgroup * self.together, heads)
+    """Each key and value is loaded and widened once, for all of a workgroup's heads."""
+
+    def __init__(self, op: DecodeAttention, emit: Emitter, together: int) -> None:
+        self.op, self.emit, self.heads, lanes = op, emit, range(together), emit.lanes
+        (_, tokens, heads, self.depth), self.width = op.query, op.value[3]
+        # The sums of each head that stay in registers: a power of two.
+        self.held = min(1 << max(op.schedule.registers // 2 // together, 1).bit_length() - 1, lanes)
+        self.first_query = emit.workgroup * together
+        token, self.first_head = divmod(self.first_query, heads)
         self.keys_at, self.values_at = (
             op.head_at(each, token // tokens, self.first_head) for each in (op.key, op.value)
         )
         self.position = emit["positions"].index(token)
         self.first_key, self.end_key = op.seen_by(self.position, self.position)
-        # For each head: its highest score so far, its sum of weights by lane, and its sum of values.
-        self.head_floats = (2 + pieces_of(self.width, lanes)) * lanes
-        self.state, self.weights = emit.scratch(self.together * self.head_floats), emit.scratch(BLOCK_KEYS)
-        self.queries = emit.scratch(self.together * self.depth)
-        for head in emit.loop(0, self.together):
-            at = (emit.workgroup * self.together + head) * self.depth
+        self.padded_width = pieces_of(self.width, lanes) * lanes
+        self.sums, self.weights = emit.scratch(together * self.padded_width), emit.scratch(together * BLOCK_KEYS)
+        self.queries = emit.scratch(together * self.depth)
+        for head in emit.loop(0, together):
+            at = (self.first_query + head) * self.depth
             for feature, value, count in head_of(emit, op, "query", at, token, self.depth):
                 self.queries.store(head * self.depth + feature, value, count)
 
     def write(self) -> None:
-        emit, state, lanes = self.emit, self.state, self.emit.lanes
-        for at in emit.loop(0, self.together * self.head_floats, lanes):
-            state.store(at, 0.0)
-        for head in emit.loop(0, self.together):
-            sink = emit["sinks"].broadcast(self.first_head + head) if self.op.sinks else LOWEST
-            state.store(head * self.head_floats, sink)
-            state.store(head * self.head_floats + lanes, 1 / lanes if self.op.sinks else 0.0)
-        for block in emit.loop(self.first_key // SLOT_BLOCK * SLOT_BLOCK, self.end_key, BLOCK_KEYS):
-            end = (block + BLOCK_KEYS).at_most(self.end_key)
-            for head in emit.loop(0, self.together):
-                self._add_values(head, block, end, self._weigh(head, block, end))
-        for head in emit.loop(0, self.together):
-            at, result_at = head * self.head_floats, (emit.workgroup * self.together + head) * self.width
-            # The highest score alone weighs 1, so only padding has a smaller sum.
-            scale = 1.0 / sum_of_lanes(state.load(at + lanes)).at_least(1.0)
-            for lane in range(0, self.width, lanes):
-                emit["result"].store(result_at + lane, state.load(at + 2 * lanes + lane) * scale, self.width - lane)
+        emit, together, lanes, has_sinks = self.emit, len(self.heads), self.emit.lanes, bool(self.op.sinks)
 
-    def _weigh(self, head: Index, block: Index, end: Index) -> Vector:
-        """Leaves the block's weights in scratch, and gives the factor that rescales earlier sums."""
-        emit, at = self.emit, head * self.head_floats
+        def one_block(block: Index, state: list[Vector]) -> list[Vector]:
+            """The state is each head's highest score so far, and then each one's sum of weights, by lane."""
+            end, earlier = (block + BLOCK_KEYS).at_most(self.end_key), state[:together]
+            peaks = self._score(block, end, earlier)
+            rescales = [exp_of_negative(old - new) for old, new in zip(earlier, peaks, strict=True)]
+            totals = self._weigh(end - block, peaks, list(map(mul, state[together:], rescales)))
+            self._add_values(block, end, rescales)
+            return peaks + totals
+
+        for at in emit.loop(0, together * self.padded_width, lanes):
+            self.sums.store(at, 0.0)
+        sinks = [emit["sinks"].broadcast(self.first_head + head) if has_sinks else LOWEST for head in self.heads]
+        first = self.first_key // SLOT_BLOCK * SLOT_BLOCK
+        state = emit.fold(first, self.end_key, [*sinks, *[has_sinks / lanes] * together], one_block, BLOCK_KEYS)
+        for head, total in enumerate(state[together:]):
+            # The highest score alone weighs 1, so only padding has a smaller sum.
+            scale, result_at = 1.0 / sum_of_lanes(total).at_least(1.0), (self.first_query + head) * self.width
+            for lane, count in emit.spans(self.width):
+                emit["result"].store(result_at + lane, self.sums.load(head * self.padded_width + lane) * scale, count)
+
+    def _score(self, block: Index, end: Index, earlier: list[Vector]) -> list[Vector]:
+        """Leaves the block's scores in scratch, and gives each head's highest so far."""
+        emit, op = self.emit, self.op
 
         def score(key: Index, peaks: list[Vector]) -> list[Vector]:
-            scores = self._scores(head, key)
-            self.weights.store(key - block, scores)
-            return [peaks[0].at_least(scores)]
+            products = [self._products(key + first) for first in range(0, emit.lanes, self.held)]
+            behind, highest = (self.position - key).as_vector() - emit.lane_numbers(), []
+            for head, peak in enumerate(peaks):
+                scores = softcapped(sums_of_each([each[head] for each in products]) * op.scale, op.softcap)
+                if op.bias:
+                    scores = scores + emit["bias"].load((self.first_head + head) * op.bias[1] + key)
+                scores = causally_masked(scores, behind, op.window)
+                self.weights.store(head * BLOCK_KEYS + key - block, scores)
+                highest.append(peak.at_least(scores))
+            return highest
 
-        def weigh(lane: Index, totals: list[Vector]) -> list[Vector]:
-            weights = exp_of_negative(self.weights.load(lane) - peak)
-            self.weights.store(lane, weights)
-            return [totals[0] + weights]
+        return [across_lanes(Vector.at_least, each) for each in emit.fold(block, end, earlier, score, emit.lanes)]
 
-        earlier = self.state.load(at)
-        peak = across_lanes(Vector.at_least, *emit.fold(block, end, [earlier], score, emit.lanes))
-        rescale = exp_of_negative(earlier - peak)
-        (total,) = emit.fold(0, end - block, [self.state.load(at + emit.lanes) * rescale], weigh, emit.lanes)
-        self.state.store(at, peak)
-        self.state.store(at + emit.lanes, total)
-        return rescale
-
-    def _scores(self, head: Index, first_key: Index) -> Vector:
-        emit, op, depth, lanes = self.emit, self.op, self.depth, self.emit.lanes
-        query_at, keys_at = head * depth, self.keys_at + first_key * depth
-        # While keys are read, these keys' values are fetched, and the other way round.
-        ahead, share = self._ahead(self.values_at + first_key * self.width, head, lanes * self.width)
-        pace = pieces_of(share, pieces_of(depth, lanes) * lanes)
+    def _products(self, first_key: Index) -> list[Vector]:
+        """Of each head's query with as many keys as are held, after the first stage of their sums."""
+        emit, depth, lanes, held = self.emit, self.depth, self.emit.lanes, self.held
+        keys_at, values_at = self.keys_at + first_key * depth, self.values_at + first_key * self.width
+        pace = pieces_of(held * self.width, pieces_of(depth, lanes) * lanes)
 
         def add(feature: Index | int, sums: list[Vector], count: int = lanes) -> list[Vector]:
-            emit["value"].prefetch(ahead + feature * pace, lanes * pace)
-            query = self.queries.load(query_at + feature, count)
-            keys = (emit["key"].load(keys_at + feature + key * depth, count) for key in range(lanes))
-            return [query.fma(key, total) for key, total in zip(keys, sums, strict=True)]
+            # While keys are read, their values are fetched, and the other way round, so that memory is always busy.
+            emit["value"].prefetch(values_at + feature * pace, lanes * pace)
+            queries = [self.queries.load(head * depth + feature, count) for head in self.heads]
+            keys = (emit["key"].load(keys_at + feature + key * depth, count) for key in range(held))
+            return _plus_outer_product(sums, keys, queries)
 
         rest = depth % lanes
-        sums = emit.fold(0, depth - rest, [0.0] * lanes, add, lanes)
-        scores = softcapped(sums_of_each(add(depth - rest, sums, rest) if rest else sums) * op.scale, op.softcap)
-        if op.bias:
-            scores = scores + emit["bias"].load((self.first_head + head) * op.bias[1] + first_key)
-        return causally_masked(scores, (self.position - first_key).as_vector() - emit.lane_numbers(), op.window)
+        sums = emit.fold(0, depth - rest, [0.0] * (held * len(self.heads)), add, lanes)
+        sums = add(depth - rest, sums, rest) if rest else sums
+        return [sums_of_each(sums[head :: len(self.heads)]) for head in self.heads]
 
-    def _add_values(self, head: Index, block: Index, end: Index, rescale: Vector) -> None:
-        emit, lanes = self.emit, self.emit.lanes
-        sums_at, features = head * self.head_floats + 2 * lanes, range(0, self.width, lanes)
-        parts = [features[first : first + VALUE_VECTORS] for first in range(0, len(features), VALUE_VECTORS)]
+    def _weigh(self, count: Index, peaks: list[Vector], totals: list[Vector]) -> list[Vector]:
+        """Turns the scores in scratch into weights, and adds those to the totals."""
+
+        def weigh(lane: Index, totals: list[Vector]) -> list[Vector]:
+            places = [head * BLOCK_KEYS + lane for head in self.heads]
+            weights = [exp_of_negative(self.weights.load(at) - peak) for at, peak in zip(places, peaks, strict=True)]
+            for at, each in zip(places, weights, strict=True):
+                self.weights.store(at, each)
+            return [total + each for total, each in zip(totals, weights, strict=True)]
+
+        return self.emit.fold(0, count, totals, weigh, self.emit.lanes)
+
+    def _add_values(self, block: Index, end: Index, rescales: list[Vector]) -> None:
+        emit, features = self.emit, range(0, self.width, self.emit.lanes)
+        parts = [features[first : first + self.held] for first in range(0, len(features), self.held)]
+        share = pieces_of(self.depth, len(parts))
         for number, part in enumerate(parts):
 
-            def add(key: Index, sums: list[Vector], number: int = number, part: range = part) -> list[Vector]:
-                ahead, share = self._ahead(self.keys_at + (key + BLOCK_KEYS) * self.depth, head, self.depth)
-                emit["key"].prefetch(ahead + number * share // len(parts), pieces_of(share, len(parts)))
-                weight, at = self.weights.broadcast(key - block), self.values_at + key * self.width
+            def add(key: Index, sums: list[Vector], ahead: int = number * share, part: range = part) -> list[Vector]:
+                emit["key"].prefetch(self.keys_at + (key + BLOCK_KEYS) * self.depth + ahead, share)
+                at, place = self.values_at + key * self.width, key - block
+                weights = [self.weights.broadcast(head * BLOCK_KEYS + place) for head in self.heads]
                 values = (emit["value"].load(at + feature, self.width - feature) for feature in part)
-                return [weight.fma(value, total) for value, total in zip(values, sums, strict=True)]
+                return _plus_outer_product(sums, values, weights)
 
-            earlier = [self.state.load(sums_at + feature) * rescale for feature in part]
-            for feature, total in zip(part, emit.fold(block.at_least(self.first_key), end, earlier, add), strict=True):
-                self.state.store(sums_at + feature, total)
+            places = [head * self.padded_width + feature for feature in part for head in self.heads]
+            earlier = [self.sums.load(at) * rescale for at, rescale in zip(places, cycle(rescales))]
+            for at, total in zip(places, emit.fold(block.at_least(self.first_key), end, earlier, add), strict=True):
+                self.sums.store(at, total)
 
-    def _ahead(self, start: Index, head: Index, floats: int) -> tuple[Index, int]:
-        """The heads share the prefetching, so that memory is busy all the time."""
-        share = pieces_of(floats, self.together)
-        return start + head * share, share
+
+def _plus_outer_product(sums: list[Vector], shared: Iterable[Vector], by_head: list[Vector]) -> list[Vector]:
+    pairs = ((each, own) for each in shared for own in by_head)
+    return [each.fma(own, total) for (each, own), total in zip(pairs, sums, strict=True)]

@@ -5,7 +5,7 @@ from sharkbench.compiler.kernels.cpu.matmul import Matmul
 from sharkbench.compiler.kernels.cpu.microkernel import multiply_add
 from sharkbench.compiler.kernels.emitter import Emitter
 from sharkbench.compiler.kernels.kernel import Kernel, kernel_for
-from sharkbench.compiler.kernels.sizes import pieces_of
+from sharkbench.compiler.kernels.sizes import THREADS, least, most, pieces_of
 from sharkbench.compiler.kernels.values import Index, Size, Vector
 from sharkbench.ops import schemas
 
@@ -30,18 +30,19 @@ class GemvWriter:
         (self.rows, self.columns), (self.panels, self.depth, _) = op.result, self.packing.packed_shape
         # Several panels at once draw more from memory, and give sums enough that none waits for its last addition.
         streams = streams or schedule.streams
-        most = min(streams, self.tile.rows // self.rows, max(self.panels // schedule.min_workgroups, 1))
-        self.streams = next(n for n in range(most, 0, -1) if self.panels % n == 0 or self.panels > 64 * n)
+        widest = min(streams, self.tile.rows // self.rows, max(self.panels // schedule.min_workgroups, 1))
+        self.streams = next(n for n in range(widest, 0, -1) if self.panels % n == 0 or self.panels > 64 * n)
         self.waiting = self.emit.scratch(self.rows * self.streams * self.tile.columns)
+        self.bundles = pieces_of(self.panels, self.streams)
+        # Few and long runs of weights, since memory idles whenever one starts. All threads get as many.
+        weight_bytes = self.panels * self.depth * self.tile.columns * self.packing.item_bytes
+        turns = most(weight_bytes // schedule.workgroup_bytes // THREADS, 1)
+        workgroups = emit.dispatched(least(self.bundles, THREADS * turns))
+        self.first_bundle, self.end_bundle = ((emit.workgroup + each) * self.bundles // workgroups for each in (0, 1))
 
     def write(self) -> None:
-        emit, tile, schedule, streams = self.emit, self.tile, self.op.schedule, self.streams
-        bundles = pieces_of(self.panels, streams)
-        bundle_bytes = streams * self.depth * tile.columns * self.packing.item_bytes
-        workgroups = max(
-            min(bundles, schedule.min_workgroups), bundles // pieces_of(schedule.workgroup_bytes, bundle_bytes)
-        )
-        for bundle in emit.shared(bundles, workgroups):
+        emit, tile, streams, bundles = self.emit, self.tile, self.streams, self.bundles
+        for bundle in emit.loop(self.first_bundle, self.end_bundle):
             # Each stream goes on where it stopped. One that has run out repeats the last panel, and stores nothing.
             self.multiply([(bundle + stream * bundles).at_most(self.panels - 1) for stream in range(streams)])
             for slot in emit.loop(0, self.rows * streams):
