@@ -260,7 +260,8 @@ class _Binder:
         if kernel not in self.names:
             shape = "x".join(str(size) if isinstance(size, int) else "D" for size in kernel.result)
             self.names[kernel] = f"{kind}_{shape}_{len(self.names)}"
-            append(self.module, kernel.emit(self.names[kernel]))
+            # IREE makes an initialiser of each call on constants, so the kernel must be ready by then.
+            append(self.module, kernel.emit(self.names[kernel]), initialise_first=True)
         return self.names[kernel]
 
     def _load_packed(self, weight: Any, packing: Packing) -> Any:

@@ -83,10 +83,11 @@ def with_sizes(tensor: Any, sizes: list[Any]) -> Any:
     return create("flow.tensor.tie_shape", tensor.type, tensor, *sizes) if sizes else tensor
 
 
-def append(module: Any, text: str) -> None:
-    parsed = ir.Module.parse(text)
+def append(module: Any, text: str, *, initialise_first: bool = False) -> None:
+    """Globals go first, since the compiler must meet one before any store to it. Initialisers run in their order."""
+    parsed, first = ir.Module.parse(text), module.body.operations[0]
     for op in list(parsed.body.operations):
-        if op.operation.name == "util.global":  # The compiler must meet one before any store to it.
-            op.move_before(module.body.operations[0])
+        if op.operation.name == "util.global" or (initialise_first and op.operation.name == "util.initializer"):
+            op.move_before(first)
         else:
             module.body.append(op)

@@ -30,11 +30,16 @@ def decode_step(heads, cache_heads):
     return Layer(forward, shapes, {"positions": integers(torch.tensor([[70]]))})
 
 
+def linear_of_a_constant(depth, columns):
+    """IREE computes it once, at load, as it does a decoder's first step on its start token."""
+    parts = {"start": torch.nn.Embedding(1, depth), "linear": torch.nn.Linear(depth, columns)}
+    return Layer(lambda m, x: x * m.linear(m.start(torch.zeros(1, dtype=torch.long))), [(1, columns)], parts)
+
+
 @pytest.fixture(scope="module")
 def lowered():
-    load = workload_of_all(
-        [(linear, (1, 64, 1001)), (linear, (2, 40, 33)), (decode_step, (9, 3)), (decode_step, (16, 1))]
-    )
+    linears = [(linear, (1, 64, 1001)), (linear, (2, 40, 33)), (linear_of_a_constant, (24, 48))]
+    load = workload_of_all([*linears, (decode_step, (9, 3)), (decode_step, (16, 1))])
     return load, lower(load, "tuned")
 
 
